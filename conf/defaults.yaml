@@ -1,0 +1,53 @@
+# What every study starts from. docs/config.md explains each key.
+datasets: [diabetes, digits]
+methods: [none, fixed, search, concrete, concrete-heldout]
+seeds: 5
+sweep: null
+per_dataset: null
+
+init_p: 0.1
+temperature: 0.1
+length_scale: 0.1
+kl_weight: 1.0
+refit: false
+
+model:
+  hidden: [50, 50]
+  activation: relu
+  noise: heteroscedastic
+train:
+  steps: auto
+  batch_size: auto
+  lr: 0.005
+  rate_lr: 0.05
+  schedule: cosine
+  warmup: 0.02
+  clip: 1.0
+  stack: 20
+  compiled: true
+  device: auto
+validation:
+  checks: 20
+  samples: 8
+  rows: 1000
+test:
+  samples: 100
+
+fixed:
+  p: 0.2
+search:
+  trials: 20
+  prune: true
+  warmup: 0.3
+  startup: 5
+  low: 0.0005
+  high: 0.7
+  first: 0.2
+  shared: false
+heldout:
+  every: 4
+  rows: 32
+  samples: 8
+  low: 0.0005
+ensemble:
+  size: 5

@@ -1,0 +1,1 @@
+"""Datasets, and the LightningDataModules that split, scale and batch them."""

@@ -1,0 +1,12 @@
+"""The tables that ship with scikit-learn, which need no network."""
+
+from datamodules.table import Table
+
+
+def load(name: str) -> Table:
+    from sklearn import datasets  # A second to import, which `list` should not pay.
+
+    bunch = getattr(datasets, f"load_{name.replace('-', '_')}")()
+    classes = tuple(str(label) for label in bunch.get("target_names", ()))
+    pixel_max = 16.0 if name == "digits" else None
+    return Table(bunch.data, bunch.target, classes, pixel_max=pixel_max)

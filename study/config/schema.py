@@ -1,0 +1,188 @@
+"""Every config key, with its meaning and range. The default values are in conf/defaults.yaml."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _counted(value: object) -> object:
+    if isinstance(value, list):
+        return value
+    if type(value) is not int or not 1 <= value <= 10_000:
+        raise ValueError("should be a count from 1 to 10,000, or a list of seeds")
+    return list(range(value))
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    if len(set(values)) < len(values):
+        raise ValueError("should name each entry once")
+    return values
+
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Rate = Annotated[float, Field(gt=0, lt=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Names = Annotated[
+    list[str], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)
+]
+Seeds = Annotated[
+    list[Annotated[int, Field(ge=0, lt=100_000)]],
+    Field(min_length=1),
+    BeforeValidator(_counted),
+    AfterValidator(_distinct),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+    )
+
+
+class Model(Section):
+    hidden: Annotated[list[Count], BeforeValidator(_listed)]
+    """The widths of the MLP's hidden layers."""
+    activation: Literal["relu", "silu"]
+    """The MLP's activation."""
+    noise: Literal["heteroscedastic", "constant"]
+    """Whether a regression's noise depends on the input or is one learned value."""
+
+
+class Train(Section):
+    steps: Count | Literal["auto"]
+    """Optimiser steps per training. `auto` follows the number of training rows."""
+    batch_size: Count | Literal["auto"]
+    """Rows per step. `auto` follows the number of training rows."""
+    lr: Positive
+    """Adam's peak learning rate for the weights."""
+    rate_lr: Positive
+    """Adam's peak learning rate for the logits of learned rates."""
+    schedule: Literal["cosine", "constant"]
+    """How both learning rates change after the warm-up."""
+    warmup: Share
+    """The share of the steps over which the learning rates rise from 0."""
+    clip: Positive | None
+    """The largest norm of a network's weight gradient; null for no clipping."""
+    stack: Count
+    """The most networks that train as one stack. 1 gives stand-alone times."""
+    compiled: bool
+    """Run an MLP's steps in C where the machine has a compiler. Only the rounding differs."""
+    device: Literal["auto", "cpu", "cuda"]
+    """`auto` takes a CUDA GPU where there is one."""
+
+
+class Validation(Section):
+    checks: Count
+    """Evenly spaced checks per training. The best one's weights are kept."""
+    samples: Count
+    """MC samples per check."""
+    rows: Count
+    """The most validation rows per check."""
+
+
+class Test(Section):
+    samples: Count
+    """MC samples for the test metrics."""
+
+
+class Fixed(Section):
+    p: Share
+    """The rate of the method `fixed`."""
+
+
+class Search(Section):
+    trials: Count
+    """Trials per search."""
+    prune: bool
+    """Stop a trial whose best validation NLL is worse than the median of the finished ones."""
+    warmup: Share
+    """The share of the steps that a trial always gets before it may be pruned."""
+    startup: Count
+    """Trials that are drawn at random, and never pruned, before TPE takes over."""
+    low: Rate
+    """The lowest rate of the log-uniform range."""
+    high: Rate
+    """The highest rate of the range."""
+    first: Rate
+    """The rate that is tried first; moved to the nearer bound if it lies outside the range."""
+    shared: bool
+    """Search on the first seed alone and train the others at its winner. Fixed splits only."""
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError(f"needs low ({self.low}) to be below high ({self.high})")
+        return self
+
+
+class Heldout(Section):
+    every: Count
+    """Weight steps per step of the rates."""
+    rows: Count
+    """Validation rows per step of the rates."""
+    samples: Annotated[int, Field(ge=2)]
+    """Relaxed samples that are combined into one prediction."""
+    low: Rate
+    """The rates are held above this: near 0 a rate gets no gradient and could not come back."""
+
+
+class Ensemble(Section):
+    size: Annotated[int, Field(ge=2)]
+    """Networks per ensemble."""
+
+
+class Settings(Section):
+    """All that determines one method's result on one dataset and seed."""
+
+    init_p: Rate | Literal["random"]
+    """Where learned rates start. `random` draws one start per layer, from 0.01 to 0.7."""
+    temperature: Positive
+    """The temperature of the relaxed masks."""
+    length_scale: NonNegative
+    """The prior's length scale, which sets the weight penalty of every method."""
+    kl_weight: NonNegative
+    """The weight of the KL term in the loss. 1 is the paper's objective."""
+    refit: bool
+    """Retrain at the chosen rates and step count on the training and validation rows."""
+    model: Model
+    train: Train
+    validation: Validation
+    test: Test
+    fixed: Fixed
+    search: Search
+    heldout: Heldout
+    ensemble: Ensemble
+
+
+class Study(Settings):
+    """Settings, and what to run them on."""
+
+    name: Annotated[str, Field(min_length=1, max_length=200)]
+    """Names the MLflow experiment and the default folder. By default, the study file's name."""
+    datasets: Names
+    """The datasets; `list` shows the choices."""
+    methods: Names
+    """The methods; `list` shows the choices."""
+    seeds: Seeds
+    """A count, or a list of seeds. On resampled tables, seed i is also split i."""
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1), BeforeValidator(_listed)]]
+    """A map from a key to values. Each key is varied alone, for the methods that read it."""
+    per_dataset: dict[str, dict[str, Any]]
+    """A map from a dataset to the settings, seeds, methods or sweep that differ for it."""

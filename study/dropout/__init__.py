@@ -1,0 +1,19 @@
+"""Dropout layers, their KL term and Monte Carlo prediction. Imports only torch."""
+
+from study.dropout.layers import (
+    ConcreteDropout,
+    Dropout,
+    FixedDropout,
+    dropout_rates,
+    kl_divergence,
+)
+from study.dropout.sampling import mc_predict
+
+__all__ = [
+    "ConcreteDropout",
+    "Dropout",
+    "FixedDropout",
+    "dropout_rates",
+    "kl_divergence",
+    "mc_predict",
+]

@@ -1,0 +1,38 @@
+"""The formulas of Gal, Hron and Kendall (2017), in terms of the logit of p.
+
+Single layers and stacks of networks both call these, so the maths stands once.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+Masks = Literal["off", "bernoulli", "relaxed"]
+
+# 1 - p is held above 1e-7, where float32 can no longer tell p from 1.
+_LARGEST_LOGIT = 16.0
+
+
+def inverse_keep(logit: Tensor) -> Tensor:
+    """1 / (1 - p), finite for any logit."""
+    return 1 + logit.clamp(max=_LARGEST_LOGIT).exp()
+
+
+def relaxed_keep(logit: Tensor, logistic_noise: Tensor, temperature: float) -> Tensor:
+    """1 - z, where z is the Concrete relaxation of "this unit is dropped"."""
+    return torch.add(logit / -temperature, logistic_noise, alpha=-1 / temperature).sigmoid_()
+
+
+def bernoulli_entropy(logit: Tensor) -> Tensor:
+    """H(p) in nats, without taking the logarithm of a rounded p."""
+    return logit.sigmoid() * softplus(-logit) + (-logit).sigmoid() * softplus(logit)
+
+
+def layer_kl(
+    squared_norm: Tensor, logit: Tensor, features: Tensor | int, length_scale: float
+) -> Tensor:
+    """l^2 |W|^2 / (2 (1 - p)) - K H(p), element by element."""
+    penalty = length_scale**2 / 2 * squared_norm * inverse_keep(logit)
+    return penalty - features * bernoulli_entropy(logit)

@@ -1,0 +1,98 @@
+"""The plain results of training: what a job returns and what a record holds."""
+
+import math
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Inference = Literal["mc", "mean"]
+Status = Literal["ok", "pruned", "diverged", "failed"]
+
+RETAINED_SHARES = tuple(step / 10 for step in range(1, 11))
+
+
+class Plain(BaseModel):
+    """Immutable data that survives JSON, NaN included."""
+
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+
+class Reliability(Plain):
+    """Observed against expected frequency, bin by bin. An empty bin has a count of 0."""
+
+    expected: list[float]
+    observed: list[float]
+    counts: list[int]
+
+    @property
+    def rmse(self) -> float:
+        bins = zip(self.expected, self.observed, self.counts, strict=True)
+        gaps = [(expected - observed) ** 2 for expected, observed, count in bins if count]
+        return math.sqrt(sum(gaps) / len(gaps))
+
+
+class Scores(Plain):
+    """One model on the test set, under one kind of inference."""
+
+    metrics: dict[str, float]
+    reliability: Reliability
+    retention: list[float]
+    """The RMSE or error rate at each of `RETAINED_SHARES`."""
+
+
+class Check(Plain):
+    """One validation check. A refit has no validation rows, and so no NLL."""
+
+    step: int
+    nll: float | None
+    rates: list[float]
+
+
+class Fit(Plain):
+    """The course of one network's training."""
+
+    status: Status
+    start_rates: list[float]
+    checks: list[Check]
+    kept: int | None
+    """Which check's weights were kept."""
+    seconds: float
+    """This network's share of its stack's time."""
+    stack: float
+    """The mean size of the stack while this network was in it."""
+
+    @property
+    def steps(self) -> int:
+        return self.checks[-1].step if self.checks else 0
+
+    @property
+    def best(self) -> Check:
+        assert self.kept is not None, "this network diverged before its first check"
+        return self.checks[self.kept]
+
+
+class Outcome(Plain):
+    """The result of one model's training: one network, or an ensemble's several."""
+
+    status: Status
+    layers: list[str]
+    fits: list[Fit]
+    scores: dict[Inference, Scores]
+    """Empty for a model that cannot be its method's answer."""
+    started: float
+    ended: float
+    device: str
+    error: str | None = None
+
+    @property
+    def seconds(self) -> float:
+        return sum(fit.seconds for fit in self.fits)
+
+    @property
+    def steps(self) -> int:
+        return sum(fit.steps for fit in self.fits)
+
+    @property
+    def validation_nll(self) -> float | None:
+        """The best that the first network reached, if it reached any."""
+        return self.fits[0].best.nll if self.fits and self.fits[0].kept is not None else None

@@ -1,0 +1,136 @@
+"""Regression with a learned noise. The two outputs are a mean and a raw log variance."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from study.outcomes import Reliability, Scores
+from study.tasks.base import Scorer, Task
+from study.tasks.retention import Retention
+
+VARIANCE_FLOOR = 1e-6
+"""The least noise variance, as a share of the training targets' variance."""
+
+NOMINAL_COVERAGES = torch.arange(1, 20, dtype=torch.float64) / 20
+
+
+def gaussian_nll(mean: Tensor, variance: Tensor, targets: Tensor) -> Tensor:
+    return 0.5 * ((targets - mean).square() / variance + (2 * math.pi * variance).log())
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Equally weighted Gaussians: means and variances, each (samples, members, points)."""
+
+    means: Tensor
+    variances: Tensor
+
+    @property
+    def mean(self) -> Tensor:
+        return self.means.mean(0)
+
+    @property
+    def aleatoric(self) -> Tensor:
+        return self.variances.mean(0)
+
+    @property
+    def epistemic(self) -> Tensor:
+        return (self.means - self.mean).square().mean(0)
+
+    def nll(self, targets: Tensor) -> Tensor:
+        log_densities = -gaussian_nll(self.means, self.variances, targets)
+        return math.log(len(self.means)) - log_densities.logsumexp(0)
+
+    def cdf(self, targets: Tensor) -> Tensor:
+        below: Tensor = torch.special.ndtr((targets - self.means) / self.variances.sqrt())
+        return below.mean(0)
+
+    def crps(self, targets: Tensor) -> Tensor:
+        """E|X - y| - E|X - X'| / 2, in closed form (Grimit et al. 2006)."""
+        means, variances = self.means, self.variances
+        spread = _mean_absolute(torch.zeros_like(means), 2 * variances).sum(0)
+        for lag in range(1, len(means)):  # Each pair once, without a (samples, samples) tensor.
+            pairs = _mean_absolute(means[lag:] - means[:-lag], variances[lag:] + variances[:-lag])
+            spread += 2 * pairs.sum(0)
+        return _mean_absolute(targets - means, variances).mean(0) - spread / (2 * len(means) ** 2)
+
+
+def _mean_absolute(mean: Tensor, variance: Tensor) -> Tensor:
+    """E|X| for a Gaussian X."""
+    width = (2 * variance).sqrt()
+    z = mean / width
+    return mean * z.erf() + width / math.sqrt(math.pi) * (-z * z).exp()
+
+
+class RegressionScorer(Scorer[Mixture]):
+    """Takes standardised predictions and reports in the target's own units."""
+
+    def __init__(self, target_scale: float) -> None:
+        self.scale = target_scale
+        self.points = 0
+        self.sums: defaultdict[str, float] = defaultdict(float)
+        self.covered = torch.zeros(len(NOMINAL_COVERAGES), dtype=torch.int64)
+        self.retention = Retention()
+
+    def update(self, prediction: Mixture, targets: Tensor) -> None:
+        pointwise = {
+            "squared_error": (prediction.mean - targets).square(),
+            "nll": prediction.nll(targets),
+            "crps": prediction.crps(targets),
+            "aleatoric": prediction.aleatoric,
+            "epistemic": prediction.epistemic,
+        }
+        pointwise = {name: values.flatten().cpu() for name, values in pointwise.items()}
+        self.points += targets.numel()
+        for name, values in pointwise.items():
+            self.sums[name] += values.double().sum().item()
+        narrowest_covering = (2 * prediction.cdf(targets) - 1).abs().reshape(-1, 1).cpu()
+        self.covered += (narrowest_covering <= NOMINAL_COVERAGES).sum(0)
+        variance = pointwise["aleatoric"] + pointwise["epistemic"]
+        self.retention.update(variance, pointwise["squared_error"])
+
+    def compute(self) -> Scores:
+        mean = {name: total / self.points for name, total in self.sums.items()}
+        reliability = Reliability(
+            expected=NOMINAL_COVERAGES.tolist(),
+            observed=[covered / self.points for covered in self.covered.tolist()],
+            counts=[self.points] * len(NOMINAL_COVERAGES),
+        )
+        metrics = {
+            "rmse": self.scale * math.sqrt(mean["squared_error"]),
+            "nll": mean["nll"] + math.log(self.scale),
+            "crps": self.scale * mean["crps"],
+            "coverage_95": reliability.observed[-1],
+            "calibration_rmse": reliability.rmse,
+            "epistemic": self.scale**2 * mean["epistemic"],
+            "aleatoric": self.scale**2 * mean["aleatoric"],
+        }
+        retention = [self.scale * math.sqrt(error) for error in self.retention.mean_errors()]
+        return Scores(metrics=metrics, reliability=reliability, retention=retention)
+
+
+class Regression(Task[Mixture]):
+    def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return gaussian_nll(*_mean_and_variance(outputs), targets).mean(1)
+
+    def heldout_nll(self, samples: Tensor, targets: Tensor) -> Tensor:
+        # One Gaussian with the mixture's moments: a mixture of few samples can ignore its wild
+        # ones, which lets the input's rate run away.
+        mixture = Mixture(*_mean_and_variance(samples))
+        return gaussian_nll(mixture.mean, mixture.aleatoric + mixture.epistemic, targets).mean(1)
+
+    def combine(self, samples: Iterable[Tensor]) -> Mixture:
+        return Mixture(*_mean_and_variance(torch.stack(list(samples))))
+
+    def scorer(self, target_scale: float) -> RegressionScorer:
+        return RegressionScorer(target_scale)
+
+
+def _mean_and_variance(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    mean, raw = outputs.unbind(-2)
+    # The cap keeps float32 finite on inputs far outside the training data.
+    return mean, raw.clamp(max=30).exp() + VARIANCE_FLOOR

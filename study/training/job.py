@@ -1,0 +1,69 @@
+"""A job: a function from plain descriptions to plain outcomes, which may run anywhere."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from datamodules.base import Dataset
+from datamodules.seeding import Member
+from study.config.schema import Settings
+from study.models.build import layer_names
+from study.outcomes import Fit, Outcome, Status
+from study.recipes import Training
+from study.training.checks import Course
+from study.training.fitting import fit_stack
+from study.training.machine import choose_device, describe, training_state
+from study.training.scoring import score
+
+
+def train(dataset: Dataset, settings: Settings, trainings: Sequence[Training]) -> list[Outcome]:
+    """Train and score models that learn their rates in the same way, as one stack."""
+    ((learning, refit),) = {(t.learning, t.refit_steps is not None) for t in trainings}
+    layers = layer_names(settings, dataset.facts)
+    started, clock = time.time(), time.perf_counter()
+    courses = [_courses(training, settings, layers) for training in trainings]
+    queue = [course for own in courses for course in own]
+    # Choosing the rates is a search's own work, so it is charged too.
+    choosing = (time.perf_counter() - clock) / len(queue)
+
+    with training_state():
+        size = settings.train.stack  # Only an ensemble can be larger than one stack.
+        fits = [
+            fit.model_copy(update={"seconds": fit.seconds + choosing})
+            for first in range(0, len(queue), size)
+            for fit in fit_stack(dataset, settings, learning, queue[first : first + size], refit)
+        ]
+        ended = time.time()
+
+        outcomes = []
+        for training, own in zip(trainings, courses, strict=True):
+            own_fits, fits = fits[: len(own)], fits[len(own) :]
+            status: Status = next((fit.status for fit in own_fits if fit.status != "ok"), "ok")
+            scores = {}
+            if status == "ok" and _can_be_chosen(training, own_fits[0]):
+                scores = score(dataset, settings, training, own)
+            outcome = Outcome(
+                status=status,
+                layers=list(layers),
+                fits=own_fits,
+                scores=scores,
+                started=started,
+                ended=ended,
+                device=describe(choose_device(settings.train.device)),
+            )
+            outcomes.append(outcome)
+    return outcomes
+
+
+def _courses(training: Training, settings: Settings, layers: Sequence[str]) -> list[Course]:
+    rates, pruner = training.rates.start(layers)
+    last_steps = training.refit_steps or (int(settings.train.steps),) * training.networks
+    return [
+        Course(Member(training.seed, replica), rates, last_step, pruner)
+        for replica, last_step in enumerate(last_steps)
+    ]
+
+
+def _can_be_chosen(training: Training, fit: Fit) -> bool:
+    to_beat = math.inf if training.to_beat is None else training.to_beat
+    return fit.best.nll is None or fit.best.nll < to_beat
