@@ -7,18 +7,18 @@ per_dataset: null
 
 init_p: 0.1
 temperature: 0.1
-length_scale: 0.1
+length_scale: 2.0
 kl_weight: 1.0
 refit: false
 
 model:
-  hidden: [50, 50]
-  activation: relu
+  hidden: [48, 48, 48]
+  activation: silu
   noise: heteroscedastic
 train:
   steps: auto
   batch_size: auto
-  lr: 0.005
+  lr: 0.01
   rate_lr: 0.05
   schedule: cosine
   warmup: 0.02
@@ -40,7 +40,7 @@ search:
   prune: true
   warmup: 0.3
   startup: 5
-  low: 0.0005
+  low: 0.0001
   high: 0.7
   first: 0.2
   shared: false
@@ -48,6 +48,6 @@ heldout:
   every: 4
   rows: 32
   samples: 8
-  low: 0.0005
+  low: 0.0001
 ensemble:
   size: 5

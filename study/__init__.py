@@ -1,0 +1,29 @@
+"""Concrete Dropout against a search for fixed rates: which is better, and at what cost?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from study.api import load_results, run_study
+
+if TYPE_CHECKING:
+    from study.dropout import ConcreteDropout, dropout_rates, kl_divergence, mc_predict
+
+__all__ = [
+    "ConcreteDropout",
+    "dropout_rates",
+    "kl_divergence",
+    "load_results",
+    "mc_predict",
+    "run_study",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Import torch only when a name needs it: the command line and the report do not."""
+    if name in __all__:
+        return getattr(import_module("study.dropout"), name)
+    raise AttributeError(f"module 'study' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -83,10 +83,12 @@ class Outcome(Plain):
     ended: float
     device: str
     error: str | None = None
+    lost_seconds: float = 0.0
+    """The time spent before a crash, which leaves no fits."""
 
     @property
     def seconds(self) -> float:
-        return sum(fit.seconds for fit in self.fits)
+        return self.lost_seconds + sum(fit.seconds for fit in self.fits)
 
     @property
     def steps(self) -> int:

@@ -38,5 +38,7 @@ class Training:
     """More than one makes an ensemble."""
     refit_steps: tuple[int, ...] | None = None
     """Train on the validation rows too, and stop each network at its step."""
+    trial: int | None = None
+    """Its number, if it is a trial of a search."""
     to_beat: float | None = None
     """Skip the test unless the validation NLL is below this, as the model cannot be chosen."""

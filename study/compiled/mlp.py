@@ -34,7 +34,10 @@ class CompiledMlpStack(MlpStack):
         return outputs
 
     def train_step(
-        self, step: library.Step, batch: tuple[Tensor, Tensor], heldout: tuple[Tensor, Tensor] | None
+        self,
+        step: library.Step,
+        batch: tuple[Tensor, Tensor],
+        heldout: tuple[Tensor, Tensor] | None,
     ) -> None:
         self._call("train_step", step, self._batch(*batch), heldout and self._batch(*heldout))
 
@@ -56,7 +59,11 @@ class CompiledMlpStack(MlpStack):
 
     def _batch(self, x: Tensor, y: Tensor | None = None) -> library.Batch:
         # C trusts these sizes and types, so they are checked here.
-        assert (x.dtype, len(x), x.shape[2]) == (torch.float32, len(self.members), self.shapes[0][1])
+        assert (x.dtype, len(x), x.shape[2]) == (
+            torch.float32,
+            len(self.members),
+            self.shapes[0][1],
+        )
         x = x.contiguous()
         batch = library.Batch(rows=x.shape[1], x=x.data_ptr())
         if y is not None:

@@ -16,6 +16,11 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+def _whole(value: object) -> object:
+    """Lets 1e4 stand for 10000."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _counted(value: object) -> object:
     if isinstance(value, list):
         return value
@@ -30,7 +35,7 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Rate = Annotated[float, Field(gt=0, lt=1)]

@@ -19,7 +19,11 @@ def layer_names(settings: Settings, facts: Facts) -> tuple[str, ...]:
 
 
 def build_stack(
-    settings: Settings, facts: Facts, members: Sequence[Member], rates: Sequence[Sequence[float]], device: torch.device
+    settings: Settings,
+    facts: Facts,
+    members: Sequence[Member],
+    rates: Sequence[Sequence[float]],
+    device: torch.device,
 ) -> Stack:
     """One network per member, with that member's starting rates."""
     model = settings.model

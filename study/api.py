@@ -1,0 +1,44 @@
+"""Running a study from Python. The imports are late, to keep `import study` light."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def run_study(
+    config: str | Path | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    out: str | Path | None = None,
+    *,
+    data_dir: str | Path | None = None,
+    workers: int | None = None,
+) -> "pd.DataFrame":
+    """Train what is missing, write the study folder, and return the rows of results.csv.
+
+    Args:
+        config: The name of a shipped study, a YAML file, a study folder, or a map of settings.
+        overrides: `KEY=VALUE` settings, as on the command line.
+        out: The study folder; by default `runs/<study>`.
+        data_dir: Where datasets are kept; by default `STUDY_DATA_DIR`, or the user's cache.
+        workers: Worker processes; by default one per GPU or core. 0 trains in this process.
+
+    Raises:
+        ValueError: On bad input, before any training.
+    """
+    from study import driver
+
+    if workers is not None and workers < 0:
+        raise ValueError(f"workers must be 0 or more, not {workers}.")
+    overrides = [overrides] if isinstance(overrides, str) else overrides
+    return driver.execute(driver.prepare(config, overrides, out, data_dir), workers).results
+
+
+def load_results(folder: str | Path) -> "pd.DataFrame":
+    """The rows of results.csv, read from the records, so an unfinished study has them too."""
+    from study.running.folder import StudyFolder
+    from study.running.tidy import Tidy
+
+    return Tidy(StudyFolder.existing(folder)).results

@@ -1,0 +1,155 @@
+"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from datamodules.errors import InputError
+
+app = typer.Typer(
+    help="Concrete Dropout against a search for fixed rates. With no command: run quick.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+class Interrupted(BaseException):
+    """A signal. Not a KeyboardInterrupt or a SystemExit, whose status libraries would change."""
+
+
+@app.command()
+def run(
+    study: Annotated[
+        str, typer.Argument(help="A name from `list`, a YAML file, or a study folder.")
+    ] = "quick",
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as seeds=10.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The study folder.", show_default="runs/<study>")
+    ] = None,
+    data_dir: Annotated[
+        Path | None,
+        typer.Option(help="Where datasets are kept.", show_default="STUDY_DATA_DIR, or your cache"),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and stop.")] = False,
+    redo: Annotated[
+        list[str] | None, typer.Option(metavar="METHOD", help="Train this method again.")
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=0, help="Processes that train; 0 for this one.", show_default="one per GPU or core"
+        ),
+    ] = None,
+) -> None:
+    """Run a study, training only what its folder lacks."""
+    from study import console, driver
+
+    overrides = settings or []
+    if "=" in study and not Path(study).exists():
+        study, overrides = "quick", [study, *overrides]
+    methods = [method for names in redo or [] for method in names.split(",")]
+    prepared = driver.prepare(study, overrides, out, data_dir, methods)
+    if dry_run:
+        console.show_plan(prepared.loads)
+    elif any(
+        own.crashed or own.final.status != "ok" for own in driver.execute(prepared, workers).runs
+    ):
+        raise typer.Exit(1)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study folder.")],
+    out: Annotated[
+        Path | None, typer.Option(help="Where the report goes.", show_default="DIR/report")
+    ] = None,
+) -> None:
+    """Rebuild the tables, the figures and the page, of an unfinished study too."""
+    from study import console
+    from study.report.build import build_report
+    from study.running.folder import StudyFolder
+    from study.running.tidy import Tidy
+
+    tidy = Tidy(StudyFolder.existing(folder))
+    page = build_report(tidy, out or folder / "report")
+    console.show_summary(tidy)
+    console.say(f"\nWrote {page}")
+
+
+@app.command()
+def ui(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DIR]", help="A study folder.", show_default="the latest in runs/"),
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, show_default="5000, or any free one")
+    ] = None,
+) -> None:
+    """Open a study's runs in the MLflow UI, on 127.0.0.1."""
+    from study import console, driver
+    from study.running.folder import FolderInUseError, StudyFolder, latest_folder
+    from study.tracking.ui import serving
+
+    study = StudyFolder.existing(folder or latest_folder(Path("runs")))
+    with suppress(FolderInUseError), study.locked(), driver.mirroring(study):
+        pass  # Catch up, unless a run is under way and does so itself.
+    with serving(study.path, study.manifest.name, port) as (link, server):
+        console.say(f"The runs of {study.manifest.name}: {link}\nPress Ctrl-C to stop.")
+        server.wait()
+
+
+@app.command("list")
+def list_choices() -> None:
+    """List the studies, datasets and methods."""
+    from datamodules.catalog import DATASETS
+    from study.config.loading import shipped_studies
+    from study.methods import METHODS
+
+    headlines = {
+        name: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+        for name, path in shipped_studies().items()
+    }
+    for title, entries in (
+        ("Studies", headlines),
+        ("Datasets", {name: entry.summary for name, entry in DATASETS.items()}),
+        ("Methods", {name: method.summary for name, method in METHODS.items()}),
+    ):
+        typer.secho(title, bold=True)
+        typer.echo("".join(f"  {name:<19}{summary}\n" for name, summary in entries.items()))
+
+
+def main() -> NoReturn:
+    """Exits with 0 when done, 1 if trainings failed, 2 on bad input, 130 or 143 on a signal."""
+
+    def interrupt(number: int, _frame: object) -> NoReturn:
+        raise Interrupted(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
+    arguments = sys.argv[1:]
+    # Settings and options with no command before them are those of `run quick`.
+    if not arguments or (arguments[0] not in ("-h", "--help") and _is_option(arguments[0])):
+        arguments = ["run", *arguments]
+    try:
+        app(arguments)
+    except InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)
+    except Interrupted as interruption:
+        typer.echo(
+            "Stopped. Finished work is kept, and the same command goes on from it.", err=True
+        )
+        sys.exit(128 + interruption.args[0])
+    sys.exit(0)
+
+
+def _is_option(argument: str) -> bool:
+    return argument.startswith("-") or "=" in argument

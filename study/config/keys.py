@@ -1,0 +1,81 @@
+"""Dotted keys, and validation that answers in terms of them."""
+
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from datamodules.errors import InputError
+from study.config.schema import Section, Settings, Study
+
+Flat = dict[str, Any]
+"""Values by dotted key, such as `train.steps`."""
+
+S = TypeVar("S", bound=Section)
+
+
+def fields(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+STUDY_KEYS = tuple(key for key, _ in fields(Study))
+SETTING_KEYS = tuple(key for key, _ in fields(Settings))
+
+
+def flatten(config: Section) -> Flat:
+    flat: Flat = {}
+    for name, value in config:
+        if isinstance(value, Section):
+            flat |= {f"{name}.{key}": inner for key, inner in flatten(value).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+def validate(section: type[S], flat: Mapping[str, Any], where: str = "") -> S:
+    """Build a config, or say which key is wrong and what it takes."""
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        parent, _, name = key.rpartition(".")
+        (nested.setdefault(parent, {}) if parent else nested)[name] = value
+    try:
+        return section.model_validate(nested)
+    except ValidationError as error:
+        raise InputError(_explain(error, flat) + where + ".") from None
+
+
+def as_typed(value: object) -> str:
+    """A value as one would type it on the command line."""
+    if isinstance(value, list):
+        return ",".join(f"[{as_typed(v)}]" if isinstance(v, list) else as_typed(v) for v in value)
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {as_typed(inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, bool) or value is None:
+        return {True: "true", False: "false", None: "null"}[value]
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _explain(error: ValidationError, flat: Mapping[str, Any]) -> str:
+    def key_of(location: tuple[int | str, ...]) -> str:
+        both = ".".join(map(str, location[:2]))
+        return both if both in STUDY_KEYS else str(location[0])
+
+    key = key_of(error.errors()[0]["loc"])
+    # A key that takes one of several forms fails once for each.
+    reasons = [
+        problem["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("List ")
+        for problem in error.errors()
+        if key_of(problem["loc"]) == key
+    ]
+    reason = ", or ".join(dict.fromkeys(reasons)).replace(" after validation", "")
+    if key not in flat:
+        return f"The section {key} {reason}"
+    nearest = get_close_matches(str(flat[key]), reason.split("'")[1::2], n=1)
+    hint = f"; the nearest is '{nearest[0]}'" if nearest else ""
+    return f"{key}={as_typed(flat[key])} is not valid: it {reason}{hint}"

@@ -1,0 +1,15 @@
+"""Retraining on the training and validation rows, once a method has made its choices."""
+
+from study.methods.base import Procedure
+from study.outcomes import Outcome
+from study.recipes import Given, Learning, Training
+
+
+def refit(chosen: Outcome, seed: int) -> Procedure:
+    """Follows the same schedule at the chosen rates, and stops at the chosen step."""
+    if chosen.status != "ok":
+        return chosen
+    rates = tuple(chosen.fits[0].best.rates)
+    steps = tuple(fit.best.step for fit in chosen.fits)
+    learning: Learning = "fixed" if any(rates) else "off"
+    return (yield Training(seed, learning, Given(rates), len(steps), refit_steps=steps))

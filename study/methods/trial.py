@@ -1,0 +1,98 @@
+"""One Optuna trial as plain data.
+
+Optuna keeps no sampler state, so a resumed study would repeat its first trials. Here each trial
+rebuilds the study from the trials before it and seeds a sampler by its own number. A search is then
+the same whether or not it was interrupted, and wherever its trials run.
+"""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from datamodules.seeding import Member
+from study.outcomes import Outcome, Status
+from study.recipes import Pruner
+
+if TYPE_CHECKING:
+    import optuna
+
+
+class Space(NamedTuple):
+    low: float
+    high: float
+    first: float
+    layerwise: bool
+    startup: int
+    warmup_steps: int | None
+    """None turns pruning off."""
+
+
+class PastTrial(NamedTuple):
+    status: Status
+    rates: list[float]
+    curve: dict[int, float]
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        if not outcome.fits:
+            return cls(outcome.status, [], {})
+        fit = outcome.fits[0]
+        curve = {check.step: check.nll for check in fit.checks if check.nll is not None}
+        return cls(outcome.status, fit.start_rates, curve)
+
+
+@dataclass(frozen=True)
+class Trial:
+    seed: int
+    space: Space
+    lineage: str
+    """A digest of the history, which stands for it in the record's key."""
+    history: tuple[PastTrial, ...] = field(repr=False)
+
+    def start(self, layers: Sequence[str]) -> tuple[list[float], Pruner | None]:
+        """Ask TPE for the next rates. The pruner reports to that same live trial."""
+        names = list(layers) if self.space.layerwise else ["p"]
+        trial = self._ask(names)
+        rates = [trial.params[name] for name in names] * (len(layers) // len(names))
+
+        def pruner(step: int, nll: float) -> bool:
+            trial.report(nll, step)
+            return trial.should_prune()
+
+        return rates, None if self.space.warmup_steps is None else pruner
+
+    def _ask(self, names: Sequence[str]) -> "optuna.Trial":
+        import optuna  # Only the machine that trains needs it.
+        from optuna.trial import TrialState, create_trial
+
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        space = self.space
+        rate = optuna.distributions.FloatDistribution(space.low, space.high, log=True)
+        distributions: dict[str, optuna.distributions.BaseDistribution] = dict.fromkeys(names, rate)
+        with warnings.catch_warnings(
+            action="ignore", category=optuna.exceptions.ExperimentalWarning
+        ):
+            sampler = optuna.samplers.TPESampler(
+                n_startup_trials=space.startup,
+                multivariate=True,
+                seed=Member(self.seed).seed_for(f"trial {len(self.history)}") % 2**32,
+            )
+        pruner = optuna.pruners.MedianPruner(space.startup, space.warmup_steps or 0)
+        study = optuna.create_study(direction="minimize", sampler=sampler, pruner=pruner)
+        for past in self.history:
+            if past.status == "failed":  # A crash says nothing about the rates.
+                continue
+            diverged = past.status == "diverged"
+            past_trial = create_trial(
+                state=TrialState.PRUNED if past.status == "pruned" else TrialState.COMPLETE,
+                value=math.inf if diverged else min(past.curve.values()),
+                params=dict(zip(names, past.rates, strict=False)),
+                distributions=distributions,
+                intermediate_values={} if diverged else past.curve,
+            )
+            study.add_trial(past_trial)
+        if not self.history:
+            study.enqueue_trial(dict.fromkeys(names, min(max(space.first, space.low), space.high)))
+        return study.ask(distributions)

@@ -1,0 +1,90 @@
+"""Writes the report: tables/, figures/ and a self-contained index.html."""
+
+import base64
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from datamodules.errors import InputError
+from study.config.keys import as_typed
+from study.report import style
+from study.report.figures import PLOTS, Subject
+from study.report.findings import findings, protocol
+from study.report.tables import all_tables, subject
+from study.running.folder import write_atomically
+from study.running.tidy import Tidy
+
+_INDEX = ".files"
+"""Lists what the last build wrote, so that stale files go and a user's own stay."""
+
+
+class Picture(NamedTuple):
+    name: str
+    caption: str
+    png: str
+
+
+def build_report(tidy: Tidy, out: Path) -> Path:
+    """Returns the page's path."""
+    _clear(out)
+    grids = all_tables(tidy)
+    files = {
+        f"tables/{_file_name(grid.name)}.{suffix}": text
+        for grid in grids
+        for suffix, text in (("md", grid.markdown()), ("tex", grid.latex()), ("csv", grid.csv()))
+    }
+    subjects = dict.fromkeys((arm.dataset, arm.model) for arm in tidy.manifest.arms)
+    pictures = {}
+    for dataset, model in subjects:
+        name = subject(tidy, dataset, model)
+        pictures[name] = _draw(Subject(tidy, dataset, model, name), out / "figures")
+
+    loader = FileSystemLoader(Path(__file__).parent)
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    versions = sorted({pair for run in tidy.runs for pair in run.versions.items()})
+    files["index.html"] = templates.get_template("page.html").render(
+        name=tidy.manifest.name,
+        grids=grids,
+        pictures=pictures,
+        findings=findings(tidy),
+        protocol=protocol(tidy),
+        config={key: as_typed(value) for key, value in tidy.manifest.config.items()},
+        devices=sorted({run.final.device for run in tidy.runs} - {""}),
+        versions=versions,
+    )
+    drawn = [picture.name for own in pictures.values() for picture in own]
+    figures = [f"figures/{name}.{suffix}" for name in drawn for suffix in ("png", "pdf")]
+    files[_INDEX] = "\n".join([*files, *figures])
+    for name, text in files.items():
+        write_atomically(out / name, text)
+    return out / "index.html"
+
+
+def _draw(about: Subject, folder: Path) -> list[Picture]:
+    pictures = []
+    with style.paper_style():
+        for kind, plot in PLOTS.items():
+            if figure := plot.draw(about):
+                name = _file_name(f"{kind}-{about.name}")
+                style.save(figure, folder / name)
+                png = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
+                pictures.append(Picture(name, plot.caption, png))
+    return pictures
+
+
+def _clear(out: Path) -> None:
+    index = out / _INDEX
+    if out.is_file() or (not index.exists() and any(out.glob("[!.]*"))):
+        raise InputError(f"{out} holds something other than a report. Choose another --out.")
+    written = set(index.read_text(encoding="utf-8").splitlines()) if index.exists() else set()
+    for path in out.glob("*/*"):
+        if path.relative_to(out).as_posix() in written:
+            path.unlink()
+    write_atomically(index, "")
+    (out / "figures").mkdir(exist_ok=True)
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name)

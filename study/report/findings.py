@@ -1,0 +1,66 @@
+"""Diagnostics and caveats, in plain words."""
+
+from typing import NamedTuple
+
+from study.running.diagnostics import DIAGNOSTICS
+from study.running.records import BASE
+from study.running.tidy import Tidy
+
+
+class Finding(NamedTuple):
+    summary: str
+    advice: str
+
+
+def findings(tidy: Tidy) -> list[Finding]:
+    """What went wrong in any run, and what showed in at least half of a method's base runs."""
+    results = tidy.results.query("inference == 'mc'")
+    base = results[results.condition == BASE]
+    found = []
+    for name, (finding, advice) in DIAGNOSTICS.items():
+        flagged = base.assign(flag=[name in names.split(";") for names in base.diagnostics])
+        counts = flagged.groupby(["method", "dataset"], sort=False).flag.agg(["sum", "size"])
+        often = counts[2 * counts["sum"] >= counts["size"]].reset_index()
+        places = [
+            f"{method} on " + ", ".join(f"{d} ({n} of {size})" for _, d, n, size in own.to_numpy())
+            for method, own in often.groupby("method", sort=False)
+        ]
+        if places:
+            found.append(
+                Finding(f"{finding[0].upper()}{finding[1:]}: {'; '.join(places)}.", advice)
+            )
+    if diverged := int((results.status == "diverged").sum()):
+        summary = f"Runs that diverged, and are left out of the means: {diverged}."
+        found.append(Finding(summary, "Try a lower train.lr."))
+    if crashed := sum(run.crashed for run in tidy.runs):
+        summary = f"Runs in which a training crashed: {crashed}."
+        found.append(Finding(summary, "MLflow's `error` tag has the cause. A rerun tries again."))
+    if missing := tidy.planned_runs - len(tidy.runs):
+        summary = f"Runs that have not finished: {missing} of {tidy.planned_runs}."
+        found.append(Finding(summary, "Run the study again to complete it."))
+    return found
+
+
+def protocol(tidy: Tidy) -> list[str]:
+    """One sentence or two per dataset on how it was split."""
+    lines = []
+    for name, facts in tidy.manifest.datasets.items():
+        arm = next(arm for arm in tidy.manifest.arms if arm.dataset == name)
+        line = (
+            f"{name}: {facts.train_rows:,} training, {facts.validation_rows:,} validation and "
+            f"{facts.test_rows:,} test examples; {arm.settings['train.steps']:,} steps of "
+            f"{arm.settings['train.batch_size']}. "
+        )
+        if facts.fixed_split:
+            line += "All seeds share one split, so the errors leave out the test set's own noise."
+        elif facts.published_splits is None:
+            line += "Each seed draws its own split."
+        elif max(arm.runs) < facts.published_splits:
+            line += "Seed i is the published split i."
+        else:
+            line += (
+                f"Seeds below {facts.published_splits} are the published splits; the others "
+                "continue their generator and are not published ones."
+            )
+        lines.append(line)
+    return lines

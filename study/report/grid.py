@@ -1,0 +1,122 @@
+"""A finished table, and its Markdown, LaTeX and CSV forms."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from study.report.numbers import Estimate
+
+_LATEX = str.maketrans(
+    {
+        **{character: "\\" + character for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        "±": r"$\pm$",
+        "↓": r"$\downarrow$",
+        "↑": r"$\uparrow$",
+        "†": r"$^\dagger$",
+        "\N{EN DASH}": "--",
+        "\N{MULTIPLICATION SIGN}": r"$\times$",
+        "\n": " ",
+    }
+)
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    value: Estimate | float | None = None
+    """What the CSV gets in place of the rounded text."""
+    bold: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    name: str
+    title: str
+    header: list[str]
+    rows: Sequence[Sequence[Cell | str]]
+    labels: int
+    """How many leading columns name the row. They are set left, and the others right."""
+    note: str = ""
+
+    def grouped_rows(self) -> Iterator[tuple[list[Cell], bool]]:
+        """Each row, and whether it starts a group. A group's first label is written once."""
+        previous = None
+        for row in self._cells():
+            if self.labels > 1 and row[0] == previous:
+                yield [Cell(""), *row[1:]], False
+            else:
+                yield row, self.labels > 1
+            previous = row[0]
+
+    def markdown(self) -> str:
+        rule = [":--" if column < self.labels else "--:" for column in range(len(self.header))]
+        lines = [[_markdown(name) for name in self.header], rule]
+        for row, _ in self.grouped_rows():
+            lines.append([f"**{_markdown(c.text)}**" if c.bold else _markdown(c.text) for c in row])
+        table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        return table + (f"\n{_markdown(self.note)}\n" if self.note else "")
+
+    def latex(self) -> str:
+        """A tabular that needs only booktabs. Its caption is left above it, as a comment."""
+        columns = "l" * self.labels + "r" * (len(self.header) - self.labels)
+        lines = [f"% {self.title}. {self.note}".translate(str.maketrans("\n\r", "  ")).rstrip()]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+        lines.append(" & ".join(name.translate(_LATEX) for name in self.header) + r" \\")
+        for number, (row, starts_group) in enumerate(self.grouped_rows()):
+            if starts_group or number == 0:
+                lines.append(r"\midrule")
+            lines.append(" & ".join(map(_latex, row)) + r" \\")
+        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+    def csv(self) -> str:
+        """Unrounded numbers, with each standard error in a column of its own."""
+        columns: list[list[str | float]] = []
+        for name, *cells in zip(self.header, *self._cells(), strict=True):
+            title, values = name.rstrip(" ↓↑"), [cell.value for cell in cells]
+            columns.append([title, *map(_csv, cells)])
+            if any(isinstance(value, Estimate) for value in values):
+                errors = [_number(v.error) if isinstance(v, Estimate) else "" for v in values]
+                columns.append([f"{title} SE", *errors])
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
+        return text.getvalue()
+
+    def _cells(self) -> list[list[Cell]]:
+        return [
+            [Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in self.rows
+        ]
+
+
+def _markdown(text: str) -> str:
+    # An underscore inside a word is plain text already.
+    return re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text).replace("\n", " ")
+
+
+def _latex(cell: Cell) -> str:
+    text = cell.text.translate(_LATEX)
+    if cell.value is not None and text.startswith("-") and not text.startswith("--"):
+        text = "$-$" + text[1:]
+    return rf"\textbf{{\boldmath {text}}}" if cell.bold else text
+
+
+def _csv(cell: Cell) -> str | float:
+    if cell.value is not None:
+        return _number(cell.value.mean if isinstance(cell.value, Estimate) else cell.value)
+    # A spreadsheet would run such a name as a formula.
+    return f"'{cell.text}" if cell.text.startswith(("=", "+", "-", "@", "\t")) else cell.text
+
+
+def _number(value: float) -> str | float:
+    return "" if math.isnan(value) else value

@@ -1,0 +1,104 @@
+"""The look that all figures share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib as mpl
+import seaborn as sns
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+COLUMN_INCHES = 3.4
+
+# Okabe and Ito's colour-blind-safe palette. Markers carry the same information in greyscale.
+_LOOKS = {
+    "none": ("#888888", "X"),
+    "fixed": ("#E69F00", "s"),
+    "search": ("#0072B2", "D"),
+    "search-layerwise": ("#56B4E9", "P"),
+    "concrete": ("#D55E00", "^"),
+    "concrete-heldout": ("#009E73", "o"),
+    "ensemble": ("#CC79A7", "v"),
+}
+_OTHER = ("#000000", "*")
+
+
+def colours(methods: Sequence[str]) -> dict[str, str]:
+    return {method: _LOOKS.get(method, _OTHER)[0] for method in methods}
+
+
+def markers(methods: Sequence[str]) -> dict[str, str]:
+    return {method: _LOOKS.get(method, _OTHER)[1] for method in methods}
+
+
+@contextmanager
+def paper_style() -> Iterator[None]:
+    sizes = (
+        "font.size",
+        "axes.labelsize",
+        "axes.titlesize",
+        "figure.titlesize",
+        "figure.labelsize",
+    )
+    small = ("xtick.labelsize", "ytick.labelsize", "legend.fontsize")
+    settings = {
+        **sns.axes_style("ticks"),
+        **sns.plotting_context("paper", font_scale=0.8),
+        **dict.fromkeys(sizes, 8),
+        **dict.fromkeys(small, 7),
+        "font.sans-serif": ["DejaVu Sans"],  # Ships with matplotlib, so all machines agree.
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.linewidth": 0.6,
+        "lines.linewidth": 1.1,
+        "lines.markersize": 4,
+        "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
+        "text.parse_math": False,  # A name with dollar signs stays text.
+    }
+    with mpl.rc_context(settings):
+        yield
+
+
+def new_figure(title: str, columns: int = 1, height: float = 2.6) -> tuple[Figure, list[Axes]]:
+    """A figure one column wide, whose panels share their y axis."""
+    figure = Figure(figsize=(COLUMN_INCHES, height), layout="constrained")
+    figure.suptitle(title)
+    return figure, list(figure.subplots(1, columns, sharey=True, squeeze=False)[0])
+
+
+def method_legend(figure: Figure, methods: Sequence[str], extra: Sequence[Artist] = ()) -> None:
+    handles = [
+        Line2D([], [], color=colour, marker=markers(methods)[method], label=method)
+        for method, colour in colours(methods).items()
+    ]
+    figure.legend(
+        handles=[*handles, *extra],
+        loc="outside lower center",
+        ncols=3,
+        frameon=False,
+        handlelength=1.3,
+        handletextpad=0.4,
+        columnspacing=0.8,
+        labelspacing=0.2,
+    )
+
+
+def plain_log_ticks(axis: Axis, most: int = 5) -> None:
+    """Label a logarithmic axis with plain numbers, and between decades where it is short."""
+    low, high = axis.get_view_interval()
+    between = (1, 2, 5) if high / low < 10 else (1, 3) if high / low < 10 ** (most / 2) else (1,)
+    axis.set_major_locator(LogLocator(subs=between, numticks=most if between == (1,) else 99))
+    axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x / 1e3:g}k" if x >= 1e3 else f"{x:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def save(figure: Figure, stem: Path) -> None:
+    """As PNG and PDF, without dates, so that a rebuild gives the same bytes."""
+    figure.savefig(f"{stem}.png", dpi=300, metadata={"Software": None})
+    figure.set_layout_engine("none")  # The first save has done the layout, which is slow.
+    figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})

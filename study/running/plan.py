@@ -1,0 +1,85 @@
+"""The plan: every run of a study, with the keys under which its results are recorded."""
+
+import hashlib
+import json
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from datamodules.base import Dataset
+from datamodules.catalog import DATASETS
+from datamodules.errors import InputError
+from study.config.budget import with_budget
+from study.config.keys import flatten
+from study.config.schema import Settings
+from study.methods import METHODS, reads
+from study.methods.refit import refit
+from study.outcomes import Outcome
+from study.recipes import Training
+from study.running.conditions import Variant
+from study.running.records import Arm
+
+ALGORITHM = 1
+"""Raise this whenever a change to training or scoring changes a result."""
+
+# A result stays valid on another machine, which may lack a GPU or a compiler.
+_MACHINE_KEYS = ("train.device", "train.compiled")
+# These decide which trainings a run needs, but not what any one of them gives.
+_RUN_KEYS = ("refit", "search.trials", "search.shared")
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedArm:
+    """An arm with what it takes to train it."""
+
+    arm: Arm
+    dataset: Dataset
+    settings: Settings
+    identity: str
+    """A digest of all that its trainings have in common."""
+
+    def key(self, training: Training) -> str:
+        return _digest(self.identity, repr(training))
+
+    def procedure(self, seed: int) -> Generator[Training, Outcome, tuple[Outcome, Outcome]]:
+        """The method's procedure. Returns the chosen outcome and the final one."""
+        method = METHODS[self.arm.method]
+        chosen = yield from method.procedure(self.settings, seed, list(self.arm.runs))
+        return chosen, (yield from refit(chosen, seed)) if self.settings.refit else chosen
+
+
+def plan(
+    variants: Sequence[Variant], data_dir: Path, redone: Mapping[str, int]
+) -> list[PlannedArm]:
+    """Reads every dataset, so that a bad one stops the study before any training."""
+    names = dict.fromkeys(variant.dataset for variant in variants)
+    datasets = {name: DATASETS[name].load(data_dir) for name in names}
+    return [_plan(v, datasets[v.dataset], redone.get(v.method, 0)) for v in variants]
+
+
+def _plan(variant: Variant, dataset: Dataset, redone: int) -> PlannedArm:
+    facts = dataset.facts
+    settings = with_budget(variant.settings, facts.train_rows)
+    read = {key: value for key, value in flatten(settings).items() if reads(variant.method, key)}
+    if read.get("search.shared") and not facts.fixed_split:
+        raise InputError(
+            f"search.shared needs a fixed split, but {variant.dataset} is split anew for each "
+            "seed, so a shared rate would have seen test rows. Set search.shared=false."
+        )
+    shared = {key: value for key, value in read.items() if key not in _MACHINE_KEYS + _RUN_KEYS}
+    identity = _digest(ALGORITHM, facts.digest, variant.method, redone, shared)
+    choices = [read.get(key) for key in _RUN_KEYS]
+    searching_seed = variant.seeds[0] if read.get("search.shared") else None
+    arm = Arm(
+        dataset=variant.dataset,
+        model="mlp",
+        method=variant.method,
+        condition=variant.condition,
+        settings=read,
+        runs={seed: _digest(identity, choices, searching_seed, seed) for seed in variant.seeds},
+    )
+    return PlannedArm(arm, dataset, settings, identity)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]

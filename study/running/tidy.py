@@ -1,0 +1,137 @@
+"""A study's records as tidy tables: the CSV files, and the report's only input."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from study.metrics import METRICS
+from study.outcomes import RETAINED_SHARES, Inference
+from study.running.diagnostics import diagnose
+from study.running.folder import StudyFolder, write_atomically
+from study.running.records import Cell, Run, cost
+
+RUN_IDS = "mlflow-runs.json"
+"""MLflow's run id for each run's label, kept so that reading results needs no MLflow."""
+
+CELL = list(Cell._fields)
+ARM = CELL[:-1]
+_INFERENCES: tuple[Inference, ...] = ("mc", "mean")
+
+Rows = Iterator[Sequence[Any]]
+
+
+class Tidy:
+    """The finished runs of the folder's current config."""
+
+    def __init__(self, folder: StudyFolder) -> None:
+        self.path = folder.path
+        self.manifest = folder.manifest
+        self.runs = folder.finished_runs()
+
+    @property
+    def planned_runs(self) -> int:
+        return sum(len(arm.runs) for arm in self.manifest.arms)
+
+    @property
+    def incomplete(self) -> bool:
+        return sum(run.final.status == "ok" for run in self.runs) < self.planned_runs
+
+    def write(self) -> None:
+        for name in ("results", "dropout", "trials"):
+            write_atomically(self.path / f"{name}.csv", getattr(self, name).to_csv(index=False))
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """One row per run and inference."""
+        run_ids = {}
+        with suppress(OSError, ValueError):
+            run_ids = json.loads((self.path / RUN_IDS).read_bytes())
+
+        def rows(run: Run) -> Rows:
+            task, final = self.manifest.datasets[run.arm.dataset].task, run.final
+            about = (task, final.status, *cost(run.trainings).values(), final.device)
+            for inference in _INFERENCES:
+                metrics = final.scores[inference].metrics if final.scores else {}
+                scores = (metrics.get(name) for name in METRICS)
+                yield inference, *about, run_ids.get(run.label), *scores, ";".join(diagnose(run))
+
+        about = ["task", "status", "seconds", "trainings", "steps", "stack", "device", "run_id"]
+        table = self._table(rows, "inference", *about, *METRICS, "diagnostics")
+        return table.astype(dict.fromkeys(METRICS, float))
+
+    @cached_property
+    def dropout(self) -> pd.DataFrame:
+        """One row per run and layer."""
+
+        def rows(run: Run) -> Rows:
+            for fit in run.chosen.fits[:1]:
+                last = fit.checks[-1].rates
+                kept = fit.best.rates if fit.status == "ok" else [float("nan")] * len(last)
+                yield from zip(run.chosen.layers, fit.start_rates, kept, last, strict=True)
+
+        return self._table(rows, "layer", "p_start", "p", "p_last")
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """One row per trial. Only a trial that beat all before it has a test score."""
+
+        def rows(run: Run) -> Rows:
+            for number, trial in enumerate(run.trials):
+                rates = trial.fits[0].start_rates if trial.fits else []
+                yield (
+                    number,
+                    trial.status,
+                    rates[0] if len(set(rates)) == 1 else None,
+                    " ".join(f"{rate:.6g}" for rate in rates),
+                    trial.validation_nll,
+                    trial.scores["mc"].metrics["nll"] if trial.scores else None,
+                    trial.seconds,
+                    trial.steps,
+                )
+
+        numbers = ("validation_nll", "test_nll", "seconds")
+        table = self._table(rows, "trial", "status", "p", "rates", *numbers, "steps")
+        return table.astype(dict.fromkeys(("p", *numbers), float))
+
+    @cached_property
+    def trajectories(self) -> pd.DataFrame:
+        """Learned rates by layer and step."""
+
+        def rows(run: Run) -> Rows:
+            for fit in run.chosen.fits if run.learns_rates and run.chosen.status == "ok" else ():
+                for step, rates in [(0, fit.start_rates), *((c.step, c.rates) for c in fit.checks)]:
+                    for layer, rate in zip(run.chosen.layers, rates, strict=True):
+                        yield layer, step, rate
+
+        return self._table(rows, "layer", "step", "p")
+
+    @cached_property
+    def reliability(self) -> pd.DataFrame:
+        """The bins of each reliability curve."""
+
+        def rows(run: Run) -> Rows:
+            for inference, scores in run.final.scores.items():
+                curve = scores.reliability
+                bins = zip(curve.expected, curve.observed, curve.counts, strict=True)
+                yield from ((inference, number, *values) for number, values in enumerate(bins))
+
+        return self._table(rows, "inference", "bin", "expected", "observed", "count")
+
+    @cached_property
+    def retention(self) -> pd.DataFrame:
+        """The error among the most certain predictions, by retained share."""
+
+        def rows(run: Run) -> Rows:
+            for inference, scores in run.final.scores.items():
+                points = zip(RETAINED_SHARES, scores.retention, strict=True)
+                yield from ((inference, *point) for point in points)
+
+        return self._table(rows, "inference", "retained", "error")
+
+    def _table(self, rows: Callable[[Run], Rows], *columns: str) -> pd.DataFrame:
+        data = [(*run.cell, *row) for run in self.runs for row in rows(run)]
+        return pd.DataFrame(data, columns=[*CELL, *columns])

@@ -1,0 +1,117 @@
+"""Where jobs run: long-lived local processes, or the driver's own."""
+
+import os
+import queue
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import loky
+
+from datamodules.base import Dataset
+from study.config.schema import Settings
+from study.outcomes import Outcome
+from study.recipes import Training
+from study.running import worker
+
+_TRIES = 3
+_MOST_DEFAULT_WORKERS = 8  # Each holds its own copy of torch, about half a gigabyte.
+
+
+class Workers(ABC):
+    size: int
+
+    @abstractmethod
+    def submit(
+        self, dataset: Dataset, settings: Settings, trainings: Sequence[Training]
+    ) -> "Future[list[Outcome]]": ...
+
+    def close(self) -> None:  # noqa: B027 - not every kind has anything to stop
+        """Stop at once, whatever is still running."""
+
+
+class InProcess(Workers):
+    """No separate process, so that a debugger or a profiler sees the training."""
+
+    size = 1
+
+    def submit(
+        self, dataset: Dataset, settings: Settings, trainings: Sequence[Training]
+    ) -> "Future[list[Outcome]]":
+        future: Future[list[Outcome]] = Future()
+        future.set_result(worker.execute(dataset, settings, trainings))
+        return future
+
+
+class Processes(Workers):
+    """One pool per worker, so that a worker's death costs only its own job.
+
+    The pools are loky's, which, unlike the standard library's, never import the user's script.
+    """
+
+    def __init__(self, size: int, gpus: int) -> None:
+        self.size = size
+        self._gpus = gpus
+        self._closed = False
+        self._pools = [self._pool(slot) for slot in range(size)]
+        self._idle: queue.LifoQueue[int] = queue.LifoQueue()
+        for slot in reversed(range(size)):
+            self._idle.put(slot)
+        self._supervisors = ThreadPoolExecutor(size)
+
+    def submit(
+        self, dataset: Dataset, settings: Settings, trainings: Sequence[Training]
+    ) -> "Future[list[Outcome]]":
+        return self._supervisors.submit(self._supervise, dataset, settings, trainings)
+
+    def close(self) -> None:
+        self._closed = True
+        for pool in self._pools:
+            pool.shutdown(kill_workers=True)
+        self._supervisors.shutdown(cancel_futures=True)
+
+    def _supervise(
+        self, dataset: Dataset, settings: Settings, trainings: Sequence[Training]
+    ) -> list[Outcome]:
+        slot, started = self._idle.get(), time.time()
+        try:
+            for _ in range(_TRIES):
+                try:
+                    job = self._pools[slot].submit(worker.execute, dataset, settings, trainings)
+                    return list(job.result())
+                except loky.BrokenProcessPool:
+                    if self._closed:
+                        raise
+                    self._pools[slot] = self._pool(slot)
+            cause = f"The worker died in each of {_TRIES} tries. It may have run out of memory."
+            return worker.failures(len(trainings), started, cause)
+        finally:
+            self._idle.put(slot)
+
+    def _pool(self, slot: int) -> loky.ProcessPoolExecutor:
+        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, loky.cpu_count() // self.size))
+        environment = {
+            "OMP_NUM_THREADS": threads,
+            "MKL_NUM_THREADS": threads,
+            "OPENBLAS_NUM_THREADS": "1",
+            # glibc would hand large temporaries back at each step, and fault them in again.
+            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+            "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+            # loky takes a large job for a leak, and would restart the worker after it.
+            "LOKY_MAX_MEMORY_LEAK_SIZE": str(1 << 40),
+        }
+        if self._gpus:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            devices = visible.split(",") if visible else range(self._gpus)
+            environment["CUDA_VISIBLE_DEVICES"] = str(devices[slot % self._gpus])
+        return loky.ProcessPoolExecutor(
+            1, initializer=worker.start_process, initargs=(os.getpid(),), env=environment
+        )
+
+
+def local_workers(count: int | None, gpus: int) -> Workers:
+    """By default one worker per GPU, or else one per core."""
+    if count is None:
+        count = gpus or min(loky.cpu_count(), _MOST_DEFAULT_WORKERS)
+    return Processes(count, gpus) if count else InProcess()

@@ -1,0 +1,75 @@
+"""The MLflow UI for one study folder, on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http.client import HTTPConnection
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import psutil
+from mlflow import MlflowClient
+
+from datamodules.errors import InputError
+from study.tracking.store import DATABASE, artifact_root, store_uri
+
+_HOST = "127.0.0.1"
+
+
+@contextmanager
+def serving(folder: Path, name: str, port: int | None) -> Iterator[tuple[str, psutil.Popen]]:
+    """Start the UI, and give the link that shows the runs once it answers."""
+    uri = store_uri(folder / DATABASE)
+    experiment = MlflowClient(uri).get_experiment_by_name(name)
+    port = _free_port(port)
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
+    command += ["--default-artifact-root", artifact_root(folder), "--no-serve-artifacts"]
+    # One worker and no job runner start several times as fast, in a fraction of the memory.
+    command += ["--host", _HOST, "--port", str(port), "--workers", "1"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with TemporaryFile("w+") as log:
+        server = psutil.Popen(command, env=environment, stdout=log, stderr=subprocess.STDOUT)
+        try:
+            while not _answers(port):
+                if server.poll() is not None:
+                    log.seek(0)
+                    raise InputError(f"The MLflow UI did not start:\n{log.read()[-2000:]}")
+                time.sleep(0.2)
+            # Without the query the UI opens in a view that shows no runs.
+            page = f"experiments/{experiment.experiment_id}/runs" if experiment else "experiments"
+            yield f"http://{_HOST}:{port}/#/{page}?workflowType=machine_learning", server
+        finally:
+            _stop(server)
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in (wanted,) if wanted else (5000, 0):
+        with suppress(OSError), socket.create_server((_HOST, port)) as probe:
+            return int(probe.getsockname()[1])
+    raise InputError(f"Port {wanted} is in use. Choose another --port, or leave it out.")
+
+
+def _answers(port: int) -> bool:
+    connection = HTTPConnection(_HOST, port, timeout=5)
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    except OSError:
+        return False
+    finally:
+        connection.close()
+
+
+def _stop(server: psutil.Popen) -> None:
+    """The server proper is a child of the process that was started."""
+    with suppress(psutil.NoSuchProcess):
+        family = [*server.children(recursive=True), server]
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        for process in psutil.wait_procs(family, timeout=5)[1]:
+            process.kill()
