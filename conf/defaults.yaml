@@ -19,7 +19,7 @@ train:
   steps: auto
   batch_size: auto
   lr: 0.01
-  rate_lr: 0.05
+  rate_lr: 0.1
   schedule: cosine
   warmup: 0.02
   clip: 1.0
@@ -49,5 +49,6 @@ heldout:
   rows: 32
   samples: 8
   low: 0.0001
+  high: 0.7
 ensemble:
   size: 5

@@ -23,6 +23,7 @@ typedef struct { float lr, beta1, beta2, epsilon; int step; } Adam;
 INLINE int padded(int count) { return (count + LANES - 1) / LANES * LANES; }
 INLINE float square(float x) { return x * x; }
 INLINE float larger(float a, float b) { return a < b ? b : a; }
+INLINE float clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 
 INLINE float *aligned(void *address) {
     return (float *)(((uintptr_t)address + sizeof(Vector) - 1) / sizeof(Vector) * sizeof(Vector));
@@ -32,7 +33,7 @@ INLINE float *take(float **free_space, size_t count) { return (*free_space += co
 
 /* exp(x) as 2^n exp(r), with a Taylor series for |r| < 0.35. The C library's is not vectorised. */
 INLINE float exponential(float x) {
-    x = x < -80 ? -80 : x > 80 ? 80 : x;
+    x = clamp(x, -80, 80);
     const float rounder = 0x1.8p23f; /* Adding it leaves an integer in the low bits. */
     union { float value; uint32_t bits; } power = {x * 1.44269504f + rounder};
     float n = power.value - rounder, r = x - n * 0.693359375f + n * 2.12194440e-4f;

@@ -40,7 +40,7 @@ class Adam(ctypes.Structure):
 class Step(ctypes.Structure):
     _fields_ = (
         *_fields(c_int, "masks samples"),
-        *_fields(c_float, "kl_scale length_scale variance_floor clip lowest_logit"),
+        *_fields(c_float, "kl_scale length_scale variance_floor clip lowest_logit highest_logit"),
         *_fields(Adam, "weight_adam logit_adam"),
         *_fields(c_void_p, "weight_moments logit_moments"),
     )

@@ -32,7 +32,7 @@ typedef struct {
 
 typedef struct {
     int masks, samples;
-    float kl_scale, length_scale, variance_floor, clip, lowest_logit;
+    float kl_scale, length_scale, variance_floor, clip, lowest_logit, highest_logit;
     Adam weight_adam, logit_adam;
     float *weight_moments, *logit_moments;
 } Step;
@@ -303,7 +303,7 @@ int train_step(const Stack *stack, const Step *step, const Batch *batch, const B
             adam(&step->logit_adam, logits, by_logit, 1, step->logit_moments + 2 * member * layers,
                  layers);
         for (size_t l = 0; heldout && l < layers; l++)
-            logits[l] = larger(logits[l], step->lowest_logit);
+            logits[l] = clamp(logits[l], step->lowest_logit, step->highest_logit);
     }
     ready = by_weight != NULL;
     free(by_weight), free(pass.memory), free(heldout_pass.memory);

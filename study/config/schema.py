@@ -112,7 +112,20 @@ class Fixed(Section):
     """The rate of the method `fixed`."""
 
 
-class Search(Section):
+class Bounded(Section):
+    """A section with a range of rates."""
+
+    low: Rate
+    high: Rate
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError(f"needs low ({self.low}) to be below high ({self.high})")
+        return self
+
+
+class Search(Bounded):
     trials: Count
     """Trials per search."""
     prune: bool
@@ -130,14 +143,8 @@ class Search(Section):
     shared: bool
     """Search on the first seed alone and train the others at its winner. Fixed splits only."""
 
-    @model_validator(mode="after")
-    def _check_range(self) -> Self:
-        if self.low >= self.high:
-            raise ValueError(f"needs low ({self.low}) to be below high ({self.high})")
-        return self
 
-
-class Heldout(Section):
+class Heldout(Bounded):
     every: Count
     """Weight steps per step of the rates."""
     rows: Count
@@ -146,6 +153,8 @@ class Heldout(Section):
     """Relaxed samples that are combined into one prediction."""
     low: Rate
     """The rates are held above this: near 0 a rate gets no gradient and could not come back."""
+    high: Rate
+    """And below this: a network that has lost its input learns nothing that would bring it back."""
 
 
 class Ensemble(Section):

@@ -72,7 +72,7 @@ class Scheduler:
         self.folder = folder
         self.known = usable(folder)
         ranked = [
-            ((place, load.to_train / len(load.seeds)), cohort)
+            ((place, load.needed / len(load.planned.arm.runs)), cohort)
             for load in loads
             if load.seeds
             for place, cohort in enumerate(_cohorts(load))

@@ -17,6 +17,8 @@ class Workload:
     planned: PlannedArm
     seeds: list[int] = field(default_factory=list)
     """Those whose runs are not finished."""
+    needed: int = 0
+    """All of them, shared or not."""
     reused: int = 0
     to_train: int = 0
 
@@ -44,6 +46,7 @@ def workloads(plan: Sequence[PlannedArm], folder: StudyFolder) -> list[Workload]
                 load.seeds.append(seed)
                 needs = list(_walk(load.planned, seed, known))
             for key, networks in needs:
+                load.needed += networks
                 if key not in counted:
                     counted.add(key)
                     load.reused += networks * (key in known)

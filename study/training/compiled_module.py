@@ -28,6 +28,7 @@ class CompiledStackModule(StackModule):
             variance_floor=VARIANCE_FLOOR,
             clip=settings.train.clip or math.inf,
             lowest_logit=self.lowest_logit,
+            highest_logit=self.highest_logit,
             weight_adam=adam,
             logit_adam=adam,
         )

@@ -11,7 +11,6 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from datamodules.base import Dataset, Loading
 from study.compiled.mlp import CompiledMlpStack
 from study.config.schema import Settings
-from study.models.build import build_stack
 from study.outcomes import Fit
 from study.recipes import Learning
 from study.tasks import task_for
@@ -19,6 +18,7 @@ from study.training.checks import Checks, Course
 from study.training.compiled_module import CompiledStackModule
 from study.training.machine import choose_device
 from study.training.module import StackModule
+from study.training.networks import build_stack
 
 
 def loading_for(settings: Settings, refit: bool) -> Loading:

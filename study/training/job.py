@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from datamodules.base import Dataset
 from datamodules.seeding import Member
 from study.config.schema import Settings
-from study.models.build import layer_names
 from study.outcomes import Fit, Outcome, Status
 from study.recipes import Training
 from study.training.checks import Course
 from study.training.fitting import fit_stack
 from study.training.machine import choose_device, describe, training_state
+from study.training.networks import layer_names
 from study.training.scoring import score
 
 

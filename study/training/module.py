@@ -45,7 +45,8 @@ class StackModule(LightningModule):
         self.learning = learning
         self.training_masks = _TRAINING_MASKS[learning]
         self.kl_scale = settings.kl_weight / data.train_targets
-        self.lowest_logit = math.log(settings.heldout.low / (1 - settings.heldout.low))
+        bounds = settings.heldout.low, settings.heldout.high
+        self.lowest_logit, self.highest_logit = (math.log(p / (1 - p)) for p in bounds)
         self.active = list(range(len(data.members)))
         """The members that still train, as positions in the datamodule's batches."""
         self._heldout_batches = data.heldout_batches(settings.heldout.rows)
@@ -77,7 +78,7 @@ class StackModule(LightningModule):
             parameter.grad = None
         if heldout:
             for logit in self._logits:
-                logit.clamp_(min=self.lowest_logit)
+                logit.clamp_(self.lowest_logit, self.highest_logit)
 
     def learning_rates(self, step: int) -> tuple[float, float]:
         """Of the weights and of the logits."""

@@ -8,7 +8,6 @@ from torch import Tensor
 from datamodules.base import Dataset
 from study.config.schema import Settings
 from study.dropout.maths import Masks
-from study.models.build import build_stack
 from study.outcomes import Inference, Scores
 from study.recipes import Training
 from study.tasks import task_for
@@ -16,6 +15,7 @@ from study.tasks.base import Prediction
 from study.training.checks import Course
 from study.training.fitting import loading_for
 from study.training.machine import choose_device
+from study.training.networks import build_stack
 
 
 @torch.no_grad()

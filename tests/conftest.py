@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import study.tracking  # noqa: F401 - turns MLflow's telemetry off before any test imports it
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("STUDY_DATA_DIR"):
+        pytest.skip("needs the real datasets in STUDY_DATA_DIR")
+    return Path(os.environ["STUDY_DATA_DIR"]).resolve()

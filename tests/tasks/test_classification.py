@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+from sklearn import calibration, metrics
+from torchmetrics.functional.classification import multiclass_calibration_error
+
+from study.tasks.classification import Classification
+from study.training.scoring import auroc
+
+
+def scores(samples, targets, batch=10**9):
+    """From probabilities (samples, points, classes)."""
+    logits = torch.as_tensor(samples, dtype=torch.float64).log().mT[:, None]
+    task = Classification(logits.shape[2])
+    scorer = task.scorer(1.0)
+    targets = torch.as_tensor(targets)[None]
+    for part, own in zip(logits.split(batch, -1), targets.split(batch, -1), strict=True):
+        scorer.update(task.combine(part), own)
+    return scorer.compute()
+
+
+def test_entropy_splits_into_aleatoric_and_epistemic():
+    found = scores([[[0.9, 0.1]], [[0.5, 0.5]]], [0]).metrics
+    assert found["nll"] == pytest.approx(0.356675, abs=1e-6)
+    assert found["aleatoric"] == pytest.approx(0.509115, abs=1e-6)
+    assert found["epistemic"] == pytest.approx(0.101749, abs=1e-6)
+
+
+def test_certain_predictions_fall_in_the_end_bins():
+    found = scores([[[0.95, 0.05], [1.0, 0.0]]], [0, 1])
+    assert found.metrics["ece"] == pytest.approx(0.475)
+    assert found.reliability.counts == [2, 0, 0, 0, 0, 0, 0, 0, 0, 2]
+    assert found.metrics["calibration_rmse"] == pytest.approx(0.475)
+
+
+@pytest.mark.parametrize("batch", [13, 1000])
+def test_metrics_agree_with_scikit_learn_and_torchmetrics(batch):
+    generator = np.random.default_rng(0)
+    samples, y = generator.dirichlet([0.3] * 4, (3, 300)), generator.integers(4, size=300)
+    found, mean = scores(samples, y, batch).metrics, samples.mean(0)
+    observed, expected = calibration.calibration_curve(
+        np.eye(4)[y].ravel(), mean.ravel(), n_bins=10
+    )
+    ece = multiclass_calibration_error(torch.tensor(mean), torch.tensor(y), 4, n_bins=10)
+    assert found["accuracy"] == metrics.accuracy_score(y, mean.argmax(1))
+    assert found["nll"] == pytest.approx(metrics.log_loss(y, mean))
+    assert found["brier"] == pytest.approx(metrics.brier_score_loss(y, mean))
+    assert found["ece"] == pytest.approx(ece.item(), abs=1e-6)
+    assert found["calibration_rmse"] == pytest.approx(np.sqrt(((observed - expected) ** 2).mean()))
+
+
+def test_a_confident_mistake_keeps_its_exact_nll():
+    logits = torch.tensor([0.0, -300.0]).view(1, 1, 2, 1).expand(2, -1, -1, -1)
+    assert Classification(2).combine(logits).nll(torch.tensor([[1]])).item() == pytest.approx(300)
+
+
+def test_heldout_nll_is_that_of_the_mean_probabilities():
+    samples = torch.tensor([[0.9, 0.1], [0.5, 0.5]]).log().view(2, 1, 2, 1)
+    found = Classification(2).heldout_nll(samples, torch.tensor([[0]])).item()
+    assert found == pytest.approx(0.356675, abs=1e-6)
+
+
+def test_auroc_agrees_with_scikit_learn_under_ties():
+    negatives, positives = torch.randint(10, (1, 80)), torch.randint(3, 12, (1, 50))
+    expected = metrics.roc_auc_score([0] * 80 + [1] * 50, torch.cat([negatives[0], positives[0]]))
+    assert auroc(negatives, positives) == pytest.approx(expected)

@@ -1,0 +1,153 @@
+"""The program as a user starts it."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pandas as pd
+import psutil
+import pytest
+import yaml
+
+from study import load_results
+from study.cli import main
+from tests.helpers import ROOT, TIMINGS, TINY, launch, mlflow_runs, record, wait_for
+
+LONG_SEARCH = {**TINY, "methods": ["search", "concrete"], "search.trials": 12, "train.steps": 400}
+
+
+@pytest.fixture
+def call(monkeypatch, capsys, tmp_path):
+    """Runs the command line in this process, and gives its status and what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["run_study.py", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def study_file(tmp_path, config):
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(config))
+    return str(tmp_path / "study.yaml")
+
+
+def start_and_reach_mid_search(tmp_path, *options):
+    """Returns the driver and its workers."""
+    driver = launch("run", study_file(tmp_path, LONG_SEARCH), *options, cwd=tmp_path)
+    wait_for(lambda: len(list(tmp_path.glob("runs/study/records/*.json"))) >= 5)
+    return driver, psutil.Process(driver.pid).children(recursive=True)
+
+
+def alive(processes):
+    def running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process for process in processes if running(process)]
+
+
+@pytest.mark.parametrize(
+    ("code", "heavy"),
+    [
+        ("from study import *", "lightning mlflow optuna"),
+        ("from study.cli import *; app(['list'], standalone_mode=False)", "torch mlflow pandas"),
+        ("import study.driver, study.report.build", "torch mlflow optuna"),
+    ],
+)
+def test_heavy_libraries_load_only_when_needed(code, heavy):
+    check = f"{code}; import sys; sys.exit(sorted(set({heavy.split()}) & set(sys.modules)) or 0)"
+    subprocess.run([sys.executable, "-c", check], cwd=ROOT, check=True, capture_output=True)
+
+
+def test_a_dry_run_counts_the_trainings_and_writes_nothing(call, tmp_path):
+    status, out, _ = call("--dry-run", "datasets=diabetes", "seeds=2", "search.trials=4")
+    assert status == 0
+    assert f"0 to reuse, {2 * (1 + 1 + 4 + 3 + 3)} to train" in out
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "quik"], "The nearest is 'quick'"),
+        (["run", "absent.yaml"], "no study file or folder"),
+        (["run", "quick", "methods=serch"], "The nearest is 'search'"),
+        (["run", "quick", "--redo", "concret"], "The nearest is 'concrete'"),
+        (["report", "."], "not a study folder"),
+        (["ui"], "no study in runs"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_two(call, tmp_path, arguments, message):
+    status, out, err = call(*arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_diverged_run_gives_status_one_and_is_shown(call, tmp_path):
+    status, out, _ = call("run", study_file(tmp_path, TINY), "train.lr=1e30", "--workers=0")
+    assert status == 1
+    assert "0 of 2 (2 diverged)" in out
+
+
+def test_after_kill_9_the_same_command_gives_the_unbroken_result(tmp_path):
+    driver, workers = start_and_reach_mid_search(tmp_path, "--workers=2")
+    driver.kill()
+    wait_for(lambda: not alive(workers), 30)
+    driver.communicate()
+    folder = tmp_path / "runs" / "study"
+    assert "search" not in set(load_results(folder).method)
+
+    rerun = launch(*driver.args[2:], cwd=tmp_path)
+    out, err = rerun.communicate()
+    assert (rerun.returncode, err) == (0, "")
+    assert re.search(r"[1-9]\d* to reuse, [1-9]\d* to train", out)
+    assert "run_study.py ui runs/study" in out
+    unbroken, _ = record(tmp_path / "unbroken", source=LONG_SEARCH)
+    for name in ("results", "dropout", "trials"):
+        found = pd.read_csv(folder / f"{name}.csv")
+        numbers = found.select_dtypes("number").dropna(axis=1).columns.difference(TIMINGS)
+        assert found[numbers].to_dict() == getattr(unbroken, name)[numbers].to_dict()
+    runs = mlflow_runs(folder)
+    assert len(runs) == 4 + 2 * 12 + 1
+    assert "RUNNING" not in {run.info.status for run in runs}
+
+
+@pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 1), (signal.SIGTERM, 0)])
+def test_a_signal_stops_everything_with_its_status(tmp_path, number, workers):
+    driver, children = start_and_reach_mid_search(tmp_path, f"--workers={workers}")
+    driver.send_signal(number)
+    _, err = driver.communicate(timeout=60)
+    assert driver.returncode == 128 + number
+    assert err.startswith("Stopped.")
+    wait_for(lambda: not alive(children), 30)
+    assert set(pd.read_csv(tmp_path / "runs/study/results.csv").method) == {"concrete"}
+
+
+def test_the_ui_serves_the_runs_on_loopback(tmp_path):
+    record(tmp_path / "runs" / "study")
+    ui = launch("ui", cwd=tmp_path)
+    try:
+        link = r"(http://127\.0\.0\.1:\d+)/#/experiments/(\d+)/runs\?workflowType=machine_learning"
+        address, experiment = re.search(link, ui.stdout.readline()).groups()
+        server = psutil.Process(ui.pid).children(recursive=True)
+        opener = build_opener(ProxyHandler({}))
+        search = f"{address}/api/2.0/mlflow/runs/search"
+        body = json.dumps({"experiment_ids": [experiment], "max_results": 10}).encode()
+        request = Request(search, body, {"Content-Type": "application/json"})
+        names = {run["info"]["run_name"] for run in json.load(opener.open(request))["runs"]}
+    finally:
+        ui.terminate()
+        ui.communicate(timeout=60)
+    assert names == {"diabetes fixed seed 0", "diabetes fixed seed 1"}
+    assert not alive(server)

@@ -1,0 +1,154 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pandas as pd
+import pytest
+from mlflow import MlflowClient
+
+from study import driver, load_results, run_study
+from study.running.folder import StudyFolder
+from study.tracking.store import local_client
+from study.training import job
+from tests.helpers import TINY, mlflow_runs, record, wait_for
+
+SETTINGS = ["methods=search,concrete", "sweep.init_p=0.5"]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mirror") / "what? 100% é"
+    run_study(TINY, SETTINGS, folder, workers=0)
+    return folder
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy")
+
+
+def sync(folder):
+    with driver.mirroring(StudyFolder(folder)):
+        pass
+
+
+def kinds(runs):
+    return pd.Series([run.data.tags["kind"] for run in runs]).value_counts().to_dict()
+
+
+def test_each_result_has_its_run_with_params_metrics_curves_and_times(finished):
+    assert kinds(mlflow_runs(finished)) == {"run": 6, "trial": 6, "summary": 1}
+    results = pd.read_csv(finished / "results.csv").set_index(["method", "condition", "seed"])
+    mc, mean = (row for _, row in results.sort_index().loc["concrete", "init_p=0.5", 1].iterrows())
+    outcome = StudyFolder(finished).finished_runs()[-1].final
+    with local_client(finished) as client:
+        run = client.get_run(mc.run_id)
+        curves = {
+            key: [(point.step, point.value) for point in client.get_metric_history(mc.run_id, key)]
+            for key in ("p/hidden1", "validation/nll")
+        }
+    logged = [run.data.metrics[key] for key in ("test/nll", "test_mean/rmse", "seconds", "steps")]
+    assert logged == pytest.approx([mc.nll, mean.rmse, mc.seconds, 20])
+    assert (run.data.params["init_p"], run.data.params["seed"]) == ("0.5", "1")
+    assert run.data.tags["version.torch"].startswith("2.")
+    assert (run.info.start_time, run.info.end_time) == pytest.approx(
+        (1000 * outcome.started, 1000 * outcome.ended), abs=1, rel=0
+    )
+    checks = outcome.fits[0].checks
+    assert sorted(curves["p/hidden1"]) == [(0, 0.5), *((c.step, c.rates[1]) for c in checks)]
+    assert sorted(curves["validation/nll"]) == [(c.step, c.nll) for c in checks]
+
+
+def test_the_summary_holds_robustness_and_the_page_even_in_a_copy(copy):
+    (summary,) = (run for run in mlflow_runs(copy) if run.data.tags["kind"] == "summary")
+    means = load_results(copy).query("method == 'concrete' and inference == 'mc'")
+    spread = abs(means.groupby("condition").nll.mean().diff().iloc[-1])
+    assert summary.data.metrics["robustness/mlp/concrete/nll_spread"] == pytest.approx(spread)
+    assert summary.info.artifact_uri.startswith(copy.as_uri())
+    with local_client(copy) as client:
+        assert [file.path for file in client.list_artifacts(summary.info.run_id)] == ["index.html"]
+
+
+def test_a_rerun_adds_nothing_and_a_redo_replaces(copy):
+    def ids():
+        return {run.info.run_id for run in mlflow_runs(copy)}
+
+    before = ids()
+    run_study(copy, workers=0)
+    assert ids() == before
+    record(copy, source=copy, redo=["search"])
+    sync(copy)
+    assert (len(ids()), len(ids() - before)) == (len(before), 2 + 6)
+
+
+def test_good_pruned_and_crashed_trials_can_be_told_apart(tmp_path, monkeypatch):
+    record(tmp_path, "methods=none")
+    train = job.train
+
+    def crash_in_the_last(dataset, settings, trainings):
+        if trainings[0].trial == 2:
+            raise RuntimeError("out of memory")
+        return train(dataset, settings, trainings)
+
+    monkeypatch.setattr(job, "train", crash_in_the_last)
+    search = "search={startup: 1, first: 0.001, low: 0.001, high: 0.99}"
+    record(tmp_path, "methods=search", "seeds=1", "train.steps=200", search)
+    sync(tmp_path)
+    parent, *children = sorted(mlflow_runs(tmp_path), key=lambda run: run.info.run_name)
+    assert parent.info.status == "FINISHED"
+    assert [(child.info.status, child.data.tags["status"]) for child in children] == [
+        ("FINISHED", "ok"),
+        ("KILLED", "pruned"),
+        ("FAILED", "failed"),
+    ]
+    assert {child.data.tags["mlflow.parentRunId"] for child in children} == {parent.info.run_id}
+    assert "out of memory" in children[2].data.tags["error"]
+
+
+def test_a_half_written_run_is_replaced(copy, monkeypatch, capsys):
+    record(copy, source=copy, redo=["search"])
+    log_batch = MlflowClient.log_batch
+
+    def fail_in_a_trial(client, run_id, metrics, params):
+        if any((param.key, param.value) == ("trial", "1") for param in params):
+            raise OSError("disk full")
+        log_batch(client, run_id, metrics, params)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "log_batch", fail_in_a_trial)
+        sync(copy)
+    assert "next run will catch up: disk full" in capsys.readouterr().out
+    assert "RUNNING" in {run.info.status for run in mlflow_runs(copy)}
+    sync(copy)
+    assert kinds(mlflow_runs(copy)) == {"run": 6, "trial": 6, "summary": 1}
+    assert "RUNNING" not in {run.info.status for run in mlflow_runs(copy)}
+
+
+@pytest.mark.parametrize("fault", ["garbage", "other version"])
+def test_an_unreadable_store_is_set_aside_and_rebuilt(copy, fault):
+    if fault == "garbage":
+        (copy / "mlflow.db").write_bytes(b"not a database" * 100)
+    else:
+        with closing(sqlite3.connect(copy / "mlflow.db")) as database, database:
+            database.execute("UPDATE alembic_version SET version_num = 'future'")
+    sync(copy)
+    assert (copy / "mlflow-unreadable-1.db").exists()
+    runs = {run.info.run_id for run in mlflow_runs(copy) if run.data.tags["kind"] == "run"}
+    assert set(load_results(copy).run_id) == runs
+
+
+def test_runs_appear_while_the_study_is_going(copy, monkeypatch):
+    train = job.train
+
+    def logged():
+        with closing(sqlite3.connect(copy / "mlflow.db", timeout=30)) as database:
+            query = "SELECT * FROM runs WHERE name LIKE '% none %' AND status = 'FINISHED'"
+            return len(database.execute(query).fetchall()) == 2
+
+    def wait_for_the_first_method(dataset, settings, trainings):
+        if trainings[0].learning == "fixed":
+            wait_for(logged, 60)
+        return train(dataset, settings, trainings)
+
+    monkeypatch.setattr(job, "train", wait_for_the_first_method)
+    assert set(run_study(copy, ["methods=none,fixed"], workers=0).status) == {"ok"}
