@@ -1,5 +1,6 @@
 # What every study starts from. docs/config.md explains each key.
 datasets: [diabetes, digits]
+models: [mlp, densenet-small]
 methods: [none, fixed, search, concrete, concrete-heldout]
 seeds: 5
 sweep: null
@@ -15,6 +16,17 @@ model:
   hidden: [48, 48, 48]
   activation: silu
   noise: heteroscedastic
+  width: 64
+  masks: channel
+images:
+  size: null
+  crop: null
+  full_frames: 0.0
+  flip: true
+backbone:
+  source: facebook/dinov2-small
+  cell: 15
+  blocks: [-4, -1]
 train:
   steps: auto
   batch_size: auto
@@ -25,13 +37,15 @@ train:
   clip: 1.0
   stack: 20
   compiled: true
+  precision: mixed
+  save_minutes: 3.0
   device: auto
 validation:
   checks: 20
-  samples: 8
-  rows: 1000
+  samples: auto
+  rows: auto
 test:
-  samples: 100
+  samples: auto
 
 fixed:
   p: 0.2
@@ -46,8 +60,8 @@ search:
   shared: false
 heldout:
   every: 4
-  rows: 32
-  samples: 8
+  rows: auto
+  samples: auto
   low: 0.0001
   high: 0.7
 ensemble:

@@ -1,5 +1,5 @@
 # Every main method on bundled data, with three starting rates. Needs no network.
-datasets: [diabetes, digits]
+datasets: [diabetes, digits, shapes]
 methods: [none, fixed, search, concrete, concrete-heldout]
 seeds: 5
 search:
@@ -8,3 +8,10 @@ train:
   steps: 1500
 sweep:
   init_p: [0.01, 0.1, 0.5]
+per_dataset:
+  shapes: # A convolutional step costs a hundred times an MLP's.
+    seeds: 2
+    train: {steps: 100}
+    validation: {checks: 5}
+    search: {trials: 4, startup: 2, shared: true}
+    sweep: {init_p: [0.1, 0.5]}

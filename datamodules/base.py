@@ -2,15 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, Self
 
 from datamodules.seeding import Member
 
 if TYPE_CHECKING:
+    from datamodules.backbone import Backbone
     from datamodules.stacked import StackDataModule
 
 TaskName = Literal["regression", "classification", "segmentation"]
+
+VOID = 255
+"""The label of a pixel that counts neither in the loss nor in the metrics."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,25 @@ class Facts:
     fixed_split: bool
     published_splits: int | None = None
 
+    @property
+    def rows(self) -> int:
+        return self.train_rows + self.validation_rows + self.test_rows
+
+
+@dataclass(frozen=True)
+class View:
+    """How frames are shown to a network. Tables ignore it."""
+
+    size: tuple[int, int] | None = None
+    """Width and height."""
+    crop: int | None = None
+    full_frames: float = 0.0
+    """The share of the steps, at the end, that go without cropping."""
+    flip: bool = False
+    backbone: "Backbone | None" = None
+    mixed: bool = False
+    """Whether the backbone may compute in bfloat16."""
+
 
 @dataclass(frozen=True)
 class Loading:
@@ -40,6 +63,7 @@ class Loading:
     """The most rows that a validation check reads."""
     refit: bool = False
     """Train on the training and validation rows together."""
+    view: View = field(default_factory=View)
 
 
 class Dataset(ABC):
@@ -52,3 +76,14 @@ class Dataset(ABC):
     @abstractmethod
     def datamodule(self, members: Sequence[Member], loading: Loading) -> "StackDataModule":
         """The splits of these members, side by side."""
+
+    def check(self, loading: Loading) -> None:  # noqa: B027 - a table can be loaded in any way
+        """Raise an InputError if the data cannot be loaded in this way."""
+
+    def prepare(self, loading: Loading) -> float:
+        """Do the work that all trainings share. Returns the seconds that features took, ever."""
+        return 0.0
+
+    def sample(self, count: int) -> Self:
+        """A part that is quick to prepare and has `count` rows to train on, for timing."""
+        return self

@@ -5,6 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from datamodules.errors import InputError
 
 
@@ -14,14 +16,19 @@ class RemoteFile:
 
     path: str
     urls: tuple[str, ...]
-    checksum: str
+    checksum: str | None
+    """None where the caller checks the content itself."""
 
 
 def data_directory(chosen: str | Path | None = None) -> Path:
-    """The chosen directory, or else `STUDY_DATA_DIR`, or else the user's cache."""
-    from platformdirs import user_cache_path
-
+    """The chosen directory, or else `STUDY_DATA_DIR`, or else the cache directory."""
     chosen = chosen or os.environ.get("STUDY_DATA_DIR")
+    return Path(chosen).expanduser() if chosen else cache_directory()
+
+
+def cache_directory() -> Path:
+    """For what can be made again. It is apart from the data directory, which may be read-only."""
+    chosen = os.environ.get("STUDY_CACHE_DIR")
     return Path(chosen).expanduser() if chosen else user_cache_path("concrete-dropout-study")
 
 

@@ -34,6 +34,8 @@ class Batches:
 class StackDataModule(LightningDataModule, ABC):
     """One split, scaler and batch order per member."""
 
+    inputs: int
+    """Features of a row, or channels of a frame."""
     train_targets: int
     """N in the loss: training rows, or labelled training pixels."""
     target_scale: list[float]
@@ -44,16 +46,16 @@ class StackDataModule(LightningDataModule, ABC):
         self.members = tuple(members)
         self.loading = loading
 
-    def train_dataloader(self) -> Batches:
-        return Batches(self.train_batches, self.loading.steps)
+    def train_dataloader(self, skip: int = 0) -> Batches:
+        return Batches(lambda: self.train_batches(skip), self.loading.steps - skip)
 
     @abstractmethod
-    def train_batches(self) -> Iterator[Batch]:
-        """Endless shuffled batches of training rows."""
+    def train_batches(self, skip: int = 0) -> Iterator[Batch]:
+        """Endless shuffled batches of training rows, less the first `skip`."""
 
     @abstractmethod
-    def heldout_batches(self, size: int) -> Iterator[Batch]:
-        """Endless shuffled batches of validation rows."""
+    def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
+        """Endless shuffled batches of validation rows, less the first `skip`."""
 
     @abstractmethod
     def val_dataloader(self) -> Iterator[Batch]:
@@ -65,6 +67,10 @@ class StackDataModule(LightningDataModule, ABC):
 
     def outlier_inputs(self) -> Iterator[Tensor]:
         """Inputs from another distribution, if the dataset has any."""
+        return iter(())
+
+    def examples(self) -> Iterator[tuple[NDArray[np.uint8], Batch]]:
+        """A few test images to show, each with its batch, if the dataset has any."""
         return iter(())
 
     def shuffled(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -45,6 +46,7 @@ class TableDataModule(StackDataModule):
     def __init__(self, table: Table, members: Sequence[Member], loading: Loading) -> None:
         super().__init__(members, loading)
         self.table = table
+        self.inputs = table.features.shape[1]
         self.split = table.split(len(table.targets), [member.seed for member in members])
         self.train_rows = self.split.train
         if loading.refit:
@@ -60,11 +62,13 @@ class TableDataModule(StackDataModule):
         if self.target_scaler:
             self.target_scale = self.target_scaler.scale.flatten().tolist()
 
-    def train_batches(self) -> Iterator[Batch]:
-        return map(self._batch, self.shuffled(self.train_rows, self.loading.batch_size, "order"))
+    def train_batches(self, skip: int = 0) -> Iterator[Batch]:
+        order = self.shuffled(self.train_rows, self.loading.batch_size, "order")
+        return map(self._batch, islice(order, skip, None))
 
-    def heldout_batches(self, size: int) -> Iterator[Batch]:
-        return map(self._batch, self.shuffled(self.split.validation, size, "heldout order"))
+    def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
+        order = self.shuffled(self.split.validation, size, "heldout order")
+        return map(self._batch, islice(order, skip, None))
 
     def val_dataloader(self) -> Iterator[Batch]:
         return self._in_order(self.split.validation[:, : self.loading.validation_rows])

@@ -37,7 +37,9 @@ def run(
         Path | None,
         typer.Option(help="Where datasets are kept.", show_default="STUDY_DATA_DIR, or your cache"),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and stop.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the plan, estimate its time, and stop.")
+    ] = False,
     redo: Annotated[
         list[str] | None, typer.Option(metavar="METHOD", help="Train this method again.")
     ] = None,
@@ -49,7 +51,7 @@ def run(
     ] = None,
 ) -> None:
     """Run a study, training only what its folder lacks."""
-    from study import console, driver
+    from study import driver
 
     overrides = settings or []
     if "=" in study and not Path(study).exists():
@@ -57,7 +59,7 @@ def run(
     methods = [method for names in redo or [] for method in names.split(",")]
     prepared = driver.prepare(study, overrides, out, data_dir, methods)
     if dry_run:
-        console.show_plan(prepared.loads)
+        driver.preview(prepared, workers)
     elif any(
         own.crashed or own.final.status != "ok" for own in driver.execute(prepared, workers).runs
     ):
@@ -108,10 +110,11 @@ def ui(
 
 @app.command("list")
 def list_choices() -> None:
-    """List the studies, datasets and methods."""
+    """List the studies, datasets, models and methods."""
     from datamodules.catalog import DATASETS
     from study.config.loading import shipped_studies
     from study.methods import METHODS
+    from study.models import MODELS
 
     headlines = {
         name: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
@@ -119,7 +122,8 @@ def list_choices() -> None:
     }
     for title, entries in (
         ("Studies", headlines),
-        ("Datasets", {name: entry.summary for name, entry in DATASETS.items()}),
+        ("Datasets", {name: f"{entry.task}, {entry.summary}" for name, entry in DATASETS.items()}),
+        ("Models", {name: model.summary for name, model in MODELS.items()}),
         ("Methods", {name: method.summary for name, method in METHODS.items()}),
     ):
         typer.secho(title, bold=True)

@@ -61,13 +61,34 @@ def announce(manifest: Manifest, folder: StudyFolder, loads: Sequence[Workload])
 
 
 def show_plan(loads: Sequence[Workload]) -> None:
-    header = ["Dataset", "Method", "Condition", "Seeds", "Steps", "Batch", "Reuse", "Train"]
+    header = [
+        "Dataset",
+        "Model",
+        "Method",
+        "Condition",
+        "Seeds",
+        "Steps",
+        "Batch",
+        "Reuse",
+        "Train",
+    ]
     rows = []
     for load in loads:
-        arm, train = load.planned.arm, load.planned.settings.train
+        arm, train = load.planned.arm, load.planned.setup.settings.train
         numbers = (len(arm.runs), train.steps, train.batch_size, load.reused, load.to_train)
-        rows.append([arm.dataset, arm.method, arm.condition, *(f"{n:,}" for n in numbers)])
-    show(Grid("plan", "Plan", header, rows, labels=3))
+        rows.append(
+            [arm.dataset, arm.model, arm.method, arm.condition, *(f"{n:,}" for n in numbers)]
+        )
+    show(Grid("plan", "Plan", header, rows, labels=4))
+
+
+def show_forecast(seconds: float, workers: int) -> None:
+    units = (("days", 86_400), ("hours", 3_600), ("minutes", 60), ("seconds", 1))
+    unit, size = next((pair for pair in units if seconds >= 2 * pair[1]), units[-1])
+    say(
+        f"\nEstimated time: about {seconds / size:,.0f} {unit} with {workers} "
+        f"worker{'s' * (workers > 1)}, from a few timed steps. Pruning will save some of it."
+    )
 
 
 def show(grid: Grid) -> None:
@@ -120,7 +141,7 @@ class Tracker:
         seconds = (time.monotonic() - self._start) * (self._total - self._done) / self._done
         left = f"about {timedelta(seconds=round(seconds))} left"
         arm = job.planned.arm
-        name = f"{arm.dataset} {arm.method}" + (
+        name = f"{arm.dataset} {arm.model} {arm.method}" + (
             "" if arm.condition == BASE else f" {arm.condition}"
         )
         self._progress.update(self._task, completed=self._done, description=name, left=left)

@@ -19,7 +19,7 @@ from study.running.records import Manifest
 from study.running.robustness import robustness
 from study.running.scheduler import Scheduler
 from study.running.tidy import Tidy
-from study.running.workers import local_workers
+from study.running.workers import default_count, local_workers
 from study.running.workload import Workload, workloads
 from study.tracking.entries import run_entry, summary_entry
 from study.tracking.mirror import Mirror
@@ -33,6 +33,9 @@ class Prepared:
     manifest: Manifest
     loads: list[Workload]
     gpus: int
+
+    def worker_count(self, chosen: int | None) -> int:
+        return default_count(self.gpus) if chosen is None else chosen
 
 
 def prepare(
@@ -60,7 +63,7 @@ def prepare(
     manifest = Manifest(
         name=study.name,
         config=flatten(study),
-        datasets={own.arm.dataset: own.dataset.facts for own in planned},
+        datasets={own.arm.dataset: own.setup.dataset.facts for own in planned},
         arms=[own.arm for own in planned],
         redone=redone,
         data_dir=str(data_directory(data_dir).resolve()) if data_dir else None,
@@ -71,11 +74,24 @@ def prepare(
     return prepared
 
 
+def preview(prepared: Prepared, workers: int | None = None) -> None:
+    """Show the plan and a rough time for it. Nothing is written to the folder."""
+    console.show_plan(prepared.loads)
+    if any(load.to_train for load in prepared.loads):
+        from study.running.forecast import forecast
+
+        count = max(1, prepared.worker_count(workers))
+        with console.waiting("Timing a few steps"):
+            seconds = forecast(prepared.loads, count)
+        console.show_forecast(seconds, count)
+
+
 def execute(prepared: Prepared, workers: int | None = None) -> Tidy:
     """Train what is missing, and bring every view up to date."""
     folder = prepared.folder
+    features = _prepare_data(prepared)
     with folder.locked():
-        folder.adopt(prepared.manifest)
+        folder.adopt(prepared.manifest.model_copy(update={"feature_seconds": features}))
         try:
             with mirroring(folder) as mirror:
                 _train(prepared, workers, mirror)
@@ -115,7 +131,7 @@ def _open_folder(study: Study, source: Source, out: str | Path | None) -> StudyF
 
 
 def _gpus(loads: Sequence[Workload]) -> int:
-    devices = {load.planned.settings.train.device for load in loads if load.to_train}
+    devices = {load.planned.setup.settings.train.device for load in loads if load.to_train}
     if devices <= {"cpu"}:
         return 0
     import torch  # Only when there is something to train.
@@ -125,10 +141,25 @@ def _gpus(loads: Sequence[Workload]) -> int:
     return torch.cuda.device_count()
 
 
+def _prepare_data(prepared: Prepared) -> dict[str, float]:
+    """Read every frame, which may still show bad input, and compute the backbone's features."""
+    previous = prepared.folder.previous
+    features = dict(previous.feature_seconds) if previous else {}
+    setups = [(load.planned.arm, load.planned.setup) for load in prepared.loads if load.to_train]
+    views = {(arm.dataset, setup.loading().view): setup for arm, setup in setups}
+    for (dataset, _), setup in views.items():
+        if seconds := setup.dataset.prepare(setup.loading()):
+            features[dataset] = seconds
+            console.say(
+                f"The backbone's features of {dataset} took {seconds:,.0f} s, once for all."
+            )
+    return features
+
+
 def _train(prepared: Prepared, workers: int | None, mirror: Mirror) -> None:
     steps = sum(load.steps for load in prepared.loads)
     with (
-        closing(local_workers(workers, prepared.gpus)) as pool,
+        closing(local_workers(prepared.worker_count(workers), prepared.gpus)) as pool,
         console.tracking_progress(steps) as tracker,
     ):
         scheduler = Scheduler(prepared.loads, prepared.folder)

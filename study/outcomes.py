@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Inference = Literal["mc", "mean"]
 Status = Literal["ok", "pruned", "diverged", "failed"]
@@ -31,6 +31,15 @@ class Reliability(Plain):
         return math.sqrt(sum(gaps) / len(gaps))
 
 
+class Example(Plain):
+    """One test frame, with its truth, prediction and maps of uncertainty."""
+
+    pictures: dict[str, str]
+    """As `study.pictures` encodes them."""
+    peaks: dict[str, float]
+    """For each map of uncertainty, the nats that its brightest value stands for."""
+
+
 class Scores(Plain):
     """One model on the test set, under one kind of inference."""
 
@@ -38,6 +47,9 @@ class Scores(Plain):
     reliability: Reliability
     retention: list[float]
     """The RMSE or error rate at each of `RETAINED_SHARES`."""
+    class_iou: list[float] = Field(default_factory=list)
+    """NaN for a class that was neither present nor predicted."""
+    examples: list[Example] = Field(default_factory=list)
 
 
 class Check(Plain):

@@ -4,11 +4,41 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from datamodules.backbone import Backbone
+from datamodules.base import Dataset, Loading, View
+from study.config.schema import Settings
+
 Learning = Literal["off", "fixed", "elbo", "heldout"]
 """No dropout; constant rates; rates learned by the paper's objective; or from validation rows."""
 
 Pruner = Callable[[int, float], bool]
 """Is told a step and its validation NLL, and answers whether to stop."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the trainings of one job have in common. The settings hold no `auto`."""
+
+    dataset: Dataset
+    model: str
+    settings: Settings
+
+    @property
+    def stack_size(self) -> int:
+        """The most networks that train together."""
+        return self.settings.train.stack if self.model == "mlp" else 1
+
+    def loading(self, refit: bool = False) -> Loading:
+        settings = self.settings
+        train, images, backbone = settings.train, settings.images, None
+        if self.model == "pretrained-head":
+            source, cell, blocks = (value for _, value in settings.backbone)
+            backbone = Backbone(source, cell, tuple(blocks))
+        size = (images.size[0], images.size[1]) if images.size else None
+        mixed = train.precision == "mixed"
+        view = View(size, images.crop, images.full_frames, images.flip, backbone, mixed)
+        rows = int(settings.validation.rows)
+        return Loading(int(train.steps), int(train.batch_size), rows, refit, view)
 
 
 class Rates(Protocol):

@@ -14,7 +14,9 @@ import numpy as np
 from datamodules.seeding import Member
 from datamodules.table import Table
 from study import driver
+from study.config.budget import with_budget
 from study.config.loading import load_study
+from study.recipes import Setup
 from study.running.scheduler import Scheduler
 from study.running.tidy import Tidy
 from study.running.workers import InProcess
@@ -40,7 +42,7 @@ TIMINGS = ["seconds", "run_id"]
 
 
 def tiny(*overrides):
-    return load_study(TINY, overrides)
+    return with_budget(load_study(TINY, overrides), table().facts)
 
 
 def table(classes=0, rows=120):
@@ -62,7 +64,7 @@ def fit(dataset, settings, learning, seeds, rates=None, pruners=None):
         for seed, rate, pruner in zip(seeds, rates, pruners or [None] * len(seeds), strict=True)
     ]
     with training_state():
-        fit_stack(dataset, settings, learning, courses, refit=False)
+        fit_stack(Setup(dataset, "mlp", settings), learning, courses)
     return courses
 
 

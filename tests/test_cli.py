@@ -73,6 +73,7 @@ def test_a_dry_run_counts_the_trainings_and_writes_nothing(call, tmp_path):
     status, out, _ = call("--dry-run", "datasets=diabetes", "seeds=2", "search.trials=4")
     assert status == 0
     assert f"0 to reuse, {2 * (1 + 1 + 4 + 3 + 3)} to train" in out
+    assert re.search(r"Estimated time: about \d+ seconds", out)
     assert not list(tmp_path.iterdir())
 
 
@@ -149,5 +150,5 @@ def test_the_ui_serves_the_runs_on_loopback(tmp_path):
     finally:
         ui.terminate()
         ui.communicate(timeout=60)
-    assert names == {"diabetes fixed seed 0", "diabetes fixed seed 1"}
+    assert names == {"diabetes mlp fixed seed 0", "diabetes mlp fixed seed 1"}
     assert not alive(server)

@@ -53,12 +53,16 @@ def validate(section: type[S], flat: Mapping[str, Any], where: str = "") -> S:
 def as_typed(value: object) -> str:
     """A value as one would type it on the command line."""
     if isinstance(value, list):
-        return ",".join(f"[{as_typed(v)}]" if isinstance(v, list) else as_typed(v) for v in value)
+        return ",".join(map(_enclosed, value))
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {as_typed(inner)}" for key, inner in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {_enclosed(inner)}" for key, inner in value.items()) + "}"
     if isinstance(value, bool) or value is None:
         return {True: "true", False: "false", None: "null"}[value]
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _enclosed(value: object) -> str:
+    return f"[{as_typed(value)}]" if isinstance(value, list) else as_typed(value)
 
 
 def _explain(error: ValidationError, flat: Mapping[str, Any]) -> str:

@@ -18,7 +18,7 @@ FOLDER_CONFIG = "config.yaml"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package, where it cannot clash with a user's own conf/.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-_PER_DATASET_KEYS = (*SETTING_KEYS, "methods", "seeds", "sweep")
+_PER_DATASET_KEYS = (*SETTING_KEYS, "models", "methods", "seeds", "sweep")
 
 
 def shipped_studies() -> dict[str, Path]:
@@ -56,7 +56,7 @@ def parse_override(override: str) -> tuple[str, Any]:
     if key == "name":
         return key, text
     if "," in text and not text.startswith("{"):
-        enclosed = text.startswith("[") and (text.startswith("[[") or text.count("[") == 1)
+        enclosed = text.startswith("[") and ("[[" in text or "]]" in text or text.count("[") == 1)
         text = text if enclosed else f"[{text}]"
     return key, _parse(f"value: {text}", f"'{override}'")["value"]
 

@@ -36,6 +36,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
+Side = Annotated[int, Field(ge=16)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Rate = Annotated[float, Field(gt=0, lt=1)]
@@ -68,6 +69,30 @@ class Model(Section):
     """The MLP's activation."""
     noise: Literal["heteroscedastic", "constant"]
     """Whether a regression's noise depends on the input or is one learned value."""
+    width: Count
+    """SegNet's channels in its first stage, and the scale of the pretrained head's."""
+    masks: Literal["channel", "element"]
+    """Whether a convolution's input loses whole channels or single elements."""
+
+
+class Images(Section):
+    size: Annotated[list[Side], Field(min_length=2, max_length=2)] | None
+    """The width and height at which frames are trained on and scored; null for their own."""
+    crop: Side | None
+    """Train on random square crops of this side; null for whole frames."""
+    full_frames: Annotated[float, Field(ge=0, le=1)]
+    """The share of the steps, at the end, that train on whole frames."""
+    flip: bool
+    """Mirror half of the training frames."""
+
+
+class Backbone(Section):
+    source: str
+    """A vision transformer: its name on huggingface.co, or a local folder."""
+    cell: Annotated[int, Field(ge=2)]
+    """The side, in the frame's pixels, that one token stands for. Smaller is finer and slower."""
+    blocks: Annotated[list[int], Field(min_length=1), BeforeValidator(_listed)]
+    """The blocks whose outputs the head reads; -1 is the last."""
 
 
 class Train(Section):
@@ -89,6 +114,10 @@ class Train(Section):
     """The most networks that train as one stack. 1 gives stand-alone times."""
     compiled: bool
     """Run an MLP's steps in C where the machine has a compiler. Only the rounding differs."""
+    precision: Literal["float32", "mixed"]
+    """`mixed` runs convolutions and the backbone in bfloat16, where the hardware has it."""
+    save_minutes: NonNegative
+    """How often a convolutional network's training saves the state that it can resume from."""
     device: Literal["auto", "cpu", "cuda"]
     """`auto` takes a CUDA GPU where there is one."""
 
@@ -96,14 +125,14 @@ class Train(Section):
 class Validation(Section):
     checks: Count
     """Evenly spaced checks per training. The best one's weights are kept."""
-    samples: Count
+    samples: Count | Literal["auto"]
     """MC samples per check."""
-    rows: Count
-    """The most validation rows per check."""
+    rows: Count | Literal["auto"]
+    """The most validation rows, or frames, per check."""
 
 
 class Test(Section):
-    samples: Count
+    samples: Count | Literal["auto"]
     """MC samples for the test metrics."""
 
 
@@ -147,9 +176,9 @@ class Search(Bounded):
 class Heldout(Bounded):
     every: Count
     """Weight steps per step of the rates."""
-    rows: Count
-    """Validation rows per step of the rates."""
-    samples: Annotated[int, Field(ge=2)]
+    rows: Count | Literal["auto"]
+    """Validation rows, or frames, per step of the rates."""
+    samples: Annotated[int, Field(ge=2)] | Literal["auto"]
     """Relaxed samples that are combined into one prediction."""
     low: Rate
     """The rates are held above this: near 0 a rate gets no gradient and could not come back."""
@@ -176,6 +205,8 @@ class Settings(Section):
     refit: bool
     """Retrain at the chosen rates and step count on the training and validation rows."""
     model: Model
+    images: Images
+    backbone: Backbone
     train: Train
     validation: Validation
     test: Test
@@ -192,6 +223,8 @@ class Study(Settings):
     """Names the MLflow experiment and the default folder. By default, the study file's name."""
     datasets: Names
     """The datasets; `list` shows the choices."""
+    models: Names
+    """The models. Each dataset gets those that suit its task."""
     methods: Names
     """The methods; `list` shows the choices."""
     seeds: Seeds
@@ -199,4 +232,4 @@ class Study(Settings):
     sweep: dict[str, Annotated[list[Any], Field(min_length=1), BeforeValidator(_listed)]]
     """A map from a key to values. Each key is varied alone, for the methods that read it."""
     per_dataset: dict[str, dict[str, Any]]
-    """A map from a dataset to the settings, seeds, methods or sweep that differ for it."""
+    """A map from a dataset to the settings, seeds, models, methods or sweep that differ for it."""

@@ -39,12 +39,11 @@ class Dropout(nn.Module):
         """The current probability of dropping a unit."""
         return self.logit.detach().cpu().double().sigmoid().item()
 
-    def kl(self, length_scale: float) -> Tensor:
-        """This layer's KL term, a scalar."""
+    @property
+    def features(self) -> int:
+        """K in the KL term: the layer's input features or channels."""
         layer = self.layer
-        features = layer.in_features if isinstance(layer, nn.Linear) else layer.in_channels
-        squared_norm = _widened(layer.weight).square().sum()
-        return layer_kl(squared_norm, _widened(self.logit), features, length_scale)
+        return layer.in_features if isinstance(layer, nn.Linear) else layer.in_channels
 
     def forward(self, x: Tensor) -> Tensor:
         masks = self.forced_masks or (self._training_masks if self.training else "off")
@@ -136,10 +135,13 @@ def kl_divergence(model: nn.Module, length_scale: float) -> Tensor:
     """
     if not 0 <= length_scale < math.inf:
         raise ValueError(f"The length scale must be 0 or more, not {length_scale}.")
-    terms = [layer.kl(length_scale) for layer in dropout_layers(model).values()]
-    if not terms:
+    layers = dropout_layers(model).values()
+    if not layers:
         raise ValueError("The model has no ConcreteDropout layer, so it has no KL term.")
-    return torch.stack(terms).sum()
+    squared_norms = torch.stack([_widened(own.layer.weight).square().sum() for own in layers])
+    logits = torch.stack([_widened(own.logit) for own in layers])
+    features = logits.new_tensor([own.features for own in layers])
+    return layer_kl(squared_norms, logits, features, length_scale).sum()
 
 
 def _widened(tensor: Tensor) -> Tensor:

@@ -22,10 +22,3 @@ METHODS = {
     ),
     "ensemble": Method("several networks without dropout", baselines.ensemble, ("ensemble",)),
 }
-
-
-def reads(method: str, key: str) -> bool:
-    """Whether this config key can change the method's result."""
-    names = {key, key.partition(".")[0]}
-    readers = [name for name, own in METHODS.items() if names & set(own.reads)]
-    return not readers or method in readers

@@ -10,9 +10,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from datamodules.errors import InputError
 from study.config.keys import as_typed
 from study.report import style
-from study.report.figures import PLOTS, Subject
+from study.report.contents import PLOTS, all_tables
 from study.report.findings import findings, protocol
-from study.report.tables import all_tables, subject
+from study.report.subject import Subject, subjects
 from study.running.folder import write_atomically
 from study.running.tidy import Tidy
 
@@ -24,6 +24,7 @@ class Picture(NamedTuple):
     name: str
     caption: str
     png: str
+    wide: bool
 
 
 def build_report(tidy: Tidy, out: Path) -> Path:
@@ -35,11 +36,7 @@ def build_report(tidy: Tidy, out: Path) -> Path:
         for grid in grids
         for suffix, text in (("md", grid.markdown()), ("tex", grid.latex()), ("csv", grid.csv()))
     }
-    subjects = dict.fromkeys((arm.dataset, arm.model) for arm in tidy.manifest.arms)
-    pictures = {}
-    for dataset, model in subjects:
-        name = subject(tidy, dataset, model)
-        pictures[name] = _draw(Subject(tidy, dataset, model, name), out / "figures")
+    pictures = {subject.name: _draw(subject, out / "figures") for subject in subjects(tidy)}
 
     loader = FileSystemLoader(Path(__file__).parent)
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
@@ -70,7 +67,9 @@ def _draw(about: Subject, folder: Path) -> list[Picture]:
                 name = _file_name(f"{kind}-{about.name}")
                 style.save(figure, folder / name)
                 png = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
-                pictures.append(Picture(name, plot.caption, png))
+                pictures.append(
+                    Picture(name, plot.caption, png, figure.get_figwidth() > style.COLUMN_INCHES)
+                )
     return pictures
 
 

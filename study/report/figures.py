@@ -1,8 +1,6 @@
 """The figures that every dataset gets."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+import textwrap
 
 import numpy as np
 import pandas as pd
@@ -10,36 +8,10 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from scipy.stats import binom
 
-from datamodules.base import Facts
 from study.report import style
 from study.report.numbers import Estimate
-from study.running.records import BASE
+from study.report.subject import Subject, spaced
 from study.running.robustness import varies_start
-from study.running.tidy import Tidy
-
-_LOWEST_RATE = 1e-5
-
-
-@dataclass(frozen=True)
-class Subject:
-    """One dataset and model."""
-
-    tidy: Tidy
-    dataset: str
-    model: str
-    name: str
-
-    @property
-    def facts(self) -> Facts:
-        return self.tidy.manifest.datasets[self.dataset]
-
-    def own(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table[(table.dataset == self.dataset) & (table.model == self.model)]
-
-    def base(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Its rows in the base condition, under MC inference where the table has both kinds."""
-        table = self.own(table).query("condition == @BASE", local_dict={"BASE": BASE})
-        return table[table.inference == "mc"] if "inference" in table else table
 
 
 def score_against_cost(subject: Subject) -> Figure | None:
@@ -76,8 +48,7 @@ def reliability(subject: Subject) -> Figure | None:
     figure, (ax,) = style.new_figure(subject.name, height=3.1)
 
     # Seeds that test the same examples add no evidence about those examples.
-    examples = facts.train_rows + facts.validation_rows + facts.test_rows
-    distinct = 1 if facts.fixed_split else examples / facts.test_rows
+    distinct = 1 if facts.fixed_split else facts.rows / facts.test_rows
     band = curves.groupby("bin")[["expected", "count"]].median()
     count = np.ceil(band["count"] * min(1, distinct / bins.seed.nunique()))
     low, high = (binom.ppf(tail, count, band.expected) / count for tail in (0.025, 0.975))
@@ -89,16 +60,9 @@ def reliability(subject: Subject) -> Figure | None:
         curves,
         x="expected",
         y="observed",
-        hue="method",
-        style="method",
-        palette=style.colours(methods),
-        markers=style.markers(methods),
-        dashes=False,
         estimator=None,
-        markersize=3,
-        markeredgewidth=0,
-        legend=False,
         ax=ax,
+        **style.method_lines(methods),
     )
     if facts.task == "regression":
         ax.set(xlabel="nominal coverage", ylabel="observed coverage")
@@ -123,13 +87,13 @@ def rate_trajectories(subject: Subject) -> Figure | None:
     if paths.empty:
         return None
     methods, layers = list(paths.method.unique()), list(paths.layer.unique())
-    shown = [layers[round(i)] for i in np.linspace(0, len(layers) - 1, min(4, len(layers)))]
+    shown = spaced(layers, 4)
     medians = paths.groupby(["layer", "method", "condition", "step"]).p.median()
     searched = subject.base(subject.tidy.dropout).query("method == 'search'").p.dropna()
     figure, axes = style.new_figure(subject.name, columns=len(shown))
     for ax, layer in zip(axes, shown, strict=True):
         sns.lineplot(
-            medians.clip(lower=_LOWEST_RATE).xs(layer).reset_index(),
+            medians.clip(lower=style.LOWEST_RATE).xs(layer).reset_index(),
             x="step",
             y="p",
             hue="method",
@@ -145,32 +109,13 @@ def rate_trajectories(subject: Subject) -> Figure | None:
             colour = style.colours(["search"])["search"]
             extra = [ax.axhline(searched.median(), color=colour, linestyle=":", label="search")]
         last = int(paths.step.max())
-        ax.set(yscale="log", title=layer, xlabel="step", ylabel="dropout rate p")
+        ax.set(yscale="log", title=_short(layer), xlabel="step")
         ax.set_xticks([0, last], ["0", f"{last / 1e3:g}k" if last >= 1e3 else str(last)])
-    axes[0].set_ylim(top=1)
-    style.plain_log_ticks(axes[0].yaxis, most=8)
+    style.rate_axis(axes[0])
     style.method_legend(figure, methods, extra)
     return figure
 
 
-class Plot(NamedTuple):
-    draw: Callable[[Subject], Figure | None]
-    """Returns None where the study has nothing to show."""
-    caption: str
-
-
-PLOTS = {
-    "cost": Plot(
-        score_against_cost,
-        "Test NLL (mean ± standard error) against the cost of one seed. Lower left is better.",
-    ),
-    "reliability": Plot(
-        reliability,
-        "Reliability, pooled over seeds. A calibrated model stays in the grey band at 95% of the "
-        "points; the band treats points as independent.",
-    ),
-    "rates": Plot(
-        rate_trajectories,
-        f"Each layer's rate from each start (median over seeds, drawn no lower than {_LOWEST_RATE}).",
-    ),
-}
+def _short(layer: str) -> str:
+    """A module's path, cut to the start that fits above a narrow panel."""
+    return textwrap.shorten(layer.replace(".", " "), 10, placeholder="") or layer[:10]

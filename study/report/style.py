@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import seaborn as sns
@@ -14,6 +15,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 COLUMN_INCHES = 3.4
+LOWEST_RATE = 1e-5
+"""Collapsed rates are drawn here, or they would squeeze the others off the axis."""
 
 # Okabe and Ito's colour-blind-safe palette. Markers carry the same information in greyscale.
 _LOOKS = {
@@ -26,6 +29,11 @@ _LOOKS = {
     "ensemble": ("#CC79A7", "v"),
 }
 _OTHER = ("#000000", "*")
+# From Paul Tol's muted and light palettes.
+_CLASS_COLOURS = (
+    *("#88CCEE", "#CC6677", "#EEDD88", "#777777", "#DDDDDD", "#117733"),
+    *("#EE8866", "#999933", "#332288", "#AA4499", "#44AA99"),
+)
 
 
 def colours(methods: Sequence[str]) -> dict[str, str]:
@@ -34,6 +42,24 @@ def colours(methods: Sequence[str]) -> dict[str, str]:
 
 def markers(methods: Sequence[str]) -> dict[str, str]:
     return {method: _LOOKS.get(method, _OTHER)[1] for method in methods}
+
+
+def method_lines(methods: Sequence[str]) -> dict[str, Any]:
+    """seaborn's arguments for one marked line per method."""
+    return {
+        "hue": "method",
+        "style": "method",
+        "palette": colours(methods),
+        "markers": markers(methods),
+        "dashes": False,
+        "markersize": 3,
+        "markeredgewidth": 0,
+        "legend": False,
+    }
+
+
+def class_colours(count: int) -> list[Any]:
+    return list(_CLASS_COLOURS[:count] if count <= len(_CLASS_COLOURS) else sns.husl_palette(count))
 
 
 @contextmanager
@@ -95,6 +121,12 @@ def plain_log_ticks(axis: Axis, most: int = 5) -> None:
     axis.set_major_locator(LogLocator(subs=between, numticks=most if between == (1,) else 99))
     axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x / 1e3:g}k" if x >= 1e3 else f"{x:g}"))
     axis.set_minor_formatter(NullFormatter())
+
+
+def rate_axis(ax: Axes) -> None:
+    ax.set(yscale="log", ylabel="dropout rate p")
+    ax.set_ylim(top=1)
+    plain_log_ticks(ax.yaxis, most=8)
 
 
 def save(figure: Figure, stem: Path) -> None:

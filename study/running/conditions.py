@@ -1,22 +1,35 @@
 """Expands a study's per-dataset settings and its sweep. Needs no data, so errors come at once."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from datamodules.catalog import DATASETS
-from datamodules.errors import unknown
+from datamodules.errors import InputError, unknown
 from study.config.keys import SETTING_KEYS, as_typed, flatten, validate
 from study.config.schema import Settings, Study
-from study.methods import METHODS, reads
+from study.methods import METHODS
+from study.models import MODELS
 from study.running.records import BASE
 
 
 class Variant(NamedTuple):
     dataset: str
+    model: str
     method: str
     condition: str
     settings: Settings
     seeds: list[int]
+
+
+def reads(model: str, method: str, key: str) -> bool:
+    """Whether this config key can change this method's result with this model."""
+    names = {key, key.partition(".")[0]}
+    for chosen, registry in ((model, MODELS), (method, METHODS)):
+        readers = [name for name, entry in registry.items() if names & set(entry.reads)]
+        if readers and chosen not in readers:
+            return False
+    return True
 
 
 def variants(study: Study) -> Iterator[Variant]:
@@ -27,12 +40,18 @@ def variants(study: Study) -> Iterator[Variant]:
         flat = flatten(study) | study.per_dataset.get(dataset, {})
         own = validate(Study, flat, f" (in per_dataset.{dataset})")
         conditions = list(_conditions(own))
-        for method in own.methods:
-            if method not in METHODS:
-                raise unknown("method", method, METHODS)
-            for key, condition, settings in conditions:
-                if key is None or reads(method, key):
-                    yield Variant(dataset, method, condition, settings, own.seeds)
+        for kind, names, known in (("model", own.models, MODELS), ("method", own.methods, METHODS)):
+            if strangers := [name for name in names if name not in known]:
+                raise unknown(kind, strangers[0], known)
+        suitable = [name for name, model in MODELS.items() if DATASETS[dataset].task in model.tasks]
+        models = [name for name in own.models if name in suitable]
+        if not models:
+            raise InputError(
+                f"None of the models suits {dataset}. It takes: {', '.join(suitable)}."
+            )
+        for model, method, (key, condition, settings) in product(models, own.methods, conditions):
+            if key is None or reads(model, method, key):
+                yield Variant(dataset, model, method, condition, settings, own.seeds)
 
 
 def _conditions(study: Study) -> Iterator[tuple[str | None, str, Settings]]:

@@ -11,19 +11,19 @@ from datamodules.catalog import DATASETS
 from datamodules.errors import InputError
 from study.config.budget import with_budget
 from study.config.keys import flatten
-from study.config.schema import Settings
-from study.methods import METHODS, reads
+from study.methods import METHODS
 from study.methods.refit import refit
 from study.outcomes import Outcome
-from study.recipes import Training
-from study.running.conditions import Variant
+from study.recipes import Setup, Training
+from study.running.conditions import Variant, reads
 from study.running.records import Arm
 
 ALGORITHM = 1
 """Raise this whenever a change to training or scoring changes a result."""
 
-# A result stays valid on another machine, which may lack a GPU or a compiler.
-_MACHINE_KEYS = ("train.device", "train.compiled")
+# A result stays valid on another machine, which may lack a GPU or a compiler, or keep the backbone
+# elsewhere.
+_MACHINE_KEYS = ("train.device", "train.compiled", "train.save_minutes", "backbone.source")
 # These decide which trainings a run needs, but not what any one of them gives.
 _RUN_KEYS = ("refit", "search.trials", "search.shared")
 
@@ -33,8 +33,7 @@ class PlannedArm:
     """An arm with what it takes to train it."""
 
     arm: Arm
-    dataset: Dataset
-    settings: Settings
+    setup: Setup
     identity: str
     """A digest of all that its trainings have in common."""
 
@@ -43,9 +42,9 @@ class PlannedArm:
 
     def procedure(self, seed: int) -> Generator[Training, Outcome, tuple[Outcome, Outcome]]:
         """The method's procedure. Returns the chosen outcome and the final one."""
-        method = METHODS[self.arm.method]
-        chosen = yield from method.procedure(self.settings, seed, list(self.arm.runs))
-        return chosen, (yield from refit(chosen, seed)) if self.settings.refit else chosen
+        method, settings = METHODS[self.arm.method], self.setup.settings
+        chosen = yield from method.procedure(settings, seed, list(self.arm.runs))
+        return chosen, (yield from refit(chosen, seed)) if settings.refit else chosen
 
 
 def plan(
@@ -59,26 +58,33 @@ def plan(
 
 def _plan(variant: Variant, dataset: Dataset, redone: int) -> PlannedArm:
     facts = dataset.facts
-    settings = with_budget(variant.settings, facts.train_rows)
-    read = {key: value for key, value in flatten(settings).items() if reads(variant.method, key)}
+    settings = with_budget(variant.settings, facts)
+    setup = Setup(dataset, variant.model, settings)
+    dataset.check(loading := setup.loading())
+    read = {
+        key: value
+        for key, value in flatten(settings).items()
+        if reads(variant.model, variant.method, key)
+    }
     if read.get("search.shared") and not facts.fixed_split:
         raise InputError(
             f"search.shared needs a fixed split, but {variant.dataset} is split anew for each "
             "seed, so a shared rate would have seen test rows. Set search.shared=false."
         )
     shared = {key: value for key, value in read.items() if key not in _MACHINE_KEYS + _RUN_KEYS}
-    identity = _digest(ALGORITHM, facts.digest, variant.method, redone, shared)
+    data = facts.digest, loading.view.backbone and loading.view.backbone.digest
+    identity = _digest(ALGORITHM, data, variant.model, variant.method, redone, shared)
     choices = [read.get(key) for key in _RUN_KEYS]
     searching_seed = variant.seeds[0] if read.get("search.shared") else None
     arm = Arm(
         dataset=variant.dataset,
-        model="mlp",
+        model=variant.model,
         method=variant.method,
         condition=variant.condition,
         settings=read,
         runs={seed: _digest(identity, choices, searching_seed, seed) for seed in variant.seeds},
     )
-    return PlannedArm(arm, dataset, settings, identity)
+    return PlannedArm(arm, setup, identity)
 
 
 def _digest(*parts: object) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pydantic import Field
+
 from datamodules.base import Facts
 from study.outcomes import Outcome, Plain
 
@@ -33,6 +35,15 @@ class Arm(Plain):
     runs: dict[int, str]
     """Each seed's run key."""
 
+    @property
+    def series(self) -> tuple[str, str, str]:
+        """What its conditions have in common."""
+        return self.dataset, self.model, self.method
+
+    @property
+    def swept_key(self) -> str | None:
+        return None if self.condition == BASE else self.condition.partition("=")[0]
+
     def cell(self, seed: int) -> Cell:
         return Cell(self.dataset, self.model, self.method, self.condition, seed)
 
@@ -48,6 +59,8 @@ class Manifest(Plain):
     redone: dict[str, int]
     """How often each method was forced to train again. It is part of that method's keys."""
     data_dir: str | None
+    feature_seconds: dict[str, float] = Field(default_factory=dict)
+    """By dataset, what a backbone took. All methods share it, so no method's cost includes it."""
 
 
 class RunRecord(Plain):
@@ -65,8 +78,8 @@ class Record(Plain):
     """One file: the outcomes of a finished job, or the runs that it completed."""
 
     format: int = FORMAT
-    outcomes: dict[str, Outcome] = {}  # noqa: RUF012 - pydantic copies defaults
-    runs: dict[str, RunRecord] = {}  # noqa: RUF012
+    outcomes: dict[str, Outcome] = Field(default_factory=dict)
+    runs: dict[str, RunRecord] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """Runs the procedures of many seeds in step, and hands what they ask for to workers as stacks."""
 
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from study.outcomes import Outcome
@@ -25,7 +27,7 @@ class Job:
     @property
     def steps(self) -> int:
         networks = sum(training.networks for training in self.trainings.values())
-        return networks * int(self.planned.settings.train.steps)
+        return networks * int(self.planned.setup.settings.train.steps)
 
 
 class Seat:
@@ -92,14 +94,20 @@ class Scheduler:
             jobs = self._waiting_jobs()
             while len(self.running) < workers.size and (job := next(jobs, None)):
                 trainings = list(job.trainings.values())
-                future = workers.submit(job.planned.dataset, job.planned.settings, trainings)
+                future = workers.submit(job.planned.setup, trainings, self._saves(job))
                 self.running[future] = job
             for future in wait(self.running, return_when=FIRST_COMPLETED).done:
                 job = self.running.pop(future)
                 outcomes = dict(zip(job.trainings, future.result(), strict=True))
                 self.folder.add(Record(outcomes=outcomes))
                 self.known |= outcomes
+                if outcomes[next(iter(outcomes))].status != "failed":  # Or its retry may resume.
+                    shutil.rmtree(self._saves(job), ignore_errors=True)
                 on_job(job)
+
+    def _saves(self, job: Job) -> Path:
+        """The one place in the folder that a worker writes to: its unfinished training."""
+        return self.folder.path.resolve() / "unfinished" / next(iter(job.trainings))
 
     def _advance(self, cohort: list[Seat], on_run: Callable[[Run], None]) -> None:
         while cohort and all(seat.key in self.known for seat in cohort):
@@ -133,7 +141,7 @@ def _cohorts(load: Workload) -> list[list[Seat]]:
 
 
 def _stack_size(seat: Seat) -> int:
-    return max(1, seat.planned.settings.train.stack // seat.training.networks)
+    return max(1, seat.planned.setup.stack_size // seat.training.networks)
 
 
 def _chunks(items: list[T], size: int) -> list[list[T]]:

@@ -132,6 +132,17 @@ class Tidy:
 
         return self._table(rows, "inference", "retained", "error")
 
+    @cached_property
+    def class_iou(self) -> pd.DataFrame:
+        def rows(run: Run) -> Rows:
+            classes = self.manifest.datasets[run.arm.dataset].classes
+            for inference, scores in run.final.scores.items():
+                yield from (
+                    (inference, *pair) for pair in zip(classes, scores.class_iou, strict=False)
+                )
+
+        return self._table(rows, "inference", "class", "iou")
+
     def _table(self, rows: Callable[[Run], Rows], *columns: str) -> pd.DataFrame:
         data = [(*run.cell, *row) for run in self.runs for row in rows(run)]
         return pd.DataFrame(data, columns=[*CELL, *columns])

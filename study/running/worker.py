@@ -1,4 +1,4 @@
-"""What runs where the training happens. The heavy imports are late, as the driver loads this too."""
+"""What runs where the training happens. Its imports are late, as the driver loads it too."""
 
 import gc
 import os
@@ -7,11 +7,10 @@ import threading
 import time
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
-from datamodules.base import Dataset
-from study.config.schema import Settings
 from study.outcomes import Outcome
-from study.recipes import Training
+from study.recipes import Setup, Training
 
 _warm = False
 
@@ -28,14 +27,14 @@ def start_process(driver: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def execute(dataset: Dataset, settings: Settings, trainings: Sequence[Training]) -> list[Outcome]:
+def execute(setup: Setup, trainings: Sequence[Training], saves: Path) -> list[Outcome]:
     """Train one stack. A crash becomes its trainings' outcome, so that the study goes on."""
     from study.training.job import train
 
-    _warm_up(settings)
+    warm_up(setup)
     started = time.time()
     try:
-        return train(dataset, settings, trainings)
+        return train(setup, trainings, saves)
     except Exception:
         return failures(len(trainings), started, traceback.format_exc())
 
@@ -56,7 +55,7 @@ def failures(count: int, started: float, error: str) -> list[Outcome]:
     return [outcome] * count
 
 
-def _warm_up(settings: Settings) -> None:
+def warm_up(setup: Setup) -> None:
     """A process's first training pays seconds for imports and compiling. No method should."""
     global _warm
     if _warm:
@@ -64,12 +63,13 @@ def _warm_up(settings: Settings) -> None:
     _warm = True
 
     from datamodules import generated
+    from study.config.budget import with_budget
     from study.config.loading import load_study
     from study.methods import METHODS
     from study.training.job import train
 
-    machine = {"device": settings.train.device, "compiled": settings.train.compiled}
-    tiny = load_study({"train": {"steps": 1, "batch_size": 2, **machine}, "test.samples": 1})
-    first_trial = next(METHODS["search"].procedure(tiny, 0, [0]))
-    train(generated.load("growth-300"), tiny, [first_trial])
+    own, table = setup.settings.train, generated.load("growth-300")
+    options = {"steps": 1, "device": own.device, "compiled": own.compiled and setup.model == "mlp"}
+    settings = with_budget(load_study({"train": options}), table.facts)
+    train(Setup(table, "mlp", settings), [next(METHODS["search"].procedure(settings, 0, [0]))])
     gc.freeze()  # Or a full collection would scan the libraries' objects in mid-training.

@@ -6,13 +6,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 import loky
 
-from datamodules.base import Dataset
-from study.config.schema import Settings
 from study.outcomes import Outcome
-from study.recipes import Training
+from study.recipes import Setup, Training
 from study.running import worker
 
 _TRIES = 3
@@ -24,7 +23,7 @@ class Workers(ABC):
 
     @abstractmethod
     def submit(
-        self, dataset: Dataset, settings: Settings, trainings: Sequence[Training]
+        self, setup: Setup, trainings: Sequence[Training], saves: Path
     ) -> "Future[list[Outcome]]": ...
 
     def close(self) -> None:  # noqa: B027 - not every kind has anything to stop
@@ -37,10 +36,10 @@ class InProcess(Workers):
     size = 1
 
     def submit(
-        self, dataset: Dataset, settings: Settings, trainings: Sequence[Training]
+        self, setup: Setup, trainings: Sequence[Training], saves: Path
     ) -> "Future[list[Outcome]]":
         future: Future[list[Outcome]] = Future()
-        future.set_result(worker.execute(dataset, settings, trainings))
+        future.set_result(worker.execute(setup, trainings, saves))
         return future
 
 
@@ -61,9 +60,9 @@ class Processes(Workers):
         self._supervisors = ThreadPoolExecutor(size)
 
     def submit(
-        self, dataset: Dataset, settings: Settings, trainings: Sequence[Training]
+        self, setup: Setup, trainings: Sequence[Training], saves: Path
     ) -> "Future[list[Outcome]]":
-        return self._supervisors.submit(self._supervise, dataset, settings, trainings)
+        return self._supervisors.submit(self._supervise, setup, trainings, saves)
 
     def close(self) -> None:
         self._closed = True
@@ -71,14 +70,12 @@ class Processes(Workers):
             pool.shutdown(kill_workers=True)
         self._supervisors.shutdown(cancel_futures=True)
 
-    def _supervise(
-        self, dataset: Dataset, settings: Settings, trainings: Sequence[Training]
-    ) -> list[Outcome]:
+    def _supervise(self, setup: Setup, trainings: Sequence[Training], saves: Path) -> list[Outcome]:
         slot, started = self._idle.get(), time.time()
         try:
             for _ in range(_TRIES):
                 try:
-                    job = self._pools[slot].submit(worker.execute, dataset, settings, trainings)
+                    job = self._pools[slot].submit(worker.execute, setup, trainings, saves)
                     return list(job.result())
                 except loky.BrokenProcessPool:
                     if self._closed:
@@ -90,7 +87,7 @@ class Processes(Workers):
             self._idle.put(slot)
 
     def _pool(self, slot: int) -> loky.ProcessPoolExecutor:
-        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, loky.cpu_count() // self.size))
+        threads = str(threads_each(self.size))
         environment = {
             "OMP_NUM_THREADS": threads,
             "MKL_NUM_THREADS": threads,
@@ -110,8 +107,16 @@ class Processes(Workers):
         )
 
 
-def local_workers(count: int | None, gpus: int) -> Workers:
-    """By default one worker per GPU, or else one per core."""
-    if count is None:
-        count = gpus or min(loky.cpu_count(), _MOST_DEFAULT_WORKERS)
+def default_count(gpus: int) -> int:
+    """One worker per GPU, or else one per core."""
+    return gpus or min(int(loky.cpu_count()), _MOST_DEFAULT_WORKERS)
+
+
+def threads_each(workers: int) -> int:
+    """The cores, divided among the workers, unless OMP_NUM_THREADS says otherwise."""
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    return int(chosen) if chosen.isdecimal() else max(1, int(loky.cpu_count()) // workers)
+
+
+def local_workers(count: int, gpus: int) -> Workers:
     return Processes(count, gpus) if count else InProcess()

@@ -25,7 +25,7 @@ class Workload:
     @property
     def steps(self) -> int:
         """An upper bound, since pruning and refits stop early."""
-        return self.to_train * int(self.planned.settings.train.steps)
+        return self.to_train * int(self.planned.setup.settings.train.steps)
 
 
 def usable(folder: StudyFolder) -> dict[str, Outcome]:

@@ -6,7 +6,10 @@ from datamodules.base import Facts
 from study.tasks.base import Task
 from study.tasks.classification import Classification
 from study.tasks.regression import Regression
+from study.tasks.segmentation import Segmentation
 
 
 def task_for(facts: Facts) -> Task[Any]:
-    return Regression() if facts.task == "regression" else Classification(len(facts.classes))
+    if facts.task == "regression":
+        return Regression()
+    return (Segmentation if facts.task == "segmentation" else Classification)(len(facts.classes))

@@ -14,6 +14,10 @@ class Prediction(Protocol):
     """The combined prediction of several samples. Every tensor is (members, points)."""
 
     @property
+    def guess(self) -> Tensor:
+        """The mean, or the most probable class."""
+
+    @property
     def aleatoric(self) -> Tensor: ...
 
     @property

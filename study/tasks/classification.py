@@ -8,6 +8,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import nll_loss
 
 from study.outcomes import Reliability, Scores
 from study.tasks.base import Scorer, Task
@@ -18,15 +19,26 @@ BINS = 10
 
 @dataclass(frozen=True)
 class Categorical:
-    """The samples' mean probabilities (members, classes, points), as logarithms."""
+    """The samples' mean probabilities, (members, classes, points)."""
 
-    log_probabilities: Tensor
+    probabilities: Tensor
+    log_bound: Tensor
+    """A lower bound on their logarithms, which stands in where a probability has underflowed."""
     aleatoric: Tensor
     """The samples' mean entropy."""
+    void: int
+
+    @cached_property
+    def guess(self) -> Tensor:
+        return self.probabilities.max(1).indices
+
+    @cached_property
+    def log_probabilities(self) -> Tensor:
+        return torch.maximum(self.probabilities.log(), self.log_bound)
 
     @cached_property
     def entropy(self) -> Tensor:
-        return _entropy(self.log_probabilities)
+        return _entropy(self.probabilities, self.log_probabilities)
 
     @property
     def epistemic(self) -> Tensor:
@@ -34,7 +46,7 @@ class Categorical:
         return (self.entropy - self.aleatoric).clamp(min=0)
 
     def nll(self, targets: Tensor) -> Tensor:
-        return _pointwise_nll(self.log_probabilities, targets)
+        return nll_loss(self.log_probabilities, targets, ignore_index=self.void, reduction="none")
 
 
 class ReliabilityBins:
@@ -69,23 +81,28 @@ class ClassificationScorer(Scorer[Categorical]):
         self.retention = Retention()
 
     def update(self, prediction: Categorical, targets: Tensor) -> None:
-        probabilities = prediction.log_probabilities[0].exp().cpu()
-        truth = targets[0].cpu()
-        of_truth = probabilities.gather(0, truth[None])[0]
-        confidence, guess = probabilities.max(0)
+        labelled = (targets[0] != prediction.void).nonzero()[:, 0]
+
+        def own(values: Tensor) -> Tensor:
+            return values[0].index_select(-1, labelled).cpu()
+
+        probabilities, truth, guess = map(
+            own, (prediction.probabilities, targets, prediction.guess)
+        )
+        of_truth, confidence = probabilities.gather(0, torch.stack([truth, guess]))
         pointwise = {
-            "nll": prediction.nll(targets),
-            "brier": probabilities.square().sum(0) - 2 * of_truth + 1,
-            "epistemic": prediction.epistemic,
-            "aleatoric": prediction.aleatoric,
+            "nll": own(prediction.nll(targets)),
+            "brier": (probabilities * probabilities).sum(0) - 2 * of_truth + 1,
+            "epistemic": own(prediction.epistemic),
+            "aleatoric": own(prediction.aleatoric),
         }
         for name, values in pointwise.items():
-            self.sums[name] += values.cpu().double().sum().item()
+            self.sums[name] += values.double().sum().item()
         cells = truth * len(self.confusion) + guess
         self.confusion += cells.bincount(minlength=self.confusion.numel()).view_as(self.confusion)
         self.every_class.update(probabilities.flatten(), of_truth)
         self.top_class.update(confidence, confidence[guess == truth])
-        self.retention.update(prediction.entropy[0].cpu(), guess != truth)
+        self.retention.update(own(prediction.entropy), guess != truth)
 
     def compute(self) -> Scores:
         points = int(self.confusion.sum())
@@ -101,6 +118,9 @@ class ClassificationScorer(Scorer[Categorical]):
 
 
 class Classification(Task[Categorical]):
+    void = -1
+    """The label that is ignored. No row has it."""
+
     def __init__(self, classes: int) -> None:
         self.classes = classes
 
@@ -113,30 +133,28 @@ class Classification(Task[Categorical]):
 
     def combine(self, samples: Iterable[Tensor]) -> Categorical:
         """Takes the samples one at a time, so memory does not grow with their number."""
-        stream = (outputs.log_softmax(1) for outputs in samples)
-        log_total = next(stream)
-        entropy, count = _entropy(log_total), 1
-        for log_probabilities in stream:
-            log_total = log_total.logaddexp(log_probabilities)
-            entropy += _entropy(log_probabilities)
+        stream = ((outputs.softmax(1), outputs.log_softmax(1)) for outputs in samples)
+        total, log_largest = next(stream)
+        entropy, count = _entropy(total, log_largest), 1
+        for probabilities, logarithms in stream:
+            total += probabilities
+            entropy += _entropy(probabilities, logarithms)
+            torch.maximum(log_largest, logarithms, out=log_largest)
             count += 1
-        return Categorical(log_total - math.log(count), entropy / count)
+        log_bound = log_largest.sub_(math.log(count))
+        return Categorical(total.div_(count), log_bound, entropy.div_(count), self.void)
 
     def scorer(self, target_scale: float) -> ClassificationScorer:
         return ClassificationScorer(self.classes)
 
     def _mean_nll(self, log_probabilities: Tensor, targets: Tensor) -> Tensor:
-        total = _pointwise_nll(log_probabilities, targets).sum(1)
-        return total / self.labelled(targets).clamp(min=1)
+        pointwise = nll_loss(log_probabilities, targets, ignore_index=self.void, reduction="none")
+        return pointwise.sum(1) / self.labelled(targets).clamp(min=1)
 
 
-def _pointwise_nll(log_probabilities: Tensor, targets: Tensor) -> Tensor:
-    return torch.nn.functional.nll_loss(log_probabilities, targets, reduction="none")
-
-
-def _entropy(log_probabilities: Tensor) -> Tensor:
+def _entropy(probabilities: Tensor, logarithms: Tensor) -> Tensor:
     # Clamped, so that an impossible class adds 0 and not 0 * infinity.
-    return -(log_probabilities.exp() * log_probabilities.clamp(min=-1000)).sum(1)
+    return -logarithms.clamp(min=-1000).mul_(probabilities).sum(1)
 
 
 def _bin(probabilities: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ class Mixture:
     variances: Tensor
 
     @property
-    def mean(self) -> Tensor:
+    def guess(self) -> Tensor:
         return self.means.mean(0)
 
     @property
@@ -39,7 +39,7 @@ class Mixture:
 
     @property
     def epistemic(self) -> Tensor:
-        return (self.means - self.mean).square().mean(0)
+        return (self.means - self.guess).square().mean(0)
 
     def nll(self, targets: Tensor) -> Tensor:
         log_densities = -gaussian_nll(self.means, self.variances, targets)
@@ -78,7 +78,7 @@ class RegressionScorer(Scorer[Mixture]):
 
     def update(self, prediction: Mixture, targets: Tensor) -> None:
         pointwise = {
-            "squared_error": (prediction.mean - targets).square(),
+            "squared_error": (prediction.guess - targets).square(),
             "nll": prediction.nll(targets),
             "crps": prediction.crps(targets),
             "aleatoric": prediction.aleatoric,
@@ -121,7 +121,7 @@ class Regression(Task[Mixture]):
         # One Gaussian with the mixture's moments: a mixture of few samples can ignore its wild
         # ones, which lets the input's rate run away.
         mixture = Mixture(*_mean_and_variance(samples))
-        return gaussian_nll(mixture.mean, mixture.aleatoric + mixture.epistemic, targets).mean(1)
+        return gaussian_nll(mixture.guess, mixture.aleatoric + mixture.epistemic, targets).mean(1)
 
     def combine(self, samples: Iterable[Tensor]) -> Mixture:
         return Mixture(*_mean_and_variance(torch.stack(list(samples))))

@@ -56,7 +56,7 @@ def run_entry(run: Run) -> Entry:
             metrics += [(f"p/{n}", p, step) for n, p in zip(run.chosen.layers, rates, strict=True)]
 
     return Entry(
-        name=f"{run.arm.dataset} {run.arm.method}{condition} seed {run.seed}",
+        name=f"{run.arm.dataset} {run.arm.model} {run.arm.method}{condition} seed {run.seed}",
         started=min(outcome.started for outcome in run.trainings),
         ended=max(outcome.ended for outcome in run.trainings),
         status=_STATUS[run.final.status],

@@ -26,6 +26,10 @@ class Course:
     kept: int | None = None
     state: State = field(default_factory=dict)
 
+    @property
+    def ended(self) -> bool:
+        return self.status != "ok" or any(check.step == self.last_step for check in self.checks)
+
     def improves(self, nll: float | None) -> bool:
         """Without validation rows, the latest weights are the ones to keep."""
         best = None if self.kept is None else self.checks[self.kept].nll
@@ -39,13 +43,11 @@ class Checks(Callback):
         steps, count = module.data.loading.steps, module.settings.validation.checks
         self.due = {math.ceil(steps * (check + 1) / count) for check in range(count)}
         self.due |= {course.last_step for course in courses}
-        self.step = 0
 
     def on_train_batch_end(self, trainer: Trainer, *_: object, **__: object) -> None:
-        self.step += 1
-        if self.step not in self.due:
-            return
         module = self.module
+        if module.steps_done not in self.due:
+            return
         nlls: Sequence[float | None] = [None] * len(module.active)
         if not module.data.loading.refit:
             nlls = module.validation_nll()
@@ -61,15 +63,13 @@ class Checks(Callback):
             module.keep(staying)
 
     def _goes_on(self, course: Course, position: int, nll: float | None, p: list[float]) -> bool:
-        state = self.module.stack.snapshot(position)
+        step, state = self.module.steps_done, self.module.stack.snapshot(position)
         finite = all(values.isfinite().all() for values in state.values())
         if not (finite and math.isfinite(nll or 0.0)):
             course.status = "diverged"
         elif course.improves(nll):
             course.kept, course.state = len(course.checks), state
-        course.checks.append(Check(step=self.step, nll=nll, rates=p))
-        if course.status == "diverged" or self.step == course.last_step:
-            return False
-        if course.pruner and nll is not None and course.pruner(self.step, nll):
+        course.checks.append(Check(step=step, nll=nll, rates=p))
+        if not course.ended and course.pruner and nll is not None and course.pruner(step, nll):
             course.status = "pruned"
-        return course.status == "ok"
+        return not course.ended

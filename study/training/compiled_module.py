@@ -33,10 +33,10 @@ class CompiledStackModule(StackModule):
             logit_adam=adam,
         )
 
-    def training_step(self, batch: Batch, batch_index: int) -> None:
-        step, heldout = self.step, self.heldout_batch(batch_index)
-        step.weight_adam.lr, step.logit_adam.lr = self.learning_rates(batch_index)
-        step.weight_adam.step += 1
+    def training_step(self, batch: Batch) -> None:
+        step, heldout = self.step, self.heldout_batch()
+        step.weight_adam.lr, step.logit_adam.lr = self.learning_rates()
+        step.weight_adam.step = self.steps_done = self.steps_done + 1
         step.logit_adam.step += self.learning == "elbo" or heldout is not None
         step.weight_moments, step.logit_moments = (moments.data_ptr() for moments in self.moments)
         self.stack.train_step(step, self.of_active(batch), heldout)

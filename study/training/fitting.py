@@ -2,57 +2,47 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from datamodules.base import Dataset, Loading
 from study.compiled.mlp import CompiledMlpStack
-from study.config.schema import Settings
+from study.models.single import SingleStack
 from study.outcomes import Fit
-from study.recipes import Learning
+from study.recipes import Learning, Setup
 from study.tasks import task_for
 from study.training.checks import Checks, Course
 from study.training.compiled_module import CompiledStackModule
 from study.training.machine import choose_device
 from study.training.module import StackModule
 from study.training.networks import build_stack
-
-
-def loading_for(settings: Settings, refit: bool) -> Loading:
-    train = settings.train
-    return Loading(int(train.steps), int(train.batch_size), settings.validation.rows, refit)
+from study.training.resuming import SavedState
 
 
 def fit_stack(
-    dataset: Dataset, settings: Settings, learning: Learning, courses: Sequence[Course], refit: bool
+    setup: Setup,
+    learning: Learning,
+    courses: Sequence[Course],
+    refit: bool = False,
+    saves: Path | None = None,
 ) -> list[Fit]:
-    """Train the courses' members together. Each course is left with its kept weights."""
+    """Train the courses' members together. Each course is left with its kept weights.
+
+    A stack of one saves its state in the folder `saves`, and goes on from what it finds there.
+    """
     start = time.perf_counter()
-    device = choose_device(settings.train.device)
-    members = [course.member for course in courses]
-    data = dataset.datamodule(members, loading_for(settings, refit))
-    stack = build_stack(settings, dataset.facts, members, [c.start_rates for c in courses], device)
-    module_type = CompiledStackModule if isinstance(stack, CompiledMlpStack) else StackModule
-    module = module_type(stack, task_for(dataset.facts), data, settings, learning)
-    # An empty root and a plain environment keep SLURM's task count and stray checkpoints out.
-    with TemporaryDirectory() as root:
-        trainer = Trainer(
-            accelerator=device.type,
-            devices=1,
-            max_epochs=1,
-            limit_val_batches=0,
-            callbacks=[Checks(courses, module)],
-            plugins=[LightningEnvironment()],
-            default_root_dir=root,
-            barebones=True,
-        )
-        try:
-            trainer.fit(module, data.train_dataloader())
-        except SystemExit as stop:  # Lightning's answer to a signal; after SIGTERM its status is 0.
-            raise (SystemExit(143) if trainer.received_sigterm else KeyboardInterrupt()) from stop
+    module = build_module(setup, learning, courses, refit)
+    callbacks: list[Callback] = [Checks(courses, module)]
+    if saves and isinstance(module.stack, SingleStack):
+        saved = SavedState(saves / f"{courses[0].member.replica}.safetensors", module, courses[0])
+        saved.load()
+        start -= saved.earlier_seconds
+        callbacks.append(saved)
+    if not all(course.ended for course in courses):
+        run_trainer(module, callbacks)
     seconds = time.perf_counter() - start
 
     steps = np.array([course.checks[-1].step for course in courses])
@@ -67,3 +57,31 @@ def fit_stack(
         )
         for course, own in zip(courses, steps, strict=True)
     ]
+
+
+def build_module(
+    setup: Setup, learning: Learning, courses: Sequence[Course], refit: bool = False
+) -> StackModule:
+    data = setup.dataset.datamodule([course.member for course in courses], setup.loading(refit))
+    stack = build_stack(setup, data, [course.start_rates for course in courses])
+    module_type = CompiledStackModule if isinstance(stack, CompiledMlpStack) else StackModule
+    return module_type(stack, task_for(setup.dataset.facts), data, setup.settings, learning)
+
+
+def run_trainer(module: StackModule, callbacks: list[Callback]) -> None:
+    # An empty root and a plain environment keep SLURM's task count and stray checkpoints out.
+    with TemporaryDirectory() as root:
+        trainer = Trainer(
+            accelerator=choose_device(module.settings.train.device).type,
+            devices=1,
+            max_epochs=1,
+            limit_val_batches=0,
+            callbacks=callbacks,
+            plugins=[LightningEnvironment()],
+            default_root_dir=root,
+            barebones=True,
+        )
+        try:
+            trainer.fit(module, module.data.train_dataloader(skip=module.steps_done))
+        except SystemExit as stop:  # Lightning's answer to a signal; after SIGTERM its status is 0.
+            raise (SystemExit(143) if trainer.received_sigterm else KeyboardInterrupt()) from stop

@@ -3,12 +3,12 @@
 import math
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
-from datamodules.base import Dataset
 from datamodules.seeding import Member
 from study.config.schema import Settings
 from study.outcomes import Fit, Outcome, Status
-from study.recipes import Training
+from study.recipes import Setup, Training
 from study.training.checks import Course
 from study.training.fitting import fit_stack
 from study.training.machine import choose_device, describe, training_state
@@ -16,10 +16,15 @@ from study.training.networks import layer_names
 from study.training.scoring import score
 
 
-def train(dataset: Dataset, settings: Settings, trainings: Sequence[Training]) -> list[Outcome]:
-    """Train and score models that learn their rates in the same way, as one stack."""
+def train(setup: Setup, trainings: Sequence[Training], saves: Path | None = None) -> list[Outcome]:
+    """Train and score models that learn their rates in the same way, as one stack.
+
+    A long training keeps the state that it can resume from in the folder `saves`.
+    """
+    settings = setup.settings
+    setup.dataset.prepare(setup.loading())
     ((learning, refit),) = {(t.learning, t.refit_steps is not None) for t in trainings}
-    layers = layer_names(settings, dataset.facts)
+    layers = layer_names(setup)
     started, clock = time.time(), time.perf_counter()
     courses = [_courses(training, settings, layers) for training in trainings]
     queue = [course for own in courses for course in own]
@@ -27,11 +32,11 @@ def train(dataset: Dataset, settings: Settings, trainings: Sequence[Training]) -
     choosing = (time.perf_counter() - clock) / len(queue)
 
     with training_state():
-        size = settings.train.stack  # Only an ensemble can be larger than one stack.
+        size = setup.stack_size  # Only an ensemble can be larger than one stack.
         fits = [
             fit.model_copy(update={"seconds": fit.seconds + choosing})
             for first in range(0, len(queue), size)
-            for fit in fit_stack(dataset, settings, learning, queue[first : first + size], refit)
+            for fit in fit_stack(setup, learning, queue[first : first + size], refit, saves)
         ]
         ended = time.time()
 
@@ -41,7 +46,7 @@ def train(dataset: Dataset, settings: Settings, trainings: Sequence[Training]) -
             status: Status = next((fit.status for fit in own_fits if fit.status != "ok"), "ok")
             scores = {}
             if status == "ok" and _can_be_chosen(training, own_fits[0]):
-                scores = score(dataset, settings, training, own)
+                scores = score(setup, training, own)
             outcome = Outcome(
                 status=status,
                 layers=list(layers),

@@ -49,10 +49,16 @@ class StackModule(LightningModule):
         self.lowest_logit, self.highest_logit = (math.log(p / (1 - p)) for p in bounds)
         self.active = list(range(len(data.members)))
         """The members that still train, as positions in the datamodule's batches."""
-        self._heldout_batches = data.heldout_batches(settings.heldout.rows)
+        self.start_at(0)
         self._weights, self._logits = stack.weight_parameters(), stack.logit_parameters()
         for logit in self._logits:
             logit.requires_grad_(learning == "elbo")
+
+    def start_at(self, step: int) -> None:
+        """Count this many steps as done, as when a saved training is taken up again."""
+        self.steps_done, heldout = step, self.settings.heldout
+        used = math.ceil(step / heldout.every)
+        self._heldout_batches = self.data.heldout_batches(int(heldout.rows), skip=used)
 
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
         # The KL term is the only weight decay. Adam skips a group that has no gradient.
@@ -65,13 +71,13 @@ class StackModule(LightningModule):
         nll = self.task.nll(self.stack(x, self.training_masks), y.flatten(1))
         return nll.add(self.stack.kl(self.settings.length_scale), alpha=self.kl_scale)
 
-    def training_step(self, batch: Batch, batch_index: int) -> None:
-        for group, lr in zip(self.adam.param_groups, self.learning_rates(batch_index), strict=True):
+    def training_step(self, batch: Batch) -> None:
+        for group, lr in zip(self.adam.param_groups, self.learning_rates(), strict=True):
             group["lr"] = lr
         self.loss(*self.of_active(batch)).sum().backward()  # type: ignore[no-untyped-call]
         if self.settings.train.clip:
             self.stack.clip_gradients(self.settings.train.clip)
-        if heldout := self.heldout_batch(batch_index):
+        if heldout := self.heldout_batch():
             self._heldout_backward(*heldout)
         self.adam.step()
         for parameter in (*self._weights, *self._logits):
@@ -79,18 +85,19 @@ class StackModule(LightningModule):
         if heldout:
             for logit in self._logits:
                 logit.clamp_(self.lowest_logit, self.highest_logit)
+        self.steps_done += 1
 
-    def learning_rates(self, step: int) -> tuple[float, float]:
+    def learning_rates(self) -> tuple[float, float]:
         """Of the weights and of the logits."""
-        train, steps = self.settings.train, self.data.loading.steps
+        train, step, steps = self.settings.train, self.steps_done, self.data.loading.steps
         share = min(1.0, (step + 1) / max(1.0, train.warmup * steps))
         if train.schedule == "cosine":
             share *= (1 + math.cos(math.pi * step / steps)) / 2
         return share * train.lr, share * train.rate_lr
 
-    def heldout_batch(self, step: int) -> Batch | None:
+    def heldout_batch(self) -> Batch | None:
         """Validation rows, if the rates learn from such at this step."""
-        if self.learning == "heldout" and step % self.settings.heldout.every == 0:
+        if self.learning == "heldout" and self.steps_done % self.settings.heldout.every == 0:
             return self.of_active(next(self._heldout_batches))
         return None
 
@@ -99,7 +106,7 @@ class StackModule(LightningModule):
         """Each active member's MC NLL in the target's units, with the same masks at each call."""
         total, points = torch.zeros(2, len(self.active), dtype=torch.float64)
         masks: Masks = "off" if self.learning == "off" else "bernoulli"
-        samples = 1 if masks == "off" else self.settings.validation.samples
+        samples = 1 if masks == "off" else int(self.settings.validation.samples)
         with evaluating(self.stack), self.stack.noise_for("validation masks"):
             for x, y in map(self.of_active, self.data.val_dataloader()):
                 prediction = self.task.combine(self.stack(x, masks) for _ in range(samples))
@@ -131,7 +138,7 @@ class StackModule(LightningModule):
 
     def _heldout_backward(self, x: Tensor, y: Tensor) -> None:
         """Give the logits alone the gradient of the combined prediction's validation NLL."""
-        samples = self.settings.heldout.samples
+        samples = int(self.settings.heldout.samples)
         for logit in self._logits:
             logit.requires_grad_(True)
         with evaluating(self.stack):

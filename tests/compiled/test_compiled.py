@@ -9,15 +9,16 @@ import torch
 from datamodules.seeding import Member
 from study.compiled import library
 from study.compiled.mlp import CompiledMlpStack
-from study.models.build import build_stack
+from study.recipes import Setup
+from study.training.networks import build_stack
 from tests.helpers import fit, table, tiny
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 
 def stack(*overrides):
-    settings = tiny(*overrides)
-    return build_stack(settings, table().facts, [Member(0)], [[0.2] * 3], torch.device("cpu"))
+    setup = Setup(table(), "mlp", tiny(*overrides))
+    return build_stack(setup, table().datamodule([Member(0)], setup.loading()), [[0.2] * 3])
 
 
 def assert_paths_agree(dataset, learning, *overrides):

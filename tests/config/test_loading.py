@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from study.config.budget import with_budget
 from study.config.keys import as_typed, flatten
 from study.config.loading import load_study, shipped_studies
 from study.running.conditions import variants
+from tests.helpers import table
 
 
 def expand(source, *overrides):
@@ -51,6 +54,8 @@ def test_values_as_people_type_them(override, key, value):
         ("per_dataset.bostn.seeds=2", "The nearest is 'boston'"),
         ("methods=Concrete", "The nearest is 'concrete'"),
         ("methods=none,none", "each entry once"),
+        ("models=segnet", "None of the models suits diabetes. It takes: mlp"),
+        ("models=mlp,segnt", "The nearest is 'segnet'"),
         ("datasets=[]", "at least 1 item"),
         ("init_p=1.5", "init_p=1.5 is not valid: it should be less than 1"),
         ("init_p=rnadom", "the nearest is 'random'"),
@@ -82,8 +87,7 @@ def test_any_typed_value_is_taken_or_refused_clearly(key, text):
 
 def test_every_value_can_be_typed_as_it_is_shown():
     study = load_study("quick")
-    shown = [f"{key}={as_typed(value)}" for key, value in flatten(study).items() if key != "sweep"]
-    assert load_study({"sweep": study.sweep}, shown) == study
+    assert load_study({}, [f"{k}={as_typed(v)}" for k, v in flatten(study).items()]) == study
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -126,6 +130,7 @@ def test_a_sweep_varies_each_key_alone_for_the_methods_that_read_it():
     ("rows", "budget"), [(200, (3000, 64)), (6400, (8000, 128)), (10**6, (20_000, 128))]
 )
 def test_the_budget_follows_the_size(rows, budget):
-    train = with_budget(load_study({}), rows).train
+    facts = replace(table().facts, train_rows=rows)
+    train = with_budget(load_study({}), facts).train
     assert (train.steps, train.batch_size) == budget
-    assert with_budget(load_study({"train.steps": 7}), rows).train.steps == 7
+    assert with_budget(load_study({"train.steps": 7}), facts).train.steps == 7

@@ -16,7 +16,7 @@ EVERY_METHOD = f"methods={','.join(METHODS)}"
 
 
 def serve(monkeypatch, dataset):
-    monkeypatch.setitem(DATASETS, "diabetes", Entry("", lambda _: dataset))
+    monkeypatch.setitem(DATASETS, "diabetes", Entry("regression", "", lambda _: dataset))
 
 
 def test_tpe_closes_in_on_the_best_rate():

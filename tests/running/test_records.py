@@ -45,7 +45,7 @@ def test_only_what_is_new_trains_and_the_plan_says_so(tmp_path, change, expected
 
 def test_other_data_or_another_algorithm_is_never_reused(tmp_path, monkeypatch):
     record(tmp_path)
-    monkeypatch.setitem(DATASETS, "diabetes", Entry("", lambda _: table()))
+    monkeypatch.setitem(DATASETS, "diabetes", Entry("regression", "", lambda _: table()))
     assert trained(record(tmp_path)[1]) == 2
     monkeypatch.setattr(plan, "ALGORITHM", plan.ALGORITHM + 1)
     assert len(load_results(tmp_path)) == 4  # The folder still opens whole.
@@ -70,10 +70,10 @@ def test_a_search_stopped_in_its_fourth_trial_resumes_to_the_same_six(tmp_path, 
     settings = "methods=search", "search.trials=6", "search.startup=2"
     train = job.train
 
-    def stop_in_trial_four(dataset, own_settings, trainings):
+    def stop_in_trial_four(setup, trainings, saves):
         if trainings[0].trial == 3:
             raise KeyboardInterrupt
-        return train(dataset, own_settings, trainings)
+        return train(setup, trainings, saves)
 
     with monkeypatch.context() as patch:
         patch.setattr(job, "train", stop_in_trial_four)

@@ -49,9 +49,10 @@ def test_metrics_agree_with_scikit_learn_and_torchmetrics(batch):
     assert found["calibration_rmse"] == pytest.approx(np.sqrt(((observed - expected) ** 2).mean()))
 
 
-def test_a_confident_mistake_keeps_its_exact_nll():
+def test_a_confident_mistake_keeps_a_finite_nll():
     logits = torch.tensor([0.0, -300.0]).view(1, 1, 2, 1).expand(2, -1, -1, -1)
-    assert Classification(2).combine(logits).nll(torch.tensor([[1]])).item() == pytest.approx(300)
+    nlls = [Classification(2).combine(logits[:n]).nll(torch.tensor([[1]])).item() for n in (1, 2)]
+    assert nlls == pytest.approx([300, 300 + np.log(2)])  # exact for one sample, else a bound
 
 
 def test_heldout_nll_is_that_of_the_mean_probabilities():

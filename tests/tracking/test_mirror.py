@@ -85,10 +85,10 @@ def test_good_pruned_and_crashed_trials_can_be_told_apart(tmp_path, monkeypatch)
     record(tmp_path, "methods=none")
     train = job.train
 
-    def crash_in_the_last(dataset, settings, trainings):
+    def crash_in_the_last(setup, trainings, saves):
         if trainings[0].trial == 2:
             raise RuntimeError("out of memory")
-        return train(dataset, settings, trainings)
+        return train(setup, trainings, saves)
 
     monkeypatch.setattr(job, "train", crash_in_the_last)
     search = "search={startup: 1, first: 0.001, low: 0.001, high: 0.99}"
@@ -145,10 +145,10 @@ def test_runs_appear_while_the_study_is_going(copy, monkeypatch):
             query = "SELECT * FROM runs WHERE name LIKE '% none %' AND status = 'FINISHED'"
             return len(database.execute(query).fetchall()) == 2
 
-    def wait_for_the_first_method(dataset, settings, trainings):
+    def wait_for_the_first_method(setup, trainings, saves):
         if trainings[0].learning == "fixed":
             wait_for(logged, 60)
-        return train(dataset, settings, trainings)
+        return train(setup, trainings, saves)
 
     monkeypatch.setattr(job, "train", wait_for_the_first_method)
     assert set(run_study(copy, ["methods=none,fixed"], workers=0).status) == {"ok"}

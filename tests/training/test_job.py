@@ -3,13 +3,15 @@ import pytest
 import torch
 
 from datamodules.splits import Resampled
-from study.recipes import Given, Training
+from study.recipes import Given, Setup, Training
 from study.training.job import train
 from tests.helpers import fit, table, tiny
 
 
 def one(dataset, settings, learning="fixed", rate=0.2, **options):
-    return train(dataset, settings, [Training(0, learning, Given((rate,)), **options)])[0]
+    return train(
+        Setup(dataset, "mlp", settings), [Training(0, learning, Given((rate,)), **options)]
+    )[0]
 
 
 @pytest.mark.parametrize("learning", ["off", "fixed", "elbo", "heldout"])
@@ -73,7 +75,7 @@ def test_a_stacks_time_is_shared_by_steps():
     trainings = [
         Training(s, "fixed", Given((0.2,)), refit_steps=(n,)) for s, n in ((0, 5), (1, 20))
     ]
-    short, long = train(table(), tiny(), trainings)
+    short, long = train(Setup(table(), "mlp", tiny()), trainings)
     assert (short.steps, long.steps) == (5, 20)
     assert (short.fits[0].stack, long.fits[0].stack) == (2, 1.25)
     assert long.seconds == pytest.approx(4 * short.seconds, rel=0.1)

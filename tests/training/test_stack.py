@@ -1,10 +1,10 @@
 """The stack against the same seeds alone, and against plain layers in a plain loop."""
 
 import math
+from itertools import pairwise
 
 import pytest
 import torch
-from study.models.build import build_stack
 from torch import nn
 from torch.nn import functional
 
@@ -14,17 +14,18 @@ from study import ConcreteDropout, kl_divergence
 from study.dropout import FixedDropout
 from study.dropout.sampling import forcing
 from study.models.noise import Noise, bernoulli_keep
+from study.recipes import Setup
 from study.tasks import task_for
 from study.training.module import StackModule
+from study.training.networks import build_stack
 from tests.helpers import fit, table, tiny
 
 LEARNINGS = ["off", "fixed", "elbo", "heldout"]
-CPU = torch.device("cpu")
 
 
 def plain_network(row, widths, kind, rate):
     """The network of one member's row of weights, from the public layers."""
-    layers = [nn.Linear(*pair) for pair in zip(widths, widths[1:], strict=False)]
+    layers = [nn.Linear(*pair) for pair in pairwise(widths)]
     nn.utils.vector_to_parameters(row.clone(), nn.ModuleList(layers).parameters())
     return nn.Sequential(*[m for layer in layers for m in (nn.SiLU(), kind(layer, rate))][1:])
 
@@ -46,7 +47,7 @@ def test_the_stack_trains_as_plain_layers_do(learning, classes, float64, monkeyp
 
     member, train = Member(1), settings.train
     data = dataset.datamodule([member], Loading(20, 16, 1000))
-    start = build_stack(settings, dataset.facts, [member], [[0.2] * 3], CPU).weights[0].detach()
+    start = build_stack(Setup(dataset, "mlp", settings), data, [[0.2] * 3]).weights[0].detach()
     kind = FixedDropout if learning == "fixed" else ConcreteDropout
     model = plain_network(start, [4, 7, 5, classes or 2], kind, 0.2)
     weights = [p for name, p in model.named_parameters() if "logit" not in name]
@@ -112,7 +113,7 @@ def test_members_that_leave_do_not_affect_the_others(compiled):
 def test_loss_less_mean_nll_is_kl_over_n(classes, rows, batch, float64):
     settings, dataset = tiny(), table(classes, rows)
     data = dataset.datamodule([Member(0)], Loading(1, batch, 1000))
-    stack = build_stack(settings, dataset.facts, [Member(0)], [[0.2] * 3], CPU)
+    stack = build_stack(Setup(dataset, "mlp", settings), data, [[0.2] * 3])
     module = StackModule(stack, task_for(dataset.facts), data, settings, "elbo")
     x, y = next(data.train_batches())
     with stack.noise_for("one draw"):

@@ -1,0 +1,48 @@
+"""Peak memory while the pretrained head scores CamVid: a few frames and samples, then all.
+
+It needs CamVid and the extra `pretrained`. The head trains for one step only, since its weights do
+not change its memory.
+"""
+
+import multiprocessing
+from dataclasses import replace
+
+from benchmarks.scaling import peak_megabytes
+from datamodules import camvid
+from datamodules.download import data_directory
+from study.config.budget import with_budget
+from study.config.loading import load_study
+from study.recipes import Given, Setup, Training
+
+
+def setup(frames: int, samples: int) -> Setup:
+    scenes = camvid.load(data_directory())
+    study = load_study("camvid-pretrained", ["train.steps=1", f"test.samples={samples}"])
+    # The digest stays, so the first frames come from the whole set's cache.
+    scenes = replace(scenes, test=scenes.test[:frames])
+    return Setup(scenes, "pretrained-head", with_budget(study, scenes.facts))
+
+
+def prepare() -> None:
+    whole = setup(camvid.FRAMES["test"], 1)
+    whole.dataset.prepare(whole.loading())
+
+
+def measure(frames: int, samples: int) -> float:
+    from study.training.job import train
+
+    (outcome,) = train(setup(frames, samples), [Training(0, "fixed", Given((0.2,)))])
+    assert outcome.scores
+    return peak_megabytes()
+
+
+def main() -> None:
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        pool.apply(prepare)
+        few, all_of_it = pool.starmap(measure, [(5, 5), (camvid.FRAMES["test"], 50)], 1)
+    print(f"5 frames, 5 samples:    {few:6.0f} MB at the peak")
+    print(f"233 frames, 50 samples: {all_of_it:6.0f} MB at the peak ({all_of_it / few:.2f} x)")
+
+
+if __name__ == "__main__":
+    main()

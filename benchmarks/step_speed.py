@@ -1,0 +1,76 @@
+"""Model steps per second: a usual Lightning module against a stack of 20 seeds, on one thread.
+
+The network is 8-50-50-2 and a batch is 128 rows. The contenders take turns, and each figure is the
+median of its rounds, so a slow spell of the machine hits all alike.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+
+from benchmarks import usual
+from datamodules.seeding import Member
+from datamodules.table import Table
+from study.compiled import library
+from study.config.budget import with_budget
+from study.config.loading import load_study
+from study.recipes import Learning, Setup
+from study.training.checks import Course
+from study.training.fitting import fit_stack
+from study.training.machine import describe, training_state
+
+SEEDS, STEPS, ROUNDS = 20, 400, 5
+METHODS: dict[str, Learning] = {"fixed": "fixed", "concrete": "elbo", "concrete-heldout": "heldout"}
+
+
+def setup(compiled: bool) -> Setup:
+    # Large, so that the usual module seldom pays for the end of an epoch.
+    x = np.random.default_rng(0).normal(size=(10_000, 8))
+    table = Table(x, np.sin(x).sum(1))
+    options = {
+        "model.hidden": [50, 50],
+        "train": {"steps": STEPS, "batch_size": 128, "device": "cpu", "compiled": compiled},
+        "validation": {"checks": 1, "rows": 8},
+    }
+    return Setup(table, "mlp", with_budget(load_study(options), table.facts))
+
+
+def usual_step(own: Setup) -> float:
+    """Seconds per model step. Its seeds would run one after another, so one stands for all."""
+    assert isinstance(own.dataset, Table)
+    train, validation, _ = usual.loaders(own.dataset, 0, own.settings)
+    module = usual.UsualModule(8, 0.2, own.settings, own.dataset.facts.train_rows)
+    start = time.perf_counter()
+    usual.trainer(own.settings, None).fit(module, train, validation)
+    return (time.perf_counter() - start) / STEPS
+
+
+def stacked_step(own: Setup, learning: Learning) -> float:
+    courses = [Course(Member(seed), [0.2] * 3, STEPS) for seed in range(SEEDS)]
+    return sum(fit.seconds for fit in fit_stack(own, learning, courses)) / (SEEDS * STEPS)
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    paths = {"torch": setup(False), **({"compiled": setup(True)} if library.load() else {})}
+    contenders: dict[str, Callable[[], float]] = {"usual fixed": partial(usual_step, setup(False))}
+    for path, own in paths.items():
+        contenders |= {f"{path} {m}": partial(stacked_step, own, how) for m, how in METHODS.items()}
+    with training_state():
+        rounds = [{name: run() for name, run in contenders.items()} for _ in range(1 + ROUNDS)][1:]
+    seconds = {name: statistics.median(own[name] for own in rounds) for name in contenders}
+
+    print(describe(torch.device("cpu")))
+    print(f"{'':26}{'us/step':>8}{'x usual speed':>15}{'x fixed cost':>14}")
+    for name, own_seconds in seconds.items():
+        fixed = seconds[f"{name.split()[0]} fixed"]
+        speed = seconds["usual fixed"] / own_seconds
+        print(f"{name:26}{1e6 * own_seconds:8.0f}{speed:15.1f}{own_seconds / fixed:14.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""The baseline: the script that a competent user would write with Lightning, Optuna and MLflow.
+
+It does the harness's work at the harness's settings, and nothing more. It has no progress bar, no
+logging per step and no checkpoint files, and it uses fused Adam.
+"""
+
+import copy
+import math
+from itertools import pairwise
+from typing import Any
+
+import optuna
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import MLFlowLogger
+from torch import Tensor, nn
+from torch.distributions import Normal
+from torch.utils.data import DataLoader, TensorDataset
+
+from datamodules.table import Table
+from study.config.schema import Settings
+
+Loader = DataLoader[tuple[Tensor, ...]]
+
+
+class UsualModule(LightningModule):
+    def __init__(self, inputs: int, p: float, settings: Settings, rows: int) -> None:
+        super().__init__()
+        self.settings = settings
+        self.decay = settings.length_scale**2 / (2 * (1 - p) * rows)
+        activation = {"relu": nn.ReLU, "silu": nn.SiLU}[settings.model.activation]
+        layers: list[nn.Module] = []
+        for fan_in, fan_out in pairwise([inputs, *settings.model.hidden, 2]):
+            layers += [activation(), nn.Dropout(p), nn.Linear(fan_in, fan_out)]
+        self.network = nn.Sequential(*layers[1:])
+        self.matrices = [layer.weight for layer in layers if isinstance(layer, nn.Linear)]
+        self.best_nll, self.best_state = math.inf, self.state_dict()
+
+    def log_density(self, x: Tensor, y: Tensor) -> Tensor:
+        mean, raw = self.network(x).unbind(-1)
+        density: Tensor = Normal(mean, (raw.exp() + 1e-6).sqrt(), validate_args=False).log_prob(y)
+        return density
+
+    def mc_nll(self, batch: list[Tensor], samples: int) -> Tensor:
+        self.network.train()
+        densities = self.log_density(batch[0].expand(samples, -1, -1), batch[1])
+        return (math.log(samples) - densities.logsumexp(0)).mean()
+
+    def training_step(self, batch: list[Tensor]) -> Tensor:
+        penalty = sum(matrix.square().sum() for matrix in self.matrices)
+        return self.decay * penalty - self.log_density(*batch).mean()
+
+    def validation_step(self, batch: list[Tensor]) -> None:
+        nll = self.mc_nll(batch, int(self.settings.validation.samples))
+        self.log("validation_nll", nll)
+        if nll < self.best_nll:
+            self.best_nll, self.best_state = nll.item(), copy.deepcopy(self.state_dict())
+
+    def configure_optimizers(self) -> Any:
+        train = self.settings.train
+        adam = torch.optim.Adam(self.parameters(), train.lr, betas=(0.9, 0.99), fused=True)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, int(train.steps))
+        return {"optimizer": adam, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def loaders(table: Table, seed: int, settings: Settings) -> tuple[Loader, Loader, Loader]:
+    parts = [rows[0] for rows in table.split(len(table.targets), [seed])]
+    x, y = (
+        torch.tensor((values - values[parts[0]].mean(0)) / values[parts[0]].std(0)).float()
+        for values in (table.features, table.targets)
+    )
+    parts[1] = parts[1][: int(settings.validation.rows)]
+    train, validation, test = (TensorDataset(x[rows], y[rows]) for rows in parts)
+    return (
+        DataLoader(train, int(settings.train.batch_size), shuffle=True, drop_last=True),
+        DataLoader(validation, len(validation)),
+        DataLoader(test, len(test)),
+    )
+
+
+def trainer(settings: Settings, logger: MLFlowLogger | None, *callbacks: Callback) -> Trainer:
+    steps = int(settings.train.steps)
+    return Trainer(
+        accelerator="cpu",
+        max_steps=steps,
+        val_check_interval=steps // settings.validation.checks,
+        check_val_every_n_epoch=None,
+        num_sanity_val_steps=0,
+        gradient_clip_val=settings.train.clip,
+        logger=logger or False,
+        callbacks=list(callbacks),
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+
+
+def search(table: Table, seed: int, settings: Settings, tracking_uri: str) -> float:
+    """One seed's search without pruning. Returns the winner's test NLL, standardised."""
+    train, validation, test = loaders(table, seed, settings)
+    modules = []
+
+    def objective(trial: optuna.Trial) -> float:
+        p = trial.suggest_float("p", settings.search.low, settings.search.high, log=True)
+        torch.manual_seed(seed)
+        module = UsualModule(table.facts.inputs, p, settings, table.facts.train_rows)
+        logger = MLFlowLogger("usual", tracking_uri=tracking_uri)
+        logger.log_hyperparams({"p": p, "seed": seed})
+        trainer(settings, logger).fit(module, train, validation)
+        modules.append(module)
+        return module.best_nll
+
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=settings.search.startup)
+    study = optuna.create_study(sampler=sampler)
+    study.optimize(objective, n_trials=settings.search.trials)
+    winner = modules[study.best_trial.number]
+    winner.load_state_dict(winner.best_state)
+    with torch.no_grad():
+        return winner.mc_nll(next(iter(test)), int(settings.test.samples)).item()

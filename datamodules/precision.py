@@ -1,0 +1,17 @@
+"""Mixed precision, for the networks and for the backbone that feeds them."""
+
+from functools import cache
+
+import torch
+
+
+def autocast(device: torch.device, mixed: bool) -> torch.autocast:
+    """bfloat16 where the hardware has it. Elsewhere it would be emulated, and slower."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=mixed and _has_bfloat16(device.type))
+
+
+@cache
+def _has_bfloat16(device_type: str) -> bool:
+    if device_type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -1,0 +1,52 @@
+"""A dropout head on a frozen backbone's features."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from study.models.single import DropoutFactory
+
+_STRIDE = 3  # The head decides on a grid this fine, for things thinner than a token.
+
+
+class Head(nn.Module):
+    """Reads the scene from the features, and sharpens its edges with the frame's own pixels.
+
+    Its input is the features followed by each cell's pixels, as ScenesDataModule packs them.
+    """
+
+    def __init__(
+        self, width: int, cell: int, inputs: int, classes: int, dropout: DropoutFactory
+    ) -> None:
+        super().__init__()
+        self.cell, self.split = cell, max(1, round(cell / _STRIDE))
+        self.channels = [inputs - 3 * cell**2, 3 * cell**2]
+        coarse, fine = 2 * width, max(2, width // 4)
+        self.features = dropout(nn.Conv2d(self.channels[0], coarse, 1, bias=False))
+        self.context = dropout(nn.Conv2d(coarse, coarse, 3, padding=1, bias=False))
+        self.unfold = dropout(nn.Conv2d(coarse, fine * self.split**2, 1, bias=False))
+        self.edges = nn.Conv2d(3, fine // 2, 5, _STRIDE, padding=1, bias=False)
+        self.refine = dropout(nn.Conv2d(fine + fine // 2, fine, 3, padding=1, bias=False))
+        self.classifier = nn.Conv2d(fine, classes, 1)
+        widths = (coarse, coarse, fine, fine // 2, fine)
+        self.norms = nn.ModuleList(nn.BatchNorm2d(own) for own in widths)
+
+    def forward(self, x: Tensor) -> Tensor:
+        features, cells = x.split(self.channels, dim=1)
+        image = functional.pixel_shuffle(
+            cells.contiguous(memory_format=torch.channels_last), self.cell
+        )
+        norms = iter(self.norms)
+
+        def activated(values: Tensor) -> Tensor:
+            return torch.relu_(next(norms)(values))
+
+        x = activated(self.features(features))
+        x = x + activated(self.context(x))
+        x = activated(functional.pixel_shuffle(self.unfold(x), self.split))
+        edges = activated(self.edges(image))
+        if x.shape[2:] != edges.shape[2:]:
+            x = functional.interpolate(x, edges.shape[2:], mode="bilinear")
+        x = activated(self.refine(torch.cat([x, edges], dim=1)))
+        logits = self.classifier(x).to(image.dtype, memory_format=torch.contiguous_format)
+        return functional.interpolate(logits, image.shape[2:], mode="bilinear")

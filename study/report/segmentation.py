@@ -1,0 +1,141 @@
+"""The tables and figures that only segmentation has."""
+
+import numpy as np
+import seaborn as sns
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from study import pictures
+from study.report import published, style
+from study.report.cells import (
+    COST_HEADER,
+    cost_cells,
+    cost_note,
+    estimate_cell,
+    heading,
+    seeds_cell,
+)
+from study.report.grid import Cell, Grid
+from study.report.numbers import MISSING
+from study.report.subject import Subject
+
+_PANEL_METHODS = ("concrete-heldout", "concrete", "search")
+
+
+def iou_table(subject: Subject) -> Grid:
+    """The paper's table: each method with dropout off at test time, and with MC sampling."""
+    results = subject.own(subject.tidy.results).query("condition == 'base'")
+    rows: list[list[Cell | str]] = []
+    for arm in subject.base_arms:
+        sampled = arm.method not in ("none", "ensemble")
+        for inference in ("mean", "mc") if sampled else ("mean",):
+            runs = results[(results.method == arm.method) & (results.inference == inference)]
+            rate = arm.settings.get("fixed.p")
+            row: list[Cell | str] = [
+                arm.method if rate is None else f"{arm.method} p={rate:g}",
+                "yes" if inference == "mc" else "no",
+                estimate_cell(100 * runs.miou),
+                *(estimate_cell(runs[metric]) for metric in ("nll", "calibration_rmse")),
+                *cost_cells(runs),
+                seeds_cell(runs, len(arm.runs)),
+            ]
+            if subject.dataset == "camvid":
+                paper = published.CAMVID.get((arm.method, inference))
+                row.append(paper if paper and rate in (None, 0.2) else MISSING)
+            rows.append(row)
+    header = ["Method", "MC", "mIoU (%) ↑", heading("nll"), heading("calibration_rmse")]
+    header += [*COST_HEADER, "Seeds"]
+    note = cost_note(results)
+    if seconds := subject.feature_seconds:
+        note += f" The pretrained backbone's features took {seconds:,.0f} s more, once for all."
+    if subject.dataset == "camvid":
+        header.append("Published mIoU")
+        note += f" {published.CAMVID_SOURCE}"
+    return Grid(f"iou-{subject.name}", f"Segmentation of {subject.name}", header, rows, 2, note)
+
+
+def class_table(subject: Subject) -> Grid:
+    iou = subject.base(subject.tidy.class_iou)
+    methods = list(iou.method.unique())
+    rows: list[list[Cell | str]] = [
+        [str(name), *(estimate_cell(100 * own[own.method == method].iou) for method in methods)]
+        for name, own in iou.groupby("class", sort=False)
+    ]
+    note = "Test IoU in percent under MC inference: mean ± standard error over seeds."
+    title = f"IoU by class on {subject.name}"
+    return Grid(f"classes-{subject.name}", title, ["Class", *methods], rows, 1, note)
+
+
+def rates_by_depth(subject: Subject) -> Figure | None:
+    rates = subject.chosen_rates()
+    if subject.facts.task != "segmentation" or rates.empty:
+        return None
+    methods = list(rates.method.unique())
+    depths = {layer: depth for depth, layer in enumerate(rates.layer.unique(), 1)}
+    figure, (ax,) = style.new_figure(subject.name)
+    sns.lineplot(
+        rates.assign(depth=rates.layer.map(depths), p=rates.p.clip(lower=style.LOWEST_RATE)),
+        x="depth",
+        y="p",
+        estimator="median",
+        errorbar=("pi", 100),
+        err_kws={"linewidth": 0},
+        ax=ax,
+        **style.method_lines(methods),
+    )
+    ax.set(xlabel="dropout layer, from input to output")
+    ax.locator_params("x", integer=True)
+    style.rate_axis(ax)
+    style.method_legend(figure, methods)
+    return figure
+
+
+def panel(subject: Subject) -> Figure | None:
+    """The first seed of a learned method, on frames that were fixed before any training."""
+    order = {method: place for place, method in enumerate(_PANEL_METHODS)}
+    runs = [r for r in subject.base_runs if r.final.scores and r.final.scores["mc"].examples]
+    if not runs:
+        return None
+    run = min(runs, key=lambda run: order.get(run.arm.method, len(order)))
+    examples, classes = run.final.scores["mc"].examples, subject.facts.classes
+    colours = style.class_colours(len(classes))
+    labels = ListedColormap(colours).with_extremes(over="black")
+
+    height, width, _ = pictures.decode(examples[0].pictures["frame"]).shape
+    inches = 2 * style.COLUMN_INCHES
+    figure = Figure(
+        (inches, len(examples) * inches / 5 * height / width + 1.2), layout="constrained"
+    )
+    figure.get_layout_engine().set(h_pad=0.015, w_pad=0.015, hspace=0, wspace=0)  # type: ignore[union-attr, call-arg]
+    figure.suptitle(f"{subject.name}: {run.arm.method}, seed {run.seed}")
+    columns = figure.subplots(len(examples), 5, squeeze=False).T
+    names = ("frame", "truth", "prediction", "aleatoric", "epistemic")
+    for name, axes in zip(names, columns, strict=True):
+        axes[0].set_title(name)
+        peak = max(example.peaks.get(name, 0) for example in examples)
+        for ax, example in zip(axes, examples, strict=True):
+            ax.set_axis_off()
+            values = pictures.decode(example.pictures[name])
+            if peak:
+                nats = values * np.float32(example.peaks[name] / 255)
+                shown = ax.imshow(nats, "magma", vmin=0, vmax=peak, interpolation="nearest")
+            else:
+                limits = {"vmin": -0.5, "vmax": len(classes) - 0.5} if values.ndim == 2 else {}
+                ax.imshow(values, labels, interpolation="nearest", **limits)
+        if peak:
+            figure.colorbar(shown, ax=axes, location="bottom", label="nats", pad=0.01, shrink=0.85)
+    key = [
+        Patch(color=c, label=n)
+        for c, n in zip([*colours, "black"], [*classes, "void"], strict=True)
+    ]
+    columns[0][-1].legend(
+        handles=key[:24],
+        loc="upper left",
+        bbox_to_anchor=(0, 0),
+        ncols=4,
+        frameon=False,
+        handlelength=1,
+        labelspacing=0.2,
+    ).set_in_layout(False)
+    return figure

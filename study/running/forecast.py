@@ -1,0 +1,33 @@
+"""A rough time for a whole plan, so that nobody starts a week's run unawares."""
+
+from collections.abc import Sequence
+
+import torch
+
+from study.running.workers import threads_each
+from study.running.workload import Workload
+from study.training.timing import Estimate, estimate
+
+
+def forecast(loads: Sequence[Workload], workers: int) -> float:
+    """Seconds, if no trial is pruned. The steps are timed at a worker's number of threads."""
+    estimates: dict[object, Estimate] = {}
+    preparations: dict[object, float] = {}
+    training = 0.0
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads_each(workers))
+    try:
+        for load in (load for load in loads if load.to_train):
+            arm, setup = load.planned.arm, load.planned.setup
+            settings, size = setup.settings, min(setup.stack_size, len(load.seeds))
+            data = arm.dataset, setup.loading().view
+            # Arms that differ only in their method share one timing.
+            work = settings.model, settings.train, settings.validation, settings.test
+            key = data, arm.model, size, repr(work)
+            if key not in estimates:
+                estimates[key] = estimate(setup, size)
+            training += load.to_train * estimates[key].training
+            preparations[data] = estimates[key].preparation
+    finally:
+        torch.set_num_threads(threads)
+    return (training + sum(preparations.values())) / workers
