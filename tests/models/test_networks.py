@@ -46,8 +46,8 @@ def test_segnet_is_vgg16_mirrored_with_dropout_after_its_six_inner_stages():
     [
         (DenseNet(SHAPES["densenet-small"], 3, 5, FixedDropout), (3, 45, 37), (45, 37)),
         (SegNet(4, 3, 5, FixedDropout), (3, 45, 37), (45, 37)),
-        (Head(8, 15, 6 + 3 * 15**2, 5, FixedDropout), (6 + 3 * 15**2, 2, 3), (30, 45)),
-        (Head(8, 4, 6 + 3 * 4**2, 5, FixedDropout), (6 + 3 * 4**2, 5, 7), (20, 28)),
+        (Head(16, 15, 6 + 3 * 15**2, 5, FixedDropout), (6 + 3 * 15**2, 2, 3), (30, 45)),
+        (Head(16, 4, 6 + 3 * 4**2, 5, FixedDropout), (6 + 3 * 4**2, 5, 7), (20, 28)),
     ],
 )
 def test_any_size_is_kept_all_weights_learn_and_the_image_is_never_dropped(network, shape, size):
