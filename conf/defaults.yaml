@@ -30,6 +30,7 @@ backbone:
 train:
   steps: auto
   batch_size: auto
+  rows: null
   lr: 0.01
   rate_lr: 0.1
   schedule: cosine
@@ -66,3 +67,8 @@ heldout:
   high: 0.7
 ensemble:
   size: 5
+agent:
+  episodes: 8
+  horizon: 20
+  candidates: 32
+  particles: 2

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from datamodules.backbone import Backbone
     from datamodules.stacked import StackDataModule
 
-TaskName = Literal["regression", "classification", "segmentation"]
+TaskName = Literal["regression", "classification", "segmentation", "control"]
 
 VOID = 255
 """The label of a pixel that counts neither in the loss nor in the metrics."""
@@ -32,6 +32,11 @@ class Facts:
     test_rows: int
     fixed_split: bool
     published_splits: int | None = None
+
+    @property
+    def resampled(self) -> bool:
+        """Whether the seeds draw their splits from the same rows."""
+        return self.rows > 0 and not self.fixed_split
 
     @property
     def rows(self) -> int:
@@ -63,6 +68,8 @@ class Loading:
     """The most rows that a validation check reads."""
     refit: bool = False
     """Train on the training and validation rows together."""
+    train_rows: int | None = None
+    """Train on this many of a table's training rows, drawn by the seed."""
     view: View = field(default_factory=View)
 
 
@@ -77,7 +84,7 @@ class Dataset(ABC):
     def datamodule(self, members: Sequence[Member], loading: Loading) -> "StackDataModule":
         """The splits of these members, side by side."""
 
-    def check(self, loading: Loading) -> None:  # noqa: B027 - a table can be loaded in any way
+    def check(self, loading: Loading) -> None:  # noqa: B027 - most have nothing to check
         """Raise an InputError if the data cannot be loaded in this way."""
 
     def prepare(self, loading: Loading) -> float:

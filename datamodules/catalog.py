@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from datamodules import bundled, camvid, generated, mnist, shapes, uci
 from datamodules.base import Dataset, TaskName
+from datamodules.environment import Environment
 
 
 class Entry(NamedTuple):
@@ -25,6 +26,8 @@ DATASETS = {
     "digits": _offline("classification", "1,797 images, bundled", bundled.load, "digits"),
     "breast-cancer": _offline("classification", "569 rows, bundled", bundled.load, "breast-cancer"),
     "shapes": _offline("segmentation", "128 tiny scenes, generated", shapes.load),
+    "line": _offline("regression", "y = 2x + 8 + unit noise, generated", generated.line),
+    "pendulum": _offline("control", "Gymnasium's Pendulum-v1", Environment, "Pendulum-v1"),
     "camvid": Entry("segmentation", "701 road scenes", camvid.load),
     **{
         name: Entry("regression", f"{spec.rows:,} rows, UCI", partial(uci.load, name))

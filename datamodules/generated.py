@@ -1,4 +1,4 @@
-"""Generated tables of several sizes and noise levels, on which the defaults are developed."""
+"""Generated tables: those on which the defaults were developed, and the paper's line."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from datamodules.splits import Fixed
 from datamodules.table import Table
 
 Array = NDArray[np.float64]
@@ -67,3 +68,9 @@ def load(name: str) -> Table:
     if kind == "classes":
         return Table(x, np.digitize(y, np.quantile(y, [0.25, 0.5, 0.75])), tuple("abcd"))
     return Table(x, y)
+
+
+def line() -> Table:
+    """The paper's synthetic data: y = 2x + 8 + unit noise, with a standard normal x."""
+    x, noise = np.random.RandomState(0).standard_normal((2, 12_000)).round(6)
+    return Table(x[:, None], 2 * x + 8 + noise, split=Fixed(validation=1_000, test=1_000))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.base import Dataset, Facts, Loading
+from datamodules.errors import InputError
 from datamodules.seeding import Member
 from datamodules.splits import Fixed, Resampled
 
@@ -49,6 +50,13 @@ class Table(Dataset):
             fixed_split=isinstance(self.split, Fixed),
             published_splits=self.split.published if isinstance(self.split, Resampled) else None,
         )
+
+    def check(self, loading: Loading) -> None:
+        if (loading.train_rows or 0) > self.facts.train_rows:
+            raise InputError(
+                f"train.rows={loading.train_rows} is more than the table's "
+                f"{self.facts.train_rows} training rows."
+            )
 
     def datamodule(self, members: Sequence[Member], loading: Loading) -> "StackDataModule":
         from datamodules.table_module import TableDataModule  # Lightning takes seconds to import.

@@ -49,8 +49,17 @@ class TableDataModule(StackDataModule):
         self.inputs = table.features.shape[1]
         self.split = table.split(len(table.targets), [member.seed for member in members])
         self.train_rows = self.split.train
+        if loading.train_rows:
+            # An ensemble's members must draw the same rows, so only the seed counts.
+            seeds = (Member(member.seed).seed_for("rows") for member in members)
+            orders = [
+                np.random.default_rng(seed).permutation(table.facts.train_rows) for seed in seeds
+            ]
+            self.train_rows = np.take_along_axis(
+                self.train_rows, np.stack(orders)[:, : loading.train_rows], 1
+            )
         if loading.refit:
-            self.train_rows = np.hstack([self.split.train, self.split.validation])
+            self.train_rows = np.hstack([self.train_rows, self.split.validation])
         self.train_targets = self.train_rows.shape[1]
 
         if table.pixel_max is None:

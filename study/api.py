@@ -41,4 +41,4 @@ def load_results(folder: str | Path) -> "pd.DataFrame":
     from study.running.folder import StudyFolder
     from study.running.tidy import Tidy
 
-    return Tidy(StudyFolder.existing(folder)).results
+    return Tidy.of(StudyFolder.existing(folder)).results

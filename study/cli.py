@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -54,7 +55,7 @@ def run(
     from study import driver
 
     overrides = settings or []
-    if "=" in study and not Path(study).exists():
+    if _is_setting(study):
         study, overrides = "quick", [study, *overrides]
     methods = [method for names in redo or [] for method in names.split(",")]
     prepared = driver.prepare(study, overrides, out, data_dir, methods)
@@ -68,20 +69,32 @@ def run(
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study folder.")],
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="DIR... [KEY=VALUE]...",
+            help="Study folders, and any of: datasets=, methods=, labels.NAME=, width=, rope.METRIC=",
+        ),
+    ],
     out: Annotated[
         Path | None, typer.Option(help="Where the report goes.", show_default="DIR/report")
     ] = None,
 ) -> None:
-    """Rebuild the tables, the figures and the page, of an unfinished study too."""
+    """Rebuild a report, of an unfinished study too, or join several folders in one."""
     from study import console
     from study.report.build import build_report
+    from study.report.evidence import Evidence
+    from study.report.options import parse_options
     from study.running.folder import StudyFolder
-    from study.running.tidy import Tidy
 
-    tidy = Tidy(StudyFolder.existing(folder))
-    page = build_report(tidy, out or folder / "report")
-    console.show_summary(tidy)
+    settings = [word for word in arguments if _is_setting(word)]
+    options = parse_options(settings)
+    folders = [StudyFolder.existing(word) for word in arguments if word not in settings]
+    if not folders or (len(folders) > 1 and not out):
+        raise InputError("Name one study folder, or several and an --out for their joint report.")
+    evidence = Evidence(folders, options)
+    page = build_report(evidence, out or folders[0].path / "report")
+    console.show_summary(evidence)
     console.say(f"\nWrote {page}")
 
 
@@ -153,6 +166,10 @@ def main() -> NoReturn:
         )
         sys.exit(128 + interruption.args[0])
     sys.exit(0)
+
+
+def _is_setting(argument: str) -> bool:
+    return "=" in argument and not os.path.exists(argument)  # noqa: PTH110 - never raises
 
 
 def _is_option(argument: str) -> bool:

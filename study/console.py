@@ -16,13 +16,14 @@ from rich.table import Table
 from rich.text import Text
 
 from study.config.keys import as_typed
+from study.report.evidence import Evidence
 from study.report.findings import findings
 from study.report.grid import Grid
 from study.report.tables import headline_tables
+from study.report.verdicts import answers
 from study.running.folder import StudyFolder
 from study.running.records import BASE, Manifest
 from study.running.scheduler import Job
-from study.running.tidy import Tidy
 from study.running.workload import Workload
 
 
@@ -105,23 +106,26 @@ def show(grid: Grid) -> None:
         console().print(grid.note, style="dim")
 
 
-def conclude(tidy: Tidy) -> None:
-    show_summary(tidy)
-    crashes = {o.error for run in tidy.runs for o in run.trainings if o.error}
+def conclude(evidence: Evidence, folder: Path) -> None:
+    show_summary(evidence)
+    crashes = {o.error for run in evidence.runs for o in run.trainings if o.error}
     for cause in sorted({error.strip().splitlines()[-1] for error in crashes}):
         say(f"\nA training failed, and the next run will try it again: {cause}")
     opener = {"darwin": "open", "win32": "start"}.get(sys.platform, "xdg-open")
-    say(f"\nOpen the report:    {shlex.join([opener, str(tidy.path / 'report' / 'index.html')])}")
-    say(f"Open the MLflow UI: {command('ui', tidy.path)}")
+    say(f"\nOpen the report:    {shlex.join([opener, str(folder / 'report' / 'index.html')])}")
+    say(f"Open the MLflow UI: {command('ui', folder)}")
 
 
-def show_summary(tidy: Tidy) -> None:
-    for grid in headline_tables(tidy):
+def show_summary(evidence: Evidence) -> None:
+    for grid in headline_tables(evidence):
         show(grid)
-    if found := findings(tidy):
+    if found := findings(evidence):
         say("\nDiagnostics")
     for finding in found:
         console().print(f"- {finding.summary} {finding.advice}")
+    say("\nVerdict")
+    for answer in answers(evidence):
+        console().print(f"- {answer.subject}: {answer.headline}. {' '.join(answer.sentences)}")
 
 
 def waiting(task: str) -> AbstractContextManager[object]:

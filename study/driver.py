@@ -12,6 +12,8 @@ from study import console
 from study.config.keys import flatten
 from study.config.loading import Source, load_study, study_folder
 from study.config.schema import Study
+from study.report.build import build_report
+from study.report.evidence import Evidence
 from study.running.conditions import variants
 from study.running.folder import StudyFolder
 from study.running.plan import plan
@@ -95,11 +97,12 @@ def execute(prepared: Prepared, workers: int | None = None) -> Tidy:
         try:
             with mirroring(folder) as mirror:
                 _train(prepared, workers, mirror)
-                _report(Tidy(folder), mirror)
+                evidence = Evidence([folder])
+                _report(evidence, folder.path / "report", mirror)
         finally:  # Last, when MLflow's run ids are known; and after an interruption too.
-            tidy = Tidy(folder)
-            tidy.write()
-    console.conclude(tidy)
+            tidy = Tidy.of(folder)
+            tidy.write(folder.path)
+    console.conclude(evidence, folder.path)
     return tidy
 
 
@@ -166,11 +169,10 @@ def _train(prepared: Prepared, workers: int | None, mirror: Mirror) -> None:
         scheduler.run(pool, tracker.advance, lambda run: mirror.add(run_entry(run)))
 
 
-def _report(tidy: Tidy, mirror: Mirror) -> None:
-    from study.report.build import build_report  # seaborn takes a second to import.
-
+def _report(evidence: Evidence, out: Path, mirror: Mirror) -> None:
     with console.waiting("Drawing the report"):
-        page = build_report(tidy, tidy.path / "report")
-    spread = robustness(tidy)
-    for dataset in tidy.manifest.datasets:
-        mirror.add(summary_entry([r for r in tidy.runs if r.arm.dataset == dataset], spread, page))
+        page = build_report(evidence, out)
+    spread = robustness(evidence)
+    for dataset in evidence.manifest.datasets:
+        runs = [run for run in evidence.runs if run.arm.dataset == dataset]
+        mirror.add(summary_entry(runs, spread, page))

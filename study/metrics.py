@@ -21,4 +21,6 @@ METRICS = {
     "epistemic": Metric("Epistemic"),
     "aleatoric": Metric("Aleatoric"),
     "ood_auroc": Metric("OOD AUROC", "higher"),
+    "return": Metric("Return", "higher"),
+    "random_return": Metric("Random return"),
 }

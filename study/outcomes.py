@@ -83,6 +83,15 @@ class Fit(Plain):
         return self.checks[self.kept]
 
 
+class Episode(Plain):
+    """One episode of an agent."""
+
+    reward: float
+    random_reward: float
+    """Of a random policy from the same start."""
+    epistemic: float
+
+
 class Outcome(Plain):
     """The result of one model's training: one network, or an ensemble's several."""
 
@@ -91,6 +100,8 @@ class Outcome(Plain):
     fits: list[Fit]
     scores: dict[Inference, Scores]
     """Empty for a model that cannot be its method's answer."""
+    episodes: list[Episode] = Field(default_factory=list)
+    """For an agent, one for each check of its one fit."""
     started: float
     ended: float
     device: str

@@ -26,7 +26,8 @@ class Setup:
     @property
     def stack_size(self) -> int:
         """The most networks that train together."""
-        return self.settings.train.stack if self.model == "mlp" else 1
+        stacks = self.model == "mlp" and self.dataset.facts.task != "control"
+        return self.settings.train.stack if stacks else 1
 
     def loading(self, refit: bool = False) -> Loading:
         settings = self.settings
@@ -38,7 +39,7 @@ class Setup:
         mixed = train.precision == "mixed"
         view = View(size, images.crop, images.full_frames, images.flip, backbone, mixed)
         rows = int(settings.validation.rows)
-        return Loading(int(train.steps), int(train.batch_size), rows, refit, view)
+        return Loading(int(train.steps), int(train.batch_size), rows, refit, train.rows, view)
 
 
 class Rates(Protocol):

@@ -76,7 +76,7 @@ def record(out, *overrides, redo=(), on_job=lambda job: None, source=TINY, data_
         prepared.folder.adopt(prepared.manifest)
         scheduler = Scheduler(prepared.loads, prepared.folder)
         scheduler.run(workers, lambda job: (jobs.append(job), on_job(job)), lambda run: None)
-    return Tidy(prepared.folder), jobs
+    return Tidy.of(prepared.folder), jobs
 
 
 def trained(jobs):

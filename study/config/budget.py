@@ -8,11 +8,12 @@ from study.config.schema import Settings
 
 
 def with_budget(settings: Settings, facts: Facts) -> Settings:
+    rows = settings.train.rows or facts.train_rows
     # 100 steps per root of the rows, in five hundreds.
-    steps = min(max(500 * round(math.sqrt(facts.train_rows) / 5), 3_000), 20_000)
+    steps = min(max(500 * round(math.sqrt(rows) / 5), 3_000), 20_000)
     rules = {  # For rows, and for frames, each of which holds thousands of targets.
         "train.steps": (steps, 2_000),
-        "train.batch_size": (64 if facts.train_rows < 4_000 else 128, 4),
+        "train.batch_size": (64 if rows < 4_000 else 128, 4),
         "validation.samples": (8, 4),
         "validation.rows": (1_000, 24),
         "test.samples": (100, 10),

@@ -100,6 +100,8 @@ class Train(Section):
     """Optimiser steps per training. `auto` follows the number of training rows."""
     batch_size: Count | Literal["auto"]
     """Rows per step. `auto` follows the number of training rows."""
+    rows: Annotated[int, Field(ge=2)] | None
+    """Train on this many of a table's training rows, drawn by the seed; null for all."""
     lr: Positive
     """Adam's peak learning rate for the weights."""
     rate_lr: Positive
@@ -191,6 +193,17 @@ class Ensemble(Section):
     """Networks per ensemble."""
 
 
+class Agent(Section):
+    episodes: Count
+    """Planned episodes of a control task, after one random episode."""
+    horizon: Count
+    """Steps that the agent looks ahead."""
+    candidates: Annotated[int, Field(ge=2)]
+    """Action sequences that it compares in each round of planning."""
+    particles: Count
+    """MC samples of the dynamics for each candidate."""
+
+
 class Settings(Section):
     """All that determines one method's result on one dataset and seed."""
 
@@ -214,6 +227,7 @@ class Settings(Section):
     search: Search
     heldout: Heldout
     ensemble: Ensemble
+    agent: Agent
 
 
 class Study(Settings):

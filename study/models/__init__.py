@@ -22,8 +22,15 @@ def _for_frames(summary: str, *reads: str) -> Model:
 MODELS = {
     "mlp": Model(
         "a multilayer perceptron; its seeds train as one stack",
-        ("regression", "classification"),
-        ("model.hidden", "model.activation", "model.noise", "train.stack", "train.compiled"),
+        ("regression", "classification", "control"),
+        (
+            "model.hidden",
+            "model.activation",
+            "model.noise",
+            "train.stack",
+            "train.compiled",
+            "train.rows",
+        ),
     ),
     "densenet-small": _for_frames("a small FC-DenseNet"),
     "densenet56": _for_frames("FC-DenseNet56"),

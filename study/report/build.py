@@ -10,11 +10,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from datamodules.errors import InputError
 from study.config.keys import as_typed
 from study.report import style
-from study.report.contents import PLOTS, all_tables
+from study.report.contents import all_tables, plots
+from study.report.evidence import Evidence
 from study.report.findings import findings, protocol
 from study.report.subject import Subject, subjects
+from study.report.verdicts import answers
 from study.running.folder import write_atomically
-from study.running.tidy import Tidy
 
 _INDEX = ".files"
 """Lists what the last build wrote, so that stale files go and a user's own stay."""
@@ -27,31 +28,34 @@ class Picture(NamedTuple):
     wide: bool
 
 
-def build_report(tidy: Tidy, out: Path) -> Path:
+def build_report(evidence: Evidence, out: Path) -> Path:
     """Returns the page's path."""
     _clear(out)
-    grids = all_tables(tidy)
+    grids = all_tables(evidence)
     files = {
         f"tables/{_file_name(grid.name)}.{suffix}": text
         for grid in grids
         for suffix, text in (("md", grid.markdown()), ("tex", grid.latex()), ("csv", grid.csv()))
     }
-    pictures = {subject.name: _draw(subject, out / "figures") for subject in subjects(tidy)}
+    pictures = [(subject.name, _draw(subject, out / "figures")) for subject in subjects(evidence)]
 
     loader = FileSystemLoader(Path(__file__).parent)
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    versions = sorted({pair for run in tidy.runs for pair in run.versions.items()})
+    versions = sorted({pair for run in evidence.runs for pair in run.versions.items()})
     files["index.html"] = templates.get_template("page.html").render(
-        name=tidy.manifest.name,
+        name=evidence.manifest.name,
+        answers=answers(evidence),
         grids=grids,
         pictures=pictures,
-        findings=findings(tidy),
-        protocol=protocol(tidy),
-        config={key: as_typed(value) for key, value in tidy.manifest.config.items()},
-        devices=sorted({run.final.device for run in tidy.runs} - {""}),
+        findings=findings(evidence),
+        protocol=protocol(evidence),
+        configs=[
+            (own.name, {k: as_typed(v) for k, v in own.config.items()}) for own in evidence.sources
+        ],
+        devices=evidence.devices,
         versions=versions,
     )
-    drawn = [picture.name for own in pictures.values() for picture in own]
+    drawn = [picture.name for _, own in pictures for picture in own]
     figures = [f"figures/{name}.{suffix}" for name in drawn for suffix in ("png", "pdf")]
     files[_INDEX] = "\n".join([*files, *figures])
     for name, text in files.items():
@@ -62,13 +66,18 @@ def build_report(tidy: Tidy, out: Path) -> Path:
 def _draw(about: Subject, folder: Path) -> list[Picture]:
     pictures = []
     with style.paper_style():
-        for kind, plot in PLOTS.items():
+        for kind, plot in plots(about).items():
             if figure := plot.draw(about):
-                name = _file_name(f"{kind}-{about.name}")
+                name = _file_name(f"{kind}-{about.stem}")
                 style.save(figure, folder / name)
                 png = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
                 pictures.append(
-                    Picture(name, plot.caption, png, figure.get_figwidth() > style.COLUMN_INCHES)
+                    Picture(
+                        name,
+                        plot.caption,
+                        png,
+                        figure.get_figwidth() > about.evidence.options.width,
+                    )
                 )
     return pictures
 

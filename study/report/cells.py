@@ -1,12 +1,20 @@
 """Cells and headings that several tables share."""
 
+from collections.abc import Sequence
+from string import ascii_uppercase
+
 import pandas as pd
 
 from study.metrics import METRICS
+from study.report.evidence import Evidence
 from study.report.grid import Cell
 from study.report.numbers import Estimate, significant
+from study.report.subject import Subject
 
 SPREAD_NOTE = "Test mean ± standard error over seeds."
+SCORE_NOTE = (
+    f"{SPREAD_NOTE} Bold: the best, and those whose paired 95% interval against it holds 0."
+)
 COST_HEADER = ["Seconds", "Steps"]
 _ARROWS = {"lower": " ↓", "higher": " ↑", None: ""}
 
@@ -15,28 +23,44 @@ def heading(metric: str) -> str:
     return METRICS[metric].label + _ARROWS[METRICS[metric].better]
 
 
-def estimate_cell(values: "pd.Series[float]") -> Cell:
+def estimate_cell(values: "pd.Series[float]", bold: bool = False) -> Cell:
     estimate = Estimate.of(values)
-    return Cell(str(estimate), estimate)
+    return Cell(str(estimate), estimate, bold)
+
+
+def score_cells(
+    subject: Subject, groups: Sequence[pd.DataFrame], metric: str, scale: float = 1
+) -> list[Cell]:
+    """One cell for each group of runs, in bold where it cannot be told from the best."""
+    means = pd.Series([runs[metric].mean() for runs in groups], dtype=float)
+    bold = [False] * len(groups)
+    if (better := METRICS[metric].better) and means.count() > 1:
+        best = groups[int(means.argmin() if better == "lower" else means.argmax())]
+        for place, runs in enumerate(groups):
+            found = subject.paired(runs, best, metric)
+            bold[place] = runs is best or bool(found and found.seeds > 1 and not found.tells_apart)
+    return [estimate_cell(scale * runs[metric], b) for runs, b in zip(groups, bold, strict=True)]
 
 
 def number_cell(value: float, digits: int = 2) -> Cell:
     return Cell(significant(value, digits), value)
 
 
-def cost_cells(runs: pd.DataFrame) -> list[Cell]:
-    seconds, amortised = runs.seconds.mean(), bool((runs["stack"] > 1).any())
-    return [
-        Cell(significant(seconds, 2) + "†" * amortised, seconds),
-        number_cell(runs.steps.mean(), 1),
-    ]
+def cost_cells(evidence: Evidence, runs: pd.DataFrame) -> list[Cell]:
+    seconds = runs.seconds.mean()
+    text = significant(seconds, 2) + "†" * bool((runs["stack"] > 1).any())
+    if letters := [
+        letter for letter, name in _hardware(evidence).items() if name in set(runs.device)
+    ]:
+        text += f" ({', '.join(letters)})"
+    return [Cell(text, seconds), number_cell(runs.steps.mean(), 1)]
 
 
-def cost_note(results: pd.DataFrame) -> str:
-    note = f"{SPREAD_NOTE} Cost is per seed, and counts every trial."
+def cost_note(evidence: Evidence, results: pd.DataFrame) -> str:
+    note = f"{SCORE_NOTE} Cost is per seed, and counts every trial."
     if (results["stack"] > 1).any():
         note += " † Amortised over a stack of seeds; train.stack=1 gives stand-alone times."
-    return note
+    return note + "".join(f" ({letter}) {name}." for letter, name in _hardware(evidence).items())
 
 
 def seeds_cell(runs: pd.DataFrame, planned: int) -> str:
@@ -45,3 +69,9 @@ def seeds_cell(runs: pd.DataFrame, planned: int) -> str:
     good = counts.pop("ok", 0)
     lost = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
     return f"{good} of {planned} ({lost})" if lost else str(good)
+
+
+def _hardware(evidence: Evidence) -> dict[str, str]:
+    """A letter for each kind of hardware, where there are several."""
+    devices = evidence.devices
+    return dict(zip(ascii_uppercase, devices, strict=False)) if len(devices) > 1 else {}

@@ -1,15 +1,17 @@
 """Every table and figure of the report."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from study.report import figures, segmentation, tables
+from study.report import breakeven, control, figures, segmentation, sweeps, tables
+from study.report.evidence import Evidence
 from study.report.grid import Grid
 from study.report.style import LOWEST_RATE
 from study.report.subject import Subject, subjects
-from study.running.tidy import Tidy
+from study.report.verdicts import comparison_tables
 
 
 class Plot(NamedTuple):
@@ -18,23 +20,46 @@ class Plot(NamedTuple):
     caption: str
 
 
+_FLOOR = f"cut off at {LOWEST_RATE:g}"
 PLOTS = {
     "cost": Plot(
         figures.score_against_cost,
         "Test NLL (mean ± standard error) against the cost of one seed. Lower left is better.",
+    ),
+    "break-even": Plot(
+        breakeven.break_even,
+        "The test NLL of the search's best trial so far, chosen on validation, against its cost so "
+        "far. A learned method is one point. Means over the seeds that searched.",
+    ),
+    "landscape": Plot(
+        figures.landscape,
+        "Each trial's validation NLL above its seed's best; pale trials were pruned. Above it, "
+        f"each layer's learned rate: the median over seeds, {_FLOOR}.",
+    ),
+    "rates": Plot(
+        figures.rate_trajectories,
+        f"Each layer's rate from each start: median over seeds, {_FLOOR}.",
     ),
     "reliability": Plot(
         figures.reliability,
         "Reliability, pooled over seeds. A calibrated model stays in the grey band at 95% of the "
         "points; the band treats points as independent.",
     ),
-    "rates": Plot(
-        figures.rate_trajectories,
-        f"Each layer's rate from each start: the median over seeds, cut off at {LOWEST_RATE:g}.",
+    "retention": Plot(
+        figures.retention,
+        "The error that is left when the least certain predictions are dropped: mean over seeds.",
+    ),
+    "episodes": Plot(
+        control.learning_curves,
+        "Each episode's return, and the epistemic uncertainty about its transitions before the "
+        "model has trained on them. Mean ± standard error over seeds.",
+    ),
+    "episode-rates": Plot(
+        control.rates_by_episode, f"Each layer's rate by episode: median over seeds, {_FLOOR}."
     ),
     "depth": Plot(
         segmentation.rates_by_depth,
-        f"The kept rates by depth: median and range over seeds, cut off at {LOWEST_RATE:g}.",
+        f"The kept rates by depth: median and range over seeds, {_FLOOR}.",
     ),
     "panel": Plot(
         segmentation.panel,
@@ -44,9 +69,21 @@ PLOTS = {
 }
 
 
-def all_tables(tidy: Tidy) -> list[Grid]:
-    grids = tables.headline_tables(tidy)
-    for subject in subjects(tidy):
+def plots(subject: Subject) -> dict[str, Plot]:
+    """A sweep is what its study is about, so its figure comes first."""
+    caption = "Test NLL is the mean ± standard error over seeds, and the other lines are medians."
+    return {
+        f"sweep-{key}": Plot(
+            partial(sweeps.sweep_figure, key=key), f"The sweep of {key}. {caption}"
+        )
+        for key in sweeps.swept_keys(subject)
+    } | PLOTS
+
+
+def all_tables(evidence: Evidence) -> list[Grid]:
+    grids = tables.headline_tables(evidence)
+    for subject in subjects(evidence):
         if subject.facts.task == "segmentation":
             grids += [segmentation.iou_table(subject), segmentation.class_table(subject)]
-    return [grid for grid in grids if grid.rows] + tables.further_tables(tidy)
+    grids += comparison_tables(evidence) + tables.further_tables(evidence)
+    return [grid for grid in grids if grid.rows]

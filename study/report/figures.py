@@ -1,7 +1,5 @@
 """The figures that every dataset gets."""
 
-import textwrap
-
 import numpy as np
 import pandas as pd
 import seaborn as sns
@@ -13,9 +11,11 @@ from study.report.numbers import Estimate
 from study.report.subject import Subject, spaced
 from study.running.robustness import varies_start
 
+_MOST_GUIDES = 6
+
 
 def score_against_cost(subject: Subject) -> Figure | None:
-    results = subject.base(subject.tidy.results).query("status == 'ok'")
+    results = subject.base(subject.evidence.results).query("status == 'ok'")
     if results.empty:
         return None
     methods = list(results.method.unique())
@@ -23,7 +23,7 @@ def score_against_cost(subject: Subject) -> Figure | None:
     points = groups[["nll", "seconds", "steps"]].mean().reset_index()
     errors = [Estimate.of(runs.nll).error for _, runs in groups]
     palette = style.colours(methods)
-    figure, axes = style.new_figure(subject.name, columns=2)
+    figure, axes = subject.figure(columns=2)
     seconds = "seconds (amortised)" if (results["stack"] > 1).any() else "seconds"
     for ax, cost, label in zip(axes, ("seconds", "steps"), (seconds, "steps"), strict=True):
         ends = points.nll - errors, points.nll + errors
@@ -35,20 +35,20 @@ def score_against_cost(subject: Subject) -> Figure | None:
         ax.set(xscale="log", xlim=(points[cost].min() / 2, points[cost].max() * 2))
         ax.set(xlabel=label, ylabel="test NLL (nats)")
         style.plain_log_ticks(ax.xaxis, most=4)
-    style.method_legend(figure, methods)
+    subject.legend(figure, methods)
     return figure
 
 
 def reliability(subject: Subject) -> Figure | None:
-    bins = subject.base(subject.tidy.reliability)
+    bins = subject.base(subject.evidence.reliability)
     if bins.empty:
         return None
     curves, facts = pool_bins(bins), subject.facts
     methods = list(bins.method.unique())
-    figure, (ax,) = style.new_figure(subject.name, height=3.1)
+    figure, (ax,) = subject.figure(height=3.1)
 
     # Seeds that test the same examples add no evidence about those examples.
-    distinct = 1 if facts.fixed_split else facts.rows / facts.test_rows
+    distinct = facts.rows / facts.test_rows if facts.resampled else 1
     band = curves.groupby("bin")[["expected", "count"]].median()
     count = np.ceil(band["count"] * min(1, distinct / bins.seed.nunique()))
     low, high = (binom.ppf(tail, count, band.expected) / count for tail in (0.025, 0.975))
@@ -64,11 +64,11 @@ def reliability(subject: Subject) -> Figure | None:
         ax=ax,
         **style.method_lines(methods),
     )
-    if facts.task == "regression":
+    if not facts.classes:
         ax.set(xlabel="nominal coverage", ylabel="observed coverage")
     else:
         ax.set(xlabel="predicted probability", ylabel="observed frequency")
-    style.method_legend(figure, methods, [floor])
+    subject.legend(figure, methods, [floor])
     return figure
 
 
@@ -82,15 +82,15 @@ def pool_bins(bins: pd.DataFrame) -> pd.DataFrame:
 
 
 def rate_trajectories(subject: Subject) -> Figure | None:
-    paths = subject.own(subject.tidy.trajectories)
+    paths = subject.own(subject.evidence.trajectories)
     paths = paths[varies_start(paths.condition)]
-    if paths.empty:
+    if paths.empty or subject.facts.task == "control":
         return None
     methods, layers = list(paths.method.unique()), list(paths.layer.unique())
     shown = spaced(layers, 4)
     medians = paths.groupby(["layer", "method", "condition", "step"]).p.median()
-    searched = subject.base(subject.tidy.dropout).query("method == 'search'").p.dropna()
-    figure, axes = style.new_figure(subject.name, columns=len(shown))
+    searched = subject.base(subject.evidence.dropout).query("method == 'search'").p.dropna()
+    figure, axes = subject.figure(columns=len(shown))
     for ax, layer in zip(axes, shown, strict=True):
         sns.lineplot(
             medians.clip(lower=style.LOWEST_RATE).xs(layer).reset_index(),
@@ -106,16 +106,65 @@ def rate_trajectories(subject: Subject) -> Figure | None:
         )
         extra = []
         if len(searched):
-            colour = style.colours(["search"])["search"]
-            extra = [ax.axhline(searched.median(), color=colour, linestyle=":", label="search")]
+            colour, label = style.colours(["search"])["search"], subject.evidence.label("search")
+            extra = [ax.axhline(searched.median(), color=colour, linestyle=":", label=label)]
         last = int(paths.step.max())
-        ax.set(yscale="log", title=_short(layer), xlabel="step")
+        ax.set(yscale="log", title=style.short(layer), xlabel="step")
         ax.set_xticks([0, last], ["0", f"{last / 1e3:g}k" if last >= 1e3 else str(last)])
     style.rate_axis(axes[0])
-    style.method_legend(figure, methods, extra)
+    subject.legend(figure, methods, extra)
     return figure
 
 
-def _short(layer: str) -> str:
-    """A module's path, cut to the start that fits above a narrow panel."""
-    return textwrap.shorten(layer.replace(".", " "), 10, placeholder="") or layer[:10]
+def landscape(subject: Subject) -> Figure | None:
+    trials = subject.base(subject.evidence.trials).query("method == 'search'")
+    trials = trials.dropna(subset="validation_nll")
+    if trials.empty:
+        return None
+    excess = trials.validation_nll - trials.groupby("seed").validation_nll.transform("min")
+    learned = subject.learned
+    figure, (strip, ax) = subject.figure(rows=2, height=2.9)
+    ax.get_gridspec().set_height_ratios([0.6 + 0.3 * len(learned), 4])  # type: ignore[union-attr]
+    colour = style.colours(["search"])["search"]
+    for status, alpha in (("pruned", 0.2), ("ok", 0.7)):
+        own = trials.status == status
+        looks = {"color": colour, "marker": "D", "s": 6, "alpha": alpha, "linewidth": 0}
+        sns.scatterplot(x=trials.p[own], y=excess[own], ax=ax, **looks)
+    medians = subject.chosen_rates().groupby(["method", "layer"]).p.median()
+    for height, (method, own_colour) in enumerate(style.colours(learned).items()):
+        rates = medians.get(method, pd.Series()).clip(lower=style.LOWEST_RATE)
+        marker = style.markers(learned)[method]
+        strip.plot(rates, [height] * len(rates), marker, color=own_colour, alpha=0.8)
+        for rate in rates if len(rates) <= _MOST_GUIDES else ():
+            ax.axvline(rate, color=own_colour, linewidth=0.6, linestyle=":", zorder=0)
+    strip.set(ylim=(-0.7, len(learned) - 0.3 if learned else 1))
+    strip.set_axis_off()
+    ax.set(xscale="log", xlabel="dropout rate p", ylabel="validation NLL above\nthe best (nats)")
+    ax.set_yscale("symlog", linthresh=0.1)  # Poor rates would flatten the valley.
+    ax.set_ylim(bottom=-0.005)
+    top = ax.get_ylim()[1]
+    ticks = [tick for tick in (0, 0.05, 0.1, 0.3, 1, 3, 10, 100) if tick <= top]
+    if len(ticks) > 1:
+        ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
+    else:
+        ax.set_yscale("linear")
+    style.plain_log_ticks(ax.xaxis, most=7)
+    subject.legend(figure, ["search", *learned])
+    return figure
+
+
+def retention(subject: Subject) -> Figure | None:
+    errors = subject.base(subject.evidence.retention)
+    if errors.empty:
+        return None
+    methods = list(errors.method.unique())
+    figure, (ax,) = subject.figure()
+    sns.lineplot(
+        errors, x="retained", y="error", errorbar=None, ax=ax, **style.method_lines(methods)
+    )
+    units = {"regression": "RMSE (target units)", "control": "RMSE (standardised)"}
+    ax.set(
+        xlabel="share of predictions retained", ylabel=units.get(subject.facts.task, "error rate")
+    )
+    subject.legend(figure, methods)
+    return figure

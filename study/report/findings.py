@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from study.report.evidence import Evidence
 from study.running.diagnostics import DIAGNOSTICS
 from study.running.records import BASE
-from study.running.tidy import Tidy
 
 
 class Finding(NamedTuple):
@@ -12,9 +12,9 @@ class Finding(NamedTuple):
     advice: str
 
 
-def findings(tidy: Tidy) -> list[Finding]:
+def findings(evidence: Evidence) -> list[Finding]:
     """What went wrong in any run, and what showed in at least half of a method's base runs."""
-    results = tidy.results.query("inference == 'mc'")
+    results = evidence.results.query("inference == 'mc'")
     base = results[results.condition == BASE]
     found = []
     for name, (finding, advice) in DIAGNOSTICS.items():
@@ -22,7 +22,8 @@ def findings(tidy: Tidy) -> list[Finding]:
         counts = flagged.groupby(["method", "dataset"], sort=False).flag.agg(["sum", "size"])
         often = counts[2 * counts["sum"] >= counts["size"]].reset_index()
         places = [
-            f"{method} on " + ", ".join(f"{d} ({n} of {size})" for _, d, n, size in own.to_numpy())
+            f"{evidence.label(str(method))} on "
+            + ", ".join(f"{evidence.label(d)} ({n} of {size})" for _, d, n, size in own.to_numpy())
             for method, own in often.groupby("method", sort=False)
         ]
         if places:
@@ -32,22 +33,32 @@ def findings(tidy: Tidy) -> list[Finding]:
     if diverged := int((results.status == "diverged").sum()):
         summary = f"Runs that diverged, and are left out of the means: {diverged}."
         found.append(Finding(summary, "Try a lower train.lr."))
-    if crashed := sum(run.crashed for run in tidy.runs):
+    if crashed := sum(run.crashed for run in evidence.runs):
         summary = f"Runs in which a training crashed: {crashed}."
         found.append(Finding(summary, "MLflow's `error` tag has the cause. A rerun tries again."))
-    if missing := tidy.planned_runs - len(tidy.runs):
-        summary = f"Runs that have not finished: {missing} of {tidy.planned_runs}."
+    if len(evidence.devices) > 1:
+        summary = f"Times come from different hardware: {'; '.join(evidence.devices)}."
+        found.append(Finding(summary, "Compare steps, which do not depend on the machine."))
+    if missing := evidence.planned_runs - len(evidence.runs):
+        summary = f"Runs that have not finished: {missing} of {evidence.planned_runs}."
         found.append(Finding(summary, "Run the study again to complete it."))
     return found
 
 
-def protocol(tidy: Tidy) -> list[str]:
+def protocol(evidence: Evidence) -> list[str]:
     """One sentence or two per dataset on how it was split."""
     lines = []
-    for name, facts in tidy.manifest.datasets.items():
-        arm = next(arm for arm in tidy.manifest.arms if arm.dataset == name)
+    for name, facts in evidence.manifest.datasets.items():
+        arm = next(arm for arm in evidence.manifest.arms if arm.dataset == name)
+        if facts.task == "control":
+            lines.append(
+                f"{evidence.label(name)}: one random episode, then {arm.settings['agent.episodes']} "
+                "planned ones, with a new model before each. The return is the mean of the later "
+                "half; the other metrics are the last model's, on the last episode."
+            )
+            continue
         line = (
-            f"{name}: {facts.train_rows:,} training, {facts.validation_rows:,} validation and "
+            f"{evidence.label(name)}: {facts.train_rows:,} training, {facts.validation_rows:,} validation and "
             f"{facts.test_rows:,} test examples; {arm.settings['train.steps']:,} steps of "
             f"{arm.settings['train.batch_size']}. "
         )

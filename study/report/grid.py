@@ -38,6 +38,8 @@ class Cell:
     value: Estimate | float | None = None
     """What the CSV gets in place of the rounded text."""
     bold: bool = False
+    span: tuple[float, float] | None = None
+    """An interval, whose ends get a CSV column each."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,11 @@ class Grid:
         """Unrounded numbers, with each standard error in a column of its own."""
         columns: list[list[str | float]] = []
         for name, *cells in zip(self.header, *self._cells(), strict=True):
-            title, values = name.rstrip(" ↓↑"), [cell.value for cell in cells]
+            title, values = str(_csv(Cell(name.rstrip(" ↓↑")))), [cell.value for cell in cells]
+            if cells and all(cell.span for cell in cells):
+                for end, side in enumerate(("low", "high")):
+                    columns.append([f"{title} {side}", *(_number(c.span[end]) for c in cells)])
+                continue
             columns.append([title, *map(_csv, cells)])
             if any(isinstance(value, Estimate) for value in values):
                 errors = [_number(v.error) if isinstance(v, Estimate) else "" for v in values]
@@ -106,8 +112,8 @@ def _markdown(text: str) -> str:
 
 def _latex(cell: Cell) -> str:
     text = cell.text.translate(_LATEX)
-    if cell.value is not None and text.startswith("-") and not text.startswith("--"):
-        text = "$-$" + text[1:]
+    if cell.value is not None or cell.span:
+        text = re.sub(r"(?<![\w-])-(?=\d)", "$-$", text)
     return rf"\textbf{{\boldmath {text}}}" if cell.bold else text
 
 

@@ -14,6 +14,7 @@ from study.report.cells import (
     cost_note,
     estimate_cell,
     heading,
+    score_cells,
     seeds_cell,
 )
 from study.report.grid import Cell, Grid
@@ -25,38 +26,39 @@ _PANEL_METHODS = ("concrete-heldout", "concrete", "search")
 
 def iou_table(subject: Subject) -> Grid:
     """The paper's table: each method with dropout off at test time, and with MC sampling."""
-    results = subject.own(subject.tidy.results).query("condition == 'base'")
+    results = subject.own(subject.evidence.results).query("condition == 'base'")
+    lines = [
+        (arm, inference)
+        for arm in subject.base_arms
+        for inference in ("mean", "mc")
+        if inference == "mean" or arm.method not in ("none", "ensemble")
+    ]
+    groups = [results[(results.method == a.method) & (results.inference == i)] for a, i in lines]
+    scales = {"miou": 100, "nll": 1, "calibration_rmse": 1}
+    columns = [score_cells(subject, groups, metric, scale) for metric, scale in scales.items()]
     rows: list[list[Cell | str]] = []
-    for arm in subject.base_arms:
-        sampled = arm.method not in ("none", "ensemble")
-        for inference in ("mean", "mc") if sampled else ("mean",):
-            runs = results[(results.method == arm.method) & (results.inference == inference)]
-            rate = arm.settings.get("fixed.p")
-            row: list[Cell | str] = [
-                arm.method if rate is None else f"{arm.method} p={rate:g}",
-                "yes" if inference == "mc" else "no",
-                estimate_cell(100 * runs.miou),
-                *(estimate_cell(runs[metric]) for metric in ("nll", "calibration_rmse")),
-                *cost_cells(runs),
-                seeds_cell(runs, len(arm.runs)),
-            ]
-            if subject.dataset == "camvid":
-                paper = published.CAMVID.get((arm.method, inference))
-                row.append(paper if paper and rate in (None, 0.2) else MISSING)
-            rows.append(row)
+    for (arm, inference), runs, *scores in zip(lines, groups, *columns, strict=True):
+        rate = arm.settings.get("fixed.p")
+        name = subject.evidence.label(arm.method) + ("" if rate is None else f" p={rate:g}")
+        row = [name, "yes" if inference == "mc" else "no", *scores]
+        row += [*cost_cells(subject.evidence, runs), seeds_cell(runs, len(arm.runs))]
+        if subject.dataset == "camvid":
+            paper = published.CAMVID.get((arm.method, inference))
+            row.append(paper if paper and rate in (None, 0.2) else MISSING)
+        rows.append(row)
     header = ["Method", "MC", "mIoU (%) ↑", heading("nll"), heading("calibration_rmse")]
     header += [*COST_HEADER, "Seeds"]
-    note = cost_note(results)
+    note = cost_note(subject.evidence, results)
     if seconds := subject.feature_seconds:
         note += f" The pretrained backbone's features took {seconds:,.0f} s more, once for all."
     if subject.dataset == "camvid":
         header.append("Published mIoU")
         note += f" {published.CAMVID_SOURCE}"
-    return Grid(f"iou-{subject.name}", f"Segmentation of {subject.name}", header, rows, 2, note)
+    return Grid(f"iou-{subject.stem}", f"Segmentation of {subject.name}", header, rows, 2, note)
 
 
 def class_table(subject: Subject) -> Grid:
-    iou = subject.base(subject.tidy.class_iou)
+    iou = subject.base(subject.evidence.class_iou)
     methods = list(iou.method.unique())
     rows: list[list[Cell | str]] = [
         [str(name), *(estimate_cell(100 * own[own.method == method].iou) for method in methods)]
@@ -64,7 +66,14 @@ def class_table(subject: Subject) -> Grid:
     ]
     note = "Test IoU in percent under MC inference: mean ± standard error over seeds."
     title = f"IoU by class on {subject.name}"
-    return Grid(f"classes-{subject.name}", title, ["Class", *methods], rows, 1, note)
+    return Grid(
+        f"classes-{subject.stem}",
+        title,
+        ["Class", *map(subject.evidence.label, methods)],
+        rows,
+        1,
+        note,
+    )
 
 
 def rates_by_depth(subject: Subject) -> Figure | None:
@@ -73,7 +82,7 @@ def rates_by_depth(subject: Subject) -> Figure | None:
         return None
     methods = list(rates.method.unique())
     depths = {layer: depth for depth, layer in enumerate(rates.layer.unique(), 1)}
-    figure, (ax,) = style.new_figure(subject.name)
+    figure, (ax,) = subject.figure()
     sns.lineplot(
         rates.assign(depth=rates.layer.map(depths), p=rates.p.clip(lower=style.LOWEST_RATE)),
         x="depth",
@@ -87,7 +96,7 @@ def rates_by_depth(subject: Subject) -> Figure | None:
     ax.set(xlabel="dropout layer, from input to output")
     ax.locator_params("x", integer=True)
     style.rate_axis(ax)
-    style.method_legend(figure, methods)
+    subject.legend(figure, methods)
     return figure
 
 
@@ -103,12 +112,12 @@ def panel(subject: Subject) -> Figure | None:
     labels = ListedColormap(colours).with_extremes(over="black")
 
     height, width, _ = pictures.decode(examples[0].pictures["frame"]).shape
-    inches = 2 * style.COLUMN_INCHES
+    inches = 2 * subject.evidence.options.width
     figure = Figure(
         (inches, len(examples) * inches / 5 * height / width + 1.2), layout="constrained"
     )
     figure.get_layout_engine().set(h_pad=0.015, w_pad=0.015, hspace=0, wspace=0)  # type: ignore[union-attr, call-arg]
-    figure.suptitle(f"{subject.name}: {run.arm.method}, seed {run.seed}")
+    figure.suptitle(f"{subject.name}: {subject.evidence.label(run.arm.method)}, seed {run.seed}")
     columns = figure.subplots(len(examples), 5, squeeze=False).T
     names = ("frame", "truth", "prediction", "aleatoric", "epistemic")
     for name, axes in zip(names, columns, strict=True):

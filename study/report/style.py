@@ -1,6 +1,7 @@
 """The look that all figures share."""
 
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-COLUMN_INCHES = 3.4
 LOWEST_RATE = 1e-5
 """Collapsed rates are drawn here, or they would squeeze the others off the axis."""
+
+_LETTERS_PER_INCH = 15
+_COMPACT: dict[str, Any] = {
+    "frameon": False,
+    "handlelength": 1.3,
+    "handletextpad": 0.4,
+    "columnspacing": 0.8,
+    "labelspacing": 0.2,
+}
 
 # Okabe and Ito's colour-blind-safe palette. Markers carry the same information in greyscale.
 _LOOKS = {
@@ -81,6 +90,8 @@ def paper_style() -> Iterator[None]:
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.linewidth": 0.6,
+        **{f"{axis}tick.major.{k}": v for axis in "xy" for k, v in (("size", 3), ("width", 0.6))},
+        **{f"{axis}tick.minor.{k}": v for axis in "xy" for k, v in (("size", 1.5), ("width", 0.4))},
         "lines.linewidth": 1.1,
         "lines.markersize": 4,
         "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
@@ -90,28 +101,36 @@ def paper_style() -> Iterator[None]:
         yield
 
 
-def new_figure(title: str, columns: int = 1, height: float = 2.6) -> tuple[Figure, list[Axes]]:
-    """A figure one column wide, whose panels share their y axis."""
-    figure = Figure(figsize=(COLUMN_INCHES, height), layout="constrained")
-    figure.suptitle(title)
-    return figure, list(figure.subplots(1, columns, sharey=True, squeeze=False)[0])
+def new_figure(
+    title: str, inches: tuple[float, float], rows: int, columns: int
+) -> tuple[Figure, list[Axes]]:
+    """Panels side by side share their y axis, and panels above each other their x axis."""
+    figure = Figure(figsize=inches, layout="constrained")
+    figure.suptitle(textwrap.fill(title, round(_LETTERS_PER_INCH * inches[0])))
+    axes = figure.subplots(rows, columns, sharex="col", sharey="row", squeeze=False)
+    return figure, list(axes.flat)
 
 
-def method_legend(figure: Figure, methods: Sequence[str], extra: Sequence[Artist] = ()) -> None:
-    handles = [
-        Line2D([], [], color=colour, marker=markers(methods)[method], label=method)
-        for method, colour in colours(methods).items()
+def method_legend(figure: Figure, labels: Mapping[str, str], extra: Sequence[Artist] = ()) -> None:
+    """Below the panels, in as many columns as fit."""
+    methods, room = list(labels), round(_LETTERS_PER_INCH * figure.get_figwidth())
+    lines = [
+        Line2D([], [], color=c, marker=markers(methods)[m]) for m, c in colours(methods).items()
     ]
-    figure.legend(
-        handles=[*handles, *extra],
-        loc="outside lower center",
-        ncols=3,
-        frameon=False,
-        handlelength=1.3,
-        handletextpad=0.4,
-        columnspacing=0.8,
-        labelspacing=0.2,
-    )
+    texts = [*labels.values(), *(str(artist.get_label()) for artist in extra)]
+    columns = max(1, min(len(texts), room // (max(map(len, texts)) + 1)))
+    texts = [textwrap.fill(text, room - 6) for text in texts]
+    figure.legend([*lines, *extra], texts, loc="outside lower center", ncols=columns, **_COMPACT)
+
+
+def legend_above(ax: Axes, handles: Sequence[Artist]) -> None:
+    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0, "borderpad": 0}
+    ax.legend(handles=handles, ncols=4, fontsize=6, **place, **_COMPACT | {"handlelength": 2})
+
+
+def short(layer: str) -> str:
+    """A module's path, cut to the start that fits above a narrow panel."""
+    return textwrap.shorten(layer.replace(".", " "), 10, placeholder="") or layer[:10]
 
 
 def plain_log_ticks(axis: Axis, most: int = 5) -> None:

@@ -1,48 +1,83 @@
 """One dataset with one model: what a figure, or a group of table rows, is about."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from datamodules.base import Facts
+from study.metrics import METRICS
+from study.report import style
+from study.report.evidence import Evidence
+from study.report.statistics import Comparison
 from study.running.records import BASE, Arm, Run
-from study.running.tidy import Tidy
 
 
 @dataclass(frozen=True)
 class Subject:
-    tidy: Tidy
+    evidence: Evidence
     dataset: str
     model: str
 
+    @cached_property
+    def _names(self) -> list[str]:
+        """The dataset, with the model where the study has several for it."""
+        models = {arm.model for arm in self.evidence.manifest.arms if arm.dataset == self.dataset}
+        return [self.dataset] if len(models) == 1 else [self.dataset, self.model]
+
     @property
     def name(self) -> str:
-        """The dataset's name, with the model's where the study has several for it."""
-        models = {arm.model for arm in self.tidy.manifest.arms if arm.dataset == self.dataset}
-        return self.dataset if len(models) == 1 else f"{self.dataset} {self.model}"
+        return " ".join(map(self.evidence.label, self._names))
+
+    @property
+    def stem(self) -> str:
+        """For file names, which labels do not change."""
+        return "-".join(self._names)
 
     @property
     def facts(self) -> Facts:
-        return self.tidy.manifest.datasets[self.dataset]
+        return self.evidence.manifest.datasets[self.dataset]
 
-    @property
+    @cached_property
     def arms(self) -> list[Arm]:
-        arms = self.tidy.manifest.arms
+        arms = self.evidence.manifest.arms
         return [arm for arm in arms if (arm.dataset, arm.model) == (self.dataset, self.model)]
 
     @property
     def base_arms(self) -> list[Arm]:
         return [arm for arm in self.arms if arm.condition == BASE]
 
-    @property
+    @cached_property
     def base_runs(self) -> list[Run]:
         own = self.dataset, self.model, BASE
-        return [r for r in self.tidy.runs if (r.arm.dataset, r.arm.model, r.arm.condition) == own]
+        runs = self.evidence.runs
+        return [run for run in runs if (run.arm.dataset, run.arm.model, run.arm.condition) == own]
+
+    @property
+    def learned(self) -> list[str]:
+        """The methods that learn their rates, `concrete-heldout` first."""
+        methods = {run.arm.method for run in self.base_runs if run.learns_rates}
+        return sorted(methods, key=lambda method: (method != "concrete-heldout", method))
+
+    @property
+    def searches(self) -> list[str]:
+        return sorted({run.arm.method for run in self.base_runs if run.trials})
 
     @property
     def feature_seconds(self) -> float | None:
         pretrained = "backbone.source" in self.arms[0].settings
-        return self.tidy.manifest.feature_seconds.get(self.dataset) if pretrained else None
+        return self.evidence.manifest.feature_seconds.get(self.dataset) if pretrained else None
+
+    def arm(self, method: str) -> Arm:
+        return next(arm for arm in self.base_arms if arm.method == method)
+
+    def settings(self, method: str) -> dict[str, Any]:
+        return self.arm(method).settings
 
     def own(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[(table.dataset == self.dataset) & (table.model == self.model)]
@@ -54,14 +89,45 @@ class Subject:
 
     def chosen_rates(self) -> pd.DataFrame:
         """The base condition's rates, of the methods that learn them or search for them."""
-        methods = {run.arm.method for run in self.base_runs if run.learns_rates or run.trials}
-        rates = self.base(self.tidy.dropout)
-        return rates[rates.method.isin(methods)].dropna(subset="p")
+        rates = self.base(self.evidence.dropout)
+        return rates[rates.method.isin(self.learned + self.searches)].dropna(subset="p")
+
+    def compare(self, method: str, against: str, metric: str) -> Comparison | None:
+        results = self._results
+        return self.paired(
+            results[results.method == method], results[results.method == against], metric
+        )
+
+    def paired(self, runs: pd.DataFrame, against: pd.DataFrame, metric: str) -> Comparison | None:
+        """Over the seeds for which both have the metric, if there are any."""
+        own, other = (table[metric].set_axis(table.seed) for table in (runs, against))
+        differences = (own - other).dropna()
+        if differences.empty:
+            return None
+        facts, rope = self.facts, getattr(self.evidence.options.rope, metric, 0.0)
+        return Comparison.of(
+            differences,
+            correlation=facts.test_rows / facts.rows if facts.resampled else 0.0,
+            rope=rope * other.mean() if metric == "rmse" else rope,
+            lower_is_better=METRICS[metric].better == "lower",
+        )
+
+    def figure(
+        self, rows: int = 1, columns: int = 1, height: float = 2.6
+    ) -> tuple[Figure, list[Axes]]:
+        return style.new_figure(self.name, (self.evidence.options.width, height), rows, columns)
+
+    def legend(self, figure: Figure, methods: Sequence[str], extra: Sequence[Artist] = ()) -> None:
+        style.method_legend(figure, {m: self.evidence.label(m) for m in methods}, extra)
+
+    @cached_property
+    def _results(self) -> pd.DataFrame:
+        return self.base(self.evidence.results)
 
 
-def subjects(tidy: Tidy) -> list[Subject]:
-    pairs = dict.fromkeys((arm.dataset, arm.model) for arm in tidy.manifest.arms)
-    return [Subject(tidy, *pair) for pair in pairs]
+def subjects(evidence: Evidence) -> list[Subject]:
+    pairs = dict.fromkeys((arm.dataset, arm.model) for arm in evidence.manifest.arms)
+    return [Subject(evidence, *pair) for pair in pairs]
 
 
 def spaced(layers: list[str], most: int) -> list[str]:

@@ -8,51 +8,54 @@ from study.metrics import METRICS
 from study.report import published
 from study.report.cells import (
     COST_HEADER,
-    SPREAD_NOTE,
+    SCORE_NOTE,
     cost_cells,
     cost_note,
-    estimate_cell,
     heading,
     number_cell,
+    score_cells,
     seeds_cell,
 )
+from study.report.evidence import Evidence
 from study.report.grid import Cell, Grid
 from study.report.numbers import MISSING, significant
-from study.report.subject import Subject, spaced, subjects
+from study.report.subject import spaced, subjects
 from study.running.records import BASE, Arm
 from study.running.robustness import robustness
-from study.running.tidy import ARM, Tidy
+from study.running.tidy import ARM
 
-_HEADLINE = ("nll", "rmse", "accuracy", "miou", "calibration_rmse")
+_HEADLINE = ("nll", "rmse", "accuracy", "miou", "return", "random_return", "calibration_rmse")
 _MOST_LAYERS = 6
 
 
-def headline_tables(tidy: Tidy) -> list[Grid]:
+def headline_tables(evidence: Evidence) -> list[Grid]:
     """Those that the terminal shows too."""
-    base = [arm for arm in tidy.manifest.arms if arm.condition == BASE]
-    results = _scores(tidy, "results", "Results", base, "mc", _HEADLINE, cost=True)
-    return [grid for grid in (results, _rates(tidy), _robustness(tidy)) if grid.rows]
+    base = [arm for arm in evidence.manifest.arms if arm.condition == BASE]
+    results = _scores(evidence, "results", "Results", base, "mc", _HEADLINE, cost=True)
+    return [grid for grid in (results, _rates(evidence), _robustness(evidence)) if grid.rows]
 
 
-def further_tables(tidy: Tidy) -> list[Grid]:
-    arms = tidy.manifest.arms
+def further_tables(evidence: Evidence) -> list[Grid]:
+    arms = evidence.manifest.arms
     base = [arm for arm in arms if arm.condition == BASE]
     others = [name for name in METRICS if name not in _HEADLINE]
     grids = [
-        *(_overview(tidy, metric) for metric in ("nll", "rmse")),
-        _published(tidy),
-        _scores(tidy, "results-more", "Further metrics", base, "mc", others),
-        _scores(tidy, "results-mean", "Results with dropout off", base, "mean", _HEADLINE),
+        *(_overview(evidence, metric) for metric in ("nll", "rmse")),
+        _published(evidence),
+        _scores(evidence, "results-more", "Further metrics", base, "mc", others),
+        _scores(evidence, "results-mean", "Results with dropout off", base, "mean", _HEADLINE),
     ]
     for key in dict.fromkeys(arm.swept_key for arm in arms if arm.swept_key):
         varied = {arm.series for arm in arms if arm.swept_key == key}
         swept = [arm for arm in arms if arm.series in varied and arm.swept_key in (None, key)]
-        grids.append(_scores(tidy, f"sweep-{key}", f"Sweep of {key}", swept, "mc", _HEADLINE, True))
+        grids.append(
+            _scores(evidence, f"sweep-{key}", f"Sweep of {key}", swept, "mc", _HEADLINE, True)
+        )
     return [grid for grid in grids if grid.rows]
 
 
 def _scores(
-    tidy: Tidy,
+    evidence: Evidence,
     name: str,
     title: str,
     arms: Sequence[Arm],
@@ -60,73 +63,92 @@ def _scores(
     metrics: Sequence[str],
     cost: bool = False,
 ) -> Grid:
-    results = tidy.results[tidy.results.inference == inference]
+    results = evidence.results[evidence.results.inference == inference]
     metrics = [metric for metric in metrics if results[metric].notna().any()]
-    groups = dict(iter(results.groupby(ARM)))
+    by_arm = dict(iter(results.groupby(ARM)))
     swept = any(arm.swept_key for arm in arms)
     rows: list[list[Cell | str]] = []
-    for arm in arms:
-        runs = groups.get((*arm.series, arm.condition), results[:0])
-        labels = [Subject(tidy, arm.dataset, arm.model).name, arm.method, *[arm.condition] * swept]
-        scores = [estimate_cell(runs[metric]) for metric in metrics]
-        rows.append([*labels, *scores, *cost_cells(runs) * cost, seeds_cell(runs, len(arm.runs))])
+    for subject in subjects(evidence):
+        own = [arm for arm in subject.arms if arm in arms]
+        groups = [by_arm.get((*arm.series, arm.condition), results[:0]) for arm in own]
+        columns = [score_cells(subject, groups, metric) for metric in metrics]
+        for arm, runs, *scores in zip(own, groups, *columns, strict=True):
+            labels = [subject.name, evidence.label(arm.method), *[arm.condition] * swept]
+            costs = cost_cells(evidence, runs) if cost else []
+            rows.append([*labels, *scores, *costs, seeds_cell(runs, len(arm.runs))])
     header = ["Dataset", "Method", *["Condition"] * swept, *map(heading, metrics)]
     header += [*COST_HEADER * cost, "Seeds"]
-    return Grid(name, title, header, rows, 2 + swept, cost_note(results) if cost else SPREAD_NOTE)
+    note = cost_note(evidence, results) if cost else SCORE_NOTE
+    return Grid(name, title, header, rows, 2 + swept, note)
 
 
-def _overview(tidy: Tidy, metric: str) -> Grid:
-    """One metric, with a row per dataset and a column per method."""
-    methods = list(dict.fromkeys(arm.method for arm in tidy.manifest.arms))
+def _overview(evidence: Evidence, metric: str) -> Grid:
+    """One metric, with a row per dataset and a column per method, and their mean ranks."""
+    methods = list(dict.fromkeys(arm.method for arm in evidence.manifest.arms))
     rows: list[list[Cell | str]] = []
-    for subject in subjects(tidy):
-        runs = subject.base(tidy.results)
-        if runs[metric].isna().all():
-            continue
-        rows.append(
-            [subject.name, *(estimate_cell(runs[runs.method == m][metric]) for m in methods)]
-        )
-    note = SPREAD_NOTE + " The results table says where seeds are missing." * tidy.incomplete
-    return Grid(metric, f"Test {heading(metric)}", ["Dataset", *methods], rows, 1, note)
+    means = []
+    for subject in subjects(evidence):
+        results = subject.base(evidence.results)
+        if results[metric].notna().any():
+            groups = [results[results.method == method] for method in methods]
+            rows.append([subject.name, *score_cells(subject, groups, metric)])
+            means.append([runs[metric].mean() for runs in groups])
+    note = SCORE_NOTE + " The results table says where seeds are missing." * evidence.incomplete
+    if len(complete := pd.DataFrame(means).dropna()) > 1:
+        rows.append(["Mean rank", *(number_cell(rank) for rank in complete.rank(axis=1).mean())])
+        note += f" Ranks are over the {len(complete)} rows that have every method."
+    header = ["Dataset", *map(evidence.label, methods)]
+    return Grid(metric, f"Test {heading(metric)} and mean ranks", header, rows, 1, note)
 
 
-def _published(tidy: Tidy) -> Grid:
+def _published(evidence: Evidence) -> Grid:
     rows: list[list[Cell | str]] = [
-        [METRICS[metric].label, name, *(Cell(f, float(f)) if f else MISSING for f in figures)]
+        [
+            METRICS[metric].label,
+            evidence.label(name),
+            *(Cell(f, float(f)) if f else MISSING for f in figures),
+        ]
         for metric, by_dataset in published.UCI.items()
         for name, figures in by_dataset.items()
-        if name in tidy.manifest.datasets
+        if name in evidence.manifest.datasets
     ]
     header = ["Metric", "Dataset", *published.UCI_HEADER]
     return Grid("published", "Published figures", header, rows, 2, published.UCI_SOURCES)
 
 
-def _rates(tidy: Tidy) -> Grid:
-    chosen = {subject.name: subject.chosen_rates() for subject in subjects(tidy)}
-    methods = list(dict.fromkeys(method for rates in chosen.values() for method in rates.method))
+def _rates(evidence: Evidence) -> Grid:
+    chosen = [(subject.name, subject.chosen_rates()) for subject in subjects(evidence)]
+    methods = list(dict.fromkeys(method for _, rates in chosen for method in rates.method))
     rows: list[list[Cell | str]] = []
     note = "The kept checkpoint's rates: median over seeds (lower to upper quartile)."
-    for name, rates in chosen.items():
+    for name, rates in chosen:
         for layer in spaced(list(rates.layer.unique()), _MOST_LAYERS):
             own = rates[rates.layer == layer]
             rows.append([name, layer, *(_median(own[own.method == m].p) for m in methods)])
-    if any(rates.layer.nunique() > _MOST_LAYERS for rates in chosen.values()):
+    if any(rates.layer.nunique() > _MOST_LAYERS for _, rates in chosen):
         note += f" Of a deep network, {_MOST_LAYERS} layers are shown; dropout.csv has all."
     return Grid(
-        "rates", "Learned and searched rates", ["Dataset", "Layer", *methods], rows, 2, note
+        "rates",
+        "Learned and searched rates",
+        ["Dataset", "Layer", *map(evidence.label, methods)],
+        rows,
+        2,
+        note,
     )
 
 
-def _robustness(tidy: Tidy) -> Grid:
+def _robustness(evidence: Evidence) -> Grid:
     rows: list[list[Cell | str]] = []
-    spread = robustness(tidy)
-    for subject in subjects(tidy):
+    spread = robustness(evidence)
+    for subject in subjects(evidence):
         for method, layers in subject.own(spread).groupby("method", sort=False):
             worst = layers.iloc[int(layers.logit_spread.argmax())]
             last = f"{worst.layer}: {significant(worst.p_low, 2)} to {significant(worst.p_high, 2)}"
             spreads = number_cell(worst.nll_spread), number_cell(worst.logit_spread)
             last = "collapsed to 0" if worst.collapsed else last
-            rows.append([subject.name, str(method), str(worst.starts), *spreads, last])
+            rows.append(
+                [subject.name, evidence.label(str(method)), str(worst.starts), *spreads, last]
+            )
     header = ["Dataset", "Method", "Starts", "NLL spread", "Logit spread", "Last p"]
     note = (
         "A spread is the largest value less the smallest across starting rates: of the mean test "

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
+from datamodules.base import TaskName
 from datamodules.catalog import DATASETS
 from datamodules.errors import InputError, unknown
 from study.config.keys import SETTING_KEYS, as_typed, flatten, validate
@@ -11,6 +12,8 @@ from study.config.schema import Settings, Study
 from study.methods import METHODS
 from study.models import MODELS
 from study.running.records import BASE
+
+_AGENTS = ("none", "fixed", "concrete", "concrete-heldout")
 
 
 class Variant(NamedTuple):
@@ -22,9 +25,11 @@ class Variant(NamedTuple):
     seeds: list[int]
 
 
-def reads(model: str, method: str, key: str) -> bool:
+def reads(task: TaskName, model: str, method: str, key: str) -> bool:
     """Whether this config key can change this method's result with this model."""
     names = {key, key.partition(".")[0]}
+    if "agent" in names:
+        return task == "control"
     for chosen, registry in ((model, MODELS), (method, METHODS)):
         readers = [name for name, entry in registry.items() if names & set(entry.reads)]
         if readers and chosen not in readers:
@@ -43,14 +48,22 @@ def variants(study: Study) -> Iterator[Variant]:
         for kind, names, known in (("model", own.models, MODELS), ("method", own.methods, METHODS)):
             if strangers := [name for name in names if name not in known]:
                 raise unknown(kind, strangers[0], known)
-        suitable = [name for name, model in MODELS.items() if DATASETS[dataset].task in model.tasks]
+        task = DATASETS[dataset].task
+        suitable = [name for name, model in MODELS.items() if task in model.tasks]
         models = [name for name in own.models if name in suitable]
         if not models:
             raise InputError(
                 f"None of the models suits {dataset}. It takes: {', '.join(suitable)}."
             )
         for model, method, (key, condition, settings) in product(models, own.methods, conditions):
-            if key is None or reads(model, method, key):
+            if task == "control" and (
+                method not in _AGENTS or settings.refit or settings.train.rows
+            ):
+                raise InputError(
+                    f"{dataset} is a control task. It takes the methods {', '.join(_AGENTS)}, and "
+                    "neither refit nor train.rows."
+                )
+            if key is None or reads(task, model, method, key):
                 yield Variant(dataset, model, method, condition, settings, own.seeds)
 
 

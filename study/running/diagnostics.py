@@ -40,7 +40,7 @@ DIAGNOSTICS = {
 
 def diagnose(run: Run) -> list[str]:
     """The names of the diagnostics that apply."""
-    if run.chosen.status != "ok":
+    if run.chosen.status != "ok" or run.chosen.episodes:
         return []
     fit = run.chosen.fits[0]
     last = fit.checks[-1]

@@ -1,9 +1,12 @@
 """A rough time for a whole plan, so that nobody starts a week's run unawares."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
+from study.control.agent import play
+from study.recipes import Given, Setup, Training
 from study.running.workers import threads_each
 from study.running.workload import Workload
 from study.training.timing import Estimate, estimate
@@ -22,12 +25,27 @@ def forecast(loads: Sequence[Workload], workers: int) -> float:
             settings, size = setup.settings, min(setup.stack_size, len(load.seeds))
             data = arm.dataset, setup.loading().view
             # Arms that differ only in their method share one timing.
-            work = settings.model, settings.train, settings.validation, settings.test
+            work = (
+                settings.model,
+                settings.train,
+                settings.validation,
+                settings.test,
+                settings.agent,
+            )
             key = data, arm.model, size, repr(work)
             if key not in estimates:
-                estimates[key] = estimate(setup, size)
+                control = setup.dataset.facts.task == "control"
+                estimates[key] = _one_life(setup) if control else estimate(setup, size)
             training += load.to_train * estimates[key].training
             preparations[data] = estimates[key].preparation
     finally:
         torch.set_num_threads(threads)
     return (training + sum(preparations.values())) / workers
+
+
+def _one_life(setup: Setup) -> Estimate:
+    """An agent's time, from that of its first episode."""
+    agent = setup.settings.agent
+    short = setup.settings.model_copy(update={"agent": agent.model_copy(update={"episodes": 1})})
+    outcome = play(replace(setup, settings=short), Training(0, "elbo", Given((0.1,))))
+    return Estimate(outcome.seconds * agent.episodes, 0.0)

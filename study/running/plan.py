@@ -16,14 +16,11 @@ from study.methods.refit import refit
 from study.outcomes import Outcome
 from study.recipes import Setup, Training
 from study.running.conditions import Variant, reads
-from study.running.records import Arm
+from study.running.records import MACHINE_KEYS, Arm
 
 ALGORITHM = 1
 """Raise this whenever a change to training or scoring changes a result."""
 
-# A result stays valid on another machine, which may lack a GPU or a compiler, or keep the backbone
-# elsewhere.
-_MACHINE_KEYS = ("train.device", "train.compiled", "train.save_minutes", "backbone.source")
 # These decide which trainings a run needs, but not what any one of them gives.
 _RUN_KEYS = ("refit", "search.trials", "search.shared")
 
@@ -64,14 +61,14 @@ def _plan(variant: Variant, dataset: Dataset, redone: int) -> PlannedArm:
     read = {
         key: value
         for key, value in flatten(settings).items()
-        if reads(variant.model, variant.method, key)
+        if reads(facts.task, variant.model, variant.method, key)
     }
     if read.get("search.shared") and not facts.fixed_split:
         raise InputError(
             f"search.shared needs a fixed split, but {variant.dataset} is split anew for each "
             "seed, so a shared rate would have seen test rows. Set search.shared=false."
         )
-    shared = {key: value for key, value in read.items() if key not in _MACHINE_KEYS + _RUN_KEYS}
+    shared = {key: value for key, value in read.items() if key not in MACHINE_KEYS + _RUN_KEYS}
     data = facts.digest, loading.view.backbone and loading.view.backbone.digest
     identity = _digest(ALGORITHM, data, variant.model, variant.method, redone, shared)
     choices = [read.get(key) for key in _RUN_KEYS]

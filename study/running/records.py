@@ -11,6 +11,8 @@ from study.outcomes import Outcome, Plain
 FORMAT = 1
 BASE = "base"
 """The condition in which no swept key is varied."""
+MACHINE_KEYS = ("train.device", "train.compiled", "train.save_minutes", "backbone.source")
+"""A result stays valid on a machine that lacks a GPU or a compiler, or keeps its files elsewhere."""
 
 
 class Cell(NamedTuple):
@@ -122,7 +124,7 @@ def cost(trainings: list[Outcome]) -> dict[str, float]:
     steps = sum(fit.steps for fit in fits)
     return {
         "seconds": sum(outcome.seconds for outcome in trainings),
-        "trainings": sum(max(1, len(outcome.fits)) for outcome in trainings),
+        "trainings": sum(max(1, len(outcome.fits), len(outcome.episodes)) for outcome in trainings),
         "steps": steps,
         "stack": sum(fit.stack * fit.steps for fit in fits) / steps if steps else 1.0,
     }

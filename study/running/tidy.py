@@ -1,9 +1,10 @@
 """A study's records as tidy tables: the CSV files, and the report's only input."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,7 +13,7 @@ from study.metrics import METRICS
 from study.outcomes import RETAINED_SHARES, Inference
 from study.running.diagnostics import diagnose
 from study.running.folder import StudyFolder, write_atomically
-from study.running.records import Cell, Run, cost
+from study.running.records import Cell, Manifest, Run, cost
 
 RUN_IDS = "mlflow-runs.json"
 """MLflow's run id for each run's label, kept so that reading results needs no MLflow."""
@@ -25,12 +26,19 @@ Rows = Iterator[Sequence[Any]]
 
 
 class Tidy:
-    """The finished runs of the folder's current config."""
+    """The finished runs of a plan."""
 
-    def __init__(self, folder: StudyFolder) -> None:
-        self.path = folder.path
-        self.manifest = folder.manifest
-        self.runs = folder.finished_runs()
+    def __init__(
+        self, manifest: Manifest, runs: list[Run], run_ids: Mapping[str, str] | None = None
+    ) -> None:
+        self.manifest, self.runs, self._run_ids = manifest, runs, run_ids or {}
+
+    @staticmethod
+    def of(folder: StudyFolder) -> "Tidy":
+        run_ids = {}
+        with suppress(OSError, ValueError):
+            run_ids = json.loads((folder.path / RUN_IDS).read_bytes())
+        return Tidy(folder.manifest, folder.finished_runs(), run_ids)
 
     @property
     def planned_runs(self) -> int:
@@ -40,16 +48,13 @@ class Tidy:
     def incomplete(self) -> bool:
         return sum(run.final.status == "ok" for run in self.runs) < self.planned_runs
 
-    def write(self) -> None:
+    def write(self, folder: Path) -> None:
         for name in ("results", "dropout", "trials"):
-            write_atomically(self.path / f"{name}.csv", getattr(self, name).to_csv(index=False))
+            write_atomically(folder / f"{name}.csv", getattr(self, name).to_csv(index=False))
 
     @cached_property
     def results(self) -> pd.DataFrame:
         """One row per run and inference."""
-        run_ids = {}
-        with suppress(OSError, ValueError):
-            run_ids = json.loads((self.path / RUN_IDS).read_bytes())
 
         def rows(run: Run) -> Rows:
             task, final = self.manifest.datasets[run.arm.dataset].task, run.final
@@ -57,7 +62,13 @@ class Tidy:
             for inference in _INFERENCES:
                 metrics = final.scores[inference].metrics if final.scores else {}
                 scores = (metrics.get(name) for name in METRICS)
-                yield inference, *about, run_ids.get(run.label), *scores, ";".join(diagnose(run))
+                yield (
+                    inference,
+                    *about,
+                    self._run_ids.get(run.label),
+                    *scores,
+                    ";".join(diagnose(run)),
+                )
 
         about = ["task", "status", "seconds", "trainings", "steps", "stack", "device", "run_id"]
         table = self._table(rows, "inference", *about, *METRICS, "diagnostics")
@@ -142,6 +153,26 @@ class Tidy:
                 )
 
         return self._table(rows, "inference", "class", "iou")
+
+    @cached_property
+    def episodes(self) -> pd.DataFrame:
+        def rows(run: Run) -> Rows:
+            for number, own in enumerate(run.final.episodes, 1):
+                yield number, own.reward, own.random_reward, own.epistemic
+
+        return self._table(rows, "episode", "return", "random_return", "epistemic")
+
+    @cached_property
+    def episode_rates(self) -> pd.DataFrame:
+        def rows(run: Run) -> Rows:
+            for number, check in enumerate(
+                run.final.fits[0].checks if run.final.episodes else (), 1
+            ):
+                yield from (
+                    (number, *pair) for pair in zip(run.final.layers, check.rates, strict=True)
+                )
+
+        return self._table(rows, "episode", "layer", "p")
 
     def _table(self, rows: Callable[[Run], Rows], *columns: str) -> pd.DataFrame:
         data = [(*run.cell, *row) for run in self.runs for row in rows(run)]

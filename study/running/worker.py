@@ -29,11 +29,14 @@ def start_process(driver: int) -> None:
 
 def execute(setup: Setup, trainings: Sequence[Training], saves: Path) -> list[Outcome]:
     """Train one stack. A crash becomes its trainings' outcome, so that the study goes on."""
+    from study.control.agent import play
     from study.training.job import train
 
     warm_up(setup)
     started = time.time()
     try:
+        if setup.dataset.facts.task == "control":
+            return [play(setup, training) for training in trainings]
         return train(setup, trainings, saves)
     except Exception:
         return failures(len(trainings), started, traceback.format_exc())

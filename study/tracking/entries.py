@@ -50,6 +50,8 @@ def run_entry(run: Run) -> Entry:
         prefix = "test" if inference == "mc" else "test_mean"
         metrics += [(f"{prefix}/{name}", value, 0) for name, value in scores.metrics.items()]
     metrics += _validation_curve(run.chosen)
+    for number, episode in enumerate(run.final.episodes, 1):
+        metrics += [(f"episode/{name}", value, number) for name, value in episode]
     for fit in run.chosen.fits[:1]:
         checks = fit.checks if run.learns_rates else fit.checks[-1:]
         for step, rates in [(0, fit.start_rates), *((c.step, c.rates) for c in checks)]:

@@ -1,6 +1,5 @@
 """Training on frames, where a network is a stack of one."""
 
-
 import pytest
 import torch
 

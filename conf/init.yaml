@@ -1,0 +1,13 @@
+# Claim: the converged rates do not depend on where they start.
+datasets: [friedman-2k, digits, shapes]
+methods: [concrete, concrete-heldout]
+seeds: 5
+model:
+  hidden: [128, 128]
+sweep:
+  init_p: [0.01, 0.1, 0.3, 0.7, random]
+per_dataset:
+  shapes:
+    seeds: 2
+    train: {steps: 300}
+    validation: {checks: 10}

@@ -1,0 +1,14 @@
+# Claim: wider layers push p towards 0.5.
+datasets: [digits, friedman-2k]
+methods: [concrete]
+seeds: 3
+length_scale: 0.1
+model:
+  hidden: [64, 64]
+train:
+  steps: 2000
+  lr: 0.003
+validation:
+  checks: 1 # The claim is about the rates at the end.
+sweep:
+  model.hidden: [[16, 16], [32, 32], [64, 64], [128, 128], [256, 256], [512, 512]]

@@ -1,0 +1,1 @@
+"""A model-based agent, whose dynamics model is trained as any table's network is."""

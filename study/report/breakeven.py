@@ -1,0 +1,83 @@
+"""What a search has to spend before it is as good as one training with learned rates."""
+
+from typing import NamedTuple
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from study.report import style
+from study.report.numbers import significant
+from study.report.subject import Subject
+
+
+class Race(NamedTuple):
+    """Means over the seeds that both methods finished."""
+
+    search: pd.DataFrame
+    """By trial: the test `nll` of the best trial so far on validation, and the `cost` so far."""
+    nll: float
+    cost: float
+    unit: str
+
+
+def race(subject: Subject, learned: str, search: str) -> Race | None:
+    if any(arm.settings["refit"] for arm in subject.base_arms):
+        return None  # Only a search's winner is refitted, so its trials cannot be compared.
+    results = subject.base(subject.evidence.results)
+    # A stack's seconds depend on how full it was, so steps are the fair measure then.
+    unit = "steps" if (results["stack"] > 1).any() or results.device.nunique() > 1 else "seconds"
+    single = results[(results.method == learned) & (results.status == "ok")]
+    trials = subject.base(subject.evidence.trials)
+    trials = trials[(trials.method == search) & trials.seed.isin(single.seed)]
+    if subject.settings(search)["search.shared"]:  # Its trials all belong to one seed.
+        trials = trials[trials.seed == next(iter(subject.arm(search).runs))]
+    if trials.test_nll.isna().all():
+        return None
+    by_seed = trials.groupby("seed")
+    path = trials.assign(nll=by_seed.test_nll.ffill(), cost=by_seed[unit].cumsum())
+    single = single[single.seed.isin(trials.seed)]
+    means = path.groupby("trial")[["nll", "cost"]].mean(skipna=False)
+    return Race(means, float(single.nll.mean()), float(single[unit].mean()), unit)
+
+
+def break_even_sentence(subject: Subject, learned: str, search: str) -> str | None:
+    found = race(subject, learned, search)
+    if found is None:
+        return None
+    matched = found.search[found.search.nll <= found.nll]
+    point = matched[:1] if len(matched) else found.search[-1:]
+    trials = f"{point.index[0] + 1} trial{'s' * int(point.index[0] > 0)}"
+    cost = f"{significant(point.cost.iloc[0] / found.cost, 2)} times the "
+    cost += "time" if found.unit == "seconds" else "steps"
+    if len(matched):
+        return f"The search needed {trials} and {cost} to match it."
+    return f"The search did not match it in {trials}, which took {cost}."
+
+
+def break_even(subject: Subject) -> Figure | None:
+    pairs = [(one, other) for one in subject.learned for other in subject.searches]
+    races = {pair: found for pair in pairs if (found := race(subject, *pair))}
+    if not races:
+        return None
+    curves = {search: found.search for (_, search), found in races.items()}
+    points = {learned: found for (learned, _), found in races.items()}
+    methods = [*curves, *points]
+    figure, (ax,) = subject.figure()
+    sns.lineplot(
+        pd.concat(curves, names=["method"]).reset_index(),
+        x="cost",
+        y="nll",
+        drawstyle="steps-post",
+        estimator=None,
+        ax=ax,
+        **style.method_lines(list(curves)),
+    )
+    for method, found in points.items():
+        colour, marker = style.colours(methods)[method], style.markers(methods)[method]
+        ax.axhline(found.nll, color=colour, linestyle=":", linewidth=0.8)
+        ax.plot(found.cost, found.nll, marker=marker, color=colour, markersize=6)
+    ax.set(xscale="log", xlabel=f"cumulative cost ({found.unit})", ylabel="test NLL (nats)")
+    style.plain_log_ticks(ax.xaxis)
+    subject.legend(figure, methods)
+    return figure

@@ -1,0 +1,112 @@
+"""What a report is made from: the runs of one or more folders, selected and labelled."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from datamodules.errors import InputError, unknown
+from study.config.keys import as_typed
+from study.report.options import Options
+from study.running.folder import StudyFolder
+from study.running.records import MACHINE_KEYS, Arm, Cell, Manifest, Run
+from study.running.tidy import Tidy
+
+# The size of a stack changes the times, which are labelled, and otherwise only the rounding.
+_MAY_DIFFER = (*MACHINE_KEYS, "train.stack")
+
+
+class Evidence(Tidy):
+    def __init__(self, folders: Sequence[StudyFolder], options: Options | None = None) -> None:
+        self.options = options or Options()
+        self.sources = [folder.manifest for folder in folders]
+        _refuse_conflicts(folders)
+        arms = self._selected(_joined_arms(self.sources))
+        datasets = {name: facts for own in self.sources for name, facts in own.datasets.items()}
+        manifest = Manifest(
+            name=" + ".join(dict.fromkeys(own.name for own in self.sources)),
+            config={},
+            datasets={arm.dataset: datasets[arm.dataset] for arm in arms},
+            arms=arms,
+            redone={},
+            data_dir=None,
+            feature_seconds={k: v for own in self.sources for k, v in own.feature_seconds.items()},
+        )
+        runs = _joined_runs(folders)
+        cells = (arm.cell(seed) for arm in arms for seed in arm.runs)
+        super().__init__(manifest, [runs[cell] for cell in cells if cell in runs])
+
+    def label(self, name: str) -> str:
+        return self.options.labels.get(name, name)
+
+    @cached_property
+    def devices(self) -> list[str]:
+        """The hardware behind the times."""
+        return sorted({outcome.device for run in self.runs for outcome in run.trainings} - {""})
+
+    def _selected(self, arms: list[Arm]) -> list[Arm]:
+        datasets, models, methods = (
+            list(dict.fromkeys(a.series[i] for a in arms)) for i in range(3)
+        )
+        for kind, wanted, present in (
+            ("dataset", self.options.datasets or (), datasets),
+            ("method", self.options.methods or (), methods),
+            ("name to label", self.options.labels, datasets + models + methods),
+        ):
+            if strangers := [name for name in wanted if name not in present]:
+                raise unknown(kind, strangers[0], present)
+        datasets, methods = self.options.datasets or datasets, self.options.methods or methods
+        chosen = [arm for arm in arms if arm.dataset in datasets and arm.method in methods]
+        if not chosen:
+            raise InputError("None of those methods was run on those datasets.")
+        return sorted(
+            chosen,
+            key=lambda a: (
+                datasets.index(a.dataset),
+                models.index(a.model),
+                methods.index(a.method),
+            ),
+        )
+
+
+def _joined_arms(manifests: Sequence[Manifest]) -> list[Arm]:
+    joined: dict[object, Arm] = {}
+    for arm in (arm for manifest in manifests for arm in manifest.arms):
+        first = joined.get((arm.series, arm.condition), arm)
+        joined[arm.series, arm.condition] = first.model_copy(update={"runs": first.runs | arm.runs})
+    return list(joined.values())
+
+
+def _joined_runs(folders: Sequence[StudyFolder]) -> dict[Cell, Run]:
+    """A run may stand in two folders, as in a copy, if both give the same result."""
+
+    def result(run: Run) -> object:
+        return {inference: scores.metrics for inference, scores in run.final.scores.items()}
+
+    runs: dict[Cell, Run] = {}
+    origins: dict[Cell, StudyFolder] = {}
+    for folder in folders:
+        for run in folder.finished_runs():
+            first, origin = runs.setdefault(run.cell, run), origins.setdefault(run.cell, folder)
+            if first is not run and result(first) != result(run):
+                raise _conflict(origin, folder, f"they hold different results for {run.label}")
+    return runs
+
+
+def _refuse_conflicts(folders: Sequence[StudyFolder]) -> None:
+    """Methods from two folders can be compared only on the same data and the same settings."""
+    seen: dict[object, tuple[object, StudyFolder]] = {}
+    for folder in folders:
+        for name, facts in folder.manifest.datasets.items():
+            digest, origin = seen.setdefault(name, (facts.digest, folder))
+            if digest != facts.digest:
+                raise _conflict(origin, folder, f"their data for {name} differs")
+        for arm in folder.manifest.arms:
+            for key, value in arm.settings.items():
+                place = arm.dataset, arm.model, arm.condition, key
+                first, origin = seen.setdefault(place, (value, folder))
+                if first != value and key not in _MAY_DIFFER:
+                    values = f"{as_typed(first)} in one and {as_typed(value)} in the other"
+                    raise _conflict(origin, folder, f"on {arm.dataset}, {key} is {values}")
+
+
+def _conflict(first: StudyFolder, second: StudyFolder, cause: str) -> InputError:
+    return InputError(f"Cannot join {first.path} and {second.path}: {cause}.")

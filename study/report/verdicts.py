@@ -1,0 +1,150 @@
+"""The answer for each dataset, in plain sentences: keep searching, stop searching, or undecided."""
+
+from typing import Literal, NamedTuple
+
+from study.metrics import METRICS
+from study.report.breakeven import break_even_sentence
+from study.report.cells import heading, number_cell
+from study.report.evidence import Evidence
+from study.report.grid import Cell, Grid
+from study.report.numbers import MISSING, significant
+from study.report.options import Rope
+from study.report.statistics import CERTAINTY, MOST_SEEDS, Comparison
+from study.report.subject import Subject, subjects
+
+_MOST_RATES = 6
+
+INTERVAL_NOTE = (
+    "Differences are paired by seed, and judged by the Bayesian correlated t-test (Benavoli et al. "
+    f"2017); a verdict needs a probability of {CERTAINTY}. On resampled splits the 95% interval is "
+    "wider than the customary standard error of the differences suggests, since the seeds' "
+    "training sets overlap and so are not independent evidence. On a fixed split, a verdict holds "
+    "for that test set."
+)
+
+
+class Answer(NamedTuple):
+    subject: str
+    headline: Literal["Stop searching", "Keep searching", "Undecided", "No verdict"]
+    sentences: list[str]
+
+
+def answers(evidence: Evidence) -> list[Answer]:
+    return [_answer(subject) for subject in subjects(evidence)]
+
+
+def _answer(subject: Subject) -> Answer:
+    label = subject.evidence.label
+    if not (subject.learned and subject.searches):
+        return Answer(subject.name, "No verdict", [_without_a_contest(subject)])
+    # Fixed beforehand. Taking whichever scored best on the test rows would flatter learned rates.
+    learned, search = subject.learned[0], subject.searches[0]
+    comparison = subject.compare(learned, search, "nll")
+    if comparison is None:
+        return Answer(subject.name, "No verdict", ["No seed has finished with both methods."])
+
+    sentences = [_finding(comparison, label(learned), label(search))]
+    if comparison.no_worse:
+        headline, methods = "Stop searching", [learned]
+    elif comparison.verdict == "worse":
+        headline, methods = "Keep searching", [search]
+    else:
+        headline, methods = "Undecided", [learned, search]
+        sentences.append(_more_seeds(comparison))
+    sentences += filter(None, [break_even_sentence(subject, learned, search)])
+    sentences += [f"Rates to use with {label(m)}: {_rates(subject, m)}." for m in methods]
+    if subject.facts.fixed_split:
+        sentences.append("The split is fixed, so this holds for this test set.")
+    return Answer(subject.name, headline, sentences)  # type: ignore[arg-type]
+
+
+def _without_a_contest(subject: Subject) -> str:
+    results = subject.base(subject.evidence.results)
+    metric = "return" if subject.facts.task == "control" else "nll"
+    means = results.groupby("method", sort=False)[metric].mean().dropna()
+    listed = ", ".join(
+        f"{subject.evidence.label(str(m))} {significant(v, 3)}" for m, v in means.items()
+    )
+    needs = "A verdict needs results from both a search and a learned method."
+    return f"{needs} Mean {METRICS[metric].label}: {listed}." if listed else needs
+
+
+def _finding(comparison: Comparison, learned: str, search: str) -> str:
+    size = f"{significant(abs(comparison.mean), 2)} nats {'higher' if comparison.mean > 0 else 'lower'}"
+    if comparison.seeds == 1:
+        return f"On one seed, the test NLL of {learned} is {size} than that of {search}."
+    relation = {
+        "better": "is better than",
+        "equivalent": "is equivalent to",
+        "worse": "is worse than",
+        "undecided": "is at least as good as" if comparison.no_worse else "may be worse than",
+    }[comparison.verdict]
+    return (
+        f"{learned} {relation} {search}, where differences within ±{comparison.rope:g} nats do not "
+        f"count: its test NLL is {size} (95% interval of the difference {_interval(comparison)}, "
+        f"{comparison.seeds} seeds)."
+    )
+
+
+def _more_seeds(comparison: Comparison) -> str:
+    if comparison.seeds == 1:
+        return "One seed gives no interval; run more."
+    if seeds := comparison.seeds_to_decide():
+        return f"If the differences go on like these, about {seeds} seeds would decide it."
+    cause = "resampled splits reuse the same rows" if comparison.correlation else "it is so close"
+    return f"More seeds are unlikely to decide it, not even {MOST_SEEDS:,}, since {cause}."
+
+
+def _rates(subject: Subject, method: str) -> str:
+    rates = subject.chosen_rates()
+    medians = rates[rates.method == method].groupby("layer", sort=False).p.median()
+    if medians.nunique() == 1:
+        return f"{significant(medians.iloc[0], 2)} in every layer"
+    if len(medians) > _MOST_RATES:
+        low, high = (significant(rate, 2) for rate in (medians.min(), medians.max()))
+        return f"{low} to {high}, by layer in dropout.csv"
+    return ", ".join(f"{layer} {significant(rate, 2)}" for layer, rate in medians.items())
+
+
+def _interval(comparison: Comparison) -> str:
+    return " to ".join(significant(end, 2) for end in comparison.interval)
+
+
+def comparison_table(evidence: Evidence, metric: str) -> Grid:
+    """Every learned method against every search."""
+    rows: list[list[Cell | str]] = []
+    for subject in subjects(evidence):
+        for learned in subject.learned:
+            for search in subject.searches:
+                if found := subject.compare(learned, search, metric):
+                    unclear = found.verdict == "undecided" and found.no_worse
+                    rows.append(
+                        [
+                            subject.name,
+                            evidence.label(learned),
+                            evidence.label(search),
+                            number_cell(found.mean),
+                            Cell(
+                                _interval(found) if found.seeds > 1 else MISSING,
+                                span=found.interval,
+                            ),
+                            *(Cell(_chance(p), p) for p in found.chances.values()),
+                            found.verdict + " (no worse)" * unclear,
+                        ]
+                    )
+    header = ["Dataset", "Method", "Against", "Difference", "95% interval"]
+    header += ["P(better)", "P(equal)", "P(worse)", "Verdict"]
+    rope = getattr(evidence.options.rope, metric)
+    region = f"{100 * rope:g}% of the search's mean" if metric == "rmse" else f"{rope:g}"
+    note = f"Region of equivalence: ±{region} (rope.{metric}). {INTERVAL_NOTE}"
+    return Grid(
+        f"paired-{metric}", f"Paired differences in {heading(metric)}", header, rows, 3, note
+    )
+
+
+def comparison_tables(evidence: Evidence) -> list[Grid]:
+    return [comparison_table(evidence, metric) for metric in Rope.model_fields]
+
+
+def _chance(probability: float) -> str:
+    return f"{probability:.2f}" if probability >= 0 else MISSING
