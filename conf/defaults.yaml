@@ -69,6 +69,6 @@ ensemble:
   size: 5
 agent:
   episodes: 8
-  horizon: 20
+  horizon: 24
   candidates: 32
   particles: 2

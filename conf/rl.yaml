@@ -1,6 +1,6 @@
 # A model-based agent on Pendulum, with learned and with fixed rates. Needs the extra `rl`.
 datasets: [pendulum]
-methods: [fixed, concrete]
+methods: [fixed, concrete, concrete-heldout]
 seeds: 3
 length_scale: 0.1
 fixed:

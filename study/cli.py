@@ -73,7 +73,7 @@ def report(
         list[str],
         typer.Argument(
             metavar="DIR... [KEY=VALUE]...",
-            help="Study folders, and any of: datasets=, methods=, labels.NAME=, width=, rope.METRIC=",
+            help="Study folders. Keys: datasets, methods, labels.NAME, width, rope.METRIC.",
         ),
     ],
     out: Annotated[

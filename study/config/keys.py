@@ -68,7 +68,7 @@ def _enclosed(value: object) -> str:
 def _explain(error: ValidationError, flat: Mapping[str, Any]) -> str:
     def key_of(location: tuple[int | str, ...]) -> str:
         both = ".".join(map(str, location[:2]))
-        return both if both in STUDY_KEYS else str(location[0])
+        return both if both in flat else str(location[0])
 
     key = key_of(error.errors()[0]["loc"])
     # A key that takes one of several forms fails once for each.

@@ -28,6 +28,7 @@ class Head(nn.Module):
         self.edges = nn.Conv2d(3, fine // 2, 5, _STRIDE, padding=1, bias=False)
         self.refine = dropout(nn.Conv2d(fine + fine // 2, fine, 3, padding=1, bias=False))
         self.classifier = nn.Conv2d(fine, classes, 1)
+        self.shortcut = dropout(nn.Conv2d(coarse, classes * self.split**2, 1, bias=False))
         widths = (coarse, coarse, fine, fine // 2, fine)
         self.norms = nn.ModuleList(nn.BatchNorm2d(own) for own in widths)
 
@@ -43,10 +44,11 @@ class Head(nn.Module):
 
         x = activated(self.features(features))
         x = x + activated(self.context(x))
+        rough = functional.pixel_shuffle(self.shortcut(x), self.split)
         x = activated(functional.pixel_shuffle(self.unfold(x), self.split))
         edges = activated(self.edges(image))
         if x.shape[2:] != edges.shape[2:]:
-            x = functional.interpolate(x, edges.shape[2:], mode="bilinear")
+            edges = functional.interpolate(edges, x.shape[2:], mode="bilinear")
         x = activated(self.refine(torch.cat([x, edges], dim=1)))
-        logits = self.classifier(x).to(image.dtype, memory_format=torch.contiguous_format)
+        logits = (rough + self.classifier(x)).to(image.dtype, memory_format=torch.contiguous_format)
         return functional.interpolate(logits, image.shape[2:], mode="bilinear")

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from datamodules.base import Facts
 from study.report.evidence import Evidence
 from study.running.diagnostics import DIAGNOSTICS
-from study.running.records import BASE
+from study.running.records import BASE, Arm
 
 
 class Finding(NamedTuple):
@@ -47,31 +48,33 @@ def findings(evidence: Evidence) -> list[Finding]:
 
 def protocol(evidence: Evidence) -> list[str]:
     """One sentence or two per dataset on how it was split."""
-    lines = []
-    for name, facts in evidence.manifest.datasets.items():
-        arm = next(arm for arm in evidence.manifest.arms if arm.dataset == name)
-        if facts.task == "control":
-            lines.append(
-                f"{evidence.label(name)}: one random episode, then {arm.settings['agent.episodes']} "
-                "planned ones, with a new model before each. The return is the mean of the later "
-                "half; the other metrics are the last model's, on the last episode."
-            )
-            continue
-        line = (
-            f"{evidence.label(name)}: {facts.train_rows:,} training, {facts.validation_rows:,} validation and "
-            f"{facts.test_rows:,} test examples; {arm.settings['train.steps']:,} steps of "
-            f"{arm.settings['train.batch_size']}. "
+    arms = {arm.dataset: arm for arm in evidence.manifest.arms if arm.condition == BASE}
+    return [
+        f"{evidence.label(name)}: {_protocol(facts, arms[name])}"
+        for name, facts in evidence.manifest.datasets.items()
+    ]
+
+
+def _protocol(facts: Facts, arm: Arm) -> str:
+    settings = arm.settings
+    if facts.task == "control":
+        return (
+            f"one random episode, then {settings['agent.episodes']} planned ones, with a new model "
+            "before each. The return is the mean of the later half; the other metrics are the last "
+            "model's, on the last episode."
         )
-        if facts.fixed_split:
-            line += "All seeds share one split, so the errors leave out the test set's own noise."
-        elif facts.published_splits is None:
-            line += "Each seed draws its own split."
-        elif max(arm.runs) < facts.published_splits:
-            line += "Seed i is the published split i."
-        else:
-            line += (
-                f"Seeds below {facts.published_splits} are the published splits; the others "
-                "continue their generator and are not published ones."
-            )
-        lines.append(line)
-    return lines
+    sizes = (
+        f"{settings.get('train.rows') or facts.train_rows:,} training, {facts.validation_rows:,} "
+        f"validation and {facts.test_rows:,} test examples; {settings['train.steps']:,} steps of "
+        f"{settings['train.batch_size']}."
+    )
+    if facts.fixed_split:
+        return f"{sizes} All seeds share one split, so errors leave out the test set's own noise."
+    if facts.published_splits is None:
+        return f"{sizes} Each seed draws its own split."
+    if max(arm.runs) < facts.published_splits:
+        return f"{sizes} Seed i is the published split i."
+    return (
+        f"{sizes} Seeds below {facts.published_splits} are the published splits; the others "
+        "continue their generator and are not published ones."
+    )

@@ -70,7 +70,8 @@ def _without_a_contest(subject: Subject) -> str:
 
 
 def _finding(comparison: Comparison, learned: str, search: str) -> str:
-    size = f"{significant(abs(comparison.mean), 2)} nats {'higher' if comparison.mean > 0 else 'lower'}"
+    direction = "higher" if comparison.mean > 0 else "lower"
+    size = f"{significant(abs(comparison.mean), 2)} nats {direction}"
     if comparison.seeds == 1:
         return f"On one seed, the test NLL of {learned} is {size} than that of {search}."
     relation = {

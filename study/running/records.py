@@ -12,7 +12,7 @@ FORMAT = 1
 BASE = "base"
 """The condition in which no swept key is varied."""
 MACHINE_KEYS = ("train.device", "train.compiled", "train.save_minutes", "backbone.source")
-"""A result stays valid on a machine that lacks a GPU or a compiler, or keeps its files elsewhere."""
+"""A result stays valid on a machine without a GPU or a compiler, or with its files elsewhere."""
 
 
 class Cell(NamedTuple):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from datamodules.base import Loading
 from datamodules.catalog import DATASETS
+from datamodules.errors import InputError
 from datamodules.seeding import Member
 from datamodules.splits import Fixed, Resampled
 from datamodules.table import Table
@@ -78,3 +80,15 @@ def test_the_digest_follows_the_content():
 def test_offline_tables_need_no_data_directory(name, shape, classes, tmp_path):
     loaded = DATASETS[name].load(tmp_path / "absent")
     assert (loaded.features.shape, len(loaded.classes)) == (shape, classes)
+
+
+def test_a_smaller_training_set_is_drawn_by_the_seed_and_sets_n():
+    line, members = DATASETS["line"].load(None), [Member(0), Member(0, 1), Member(1)]
+    data = line.datamodule(members, replace(LOADING, train_rows=10))
+    first, replica, other = map(set, data.train_rows)
+    assert first == replica != other
+    assert (data.train_targets, len(first)) == (10, 10)
+    assert data.target_scale[0] == pytest.approx(line.targets[data.train_rows[0]].std())
+    assert np.polyfit(line.features[:, 0], line.targets, 1) == pytest.approx([2, 8], abs=0.03)
+    with pytest.raises(InputError, match="more than the table's 10000"):
+        line.check(replace(LOADING, train_rows=10_001))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -95,3 +97,11 @@ def test_slurm_variables_do_not_reach_the_trainer(monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "4")
     monkeypatch.setenv("SLURM_JOB_NAME", "batch")
     assert one(table(), tiny()).scores == expected
+
+
+def test_outliers_are_told_apart_by_their_epistemic_uncertainty():
+    source = table()
+    far = replace(source, outliers=10 * source.features[:30])
+    scores = one(far, tiny("test.samples=30")).scores
+    assert scores["mc"].metrics["ood_auroc"] > 0.95
+    assert "ood_auroc" not in scores["mean"].metrics

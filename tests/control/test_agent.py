@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from datamodules.catalog import DATASETS
+from datamodules.errors import InputError
+from datamodules.seeding import Member
+from study.config.loading import load_study
+from study.control import dynamics
+from study.control.agent import _episode
+from study.control.planner import Planner
+from study.recipes import Given, Setup, Training
+from study.report.build import build_report
+from study.report.evidence import Evidence
+from study.running.folder import StudyFolder
+from study.training.machine import training_state
+from tests.helpers import record, tiny
+
+pytest.importorskip("gymnasium")
+PENDULUM = DATASETS["pendulum"].load(None)
+BRIEF = "datasets=pendulum", "agent={episodes: 2, horizon: 1, candidates: 2, particles: 1}"
+
+
+def true_effects(causes):
+    """Pendulum's equations, from Gymnasium's documentation."""
+    cosine, sine, speed, torque = causes.T
+    angle = np.arctan2(sine, cosine)
+    new_speed = (speed + (15 * sine + 3 * torque) * 0.05).clip(-8, 8)
+    new_angle = angle + 0.05 * new_speed
+    reward = -(angle**2 + 0.1 * speed**2 + 0.001 * torque**2)
+    changes = np.cos(new_angle) - cosine, np.sin(new_angle) - sine, new_speed - speed
+    return np.stack([*changes, reward], axis=1)
+
+
+def test_with_the_true_dynamics_the_planner_swings_up_and_a_random_policy_does_not():
+    bounds = np.array([-2.0]), np.array([2.0])
+    planner = Planner(true_effects, bounds, load_study({}).agent, np.random.default_rng(0))
+    with PENDULUM.make() as environment:
+        planned, random = (_episode(environment, Member(0), 1, p) for p in (planner, None))
+    np.testing.assert_allclose(planned.effects, true_effects(planned.causes), atol=1e-4)
+    assert planned.causes[0, :3].tolist() == random.causes[0, :3].tolist()
+    assert planned.effects[-50:, -1].mean() > -0.3 > -2 > random.effects[-50:, -1].mean()
+
+
+def test_the_model_learns_every_effect_in_its_own_units():
+    causes = np.random.default_rng(0).normal(size=(400, 2))
+    effects = np.stack([100 * causes[:, 0], 0.01 * causes.sum(1) + 5], axis=1)
+    setup = Setup(PENDULUM, "mlp", tiny("train.steps=800", "model.hidden=32", "length_scale=0"))
+    with training_state():
+        seen = dynamics.Transitions(causes, effects)
+        model = dynamics.Dynamics(setup, Training(0, "off", Given((0.0,))), seen, [0.0] * 2)
+    assert (np.abs(model.sample(causes) - effects).mean(0) < 0.1 * effects.std(0)).all()
+
+
+def test_an_agent_refits_with_n_updated_and_is_recorded_like_any_run(tmp_path, monkeypatch):
+    sizes, fit_stack = [], dynamics.fit_stack
+
+    def counting(setup, *arguments):
+        sizes.append(setup.dataset.facts.train_rows)
+        return fit_stack(setup, *arguments)
+
+    monkeypatch.setattr(dynamics, "fit_stack", counting)
+    tidy, _ = record(tmp_path, *BRIEF, "methods=concrete", "seeds=1")
+    assert sizes == [4 * 180, 4 * 360]  # Four effects for nine tenths of the transitions.
+    mc = tidy.results.iloc[0]
+    assert (mc.trainings, mc.steps, mc["return"]) == (2, 40, tidy.episodes["return"].iloc[-1])
+    assert not record(tmp_path, source=tmp_path)[1]
+    build_report(Evidence([StudyFolder(tmp_path)]), tmp_path / "report")
+    figures = {path.stem for path in tmp_path.glob("report/figures/*")}
+    assert {"episodes-pendulum", "episode-rates-pendulum"} <= figures
+
+
+def test_a_diverged_model_ends_the_agent_and_a_search_is_refused(tmp_path):
+    tidy, _ = record(tmp_path, *BRIEF, "train.lr=1e30", "seeds=1")
+    assert set(tidy.results.status) == {"diverged"}
+    with pytest.raises(InputError, match="control task"):
+        record(tmp_path, *BRIEF, "methods=search")

@@ -1,0 +1,170 @@
+import csv
+import html
+import re
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+from datamodules.errors import InputError
+from study.report.build import build_report
+from study.report.contents import all_tables
+from study.report.evidence import Evidence
+from study.report.findings import findings
+from study.report.options import parse_options
+from study.running.folder import StudyFolder
+from study.training import job
+from tests.helpers import record
+
+AWKWARD = r"=<b>a_1</b> | $\bad{ 5% & #~^*"
+
+
+def evidence(*folders, options=()):
+    return Evidence([StudyFolder(folder) for folder in folders], parse_options(options))
+
+
+def content(folder):
+    return {
+        p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()
+    }
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    record(folder, "methods=none,search,concrete", "sweep.init_p=0.5,random", "seeds=3")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def labelled(study, tmp_path_factory):
+    out = tmp_path_factory.mktemp("labelled")
+    options = [f"labels.diabetes={AWKWARD}", f"labels.concrete=_{AWKWARD}", "width=5"]
+    build_report(evidence(study, options=options), out)
+    return out
+
+
+def test_the_table_holds_the_means_and_errors_of_the_results(study, labelled):
+    table = pd.read_csv(labelled / "tables/results.csv")
+    results = evidence(study).results.query("inference == 'mc' and condition == 'base'")
+    groups = results.groupby("method", sort=False)
+    assert table["NLL"].tolist() == pytest.approx(groups.nll.mean().tolist())
+    assert table["RMSE SE"].tolist() == pytest.approx(groups.rmse.sem().tolist())
+    assert table["Steps"].tolist() == [20, 60, 20]
+
+
+def test_figures_have_the_chosen_width_and_the_page_needs_no_other_file(labelled):
+    kinds = ["break-even", "cost", "landscape", "rates", "reliability", "retention", "sweep-init_p"]
+    assert sorted(p.stem for p in labelled.glob("figures/*.pdf")) == [
+        f"{k}-diabetes" for k in kinds
+    ]
+    with Image.open(labelled / "figures/cost-diabetes.png") as image:
+        assert image.width == 5 * 300
+    links = re.findall(r'(?:src|href)="(.{5})', (labelled / "index.html").read_text())
+    assert links == ["data:"] * len(kinds)
+
+
+def test_names_stay_text(labelled):
+    page = (labelled / "index.html").read_text()
+    assert "<b>a_1" not in page
+    assert AWKWARD in html.unescape(page)
+    with (labelled / "tables/results.csv").open() as file:
+        assert list(csv.reader(file))[1][0] == f"'{AWKWARD}"
+    header, _, first, *_ = (labelled / "tables/results.md").read_text().splitlines()
+    cells = re.split(r"(?<!\\)\|", first)
+    assert len(cells) == header.count("|") + 1
+    assert re.sub(r"\\(.)", r"\1", cells[1].strip()) == AWKWARD
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_every_table_compiles(labelled, tmp_path):
+    body = "\n\n".join(path.read_text() for path in labelled.glob("tables/*.tex"))
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "all.tex").write_text(f"{preamble}\n{body}\n\\end{{document}}")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0, result.stdout[-2000:]
+
+
+def test_a_rebuild_gives_the_same_bytes_drops_stale_files_and_keeps_a_users(study, tmp_path):
+    few = evidence(study, options=["methods=none"])
+    build_report(few, tmp_path / "once")
+    build_report(evidence(study, options=["methods=search"]), tmp_path / "twice")
+    (tmp_path / "twice/figures/mine.png").write_bytes(b"mine")
+    build_report(few, tmp_path / "twice")
+    assert content(tmp_path / "twice") == content(tmp_path / "once") | {"figures/mine.png": b"mine"}
+    with pytest.raises(InputError, match="other than a report"):
+        build_report(few, study)
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_an_unfinished_study_shows_what_is_missing(tmp_path, jobs):
+    def stop(_job, left=list(range(jobs - 1))):  # noqa: B006 - a countdown
+        left.pop()
+
+    with pytest.raises(IndexError):
+        record(tmp_path, "methods=concrete,search", "seeds=3", "train.stack=2", on_job=stop)
+    page = build_report(evidence(tmp_path), tmp_path / "report").read_text()
+    assert "0 of 3 (3 missing)" in page
+    assert ("2 of 3 (1 missing)" in page) == (jobs == 3)
+    assert "Runs that have not finished" in page
+
+
+def test_folders_from_two_machines_are_joined_and_labelled(tmp_path, monkeypatch):
+    record(tmp_path / "a", "methods=none,fixed")
+    monkeypatch.setattr(job, "describe", lambda _: "cuda (H100)")
+    record(tmp_path / "b", "methods=fixed,concrete", "seeds=1,2", "train.device=auto")
+    joined = evidence(tmp_path / "a", tmp_path / "b", options=["methods=concrete,fixed"])
+    results = all_tables(joined)[0]
+    assert [(row[1], row[-1]) for row in results.rows] == [("concrete", "2"), ("fixed", "3")]
+    assert [row[-3].text.partition(" ")[2] for row in results.rows] == ["(B)", "(A, B)"]
+    assert "(B) cuda (H100)" in results.note
+    assert any("different hardware" in finding.summary for finding in findings(joined))
+
+
+def test_conflicting_folders_are_refused(tmp_path):
+    record(tmp_path / "a")
+    record(tmp_path / "b", "methods=none", "train.steps=21")
+    with pytest.raises(InputError, match=r"train\.steps is 20 in one and 21 in the other"):
+        evidence(tmp_path / "a", tmp_path / "b")
+    copy = shutil.copytree(tmp_path / "a", tmp_path / "copy")
+    path = copy / "records/000001.json"
+    path.write_text(re.sub(r'"rmse":[\d.]+', '"rmse":1', path.read_text()))
+    with pytest.raises(InputError, match="different results for diabetes/mlp/fixed/base/0"):
+        evidence(tmp_path / "a", copy)
+    path = copy / "study.json"
+    path.write_text(path.read_text().replace('"digest": "', '"digest": "0'))
+    with pytest.raises(InputError, match="data for diabetes differs"):
+        evidence(tmp_path / "a", copy)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("widht=3", "The nearest is 'width'"),
+        ("width=100", "less than or equal to 12"),
+        ("rope.nll=-1", "rope.nll=-1 is not valid"),
+        ("methods=serch", "The nearest is 'search'"),
+        ("labels.diabets=D", "The nearest is 'diabetes'"),
+    ],
+)
+def test_bad_report_settings_are_named(study, option, message):
+    with pytest.raises(InputError, match=message):
+        evidence(study, options=[option])
+
+
+def test_segmentation_gets_the_papers_rows_classes_depths_and_the_panel(tmp_path):
+    study = "datasets=shapes", "models=segnet", "model.width=4", "train.steps=4", "seeds=1"
+    tidy, _ = record(tmp_path, *study, "methods=none,fixed,concrete", "train.batch_size=2")
+    build_report(evidence(tmp_path), tmp_path / "report")
+    table = pd.read_csv(tmp_path / "report/tables/iou-shapes.csv")
+    assert list(zip(table.Method, table.MC, strict=True)) == [
+        ("none", "no"),
+        *((method, mc) for method in ("fixed p=0.2", "concrete") for mc in ("no", "yes")),
+    ]
+    expected = 100 * tidy.results.query("method == 'concrete' and inference == 'mc'").miou.item()
+    classes = pd.read_csv(tmp_path / "report/tables/classes-shapes.csv")
+    assert (table["mIoU (%)"].iloc[-1], classes.concrete.mean()) == pytest.approx((expected,) * 2)
+    assert {"panel-shapes", "depth-shapes"} <= {p.stem for p in tmp_path.glob("report/figures/*")}

@@ -1,0 +1,121 @@
+"""Verdicts and tables from runs whose scores are set by hand."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from datamodules.base import Facts
+from study.outcomes import Check, Fit, Outcome, Reliability, Scores
+from study.report.contents import all_tables
+from study.report.evidence import Evidence
+from study.report.figures import pool_bins
+from study.report.options import parse_options
+from study.report.verdicts import answers
+from study.running.records import Arm, Manifest, Run
+
+SEEDS = np.arange(10.0)  # Seeds differ far more than methods do, so only pairing can tell.
+WOBBLE = np.tile([1.0, -1.0], 5)
+SETTINGS = {
+    "search": {"search.shared": False, "search.low": 0.001, "search.high": 0.5},
+    "concrete-heldout": {"init_p": 0.1},
+}
+
+
+def outcome(nll, seconds=1.0, stack=1):
+    checks = [Check(step=100, nll=0.0, rates=[0.03])]
+    fit = Fit(status="ok", start_rates=[0.03], checks=checks, kept=0, seconds=seconds, stack=stack)
+    curve = Reliability(expected=[], observed=[], counts=[])
+    scores = {
+        inference: Scores(metrics={"nll": nll}, reliability=curve, retention=[0] * 10)
+        for inference in ("mc", "mean")
+        if nll is not None
+    }
+    return Outcome(
+        status="ok", layers=["input"], fits=[fit], scores=scores, started=0, ended=1, device="cpu"
+    )
+
+
+def evidence(gaps, *options, fixed_split=False, stack=1):
+    """For each dataset, held-out's NLL less the search's. The search improves in trials 1 and 3."""
+    runs, arms = [], []
+    for dataset, gap in gaps.items():
+        for method, own in SETTINGS.items():
+            settings = {**own, "refit": False}
+            seeds = dict.fromkeys(range(len(gap)), "")
+            arm = Arm(
+                dataset=dataset,
+                model="mlp",
+                method=method,
+                condition="base",
+                settings=settings,
+                runs=seeds,
+            )
+            arms.append(arm)
+            for seed, base in enumerate(SEEDS[: len(gap)]):
+                trials = [outcome(nll, 0.5, stack) for nll in (base + 1, None, base)]
+                trainings = trials if method == "search" else [outcome(base + gap[seed])]
+                last = trainings[-1]
+                runs.append(
+                    Run(arm, seed, trainings, trials * (method == "search"), last, last, {})
+                )
+    facts = Facts("regression", "", 1, (), 72, 18, 10, fixed_split)
+    manifest = Manifest(
+        name="s",
+        config={},
+        datasets=dict.fromkeys(gaps, facts),
+        arms=arms,
+        redone={},
+        data_dir=None,
+    )
+    folder = SimpleNamespace(manifest=manifest, finished_runs=lambda: runs)
+    return Evidence([folder], parse_options(options))
+
+
+def said(gap, *options, **kinds):
+    (answer,) = answers(evidence({"d": gap}, *options, **kinds))
+    return f"{answer.headline}. {' '.join(answer.sentences)}"
+
+
+@pytest.mark.parametrize(
+    ("gap", "phrases"),
+    [
+        (0.01 * WOBBLE, ["Stop searching.", "is equivalent to", "0.030 in every layer"]),
+        (
+            0.01 * WOBBLE - 0.3,
+            ["Stop searching.", "is better than", "did not match it in 3 trials"],
+        ),
+        (0.05 * WOBBLE - 0.05, ["Stop searching.", "is at least as good as"]),
+        (0.01 * WOBBLE + 0.3, ["Keep searching.", "needed 3 trials and 1.5 times the time"]),
+        (0.01 * WOBBLE + 2, ["needed 1 trial and 0.50 times the time", "Rates to use with search"]),
+        (0.07 * WOBBLE, ["Undecided.", "seeds would decide it"]),
+        (0.5 * WOBBLE, ["Undecided.", "More seeds are unlikely to decide it"]),
+        ([0.3], ["Undecided.", "One seed gives no interval"]),
+    ],
+)
+def test_the_answer_in_words(gap, phrases):
+    text = said(gap)
+    assert [phrase for phrase in phrases if phrase not in text] == []
+
+
+def test_the_region_the_split_and_stacking_change_the_answer():
+    assert said(0.01 * WOBBLE + 0.3, "rope.nll=0.5").startswith("Stop")
+    on_one_split = said(0.07 * WOBBLE, fixed_split=True)
+    assert on_one_split.startswith("Stop")
+    assert "holds for this test set" in on_one_split
+    assert "3.0 times the steps" in said(0.01 * WOBBLE + 0.3, stack=10)
+
+
+def test_bold_marks_the_best_and_its_ties_and_ranks_are_averaged():
+    gaps = {"tie": 0.1 * WOBBLE - 0.01, "loss": 0.01 * WOBBLE + 0.1, "win": 0.01 * WOBBLE - 0.1}
+    grid = next(grid for grid in all_tables(evidence(gaps)) if grid.name == "nll")
+    *rows, ranks = (row[1:] for row in grid.rows)
+    assert [[cell.bold for cell in row] for row in rows] == [[1, 1], [1, 0], [0, 1]]
+    assert [cell.value for cell in ranks] == pytest.approx([5 / 3, 4 / 3])
+
+
+def test_reliability_pools_points_and_leaves_out_empty_bins():
+    rows = [("m", 0, 0.1, 0.0, 30), ("m", 0, 0.2, 1.0, 10), ("m", 1, 0.0, 0.0, 0)]
+    bins = pd.DataFrame(rows, columns=["method", "bin", "expected", "observed", "count"])
+    assert pool_bins(bins).iloc[:, 2:].to_numpy().tolist() == [pytest.approx([0.125, 0.25, 40])]
