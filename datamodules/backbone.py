@@ -32,10 +32,13 @@ class Backbone:
     def digest(self) -> str:
         """Of the weights, wherever they lie. Asking for it downloads and checks them."""
         folder, weights = _locate(self.source)
-        config = json.loads((folder / "config.json").read_bytes())
-        if "patch_size" not in config:
-            raise InputError(f"backbone.source={self.source} is not a vision transformer.")
-        depth = config["num_hidden_layers"]
+        try:
+            config = json.loads((folder / "config.json").read_bytes())
+            depth, _ = config["num_hidden_layers"], config["patch_size"]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{folder / 'config.json'} does not describe a vision transformer."
+            ) from None
         if not all(-depth <= block < depth for block in self.blocks):
             raise InputError(f"backbone.blocks must lie from {-depth} to {depth - 1}.")
         return f"{weights}/{self.cell}/{self.blocks}"

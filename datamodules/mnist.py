@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import sys
 import zlib
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def load(name: str, data_dir: Path) -> Table:
         classes=_CLASSES[name],
         split=Fixed(validation=len(train_labels) // 6, test=len(test_labels)),
         pixel_max=255.0,
-        outliers=_images(other, "t10k", data_dir),
+        outliers=_outliers(other, data_dir),
     )
 
 
@@ -74,10 +75,19 @@ def read_idx(path: Path, item_shape: tuple[int, ...]) -> NDArray[np.uint8]:
         raise InputError(f"{path} is damaged: {error}. Delete it to download it again.") from error
 
 
+def _outliers(name: str, data_dir: Path) -> NDArray[np.uint8] | None:
+    try:
+        path = _fetch(name, "t10k-images-idx3-ubyte.gz", data_dir)
+    except InputError as error:
+        print(f"Going on without out-of-distribution scores. {error}", file=sys.stderr)
+        return None
+    return read_idx(path, (28, 28))
+
+
 def _labelled_images(
     name: str, part: str, data_dir: Path
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    images = _images(name, part, data_dir)
+    images = read_idx(_fetch(name, f"{part}-images-idx3-ubyte.gz", data_dir), (28, 28))
     path = _fetch(name, f"{part}-labels-idx1-ubyte.gz", data_dir)
     labels = read_idx(path, ()).ravel()
     if len(labels) != len(images) or labels.max(initial=0) > 9:
@@ -86,10 +96,6 @@ def _labelled_images(
             "Delete it to download it again."
         )
     return images, labels
-
-
-def _images(name: str, part: str, data_dir: Path) -> NDArray[np.uint8]:
-    return read_idx(_fetch(name, f"{part}-images-idx3-ubyte.gz", data_dir), (28, 28))
 
 
 def _fetch(name: str, file: str, data_dir: Path) -> Path:

@@ -66,7 +66,14 @@ class Scenes(Dataset):
     def prepare(self, loading: Loading) -> float:
         from datamodules.frame_cache import FrameCache
 
-        return FrameCache(self, loading.view).fill()
+        cache = FrameCache(self, loading.view)
+        try:
+            return cache.fill()
+        except OSError as error:
+            raise InputError(
+                f"Cannot fill the cache {cache.folder}: {error}. Set STUDY_CACHE_DIR to a folder "
+                "that can be written to."
+            ) from error
 
     def sample(self, count: int) -> Self:
         parts = {name: getattr(self, name)[:count] for name in ("train", "validation", "test")}

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,14 +28,8 @@ class Resampled:
     published: int | None = None
 
     def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
-        generator = np.random.RandomState(1)
-        orders = {}
-        for seed in range(max(seeds) + 1):
-            order = generator.choice(rows, rows, replace=False)
-            if seed in seeds:
-                orders[seed] = order
         known = round(0.9 * rows)
-        return _cut(np.stack([orders[seed] for seed in seeds]), int(0.8 * known), known)
+        return _cut(np.stack([_shuffle(rows, seed) for seed in seeds]), int(0.8 * known), known)
 
 
 @dataclass(frozen=True)
@@ -47,6 +42,22 @@ class Fixed:
     def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
         order = np.broadcast_to(np.arange(rows), (len(seeds), rows))
         return _cut(order, rows - self.test - self.validation, rows - self.test)
+
+
+def _shuffle(rows: int, seed: int) -> NDArray[np.int64]:
+    states, generator = _states(rows), np.random.RandomState()
+    while len(states) <= seed:
+        generator.set_state(states[-1])
+        generator.choice(rows, rows, replace=False)
+        states.append(generator.get_state())
+    generator.set_state(states[seed])
+    return generator.choice(rows, rows, replace=False)
+
+
+@cache
+def _states(rows: int) -> list[Any]:
+    """The generator's state before each shuffle so far, so that no seed replays the others."""
+    return [np.random.RandomState(1).get_state()]
 
 
 def _cut(order: NDArray[np.int64], validation_start: int, test_start: int) -> Split:

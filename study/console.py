@@ -140,8 +140,10 @@ class Tracker:
         self._task = progress.add_task("Starting", total=total, left="")
         self._done, self._start = 0, time.monotonic()
 
-    def advance(self, job: Job) -> None:
-        before, self._done = self._done, min(self._total, self._done + job.steps)
+    def update(self, done: int, job: Job) -> None:
+        before, self._done = self._done, max(self._done, min(self._total, done))
+        if not self._done:
+            return
         seconds = (time.monotonic() - self._start) * (self._total - self._done) / self._done
         left = f"about {timedelta(seconds=round(seconds))} left"
         arm = job.planned.arm

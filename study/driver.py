@@ -57,7 +57,10 @@ def prepare(
     for method in redo:
         if method not in methods:
             raise unknown("method of this study", method, methods)
-        redone[method] = redone.get(method, 0) + 1
+        arms = [arm for arm in previous.arms if arm.method == method] if previous else []
+        # After an interruption, the same command goes on with its redo and starts no other.
+        if method not in redone or all(folder.run(arm, seed) for arm in arms for seed in arm.runs):
+            redone[method] = redone.get(method, 0) + 1
 
     if not data_dir and previous and previous.data_dir and Path(previous.data_dir).is_dir():
         data_dir = previous.data_dir
@@ -166,7 +169,7 @@ def _train(prepared: Prepared, workers: int | None, mirror: Mirror) -> None:
         console.tracking_progress(steps) as tracker,
     ):
         scheduler = Scheduler(prepared.loads, prepared.folder)
-        scheduler.run(pool, tracker.advance, lambda run: mirror.add(run_entry(run)))
+        scheduler.run(pool, tracker.update, lambda run: mirror.add(run_entry(run)))
 
 
 def _report(evidence: Evidence, out: Path, mirror: Mirror) -> None:

@@ -75,7 +75,7 @@ def record(out, *overrides, redo=(), on_job=lambda job: None, source=TINY, data_
     with prepared.folder.locked(), closing(InProcess()) as workers:
         prepared.folder.adopt(prepared.manifest)
         scheduler = Scheduler(prepared.loads, prepared.folder)
-        scheduler.run(workers, lambda job: (jobs.append(job), on_job(job)), lambda run: None)
+        scheduler.run(workers, lambda _, job: (jobs.append(job), on_job(job)), lambda run: None)
     return Tidy.of(prepared.folder), jobs
 
 

@@ -48,4 +48,4 @@ class Planner:
                 effects = self.sample(np.hstack([states, actions[:, step]]))
                 states = states + effects[:, :-1]
                 returns += effects[:, -1]
-            return returns.reshape(len(candidates), -1).mean(1)
+            return np.asarray(returns.reshape(len(candidates), -1).mean(1))

@@ -38,7 +38,7 @@ class SegNet(nn.Module):
             x, indices = functional.max_pool2d(x, 2, ceil_mode=True, return_indices=True)
             poolings.append((indices, size))
         for decoder, (indices, size) in zip(self.decoders, poolings[::-1], strict=True):
-            x = decoder(functional.max_unpool2d(x, indices, 2, output_size=list(size)))
+            x = decoder(functional.max_unpool2d(x, indices, (2, 2), output_size=list(size)))
         logits: Tensor = self.classifier(x)
         return logits
 

@@ -73,11 +73,11 @@ def break_even(subject: Subject) -> Figure | None:
         ax=ax,
         **style.method_lines(list(curves)),
     )
-    for method, found in points.items():
+    for method, point in points.items():
         colour, marker = style.colours(methods)[method], style.markers(methods)[method]
-        ax.axhline(found.nll, color=colour, linestyle=":", linewidth=0.8)
-        ax.plot(found.cost, found.nll, marker=marker, color=colour, markersize=6)
-    ax.set(xscale="log", xlabel=f"cumulative cost ({found.unit})", ylabel="test NLL (nats)")
+        ax.axhline(point.nll, color=colour, linestyle=":", linewidth=0.8)
+        ax.plot(point.cost, point.nll, marker=marker, color=colour, markersize=6)
+    ax.set(xscale="log", xlabel=f"cumulative cost ({point.unit})", ylabel="test NLL (nats)")
     style.plain_log_ticks(ax.xaxis)
     subject.legend(figure, methods)
     return figure

@@ -90,8 +90,13 @@ def _clear(out: Path) -> None:
     for path in out.glob("*/*"):
         if path.relative_to(out).as_posix() in written:
             path.unlink()
-    write_atomically(index, "")
-    (out / "figures").mkdir(exist_ok=True)
+    try:
+        write_atomically(index, "")
+        (out / "figures").mkdir(exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {out}: {error.strerror}. Choose another --out."
+        ) from None
 
 
 def _file_name(name: str) -> str:

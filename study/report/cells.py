@@ -47,6 +47,7 @@ def number_cell(value: float, digits: int = 2) -> Cell:
 
 
 def cost_cells(evidence: Evidence, runs: pd.DataFrame) -> list[Cell]:
+    runs = runs[runs.status == "ok"]  # One that broke off early would make its method look cheap.
     seconds = runs.seconds.mean()
     text = significant(seconds, 2) + "†" * bool((runs["stack"] > 1).any())
     if letters := [

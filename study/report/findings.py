@@ -68,6 +68,8 @@ def _protocol(facts: Facts, arm: Arm) -> str:
         f"validation and {facts.test_rows:,} test examples; {settings['train.steps']:,} steps of "
         f"{settings['train.batch_size']}."
     )
+    if (checked := settings["validation.rows"]) < facts.validation_rows:
+        sizes += f" Checks and searches read {checked:,} validation examples; held-out rates, all."
     if facts.fixed_split:
         return f"{sizes} All seeds share one split, so errors leave out the test set's own noise."
     if facts.published_splits is None:

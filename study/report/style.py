@@ -124,7 +124,12 @@ def method_legend(figure: Figure, labels: Mapping[str, str], extra: Sequence[Art
 
 
 def legend_above(ax: Axes, handles: Sequence[Artist]) -> None:
-    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0, "borderpad": 0}
+    place: dict[str, Any] = {
+        "loc": "lower center",
+        "bbox_to_anchor": (0.5, 1),
+        "borderaxespad": 0,
+        "borderpad": 0,
+    }
     ax.legend(handles=handles, ncols=4, fontsize=6, **place, **_COMPACT | {"handlelength": 2})
 
 

@@ -1,5 +1,7 @@
 """The figure of a sweep: score, rates and uncertainty against the swept key's values."""
 
+from typing import Any
+
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
@@ -11,7 +13,7 @@ from study.report import style
 from study.report.subject import Subject, spaced
 from study.running.tidy import CELL
 
-_DASHES = ("", (4, 1.5), (1, 1), (4, 1, 1, 1))
+_DASHES: tuple[Any, ...] = ("", (4, 1.5), (1, 1), (4, 1, 1, 1))
 
 
 def swept_keys(subject: Subject) -> list[str]:

@@ -159,5 +159,7 @@ def _robustness(evidence: Evidence) -> Grid:
 
 
 def _median(rates: "pd.Series[float]") -> Cell:
-    low, median, high = (significant(rates.quantile(share), 2) for share in (0.25, 0.5, 0.75))
+    low, median, high = (
+        significant(float(rates.quantile(share)), 2) for share in (0.25, 0.5, 0.75)
+    )
     return Cell(median if low == high else f"{median} ({low} to {high})", rates.median())

@@ -12,6 +12,8 @@ from study.report.options import Rope
 from study.report.statistics import CERTAINTY, MOST_SEEDS, Comparison
 from study.report.subject import Subject, subjects
 
+Headline = Literal["Stop searching", "Keep searching", "Undecided", "No verdict"]
+
 _MOST_RATES = 6
 
 INTERVAL_NOTE = (
@@ -25,7 +27,7 @@ INTERVAL_NOTE = (
 
 class Answer(NamedTuple):
     subject: str
-    headline: Literal["Stop searching", "Keep searching", "Undecided", "No verdict"]
+    headline: Headline
     sentences: list[str]
 
 
@@ -44,7 +46,17 @@ def _answer(subject: Subject) -> Answer:
         return Answer(subject.name, "No verdict", ["No seed has finished with both methods."])
 
     sentences = [_finding(comparison, label(learned), label(search))]
-    if comparison.no_worse:
+    lost = {method: _lost_seeds(subject, method) for method in (learned, search)}
+    sentences += [
+        f"That leaves out the {count} seed{'s' * (count > 1)} on which {label(method)} diverged "
+        "or crashed."
+        for method, count in lost.items()
+        if count
+    ]
+    headline: Headline
+    if comparison.no_worse and lost[learned] > lost[search]:
+        headline, methods = "Undecided", [learned, search]
+    elif comparison.no_worse:
         headline, methods = "Stop searching", [learned]
     elif comparison.verdict == "worse":
         headline, methods = "Keep searching", [search]
@@ -55,7 +67,11 @@ def _answer(subject: Subject) -> Answer:
     sentences += [f"Rates to use with {label(m)}: {_rates(subject, m)}." for m in methods]
     if subject.facts.fixed_split:
         sentences.append("The split is fixed, so this holds for this test set.")
-    return Answer(subject.name, headline, sentences)  # type: ignore[arg-type]
+    return Answer(subject.name, headline, sentences)
+
+
+def _lost_seeds(subject: Subject, method: str) -> int:
+    return sum(run.arm.method == method and run.final.status != "ok" for run in subject.base_runs)
 
 
 def _without_a_contest(subject: Subject) -> str:

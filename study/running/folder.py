@@ -108,6 +108,10 @@ class StudyFolder:
         record = self.runs.get(arm.runs[seed])
         if record is None or not all(key in self.outcomes for key in record.trainings):
             return None
+        if record.crashed and all(
+            self.outcomes[key].status != "failed" for key in record.trainings
+        ):
+            return None  # A second try has mended the crash, but has not got to the end.
         return Run(
             arm,
             seed,

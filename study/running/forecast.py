@@ -16,7 +16,7 @@ def forecast(loads: Sequence[Workload], workers: int) -> float:
     """Seconds, if no trial is pruned. The steps are timed at a worker's number of threads."""
     estimates: dict[object, Estimate] = {}
     preparations: dict[object, float] = {}
-    training = 0.0
+    training = longest = 0.0
     threads = torch.get_num_threads()
     torch.set_num_threads(threads_each(workers))
     try:
@@ -37,10 +37,13 @@ def forecast(loads: Sequence[Workload], workers: int) -> float:
                 control = setup.dataset.facts.task == "control"
                 estimates[key] = _one_life(setup) if control else estimate(setup, size)
             training += load.to_train * estimates[key].training
+            # A search's trials wait for each other, however many workers there are.
+            in_a_row = min(load.to_train, size * arm.settings.get("search.trials", 1))
+            longest = max(longest, in_a_row * estimates[key].training)
             preparations[data] = estimates[key].preparation
     finally:
         torch.set_num_threads(threads)
-    return (training + sum(preparations.values())) / workers
+    return max(training / workers, longest) + sum(preparations.values()) / workers
 
 
 def _one_life(setup: Setup) -> Estimate:

@@ -69,7 +69,8 @@ def _plan(variant: Variant, dataset: Dataset, redone: int) -> PlannedArm:
             "seed, so a shared rate would have seen test rows. Set search.shared=false."
         )
     shared = {key: value for key, value in read.items() if key not in MACHINE_KEYS + _RUN_KEYS}
-    data = facts.digest, loading.view.backbone and loading.view.backbone.digest
+    weights = loading.view.backbone and loading.view.backbone.digest
+    data = facts.digest, weights
     identity = _digest(ALGORITHM, data, variant.model, variant.method, redone, shared)
     choices = [read.get(key) for key in _RUN_KEYS]
     searching_seed = variant.seeds[0] if read.get("search.shared") else None
@@ -78,7 +79,9 @@ def _plan(variant: Variant, dataset: Dataset, redone: int) -> PlannedArm:
         model=variant.model,
         method=variant.method,
         condition=variant.condition,
-        settings=read,
+        settings=read
+        | {"algorithm": ALGORITHM}
+        | ({"backbone.digest": weights} if weights else {}),
         runs={seed: _digest(identity, choices, searching_seed, seed) for seed in variant.seeds},
     )
     return PlannedArm(arm, setup, identity)

@@ -33,7 +33,7 @@ class Arm(Plain):
     method: str
     condition: str
     settings: dict[str, Any]
-    """Those that the method reads, by dotted key."""
+    """Those that the method reads, by dotted key, with the versions of algorithm and backbone."""
     runs: dict[int, str]
     """Each seed's run key."""
 
@@ -74,6 +74,8 @@ class RunRecord(Plain):
     final: str
     """The chosen training, or its refit."""
     versions: dict[str, str]
+    crashed: bool = False
+    """Kept here, since a second try replaces the failed outcome before it replaces this record."""
 
 
 class Record(Plain):

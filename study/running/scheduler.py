@@ -18,6 +18,8 @@ from study.running.workload import Workload, usable
 
 T = TypeVar("T")
 
+_POLL_SECONDS = 2
+
 
 @dataclass(frozen=True)
 class Job:
@@ -56,6 +58,7 @@ class Seat:
                 chosen=chosen,
                 final=final,
                 versions=versions(),
+                crashed=any(own.status == "failed" for own in self._received.values()),
             )
         return None
 
@@ -83,8 +86,13 @@ class Scheduler:
         self.running: dict[Future[list[Outcome]], Job] = {}
 
     def run(
-        self, workers: Workers, on_job: Callable[[Job], None], on_run: Callable[[Run], None]
+        self,
+        workers: Workers,
+        on_progress: Callable[[int, Job], None],
+        on_run: Callable[[Run], None],
     ) -> None:
+        """`on_progress` is told the steps done so far, and a job that took some of them."""
+        done = 0
         while True:
             for cohort in self.cohorts:
                 self._advance(cohort, on_run)
@@ -96,18 +104,26 @@ class Scheduler:
                 trainings = list(job.trainings.values())
                 future = workers.submit(job.planned.setup, trainings, self._saves(job))
                 self.running[future] = job
-            for future in wait(self.running, return_when=FIRST_COMPLETED).done:
+            while not (ended := wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done):
+                jobs_at_work = list(self.running.values())
+                on_progress(done + sum(map(self._steps_so_far, jobs_at_work)), jobs_at_work[0])
+            for future in ended:
                 job = self.running.pop(future)
                 outcomes = dict(zip(job.trainings, future.result(), strict=True))
                 self.folder.add(Record(outcomes=outcomes))
                 self.known |= outcomes
                 if outcomes[next(iter(outcomes))].status != "failed":  # Or its retry may resume.
                     shutil.rmtree(self._saves(job), ignore_errors=True)
-                on_job(job)
+                done += job.steps
+                on_progress(done, job)
 
     def _saves(self, job: Job) -> Path:
         """The one place in the folder that a worker writes to: its unfinished training."""
         return self.folder.path.resolve() / "unfinished" / next(iter(job.trainings))
+
+    def _steps_so_far(self, job: Job) -> int:
+        """A file that is being rewritten is empty for a moment."""
+        return sum(int(path.read_text() or 0) for path in self._saves(job).glob("*.steps"))
 
     def _advance(self, cohort: list[Seat], on_run: Callable[[Run], None]) -> None:
         while cohort and all(seat.key in self.known for seat in cohort):

@@ -7,12 +7,11 @@ import threading
 import time
 import traceback
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from study.outcomes import Outcome
 from study.recipes import Setup, Training
-
-_warm = False
 
 
 def start_process(driver: int) -> None:
@@ -32,7 +31,7 @@ def execute(setup: Setup, trainings: Sequence[Training], saves: Path) -> list[Ou
     from study.control.agent import play
     from study.training.job import train
 
-    warm_up(setup)
+    _warm_up(setup.model != "mlp", setup.settings.train.device, setup.settings.train.compiled)
     started = time.time()
     try:
         if setup.dataset.facts.task == "control":
@@ -58,21 +57,18 @@ def failures(count: int, started: float, error: str) -> list[Outcome]:
     return [outcome] * count
 
 
-def warm_up(setup: Setup) -> None:
-    """A process's first training pays seconds for imports and compiling. No method should."""
-    global _warm
-    if _warm:
-        return
-    _warm = True
-
-    from datamodules import generated
+@cache
+def _warm_up(convolutional: bool, device: str, compiled: bool) -> None:
+    """A process's first training of a kind pays for imports and set-up. No method should."""
+    from datamodules import generated, shapes
     from study.config.budget import with_budget
     from study.config.loading import load_study
     from study.methods import METHODS
     from study.training.job import train
 
-    own, table = setup.settings.train, generated.load("growth-300")
-    options = {"steps": 1, "device": own.device, "compiled": own.compiled and setup.model == "mlp"}
-    settings = with_budget(load_study({"train": options}), table.facts)
-    train(Setup(table, "mlp", settings), [next(METHODS["search"].procedure(settings, 0, [0]))])
+    dataset = shapes.load().sample(2) if convolutional else generated.load("growth-300")
+    study = load_study({"train": {"steps": 1, "device": device, "compiled": compiled}})
+    settings = with_budget(study, dataset.facts)
+    first_trial = next(METHODS["search"].procedure(settings, 0, [0]))
+    train(Setup(dataset, "densenet-small" if convolutional else "mlp", settings), [first_trial])
     gc.freeze()  # Or a full collection would scan the libraries' objects in mid-training.

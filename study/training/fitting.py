@@ -6,8 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from study.compiled.mlp import CompiledMlpStack
 from study.models.single import SingleStack
@@ -16,6 +16,7 @@ from study.recipes import Learning, Setup
 from study.tasks import task_for
 from study.training.checks import Checks, Course
 from study.training.compiled_module import CompiledStackModule
+from study.training.heartbeat import Heartbeat
 from study.training.machine import choose_device
 from study.training.module import StackModule
 from study.training.networks import build_stack
@@ -36,6 +37,8 @@ def fit_stack(
     start = time.perf_counter()
     module = build_module(setup, learning, courses, refit)
     callbacks: list[Callback] = [Checks(courses, module)]
+    if saves:
+        callbacks.append(Heartbeat(saves / f"{courses[0].member.replica}.steps", module))
     if saves and isinstance(module.stack, SingleStack):
         saved = SavedState(saves / f"{courses[0].member.replica}.safetensors", module, courses[0])
         saved.load()

@@ -74,7 +74,7 @@ class StackModule(LightningModule):
     def training_step(self, batch: Batch) -> None:
         for group, lr in zip(self.adam.param_groups, self.learning_rates(), strict=True):
             group["lr"] = lr
-        self.loss(*self.of_active(batch)).sum().backward()  # type: ignore[no-untyped-call]
+        self.loss(*self.of_active(batch)).sum().backward()
         if self.settings.train.clip:
             self.stack.clip_gradients(self.settings.train.clip)
         if heldout := self.heldout_batch():
@@ -113,7 +113,7 @@ class StackModule(LightningModule):
                 total += prediction.nll(y.flatten(1)).sum(1).cpu()
                 points += self.task.labelled(y.flatten(1)).cpu()
         scales = torch.tensor(self.data.target_scale, dtype=torch.float64)[self.active]
-        return (total / points + scales.log()).tolist()
+        return list((total / points + scales.log()).tolist())
 
     def keep(self, positions: Sequence[int]) -> None:
         """Go on with these of the active members only."""
@@ -145,6 +145,6 @@ class StackModule(LightningModule):
             outputs = self.stack(torch.cat([x] * samples, dim=1), "relaxed")
         outputs = outputs.unflatten(2, (samples, -1)).movedim(2, 0)
         nll = self.task.heldout_nll(outputs, y.flatten(1))
-        nll.sum().backward(inputs=self._logits)  # type: ignore[no-untyped-call]
+        nll.sum().backward(inputs=self._logits)
         for logit in self._logits:
             logit.requires_grad_(False)

@@ -1,10 +1,11 @@
 """Builds the network that a job calls for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 
 import torch
+from torch import nn
 
 from datamodules.stacked import StackDataModule
 from study.compiled.mlp import CompiledMlpStack, suits
@@ -42,7 +43,7 @@ def build_stack(setup: Setup, data: StackDataModule, rates: Sequence[Sequence[fl
 
 def _architecture(setup: Setup, inputs: int) -> single.Architecture:
     width, classes = setup.settings.model.width, len(setup.dataset.facts.classes)
-    architectures = {
+    architectures: dict[str, Callable[..., nn.Module]] = {
         **{name: partial(densenet.DenseNet, shape) for name, shape in densenet.SHAPES.items()},
         "segnet": partial(SegNet, width),
         "pretrained-head": partial(Head, width, setup.settings.backbone.cell),

@@ -56,8 +56,9 @@ def estimate(setup: Setup, stack_size: int) -> Estimate:
         module.to(choose_device(settings.train.device)).eval()
         x, y = module.of_active(next(module.data.test_dataloader()))
         with torch.no_grad():
-            start = _now()
-            module.task.combine([module.stack(x, "bernoulli")]).nll(y.flatten(1))
+            for _ in ("warm-up", "timed"):
+                start = _now()
+                module.task.combine([module.stack(x, "bernoulli")]).nll(y.flatten(1))
             per_pass = (_now() - start) / x.shape[1]
 
     view = loading.view

@@ -76,12 +76,14 @@ def write_idx(path, values):
     path.write_bytes(gzip.compress(header + values.astype(np.uint8).tobytes()))
 
 
-def test_mnist_keeps_its_official_test_set(tmp_path):
+def test_mnist_keeps_its_official_test_set(tmp_path, server, monkeypatch):
     images = np.random.default_rng(0).integers(256, size=(20, 28, 28))
     labels = np.arange(20) % 10
     for part, rows in (("train", slice(12)), ("t10k", slice(12, 17))):
         write_idx(tmp_path / f"mnist/{part}-images-idx3-ubyte.gz", images[rows])
         write_idx(tmp_path / f"mnist/{part}-labels-idx1-ubyte.gz", labels[rows])
+    monkeypatch.setitem(mnist._MIRRORS, "fashion-mnist", (f"{server}/",))
+    assert mnist.load("mnist", tmp_path).outliers is None  # The server lacks them.
     write_idx(tmp_path / "fashion-mnist/t10k-images-idx3-ubyte.gz", images[17:])
     loaded = mnist.load("mnist", tmp_path)
     facts = loaded.facts

@@ -125,3 +125,10 @@ def test_the_real_test_masks_have_the_published_pixel_counts(real_data):
     masks = (replace(pair, image=pair.mask).read()[1] for pair in scenes.test)  # Masks read faster.
     counts = sum(np.bincount(mask.ravel(), minlength=256) for mask in masks)
     assert counts[[0, 2, 10, 255]].tolist() == [6870982, 473895, 76220, 1543383]
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("STUDY_CACHE_DIR", str(tmp_path / "file"))
+    with pytest.raises(InputError, match="Set STUDY_CACHE_DIR"):
+        module(View())

@@ -25,6 +25,12 @@ def test_split_zero_is_the_published_one(rows, first):
     assert Resampled()(rows, [0]).test[0, :3].tolist() == first
 
 
+def test_split_i_is_the_generators_ith_shuffle_in_any_order_of_asking():
+    generator = np.random.RandomState(1)
+    shuffles = [generator.choice(77, 77, replace=False).tolist() for _ in range(6)]
+    assert np.hstack(Resampled()(77, [5, 0, 3])).tolist() == [shuffles[i] for i in (5, 0, 3)]
+
+
 @given(st.integers(20, 300), st.integers(0, 30))
 def test_a_split_is_a_partition_that_ignores_the_other_seeds(rows, seed):
     alone, among = Resampled()(rows, [seed]), Resampled()(rows, [31, seed])

@@ -24,6 +24,8 @@ SETTINGS = {
 
 
 def outcome(nll, seconds=1.0, stack=1):
+    if nll is not None and np.isnan(nll):
+        return outcome(None, seconds=0.01).model_copy(update={"status": "diverged"})
     checks = [Check(step=100, nll=0.0, rates=[0.03])]
     fit = Fit(status="ok", start_rates=[0.03], checks=checks, kept=0, seconds=seconds, stack=stack)
     curve = Reliability(expected=[], observed=[], counts=[])
@@ -91,6 +93,7 @@ def said(gap, *options, **kinds):
         (0.01 * WOBBLE + 2, ["needed 1 trial and 0.50 times the time", "Rates to use with search"]),
         (0.07 * WOBBLE, ["Undecided.", "seeds would decide it"]),
         (0.5 * WOBBLE, ["Undecided.", "More seeds are unlikely to decide it"]),
+        ([0.0] * 4 + [np.nan] * 2, ["Undecided.", "2 seeds on which concrete-heldout diverged"]),
         ([0.3], ["Undecided.", "One seed gives no interval"]),
     ],
 )
@@ -113,6 +116,11 @@ def test_bold_marks_the_best_and_its_ties_and_ranks_are_averaged():
     *rows, ranks = (row[1:] for row in grid.rows)
     assert [[cell.bold for cell in row] for row in rows] == [[1, 1], [1, 0], [0, 1]]
     assert [cell.value for cell in ranks] == pytest.approx([5 / 3, 4 / 3])
+
+
+def test_a_diverged_seed_is_named_and_does_not_lower_the_cost():
+    *_, seconds, _, seeds = all_tables(evidence({"d": [0.0, np.nan]}))[0].rows[1]
+    assert (seconds.value, seeds) == (1.0, "1 of 2 (1 diverged)")
 
 
 def test_reliability_pools_points_and_leaves_out_empty_bins():

@@ -142,3 +142,26 @@ def test_another_study_a_second_driver_and_a_newer_format_are_refused(tmp_path):
     (tmp_path / "study.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="format 99"):
         driver.prepare(TINY, out=tmp_path)
+
+
+def interrupt(_job):
+    raise KeyboardInterrupt
+
+
+def test_a_second_try_that_is_interrupted_is_not_taken_for_finished(tmp_path, monkeypatch):
+    unbroken, _ = record(tmp_path / "whole", "refit=true")
+    with monkeypatch.context() as patch:
+        patch.setattr(job, "train", lambda *_: 1 / 0)
+        record(tmp_path / "out", "refit=true")
+    with pytest.raises(KeyboardInterrupt):
+        record(tmp_path / "out", "refit=true", on_job=interrupt)
+    assert load_results(tmp_path / "out").empty
+    assert_same(record(tmp_path / "out", "refit=true")[0], unbroken)
+
+
+def test_an_interrupted_redo_goes_on_with_the_same_command(tmp_path):
+    record(tmp_path, "methods=search")
+    with pytest.raises(KeyboardInterrupt):
+        record(tmp_path, "methods=search", redo=["search"], on_job=interrupt)
+    assert trained(record(tmp_path, "methods=search", redo=["search"])[1]) == 2 * 2
+    assert trained(record(tmp_path, "methods=search", redo=["search"])[1]) == 2 * 3

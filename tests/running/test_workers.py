@@ -1,0 +1,56 @@
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from study import driver
+from study.recipes import Given, Setup, Training
+from study.running import scheduler, worker
+from study.running.workers import Processes
+from study.training import heartbeat
+from tests.helpers import TINY, table, tiny
+
+
+@dataclass(frozen=True)
+class DiesOnce:
+    marker: Path
+
+    def start(self, layers):
+        if not self.marker.exists():
+            self.marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return Given((0.2,)).start(layers)
+
+
+def test_a_killed_worker_is_replaced_and_gives_the_result_of_this_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    job = (
+        Setup(table(), "mlp", tiny()),
+        [Training(0, "elbo", DiesOnce(tmp_path / "died"))],
+        tmp_path,
+    )
+    with closing(Processes(1, gpus=0)) as workers:
+        (outcome,) = workers.submit(*job).result()
+    assert (tmp_path / "died").exists()
+    assert outcome.scores == worker.execute(*job)[0].scores != {}
+
+
+def test_progress_moves_within_a_job(tmp_path, monkeypatch):
+    monkeypatch.setattr(heartbeat, "_SECONDS", 0)
+    monkeypatch.setattr(scheduler, "_POLL_SECONDS", 0.01)
+    prepared, seen = driver.prepare(TINY, ["train.steps=1000"], tmp_path), []
+    prepared.folder.adopt(prepared.manifest)
+
+    class Threads(ThreadPoolExecutor):
+        size = 1
+
+        def submit(self, *job):
+            return super().submit(worker.execute, *job)
+
+    with Threads() as workers:
+        running = scheduler.Scheduler(prepared.loads, prepared.folder)
+        running.run(workers, lambda done, _: seen.append(done), lambda _: None)
+    assert any(0 < done < 2000 for done in seen)
+    assert seen[-1] == 2000
