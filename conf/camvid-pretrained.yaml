@@ -3,12 +3,12 @@ datasets: [camvid]
 models: [pretrained-head]
 methods: [none, fixed, search, concrete, concrete-heldout]
 seeds: 3
-length_scale: 80 # A weight decay of 1e-4 over CamVid's 61 million labelled pixels.
+length_scale: 5
 images:
-  crop: 180
+  crop: 120
 train:
-  steps: 800
-  batch_size: 6
+  steps: 1600
+  batch_size: 12
 validation:
   checks: 5
   samples: 2

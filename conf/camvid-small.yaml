@@ -1,16 +1,16 @@
-# A small DenseNet and SegNet from scratch on CamVid, at a quarter of its width. Runs on a CPU.
+# A small DenseNet and SegNet from scratch on CamVid, at a fifth of its width. Runs on a CPU.
 datasets: [camvid]
 models: [densenet-small, segnet]
 methods: [none, fixed, search, concrete, concrete-heldout]
 seeds: 3
-length_scale: 20 # A weight decay of 1e-4 at this size.
+length_scale: 16 # A weight decay of 1e-4 at this size.
 model:
   width: 16
 images:
-  size: [120, 90]
+  size: [96, 72]
   crop: 64
 train:
-  steps: 800
+  steps: 4000
   batch_size: 4
 validation:
   checks: 6

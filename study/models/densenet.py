@@ -69,7 +69,8 @@ class DenseNet(nn.Module):
         self.carried: list[int] = []
         for depth, skip in zip(shape.depths[-2::-1], skips[::-1], strict=True):
             self.carried.append(block.new)  # Only a block's new channels go up.
-            unpool = nn.ConvTranspose2d(block.new, block.new, 3, stride=2)
+            # What reads it has a bias already, and one here slows the CPU's kernel tenfold.
+            unpool = nn.ConvTranspose2d(block.new, block.new, 3, stride=2, bias=False)
             block = DenseBlock(block.new + skip, depth, shape.growth, dropout)
             self.up.append(_stage(unpool=unpool, dense=block))
         self.classifier = nn.Conv2d(block.outputs, classes, 1)
