@@ -1,14 +1,17 @@
 """Writes the report: tables/, figures/ and a self-contained index.html."""
 
 import base64
+import hashlib
 import re
+from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from pydantic import Field, ValidationError
 
 from datamodules.errors import InputError
 from study.config.keys import as_typed
+from study.outcomes import Plain
 from study.report import style
 from study.report.contents import all_tables, plots
 from study.report.evidence import Evidence
@@ -16,87 +19,111 @@ from study.report.findings import findings, protocol
 from study.report.subject import Subject, subjects
 from study.report.verdicts import answers
 from study.running.folder import write_atomically
+from study.running.versions import versions
 
-_INDEX = ".files"
-"""Lists what the last build wrote, so that stale files go and a user's own stay."""
+_INVENTORY = ".inventory.json"
 
 
-class Picture(NamedTuple):
+class Picture(Plain):
     name: str
     caption: str
-    png: str
     wide: bool
+
+    @property
+    def files(self) -> list[str]:
+        return [f"figures/{self.name}.{suffix}" for suffix in ("png", "pdf")]
+
+
+class Inventory(Plain):
+    """What a build wrote. The next one removes what is stale, and leaves a user's own files."""
+
+    texts: list[str] = Field(default_factory=list)
+    pictures: dict[str, list[Picture]] = Field(default_factory=dict)
+    """By a digest of all that they were drawn from, since drawing takes most of the time."""
+
+    @property
+    def files(self) -> set[str]:
+        drawn = (name for own in self.pictures.values() for p in own for name in p.files)
+        return {*self.texts, *drawn}
 
 
 def build_report(evidence: Evidence, out: Path) -> Path:
     """Returns the page's path."""
-    _clear(out)
-    grids = all_tables(evidence)
-    files = {
+    before, grids = _open(out), all_tables(evidence)
+    texts = {
         f"tables/{_file_name(grid.name)}.{suffix}": text
         for grid in grids
         for suffix, text in (("md", grid.markdown()), ("tex", grid.latex()), ("csv", grid.csv()))
     }
-    pictures = [(subject.name, _draw(subject, out / "figures")) for subject in subjects(evidence)]
+    about = {_digest(subject): subject for subject in subjects(evidence)}
+    pictures = {}
+    for digest, subject in about.items():
+        kept = before.pictures.get(digest)
+        intact = kept and all((out / name).exists() for own in kept for name in own.files)
+        pictures[digest] = kept if kept and intact else _draw(subject, out / "figures")
 
     loader = FileSystemLoader(Path(__file__).parent)
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    versions = sorted({pair for run in evidence.runs for pair in run.versions.items()})
-    files["index.html"] = templates.get_template("page.html").render(
+    texts["index.html"] = templates.get_template("page.html").render(
         name=evidence.manifest.name,
         answers=answers(evidence),
         grids=grids,
-        pictures=pictures,
+        pictures=[(about[digest].name, own) for digest, own in pictures.items()],
+        png=lambda picture: base64.b64encode((out / picture.files[0]).read_bytes()).decode(),
         findings=findings(evidence),
         protocol=protocol(evidence),
-        configs=[
-            (own.name, {k: as_typed(v) for k, v in own.config.items()}) for own in evidence.sources
-        ],
+        configs=[(m.name, {k: as_typed(v) for k, v in m.config.items()}) for m in evidence.sources],
         devices=evidence.devices,
-        versions=versions,
+        versions=sorted({pair for run in evidence.runs for pair in run.versions.items()}),
     )
-    drawn = [picture.name for _, own in pictures for picture in own]
-    figures = [f"figures/{name}.{suffix}" for name in drawn for suffix in ("png", "pdf")]
-    files[_INDEX] = "\n".join([*files, *figures])
-    for name, text in files.items():
+    for name, text in texts.items():
         write_atomically(out / name, text)
+    after = Inventory(texts=list(texts), pictures=pictures)
+    stale = before.files - after.files
+    for path in out.glob("*/*"):
+        if path.relative_to(out).as_posix() in stale:
+            path.unlink()
+    write_atomically(out / _INVENTORY, after.model_dump_json())
     return out / "index.html"
 
 
-def _draw(about: Subject, folder: Path) -> list[Picture]:
-    pictures = []
-    with style.paper_style():
-        for kind, plot in plots(about).items():
-            if figure := plot.draw(about):
-                name = _file_name(f"{kind}-{about.stem}")
-                style.save(figure, folder / name)
-                png = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
-                pictures.append(
-                    Picture(
-                        name,
-                        plot.caption,
-                        png,
-                        figure.get_figwidth() > about.evidence.options.width,
-                    )
-                )
-    return pictures
-
-
-def _clear(out: Path) -> None:
-    index = out / _INDEX
-    if out.is_file() or (not index.exists() and any(out.glob("[!.]*"))):
+def _open(out: Path) -> Inventory:
+    path = out / _INVENTORY
+    if out.is_file() or (not path.exists() and any(out.glob("[!.]*"))):
         raise InputError(f"{out} holds something other than a report. Choose another --out.")
-    written = set(index.read_text(encoding="utf-8").splitlines()) if index.exists() else set()
-    for path in out.glob("*/*"):
-        if path.relative_to(out).as_posix() in written:
-            path.unlink()
     try:
-        write_atomically(index, "")
+        inventory = Inventory.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        inventory = Inventory()
+    try:
+        # Until this build ends, no figure is vouched for.
+        write_atomically(path, Inventory(texts=sorted(inventory.files)).model_dump_json())
         (out / "figures").mkdir(exist_ok=True)
     except OSError as error:
         raise InputError(
             f"Cannot write to {out}: {error.strerror}. Choose another --out."
         ) from None
+    return inventory
+
+
+def _digest(subject: Subject) -> str:
+    own = subject.dataset, subject.model
+    runs = [(r.label, r.stamp) for r in subject.evidence.runs if r.arm.series[:2] == own]
+    code = versions()["code"], version("matplotlib"), version("seaborn")
+    inputs = subject.stem, subject.arms, runs, subject.evidence.options, code
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()
+
+
+def _draw(subject: Subject, folder: Path) -> list[Picture]:
+    pictures = []
+    with style.paper_style():
+        for kind, plot in plots(subject).items():
+            if figure := plot.draw(subject):
+                name = _file_name(f"{kind}-{subject.stem}")
+                style.save(figure, folder / name)
+                wide = figure.get_figwidth() > subject.evidence.options.width
+                pictures.append(Picture(name=name, caption=plot.caption, wide=wide))
+    return pictures
 
 
 def _file_name(name: str) -> str:

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 LOWEST_RATE = 1e-5
 """Collapsed rates are drawn here, or they would squeeze the others off the axis."""
@@ -91,7 +91,6 @@ def paper_style() -> Iterator[None]:
         "axes.spines.right": False,
         "axes.linewidth": 0.6,
         **{f"{axis}tick.major.{k}": v for axis in "xy" for k, v in (("size", 3), ("width", 0.6))},
-        **{f"{axis}tick.minor.{k}": v for axis in "xy" for k, v in (("size", 1.5), ("width", 0.4))},
         "lines.linewidth": 1.1,
         "lines.markersize": 4,
         "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
@@ -144,7 +143,7 @@ def plain_log_ticks(axis: Axis, most: int = 5) -> None:
     between = (1, 2, 5) if high / low < 10 else (1, 3) if high / low < 10 ** (most / 2) else (1,)
     axis.set_major_locator(LogLocator(subs=between, numticks=most if between == (1,) else 99))
     axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x / 1e3:g}k" if x >= 1e3 else f"{x:g}"))
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_minor_locator(NullLocator())  # They are most of a figure's drawing time.
 
 
 def rate_axis(ax: Axes) -> None:

@@ -94,7 +94,9 @@ def _finding(comparison: Comparison, learned: str, search: str) -> str:
         "better": "is better than",
         "equivalent": "is equivalent to",
         "worse": "is worse than",
-        "undecided": "is at least as good as" if comparison.no_worse else "may be worse than",
+        "undecided": "is at least as good as"
+        if comparison.no_worse
+        else "cannot be ranked against",
     }[comparison.verdict]
     return (
         f"{learned} {relation} {search}, where differences within ±{comparison.rope:g} nats do not "

@@ -1,6 +1,5 @@
 """The study folder, the one source of truth. Only the driver writes, and only by renaming."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,16 +8,23 @@ from typing import Self, TypeVar
 
 import yaml
 from filelock import FileLock, Timeout
+from pydantic import ValidationError
 
 from datamodules.errors import InputError
 from study.config.loading import FOLDER_CONFIG
-from study.outcomes import Outcome
+from study.outcomes import Outcome, Plain
 from study.running.records import FORMAT, Arm, Manifest, Record, Run, RunRecord
 
 _MANIFEST, _LOCK, _PARTIAL = "study.json", ".lock", ".partial"
 _IGNORED = {_LOCK, _MANIFEST + _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 Versioned = TypeVar("Versioned", Manifest, Record)
+
+
+class _Header(Plain):
+    """The one field that every format has."""
+
+    format: int
 
 
 class FolderInUseError(InputError):
@@ -160,10 +166,10 @@ class StudyFolder:
 
 def _read(path: Path, kind: type[Versioned]) -> Versioned | None:
     try:
-        content = json.loads(path.read_bytes())
-        if (version := content["format"]) <= FORMAT:
-            return kind.model_validate(content)
-    except (ValueError, KeyError, TypeError):
+        content = path.read_bytes()
+        if (version := _Header.model_validate_json(content).format) <= FORMAT:
+            return kind.model_validate_json(content)
+    except ValidationError:
         return None
     raise InputError(
         f"{path} has format {version}, and this release reads formats up to {FORMAT}. "

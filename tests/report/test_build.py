@@ -95,6 +95,10 @@ def test_a_rebuild_gives_the_same_bytes_drops_stale_files_and_keeps_a_users(stud
     (tmp_path / "twice/figures/mine.png").write_bytes(b"mine")
     build_report(few, tmp_path / "twice")
     assert content(tmp_path / "twice") == content(tmp_path / "once") | {"figures/mine.png": b"mine"}
+    drawn = tmp_path / "once/figures/cost-diabetes.png"
+    time = drawn.stat().st_mtime_ns
+    build_report(few, tmp_path / "once")
+    assert drawn.stat().st_mtime_ns == time
     with pytest.raises(InputError, match="other than a report"):
         build_report(few, study)
 
