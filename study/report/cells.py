@@ -15,6 +15,7 @@ SPREAD_NOTE = "Test mean ± standard error over seeds."
 SCORE_NOTE = (
     f"{SPREAD_NOTE} Bold: the best, and those whose paired 95% interval against it holds 0."
 )
+HEADLINE = ("nll", "rmse", "accuracy", "miou", "return", "random_return", "calibration_rmse")
 COST_HEADER = ["Seconds", "Steps"]
 _ARROWS = {"lower": " ↓", "higher": " ↑", None: ""}
 
@@ -58,7 +59,7 @@ def cost_cells(evidence: Evidence, runs: pd.DataFrame) -> list[Cell]:
 
 
 def cost_note(evidence: Evidence, results: pd.DataFrame) -> str:
-    note = f"{SCORE_NOTE} Cost is per seed, and counts every trial."
+    note = "Cost is per seed, and counts every trial."
     if (results["stack"] > 1).any():
         note += " † Amortised over a stack of seeds; train.stack=1 gives stand-alone times."
     return note + "".join(f" ({letter}) {name}." for letter, name in _hardware(evidence).items())

@@ -52,7 +52,7 @@ PLOTS = {
     "episodes": Plot(
         control.learning_curves,
         "Each episode's return, and the epistemic uncertainty about its transitions before the "
-        "model has trained on them. Mean ± standard error over seeds.",
+        "model has trained on them. Means over seeds, the return with its standard error.",
     ),
     "episode-rates": Plot(
         control.rates_by_episode, f"Each layer's rate by episode: median over seeds, {_FLOOR}."

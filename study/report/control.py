@@ -13,12 +13,12 @@ def learning_curves(subject: Subject) -> Figure | None:
         return None
     methods = list(episodes.method.unique())
     figure, (returns, uncertainty) = subject.figure(rows=2, height=3.8)
-    lines = {**style.method_lines(methods), "errorbar": "se", "err_kws": {"linewidth": 0}}
-    sns.lineplot(episodes, x="episode", y="return", ax=returns, **lines)
+    lines = style.method_lines(methods)
+    sns.lineplot(episodes, x="episode", y="return", ax=returns, **lines, **style.ERROR_BAND)
     random = episodes.groupby("episode").random_return.mean()
     baseline = returns.plot(random, color="0.4", linestyle=":", label="random policy")
-    returns.set(ylabel="return (reward per episode)")
-    sns.lineplot(episodes, x="episode", y="epistemic", ax=uncertainty, **lines)
+    returns.set(ylabel="return\n(summed reward)")
+    sns.lineplot(episodes, x="episode", y="epistemic", errorbar=None, ax=uncertainty, **lines)
     uncertainty.set(ylabel="epistemic variance\n(standardised)", xlabel="episode")
     if (episodes.epistemic > 0).all():
         uncertainty.set(yscale="log")

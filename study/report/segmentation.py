@@ -10,6 +10,7 @@ from study import pictures
 from study.report import published, style
 from study.report.cells import (
     COST_HEADER,
+    SCORE_NOTE,
     cost_cells,
     cost_note,
     estimate_cell,
@@ -48,7 +49,7 @@ def iou_table(subject: Subject) -> Grid:
         rows.append(row)
     header = ["Method", "MC", "mIoU (%) ↑", heading("nll"), heading("calibration_rmse")]
     header += [*COST_HEADER, "Seeds"]
-    note = cost_note(subject.evidence, results)
+    note = f"{SCORE_NOTE} {cost_note(subject.evidence, results)}"
     if seconds := subject.feature_seconds:
         note += f" The pretrained backbone's features took {seconds:,.0f} s more, once for all."
     if subject.dataset == "camvid":

@@ -18,6 +18,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 LOWEST_RATE = 1e-5
 """Collapsed rates are drawn here, or they would squeeze the others off the axis."""
 
+ERROR_BAND: dict[str, Any] = {"errorbar": "se", "err_kws": {"linewidth": 0}}
+
 _LETTERS_PER_INCH = 15
 _COMPACT: dict[str, Any] = {
     "frameon": False,

@@ -1,4 +1,4 @@
-"""The figure of a sweep: score, rates and uncertainty against the swept key's values."""
+"""The table and the figure of a sweep: score, rates and uncertainty by the swept key's value."""
 
 from typing import Any
 
@@ -10,7 +10,20 @@ from matplotlib.lines import Line2D
 
 from study.config.keys import as_typed
 from study.report import style
-from study.report.subject import Subject, spaced
+from study.report.cells import (
+    COST_HEADER,
+    HEADLINE,
+    SPREAD_NOTE,
+    cost_cells,
+    cost_note,
+    estimate_cell,
+    heading,
+    seeds_cell,
+)
+from study.report.evidence import Evidence
+from study.report.grid import Cell, Grid
+from study.report.subject import Subject, spaced, subjects
+from study.running.records import Arm
 from study.running.tidy import CELL
 
 _DASHES: tuple[Any, ...] = ("", (4, 1.5), (1, 1), (4, 1, 1, 1))
@@ -20,11 +33,28 @@ def swept_keys(subject: Subject) -> list[str]:
     return list(dict.fromkeys(arm.swept_key for arm in subject.arms if arm.swept_key))
 
 
+def sweep_table(evidence: Evidence, key: str) -> Grid:
+    results = evidence.results[evidence.results.inference == "mc"]
+    metrics = [m for m in (*HEADLINE, "aleatoric", "epistemic") if results[m].notna().any()]
+    rows: list[list[Cell | str]] = []
+    for subject in subjects(evidence):
+        own = subject.own(results)
+        for arm in _arms(subject, key):
+            runs = own[(own.method == arm.method) & (own.condition == arm.condition)]
+            labels = subject.name, evidence.label(arm.method), as_typed(arm.settings[key])
+            scores = (estimate_cell(runs[metric]) for metric in metrics)
+            rows.append(
+                [*labels, *scores, *cost_cells(evidence, runs), seeds_cell(runs, len(arm.runs))]
+            )
+    header = ["Dataset", "Method", key, *map(heading, metrics), *COST_HEADER, "Seeds"]
+    note = f"{SPREAD_NOTE} {cost_note(evidence, results)}"
+    return Grid(f"sweep-{key}", f"Sweep of {key}", header, rows, 3, note)
+
+
 def sweep_figure(subject: Subject, key: str) -> Figure | None:
-    varied = {arm.method for arm in subject.arms if arm.swept_key == key}
-    arms = [a for a in subject.arms if a.method in varied and a.swept_key in (None, key)]
-    values = {arm.condition: arm.settings[key] for arm in arms}
-    order = sorted(values, key=lambda condition: _rank(values[condition]))
+    arms = _arms(subject, key)
+    varied, values = {arm.method for arm in arms}, {a.condition: a.settings[key] for a in arms}
+    order = list(values)
     results = subject.own(subject.evidence.results).query("inference == 'mc' and status == 'ok'")
     results = results[results.method.isin(varied) & results.condition.isin(order)]
     if results.empty:
@@ -34,7 +64,7 @@ def sweep_figure(subject: Subject, key: str) -> Figure | None:
     regression = subject.facts.task == "regression"
     figure, axes = subject.figure(rows=3 if regression else 2, height=4.8 if regression else 3.7)
 
-    lines = {**style.method_lines(methods), "errorbar": "se", "err_kws": {"linewidth": 0}}
+    lines = style.method_lines(methods) | style.ERROR_BAND
     sns.lineplot(results, x="place", y="nll", ax=axes[0], **lines)
     axes[0].set(ylabel="test NLL (nats)")
     rates = subject.evidence.dropout.merge(results[[*CELL, "place"]], on=CELL)
@@ -69,6 +99,13 @@ def _dashed(ax: Axes, table: pd.DataFrame, by: str, methods: list[str]) -> None:
         for name, dash in dashes.items()
     ]
     style.legend_above(ax, handles)
+
+
+def _arms(subject: Subject, key: str) -> list[Arm]:
+    """Those that vary the key, with their base, by method and then by value."""
+    methods = list(dict.fromkeys(arm.method for arm in subject.arms if arm.swept_key == key))
+    arms = [arm for arm in subject.arms if arm.method in methods and arm.swept_key in (None, key)]
+    return sorted(arms, key=lambda arm: (methods.index(arm.method), _rank(arm.settings[key])))
 
 
 def _rank(value: object) -> tuple[int, object]:

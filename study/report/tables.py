@@ -8,6 +8,7 @@ from study.metrics import METRICS
 from study.report import published
 from study.report.cells import (
     COST_HEADER,
+    HEADLINE,
     SCORE_NOTE,
     cost_cells,
     cost_note,
@@ -20,37 +21,29 @@ from study.report.evidence import Evidence
 from study.report.grid import Cell, Grid
 from study.report.numbers import MISSING, significant
 from study.report.subject import spaced, subjects
-from study.running.records import BASE, Arm
+from study.report.sweeps import sweep_table
 from study.running.robustness import robustness
 from study.running.tidy import ARM
 
-_HEADLINE = ("nll", "rmse", "accuracy", "miou", "return", "random_return", "calibration_rmse")
 _MOST_LAYERS = 6
 
 
 def headline_tables(evidence: Evidence) -> list[Grid]:
     """Those that the terminal shows too."""
-    base = [arm for arm in evidence.manifest.arms if arm.condition == BASE]
-    results = _scores(evidence, "results", "Results", base, "mc", _HEADLINE, cost=True)
+    results = _scores(evidence, "results", "Results", "mc", HEADLINE, cost=True)
     return [grid for grid in (results, _rates(evidence), _robustness(evidence)) if grid.rows]
 
 
 def further_tables(evidence: Evidence) -> list[Grid]:
     arms = evidence.manifest.arms
-    base = [arm for arm in arms if arm.condition == BASE]
-    others = [name for name in METRICS if name not in _HEADLINE]
+    others = [name for name in METRICS if name not in HEADLINE]
     grids = [
         *(_overview(evidence, metric) for metric in ("nll", "rmse")),
         _published(evidence),
-        _scores(evidence, "results-more", "Further metrics", base, "mc", others),
-        _scores(evidence, "results-mean", "Results with dropout off", base, "mean", _HEADLINE),
+        _scores(evidence, "results-more", "Further metrics", "mc", others),
+        _scores(evidence, "results-mean", "Results with dropout off", "mean", HEADLINE),
     ]
-    for key in dict.fromkeys(arm.swept_key for arm in arms if arm.swept_key):
-        varied = {arm.series for arm in arms if arm.swept_key == key}
-        swept = [arm for arm in arms if arm.series in varied and arm.swept_key in (None, key)]
-        grids.append(
-            _scores(evidence, f"sweep-{key}", f"Sweep of {key}", swept, "mc", _HEADLINE, True)
-        )
+    grids += [sweep_table(evidence, key) for key in dict.fromkeys(a.swept_key for a in arms) if key]
     return [grid for grid in grids if grid.rows]
 
 
@@ -58,7 +51,6 @@ def _scores(
     evidence: Evidence,
     name: str,
     title: str,
-    arms: Sequence[Arm],
     inference: str,
     metrics: Sequence[str],
     cost: bool = False,
@@ -66,20 +58,19 @@ def _scores(
     results = evidence.results[evidence.results.inference == inference]
     metrics = [metric for metric in metrics if results[metric].notna().any()]
     by_arm = dict(iter(results.groupby(ARM)))
-    swept = any(arm.swept_key for arm in arms)
     rows: list[list[Cell | str]] = []
     for subject in subjects(evidence):
-        own = [arm for arm in subject.arms if arm in arms]
+        own = subject.base_arms
         groups = [by_arm.get((*arm.series, arm.condition), results[:0]) for arm in own]
         columns = [score_cells(subject, groups, metric) for metric in metrics]
         for arm, runs, *scores in zip(own, groups, *columns, strict=True):
-            labels = [subject.name, evidence.label(arm.method), *[arm.condition] * swept]
+            labels = [subject.name, evidence.label(arm.method)]
             costs = cost_cells(evidence, runs) if cost else []
             rows.append([*labels, *scores, *costs, seeds_cell(runs, len(arm.runs))])
-    header = ["Dataset", "Method", *["Condition"] * swept, *map(heading, metrics)]
+    header = ["Dataset", "Method", *map(heading, metrics)]
     header += [*COST_HEADER * cost, "Seeds"]
-    note = cost_note(evidence, results) if cost else SCORE_NOTE
-    return Grid(name, title, header, rows, 2 + swept, note)
+    note = f"{SCORE_NOTE} {cost_note(evidence, results)}" if cost else SCORE_NOTE
+    return Grid(name, title, header, rows, 2, note)
 
 
 def _overview(evidence: Evidence, metric: str) -> Grid:
