@@ -161,9 +161,8 @@ def main() -> NoReturn:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2)
     except Interrupted as interruption:
-        typer.echo(
-            "Stopped. Finished work is kept, and the same command goes on from it.", err=True
-        )
+        if arguments[0] == "run":
+            typer.echo("Stopped. The same command goes on from the finished work.", err=True)
         sys.exit(128 + interruption.args[0])
     sys.exit(0)
 

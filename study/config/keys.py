@@ -1,5 +1,6 @@
 """Dotted keys, and validation that answers in terms of them."""
 
+import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any, TypeVar
@@ -82,4 +83,6 @@ def _explain(error: ValidationError, flat: Mapping[str, Any]) -> str:
         return f"The section {key} {reason}"
     nearest = get_close_matches(str(flat[key]), reason.split("'")[1::2], n=1)
     hint = f"; the nearest is '{nearest[0]}'" if nearest else ""
+    if isinstance(flat[key], str) and re.fullmatch(r"[\d.]+", flat[key]):
+        hint = "; write the number without quotes"
     return f"{key}={as_typed(flat[key])} is not valid: it {reason}{hint}"

@@ -88,7 +88,9 @@ def _read(path: Path) -> dict[str, Any]:
         )
     except UnicodeDecodeError:
         text = content.decode("cp1252", errors="replace")
-    return _parse(text, str(path))
+    if not text.strip():
+        raise InputError(f"{path} is empty.")
+    return _parse(text.replace("\N{NO-BREAK SPACE}", " "), str(path))  # As pasted from a page.
 
 
 def _parse(text: str, origin: str) -> dict[str, Any]:

@@ -62,6 +62,7 @@ def test_values_as_people_type_them(override, key, value):
         ("fixed.p=.nan", "fixed.p"),
         ("train.steps=0", "greater than or equal to 1"),
         ("train.steps=true", "valid integer"),
+        ("train.steps='9'", "without quotes"),
         ("seeds=0", "a count from 1"),
         ("search.low=0.9", "below high"),
         ("sweep.init_p=0.1,2", r"init_p=2 .*\(in the sweep\)"),
@@ -93,14 +94,21 @@ def test_every_value_can_be_typed_as_it_is_shown():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_study_file_as_editors_save_it(tmp_path, encoding):
     path = tmp_path / "mine.yaml"
-    path.write_bytes("name: café\r\ntrain:\r\n  lr: 1e-3\r\nsearch.trials: 4\r\n".encode(encoding))
+    path.write_bytes(
+        "name: café\r\ntrain:\r\n  lr: 1e-3\r\nsearch.trials:\xa04\r\n".encode(encoding)
+    )
     study = load_study(path)
     assert (study.name, study.train.lr, study.search.trials) == ("café", 0.001, 4)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("seeds: 1\nseeds: 2", "duplicate key"), ("- a", "key: value"), ("a:\n\tb: 1", "line 2")],
+    [
+        ("seeds: 1\nseeds: 2", "duplicate key"),
+        ("- a", "key: value"),
+        (" ", "is empty"),
+        ("a:\n\tb: 1", "line 2"),
+    ],
 )
 def test_a_broken_study_file_is_named(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
