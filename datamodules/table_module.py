@@ -50,14 +50,8 @@ class TableDataModule(StackDataModule):
         self.split = table.split(len(table.targets), [member.seed for member in members])
         self.train_rows = self.split.train
         if loading.train_rows:
-            # An ensemble's members must draw the same rows, so only the seed counts.
-            seeds = (Member(member.seed).seed_for("rows") for member in members)
-            orders = [
-                np.random.default_rng(seed).permutation(table.facts.train_rows) for seed in seeds
-            ]
-            self.train_rows = np.take_along_axis(
-                self.train_rows, np.stack(orders)[:, : loading.train_rows], 1
-            )
+            pairs = zip(members, self.train_rows, strict=True)
+            self.train_rows = np.stack([_drawn(*pair)[: loading.train_rows] for pair in pairs])
         if loading.refit:
             self.train_rows = np.hstack([self.train_rows, self.split.validation])
         self.train_targets = self.train_rows.shape[1]
@@ -98,3 +92,8 @@ class TableDataModule(StackDataModule):
         features = self.feature_scaler(torch.from_numpy(self.table.features.take(rows, axis=0)))
         targets = torch.from_numpy(self.table.targets.take(rows))
         return features, self.target_scaler(targets) if self.target_scaler else targets.long()
+
+
+def _drawn(member: Member, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The rows in a random order. An ensemble's members must agree, so only the seed counts."""
+    return np.random.default_rng(Member(member.seed).seed_for("rows")).permutation(rows)

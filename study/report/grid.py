@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from study.report.numbers import Estimate
 
+_LINES_PER_PART = 32
 _LATEX = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},
@@ -71,16 +72,28 @@ class Grid:
         return table + (f"\n{_markdown(self.note)}\n" if self.note else "")
 
     def latex(self) -> str:
-        """A tabular that needs only booktabs. Its caption is left above it, as a comment."""
+        """For booktabs and graphicx, with the caption above it as a comment.
+
+        A table wider than the line is scaled down, and one longer than a page comes in parts.
+        """
+        parts: list[list[str]] = []
+        for row, starts_group in self.grouped_rows():
+            may_break = starts_group or self.labels == 1
+            if not parts or (may_break and len(parts[-1]) >= _LINES_PER_PART):
+                parts.append([r"\midrule"])
+            elif starts_group:
+                parts[-1].append(r"\midrule")
+            parts[-1].append(" & ".join(map(_latex, row)) + r" \\")
         columns = "l" * self.labels + "r" * (len(self.header) - self.labels)
-        lines = [f"% {self.title}. {self.note}".translate(str.maketrans("\n\r", "  ")).rstrip()]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
-        lines.append(" & ".join(name.translate(_LATEX) for name in self.header) + r" \\")
-        for number, (row, starts_group) in enumerate(self.grouped_rows()):
-            if starts_group or number == 0:
-                lines.append(r"\midrule")
-            lines.append(" & ".join(map(_latex, row)) + r" \\")
-        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+        opening = [
+            r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            " & ".join(name.translate(_LATEX) for name in self.header) + r" \\",
+        ]
+        closing = [r"\bottomrule", r"\end{tabular}}", ""]
+        caption = "% " + f"{self.title}. {self.note}".translate(_LATEX)
+        return caption + "\n" + "\n".join("\n".join([*opening, *part, *closing]) for part in parts)
 
     def csv(self) -> str:
         """Unrounded numbers, with each standard error in a column of its own."""

@@ -74,14 +74,16 @@ def _plan(variant: Variant, dataset: Dataset, redone: int) -> PlannedArm:
     identity = _digest(ALGORITHM, data, variant.model, variant.method, redone, shared)
     choices = [read.get(key) for key in _RUN_KEYS]
     searching_seed = variant.seeds[0] if read.get("search.shared") else None
+    # Shown with the settings, so that folders that differ in them are not joined.
+    origins: dict[str, object] = {"algorithm": ALGORITHM}
+    if weights:
+        origins["backbone.digest"] = weights
     arm = Arm(
         dataset=variant.dataset,
         model=variant.model,
         method=variant.method,
         condition=variant.condition,
-        settings=read
-        | {"algorithm": ALGORITHM}
-        | ({"backbone.digest": weights} if weights else {}),
+        settings=read | origins,
         runs={seed: _digest(identity, choices, searching_seed, seed) for seed in variant.seeds},
     )
     return PlannedArm(arm, setup, identity)
