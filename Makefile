@@ -27,5 +27,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(PIP) --editable '.[dev,pretrained,rl]'
+	$(PIP) --editable '.[dev,cluster,pretrained,rl]'
 	touch $@

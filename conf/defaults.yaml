@@ -1,8 +1,10 @@
 # What every study starts from. docs/config.md explains each key.
 datasets: [diabetes, digits]
-models: [mlp, densenet-small]
+data: null
+models: [mlp, cnn, densenet-small]
 methods: [none, fixed, search, concrete, concrete-heldout]
 seeds: 5
+keep_models: all
 sweep: null
 per_dataset: null
 
@@ -11,6 +13,8 @@ temperature: 0.1
 length_scale: 2.0
 kl_weight: 1.0
 refit: false
+metric: nll
+inference: mc
 
 model:
   hidden: [48, 48, 48]
@@ -18,6 +22,10 @@ model:
   noise: heteroscedastic
   width: 64
   masks: channel
+convert:
+  include: []
+  exclude: []
+  where: all
 images:
   size: null
   crop: null

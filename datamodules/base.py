@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from datamodules.seeding import Member
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from datamodules.stacked import StackDataModule
 
 TaskName = Literal["regression", "classification", "segmentation", "control"]
+Layout = Literal["rows", "images", "other"]
+"""What one example is: a vector, an image with its channels first, or anything else."""
 
 VOID = 255
 """The label of a pixel that counts neither in the loss nor in the metrics."""
@@ -32,6 +34,7 @@ class Facts:
     test_rows: int
     fixed_split: bool
     published_splits: int | None = None
+    layout: Layout = "rows"
 
     @property
     def resampled(self) -> bool:
@@ -41,6 +44,13 @@ class Facts:
     @property
     def rows(self) -> int:
         return self.train_rows + self.validation_rows + self.test_rows
+
+
+class Input(NamedTuple):
+    """One example as a network gets it. Its first axis holds the features or channels."""
+
+    shape: tuple[int, ...]
+    integer: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,14 @@ class Loading:
 class Dataset(ABC):
     """Data that has been read and checked, but not yet split or scaled."""
 
+    notes: tuple[str, ...] = ()
+    """How a user's own data was read, in sentences."""
+
+    @property
+    def stackable(self) -> bool:
+        """Whether several seeds can be read side by side."""
+        return False
+
     @property
     @abstractmethod
     def facts(self) -> Facts: ...
@@ -90,6 +108,10 @@ class Dataset(ABC):
     def prepare(self, loading: Loading) -> float:
         """Do the work that all trainings share. Returns the seconds that features took, ever."""
         return 0.0
+
+    def fingerprint(self) -> str:
+        """Of what the dataset reads from this machine's disk, to compare with another machine."""
+        return ""
 
     def sample(self, count: int) -> Self:
         """A part that is quick to prepare and has `count` rows to train on, for timing."""

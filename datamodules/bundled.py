@@ -1,5 +1,6 @@
 """The tables that ship with scikit-learn, which need no network."""
 
+from datamodules.columns import Column
 from datamodules.table import Table
 
 
@@ -9,4 +10,5 @@ def load(name: str) -> Table:
     bunch = getattr(datasets, f"load_{name.replace('-', '_')}")()
     classes = tuple(str(label) for label in bunch.get("target_names", ()))
     pixel_max = 16.0 if name == "digits" else None
-    return Table(bunch.data, bunch.target, classes, pixel_max=pixel_max)
+    columns = tuple(Column(str(feature)) for feature in bunch.feature_names)
+    return Table(bunch.data, bunch.target, classes, pixel_max=pixel_max, named_columns=columns)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from datamodules import bundled, camvid, generated, mnist, shapes, uci
 from datamodules.base import Dataset, TaskName
 from datamodules.environment import Environment
+from datamodules.sources import ImageSource, Source, TableSource
 
 
 class Entry(NamedTuple):
@@ -15,6 +16,21 @@ class Entry(NamedTuple):
     summary: str
     load: Callable[[Path], Dataset]
     """Takes the data directory."""
+
+
+def load_own(source: Source) -> Dataset:
+    """The imports are late, since pandas and torch would slow `list` down."""
+    if isinstance(source, TableSource):
+        from datamodules.own import tables
+
+        return tables.load(source)
+    if isinstance(source, ImageSource):
+        from datamodules.own import folders
+
+        return folders.load(source)
+    from datamodules.own import loaders
+
+    return loaders.load(source)
 
 
 def _offline(task: TaskName, summary: str, load: Callable[..., Dataset], *name: str) -> Entry:

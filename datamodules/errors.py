@@ -1,4 +1,4 @@
-"""The one error that means "the user can fix this"."""
+"""The errors that get one message instead of a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -16,3 +16,7 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     if 1 < len(names) <= 25:
         message += f" The choices are: {', '.join(names)}."
     return InputError(message)
+
+
+class Halted(RuntimeError):
+    """The machine, not the input, stopped a study. Its finished work is safe."""

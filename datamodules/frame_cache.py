@@ -9,23 +9,15 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
-from PIL import Image
 from tqdm import tqdm
 
 from datamodules.backbone import release_model
 from datamodules.base import VOID, View
 from datamodules.download import cache_directory
-from datamodules.scenes import Pixels, Scenes
+from datamodules.images import Pixels, resized_image, resized_mask
+from datamodules.scenes import Scenes
 
-_VERSION = 1  # Raise this when the files' content changes.
-
-
-def resized(image: Pixels, mask: Pixels, size: tuple[int, int]) -> tuple[Pixels, Pixels]:
-    """A mask takes its nearest labels, since a blend of two labels would be a third."""
-    return (
-        np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR)),
-        np.asarray(Image.fromarray(mask).resize(size, Image.Resampling.NEAREST)),
-    )
+_VERSION = 2  # Raise this when the files' content changes.
 
 
 class FrameCache:
@@ -33,8 +25,9 @@ class FrameCache:
 
     def __init__(self, scenes: Scenes, view: View) -> None:
         self.scenes, self.view = scenes, view
+        self.size = view.size or scenes.size
         features = view.backbone and (view.backbone.digest, view.flip, view.mixed)
-        key = hashlib.sha256(repr((_VERSION, scenes.digest, view.size, features)).encode())
+        key = hashlib.sha256(repr((_VERSION, scenes.digest, self.size, features)).encode())
         self.folder = cache_directory() / "frames" / key.hexdigest()[:24]
 
     def fill(self) -> float:
@@ -52,8 +45,11 @@ class FrameCache:
     def labelled(self, number: int) -> int:
         return int(self._about(number)["labelled"])
 
+    def label(self, number: int) -> int:
+        return int(self._about(number)["label"])
+
     def pixels(self, number: int, flipped: bool = False) -> Pixels:
-        """(height, width, 4): red, green, blue and the label."""
+        """(height, width, planes): red, green, blue, and the mask if there is one."""
         pixels: Pixels = np.load(self._path(number, "pixels.npy"))
         return pixels[:, ::-1] if flipped else pixels
 
@@ -64,10 +60,14 @@ class FrameCache:
         return features
 
     def _make(self, number: int) -> None:
-        image, mask = self.scenes.frames[number].read()
-        if self.view.size:
-            image, mask = resized(image, mask, self.view.size)
-        np.save(self._path(number, "pixels.npy"), np.dstack([image, mask]))
+        image, target = self.scenes.frames[number].read()
+        planes = [image := resized_image(image, self.size)]
+        if isinstance(target, int):
+            about = {"labelled": 1, "label": target}
+        else:
+            planes.append(resized_mask(target, self.size))
+            about = {"labelled": int((planes[1] != VOID).sum())}
+        np.save(self._path(number, "pixels.npy"), np.dstack(planes))
         seconds = 0.0
         if backbone := self.view.backbone:
             views = {"features.npy": image}
@@ -80,7 +80,7 @@ class FrameCache:
             seconds = time.perf_counter() - start
         # Written last and renamed, so that it vouches for the frame's other files.
         partial = self._path(number, "partial")
-        partial.write_text(json.dumps({"labelled": int((mask != VOID).sum()), "seconds": seconds}))
+        partial.write_text(json.dumps({**about, "seconds": seconds}))
         partial.replace(self._path(number, "json"))
 
     def _about(self, number: int) -> Any:

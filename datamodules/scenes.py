@@ -1,37 +1,43 @@
-"""A segmentation dataset: frames with a label for each pixel, read as they are needed."""
+"""Frames with a label for each pixel, or one for the whole, read as they are needed."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from datamodules.base import VOID, Dataset, Facts, Loading
+from datamodules.base import Dataset, Facts, Loading
 from datamodules.errors import InputError
+from datamodules.images import Pixels
+from datamodules.limits import check_limit
 from datamodules.seeding import Member
 
 if TYPE_CHECKING:
     from datamodules.stacked import StackDataModule
 
-Pixels = NDArray[np.uint8]
-
 
 class Frame(Protocol):
-    def read(self) -> tuple[Pixels, Pixels]:
-        """The image (height, width, 3), and its mask of class indices and `VOID`."""
+    @property
+    def files(self) -> tuple[Path, ...]: ...
+
+    def read(self) -> tuple[Pixels, Pixels | int]:
+        """The image (height, width, 3), and its class or its mask of classes and `VOID`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scenes(Dataset):
-    """Frames of one size, in a split that all seeds share."""
+    """Frames in a split that all seeds share."""
 
     train: tuple[Frame, ...]
     validation: tuple[Frame, ...]
     test: tuple[Frame, ...]
     classes: tuple[str, ...]
     digest: str
+    size: tuple[int, int]
+    """The width and height that all frames are brought to, unless the view has its own."""
+    task: Literal["segmentation", "classification"] = "segmentation"
+    notes: tuple[str, ...] = ()
 
     @property
     def frames(self) -> tuple[Frame, ...]:
@@ -40,7 +46,7 @@ class Scenes(Dataset):
     @cached_property
     def facts(self) -> Facts:
         return Facts(
-            task="segmentation",
+            task=self.task,
             digest=self.digest,
             inputs=3,
             classes=self.classes,
@@ -48,13 +54,15 @@ class Scenes(Dataset):
             validation_rows=len(self.validation),
             test_rows=len(self.test),
             fixed_split=True,
+            layout="images",
         )
 
     def check(self, loading: Loading) -> None:
         view = loading.view
-        height, width = self.train[0].read()[1].shape
-        if view.size:
-            width, height = view.size
+        width, height = view.size or self.size
+        check_limit("pixels in an image", width * height, "images.size")
+        if view.crop and self.task == "classification":
+            raise InputError("images.crop is for segmentation. Images to classify stay whole.")
         if view.crop and view.crop > min(width, height):
             raise InputError(f"images.crop={view.crop} does not fit frames of {width} x {height}.")
         if view.backbone and any(n % view.backbone.cell for n in (width, height, view.crop or 0)):
@@ -75,6 +83,9 @@ class Scenes(Dataset):
                 "that can be written to."
             ) from error
 
+    def fingerprint(self) -> str:
+        return files_digest(path for frame in self.frames for path in frame.files)
+
     def sample(self, count: int) -> Self:
         parts = {name: getattr(self, name)[:count] for name in ("train", "validation", "test")}
         return replace(self, **parts, digest=f"{self.digest}:{count}")
@@ -85,13 +96,8 @@ class Scenes(Dataset):
         return ScenesDataModule(self, members, loading)
 
 
-def checked_mask(labels: Pixels, classes: int, void: int, origin: object) -> Pixels:
-    """The mask with `VOID` for its own void label. Any other label must be a class."""
-    if labels.ndim != 2:
-        raise InputError(f"{origin} is a colour image, not a mask of class indices.")
-    if (strange := labels[(labels >= classes) & (labels != void)]).size:
-        raise InputError(
-            f"{origin} holds the label {strange[0]}, but the classes are 0 to {classes - 1} and "
-            f"void is {void}."
-        )
-    return np.where(labels == void, np.uint8(VOID), labels).astype(np.uint8)
+def files_digest(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

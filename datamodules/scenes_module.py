@@ -1,18 +1,21 @@
 """Crops, flips and batches of frames, for a stack of one."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pixel_unshuffle
 
-from datamodules.base import Loading
+from datamodules.base import Input, Loading
 from datamodules.frame_cache import FrameCache
-from datamodules.scenes import Pixels, Scenes
+from datamodules.images import Pixels
+from datamodules.scenes import Scenes
 from datamodules.seeding import Member
-from datamodules.stacked import Batch, StackDataModule
+from datamodules.stacked import Batch, Preprocessing, StackDataModule, evenly_spaced
 
 _EVALUATION_PIXELS = 100_000
 _EXAMPLES = 3
@@ -40,9 +43,11 @@ class ScenesDataModule(StackDataModule):
         if loading.refit:
             self.train_frames = np.hstack([self.train_frames, self.validation_frames])
         self.train_targets = sum(map(self.cache.labelled, self.train_frames))
-        self.target_scale = [1.0]
-        x, y = self._example(0)
-        self.inputs, self.frame_pixels = len(x), y.numel()
+        self.segmenting = scenes.task == "segmentation"
+        self.input = Input(tuple(self._example(0)[0].shape))
+
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing({}, size=self.cache.size)
 
     def train_batches(self, skip: int = 0) -> Iterator[Batch]:
         order = self.shuffled(self.train_frames[None], self.loading.batch_size, "order")
@@ -57,17 +62,17 @@ class ScenesDataModule(StackDataModule):
             yield self._augmented(frames, self.view.crop, f"heldout {step}")
 
     def val_dataloader(self) -> Iterator[Batch]:
-        return self._in_order(_spaced(self.validation_frames, self.loading.validation_rows))
+        return self._in_order(evenly_spaced(self.validation_frames, self.loading.validation_rows))
 
     def test_dataloader(self) -> Iterator[Batch]:
         return self._in_order(list(self.test_frames))
 
     def examples(self) -> Iterator[tuple[Pixels, Batch]]:
-        for number in _spaced(self.test_frames, _EXAMPLES):
+        for number in evenly_spaced(self.test_frames, _EXAMPLES * self.segmenting):
             yield self.cache.pixels(number)[..., :3], _stacked([self._example(number)])
 
     def _in_order(self, frames: Sequence[int]) -> Iterator[Batch]:
-        size = max(1, _EVALUATION_PIXELS // self.frame_pixels)
+        size = max(1, _EVALUATION_PIXELS // math.prod(self.cache.size))
         for first in range(0, len(frames), size):
             yield _stacked([self._example(number) for number in frames[first : first + size]])
 
@@ -95,23 +100,23 @@ class ScenesDataModule(StackDataModule):
             top, left = (int(share * room) for share, room in zip(corner, rooms, strict=True))
             cells = slice(top, top + crop // cell), slice(left, left + crop // cell)
             pixels = pixels[top * cell : top * cell + crop, left * cell : left * cell + crop]
-        planes = torch.from_numpy(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
-        x = planes[:3].to(torch.get_default_dtype()).div_(64).sub_(2)
-        if self.view.backbone:
-            features = torch.from_numpy(np.array(self.cache.features(number, flipped)[cells]))
-            colours = pixel_unshuffle(x, cell).permute(1, 2, 0)
-            x = torch.cat([features.to(x.dtype), colours], dim=2).permute(2, 0, 1)
-        return x, planes[3].long()
+        features = self.cache.features(number, flipped)[cells] if self.view.backbone else None
+        target = np.array(pixels[..., 3] if self.segmenting else self.cache.label(number), np.int64)
+        return network_input(pixels[..., :3], features), torch.from_numpy(target)
+
+
+def network_input(image: Pixels, features: NDArray[np.float16] | None) -> Tensor:
+    planes = torch.from_numpy(image.transpose(2, 0, 1).copy())
+    x = planes.to(torch.get_default_dtype()).div_(64).sub_(2)
+    if features is None:
+        return x
+    colours = pixel_unshuffle(x, len(image) // len(features)).permute(1, 2, 0)
+    return torch.cat([torch.from_numpy(np.array(features)).to(x.dtype), colours], 2).permute(
+        2, 0, 1
+    )
 
 
 def _stacked(examples: Sequence[Batch]) -> Batch:
     """With the channels last in memory, as fast convolutions want them."""
     x: Tensor = torch.stack([x.permute(1, 2, 0) for x, _ in examples]).permute(0, 3, 1, 2)
     return x[None], torch.stack([y for _, y in examples])[None]
-
-
-def _spaced(frames: Iterable[int], count: int) -> list[int]:
-    """Neighbouring frames of a film are alike, so a few are taken from all along it."""
-    numbers = list(frames)
-    count = min(count, len(numbers))
-    return [numbers[(2 * part + 1) * len(numbers) // (2 * count)] for part in range(count)]

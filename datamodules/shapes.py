@@ -2,11 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from datamodules.base import VOID
-from datamodules.scenes import Pixels, Scenes
+from datamodules.images import Pixels
+from datamodules.scenes import Scenes
 
 CLASSES = ("sky", "ground", "house", "tree", "pole")
 _HEIGHT, _WIDTH = 24, 32
@@ -19,6 +21,7 @@ _COLOURS = np.array(
 @dataclass(frozen=True)
 class Drawing:
     number: int
+    files: tuple[Path, ...] = ()
 
     def read(self) -> tuple[Pixels, Pixels]:
         generator = np.random.RandomState(self.number)
@@ -39,4 +42,4 @@ def load() -> Scenes:
     frames = tuple(Drawing(number) for number in range(128))
     content = b"".join(array.tobytes() for frame in frames for array in frame.read())
     digest = hashlib.sha256(content).hexdigest()
-    return Scenes(frames[:64], frames[64:88], frames[88:], CLASSES, digest)
+    return Scenes(frames[:64], frames[64:88], frames[88:], CLASSES, digest, (_WIDTH, _HEIGHT))

@@ -1,7 +1,7 @@
 """The LightningDataModule that feeds a stack: every batch has a leading member axis."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -10,7 +10,9 @@ from lightning.pytorch import LightningDataModule
 from numpy.typing import NDArray
 from torch import Tensor
 
-from datamodules.base import Loading
+from datamodules.base import Input, Loading
+from datamodules.columns import Column
+from datamodules.encoding import Scaler
 from datamodules.seeding import Member
 
 Batch = tuple[Tensor, Tensor]
@@ -31,20 +33,39 @@ class Batches:
         return self.count
 
 
+@dataclass(frozen=True)
+class Preprocessing:
+    """What one member fitted to its training rows, which a kept model takes along."""
+
+    tensors: dict[str, Tensor]
+    columns: tuple[Column, ...] = ()
+    fingerprint: str = ""
+    """Of the user's file, if the tensors list its test rows."""
+    size: tuple[int, int] | None = None
+    """The width and height that images are brought to."""
+
+
 class StackDataModule(LightningDataModule, ABC):
     """One split, scaler and batch order per member."""
 
-    inputs: int
-    """Features of a row, or channels of a frame."""
+    input: Input
     train_targets: int
     """N in the loss: training rows, or labelled training pixels."""
-    target_scale: list[float]
-    """Per member, the size of one standardised target unit in the target's own units."""
+    target_scaler: Scaler | None = None
 
     def __init__(self, members: Sequence[Member], loading: Loading) -> None:
         super().__init__()
         self.members = tuple(members)
         self.loading = loading
+
+    @property
+    def target_scale(self) -> list[float]:
+        """Per member, the size of one standardised target unit in the target's own units."""
+        scaler = self.target_scaler
+        return scaler.scale.flatten().tolist() if scaler else [1.0] * len(self.members)
+
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.target_scaler.state("target") if self.target_scaler else {})
 
     def train_dataloader(self, skip: int = 0) -> Batches:
         return Batches(lambda: self.train_batches(skip), self.loading.steps - skip)
@@ -89,3 +110,10 @@ class StackDataModule(LightningDataModule, ABC):
                 queue = np.hstack([queue, passes])
             yield queue[:, :size]
             queue = queue[:, size:]
+
+
+def evenly_spaced(frames: Iterable[int], count: int) -> list[int]:
+    """Neighbouring frames of a film are alike, so a few are taken from all along it."""
+    numbers = list(frames)
+    count = min(count, len(numbers))
+    return [numbers[(2 * part + 1) * len(numbers) // (2 * count)] for part in range(count)]

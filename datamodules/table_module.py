@@ -1,43 +1,20 @@
 """Splits, scales and batches a table for a stack of networks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from datamodules.base import Loading
+from datamodules.base import Input, Loading
+from datamodules.encoding import Encoder, Scaler
 from datamodules.seeding import Member
-from datamodules.stacked import Batch, StackDataModule
+from datamodules.stacked import Batch, Preprocessing, StackDataModule
 from datamodules.table import Table
 
 _EVALUATION_ROWS = 256
-
-
-@dataclass(frozen=True)
-class Scaler:
-    """Per member, a mean and a scale that broadcast over a batch."""
-
-    mean: Tensor
-    scale: Tensor
-
-    @classmethod
-    def fit(cls, values: NDArray[Any], rows: NDArray[np.int64]) -> Self:
-        """Standardise by each member's own `rows`. A constant column is only centred."""
-        means, scales = [], []
-        for own in rows:
-            part = values[own].astype(np.float64, copy=False)
-            means.append(part.mean(0, keepdims=True))
-            scales.append(np.where(np.ptp(part, axis=0) > 0, part.std(0, keepdims=True), 1.0))
-        return cls(torch.from_numpy(np.stack(means)), torch.from_numpy(np.stack(scales)))
-
-    def __call__(self, values: Tensor) -> Tensor:
-        # Narrowed last: float32 would lose small differences between large values.
-        return (values - self.mean).div_(self.scale).to(torch.get_default_dtype())
 
 
 class TableDataModule(StackDataModule):
@@ -46,7 +23,7 @@ class TableDataModule(StackDataModule):
     def __init__(self, table: Table, members: Sequence[Member], loading: Loading) -> None:
         super().__init__(members, loading)
         self.table = table
-        self.inputs = table.features.shape[1]
+        self.input = Input((table.facts.inputs,))
         self.split = table.split(len(table.targets), [member.seed for member in members])
         self.train_rows = self.split.train
         if loading.train_rows:
@@ -57,13 +34,17 @@ class TableDataModule(StackDataModule):
         self.train_targets = self.train_rows.shape[1]
 
         if table.pixel_max is None:
-            self.feature_scaler = Scaler.fit(table.features, self.train_rows)
+            self.encoder = Encoder.fit(table.columns, table.features, self.train_rows)
         else:
-            self.feature_scaler = Scaler(torch.tensor(0.0), torch.tensor(table.pixel_max))
+            scaler = Scaler(torch.tensor(0.0), torch.tensor(table.pixel_max))
+            self.encoder = Encoder(table.columns, scaler.state("features"))
         self.target_scaler = None if table.classes else Scaler.fit(table.targets, self.train_rows)
-        self.target_scale = [1.0] * len(members)
-        if self.target_scaler:
-            self.target_scale = self.target_scaler.scale.flatten().tolist()
+
+    def preprocessing(self) -> Preprocessing:
+        tensors, origin = super().preprocessing().tensors | self.encoder.state, self.table.origin
+        if origin:
+            tensors["test_rows"] = torch.from_numpy(origin.rows[self.split.test[0]])
+        return Preprocessing(tensors, self.table.columns, origin.fingerprint if origin else "")
 
     def train_batches(self, skip: int = 0) -> Iterator[Batch]:
         order = self.shuffled(self.train_rows, self.loading.batch_size, "order")
@@ -82,14 +63,14 @@ class TableDataModule(StackDataModule):
     def outlier_inputs(self) -> Iterator[Tensor]:
         if self.table.outliers is not None:
             for rows in torch.tensor(self.table.outliers).split(_EVALUATION_ROWS):
-                yield self.feature_scaler(rows.expand(len(self.members), -1, -1))
+                yield self.encoder(rows.expand(len(self.members), -1, -1))
 
     def _in_order(self, rows: NDArray[np.int64]) -> Iterator[Batch]:
         for start in range(0, rows.shape[1], _EVALUATION_ROWS):
             yield self._batch(rows[:, start : start + _EVALUATION_ROWS])
 
     def _batch(self, rows: NDArray[np.int64]) -> Batch:
-        features = self.feature_scaler(torch.from_numpy(self.table.features.take(rows, axis=0)))
+        features = self.encoder(torch.from_numpy(self.table.features.take(rows, axis=0)))
         targets = torch.from_numpy(self.table.targets.take(rows))
         return features, self.target_scaler(targets) if self.target_scaler else targets.long()
 

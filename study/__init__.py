@@ -6,22 +6,35 @@ from typing import TYPE_CHECKING
 from study.api import load_results, run_study
 
 if TYPE_CHECKING:
-    from study.dropout import ConcreteDropout, dropout_rates, kl_divergence, mc_predict
+    from study.callback import LearnRates
+    from study.dropout import (
+        ConcreteDropout,
+        convert,
+        dropout_rates,
+        kl_divergence,
+        mc_predict,
+        to_plain_dropout,
+    )
 
 __all__ = [
     "ConcreteDropout",
+    "LearnRates",
+    "convert",
     "dropout_rates",
     "kl_divergence",
     "load_results",
     "mc_predict",
     "run_study",
+    "to_plain_dropout",
 ]
 
 
 def __getattr__(name: str) -> object:
     """Import torch only when a name needs it: the command line and the report do not."""
     if name in __all__:
-        return getattr(import_module("study.dropout"), name)
+        return getattr(
+            import_module("study.callback" if name == "LearnRates" else "study.dropout"), name
+        )
     raise AttributeError(f"module 'study' has no attribute {name!r}")
 
 

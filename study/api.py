@@ -15,6 +15,8 @@ def run_study(
     *,
     data_dir: str | Path | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
+    tracking_uri: str | None = None,
 ) -> "pd.DataFrame":
     """Train what is missing, write the study folder, and return the rows of results.csv.
 
@@ -24,16 +26,18 @@ def run_study(
         out: The study folder; by default `runs/<study>`.
         data_dir: Where datasets are kept; by default `STUDY_DATA_DIR`, or the user's cache.
         workers: Worker processes; by default one per GPU or core. 0 trains in this process.
+        scheduler: The address of a Dask scheduler, instead of local workers.
+        tracking_uri: An MLflow server; by default `MLFLOW_TRACKING_URI`, or the folder's store.
 
     Raises:
         ValueError: On bad input, before any training.
     """
     from study import driver
+    from study.tracking.server import Server
 
-    if workers is not None and workers < 0:
-        raise ValueError(f"workers must be 0 or more, not {workers}.")
+    place, server = driver.choose_workers(workers, scheduler), Server.chosen(tracking_uri)
     overrides = [overrides] if isinstance(overrides, str) else overrides
-    return driver.execute(driver.prepare(config, overrides, out, data_dir), workers).results
+    return driver.execute(driver.prepare(config, overrides, out, data_dir), place, server).results
 
 
 def load_results(folder: str | Path) -> "pd.DataFrame":

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from datamodules.errors import InputError
+from datamodules.errors import Halted, InputError
 
 app = typer.Typer(
     help="Concrete Dropout against a search for fixed rates. With no command: run quick.",
@@ -26,10 +26,22 @@ class Interrupted(BaseException):
 @app.command()
 def run(
     study: Annotated[
-        str, typer.Argument(help="A name from `list`, a YAML file, or a study folder.")
-    ] = "quick",
+        str | None,
+        typer.Argument(
+            help="A name from `list`, a YAML file, or a study folder.", show_default="quick"
+        ),
+    ] = None,
     settings: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as seeds=10.")
+    ] = None,
+    table: Annotated[Path | None, typer.Option(help="Your CSV, TSV, xlsx or Parquet file.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="What to predict.")] = None,
+    images: Annotated[Path | None, typer.Option(help="Your images, in a folder per class.")] = None,
+    masks: Annotated[
+        Path | None, typer.Option(help="Masks that make --images a segmentation.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="FILE:FUNCTION", help="Your network. This runs its code.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="The study folder.", show_default="runs/<study>")
@@ -50,21 +62,72 @@ def run(
             min=0, help="Processes that train; 0 for this one.", show_default="one per GPU or core"
         ),
     ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster instead.")
+    ] = None,
+    tracking_uri: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URI",
+            help="An MLflow server.",
+            show_default="MLFLOW_TRACKING_URI, or the folder's store",
+        ),
+    ] = None,
 ) -> None:
     """Run a study, training only what its folder lacks."""
     from study import driver
+    from study.config.loading import Override
+    from study.config.own import data_options
+    from study.tracking.server import Server
 
-    overrides = settings or []
-    if _is_setting(study):
-        study, overrides = "quick", [study, *overrides]
+    typed = settings or []
+    if study and _is_setting(study):
+        typed.insert(0, study)
+        study = None
+    own = data_options(table, target, images, masks, named=not study)
+    overrides: list[Override] = [*own, *typed]
+    if model:
+        overrides.append(("models", model))
+    place, server = driver.choose_workers(workers, scheduler), Server.chosen(tracking_uri)
     methods = [method for names in redo or [] for method in names.split(",")]
-    prepared = driver.prepare(study, overrides, out, data_dir, methods)
+    prepared = driver.prepare(study or ({} if own else "quick"), overrides, out, data_dir, methods)
     if dry_run:
         driver.preview(prepared, workers)
-    elif any(
-        own.crashed or own.final.status != "ok" for own in driver.execute(prepared, workers).runs
-    ):
+        return
+    runs = driver.execute(prepared, place, server).runs
+    if any(own.crashed or own.final.status != "ok" for own in runs):
         raise typer.Exit(1)
+
+
+@app.command()
+def predict(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder, or a model's.")],
+    out: Annotated[
+        Path, typer.Option(help="A .csv, .tsv, .xlsx or .parquet file; for masks, a folder.")
+    ],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...", help="How to read the table: sheet, decimal, dates."
+        ),
+    ] = None,
+    table: Annotated[Path | None, typer.Option(help="Rows with the study's columns.")] = None,
+    images: Annotated[Path | None, typer.Option(help="An image, or a folder of them.")] = None,
+    method: Annotated[str | None, typer.Option(show_default="concrete-heldout")] = None,
+    seed: Annotated[int | None, typer.Option(show_default="the first")] = None,
+    dataset: Annotated[str | None, typer.Option(help="If the study has several.")] = None,
+    model: Annotated[str | None, typer.Option(help="If the study has several.")] = None,
+) -> None:
+    """Predict with a kept model, with its uncertainty."""
+    source = table or images
+    if not source or (table and images):
+        raise InputError("Give either --table FILE or --images DIR.")
+    from study.predicting.command import Wanted, find_model, for_images, for_table
+
+    kept, which = find_model(folder, Wanted(dataset, model, method, seed))
+    typer.echo(which)
+    notes = for_table(kept, source, settings or [], out) if table else for_images(kept, source, out)
+    typer.echo("\n".join(notes))
 
 
 @app.command()
@@ -114,8 +177,8 @@ def ui(
     from study.tracking.ui import serving
 
     study = StudyFolder.existing(folder or latest_folder(Path("runs")))
-    with suppress(FolderInUseError), study.locked(), driver.mirroring(study):
-        pass  # Catch up, unless a run is under way and does so itself.
+    with suppress(FolderInUseError):  # A run that is under way does so itself.
+        driver.refresh_mlflow(study)
     with serving(study.path, study.manifest.name, port) as (link, server):
         console.say(f"The runs of {study.manifest.name}: {link}\nPress Ctrl-C to stop.")
         server.wait()
@@ -126,8 +189,8 @@ def list_choices() -> None:
     """List the studies, datasets, models and methods."""
     from datamodules.catalog import DATASETS
     from study.config.loading import shipped_studies
-    from study.methods import METHODS
-    from study.models import MODELS
+    from study.methods import METHODS, OWN_METHOD
+    from study.models import MODELS, OWN_MODEL
 
     headlines = {
         name: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
@@ -136,15 +199,18 @@ def list_choices() -> None:
     for title, entries in (
         ("Studies", headlines),
         ("Datasets", {name: f"{entry.task}, {entry.summary}" for name, entry in DATASETS.items()}),
-        ("Models", {name: model.summary for name, model in MODELS.items()}),
-        ("Methods", {name: method.summary for name, method in METHODS.items()}),
+        ("Models", {name: model.summary for name, model in (MODELS | {"": OWN_MODEL}).items()}),
+        (
+            "Methods",
+            {name: method.summary for name, method in (METHODS | {"": OWN_METHOD}).items()},
+        ),
     ):
         typer.secho(title, bold=True)
         typer.echo("".join(f"  {name:<19}{summary}\n" for name, summary in entries.items()))
 
 
 def main() -> NoReturn:
-    """Exits with 0 when done, 1 if trainings failed, 2 on bad input, 130 or 143 on a signal."""
+    """Exits with 0 when done, 1 if work failed, 2 on bad input, 130 or 143 on a signal."""
 
     def interrupt(number: int, _frame: object) -> NoReturn:
         raise Interrupted(number)
@@ -160,6 +226,9 @@ def main() -> NoReturn:
     except InputError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2)
+    except Halted as error:
+        typer.echo(f"Error: {error} The same command goes on from the finished work.", err=True)
+        sys.exit(1)
     except Interrupted as interruption:
         if arguments[0] == "run":
             typer.echo("Stopped. The same command goes on from the finished work.", err=True)

@@ -4,7 +4,7 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -45,7 +45,14 @@ def command(*words: str | Path) -> str:
     return shlex.join([*program, *map(str, words)])
 
 
-def announce(manifest: Manifest, folder: StudyFolder, loads: Sequence[Workload]) -> None:
+def announce(
+    manifest: Manifest,
+    folder: StudyFolder,
+    loads: Sequence[Workload],
+    notes: Mapping[str, Sequence[str]],
+) -> None:
+    for subject, sentences in notes.items():
+        say(f"{subject}: " + "\n  ".join(sentences))
     reused, to_train = (sum(getattr(load, n) for load in loads) for n in ("reused", "to_train"))
     runs = sum(len(arm.runs) for arm in manifest.arms)
     say(f"Study {manifest.name} in {folder.path}: {runs:,} runs.")
@@ -106,14 +113,15 @@ def show(grid: Grid) -> None:
         console().print(grid.note, style="dim")
 
 
-def conclude(evidence: Evidence, folder: Path) -> None:
+def conclude(evidence: Evidence, folder: Path, server_link: str | None) -> None:
     show_summary(evidence)
     crashes = {o.error for run in evidence.runs for o in run.trainings if o.error}
     for cause in sorted({error.strip().splitlines()[-1] for error in crashes}):
         say(f"\nA training failed, and the next run will try it again: {cause}")
     opener = {"darwin": "open", "win32": "start"}.get(sys.platform, "xdg-open")
     say(f"\nOpen the report:    {shlex.join([opener, str(folder / 'report' / 'index.html')])}")
-    say(f"Open the MLflow UI: {command('ui', folder)}")
+    on_the_web = server_link and server_link.startswith("http")
+    say(f"Open the MLflow UI: {server_link if on_the_web else command('ui', folder)}")
 
 
 def show_summary(evidence: Evidence) -> None:

@@ -58,6 +58,13 @@ class Check(Plain):
     step: int
     nll: float | None
     rates: list[float]
+    other_loss: float | None = None
+    """The study's metric if that is not the NLL, negated where higher is better."""
+
+    @property
+    def loss(self) -> float | None:
+        """What the checkpoint and the search minimise."""
+        return self.nll if self.other_loss is None else self.other_loss
 
 
 class Fit(Plain):
@@ -108,6 +115,8 @@ class Outcome(Plain):
     error: str | None = None
     lost_seconds: float = 0.0
     """The time spent before a crash, which leaves no fits."""
+    model: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
+    """The files of a model to keep, on their way to the study folder. No record holds them."""
 
     @property
     def seconds(self) -> float:
@@ -119,5 +128,9 @@ class Outcome(Plain):
 
     @property
     def validation_nll(self) -> float | None:
-        """The best that the first network reached, if it reached any."""
+        """At the first network's kept check, if it has one."""
         return self.fits[0].best.nll if self.fits and self.fits[0].kept is not None else None
+
+    @property
+    def validation_loss(self) -> float | None:
+        return None if self.validation_nll is None else self.fits[0].best.loss

@@ -1,6 +1,7 @@
-"""Small pictures as text, so that a record can hold a few test frames."""
+"""Small pictures as text, so that a record can hold a few test frames, and their colours."""
 
 import base64
+import colorsys
 import io
 from typing import Any
 
@@ -9,6 +10,18 @@ from numpy.typing import NDArray
 from PIL import Image
 
 _WIDEST = 240
+# From Paul Tol's muted and light palettes.
+_CLASS_COLOURS = (
+    *("#88CCEE", "#CC6677", "#EEDD88", "#777777", "#DDDDDD", "#117733"),
+    *("#EE8866", "#999933", "#332288", "#AA4499", "#44AA99"),
+)
+
+
+def class_colours(count: int) -> list[str]:
+    if count <= len(_CLASS_COLOURS):
+        return list(_CLASS_COLOURS[:count])
+    wheel = (colorsys.hls_to_rgb(i / count, 0.4 + 0.15 * (i % 3), 0.65) for i in range(count))
+    return ["#" + bytes(round(255 * part) for part in rgb).hex() for rgb in wheel]
 
 
 def encode(pixels: NDArray[Any]) -> str:

@@ -5,36 +5,78 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from datamodules.backbone import Backbone
-from datamodules.base import Dataset, Loading, View
+from datamodules.base import Dataset, Facts, Loading, View
+from datamodules.code import Code
 from study.config.schema import Settings
 
 Learning = Literal["off", "fixed", "elbo", "heldout"]
 """No dropout; constant rates; rates learned by the paper's objective; or from validation rows."""
 
+STOP = "stop"
+"""A file of this name beside a job's saved state ends the job."""
+
 Pruner = Callable[[int, float], bool]
-"""Is told a step and its validation NLL, and answers whether to stop."""
+"""Is told a step and its validation loss, and answers whether to stop."""
+
+
+@dataclass(frozen=True)
+class Own:
+    """The user's code that has a part in a training."""
+
+    model: Code | None = None
+    method: Code | None = None
+    as_is: bool = False
+    """Whether the model keeps its own dropout."""
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a network is built from. The settings hold no `auto`."""
+
+    facts: Facts
+    model: str
+    settings: Settings
+    own: Own
+
+    @property
+    def is_plain_mlp(self) -> bool:
+        return self.model == "mlp" and not self.own.method
+
+    @property
+    def outputs(self) -> int:
+        """The classes, or a mean with its log variance unless that is one learned value."""
+        return len(self.facts.classes) or (1 if self.settings.model.noise == "constant" else 2)
+
+    @property
+    def backbone(self) -> Backbone | None:
+        source, cell, blocks = (value for _, value in self.settings.backbone)
+        return Backbone(source, cell, tuple(blocks)) if self.model == "pretrained-head" else None
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What the trainings of one job have in common. The settings hold no `auto`."""
+    """What the trainings of one job have in common."""
 
     dataset: Dataset
     model: str
     settings: Settings
+    own: Own = Own()
+    kept_seeds: frozenset[int] = frozenset()
+    """Those whose models come back with their outcomes."""
+
+    @property
+    def blueprint(self) -> Blueprint:
+        return Blueprint(self.dataset.facts, self.model, self.settings, self.own)
 
     @property
     def stack_size(self) -> int:
         """The most networks that train together."""
-        stacks = self.model == "mlp" and self.dataset.facts.task != "control"
+        stacks = self.blueprint.is_plain_mlp and self.dataset.stackable
         return self.settings.train.stack if stacks else 1
 
     def loading(self, refit: bool = False) -> Loading:
         settings = self.settings
-        train, images, backbone = settings.train, settings.images, None
-        if self.model == "pretrained-head":
-            source, cell, blocks = (value for _, value in settings.backbone)
-            backbone = Backbone(source, cell, tuple(blocks))
+        train, images, backbone = settings.train, settings.images, self.blueprint.backbone
         size = (images.size[0], images.size[1]) if images.size else None
         mixed = train.precision == "mixed"
         view = View(size, images.crop, images.full_frames, images.flip, backbone, mixed)
@@ -72,4 +114,4 @@ class Training:
     trial: int | None = None
     """Its number, if it is a trial of a search."""
     to_beat: float | None = None
-    """Skip the test unless the validation NLL is below this, as the model cannot be chosen."""
+    """Skip the test unless the validation loss is below this, as the model cannot be chosen."""

@@ -59,7 +59,7 @@ def alive(processes):
 @pytest.mark.parametrize(
     ("code", "heavy"),
     [
-        ("from study import *", "lightning mlflow optuna"),
+        ("from study import ConcreteDropout, convert, run_study", "lightning mlflow optuna"),
         ("from study.cli import *; app(['list'], standalone_mode=False)", "torch mlflow pandas"),
         ("import study.driver, study.report.build", "torch mlflow optuna"),
     ],

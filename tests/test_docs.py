@@ -2,8 +2,27 @@
 
 import re
 
+import pandas as pd
+import pytest
+from torch import nn
+
+from datamodules.limits import LIMITS
 from study.config.reference import reference
-from tests.helpers import ROOT
+from study.training.machine import training_state
+from tests import examples
+from tests.helpers import ROOT, record
+
+OWN = (ROOT / "docs/own.md").read_text()
+FILES = dict(re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", OWN, re.S))
+BRIEF = "seeds=1", "train.steps=3", "train.batch_size=4", "search.trials=2", "test.samples=2"
+
+
+def run_example(page, opening):
+    (code,) = re.findall(rf"```python\n({opening}.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    names = {"__name__": "example"}
+    with training_state():
+        exec(code, names)
+    return names
 
 
 def test_the_config_reference_is_current():
@@ -11,14 +30,48 @@ def test_the_config_reference_is_current():
     assert expected in (ROOT / "docs/config.md").read_text(), "python -m study.config.reference"
 
 
+def test_the_limits_are_current():
+    assert [what for what, most in LIMITS.items() if f"{most:,} {what}" not in OWN] == []
+
+
 def test_the_layer_example_learns_its_rates():
-    (code,) = re.findall(
-        r"```python\n(import torch.*?)```", (ROOT / "docs/guide.md").read_text(), re.S
-    )
-    names = {}
-    exec(code, names)
+    names = run_example("python.md", "import torch")
     assert names["samples"].shape == (50, 256, 1)
     assert all(abs(rate - 0.1) > 0.01 for rate in names["dropout_rates"](names["model"]).values())
+
+
+def test_the_lightning_example_exports_what_it_learned():
+    names = run_example("python.md", "import lightning")
+    rates = [own.p for own in names["exported"].modules() if isinstance(own, nn.Dropout)]
+    assert rates == list(names["dropout_rates"](names["model"]).values())
+    assert abs(rates[0] - 0.1) > 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "subjects"),
+    [
+        ("tables", {("houses", "mlp"), ("later", "mlp")}),
+        ("images", {("pets", "cnn"), ("roads", "densenet-small")}),
+        ("model", {("houses", "net.build")}),
+        ("datamodule", {("signals", "mlp")}),
+        ("method", {("diabetes", "mlp")}),
+    ],
+)
+def test_each_route_of_the_guide_runs(name, subjects, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for file, text in FILES.items():
+        (tmp_path / file).write_text(text)
+    houses = examples.houses().assign(agent="Bo", sold=pd.date_range("2024-01-01", periods=80))
+    houses.to_csv("houses.csv", index=False)
+    examples.pets(tmp_path / "pets"), examples.roads(tmp_path / "roads")
+    tidy, _ = record(f"runs/{name}", *BRIEF, "validation.checks=1", source=f"{name}.yaml")
+    assert set(zip(tidy.results.dataset, tidy.results.model, strict=True)) == subjects
+    assert set(tidy.results.status) == {"ok"}
+    if name == "method":
+        assert tidy.results.query("method == 'gaussian.Dropout'").epistemic.iloc[0] > 0
+    if name == "model":
+        (tmp_path / "net.py").unlink()
+        assert run_example("own.md", "import mlflow")["predictions"].test_row.sum() == 8
 
 
 def test_links_between_pages_lead_somewhere():

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from datamodules.errors import InputError
-from study.config.schema import Section, Settings, Study
+from datamodules.sources import Section
+from study.config.schema import Settings, Study
 
 Flat = dict[str, Any]
 """Values by dotted key, such as `train.steps`."""
@@ -54,7 +55,7 @@ def validate(section: type[S], flat: Mapping[str, Any], where: str = "") -> S:
 def as_typed(value: object) -> str:
     """A value as one would type it on the command line."""
     if isinstance(value, list):
-        return ",".join(map(_enclosed, value))
+        return ",".join(map(_enclosed, value)) or "[]"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_enclosed(inner)}" for key, inner in value.items()) + "}"
     if isinstance(value, bool) or value is None:
@@ -71,7 +72,12 @@ def _explain(error: ValidationError, flat: Mapping[str, Any]) -> str:
         both = ".".join(map(str, location[:2]))
         return both if both in flat else str(location[0])
 
-    key = key_of(error.errors()[0]["loc"])
+    first = error.errors()[0]
+    if not first["loc"]:
+        return f"The entry {first['msg'].removeprefix('Value error, ')}"
+    key = key_of(first["loc"])
+    if first["type"] == "missing":
+        return f"The key {key} is missing"
     # A key that takes one of several forms fails once for each.
     reasons = [
         problem["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("List ")

@@ -4,21 +4,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
+from datamodules.code import is_code
 from datamodules.errors import InputError, unknown
 from study.config.keys import SETTING_KEYS, STUDY_KEYS, Flat, validate
+from study.config.own import SOURCE_KEYS, assign_data, only_source, with_anchored_code
+from study.config.parsing import parse_override, read_yaml
 from study.config.schema import Study
 
 Source = str | Path | Mapping[str, Any]
+Override = str | tuple[str, Any]
+"""`KEY=VALUE`, or a key with a value that needs no parsing."""
 
 FOLDER_CONFIG = "config.yaml"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package, where it cannot clash with a user's own conf/.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-_PER_DATASET_KEYS = (*SETTING_KEYS, "models", "methods", "seeds", "sweep")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+_PER_DATASET_KEYS = (*SETTING_KEYS, "models", "methods", "seeds", "keep_models", "sweep")
 
 
 def shipped_studies() -> dict[str, Path]:
@@ -33,35 +35,36 @@ def study_folder(source: Source) -> Path | None:
     return path if path.is_dir() else None
 
 
-def load_study(source: Source, overrides: Sequence[str] = ()) -> Study:
+def load_study(source: Source, overrides: Sequence[Override] = ()) -> Study:
     """The study that a name in conf/, a YAML file, a study folder or a mapping describes."""
-    name, document = ("study", source) if isinstance(source, Mapping) else _open(source)
-    flat: Flat = {"name": name}
-    for layer in (_read(CONF / "defaults.yaml"), document):
-        for key, value in layer.items():
-            _assign(flat, str(key), value, STUDY_KEYS)
+    path = None if isinstance(source, Mapping) else _locate(source)
+    document = source if isinstance(source, Mapping) else read_yaml(_locate(source))
+    flat: Flat = {"name": path.stem if path else "study", "data": {}}
+    for key, value in read_yaml(CONF / "defaults.yaml").items():
+        _set(flat, key, value, CONF)
+    for key, value in document.items():
+        _set(flat, str(key), value, path.parent if path else Path())
 
-    pairs = [parse_override(override) for override in overrides]
+    pairs = [parse_override(own) if isinstance(own, str) else own for own in overrides]
     for key, value in sorted(pairs, key=lambda pair: pair[0].startswith("per_dataset")):
-        _assign(flat, key, value, STUDY_KEYS)
+        if key in SOURCE_KEYS:
+            key = f"data.{only_source(flat['data'], key)}"
+        _set(flat, key, value, Path())
         for own in flat["per_dataset"].values():
             _overrule(own, key, value)
+
+    typed = dict(pairs)
+    if flat["data"] and "datasets" not in {*document, *typed}:
+        flat["datasets"] = list(flat["data"])
+    # A list of methods in the same place as the model, or in a later one, is meant as it stands.
+    chosen = "methods" in typed or ("methods" in document and "models" not in typed)
+    own_model = any(isinstance(name, str) and is_code(name) for name in flat["models"])
+    if own_model and not chosen and "as-is" not in flat["methods"]:
+        flat["methods"] = ["as-is", *flat["methods"]]
     return validate(Study, flat)
 
 
-def parse_override(override: str) -> tuple[str, Any]:
-    key, equals, text = (part.strip() for part in override.partition("="))
-    if not (key and equals and text):
-        raise InputError(f"'{override}' is not a setting. Write KEY=VALUE, such as seeds=10.")
-    if key == "name":
-        return key, text
-    if "," in text and not text.startswith("{"):
-        enclosed = text.startswith("[") and ("[[" in text or "]]" in text or text.count("[") == 1)
-        text = text if enclosed else f"[{text}]"
-    return key, _parse(f"value: {text}", f"'{override}'")["value"]
-
-
-def _open(source: str | Path) -> tuple[str, dict[str, Any]]:
+def _locate(source: str | Path) -> Path:
     shipped = shipped_studies()
     if folder := study_folder(source):
         path = folder / FOLDER_CONFIG
@@ -69,42 +72,27 @@ def _open(source: str | Path) -> tuple[str, dict[str, Any]]:
             raise InputError(f"{folder} is not a study folder: it has no {FOLDER_CONFIG}.")
     else:
         path = shipped.get(str(source), Path(source).expanduser())
+    if path.suffix.lower() in _TABLE_SUFFIXES:
+        raise InputError(f"{path} is a table, not a study. Use --table {path} --target COLUMN.")
     if path.is_file():
-        return path.stem, _read(path)
+        return path
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"There is no study file or folder at {path}.")
     raise unknown("study", source, shipped)
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    # Windows editors save UTF-16 with a mark, or Windows-1252 without one.
-    try:
-        text = content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    if not text.strip():
-        raise InputError(f"{path} is empty.")
-    return _parse(text.replace("\N{NO-BREAK SPACE}", " "), str(path))  # As pasted from a page.
-
-
-def _parse(text: str, origin: str) -> dict[str, Any]:
-    """OmegaConf, unlike PyYAML, reads 1e-3 as a number and refuses a repeated key."""
-    try:
-        if not isinstance(yaml.compose(text), yaml.MappingNode | None):
-            raise InputError(f"{origin} should hold lines of the form `key: value`.")
-        document: Any = OmegaConf.to_container(OmegaConf.create(text), resolve=False)
-    except yaml.MarkedYAMLError as error:
-        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"Cannot read {origin}{line}: {error.problem}.") from None
-    except (yaml.YAMLError, OmegaConfBaseException) as error:
-        raise InputError(f"Cannot read {origin}: {str(error).splitlines()[0]}.") from None
-    return dict(document)
+def _set(flat: Flat, key: str, value: Any, base: Path) -> None:
+    """Paths are relative to `base`: the study file's folder, or the working directory."""
+    head, _, rest = key.partition(".")
+    if head == "data":
+        assign_data(flat["data"], rest, value, base)
+        return
+    if key in SOURCE_KEYS:
+        raise InputError(f"'{key}' belongs under a name in `data`: data: {{NAME: {{{key}: ...}}}}.")
+    _assign(flat, key, value, STUDY_KEYS)
+    for own in (flat, *flat.get("per_dataset", {}).values()):
+        for names in {"models", "methods"} & own.keys():
+            own[names] = with_anchored_code(own[names], base)
 
 
 def _assign(flat: Flat, key: str, value: Any, allowed: Sequence[str]) -> None:
@@ -143,7 +131,7 @@ def _overrule(own: Flat, key: str, value: Any) -> None:
         _assign(own, key, value, _PER_DATASET_KEYS)
     elif key == "sweep":
         own.pop(key, None)
-    elif not key.startswith(("sweep.", "per_dataset")):
+    elif not key.startswith(("sweep.", "per_dataset", "data.")):
         for leaf, _ in _leaves(key, value, STUDY_KEYS):
             own.pop(leaf, None)
 

@@ -2,18 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list) else [value]
+from datamodules.sources import Name, Section, listed
 
 
 def _whole(value: object) -> object:
@@ -29,6 +20,10 @@ def _counted(value: object) -> object:
     return list(range(value))
 
 
+def _lowered(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
 def _distinct(values: list[Any]) -> list[Any]:
     if len(set(values)) < len(values):
         raise ValueError("should name each entry once")
@@ -42,7 +37,10 @@ NonNegative = Annotated[float, Field(ge=0)]
 Rate = Annotated[float, Field(gt=0, lt=1)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Names = Annotated[
-    list[str], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)
+    list[Name], Field(min_length=1), BeforeValidator(listed), AfterValidator(_distinct)
+]
+Criterion = Literal[
+    "nll", "rmse", "crps", "accuracy", "auroc", "miou", "brier", "ece", "calibration_rmse"
 ]
 Seeds = Annotated[
     list[Annotated[int, Field(ge=0, lt=100_000)]],
@@ -52,27 +50,26 @@ Seeds = Annotated[
 ]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        strict=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-    )
-
-
 class Model(Section):
-    hidden: Annotated[list[Count], BeforeValidator(_listed)]
+    hidden: Annotated[list[Count], BeforeValidator(listed)]
     """The widths of the MLP's hidden layers."""
     activation: Literal["relu", "silu"]
     """The MLP's activation."""
     noise: Literal["heteroscedastic", "constant"]
     """Whether a regression's noise depends on the input or is one learned value."""
     width: Count
-    """SegNet's channels in its first stage, and the scale of the pretrained head's."""
+    """Channels of SegNet's first stage and of the CNN's last; the pretrained head's scale."""
     masks: Literal["channel", "element"]
     """Whether a convolution's input loses whole channels or single elements."""
+
+
+class Convert(Section):
+    include: Annotated[list[Name], BeforeValidator(listed)]
+    """Patterns for the layers of your own network that get dropout; empty for all."""
+    exclude: Annotated[list[Name], BeforeValidator(listed)]
+    """Patterns for its layers that stay as they are."""
+    where: Literal["all", "dropout"]
+    """`dropout` takes only the layers that come after a dropout module today."""
 
 
 class Images(Section):
@@ -91,7 +88,7 @@ class Backbone(Section):
     """A vision transformer: its name on huggingface.co, or a local folder."""
     cell: Annotated[int, Field(ge=2)]
     """The side, in the frame's pixels, that one token stands for. Smaller is finer and slower."""
-    blocks: Annotated[list[int], Field(min_length=1), BeforeValidator(_listed)]
+    blocks: Annotated[list[int], Field(min_length=1), BeforeValidator(listed)]
     """The blocks whose outputs the head reads; -1 is the last."""
 
 
@@ -140,7 +137,7 @@ class Test(Section):
 
 class Fixed(Section):
     p: Share
-    """The rate of the method `fixed`."""
+    """The rate of the method `fixed`, and the one that a method of your own is given."""
 
 
 class Bounded(Section):
@@ -160,7 +157,7 @@ class Search(Bounded):
     trials: Count
     """Trials per search."""
     prune: bool
-    """Stop a trial whose best validation NLL is worse than the median of the finished ones."""
+    """Stop a trial whose best validation score is worse than the median of the finished ones."""
     warmup: Share
     """The share of the steps that a trial always gets before it may be pruned."""
     startup: Count
@@ -217,7 +214,12 @@ class Settings(Section):
     """The weight of the KL term in the loss. 1 is the paper's objective."""
     refit: bool
     """Retrain at the chosen rates and step count on the training and validation rows."""
+    metric: Annotated[Criterion, BeforeValidator(_lowered)]
+    """What the checkpoint, the search and the verdict go by."""
+    inference: Literal["mc", "mean"]
+    """Whether they go by sampled masks, or by the network with dropout off."""
     model: Model
+    convert: Convert
     images: Images
     backbone: Backbone
     train: Train
@@ -236,14 +238,18 @@ class Study(Settings):
     name: Annotated[str, Field(min_length=1, max_length=200)]
     """Names the MLflow experiment and the default folder. By default, the study file's name."""
     datasets: Names
-    """The datasets; `list` shows the choices."""
+    """The datasets: from `list`, or from `data`. By default those of `data`, if it has any."""
+    data: dict[str, dict[str, Any]]
+    """A map from a name to [data of your own](own.md)."""
     models: Names
-    """The models. Each dataset gets those that suit its task."""
+    """The models: from `list`, or `FILE.py:FUNCTION`. Each dataset gets those that suit it."""
     methods: Names
-    """The methods; `list` shows the choices."""
+    """The methods: from `list`, or `FILE.py:CLASS`. With a model of your own, `as-is` joins."""
     seeds: Seeds
     """A count, or a list of seeds. On resampled tables, seed i is also split i."""
-    sweep: dict[str, Annotated[list[Any], Field(min_length=1), BeforeValidator(_listed)]]
+    keep_models: Annotated[int, Field(ge=0)] | Literal["all"]
+    """For how many seeds, from the first, each method's model is kept for `predict`."""
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1), BeforeValidator(listed)]]
     """A map from a key to values. Each key is varied alone, for the methods that read it."""
     per_dataset: dict[str, dict[str, Any]]
     """A map from a dataset to the settings, seeds, models, methods or sweep that differ for it."""

@@ -16,7 +16,7 @@ from study.outcomes import Inference, Scores
 from study.recipes import Setup, Training
 from study.training.checks import Course
 from study.training.fitting import fit_stack
-from study.training.scoring import Tester, score
+from study.training.scoring import Tester
 
 Array = NDArray[np.float64]
 
@@ -64,14 +64,14 @@ class Dynamics:
         data, (stack,) = self._tester.data, self._tester.stacks
         assert isinstance(data, TableDataModule)
         assert data.target_scaler
-        x = data.feature_scaler(torch.from_numpy(self._rows(causes))[None])
+        x = data.encoder(torch.from_numpy(self._rows(causes))[None])
         means = stack(x.to(self._tester.device), self._masks)[:, 0].cpu()
         standardised = means * data.target_scaler.scale + data.target_scaler.mean
         return np.asarray(standardised.numpy().reshape(len(causes), -1) * self._scale + self._mean)
 
     def score(self, unseen: Transitions) -> dict[Inference, Scores]:
         """In standard deviations of each effect."""
-        return score(self._with_test(unseen), self._training, [self._course])
+        return Tester(self._with_test(unseen), False, [self._course]).score(self._training)
 
     def _with_test(self, unseen: Transitions) -> Setup:
         both, effects = self._seen + unseen, len(self._mean)

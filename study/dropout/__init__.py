@@ -1,5 +1,6 @@
 """Dropout layers, their KL term and Monte Carlo prediction. Imports only torch."""
 
+from study.dropout.conversion import convert, to_plain_dropout
 from study.dropout.layers import (
     ConcreteDropout,
     Dropout,
@@ -13,7 +14,9 @@ __all__ = [
     "ConcreteDropout",
     "Dropout",
     "FixedDropout",
+    "convert",
     "dropout_rates",
     "kl_divergence",
     "mc_predict",
+    "to_plain_dropout",
 ]

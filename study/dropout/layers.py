@@ -1,14 +1,16 @@
 """Wrappers that put dropout on the input of a Linear or convolution layer."""
 
 import math
-from typing import Literal
+import warnings
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from study.dropout.maths import Masks, inverse_keep, layer_kl, relaxed_keep
 
-Layer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
+_Transposed = nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
+Layer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | _Transposed
 Granularity = Literal["channel", "element"]
 
 
@@ -20,14 +22,16 @@ class Dropout(nn.Module):
 
     logit: Tensor
     temperature = 0.1
+    has_run = True
+    """`convert` clears this where it could not see that the network calls the layer."""
+    lends = False
+    """Whether a parent has read the layer's attributes, or passed it further arguments."""
     _training_masks: Masks
 
     def __init__(self, layer: Layer, per: Granularity) -> None:
         super().__init__()
         if not isinstance(layer, Layer):
-            raise TypeError(
-                f"Dropout wraps a Linear, Conv1d, Conv2d or Conv3d, not {type(layer).__name__}."
-            )
+            raise TypeError(f"Dropout wraps a Linear or a convolution, not {type(layer).__name__}.")
         if per not in ("channel", "element"):
             raise ValueError(f"per must be 'channel' or 'element', not {per!r}.")
         self.layer = layer
@@ -45,10 +49,24 @@ class Dropout(nn.Module):
         layer = self.layer
         return layer.in_features if isinstance(layer, nn.Linear) else layer.in_channels
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not self.has_run or args or kwargs:
+            self.has_run, self.lends = True, self.lends or bool(args or kwargs)
         masks = self.forced_masks or (self._training_masks if self.training else "off")
-        output: Tensor = self.layer(x if masks == "off" else x * self._mask(x, masks))
+        x = x if masks == "off" else x * self._mask(x, masks)
+        output: Tensor = self.layer(x, *args, **kwargs)
         return output
+
+    def __getattr__(self, name: str) -> Any:
+        """A parent that reads its child's `weight` or `out_features` goes on working."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or name == "layer":
+                raise
+            value = getattr(self.layer, name)
+            self.lends = True
+            return value
 
     def extra_repr(self) -> str:
         return f"p={self.p:.4g}"
@@ -123,9 +141,23 @@ def dropout_layers(model: nn.Module) -> dict[str, Dropout]:
     return {name: module for name, module in model.named_modules() if isinstance(module, Dropout)}
 
 
+def working_layers(model: nn.Module) -> dict[str, Dropout]:
+    """Once a converted model has run, only the layers that it called, with a word on the others."""
+    layers = dropout_layers(model)
+    idle = [name for name, layer in layers.items() if not layer.has_run]
+    if not 0 < len(idle) < len(layers):
+        return layers
+    warnings.warn(
+        f"The model has not called {', '.join(idle)}, so dropout there does nothing and is left "
+        "out. A parent may read the weight directly. convert(..., example=x) skips such layers.",
+        stacklevel=3,
+    )
+    return {name: layer for name, layer in layers.items() if layer.has_run}
+
+
 def dropout_rates(model: nn.Module) -> dict[str, float]:
     """The current rate of each dropout layer, by layer name."""
-    return {name: layer.p for name, layer in dropout_layers(model).items()}
+    return {name: layer.p for name, layer in working_layers(model).items()}
 
 
 def kl_divergence(model: nn.Module, length_scale: float) -> Tensor:
@@ -135,7 +167,7 @@ def kl_divergence(model: nn.Module, length_scale: float) -> Tensor:
     """
     if not 0 <= length_scale < math.inf:
         raise ValueError(f"The length scale must be 0 or more, not {length_scale}.")
-    layers = dropout_layers(model).values()
+    layers = working_layers(model).values()
     if not layers:
         raise ValueError("The model has no ConcreteDropout layer, so it has no KL term.")
     squared_norms = torch.stack([_widened(own.layer.weight).square().sum() for own in layers])

@@ -21,4 +21,11 @@ METHODS = {
         "rates learned from validation batches", concrete.heldout, (*_LEARNING_KEYS, "heldout")
     ),
     "ensemble": Method("several networks without dropout", baselines.ensemble, ("ensemble",)),
+    "as-is": Method("a network of your own, with its own dropout", baselines.as_is),
 }
+
+OWN_METHOD = Method("a method of your own: FILE.py:CLASS", baselines.fixed, ("fixed",))
+
+
+def method_for(name: str) -> Method:
+    return METHODS.get(name, OWN_METHOD)

@@ -5,11 +5,14 @@ from study.outcomes import Outcome
 from study.recipes import Given, Learning, Training
 
 
-def refit(chosen: Outcome, seed: int) -> Procedure:
-    """Follows the same schedule at the chosen rates, and stops at the chosen step."""
+def refit(chosen: Outcome, seed: int, own_masks: bool) -> Procedure:
+    """Follows the same schedule at the chosen rates, and stops at the chosen step.
+
+    With `own_masks`, the network samples masks even though its rates are 0.
+    """
     if chosen.status != "ok":
         return chosen
     rates = tuple(chosen.fits[0].best.rates)
     steps = tuple(fit.best.step for fit in chosen.fits)
-    learning: Learning = "fixed" if any(rates) else "off"
+    learning: Learning = "fixed" if own_masks or any(rates) else "off"
     return (yield Training(seed, learning, Given(rates), len(steps), refit_steps=steps))

@@ -31,5 +31,5 @@ def _trials(settings: Settings, seed: int, layerwise: bool) -> Procedure:
         history += (past,)
         lineage = hashlib.sha256(f"{lineage}{past}".encode()).hexdigest()
         if outcome.scores:  # Only a trial that beat all before it is scored.
-            best, to_beat = outcome, outcome.validation_nll
+            best, to_beat = outcome, outcome.validation_loss
     return best or outcome

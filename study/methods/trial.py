@@ -39,7 +39,7 @@ class PastTrial(NamedTuple):
         if not outcome.fits:
             return cls(outcome.status, [], {})
         fit = outcome.fits[0]
-        curve = {check.step: check.nll for check in fit.checks if check.nll is not None}
+        curve = {check.step: check.loss for check in fit.checks if check.loss is not None}
         return cls(outcome.status, fit.start_rates, curve)
 
 
@@ -57,8 +57,8 @@ class Trial:
         trial = self._ask(names)
         rates = [trial.params[name] for name in names] * (len(layers) // len(names))
 
-        def pruner(step: int, nll: float) -> bool:
-            trial.report(nll, step)
+        def pruner(step: int, loss: float) -> bool:
+            trial.report(loss, step)
             return trial.should_prune()
 
         return rates, None if self.space.warmup_steps is None else pruner

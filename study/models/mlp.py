@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from datamodules.seeding import Member
 from study.dropout.maths import Masks, inverse_keep, layer_kl, relaxed_keep
 from study.models.noise import Noise, bernoulli_keep, logistic
 from study.models.stack import Stack, State
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu_,
-    "silu": functional.silu,
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": partial(nn.ReLU, inplace=True),
+    "silu": nn.SiLU,
 }
 
 
@@ -52,6 +52,7 @@ class MlpStack(Stack):
         self.members = list(members)
         self.layers = layer_names(widths[1:-1])
         self.activation = activation
+        self.activate = ACTIVATIONS[activation]()
         self.temperature = temperature
         self.shapes = [(fan_out, fan_in) for fan_in, fan_out in pairwise(widths)]
         self.sizes = [size for rows, columns in self.shapes for size in (rows * columns, rows)]
@@ -72,7 +73,7 @@ class MlpStack(Stack):
         for depth, shape in enumerate(self.shapes):
             weight, bias = parts[2 * depth].view(members, *shape), parts[2 * depth + 1]
             if depth:
-                hidden = ACTIVATIONS[self.activation](hidden)
+                hidden = self.activate.forward(hidden)
             if dropout:
                 keep, scale = next(dropout)
                 # The weights take the 1 / (1 - p), being smaller than a batch of activations.
@@ -123,6 +124,19 @@ class MlpStack(Stack):
         for parameter in self.parameters():
             parameter.grad = None
             parameter.data = parameter.data[list(positions)]
+
+    def as_layers(self, dropout: Callable[[nn.Linear], nn.Module]) -> nn.Sequential:
+        """The first member, as plain layers under the names of their rates."""
+        network, parts = nn.Sequential(), self.weights[0].detach().split(self.sizes)
+        for depth, (name, shape) in enumerate(zip(self.layers, self.shapes, strict=True)):
+            if depth:
+                network.add_module(f"activation{depth}", ACTIVATIONS[self.activation]())
+            layer = nn.Linear(*shape[::-1])
+            layer.load_state_dict(
+                {"weight": parts[2 * depth].view(shape), "bias": parts[2 * depth + 1]}
+            )
+            network.add_module(name, dropout(layer))
+        return network
 
     def _dropout(self, rows: int, masks: Masks) -> Iterator[tuple[Tensor, Tensor]]:
         """Per layer, the mask (members, features, rows) and 1 / (1 - p) (members, 1, 1)."""

@@ -2,35 +2,32 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from datamodules.base import TaskName
 from datamodules.precision import autocast
 from datamodules.seeding import Member
-from study.dropout.layers import (
-    ConcreteDropout,
-    FixedDropout,
-    Granularity,
-    Layer,
-    dropout_layers,
-    dropout_rates,
-    kl_divergence,
-)
+from study.dropout.layers import Layer, dropout_layers, dropout_rates, kl_divergence
 from study.dropout.maths import Masks
 from study.dropout.sampling import forcing
+from study.models.own import OwnDropout, switch_own_dropout
 from study.models.stack import Stack, State
 
 DropoutFactory = Callable[[Layer], nn.Module]
 """Wraps a layer whose input is to be dropped."""
 
-Architecture = Callable[[DropoutFactory], nn.Module]
 
+class Manner(NamedTuple):
+    """How a network is run."""
 
-def layer_names(architecture: Architecture) -> tuple[str, ...]:
-    with torch.device("meta"):
-        return tuple(dropout_layers(architecture(FixedDropout)))
+    task: TaskName
+    mixed: bool
+    channels_last: bool
+    as_is: bool
+    """Whether its masks come from its own dropout."""
 
 
 class SingleStack(Stack):
@@ -40,47 +37,61 @@ class SingleStack(Stack):
     save is one counter, and the caller's own random state is left alone.
     """
 
+    skipped: Sequence[str] = ()
+    """Why some layers of a user's network have no rate."""
+
     def __init__(
-        self,
-        member: Member,
-        architecture: Architecture,
-        rates: Sequence[float],
-        temperature: float,
-        per: Granularity,
-        mixed: bool,
+        self, member: Member, build: Callable[[], nn.Module], rates: Sequence[float], manner: Manner
     ) -> None:
         super().__init__()
-        self.member, self.mixed = member, mixed
-        factory: DropoutFactory = partial(FixedDropout, p=0.0, per=per)
-        if any(rates):
-            factory = partial(ConcreteDropout, temperature=temperature, per=per)
+        self.member, self.manner = member, manner
         with _seeded(member.seed_for("weights"), torch.device("cpu")):
-            self.network = architecture(factory)
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.network = build()
+        if manner.channels_last:
+            self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Joins a single output: as a regression's log variance, or as the first class's logit.
+        self.constant = nn.Parameter(torch.zeros(()), requires_grad=manner.task == "regression")
         layers = dropout_layers(self.network)
         self.layers = tuple(layers)
-        self._logits = [layer.logit for layer in layers.values() if any(rates)]
+        self._own = [layer for layer in layers.values() if isinstance(layer, OwnDropout)]
+        self._logits = [own.logit for own in layers.values() if isinstance(own.logit, nn.Parameter)]
         for logit, rate in zip(self._logits, rates, strict=False):
             logit.data.fill_(torch.tensor(rate, dtype=torch.float64).logit())
         self.purpose, self.drawn = "training masks", 0
 
     def forward(self, x: Tensor, masks: Masks) -> Tensor:
-        seed = self.member.seed_for(f"{self.purpose} {self.drawn}")
+        seed, manner = self.member.seed_for(f"{self.purpose} {self.drawn}"), self.manner
         self.drawn += 1
-        with _seeded(seed, x.device), forcing(self.network, masks), autocast(x.device, self.mixed):
-            outputs: Tensor = self.network(x[0])
-        outputs = outputs.transpose(0, 1).to(x.dtype, memory_format=torch.contiguous_format)
+        if manner.as_is:
+            switch_own_dropout(self.network, masks, self.training)
+            masks = "off"
+        rows = x[0] if manner.channels_last else x[0].contiguous()
+        with (
+            _seeded(seed, x.device),
+            forcing(self.network, masks),
+            autocast(x.device, manner.mixed),
+        ):
+            outputs: Tensor = self.network(rows)
+        if outputs.ndim == (3 if manner.task == "segmentation" else 1):
+            outputs = outputs[:, None]
+        dtype = self.constant.dtype
+        outputs = outputs.transpose(0, 1).to(dtype, memory_format=torch.contiguous_format)
+        if len(outputs) == 1:
+            pair = [outputs, self.constant.expand_as(outputs)]
+            outputs = torch.cat(pair if manner.task == "regression" else pair[::-1])
         return outputs.reshape(1, len(outputs), -1)
 
     def rates(self) -> Tensor:
         return torch.tensor([list(dropout_rates(self.network).values())], dtype=torch.float64)
 
     def kl(self, length_scale: float) -> Tensor:
+        if self._own:
+            return torch.stack([layer.penalty(length_scale) for layer in self._own]).sum()[None]
         return kl_divergence(self.network, length_scale)[None]
 
     def weight_parameters(self) -> list[nn.Parameter]:
         logits = set(map(id, self._logits))
-        return [parameter for parameter in self.parameters() if id(parameter) not in logits]
+        return [own for own in self.parameters() if own.requires_grad and id(own) not in logits]
 
     def logit_parameters(self) -> list[nn.Parameter]:
         return [logit for logit in self._logits if isinstance(logit, nn.Parameter)]

@@ -6,6 +6,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
+from study.metrics import METRICS
 from study.report import style
 from study.report.numbers import significant
 from study.report.subject import Subject
@@ -15,8 +16,8 @@ class Race(NamedTuple):
     """Means over the seeds that both methods finished."""
 
     search: pd.DataFrame
-    """By trial: the test `nll` of the best trial so far on validation, and the `cost` so far."""
-    nll: float
+    """By trial: the test `score` of the best trial so far on validation, and the `cost` so far."""
+    score: float
     cost: float
     unit: str
 
@@ -32,20 +33,20 @@ def race(subject: Subject, learned: str, search: str) -> Race | None:
     trials = trials[(trials.method == search) & trials.seed.isin(single.seed)]
     if subject.settings(search)["search.shared"]:  # Its trials all belong to one seed.
         trials = trials[trials.seed == next(iter(subject.arm(search).runs))]
-    if trials.test_nll.isna().all():
+    if trials.test_score.isna().all():
         return None
     by_seed = trials.groupby("seed")
-    path = trials.assign(nll=by_seed.test_nll.ffill(), cost=by_seed[unit].cumsum())
+    path = trials.assign(score=by_seed.test_score.ffill(), cost=by_seed[unit].cumsum())
     single = single[single.seed.isin(trials.seed)]
-    means = path.groupby("trial")[["nll", "cost"]].mean(skipna=False)
-    return Race(means, float(single.nll.mean()), float(single[unit].mean()), unit)
+    means = path.groupby("trial")[["score", "cost"]].mean(skipna=False)
+    return Race(means, float(single[subject.metric].mean()), float(single[unit].mean()), unit)
 
 
 def break_even_sentence(subject: Subject, learned: str, search: str) -> str | None:
     found = race(subject, learned, search)
     if found is None:
         return None
-    matched = found.search[found.search.nll <= found.nll]
+    matched = found.search[METRICS[subject.metric].sign * (found.search.score - found.score) <= 0]
     point = matched[:1] if len(matched) else found.search[-1:]
     trials = f"{point.index[0] + 1} trial{'s' * int(point.index[0] > 0)}"
     cost = f"{significant(point.cost.iloc[0] / found.cost, 2)} times the "
@@ -67,7 +68,7 @@ def break_even(subject: Subject) -> Figure | None:
     sns.lineplot(
         pd.concat(curves, names=["method"]).reset_index(),
         x="cost",
-        y="nll",
+        y="score",
         drawstyle="steps-post",
         estimator=None,
         ax=ax,
@@ -75,9 +76,13 @@ def break_even(subject: Subject) -> Figure | None:
     )
     for method, point in points.items():
         colour, marker = style.colours(methods)[method], style.markers(methods)[method]
-        ax.axhline(point.nll, color=colour, linestyle=":", linewidth=0.8)
-        ax.plot(point.cost, point.nll, marker=marker, color=colour, markersize=6)
-    ax.set(xscale="log", xlabel=f"cumulative cost ({point.unit})", ylabel="test NLL (nats)")
+        ax.axhline(point.score, color=colour, linestyle=":", linewidth=0.8)
+        ax.plot(point.cost, point.score, marker=marker, color=colour, markersize=6)
+    ax.set(
+        xscale="log",
+        xlabel=f"cumulative cost ({point.unit})",
+        ylabel=METRICS[subject.metric].axis("test"),
+    )
     style.plain_log_ticks(ax.xaxis)
     subject.legend(figure, methods)
     return figure

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 
 from datamodules.errors import InputError
 from study.config.keys import as_typed
+from study.files import write_atomically
 from study.outcomes import Plain
 from study.report import style
 from study.report.contents import all_tables, plots
@@ -18,7 +19,6 @@ from study.report.evidence import Evidence
 from study.report.findings import findings, protocol
 from study.report.subject import Subject, subjects
 from study.report.verdicts import answers
-from study.running.folder import write_atomically
 from study.running.versions import versions
 
 _INVENTORY = ".inventory.json"
@@ -68,6 +68,7 @@ def build_report(evidence: Evidence, out: Path) -> Path:
         name=evidence.manifest.name,
         answers=answers(evidence),
         grids=grids,
+        opened=["results", *(f"paired-{subject.metric}" for subject in about.values())],
         pictures=[(about[digest].name, own) for digest, own in pictures.items()],
         png=lambda picture: base64.b64encode((out / picture.files[0]).read_bytes()).decode(),
         findings=findings(evidence),

@@ -15,9 +15,14 @@ SPREAD_NOTE = "Test mean ± standard error over seeds."
 SCORE_NOTE = (
     f"{SPREAD_NOTE} Bold: the best, and those whose paired 95% interval against it holds 0."
 )
-HEADLINE = ("nll", "rmse", "accuracy", "miou", "return", "random_return", "calibration_rmse")
+_MAIN = ("nll", "rmse", "accuracy", "miou", "return", "random_return", "calibration_rmse")
 COST_HEADER = ["Seconds", "Steps"]
 _ARROWS = {"lower": " ↓", "higher": " ↑", None: ""}
+
+
+def main_metrics(evidence: Evidence) -> list[str]:
+    """The usual ones, after any other that the study goes by."""
+    return list(dict.fromkeys([*(arm.metric for arm in evidence.manifest.arms), *_MAIN]))
 
 
 def heading(metric: str) -> str:

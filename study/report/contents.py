@@ -24,16 +24,16 @@ _FLOOR = f"cut off at {LOWEST_RATE:g}"
 PLOTS = {
     "cost": Plot(
         figures.score_against_cost,
-        "Test NLL (mean ± standard error) against the cost of one seed. Lower left is better.",
+        "The test score (mean ± standard error) against the cost of one seed.",
     ),
     "break-even": Plot(
         breakeven.break_even,
-        "The test NLL of the search's best trial so far, chosen on validation, against its cost so "
-        "far. A learned method is one point. Means over the seeds that searched.",
+        "The test score of the search's best trial so far, chosen on validation, against its cost "
+        "so far. A learned method is one point. Means over the seeds that searched.",
     ),
     "landscape": Plot(
         figures.landscape,
-        "Each trial's validation NLL above its seed's best; pale trials were pruned. Above it, "
+        "Each trial's gap to its seed's best validation score; pale ones were pruned. Above it, "
         f"each layer's learned rate: the median over seeds, {_FLOOR}.",
     ),
     "rates": Plot(
@@ -71,7 +71,7 @@ PLOTS = {
 
 def plots(subject: Subject) -> dict[str, Plot]:
     """A sweep is what its study is about, so its figure comes first."""
-    caption = "Test NLL is the mean ± standard error over seeds, and the other lines are medians."
+    caption = "The score is the mean ± standard error over seeds; the other lines are medians."
     return {
         f"sweep-{key}": Plot(
             partial(sweeps.sweep_figure, key=key), f"The sweep of {key}. {caption}"

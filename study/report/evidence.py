@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import pandas as pd
+
 from datamodules.errors import InputError, unknown
 from study.config.keys import as_typed
 from study.report.options import Options
 from study.running.folder import StudyFolder
 from study.running.records import MACHINE_KEYS, Arm, Cell, Manifest, Run
-from study.running.tidy import Tidy
+from study.running.tidy import ARM, Tidy
 
 # The size of a stack changes the times, which are labelled, and otherwise only the rounding.
 _MAY_DIFFER = (*MACHINE_KEYS, "train.stack")
@@ -29,6 +31,7 @@ class Evidence(Tidy):
             redone={},
             data_dir=None,
             feature_seconds={k: v for own in self.sources for k, v in own.feature_seconds.items()},
+            notes={k: v for own in self.sources for k, v in own.notes.items()},
         )
         runs = _joined_runs(folders)
         cells = (arm.cell(seed) for arm in arms for seed in arm.runs)
@@ -36,6 +39,13 @@ class Evidence(Tidy):
 
     def label(self, name: str) -> str:
         return self.options.labels.get(name, name)
+
+    @cached_property
+    def judged(self) -> pd.DataFrame:
+        """One row of results per run, under the inference that its arm goes by."""
+        chosen = [(*arm.series, arm.condition, arm.inference) for arm in self.manifest.arms]
+        keys = pd.MultiIndex.from_frame(self.results[[*ARM, "inference"]])
+        return self.results[keys.isin(chosen)]
 
     @cached_property
     def devices(self) -> list[str]:

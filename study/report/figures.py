@@ -6,6 +6,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from scipy.stats import binom
 
+from study.metrics import METRICS
 from study.report import style
 from study.report.numbers import Estimate
 from study.report.subject import Subject, spaced
@@ -20,20 +21,28 @@ def score_against_cost(subject: Subject) -> Figure | None:
         return None
     methods = list(results.method.unique())
     groups = results.groupby("method", sort=False)
-    points = groups[["nll", "seconds", "steps"]].mean().reset_index()
-    errors = [Estimate.of(runs.nll).error for _, runs in groups]
+    points = groups[[subject.metric, "seconds", "steps"]].mean().reset_index()
+    errors = [Estimate.of(runs[subject.metric]).error for _, runs in groups]
     palette = style.colours(methods)
     figure, axes = subject.figure(columns=2)
     seconds = "seconds (amortised)" if (results["stack"] > 1).any() else "seconds"
     for ax, cost, label in zip(axes, ("seconds", "steps"), (seconds, "steps"), strict=True):
-        ends = points.nll - errors, points.nll + errors
+        ends = points[subject.metric] - errors, points[subject.metric] + errors
         ax.vlines(points[cost], *ends, colors=list(palette.values()), linewidth=0.8)
         looks = {"hue": "method", "style": "method", "markers": style.markers(methods)}
         sns.scatterplot(
-            points, x=cost, y="nll", palette=palette, s=28, legend=False, zorder=3, ax=ax, **looks
+            points,
+            x=cost,
+            y=subject.metric,
+            palette=palette,
+            s=28,
+            legend=False,
+            zorder=3,
+            ax=ax,
+            **looks,
         )
         ax.set(xscale="log", xlim=(points[cost].min() / 2, points[cost].max() * 2))
-        ax.set(xlabel=label, ylabel="test NLL (nats)")
+        ax.set(xlabel=label, ylabel=METRICS[subject.metric].axis("test"))
         style.plain_log_ticks(ax.xaxis, most=4)
     subject.legend(figure, methods)
     return figure
@@ -118,10 +127,12 @@ def rate_trajectories(subject: Subject) -> Figure | None:
 
 def landscape(subject: Subject) -> Figure | None:
     trials = subject.base(subject.evidence.trials).query("method == 'search'")
-    trials = trials.dropna(subset="validation_nll")
+    trials = trials.dropna(subset="validation_score")
     if trials.empty:
         return None
-    excess = trials.validation_nll - trials.groupby("seed").validation_nll.transform("min")
+    metric = METRICS[subject.metric]
+    loss = metric.sign * trials.validation_score
+    excess = loss - loss.groupby(trials.seed).transform("min")
     learned = subject.learned
     figure, (strip, ax) = subject.figure(rows=2, height=2.9)
     ax.get_gridspec().set_height_ratios([0.6 + 0.3 * len(learned), 4])  # type: ignore[union-attr]
@@ -139,7 +150,7 @@ def landscape(subject: Subject) -> Figure | None:
             ax.axvline(rate, color=own_colour, linewidth=0.6, linestyle=":", zorder=0)
     strip.set(ylim=(-0.7, len(learned) - 0.3 if learned else 1))
     strip.set_axis_off()
-    ax.set(xscale="log", xlabel="dropout rate p", ylabel="validation NLL above\nthe best (nats)")
+    ax.set(xscale="log", xlabel="dropout rate p", ylabel=metric.axis("gap to the best\nvalidation"))
     ax.set_yscale("symlog", linthresh=0.1)  # Poor rates would flatten the valley.
     ax.set_ylim(bottom=-0.005)
     top = ax.get_ylim()[1]

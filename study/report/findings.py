@@ -49,8 +49,9 @@ def findings(evidence: Evidence) -> list[Finding]:
 def protocol(evidence: Evidence) -> list[str]:
     """One sentence or two per dataset on how it was split."""
     arms = {arm.dataset: arm for arm in evidence.manifest.arms if arm.condition == BASE}
+    notes = evidence.manifest.notes
     return [
-        f"{evidence.label(name)}: {_protocol(facts, arms[name])}"
+        " ".join([f"{evidence.label(name)}: {_protocol(facts, arms[name])}", *notes.get(name, ())])
         for name, facts in evidence.manifest.datasets.items()
     ]
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from study.report.numbers import Estimate
+from study.spreadsheets import inert
 
 _LINES_PER_PART = 32
 _LATEX = str.maketrans(
@@ -133,8 +134,7 @@ def _latex(cell: Cell) -> str:
 def _csv(cell: Cell) -> str | float:
     if cell.value is not None:
         return _number(cell.value.mean if isinstance(cell.value, Estimate) else cell.value)
-    # A spreadsheet would run such a name as a formula.
-    return f"'{cell.text}" if cell.text.startswith(("=", "+", "-", "@", "\t")) else cell.text
+    return inert(cell.text)
 
 
 def _number(value: float) -> str | float:

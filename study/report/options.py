@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from datamodules.errors import unknown
+from datamodules.sources import Section
 from study.config.keys import fields, validate
-from study.config.loading import parse_override
-from study.config.schema import Names, NonNegative, Section
+from study.config.parsing import parse_override
+from study.config.schema import Names, NonNegative
 
 
 class Rope(Section):
@@ -20,8 +21,21 @@ class Rope(Section):
     """For accuracy, from 0 to 1."""
     miou: NonNegative = 0.01
     """For mIoU, from 0 to 1."""
+    crps: NonNegative = 0.02
+    """For CRPS, as for RMSE."""
+    auroc: NonNegative = 0.01
+    """For AUROC."""
+    brier: NonNegative = 0.01
+    """For the Brier score."""
+    ece: NonNegative = 0.01
+    """For ECE."""
     calibration_rmse: NonNegative = 0.01
     """For calibration RMSE."""
+
+
+def is_relative(metric: str) -> bool:
+    """Whether its region of equivalence is a share, since its units are the target's."""
+    return metric in ("rmse", "crps")
 
 
 class Options(Section):

@@ -65,7 +65,7 @@ def class_table(subject: Subject) -> Grid:
         [str(name), *(estimate_cell(100 * own[own.method == method].iou) for method in methods)]
         for name, own in iou.groupby("class", sort=False)
     ]
-    note = "Test IoU in percent under MC inference: mean ± standard error over seeds."
+    note = "Test IoU in percent: mean ± standard error over seeds."
     title = f"IoU by class on {subject.name}"
     return Grid(
         f"classes-{subject.stem}",
@@ -109,7 +109,7 @@ def panel(subject: Subject) -> Figure | None:
         return None
     run = min(runs, key=lambda run: order.get(run.arm.method, len(order)))
     examples, classes = run.final.scores["mc"].examples, subject.facts.classes
-    colours = style.class_colours(len(classes))
+    colours = pictures.class_colours(len(classes))
     labels = ListedColormap(colours).with_extremes(over="black")
 
     height, width, _ = pictures.decode(examples[0].pictures["frame"]).shape

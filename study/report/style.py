@@ -38,21 +38,22 @@ _LOOKS = {
     "concrete": ("#D55E00", "^"),
     "concrete-heldout": ("#009E73", "o"),
     "ensemble": ("#CC79A7", "v"),
+    "as-is": ("#000000", "<"),
 }
-_OTHER = ("#000000", "*")
-# From Paul Tol's muted and light palettes.
-_CLASS_COLOURS = (
-    *("#88CCEE", "#CC6677", "#EEDD88", "#777777", "#DDDDDD", "#117733"),
-    *("#EE8866", "#999933", "#332288", "#AA4499", "#44AA99"),
-)
+_OWN_LOOKS = (("#882255", "*"), ("#332288", "h"), ("#999933", ">"), ("#661100", "p"))
 
 
 def colours(methods: Sequence[str]) -> dict[str, str]:
-    return {method: _LOOKS.get(method, _OTHER)[0] for method in methods}
+    return {method: _look(method, methods)[0] for method in methods}
 
 
 def markers(methods: Sequence[str]) -> dict[str, str]:
-    return {method: _LOOKS.get(method, _OTHER)[1] for method in methods}
+    return {method: _look(method, methods)[1] for method in methods}
+
+
+def _look(method: str, methods: Sequence[str]) -> tuple[str, str]:
+    own = sorted(name for name in methods if name not in _LOOKS)
+    return _LOOKS.get(method) or _OWN_LOOKS[own.index(method) % len(_OWN_LOOKS)]
 
 
 def method_lines(methods: Sequence[str]) -> dict[str, Any]:
@@ -67,10 +68,6 @@ def method_lines(methods: Sequence[str]) -> dict[str, Any]:
         "markeredgewidth": 0,
         "legend": False,
     }
-
-
-def class_colours(count: int) -> list[Any]:
-    return list(_CLASS_COLOURS[:count] if count <= len(_CLASS_COLOURS) else sns.husl_palette(count))
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """One dataset with one model: what a figure, or a group of table rows, is about."""
 
+import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from datamodules.base import Facts
+from study.methods import METHODS
 from study.metrics import METRICS
 from study.report import style
 from study.report.evidence import Evidence
+from study.report.options import is_relative
 from study.report.statistics import Comparison
 from study.running.records import BASE, Arm, Run
 
@@ -36,8 +40,10 @@ class Subject:
 
     @property
     def stem(self) -> str:
-        """For file names, which labels do not change."""
-        return "-".join(self._names)
+        """For file names, which labels do not change. A digest keeps unusual names apart."""
+        name = "-".join(self._names)
+        safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", name)[:60]
+        return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
     @property
     def facts(self) -> Facts:
@@ -57,6 +63,21 @@ class Subject:
         own = self.dataset, self.model, BASE
         runs = self.evidence.runs
         return [run for run in runs if (run.arm.dataset, run.arm.model, run.arm.condition) == own]
+
+    @property
+    def metric(self) -> str:
+        """What the study goes by."""
+        return self.base_arms[0].metric
+
+    @property
+    def inference(self) -> str:
+        return self.base_arms[0].inference
+
+    @property
+    def baselines(self) -> list[str]:
+        """What learned rates are set against: the searches, and what the user brought."""
+        own = [a.method for a in self.base_arms if a.method == "as-is" or a.method not in METHODS]
+        return self.searches + own
 
     @property
     def learned(self) -> list[str]:
@@ -83,9 +104,9 @@ class Subject:
         return table[(table.dataset == self.dataset) & (table.model == self.model)]
 
     def base(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Its rows in the base condition, under MC inference where the table has both kinds."""
+        """Its rows in the base condition, under its inference where the table has both kinds."""
         table = self.own(table[table.condition == BASE])
-        return table[table.inference == "mc"] if "inference" in table else table
+        return table[table.inference == self.inference] if "inference" in table else table
 
     def chosen_rates(self) -> pd.DataFrame:
         """The base condition's rates, of the methods that learn them or search for them."""
@@ -108,7 +129,7 @@ class Subject:
         return Comparison.of(
             differences,
             correlation=facts.test_rows / facts.rows if facts.resampled else 0.0,
-            rope=rope * other.mean() if metric == "rmse" else rope,
+            rope=rope * other.mean() if is_relative(metric) else rope,
             lower_is_better=METRICS[metric].better == "lower",
         )
 

@@ -9,15 +9,16 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from study.config.keys import as_typed
+from study.metrics import METRICS
 from study.report import style
 from study.report.cells import (
     COST_HEADER,
-    HEADLINE,
     SPREAD_NOTE,
     cost_cells,
     cost_note,
     estimate_cell,
     heading,
+    main_metrics,
     seeds_cell,
 )
 from study.report.evidence import Evidence
@@ -34,8 +35,10 @@ def swept_keys(subject: Subject) -> list[str]:
 
 
 def sweep_table(evidence: Evidence, key: str) -> Grid:
-    results = evidence.results[evidence.results.inference == "mc"]
-    metrics = [m for m in (*HEADLINE, "aleatoric", "epistemic") if results[m].notna().any()]
+    results = evidence.judged
+    metrics = [
+        m for m in (*main_metrics(evidence), "aleatoric", "epistemic") if results[m].notna().any()
+    ]
     rows: list[list[Cell | str]] = []
     for subject in subjects(evidence):
         own = subject.own(results)
@@ -55,7 +58,7 @@ def sweep_figure(subject: Subject, key: str) -> Figure | None:
     arms = _arms(subject, key)
     varied, values = {arm.method for arm in arms}, {a.condition: a.settings[key] for a in arms}
     order = list(values)
-    results = subject.own(subject.evidence.results).query("inference == 'mc' and status == 'ok'")
+    results = subject.own(subject.evidence.judged).query("status == 'ok'")
     results = results[results.method.isin(varied) & results.condition.isin(order)]
     if results.empty:
         return None
@@ -65,8 +68,8 @@ def sweep_figure(subject: Subject, key: str) -> Figure | None:
     figure, axes = subject.figure(rows=3 if regression else 2, height=4.8 if regression else 3.7)
 
     lines = style.method_lines(methods) | style.ERROR_BAND
-    sns.lineplot(results, x="place", y="nll", ax=axes[0], **lines)
-    axes[0].set(ylabel="test NLL (nats)")
+    sns.lineplot(results, x="place", y=subject.metric, ax=axes[0], **lines)
+    axes[0].set(ylabel=METRICS[subject.metric].axis("test"))
     rates = subject.evidence.dropout.merge(results[[*CELL, "place"]], on=CELL)
     rates = rates[
         rates.layer.isin(spaced(list(rates.layer.unique()), len(_DASHES))) & (rates.p > 0)

@@ -8,11 +8,11 @@ from study.metrics import METRICS
 from study.report import published
 from study.report.cells import (
     COST_HEADER,
-    HEADLINE,
     SCORE_NOTE,
     cost_cells,
     cost_note,
     heading,
+    main_metrics,
     number_cell,
     score_cells,
     seeds_cell,
@@ -30,18 +30,21 @@ _MOST_LAYERS = 6
 
 def headline_tables(evidence: Evidence) -> list[Grid]:
     """Those that the terminal shows too."""
-    results = _scores(evidence, "results", "Results", "mc", HEADLINE, cost=True)
+    results = _scores(evidence, "results", "Results", None, main_metrics(evidence), cost=True)
     return [grid for grid in (results, _rates(evidence), _robustness(evidence)) if grid.rows]
 
 
 def further_tables(evidence: Evidence) -> list[Grid]:
     arms = evidence.manifest.arms
-    others = [name for name in METRICS if name not in HEADLINE]
+    others = [name for name in METRICS if name not in main_metrics(evidence)]
+    overviews = [*(arm.metric for arm in arms), "nll", "rmse"]
     grids = [
-        *(_overview(evidence, metric) for metric in ("nll", "rmse")),
+        *(_overview(evidence, metric) for metric in dict.fromkeys(overviews)),
         _published(evidence),
-        _scores(evidence, "results-more", "Further metrics", "mc", others),
-        _scores(evidence, "results-mean", "Results with dropout off", "mean", HEADLINE),
+        _scores(evidence, "results-more", "Further metrics", None, others),
+        _scores(
+            evidence, "results-mean", "Results with dropout off", "mean", main_metrics(evidence)
+        ),
     ]
     grids += [sweep_table(evidence, key) for key in dict.fromkeys(a.swept_key for a in arms) if key]
     return [grid for grid in grids if grid.rows]
@@ -51,11 +54,14 @@ def _scores(
     evidence: Evidence,
     name: str,
     title: str,
-    inference: str,
+    inference: str | None,
     metrics: Sequence[str],
     cost: bool = False,
 ) -> Grid:
-    results = evidence.results[evidence.results.inference == inference]
+    """Without an `inference`, each run's is the one that its study goes by."""
+    results = (
+        evidence.results[evidence.results.inference == inference] if inference else evidence.judged
+    )
     metrics = [metric for metric in metrics if results[metric].notna().any()]
     by_arm = dict(iter(results.groupby(ARM)))
     rows: list[list[Cell | str]] = []
@@ -70,6 +76,8 @@ def _scores(
     header = ["Dataset", "Method", *map(heading, metrics)]
     header += [*COST_HEADER * cost, "Seeds"]
     note = f"{SCORE_NOTE} {cost_note(evidence, results)}" if cost else SCORE_NOTE
+    if not inference and (off := [s.name for s in subjects(evidence) if s.inference == "mean"]):
+        note += f" With dropout off, as inference=mean asks: {', '.join(off)}."
     return Grid(name, title, header, rows, 2, note)
 
 
@@ -101,7 +109,7 @@ def _published(evidence: Evidence) -> Grid:
         ]
         for metric, by_dataset in published.UCI.items()
         for name, figures in by_dataset.items()
-        if name in evidence.manifest.datasets
+        if (facts := evidence.manifest.datasets.get(name)) and facts.published_splits
     ]
     header = ["Metric", "Dataset", *published.UCI_HEADER]
     return Grid("published", "Published figures", header, rows, 2, published.UCI_SOURCES)

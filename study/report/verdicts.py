@@ -4,11 +4,11 @@ from typing import Literal, NamedTuple
 
 from study.metrics import METRICS
 from study.report.breakeven import break_even_sentence
-from study.report.cells import heading, number_cell
+from study.report.cells import heading, main_metrics, number_cell
 from study.report.evidence import Evidence
 from study.report.grid import Cell, Grid
 from study.report.numbers import MISSING, significant
-from study.report.options import Rope
+from study.report.options import Rope, is_relative
 from study.report.statistics import CERTAINTY, MOST_SEEDS, Comparison
 from study.report.subject import Subject, subjects
 
@@ -38,14 +38,15 @@ def answers(evidence: Evidence) -> list[Answer]:
 def _answer(subject: Subject) -> Answer:
     label = subject.evidence.label
     if not (subject.learned and subject.searches):
-        return Answer(subject.name, "No verdict", [_without_a_contest(subject)])
+        own = _against_own(subject, subject.learned[0]) if subject.learned else []
+        return Answer(subject.name, "No verdict", [_without_a_contest(subject), *own])
     # Fixed beforehand. Taking whichever scored best on the test rows would flatter learned rates.
     learned, search = subject.learned[0], subject.searches[0]
-    comparison = subject.compare(learned, search, "nll")
+    comparison = subject.compare(learned, search, subject.metric)
     if comparison is None:
         return Answer(subject.name, "No verdict", ["No seed has finished with both methods."])
 
-    sentences = [_finding(comparison, label(learned), label(search))]
+    sentences = [_finding(comparison, subject.metric, label(learned), label(search))]
     lost = {method: _lost_seeds(subject, method) for method in (learned, search)}
     sentences += [
         f"That leaves out the {count} seed{'s' * (count > 1)} on which {label(method)} diverged "
@@ -65,9 +66,21 @@ def _answer(subject: Subject) -> Answer:
         sentences.append(_more_seeds(comparison))
     sentences += filter(None, [break_even_sentence(subject, learned, search)])
     sentences += [f"Rates to use with {label(m)}: {_rates(subject, m)}." for m in methods]
+    sentences += _against_own(subject, learned)
     if subject.facts.fixed_split:
         sentences.append("The split is fixed, so this holds for this test set.")
     return Answer(subject.name, headline, sentences)
+
+
+def _against_own(subject: Subject, learned: str) -> list[str]:
+    """The user's network as it is, and the user's methods."""
+    label, metric = subject.evidence.label, subject.metric
+    return [
+        _finding(comparison, metric, label(learned), label(method))
+        for method in subject.baselines
+        if method not in subject.searches
+        and (comparison := subject.compare(learned, method, metric))
+    ]
 
 
 def _lost_seeds(subject: Subject, method: str) -> int:
@@ -76,7 +89,7 @@ def _lost_seeds(subject: Subject, method: str) -> int:
 
 def _without_a_contest(subject: Subject) -> str:
     results = subject.base(subject.evidence.results)
-    metric = "return" if subject.facts.task == "control" else "nll"
+    metric = "return" if subject.facts.task == "control" else subject.metric
     means = results.groupby("method", sort=False)[metric].mean().dropna()
     listed = ", ".join(
         f"{subject.evidence.label(str(m))} {significant(v, 3)}" for m, v in means.items()
@@ -85,11 +98,12 @@ def _without_a_contest(subject: Subject) -> str:
     return f"{needs} Mean {METRICS[metric].label}: {listed}." if listed else needs
 
 
-def _finding(comparison: Comparison, learned: str, search: str) -> str:
+def _finding(comparison: Comparison, metric: str, learned: str, search: str) -> str:
     direction = "higher" if comparison.mean > 0 else "lower"
-    size = f"{significant(abs(comparison.mean), 2)} nats {direction}"
+    name, unit = METRICS[metric].label, " nats" * (metric == "nll")
+    size = f"{significant(abs(comparison.mean), 2)}{unit} {direction}"
     if comparison.seeds == 1:
-        return f"On one seed, the test NLL of {learned} is {size} than that of {search}."
+        return f"On one seed, the test {name} of {learned} is {size} than that of {search}."
     relation = {
         "better": "is better than",
         "equivalent": "is equivalent to",
@@ -99,9 +113,9 @@ def _finding(comparison: Comparison, learned: str, search: str) -> str:
         else "cannot be ranked against",
     }[comparison.verdict]
     return (
-        f"{learned} {relation} {search}, where differences within ±{comparison.rope:g} nats do not "
-        f"count: its test NLL is {size} (95% interval of the difference {_interval(comparison)}, "
-        f"{comparison.seeds} seeds)."
+        f"{learned} {relation} {search}, where differences within ±{comparison.rope:.3g}{unit} "
+        f"do not count: its test {name} is {size} (95% interval of the difference "
+        f"{_interval(comparison)}, {comparison.seeds} seeds)."
     )
 
 
@@ -130,11 +144,11 @@ def _interval(comparison: Comparison) -> str:
 
 
 def comparison_table(evidence: Evidence, metric: str) -> Grid:
-    """Every learned method against every search."""
+    """Every learned method against every baseline."""
     rows: list[list[Cell | str]] = []
     for subject in subjects(evidence):
         for learned in subject.learned:
-            for search in subject.searches:
+            for search in subject.baselines:
                 if found := subject.compare(learned, search, metric):
                     unclear = found.verdict == "undecided" and found.no_worse
                     rows.append(
@@ -154,7 +168,7 @@ def comparison_table(evidence: Evidence, metric: str) -> Grid:
     header = ["Dataset", "Method", "Against", "Difference", "95% interval"]
     header += ["P(better)", "P(equal)", "P(worse)", "Verdict"]
     rope = getattr(evidence.options.rope, metric)
-    region = f"{100 * rope:g}% of the search's mean" if metric == "rmse" else f"{rope:g}"
+    region = f"{100 * rope:g}% of the search's mean" if is_relative(metric) else f"{rope:g}"
     note = f"Region of equivalence: ±{region} (rope.{metric}). {INTERVAL_NOTE}"
     return Grid(
         f"paired-{metric}", f"Paired differences in {heading(metric)}", header, rows, 3, note
@@ -162,7 +176,11 @@ def comparison_table(evidence: Evidence, metric: str) -> Grid:
 
 
 def comparison_tables(evidence: Evidence) -> list[Grid]:
-    return [comparison_table(evidence, metric) for metric in Rope.model_fields]
+    return [
+        comparison_table(evidence, own)
+        for own in main_metrics(evidence)
+        if own in Rope.model_fields
+    ]
 
 
 def _chance(probability: float) -> str:

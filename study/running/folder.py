@@ -1,6 +1,6 @@
 """The study folder, the one source of truth. Only the driver writes, and only by renaming."""
 
-import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,11 +12,12 @@ from pydantic import ValidationError
 
 from datamodules.errors import InputError
 from study.config.loading import FOLDER_CONFIG
+from study.files import PARTIAL, write_atomically
 from study.outcomes import Outcome, Plain
 from study.running.records import FORMAT, Arm, Manifest, Record, Run, RunRecord
 
-_MANIFEST, _LOCK, _PARTIAL = "study.json", ".lock", ".partial"
-_IGNORED = {_LOCK, _MANIFEST + _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
+_MANIFEST, _LOCK, _MODELS = "study.json", ".lock", "models"
+_IGNORED = {_LOCK, _MANIFEST + PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 Versioned = TypeVar("Versioned", Manifest, Record)
 
@@ -38,20 +39,6 @@ def latest_folder(parent: Path) -> Path:
     return max(manifests, key=lambda path: path.stat().st_mtime).parent
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """After a kill or a full disk, the path holds the old content or the new, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + _PARTIAL)
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 class StudyFolder:
     """A folder's content, read without changing it. It need not exist yet."""
 
@@ -62,6 +49,7 @@ class StudyFolder:
         self.damaged: list[Path] = []
         """Records that cannot be read. They stay in place, and count as missing."""
         self._files = 0
+        self._models: set[str] = set()
         self.previous = self._read_manifest()
         """The plan that the folder held when it was opened, if any."""
         self._manifest = self.previous
@@ -105,9 +93,23 @@ class StudyFolder:
         write_atomically(self.path / FOLDER_CONFIG, config)
 
     def add(self, record: Record) -> None:
+        """Models go first, so that a recorded training always has its model."""
+        for key, outcome in record.outcomes.items():
+            for name, content in outcome.model.items():
+                write_atomically(self.path / _MODELS / key / name, content)
+                self._models.add(key)
+            outcome.model.clear()
         self._files += 1
         write_atomically(self.path / "records" / f"{self._files:06}.json", record.model_dump_json())
         self._index(record)
+
+    def drop_unchosen_models(self) -> None:
+        """Those of trials that a later one beat. Until a search ends, any of them may win."""
+        unchosen = self._models - {record.final for record in self.runs.values()}
+        of_ended_runs = {key for record in self.runs.values() for key in record.trainings}
+        for key in unchosen & of_ended_runs:
+            shutil.rmtree(self.path / _MODELS / key, ignore_errors=True)
+            self._models.remove(key)
 
     def run(self, arm: Arm, seed: int) -> Run | None:
         """The finished run, or None while a part of it is missing."""
@@ -126,6 +128,7 @@ class StudyFolder:
             chosen=self.outcomes[record.chosen],
             final=self.outcomes[record.final],
             versions=record.versions,
+            model=self.path / _MODELS / record.final if record.final in self._models else None,
         )
 
     def finished_runs(self) -> list[Run]:
@@ -150,6 +153,7 @@ class StudyFolder:
 
     def _read_new_records(self) -> None:
         """In the order of writing, so that a second try replaces a failure."""
+        self._models = {path.name for path in (self.path / _MODELS).glob("*")}
         paths = (self.path / "records").glob("*.json")
         for number, path in sorted((int(p.stem), p) for p in paths if p.stem.isdecimal()):
             if number > self._files:

@@ -32,7 +32,7 @@ def forecast(loads: Sequence[Workload], workers: int) -> float:
                 settings.test,
                 settings.agent,
             )
-            key = data, arm.model, size, repr(work)
+            key = data, arm.model, setup.own.method, size, repr(work)
             if key not in estimates:
                 control = setup.dataset.facts.task == "control"
                 estimates[key] = _one_life(setup) if control else estimate(setup, size)

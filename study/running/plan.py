@@ -3,20 +3,23 @@
 import hashlib
 import json
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from datamodules.base import Dataset
-from datamodules.catalog import DATASETS
+from datamodules.catalog import DATASETS, load_own
+from datamodules.code import Code, is_code, short_name
 from datamodules.errors import InputError
 from study.config.budget import with_budget
 from study.config.keys import flatten
-from study.methods import METHODS
+from study.config.own import source
+from study.config.schema import Study
+from study.methods import method_for
 from study.methods.refit import refit
 from study.outcomes import Outcome
-from study.recipes import Setup, Training
+from study.recipes import Own, Setup, Training
 from study.running.conditions import Variant, reads
-from study.running.records import MACHINE_KEYS, Arm
+from study.running.records import BASE, MACHINE_KEYS, Arm
 
 ALGORITHM = 1
 """Raise this whenever a change to training or scoring changes a result."""
@@ -39,24 +42,47 @@ class PlannedArm:
 
     def procedure(self, seed: int) -> Generator[Training, Outcome, tuple[Outcome, Outcome]]:
         """The method's procedure. Returns the chosen outcome and the final one."""
-        method, settings = METHODS[self.arm.method], self.setup.settings
+        method, settings = method_for(self.arm.method), self.setup.settings
         chosen = yield from method.procedure(settings, seed, list(self.arm.runs))
-        return chosen, (yield from refit(chosen, seed)) if settings.refit else chosen
+        if not settings.refit:
+            return chosen, chosen
+        return chosen, (yield from refit(chosen, seed, own_masks=self.setup.own.as_is))
+
+
+def load_datasets(study: Study, data_dir: Path) -> dict[str, Dataset]:
+    """Reads every dataset, so that a bad one stops the study before any training."""
+    return {
+        name: load_own(source(name, study.data[name]))
+        if name in study.data
+        else DATASETS[name].load(data_dir)
+        for name in study.datasets
+    }
 
 
 def plan(
-    variants: Sequence[Variant], data_dir: Path, redone: Mapping[str, int]
+    variants: Sequence[Variant], datasets: Mapping[str, Dataset], redone: Mapping[str, int]
 ) -> list[PlannedArm]:
-    """Reads every dataset, so that a bad one stops the study before any training."""
-    names = dict.fromkeys(variant.dataset for variant in variants)
-    datasets = {name: DATASETS[name].load(data_dir) for name in names}
-    return [_plan(v, datasets[v.dataset], redone.get(v.method, 0)) for v in variants]
+    names = {name for own in variants for name in (own.model, own.method)}
+    code = {name: Code.read(name) for name in names if is_code(name)}
+    arms = [
+        _plan(own, datasets[own.dataset], code, redone.get(short_name(own.method), 0))
+        for own in variants
+    ]
+    # Only the base condition keeps models, but a swept one may be the first to train them.
+    based = {own.identity for own in arms if own.arm.condition == BASE}
+    return [
+        own
+        if own.identity in based
+        else replace(own, setup=replace(own.setup, kept_seeds=frozenset()))
+        for own in arms
+    ]
 
 
-def _plan(variant: Variant, dataset: Dataset, redone: int) -> PlannedArm:
-    facts = dataset.facts
+def _plan(variant: Variant, dataset: Dataset, code: Mapping[str, Code], redone: int) -> PlannedArm:
+    facts, model, method = dataset.facts, short_name(variant.model), short_name(variant.method)
     settings = with_budget(variant.settings, facts)
-    setup = Setup(dataset, variant.model, settings)
+    own = Own(code.get(variant.model), code.get(variant.method), as_is=method == "as-is")
+    setup = Setup(dataset, model, settings, own, frozenset(variant.kept_seeds))
     dataset.check(loading := setup.loading())
     read = {
         key: value
@@ -69,19 +95,17 @@ def _plan(variant: Variant, dataset: Dataset, redone: int) -> PlannedArm:
             "seed, so a shared rate would have seen test rows. Set search.shared=false."
         )
     shared = {key: value for key, value in read.items() if key not in MACHINE_KEYS + _RUN_KEYS}
-    weights = loading.view.backbone and loading.view.backbone.digest
-    data = facts.digest, weights
-    identity = _digest(ALGORITHM, data, variant.model, variant.method, redone, shared)
+    # Shown with the settings, so that folders that differ in them are not joined.
+    parts = {"backbone": loading.view.backbone, "model": own.model, method: own.method}
+    origins: dict[str, object] = {"algorithm": ALGORITHM}
+    origins |= {f"{name}.digest": part.digest for name, part in parts.items() if part}
+    identity = _digest(origins, facts.digest, model, method, redone, shared)
     choices = [read.get(key) for key in _RUN_KEYS]
     searching_seed = variant.seeds[0] if read.get("search.shared") else None
-    # Shown with the settings, so that folders that differ in them are not joined.
-    origins: dict[str, object] = {"algorithm": ALGORITHM}
-    if weights:
-        origins["backbone.digest"] = weights
     arm = Arm(
         dataset=variant.dataset,
-        model=variant.model,
-        method=variant.method,
+        model=model,
+        method=method,
         condition=variant.condition,
         settings=read | origins,
         runs={seed: _digest(identity, choices, searching_seed, seed) for seed in variant.seeds},

@@ -1,12 +1,13 @@
 """What a study folder holds, as data. docs/study-folder.md describes the format."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import Field
 
 from datamodules.base import Facts
-from study.outcomes import Outcome, Plain
+from study.outcomes import Inference, Outcome, Plain
 
 FORMAT = 1
 BASE = "base"
@@ -33,7 +34,7 @@ class Arm(Plain):
     method: str
     condition: str
     settings: dict[str, Any]
-    """Those that the method reads, by dotted key, with the versions of algorithm and backbone."""
+    """Those that the method reads, by dotted key, with the versions of algorithm and code."""
     runs: dict[int, str]
     """Each seed's run key."""
 
@@ -46,6 +47,14 @@ class Arm(Plain):
     def swept_key(self) -> str | None:
         return None if self.condition == BASE else self.condition.partition("=")[0]
 
+    @property
+    def metric(self) -> str:
+        return str(self.settings.get("metric", "nll"))
+
+    @property
+    def inference(self) -> Inference:
+        return "mean" if self.settings.get("inference") == "mean" else "mc"
+
     def cell(self, seed: int) -> Cell:
         return Cell(self.dataset, self.model, self.method, self.condition, seed)
 
@@ -54,6 +63,8 @@ class Manifest(Plain):
     """The latest plan. It names its runs' keys, so reading a folder never recomputes one."""
 
     format: int = FORMAT
+    id: str = ""
+    """Tells its runs from those of another folder with the same name, on a shared server."""
     name: str
     config: dict[str, Any]
     datasets: dict[str, Facts]
@@ -63,6 +74,8 @@ class Manifest(Plain):
     data_dir: str | None
     feature_seconds: dict[str, float] = Field(default_factory=dict)
     """By dataset, what a backbone took. All methods share it, so no method's cost includes it."""
+    notes: dict[str, list[str]] = Field(default_factory=dict)
+    """By dataset, how a user's own data was read."""
 
 
 class RunRecord(Plain):
@@ -97,6 +110,8 @@ class Run:
     chosen: Outcome
     final: Outcome
     versions: dict[str, str]
+    model: Path | None = None
+    """The folder of its kept model."""
 
     @property
     def cell(self) -> Cell:

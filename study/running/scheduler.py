@@ -99,14 +99,11 @@ class Scheduler:
             self.cohorts = [cohort for cohort in self.cohorts if cohort]
             if not self.cohorts:
                 return
-            jobs = self._waiting_jobs()
-            while len(self.running) < workers.size and (job := next(jobs, None)):
-                trainings = list(job.trainings.values())
-                future = workers.submit(job.planned.setup, trainings, self._saves(job))
-                self.running[future] = job
+            self._hand_out(workers)
             while not (ended := wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done):
                 jobs_at_work = list(self.running.values())
                 on_progress(done + sum(map(self._steps_so_far, jobs_at_work)), jobs_at_work[0])
+                self._hand_out(workers)  # A cluster may have grown.
             for future in ended:
                 job = self.running.pop(future)
                 outcomes = dict(zip(job.trainings, future.result(), strict=True))
@@ -116,6 +113,12 @@ class Scheduler:
                     shutil.rmtree(self._saves(job), ignore_errors=True)
                 done += job.steps
                 on_progress(done, job)
+
+    def _hand_out(self, workers: Workers) -> None:
+        jobs, size = self._waiting_jobs(), workers.size
+        while len(self.running) < size and (job := next(jobs, None)):
+            trainings = list(job.trainings.values())
+            self.running[workers.submit(job.planned.setup, trainings, self._saves(job))] = job
 
     def _saves(self, job: Job) -> Path:
         """The one place in the folder that a worker writes to: its unfinished training."""
@@ -138,6 +141,7 @@ class Scheduler:
                 on_run(run)
 
     def _waiting_jobs(self) -> Iterator[Job]:
+        busy = {key for job in self.running.values() for key in job.trainings}
         for cohort in self.cohorts:
             planned = cohort[0].planned
             kinds: dict[object, dict[str, Training]] = {}
@@ -146,8 +150,8 @@ class Scheduler:
                 kinds.setdefault(kind, {})[seat.key] = seat.training
             for wanted in kinds.values():
                 for keys in _chunks(list(wanted), _stack_size(cohort[0])):
-                    busy = {key for job in self.running.values() for key in job.trainings}
                     if missing := [k for k in keys if k not in self.known and k not in busy]:
+                        busy.update(missing)
                         yield Job(planned, {key: wanted[key] for key in missing})
 
 

@@ -12,8 +12,9 @@ import pandas as pd
 from study.metrics import METRICS
 from study.outcomes import RETAINED_SHARES, Inference
 from study.running.diagnostics import diagnose
-from study.running.folder import StudyFolder, write_atomically
+from study.running.folder import StudyFolder
 from study.running.records import Cell, Manifest, Run, cost
+from study.spreadsheets import write_table
 
 RUN_IDS = "mlflow-runs.json"
 """MLflow's run id for each run's label, kept so that reading results needs no MLflow."""
@@ -50,7 +51,7 @@ class Tidy:
 
     def write(self, folder: Path) -> None:
         for name in ("results", "dropout", "trials"):
-            write_atomically(folder / f"{name}.csv", getattr(self, name).to_csv(index=False))
+            write_table(getattr(self, name), folder / f"{name}.csv")
 
     @cached_property
     def results(self) -> pd.DataFrame:
@@ -68,10 +69,11 @@ class Tidy:
                     self._run_ids.get(run.label),
                     *scores,
                     ";".join(diagnose(run)),
+                    "/".join(run.model.parts[-2:]) if run.model else None,
                 )
 
         about = ["task", "status", "seconds", "trainings", "steps", "stack", "device", "run_id"]
-        table = self._table(rows, "inference", *about, *METRICS, "diagnostics")
+        table = self._table(rows, "inference", *about, *METRICS, "diagnostics", "kept_model")
         return table.astype(dict.fromkeys(METRICS, float))
 
     @cached_property
@@ -93,18 +95,21 @@ class Tidy:
         def rows(run: Run) -> Rows:
             for number, trial in enumerate(run.trials):
                 rates = trial.fits[0].start_rates if trial.fits else []
+                loss, tested = trial.validation_loss, trial.scores.get(run.arm.inference)
                 yield (
                     number,
                     trial.status,
                     rates[0] if len(set(rates)) == 1 else None,
                     " ".join(f"{rate:.6g}" for rate in rates),
                     trial.validation_nll,
-                    trial.scores["mc"].metrics["nll"] if trial.scores else None,
+                    tested and tested.metrics["nll"],
+                    loss and loss * METRICS[run.arm.metric].sign,
+                    tested and tested.metrics[run.arm.metric],
                     trial.seconds,
                     trial.steps,
                 )
 
-        numbers = ("validation_nll", "test_nll", "seconds")
+        numbers = ("validation_nll", "test_nll", "validation_score", "test_score", "seconds")
         table = self._table(rows, "trial", "status", "p", "rates", *numbers, "steps")
         return table.astype(dict.fromkeys(("p", *numbers), float))
 

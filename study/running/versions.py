@@ -26,6 +26,15 @@ def versions() -> dict[str, str]:
     return found
 
 
+def result_versions() -> dict[str, str]:
+    """Those that a worker must share with the driver. A build's suffix, as in +cpu, may differ."""
+    found = {
+        name: versions().get(name, "") for name in ("code", "torch", "lightning", "optuna", "numpy")
+    }
+    found["python"] = versions()["python"].rpartition(".")[0]
+    return {name: version.partition("+")[0] for name, version in found.items()}
+
+
 def _source_digest() -> str:
     """Identifies the code even where there is no git history, as in an installed wheel."""
     digest = hashlib.sha256()

@@ -7,11 +7,48 @@ import threading
 import time
 import traceback
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Self
 
+from datamodules.base import Dataset
 from study.outcomes import Outcome
 from study.recipes import Setup, Training
+
+_datasets: dict[str, Dataset] = {}
+
+
+@dataclass(frozen=True)
+class Order:
+    """A job on its way to a worker, which keeps each dataset that it has been sent."""
+
+    setup: Setup
+    """Without its dataset, unless the worker has asked for that."""
+    digest: str
+    trainings: Sequence[Training]
+
+    @classmethod
+    def light(cls, setup: Setup, trainings: Sequence[Training]) -> Self:
+        bare = replace(setup, dataset=None)  # type: ignore[arg-type]
+        return cls(bare, setup.dataset.facts.digest, trainings)
+
+
+def receive(order: Order) -> Setup | None:
+    """The whole setup, or None if the order has to come again with its dataset."""
+    if order.setup.dataset is not None:
+        _datasets[order.digest] = order.setup.dataset
+    dataset = _datasets.get(order.digest)
+    return replace(order.setup, dataset=dataset) if dataset else None
+
+
+def fulfil(order: Order, saves: Path) -> list[Outcome] | None:
+    setup = receive(order)
+    return execute(setup, order.trainings, saves) if setup else None
+
+
+def forget_datasets() -> None:
+    _datasets.clear()
 
 
 def start_process(driver: int) -> None:

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import loky
@@ -19,7 +20,10 @@ _MOST_DEFAULT_WORKERS = 8  # Each holds its own copy of torch, about half a giga
 
 
 class Workers(ABC):
-    size: int
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many jobs can run at once."""
 
     @abstractmethod
     def submit(
@@ -33,7 +37,9 @@ class Workers(ABC):
 class InProcess(Workers):
     """No separate process, so that a debugger or a profiler sees the training."""
 
-    size = 1
+    @property
+    def size(self) -> int:
+        return 1
 
     def submit(
         self, setup: Setup, trainings: Sequence[Training], saves: Path
@@ -50,7 +56,7 @@ class Processes(Workers):
     """
 
     def __init__(self, size: int, gpus: int) -> None:
-        self.size = size
+        self._size = size
         self._gpus = gpus
         self._closed = False
         self._pools = [self._pool(slot) for slot in range(size)]
@@ -58,6 +64,10 @@ class Processes(Workers):
         for slot in reversed(range(size)):
             self._idle.put(slot)
         self._supervisors = ThreadPoolExecutor(size)
+
+    @property
+    def size(self) -> int:
+        return self._size
 
     def submit(
         self, setup: Setup, trainings: Sequence[Training], saves: Path
@@ -75,8 +85,10 @@ class Processes(Workers):
         try:
             for _ in range(_TRIES):
                 try:
-                    job = self._pools[slot].submit(worker.execute, setup, trainings, saves)
-                    return list(job.result())
+                    pool, order = self._pools[slot], worker.Order.light(setup, trainings)
+                    while (outcomes := pool.submit(worker.fulfil, order, saves).result()) is None:
+                        order = replace(order, setup=setup)
+                    return list(outcomes)
                 except loky.BrokenProcessPool:
                     if self._closed:
                         raise

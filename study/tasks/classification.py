@@ -117,6 +117,27 @@ class ClassificationScorer(Scorer[Categorical]):
         return Scores(metrics=metrics, reliability=reliability, retention=retention)
 
 
+class RowScorer(ClassificationScorer):
+    """Adds the AUROC, which needs every row's probabilities. Pixels would be too many."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__(classes)
+        self.rows: list[tuple[Tensor, Tensor]] = []
+
+    def update(self, prediction: Categorical, targets: Tensor) -> None:
+        super().update(prediction, targets)
+        self.rows.append((prediction.probabilities[0].cpu(), targets[0].cpu()))
+
+    def compute(self) -> Scores:
+        """Each class against the rest, averaged over those that occur."""
+        probabilities, truth = (torch.cat(part, -1) for part in zip(*self.rows, strict=True))
+        present = truth.unique().tolist()
+        areas = [auroc(probabilities[c, truth != c], probabilities[c, truth == c]) for c in present]
+        scores = super().compute()
+        scores.metrics["auroc"] = sum(areas) / len(areas)
+        return scores
+
+
 class Classification(Task[Categorical]):
     void = -1
     """The label that is ignored. No row has it."""
@@ -145,11 +166,18 @@ class Classification(Task[Categorical]):
         return Categorical(total.div_(count), log_bound, entropy.div_(count), self.void)
 
     def scorer(self, target_scale: float) -> ClassificationScorer:
-        return ClassificationScorer(self.classes)
+        return RowScorer(self.classes)
 
     def _mean_nll(self, log_probabilities: Tensor, targets: Tensor) -> Tensor:
         pointwise = nll_loss(log_probabilities, targets, ignore_index=self.void, reduction="none")
         return pointwise.sum(1) / self.labelled(targets).clamp(min=1)
+
+
+def auroc(negatives: Tensor, positives: Tensor) -> float:
+    """The chance that a positive scores above a negative. A tie counts half, as does no pair."""
+    ordered, pairs = negatives.flatten().sort().values, negatives.numel() * positives.numel()
+    below, not_above = (torch.searchsorted(ordered, positives, right=r) for r in (False, True))
+    return int((below + not_above).sum()) / (2 * pairs) if pairs else 0.5
 
 
 def _entropy(probabilities: Tensor, logarithms: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ from study.tasks.retention import Retention
 VARIANCE_FLOOR = 1e-6
 """The least noise variance, as a share of the training targets' variance."""
 
+_BISECTIONS = 16
+
 NOMINAL_COVERAGES = torch.arange(1, 20, dtype=torch.float64) / 20
 
 
@@ -48,6 +50,16 @@ class Mixture:
     def cdf(self, targets: Tensor) -> Tensor:
         below: Tensor = torch.special.ndtr((targets - self.means) / self.variances.sqrt())
         return below.mean(0)
+
+    def quantile(self, share: float) -> Tensor:
+        """By bisection, between the lowest and the highest of the samples' own quantiles."""
+        z = torch.special.ndtri(torch.tensor(share, dtype=torch.float64)).item()
+        low, high = (self.means + z * self.variances.sqrt()).aminmax(dim=0)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            below = self.cdf(middle) < share
+            low, high = middle.where(below, low), high.where(below, middle)
+        return torch.lerp(low, high, 0.5)
 
     def crps(self, targets: Tensor) -> Tensor:
         """E|X - y| - E|X - X'| / 2, in closed form (Grimit et al. 2006)."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from study.config.keys import as_typed
+from study.metrics import METRICS
 from study.outcomes import Outcome, Status
 from study.running.diagnostics import diagnose
 from study.running.records import BASE, Run, cost
@@ -30,7 +31,8 @@ class Entry:
     metrics: list[tuple[str, float, int]]
     """Each a key, a value and a step."""
     children: list["Entry"] = field(default_factory=list)
-    artifacts: Path | None = None
+    page: Path | None = None
+    model: Path | None = None
     label: str = ""
     """Its place in the study. A new entry replaces the one with the same label."""
     stamp: str = ""
@@ -49,7 +51,7 @@ def run_entry(run: Run) -> Entry:
     for inference, scores in run.final.scores.items():
         prefix = "test" if inference == "mc" else "test_mean"
         metrics += [(f"{prefix}/{name}", value, 0) for name, value in scores.metrics.items()]
-    metrics += _validation_curve(run.chosen)
+    metrics += _validation_curve(run.chosen, run.arm.metric)
     for number, episode in enumerate(run.final.episodes, 1):
         metrics += [(f"episode/{name}", value, number) for name, value in episode]
     for fit in run.chosen.fits[:1]:
@@ -65,7 +67,12 @@ def run_entry(run: Run) -> Entry:
         params=cell | {key: as_typed(value) for key, value in run.arm.settings.items()},
         tags=tags,
         metrics=metrics,
-        children=[_trial_entry(number, trial, cell) for number, trial in enumerate(run.trials)],
+        children=[
+            _trial_entry(number, trial, cell, run.arm.metric)
+            for number, trial in enumerate(run.trials)
+        ],
+        # The first seed's only, as an artifact is a second copy.
+        model=run.model if run.seed == next(iter(run.arm.runs)) and not condition else None,
         label=run.label,
         stamp=run.stamp,
     )
@@ -88,13 +95,13 @@ def summary_entry(runs: list[Run], robustness: pd.DataFrame, report: Path) -> En
         params={"dataset": dataset},
         tags={"dataset": dataset, "kind": "summary"},
         metrics=[(key, float(value), 0) for key, value in metrics.items()],
-        artifacts=report,
+        page=report,
         label=f"{dataset}/summary",
         stamp=hashlib.sha256(report.read_bytes()).hexdigest(),
     )
 
 
-def _trial_entry(number: int, trial: Outcome, cell: dict[str, str]) -> Entry:
+def _trial_entry(number: int, trial: Outcome, cell: dict[str, str], metric: str) -> Entry:
     params = {"trial": str(number)}
     for fit in trial.fits:
         rates = dict(zip(trial.layers, map(str, fit.start_rates), strict=True))
@@ -112,7 +119,7 @@ def _trial_entry(number: int, trial: Outcome, cell: dict[str, str]) -> Entry:
         metrics=[
             ("seconds", trial.seconds, 0),
             ("steps", trial.steps, 0),
-            *_validation_curve(trial),
+            *_validation_curve(trial, metric),
         ],
     )
 
@@ -122,9 +129,14 @@ def _about(outcome: Outcome) -> dict[str, str]:
     return {"status": outcome.status, "device": outcome.device, **error}
 
 
-def _validation_curve(outcome: Outcome) -> list[tuple[str, float, int]]:
+def _validation_curve(outcome: Outcome, metric: str) -> list[tuple[str, float, int]]:
     checks = [check for fit in outcome.fits[:1] for check in fit.checks]
     curve = [("validation/nll", check.nll, check.step) for check in checks if check.nll is not None]
+    curve += [
+        (f"validation/{metric}", METRICS[metric].sign * check.other_loss, check.step)
+        for check in checks
+        if check.other_loss is not None
+    ]
     if outcome.validation_nll is not None:
         curve.append(("validation/best_nll", outcome.validation_nll, outcome.fits[0].best.step))
     return curve

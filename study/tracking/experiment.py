@@ -1,5 +1,6 @@
 """Writes entries to one MLflow experiment, each exactly once."""
 
+import re
 from collections.abc import Iterator
 
 from mlflow import MlflowClient
@@ -7,32 +8,47 @@ from mlflow.entities import Metric, Param, Run
 
 from study.tracking.entries import Entry
 
-_LABEL, _STAMP, _PARENT = "study.label", "study.stamp", "mlflow.parentRunId"
+_LABEL, _STAMP, _OWNER = "study.label", "study.stamp", "study.id"
+_PARENT = "mlflow.parentRunId"
 _BATCH = 800  # MLflow takes 1,000 values per call, at most 100 of them params.
 
 
+def runs_page(experiment_id: str) -> str:
+    """Without the query, the UI opens in a view that shows no runs."""
+    return f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+
+
 class Experiment:
-    def __init__(self, client: MlflowClient, name: str, artifacts: str | None) -> None:
+    """With an `owner`, it sees and replaces only the runs that were written under that."""
+
+    def __init__(
+        self, client: MlflowClient, name: str, artifacts: str | None = None, owner: str = ""
+    ) -> None:
         self.client = client
         found = client.get_experiment_by_name(name)
         self.id: str = found.experiment_id if found else client.create_experiment(name, artifacts)
         if found and found.lifecycle_stage == "deleted":  # It would still block its name.
             client.restore_experiment(self.id)
+        self.page = runs_page(self.id)
         self.run_ids: dict[str, str] = {}
         self._stamps: dict[str, str] = {}
-        for run in list(self._search(f"tags.`{_LABEL}` != ''")):
-            if run.info.status == "RUNNING":  # Its writer was killed.
+        self._tags = {_OWNER: owner} if owner else {}
+        mine = f"tags.`{_LABEL}` != ''" + f" and tags.`{_OWNER}` = '{owner}'" * bool(owner)
+        for run in list(self._search(mine)):
+            label, stamp = run.data.tags[_LABEL], run.data.tags.get(_STAMP)
+            # Its writer was killed, while writing it or while removing it.
+            if run.info.status == "RUNNING" or not stamp or label in self.run_ids:
                 self._remove(run.info.run_id)
             else:
-                label = run.data.tags[_LABEL]
-                self.run_ids[label], self._stamps[label] = run.info.run_id, run.data.tags[_STAMP]
+                self.run_ids[label], self._stamps[label] = run.info.run_id, stamp
 
     def ensure(self, entry: Entry) -> None:
         if self._stamps.get(entry.label) == entry.stamp:
             return
         if entry.label in self.run_ids:
             self._remove(self.run_ids.pop(entry.label))
-        self.run_ids[entry.label] = self._write(entry, {_LABEL: entry.label, _STAMP: entry.stamp})
+        tags = self._tags | {_LABEL: entry.label, _STAMP: entry.stamp}
+        self.run_ids[entry.label] = self._write(entry, tags)
         self._stamps[entry.label] = entry.stamp
 
     def _write(self, entry: Entry, tags: dict[str, str]) -> str:
@@ -40,14 +56,16 @@ class Experiment:
         started, ended = round(1000 * entry.started), round(1000 * entry.ended)
         run = self.client.create_run(self.id, started, entry.tags | tags, entry.name)
         run_id: str = run.info.run_id
-        params = [Param(key, value) for key, value in entry.params.items()]
-        metrics = [Metric(key, value, ended, step) for key, value, step in entry.metrics]
+        params = [Param(_key(key), value) for key, value in entry.params.items()]
+        metrics = [Metric(_key(key), value, ended, step) for key, value, step in entry.metrics]
         for first in range(0, max(1, len(metrics)), _BATCH):
             self.client.log_batch(run_id, metrics[first : first + _BATCH], [] if first else params)
         for child in entry.children:
             self._write(child, {_PARENT: run_id})
-        if entry.artifacts:
-            self.client.log_artifact(run_id, str(entry.artifacts))
+        if entry.page:
+            self.client.log_artifact(run_id, str(entry.page))
+        if entry.model:
+            self.client.log_artifacts(run_id, str(entry.model), "model")
         self.client.set_terminated(run_id, entry.status, ended)
         return run_id
 
@@ -69,3 +87,8 @@ class Experiment:
             yield from page
             if not (token := page.token):
                 return
+
+
+def _key(name: str) -> str:
+    """Keys hold the names of users' models and layers, but MLflow takes only some characters."""
+    return re.sub(r"[^/\w.\- ]", "_", name)[:250]

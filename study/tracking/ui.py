@@ -15,6 +15,7 @@ import psutil
 from mlflow import MlflowClient
 
 from datamodules.errors import InputError
+from study.tracking.experiment import runs_page
 from study.tracking.store import DATABASE, artifact_root, store_uri
 
 _HOST = "127.0.0.1"
@@ -31,6 +32,7 @@ def serving(folder: Path, name: str, port: int | None) -> Iterator[tuple[str, ps
     # One worker and no job runner start several times as fast, in a fraction of the memory.
     command += ["--host", _HOST, "--port", str(port), "--workers", "1"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment.pop("MLFLOW_TRACKING_URI", None)
     with TemporaryFile("w+") as log:
         server = psutil.Popen(command, env=environment, stdout=log, stderr=subprocess.STDOUT)
         try:
@@ -39,9 +41,8 @@ def serving(folder: Path, name: str, port: int | None) -> Iterator[tuple[str, ps
                     log.seek(0)
                     raise InputError(f"The MLflow UI did not start:\n{log.read()[-2000:]}")
                 time.sleep(0.2)
-            # Without the query the UI opens in a view that shows no runs.
-            page = f"experiments/{experiment.experiment_id}/runs" if experiment else "experiments"
-            yield f"http://{_HOST}:{port}/#/{page}?workflowType=machine_learning", server
+            page = runs_page(experiment.experiment_id) if experiment else ""
+            yield f"http://{_HOST}:{port}{page}", server
         finally:
             _stop(server)
 

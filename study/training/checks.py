@@ -11,6 +11,7 @@ from study.models.stack import State
 from study.outcomes import Check, Status
 from study.recipes import Pruner
 from study.training.module import StackModule
+from study.training.predictor import Network
 
 
 @dataclass
@@ -30,16 +31,23 @@ class Course:
     def ended(self) -> bool:
         return self.status != "ok" or any(check.step == self.last_step for check in self.checks)
 
-    def improves(self, nll: float | None) -> bool:
-        """Without validation rows, the latest weights are the ones to keep."""
-        best = None if self.kept is None else self.checks[self.kept].nll
-        return nll is None or best is None or nll < best
+    def improves(self, check: Check) -> bool:
+        """The NLL breaks ties. Without validation rows, the latest weights are the ones to keep."""
+        if self.kept is None or check.nll is None:
+            return True
+        best = self.checks[self.kept]
+        return (check.loss, check.nll) < (best.loss, best.nll)
+
+    @property
+    def network(self) -> Network:
+        return self.member, self.start_rates, self.state
 
 
 class Checks(Callback):
     def __init__(self, courses: Sequence[Course], module: StackModule) -> None:
         self.courses = courses
         self.module = module
+        self._parameters = [name for name, _ in module.stack.named_parameters()]
         steps, count = module.data.loading.steps, module.settings.validation.checks
         self.due = {math.ceil(steps * (check + 1) / count) for check in range(count)}
         self.due |= {course.last_step for course in courses}
@@ -48,28 +56,37 @@ class Checks(Callback):
         module = self.module
         if module.steps_done not in self.due:
             return
-        nlls: Sequence[float | None] = [None] * len(module.active)
+        losses: Sequence[tuple[float | None, float | None]] = [(None, None)] * len(module.active)
         if not module.data.loading.refit:
-            nlls = module.validation_nll()
-        rates = module.stack.rates().tolist()
+            losses = module.validate()
+        checks = [
+            Check(step=module.steps_done, nll=nll, rates=rates, other_loss=other)
+            for (nll, other), rates in zip(losses, module.stack.rates().tolist(), strict=True)
+        ]
         staying = [
             position
             for position, index in enumerate(module.active)
-            if self._goes_on(self.courses[index], position, nlls[position], rates[position])
+            if self._goes_on(self.courses[index], position, checks[position])
         ]
         if not staying:
             trainer.should_stop = True
         elif len(staying) < len(module.active):
             module.keep(staying)
 
-    def _goes_on(self, course: Course, position: int, nll: float | None, p: list[float]) -> bool:
-        step, state = self.module.steps_done, self.module.stack.snapshot(position)
-        finite = all(values.isfinite().all() for values in state.values())
-        if not (finite and math.isfinite(nll or 0.0)):
+    def _goes_on(self, course: Course, position: int, check: Check) -> bool:
+        state, loss = self.module.stack.snapshot(position), check.loss
+        # A buffer may hold infinities on purpose, as an attention mask does.
+        finite = all(state[name].isfinite().all() for name in self._parameters)
+        if not (finite and math.isfinite((check.nll or 0.0) + (loss or 0.0))):
             course.status = "diverged"
-        elif course.improves(nll):
+        elif course.improves(check):
             course.kept, course.state = len(course.checks), state
-        course.checks.append(Check(step=step, nll=nll, rates=p))
-        if not course.ended and course.pruner and nll is not None and course.pruner(step, nll):
+        course.checks.append(check)
+        if (
+            not course.ended
+            and course.pruner
+            and loss is not None
+            and course.pruner(check.step, loss)
+        ):
             course.status = "pruned"
         return not course.ended

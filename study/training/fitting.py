@@ -66,7 +66,9 @@ def build_module(
     setup: Setup, learning: Learning, courses: Sequence[Course], refit: bool = False
 ) -> StackModule:
     data = setup.dataset.datamodule([course.member for course in courses], setup.loading(refit))
-    stack = build_stack(setup, data, [course.start_rates for course in courses])
+    stack = build_stack(
+        setup.blueprint, data.input, data.members, [course.start_rates for course in courses]
+    )
     module_type = CompiledStackModule if isinstance(stack, CompiledMlpStack) else StackModule
     return module_type(stack, task_for(setup.dataset.facts), data, setup.settings, learning)
 

@@ -5,15 +5,20 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from safetensors.torch import save
+
 from datamodules.seeding import Member
+from datamodules.stacked import StackDataModule
+from study.config.keys import flatten
 from study.config.schema import Settings
+from study.keeping import PREPROCESSING, WEIGHTS, Card
 from study.outcomes import Fit, Outcome, Status
 from study.recipes import Setup, Training
 from study.training.checks import Course
 from study.training.fitting import fit_stack
 from study.training.machine import choose_device, describe, training_state
 from study.training.networks import layer_names
-from study.training.scoring import score
+from study.training.scoring import Tester
 
 
 def train(setup: Setup, trainings: Sequence[Training], saves: Path | None = None) -> list[Outcome]:
@@ -44,14 +49,18 @@ def train(setup: Setup, trainings: Sequence[Training], saves: Path | None = None
         for training, own in zip(trainings, courses, strict=True):
             own_fits, fits = fits[: len(own)], fits[len(own) :]
             status: Status = next((fit.status for fit in own_fits if fit.status != "ok"), "ok")
-            scores = {}
+            scores, model = {}, {}
             if status == "ok" and _can_be_chosen(training, own_fits[0]):
-                scores = score(setup, training, own)
+                tester = Tester(setup, refit, own)
+                scores = tester.score(training)
+                if training.seed in setup.kept_seeds:
+                    model = _model_files(setup, training, own, tester.data)
             outcome = Outcome(
                 status=status,
                 layers=list(layers),
                 fits=own_fits,
                 scores=scores,
+                model=model,
                 started=started,
                 ended=ended,
                 device=describe(choose_device(settings.train.device)),
@@ -71,4 +80,30 @@ def _courses(training: Training, settings: Settings, layers: Sequence[str]) -> l
 
 def _can_be_chosen(training: Training, fit: Fit) -> bool:
     to_beat = math.inf if training.to_beat is None else training.to_beat
-    return fit.best.nll is None or fit.best.nll < to_beat
+    return fit.best.loss is None or fit.best.loss < to_beat
+
+
+def _model_files(
+    setup: Setup, training: Training, courses: Sequence[Course], data: StackDataModule
+) -> dict[str, bytes]:
+    fitted = data.preprocessing()
+    card = Card(
+        model=setup.model,
+        own=setup.own,
+        facts=setup.dataset.facts,
+        settings=flatten(setup.settings),
+        seed=training.seed,
+        learning=training.learning,
+        start_rates=[course.start_rates for course in courses],
+        input=data.input,
+        columns=fitted.columns,
+        size=fitted.size,
+        fingerprint=fitted.fingerprint,
+    )
+    weights = {
+        f"{i}/{n}": own for i, course in enumerate(courses) for n, own in course.state.items()
+    }
+    return card.files() | {
+        name: save({key: tensor.contiguous() for key, tensor in tensors.items()})
+        for name, tensors in ((WEIGHTS, weights), (PREPROCESSING, fitted.tensors))
+    }

@@ -1,7 +1,8 @@
 """The LightningModule that trains every method's stack."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 import torch
 from lightning.pytorch import LightningModule
@@ -11,6 +12,7 @@ from datamodules.stacked import Batch, StackDataModule
 from study.config.schema import Settings
 from study.dropout.maths import Masks
 from study.dropout.sampling import evaluating
+from study.metrics import METRICS
 from study.models.stack import Stack
 from study.recipes import Learning
 from study.tasks.base import Prediction, Task
@@ -102,18 +104,29 @@ class StackModule(LightningModule):
         return None
 
     @torch.no_grad()
-    def validation_nll(self) -> list[float]:
-        """Each active member's MC NLL in the target's units, with the same masks at each call."""
+    def validate(self) -> list[tuple[float, float | None]]:
+        """Each active member's NLL in the target's units, and its loss under any other metric.
+
+        The masks are the same at each call.
+        """
         total, points = torch.zeros(2, len(self.active), dtype=torch.float64)
-        masks: Masks = "off" if self.learning == "off" else "bernoulli"
-        samples = 1 if masks == "off" else int(self.settings.validation.samples)
+        sampling = self.learning != "off" and self.settings.inference == "mc"
+        masks: Masks = "bernoulli" if sampling else "off"
+        passes = range(int(self.settings.validation.samples) if sampling else 1)
+        metric, scales = self.settings.metric, self.data.target_scale
+        scorers = [self.task.scorer(scales[index]) for index in self.active if metric != "nll"]
         with evaluating(self.stack), self.stack.noise_for("validation masks"):
             for x, y in map(self.of_active, self.data.val_dataloader()):
-                prediction = self.task.combine(self.stack(x, masks) for _ in range(samples))
-                total += prediction.nll(y.flatten(1)).sum(1).cpu()
-                points += self.task.labelled(y.flatten(1)).cpu()
-        scales = torch.tensor(self.data.target_scale, dtype=torch.float64)[self.active]
-        return list((total / points + scales.log()).tolist())
+                y = y.flatten(1)
+                samples: Iterable[Tensor] = (self.stack(x, masks) for _ in passes)
+                samples = list(samples) if scorers else samples
+                for i, scorer in enumerate(scorers):
+                    scorer.update(self.task.combine(s[i : i + 1] for s in samples), y[i : i + 1])
+                total += self.task.combine(samples).nll(y).sum(1).cpu()
+                points += self.task.labelled(y).cpu()
+        nlls = total / points + torch.tensor(scales, dtype=torch.float64)[self.active].log()
+        losses = [METRICS[metric].sign * scorer.compute().metrics[metric] for scorer in scorers]
+        return list(zip_longest(nlls.tolist(), losses))
 
     def keep(self, positions: Sequence[int]) -> None:
         """Go on with these of the active members only."""

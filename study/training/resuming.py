@@ -1,8 +1,10 @@
 """Saves a long training's state now and then, and takes it up again."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import torch
 from lightning.pytorch import Callback
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -55,8 +57,8 @@ class SavedState(Callback):
         self.stack.drawn, self.earlier_seconds = progress.masks_drawn, progress.seconds
         course.status, course.checks, course.kept = progress.status, progress.checks, progress.kept
         for check in course.checks:
-            if course.pruner and check.nll is not None:
-                course.pruner(check.step, check.nll)
+            if course.pruner and check.loss is not None:
+                course.pruner(check.step, check.loss)
 
     def on_train_start(self, *_: object) -> None:
         adam = self.module.adam
@@ -69,7 +71,8 @@ class SavedState(Callback):
 
     def on_train_batch_end(self, *_: object, **__: object) -> None:
         if time.perf_counter() - self._saved >= 60 * self.module.settings.train.save_minutes:
-            self._save()
+            with suppress(OSError, SafetensorError):  # A full disk is for the driver to report.
+                self._save()
             self._saved = time.perf_counter()
 
     def _save(self) -> None:
@@ -85,7 +88,9 @@ class SavedState(Callback):
         parts = {"now": self.stack.state_dict(), "kept": course.state}
         parts |= self.module.adam.state_dict()["state"]
         tensors = {
-            f"{part}/{name}": tensor.contiguous()
+            f"{part}/{name}": tensor.clone(
+                memory_format=torch.contiguous_format
+            )  # Tied weights must part.
             for part, state in parts.items()
             for name, tensor in state.items()
         }

@@ -1,50 +1,37 @@
 """Scores a trained model on the test rows."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 
 import torch
-from torch import Tensor
 
 from study import pictures
 from study.dropout.maths import Masks
-from study.models.stack import Stack
 from study.outcomes import Example, Inference, Scores
 from study.recipes import Setup, Training
-from study.tasks import task_for
-from study.tasks.base import Prediction
+from study.tasks.classification import auroc
 from study.training.checks import Course
-from study.training.machine import choose_device
-from study.training.networks import build_stack
+from study.training.predictor import Predictor
 
 
-class Tester:
-    """The kept weights of one model's networks, whose predictions are pooled."""
+class Tester(Predictor):
+    """A model with its data. Its networks share a seed, and so a split and a scaler."""
 
     def __init__(self, setup: Setup, refit: bool, courses: Sequence[Course]) -> None:
-        self.device = choose_device(setup.settings.train.device)
-        self.samples = int(setup.settings.test.samples)
-        self.task = task_for(setup.dataset.facts)
-        self.stacks: list[Stack] = []
-        for course in courses:  # They share a seed, and so a split and a scaler.
-            self.data = setup.dataset.datamodule([course.member], setup.loading(refit))
-            stack = build_stack(setup, self.data, [course.start_rates])
-            stack.restore([course.state])
-            self.stacks.append(stack.to(self.device).eval())
+        self.data = setup.dataset.datamodule([courses[0].member], setup.loading(refit))
+        super().__init__(setup.blueprint, self.data.input, [course.network for course in courses])
 
-    @torch.no_grad()
-    def predict(self, x: Tensor, masks: Masks) -> Prediction:
-        x, passes = x.to(self.device), range(1 if masks == "off" else self.samples)
-        prediction: Prediction = self.task.combine(s(x, masks) for _ in passes for s in self.stacks)
-        return prediction
+    def score(self, training: Training) -> dict[Inference, Scores]:
+        mean = self._scores("off")
+        return {
+            "mc": mean if training.learning == "off" else self._scores("bernoulli"),
+            "mean": mean,
+        }
 
-    def scores(self, masks: Masks) -> Scores:
+    def _scores(self, masks: Masks) -> Scores:
         scorer = self.task.scorer(self.data.target_scale[0])
         # One deterministic network has no epistemic uncertainty to rank by.
         uncertain = masks != "off" or len(self.stacks) > 1
-        with ExitStack() as streams:
-            for stack in self.stacks:
-                streams.enter_context(stack.noise_for("test masks"))
+        with self.test_masks():
             outliers = self.data.outlier_inputs() if uncertain else ()
             unfamiliar, familiar = [self.predict(x, masks).epistemic for x in outliers], []
             for x, y in self.data.test_dataloader():
@@ -68,16 +55,3 @@ class Tester:
             images = {name: plane.view_as(truth).cpu().numpy() for name, plane in planes.items()}
             images["frame"] = frame
             yield Example(pictures={n: pictures.encode(i) for n, i in images.items()}, peaks=peaks)
-
-
-def score(setup: Setup, training: Training, courses: Sequence[Course]) -> dict[Inference, Scores]:
-    tester = Tester(setup, training.refit_steps is not None, courses)
-    mean = tester.scores("off")
-    return {"mc": mean if training.learning == "off" else tester.scores("bernoulli"), "mean": mean}
-
-
-def auroc(negatives: Tensor, positives: Tensor) -> float:
-    """The chance that a positive scores above a negative. A tie counts half."""
-    ordered = negatives.flatten().sort().values
-    below, not_above = (torch.searchsorted(ordered, positives, right=r) for r in (False, True))
-    return int((below + not_above).sum()) / (2 * negatives.numel() * positives.numel())

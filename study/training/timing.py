@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 
 from datamodules.seeding import Member
-from study.recipes import Setup
+from study.recipes import Learning, Setup
 from study.training.checks import Course
 from study.training.fitting import build_module, run_trainer
 from study.training.machine import choose_device, training_state
@@ -47,11 +47,12 @@ def estimate(setup: Setup, stack_size: int) -> Estimate:
     loading = setup.loading()
     small = replace(setup, dataset=setup.dataset.sample(loading.batch_size))
     preparation = small.dataset.prepare(loading) * facts.rows / small.dataset.facts.rows
-    rates = [0.1] * len(layer_names(setup))
+    learning: Learning = "fixed" if setup.own.method or setup.own.as_is else "elbo"
+    rates = [0.0 if setup.own.as_is else 0.1] * len(layer_names(small))
     courses = [Course(Member(seed), rates, loading.steps) for seed in range(stack_size)]
 
     with training_state():
-        module, stopwatch = build_module(small, "elbo", courses), Stopwatch()
+        module, stopwatch = build_module(small, learning, courses), Stopwatch()
         run_trainer(module, [stopwatch])
         module.to(choose_device(settings.train.device)).eval()
         x, y = module.of_active(next(module.data.test_dataloader()))

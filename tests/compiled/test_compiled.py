@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 
+from datamodules.base import Input
 from datamodules.seeding import Member
 from study.compiled import library
 from study.compiled.mlp import CompiledMlpStack
@@ -18,7 +19,7 @@ needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C co
 
 def stack(*overrides):
     setup = Setup(table(), "mlp", tiny(*overrides))
-    return build_stack(setup, table().datamodule([Member(0)], setup.loading()), [[0.2] * 3])
+    return build_stack(setup.blueprint, Input((4,)), [Member(0)], [[0.2] * 3])
 
 
 def assert_paths_agree(dataset, learning, *overrides):

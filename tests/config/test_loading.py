@@ -4,16 +4,26 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from datamodules.base import Facts
+from datamodules.catalog import DATASETS
 from datamodules.errors import InputError
 from study.config.budget import with_budget
 from study.config.keys import as_typed, flatten
 from study.config.loading import load_study, shipped_studies
-from study.running.conditions import variants
+from study.running.conditions import check, variants
 from tests.helpers import table
 
 
 def expand(source, *overrides):
-    return list(variants(load_study(source, overrides)))
+    study = load_study(source, overrides)
+    check(study)
+    tasks = {name: DATASETS[name].task for name in study.datasets}
+    layout = {"segmentation": "images"}
+    facts = {
+        name: Facts(task, "", 1, (), 9, 9, 9, False, layout=layout.get(task, "rows"))
+        for name, task in tasks.items()
+    }
+    return variants(study, facts)
 
 
 @pytest.mark.parametrize("name", shipped_studies())

@@ -12,7 +12,7 @@ from PIL import Image
 from datamodules import camvid, shapes
 from datamodules.base import Loading, View
 from datamodules.errors import InputError
-from datamodules.frame_cache import resized
+from datamodules.images import resized_mask
 from datamodules.seeding import Member
 from tests.helpers import file_server
 
@@ -32,7 +32,7 @@ def png(pixels):
 @pytest.mark.parametrize("size", [(7, 5), (50, 41)])
 def test_resizing_makes_no_new_labels(size):
     mask = np.random.default_rng(0).choice([0, 10], (20, 30)).astype(np.uint8)
-    _, smaller = resized(np.zeros((20, 30, 3), np.uint8), mask, size)
+    smaller = resized_mask(mask, size)
     assert (smaller.shape, set(smaller.flat)) == (size[::-1], {0, 10})
 
 

@@ -90,7 +90,7 @@ def test_validation_frames_reach_neither_weights_nor_normalisation():
     own = module(setup(), "heldout")
     before = own.stack.snapshot(0)
     own._heldout_backward(*own.heldout_batch())
-    own.validation_nll()
+    own.validate()
     torch.testing.assert_close(own.stack.snapshot(0), before, rtol=0, atol=0)
     assert all(weight.grad is None for weight in own.stack.weight_parameters())
     assert all(logit.grad != 0 for logit in own.stack.logit_parameters())

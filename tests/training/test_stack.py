@@ -47,7 +47,13 @@ def test_the_stack_trains_as_plain_layers_do(learning, classes, float64, monkeyp
 
     member, train = Member(1), settings.train
     data = dataset.datamodule([member], Loading(20, 16, 1000))
-    start = build_stack(Setup(dataset, "mlp", settings), data, [[0.2] * 3]).weights[0].detach()
+    start = (
+        build_stack(
+            Setup(dataset, "mlp", settings).blueprint, data.input, data.members, [[0.2] * 3]
+        )
+        .weights[0]
+        .detach()
+    )
     kind = FixedDropout if learning == "fixed" else ConcreteDropout
     model = plain_network(start, [4, 7, 5, classes or 2], kind, 0.2)
     weights = [p for name, p in model.named_parameters() if "logit" not in name]
@@ -113,7 +119,9 @@ def test_members_that_leave_do_not_affect_the_others(compiled):
 def test_loss_less_mean_nll_is_kl_over_n(classes, rows, batch, float64):
     settings, dataset = tiny(), table(classes, rows)
     data = dataset.datamodule([Member(0)], Loading(1, batch, 1000))
-    stack = build_stack(Setup(dataset, "mlp", settings), data, [[0.2] * 3])
+    stack = build_stack(
+        Setup(dataset, "mlp", settings).blueprint, data.input, data.members, [[0.2] * 3]
+    )
     module = StackModule(stack, task_for(dataset.facts), data, settings, "elbo")
     x, y = next(data.train_batches())
     with stack.noise_for("one draw"):

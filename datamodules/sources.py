@@ -1,0 +1,96 @@
+"""How a study file describes a user's own data. Each entry under `data` is one of these."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def _text(value: object) -> object:
+    """YAML reads a column that is called 2024 as a number."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+Name = Annotated[str, BeforeValidator(_text)]
+Names = Annotated[list[Name], BeforeValidator(listed)]
+Label = Annotated[int, Field(ge=0)] | Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
+
+
+class Section(BaseModel):
+    """A part of a config. Each field's docstring is its entry in the reference."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+    )
+
+
+class TableSource(Section):
+    table: str
+    """A CSV, TSV, xlsx or Parquet file."""
+    target: Name
+    """The column to predict."""
+    task: Literal["auto", "regression", "classification"] = "auto"
+    """`auto` takes text, two values, or at most 10 whole numbers, for classes."""
+    split: Literal["auto", "random", "stratified"] = "auto"
+    """How each seed draws its split. `auto` stratifies classes."""
+    group: Name | None = None
+    """A column whose equal values stay on one side of each split."""
+    time: Name | None = None
+    """A column of dates or numbers: the earliest rows train and the latest test."""
+    split_column: Name | None = None
+    """A column that says `train`, `test` and, if you like, `validation`."""
+    ignore: Names = Field(default_factory=list)
+    """Columns to leave out."""
+    categorical: Names = Field(default_factory=list)
+    """Columns to take for categories, whatever they look like."""
+    numeric: Names = Field(default_factory=list)
+    """Columns to take for numbers, even if they look like row identifiers."""
+    sheet: Name | None = None
+    """A workbook's sheet; null for the one that has the target."""
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    """The decimal mark, for a file that does not show it."""
+    dates: Literal["auto", "day-first", "month-first"] = "auto"
+    """How to read 01/02/2024, for a file that does not show it."""
+
+    @model_validator(mode="after")
+    def _one_rule_for_splitting(self) -> Self:
+        rules = [self.group, self.time, self.split_column, self.split != "auto" or None]
+        if sum(rule is not None for rule in rules) > 1:
+            raise ValueError("takes only one of split, group, time and split_column")
+        return self
+
+
+class ImageSource(Section):
+    folder: str
+    """Images: a folder per class, or with `masks` the frames to segment."""
+    masks: str | None = None
+    """A folder with one mask per frame, under the frame's own name."""
+    classes: dict[Name, Label] | None = None
+    """A map from each class's name to its index or `"#rrggbb"`; null for what the masks hold."""
+    void: Label | None = None
+    """The index or colour of pixels that do not count; null for 255 if that is no class."""
+
+
+class ModuleSource(Section):
+    datamodule: str
+    """`FILE:NAME`: a LightningDataModule's class, or a function that returns one."""
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    """Its keyword arguments."""
+
+
+Source = TableSource | ImageSource | ModuleSource
+SOURCES: dict[str, type[Source]] = {
+    "table": TableSource,
+    "folder": ImageSource,
+    "datamodule": ModuleSource,
+}
+"""By the key that marks each kind."""
+
+PATH_KEYS = ("table", "folder", "masks", "datamodule")

@@ -1,0 +1,39 @@
+"""A small residual network that classifies images of any size."""
+
+from torch import Tensor, nn
+
+from study.models.single import DropoutFactory
+
+
+class Block(nn.Module):
+    """Halves the image, and adds a residual convolution to the result."""
+
+    def __init__(self, inputs: int, outputs: int, dropout: DropoutFactory) -> None:
+        super().__init__()
+        self.reduce = dropout(nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False))
+        self.refine = dropout(nn.Conv2d(outputs, outputs, 3, padding=1, bias=False))
+        self.norms = nn.ModuleList(nn.BatchNorm2d(outputs) for _ in range(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.norms[0](self.reduce(x)).relu()
+        return (x + self.norms[1](self.refine(x))).relu()  # type: ignore[no-any-return]
+
+
+class Cnn(nn.Module):
+    """`width` is the channels of the last block."""
+
+    def __init__(self, width: int, inputs: int, outputs: int, dropout: DropoutFactory) -> None:
+        super().__init__()
+        stem, middle = max(1, width // 4), max(1, width // 2)
+        # No dropout here: a dropped channel would be a third of the image.
+        self.stem = nn.Sequential(
+            nn.Conv2d(inputs, stem, 3, stride=2, padding=1, bias=False),
+            nn.BatchNorm2d(stem),
+            nn.ReLU(),
+        )
+        self.blocks = nn.Sequential(Block(stem, middle, dropout), Block(middle, width, dropout))
+        self.classifier = dropout(nn.Linear(width, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.classifier(self.blocks(self.stem(x)).mean((2, 3)))
+        return logits

@@ -1,0 +1,1 @@
+"""Predictions from a kept model, for tables and images."""

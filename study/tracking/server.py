@@ -1,0 +1,66 @@
+"""A team's MLflow server, whose URI may hold credentials."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
+from urllib.parse import quote, unquote
+
+from datamodules.errors import InputError
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_URI = re.compile(r"(?P<scheme>[a-z][\w+.-]*)://((?P<login>.*)@)?(?P<place>[^?#]*)(?P<query>.*)")
+_CLIENT_SETTINGS = {
+    # MLflow's own retries take minutes, and may create a run twice. The mirror retries instead.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    uri: str = field(repr=False)
+    address: str
+    """The URI without its login and query: the only form that is ever shown."""
+    secrets: tuple[str, ...] = field(repr=False)
+
+    @classmethod
+    def chosen(cls, uri: str | None) -> Self | None:
+        """The one given, or else that of MLFLOW_TRACKING_URI."""
+        uri = (uri or os.environ.get("MLFLOW_TRACKING_URI") or "").strip()
+        if not uri:
+            return None
+        parts = _URI.fullmatch(f"{uri}://" if uri == "databricks" else uri)
+        if not parts or parts["scheme"] == "file":
+            raise InputError(
+                "The tracking URI (--tracking-uri or MLFLOW_TRACKING_URI) should name a server or "
+                "a database, such as https://mlflow.example.org."
+            )
+        login, query = parts["login"] or "", parts["query"]
+        if re.search(r"[/?#]", login) and not parts["scheme"].startswith("sqlite"):
+            raise InputError("Percent-encode any /, ? or # in the tracking URI's login.")
+        found = {login, login.partition(":")[2], query, *re.findall(r"=([^&]{6,})", query)}
+        forms = {form(own) for own in found - {""} for form in (str, unquote, quote)}
+        secrets = tuple(sorted(forms, key=len, reverse=True))
+        return cls(uri, f"{parts['scheme']}://{parts['place']}".rstrip("/"), secrets)
+
+    def redacted(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    @contextmanager
+    def client(self) -> Iterator["MlflowClient"]:
+        for name, value in _CLIENT_SETTINGS.items():
+            os.environ.setdefault(name, value)
+        from mlflow import MlflowClient
+
+        for name in ("mlflow", "alembic", "urllib3"):  # Their messages quote the URI.
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        yield MlflowClient(self.uri)

@@ -1,0 +1,53 @@
+"""Tries a user's network or method on one batch, so that a fault shows before any training."""
+
+import torch
+
+from datamodules.code import blamed
+from datamodules.errors import InputError
+from datamodules.seeding import Member
+from study.dropout.sampling import evaluating
+from study.models.own import example_batch
+from study.recipes import Setup
+from study.tasks import task_for
+from study.training.networks import single_stack
+
+_ROWS = 3
+
+
+def inspect(setup: Setup) -> list[str]:
+    """Raises an InputError, or returns what the user should know."""
+    blueprint, own = setup.blueprint, setup.own
+    small = setup.dataset.sample(2)
+    small.prepare(setup.loading())
+    data = small.datamodule([Member(0)], setup.loading())
+    x, y = example_batch(data.input, _ROWS)[None], next(data.test_dataloader())[1]
+    y = torch.zeros((1, _ROWS, *y.shape[2:]), dtype=y.dtype)
+    culprit = " with ".join(str(code) for code in (own.model, own.method) if code)
+    with blamed(f"{culprit}, on a batch of shape {tuple(x.shape[1:])},"):
+        stack = single_stack(blueprint, data.input, Member(0), [])
+        with evaluating(stack):
+            _check_output(stack.network(x[0]), y[0], setup, culprit)
+            stack(x, "bernoulli")
+        nll = task_for(blueprint.facts).nll(stack(x, "bernoulli"), y.flatten(1))
+        (nll + stack.kl(setup.settings.length_scale)).sum().backward()
+        random = not torch.equal(stack(x, "off"), stack(x, "off"))
+    if own.method or own.as_is:
+        return []
+    notes = [f"Dropout goes on {len(stack.layers)} layers."]
+    notes += [f"Skipped {reason}." for reason in stack.skipped]
+    if random:
+        notes.append(
+            "Some noise of its own stays under every method, such as F.dropout or the dropout "
+            "before a layer that is left out."
+        )
+    return notes
+
+
+def _check_output(output: object, y: torch.Tensor, setup: Setup, culprit: str) -> None:
+    outputs, task = setup.blueprint.outputs, setup.dataset.facts.task
+    allowed = [(len(y), outputs, *y.shape[1:])]
+    if outputs <= 2:  # A mean without its noise, or one logit for two classes.
+        allowed += [(len(y), 1, *y.shape[1:]), tuple(y.shape)]
+    found = tuple(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
+    if found not in allowed:
+        raise InputError(f"{culprit} returns {found}, but this {task} needs {allowed[0]}.")

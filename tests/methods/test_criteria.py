@@ -1,0 +1,56 @@
+"""What `metric` and `inference` change."""
+
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from datamodules.errors import InputError
+from datamodules.splits import Fixed
+from datamodules.table import Table
+from study.recipes import Given, Setup, Training
+from study.report.evidence import Evidence
+from study.report.verdicts import answers
+from study.running.folder import StudyFolder
+from study.tasks.classification import Classification
+from study.training.job import train
+from tests.helpers import record, table, tiny
+
+
+@pytest.mark.parametrize(
+    ("classes", "metric", "sign"),
+    [(0, "rmse", 1), (0, "nll", 1), (3, "accuracy", -1), (3, "auroc", -1)],
+)
+def test_the_checkpoint_is_the_best_by_the_metric(classes, metric, sign):
+    rows, order = table(classes), [*range(120), *range(90, 120)]
+    tested_on_validation = Table(
+        rows.features[order], rows.targets[order], rows.classes, Fixed(30, 30)
+    )
+    settings = tiny(f"metric={metric}", "inference=mean", "train.lr=0.3", "validation.checks=10")
+    trainings = [Training(seed, "fixed", Given((0.2,))) for seed in range(3)]
+    for outcome in train(Setup(tested_on_validation, "mlp", settings), trainings):
+        best = min(check.loss for check in outcome.fits[0].checks)
+        assert outcome.scores["mean"].metrics[metric] == pytest.approx(sign * best, rel=1e-5)
+
+
+def test_the_search_and_the_verdict_go_by_it(tmp_path):
+    study = "datasets=digits", "methods=search,concrete", "metric=Accuracy", "inference=mean"
+    tidy, _ = record(tmp_path, *study, "search.trials=5", "seeds=3")
+    best = tidy.trials.loc[tidy.trials.groupby("seed").validation_score.idxmax()]
+    results = tidy.results.query("inference == 'mean'").groupby("method").accuracy
+    assert list(best.test_score) == list(results.get_group("search"))
+    (answer,) = answers(Evidence([StudyFolder(tmp_path)]))
+    assert f"test Accuracy is {abs(results.mean().diff().iloc[-1]):.2g}" in answer.sentences[0]
+
+
+def test_a_metric_must_suit_the_task(tmp_path):
+    with pytest.raises(InputError, match=r"miou does not apply to diabetes.* rmse, nll"):
+        record(tmp_path, "metric=mIoU")
+
+
+def test_auroc_matches_scikit_learn():
+    task, logits, y = Classification(3), torch.randn(1, 3, 200).round(), torch.arange(200)[None] % 3
+    scorer = task.scorer(1.0)
+    for part, truth in zip(logits.split(64, 2), y.split(64, 1), strict=True):
+        scorer.update(task.combine([part]), truth)
+    expected = roc_auc_score(y[0], logits.softmax(1)[0].T, multi_class="ovr")
+    assert scorer.compute().metrics["auroc"] == pytest.approx(expected, abs=1e-3)
