@@ -63,8 +63,8 @@ class MaskedImage:
     def read(self) -> tuple[Pixels, Pixels]:
         image, labels = read_image(self.image), self.legend.labels(self.mask)
         if image.shape[:2] != labels.shape:
-            sizes = (f"{own.shape[1]} x {own.shape[0]}" for own in (image, labels))
-            raise InputError("{} is {}, but its mask is {}.".format(self.image, *sizes))
+            sizes = (f"{own.shape[1]} x {own.shape[0]}" for own in (labels, image))
+            raise InputError("{} is {}, but its image is {}.".format(self.mask, *sizes))
         return image, labels
 
 

@@ -1,9 +1,13 @@
 """Small studies and trainings that many tests share."""
 
+import os
+import signal
+import socket
 import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -79,6 +83,20 @@ def record(out, *overrides, redo=(), on_job=lambda job: None, source=TINY, data_
     return Tidy.of(prepared.folder), jobs
 
 
+@dataclass(frozen=True)
+class Dying:
+    """Rates that kill the worker which asks for them, unless the marker shows that they have."""
+
+    marker: Path | None = None
+
+    def start(self, layers):
+        if not (self.marker and self.marker.exists()):
+            if self.marker:
+                self.marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return [0.2] * len(layers), None
+
+
 def trained(jobs):
     return sum(training.networks for job in jobs for training in job.trainings.values())
 
@@ -93,6 +111,11 @@ def launch(*arguments, **options):
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
     )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def wait_for(condition, seconds=180):

@@ -1,12 +1,15 @@
 """The program as a user starts it."""
 
+import errno
 import json
+import os
 import re
 import signal
 import subprocess
 import sys
 from urllib.request import ProxyHandler, Request, build_opener
 
+import mlflow.pyfunc
 import pandas as pd
 import psutil
 import pytest
@@ -14,7 +17,10 @@ import yaml
 
 from study import load_results
 from study.cli import main
-from tests.helpers import ROOT, TIMINGS, TINY, launch, mlflow_runs, record, wait_for
+from study.config.keys import as_typed
+from study.tracking.store import local_client
+from tests.examples import houses
+from tests.helpers import ROOT, TINY, launch, record, wait_for
 
 LONG_SEARCH = {**TINY, "methods": ["search", "concrete"], "search.trials": 12, "train.steps": 400}
 
@@ -84,6 +90,10 @@ def test_a_dry_run_counts_the_trainings_and_writes_nothing(call, tmp_path):
         (["run", "absent.yaml"], "no study file or folder"),
         (["run", "quick", "methods=serch"], "The nearest is 'search'"),
         (["run", "quick", "--redo", "concret"], "The nearest is 'concrete'"),
+        (["run", "--table", "t.csv"], "--target COLUMN"),
+        (["run", "t.csv"], "is a table, not a study"),
+        (["run", "--workers=1", "--scheduler=tcp://127.0.0.1:1"], "either workers or a scheduler"),
+        (["predict", ".", "--out", "p.csv"], "--table FILE or --images DIR"),
         (["report", "."], "not a study folder"),
         (["ui"], "no study in runs"),
     ],
@@ -101,27 +111,49 @@ def test_a_diverged_run_gives_status_one_and_is_shown(call, tmp_path):
     assert "0 of 2 (2 diverged)" in out
 
 
-def test_after_kill_9_the_same_command_gives_the_unbroken_result(tmp_path):
-    driver, workers = start_and_reach_mid_search(tmp_path, "--workers=2")
+def test_a_table_of_your_own_runs_and_says_how_it_was_read(call, tmp_path):
+    houses().to_csv(tmp_path / "=my houses.v2.csv", index=False)
+    brief = [f"{key}={as_typed(value)}" for key, value in TINY.items() if key != "datasets"]
+    options = "--table", "=my houses.v2.csv", "--target", "Rooms", "task=regression", "--workers=0"
+    status, out, _ = call("run", *options, *brief)
+    assert status == 0
+    assert out.count("80 rows, 3 features. The target 'rooms' is for regression.") == 1
+    (folder,) = tmp_path.glob("runs/*")
+    assert set(load_results(folder).dataset) == {"=my houses-v2"}
+    assert set(pd.read_csv(folder / "results.csv").dataset) == {"'=my houses-v2"}
+    with local_client(folder) as client:
+        model = client.download_artifacts(load_results(folder).run_id[0], "model")
+    assert len(mlflow.pyfunc.load_model(model).predict(houses())) == 80
+
+
+def test_a_full_disk_gets_one_message_and_loses_nothing(call, tmp_path, monkeypatch):
+    record(tmp_path / "out", "methods=none")
+
+    def full(_descriptor):
+        if len(list(tmp_path.glob("out/records/*.json"))) > 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        status, _, err = call("run", "out", "methods=none,fixed", "--workers=0")
+    assert (status, err.count("\n")) == (1, 1)
+    assert "Cannot write to out: No space left on device" in err
+    assert not list(tmp_path.rglob("*.partial"))
+    resumed, jobs = record(tmp_path / "out", "methods=none,fixed")
+    assert (jobs, list(resumed.results.status)) == ([], ["ok"] * 8)
+
+
+def test_workers_do_not_outlive_a_killed_driver_and_open_no_port(tmp_path):
+    driver, workers = start_and_reach_mid_search(tmp_path, "--workers=1")
+    assert not [
+        own
+        for process in (psutil.Process(driver.pid), *workers)
+        for own in process.net_connections()
+    ]
     driver.kill()
     wait_for(lambda: not alive(workers), 30)
     driver.communicate()
-    folder = tmp_path / "runs" / "study"
-    assert "search" not in set(load_results(folder).method)
-
-    rerun = launch(*driver.args[2:], cwd=tmp_path)
-    out, err = rerun.communicate()
-    assert (rerun.returncode, err) == (0, "")
-    assert re.search(r"[1-9]\d* to reuse, [1-9]\d* to train", out)
-    assert "run_study.py ui runs/study" in out
-    unbroken, _ = record(tmp_path / "unbroken", source=LONG_SEARCH)
-    for name in ("results", "dropout", "trials"):
-        found = pd.read_csv(folder / f"{name}.csv")
-        numbers = found.select_dtypes("number").dropna(axis=1).columns.difference(TIMINGS)
-        assert found[numbers].to_dict() == getattr(unbroken, name)[numbers].to_dict()
-    runs = mlflow_runs(folder)
-    assert len(runs) == 4 + 2 * 12 + 1
-    assert "RUNNING" not in {run.info.status for run in runs}
+    assert set(load_results(tmp_path / "runs/study").method) == {"concrete"}
 
 
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 1), (signal.SIGTERM, 0)])
@@ -150,5 +182,5 @@ def test_the_ui_serves_the_runs_on_loopback(tmp_path):
     finally:
         ui.terminate()
         ui.communicate(timeout=60)
-    assert names == {"diabetes mlp fixed seed 0", "diabetes mlp fixed seed 1"}
+    assert names == {"diabetes mlp fixed seed 0", "diabetes mlp fixed seed 1", "diabetes summary"}
     assert not alive(server)

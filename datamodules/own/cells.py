@@ -21,10 +21,13 @@ _GAPS = (
     *("\N{EM DASH}", "\N{EN DASH}", "#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#null!"),
 )
 _PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-_FORM = r"[+-]?(([1-9]\d{0,2}([GROUP ']\d{3})+|\d+)([MARK]\d*)?|[MARK]\d+)([eE][+-]?\d+)?%?"
-_FORMS: dict[Mark, str] = {
-    "point": _FORM.replace("MARK", ".").replace("GROUP", ","),
-    "comma": _FORM.replace("MARK", ",").replace("GROUP", "."),
+_FORM = r"[+-]?((THOUSANDS|\d+)([MARK]\d*)?|[MARK]\d+)([eE][+-]?\d+)?%?"
+_GROUPERS: dict[Mark, tuple[str, str]] = {"point": (".", ", '"), "comma": (",", ". '")}
+_FORMS = {
+    name: _FORM.replace("MARK", mark).replace(
+        "THOUSANDS", "|".join(rf"[1-9]\d{{0,2}}([{own}]\d{{3}})+" for own in groupers)
+    )
+    for name, (mark, groupers) in _GROUPERS.items()
 }
 _CLOCK = r"([ T,]+\d{1,2}:\d\d.*)?"
 _YEAR_LAST = rf"\d{{1,2}}[-/.]\d{{1,2}}[-/.](\d\d|\d{{4}}){_CLOCK}"

@@ -216,7 +216,7 @@ class _Lending(nn.Sequential):
         try:
             return super().__getattr__(name)
         except AttributeError:
-            if name.startswith("_"):
+            if not name[:1].isalpha():  # Private names, and the numbers of its own parts.
                 raise
             return getattr(self[1], name)
 

@@ -14,7 +14,9 @@ from datamodules.errors import InputError
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_URI = re.compile(r"(?P<scheme>[a-z][\w+.-]*)://((?P<login>.*)@)?(?P<place>[^?#]*)(?P<query>.*)")
+_URI = re.compile(
+    r"(?P<scheme>[a-z][\w+.-]*)://((?P<login>[^?#]*)@)?(?P<place>[^?#]*)(?P<query>.*)"
+)
 _CLIENT_SETTINGS = {
     # MLflow's own retries take minutes, and may create a run twice. The mirror retries instead.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -43,7 +45,9 @@ class Server:
                 "a database, such as https://mlflow.example.org."
             )
         login, query = parts["login"] or "", parts["query"]
-        if re.search(r"[/?#]", login) and not parts["scheme"].startswith("sqlite"):
+        # An unquoted mark in a password would make its start look like a port.
+        cut_short = re.match(r"[^/\[]*:(?!\d+(/|$))", parts["place"]) and "@" in query
+        if (cut_short or "/" in login) and not parts["scheme"].startswith("sqlite"):
             raise InputError("Percent-encode any /, ? or # in the tracking URI's login.")
         found = {login, login.partition(":")[2], query, *re.findall(r"=([^&]{6,})", query)}
         forms = {form(own) for own in found - {""} for form in (str, unquote, quote)}

@@ -18,7 +18,7 @@ from tests.helpers import file_server
 
 
 def module(view, steps=10, refit=False, seed=0):
-    scenes, loading = shapes.load(), Loading(steps, 4, 5, refit, view)
+    scenes, loading = shapes.load(), Loading(steps, 4, 5, refit, view=view)
     scenes.prepare(loading)
     return scenes.datamodule([Member(seed)], loading)
 
@@ -107,7 +107,7 @@ def test_a_corrupt_camvid_download_is_not_unpacked(served_camvid, monkeypatch, f
     ("content", "message"),
     [
         (png(np.full((360, 480), 37)), "holds the label 37"),
-        (png(np.zeros((360, 480, 3))), "is a colour image"),
+        (png(np.ones((360, 480, 3)) * [1, 2, 3]), "is a colour image"),
         (png(np.zeros((36, 48))), "is 48 x 36"),
         (b"not an image", ""),
     ],

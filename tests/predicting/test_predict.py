@@ -18,7 +18,7 @@ ANY = Wanted(None, None, None, None)
 SETTINGS = "methods=search,concrete-heldout,ensemble", "train.steps=150", "test.samples=200"
 
 
-def study_of(folder, *settings, **entry):
+def study_of(folder, /, *settings, **entry):
     source = {**TINY, "data": {"own": entry}, "datasets": "own"}
     return record(folder / "study", *settings, source=source)[0].results.query("inference == 'mc'")
 
@@ -101,7 +101,12 @@ def test_class_probabilities_give_the_nll_and_labels_stay_text(tmp_path):
     frame = examples.houses(200).replace({"Köln": "=1+1"})
     frame.to_csv(path := tmp_path / "t.csv", index=False)
     run = study_of(
-        tmp_path, "methods=none", "train.steps=200", table=str(path), target="town"
+        tmp_path,
+        "methods=none",
+        "train.steps=300",
+        "length_scale=0.1",
+        table=str(path),
+        target="town",
     ).iloc[0]
     model, _ = find_model(tmp_path / "study", ANY)
     for name in ("p.csv", "p.xlsx"):

@@ -1,40 +1,35 @@
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
 
 from study import driver
-from study.recipes import Given, Setup, Training
+from study.recipes import Setup, Training
 from study.running import scheduler, worker
+from study.running import workers as workers_module
 from study.running.workers import Processes
 from study.training import heartbeat
-from tests.helpers import TINY, table, tiny
-
-
-@dataclass(frozen=True)
-class DiesOnce:
-    marker: Path
-
-    def start(self, layers):
-        if not self.marker.exists():
-            self.marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return Given((0.2,)).start(layers)
+from tests.helpers import TINY, Dying, table, tiny
 
 
 def test_a_killed_worker_is_replaced_and_gives_the_result_of_this_process(tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     job = (
         Setup(table(), "mlp", tiny()),
-        [Training(0, "elbo", DiesOnce(tmp_path / "died"))],
+        [Training(0, "elbo", Dying(tmp_path / "died"))],
         tmp_path,
     )
     with closing(Processes(1, gpus=0)) as workers:
         (outcome,) = workers.submit(*job).result()
     assert (tmp_path / "died").exists()
     assert outcome.scores == worker.execute(*job)[0].scores != {}
+
+
+def test_a_worker_that_always_dies_is_given_up_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(workers_module, "_TRIES", 1)
+    with closing(Processes(1, gpus=0)) as workers:
+        job = Setup(table(), "mlp", tiny()), [Training(0, "elbo", Dying())], tmp_path
+        (outcome,) = workers.submit(*job).result()
+    assert outcome.status == "failed"
+    assert "out of memory" in outcome.error
 
 
 def test_progress_moves_within_a_job(tmp_path, monkeypatch):

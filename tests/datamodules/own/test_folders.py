@@ -103,7 +103,7 @@ def test_folders_of_parts_are_the_split(tmp_path):
             lambda root: Image.new("RGB", (24, 20), "red").save(root / "masks/3.png"),
             "3.png.*#ff0000",
         ),
-        (lambda root: Image.new("RGB", (9, 9)).save(root / "masks/3.png"), "its mask is 9 x 9"),
+        (lambda root: Image.new("RGB", (9, 9)).save(root / "masks/3.png"), "3.png is 9 x 9"),
         (
             lambda root: Image.new("RGB", (24, 20)).save(root / "masks/3.png", "JPEG"),
             "blurs labels",

@@ -1,0 +1,52 @@
+"""A short study of a CSV file with 20 features, at 100,000 rows and at a million.
+
+Memory is the peak of the driver's and its two workers' resident sizes together.
+"""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+import pyarrow
+from pyarrow import csv
+
+SHORT = ("methods=fixed,concrete-heldout", "seeds=2", "train.steps=500", "test.samples=10")
+
+
+def measure(rows: int, folder: Path) -> tuple[float, float]:
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(18, rows)).round(6)
+    columns = {f"x{number}": values for number, values in enumerate(x)}
+    columns["gappy"] = np.where(x[0] > 2, np.nan, x[1] * x[2])
+    columns["kind"] = generator.choice(list("abcdefgh"), rows)
+    path = folder / f"{rows}.csv"
+    csv.write_csv(pyarrow.table({**columns, "y": np.sin(x).sum(0)}), path)
+
+    script = Path(__file__).parents[1] / "run_study.py"
+    command = [sys.executable, str(script), "run", "--table", str(path), "--target", "y", *SHORT]
+    start, peak = time.perf_counter(), 0
+    driver = psutil.Popen([*command, "--workers=2"], cwd=folder, stdout=subprocess.DEVNULL)
+    while driver.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            family = [driver, *driver.children(recursive=True)]
+            peak = max(peak, sum(own.memory_info().rss for own in family))
+        time.sleep(0.05)
+    assert driver.returncode == 0
+    return time.perf_counter() - start, peak / 1e9
+
+
+def main() -> None:
+    with TemporaryDirectory() as folder:
+        small, large = (measure(rows, Path(folder)) for rows in (100_000, 1_000_000))
+    print(f"100,000 rows:   {small[0]:.0f} s, {small[1]:.2f} GB")
+    print(f"1,000,000 rows: {large[0]:.0f} s ({large[0] / small[0]:.1f} x), ", end="")
+    print(f"{large[1]:.2f} GB ({large[1] / small[1]:.1f} x)")
+
+
+if __name__ == "__main__":
+    main()

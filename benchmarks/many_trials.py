@@ -1,0 +1,68 @@
+"""The driver's own cost, with 10,000 trials on record.
+
+One real search is trained. Each further job gets a copy of one of its outcomes at once, so the
+time that is left is the driver's: the scheduler, the records and the MLflow mirror.
+"""
+
+import contextlib
+import io
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from study import driver
+from study.outcomes import Outcome
+from study.recipes import Setup, Training
+from study.running.scheduler import Scheduler
+from study.running.workers import InProcess
+
+STUDY = {"datasets": "diabetes", "methods": ["search", "concrete-heldout"], "seeds": 500}
+SETTINGS = ["train.steps=100", "search.prune=false", "keep_models=20"]
+
+
+class Replay(InProcess):
+    def __init__(self) -> None:
+        self.jobs, self.seconds = 0, 0.0
+        self._done: dict[object, Future[list[Outcome]]] = {}
+
+    def submit(
+        self, setup: Setup, trainings: Sequence[Training], saves: Path
+    ) -> "Future[list[Outcome]]":
+        self.jobs += 1
+        if (kind := trainings[0].trial) not in self._done:
+            start = time.perf_counter()
+            self._done[kind] = super().submit(setup, trainings, saves)
+            self.seconds += time.perf_counter() - start
+        copy: Future[list[Outcome]] = Future()
+        copy.set_result(self._done[kind].result())
+        return copy
+
+
+def timed(*arguments: str) -> float:
+    start, script = time.perf_counter(), str(Path(__file__).parents[1] / "run_study.py")
+    subprocess.run([sys.executable, script, *arguments], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    with TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        prepared, workers = driver.prepare(STUDY, SETTINGS, folder), Replay()
+        prepared.folder.adopt(prepared.manifest)
+        start = time.perf_counter()
+        Scheduler(prepared.loads, prepared.folder).run(workers, lambda *_: None, lambda _: None)
+        scheduling = time.perf_counter() - start - workers.seconds
+        trials = sum(len(run.trials) for run in prepared.folder.finished_runs())
+        first, rerun = timed("run", folder), timed("run", folder)
+        report = timed("report", folder, "--out", f"{folder}/anew")
+    print(f"{trials:,} trials in {workers.jobs} jobs of 20")
+    print(f"scheduler and records: {1000 * scheduling / workers.jobs:.0f} ms per job")
+    print(f"MLflow mirror: {1000 * (first - rerun) / trials:.0f} ms per trial")
+    print(f"rerun with nothing to do: {rerun:.0f} s; report from nothing: {report:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
