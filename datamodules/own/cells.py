@@ -36,6 +36,7 @@ _DATE = (
     rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_CLOCK}|\d{{4}}-\d\d|{_YEAR_LAST}"
     rf"|(\d{{1,2}}[- ]{_MONTH}|{_MONTH} \d{{1,2}}),?[- ](\d\d|\d{{4}}){_CLOCK}"
 )
+_SPACES = "[\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]+"
 _SAMPLE = 2_000
 
 
@@ -88,7 +89,7 @@ class Cells:
 
     def labels(self, column: str) -> "pd.Series[str]":
         """Empty for a gap. 1.0 is 1 and TRUE is true, since programs differ in writing them."""
-        text = self._present(column).str.normalize("NFC")
+        text = self._present(column).str.normalize("NFC").str.replace(_SPACES, " ", regex=True)
         text = text.str.replace(r"^(-?\d+)[.,]0{1,2}$", r"\1", regex=True)
         text = text.mask(text.str.lower().isin(("true", "false")), text.str.lower())
         return text.reindex(self.sheet.cells.index, fill_value="")

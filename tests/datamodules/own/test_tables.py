@@ -56,6 +56,7 @@ def workbook(path):
 VARIANTS = {
     "semicolons and decimal commas": as_csv(sep=";", decimal=",").encode(),
     "quoted decimal commas": as_csv(decimal=",", quoting=csv.QUOTE_ALL).encode(),
+    "no-break space": as_csv().replace(" ", "\N{NO-BREAK SPACE}", 1).encode(),
     "tabs": as_csv(sep="\t").encode(),
     "byte-order mark": as_csv().encode("utf-8-sig"),
     "UTF-16": as_csv(sep="\t").encode("utf-16"),
