@@ -17,6 +17,7 @@ from typing import Any, Self
 
 from datamodules.errors import InputError, unknown
 
+_PACKAGE_DIRECTORY = 5  # modulefinder's code for one
 _unpacked: list[TemporaryDirectory[str]] = []
 
 
@@ -47,7 +48,7 @@ class Code:
         path = Path(file).expanduser().absolute()
         if not path.is_file():
             raise InputError(f"There is no file {path}.")
-        finder = ModuleFinder([str(path.parent)])
+        finder = _Finder([str(path.parent)])
         with blamed(str(path)):
             finder.run_script(str(path))
             found = {getattr(module, "__file__", None) or "" for module in finder.modules.values()}
@@ -82,6 +83,22 @@ def blamed(what: str) -> Iterator[None]:
         theirs = [frame for frame in frames if frame.filename in what]
         line = f" at line {theirs[-1].lineno}" if theirs else ""
         raise InputError(f"{what} failed{line}: {type(error).__name__}: {error}") from error
+
+
+class _Finder(ModuleFinder):
+    """Also follows imports into folders that have no __init__.py, where the original crashes."""
+
+    def find_module(self, name: str, path: Any, parent: Any = None) -> Any:
+        try:
+            return super().find_module(name, path, parent)
+        except AttributeError:
+            return None, str(Path((path or self.path)[0], name)), ("", "", _PACKAGE_DIRECTORY)
+
+    def load_package(self, fqname: str, pathname: str) -> Any:
+        if Path(pathname, "__init__.py").exists():
+            return super().load_package(fqname, pathname)
+        vars(package := self.add_module(fqname))["__path__"] = [pathname]
+        return package
 
 
 def _text(path: Path) -> str:

@@ -1,6 +1,6 @@
 """What a table's feature columns are, so that a kept model can read new rows as it read the old."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -12,6 +12,8 @@ class Column:
     """A category's labels. The table holds their indices, and -1 for any other."""
     gaps: bool = False
     """Whether a number has gaps, and so an input that marks them."""
+    form: str = field(default="", compare=False, repr=False)
+    """The decimal mark or order of dates in the study's file, for new files that show none."""
 
     @property
     def inputs(self) -> int:

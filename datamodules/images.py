@@ -88,6 +88,8 @@ def entries(folder: Path) -> list[Path]:
 
 def image_files(folder: Path) -> list[Path]:
     """Those in its subfolders too."""
+    if (folder / "study.json").exists():  # A study's figures are not data.
+        return []
     nested = (image_files(path) if path.is_dir() else [path] for path in entries(folder))
     return [path for paths in nested for path in paths if path.suffix.lower() in _SUFFIXES]
 
@@ -111,6 +113,15 @@ def read_image(path: Path) -> Pixels:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
         return np.asarray(image.convert("RGB"))
+
+
+def palette_of(path: Path) -> dict[int, tuple[int, ...]]:
+    """The colour of each index that the image uses, if it has a palette."""
+    with _opened(path) as image:
+        if image.mode != "P":
+            return {}
+        colours = image.getpalette() or []
+        return {i: tuple(colours[3 * i : 3 * i + 3]) for i in np.unique(np.asarray(image)).tolist()}
 
 
 def mask_values(path: Path, colours: bool) -> NDArray[np.int32]:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
 from study.dropout.layers import ConcreteDropout, kl_divergence
 from study.dropout.sampling import evaluating, forcing
@@ -108,11 +109,14 @@ class LearnRates(Callback):
 def combined_nll(samples: Tensor, y: Tensor) -> Tensor:
     """The NLL of the combined prediction of samples (samples, rows, outputs, ...).
 
-    Integer targets take logits, and 255 is void in a mask. Float targets take either a mean and a
-    log variance, or means alone, whose noise is then what their spread leaves of the error.
+    Integer targets take logits, with 255 for void in a mask, and so do floats that are all 0 or 1.
+    Other floats take a mean and a log variance, or means alone, whose noise is then what their
+    spread leaves of the error.
     """
     if samples[0].numel() == y.numel() and y.is_floating_point():
         means = samples.reshape(len(samples), *y.shape)
+        if ((y == 0) | (y == 1)).all():
+            return math.log(len(means)) - logsigmoid(means * (2 * y - 1)).logsumexp(0).mean()
         mean, spread = means.mean(0), means.var(0, correction=0)
         error = (y - mean).square().mean().detach()
         noise = (error - spread.mean().detach()).clamp(min=0.1 * error + 1e-12)

@@ -65,7 +65,7 @@ def prepare(
     loads = workloads(planned, folder)
     notes = {name: list(dataset.notes) for name, dataset in datasets.items() if dataset.notes}
     manifest = Manifest(
-        id=previous.id if previous else uuid.uuid4().hex,
+        id=(previous and previous.id) or uuid.uuid4().hex,
         name=study.name,
         config=flatten(study),
         datasets={own.arm.dataset: facts[own.arm.dataset] for own in planned},
@@ -134,6 +134,8 @@ def mirroring(folder: StudyFolder, server: Server | None = None) -> Iterator[Mir
             mirror.close()
     finally:
         mirror.close(wait=False)
+    if mirror.artifact_error:
+        console.say(f"MLflow did not take some artifacts: {mirror.artifact_error}")
     if mirror.error:
         place = f"MLflow at {server.address}" if server else "MLflow"
         console.say(f"{place} is not up to date, and the next run will catch up: {mirror.error}")

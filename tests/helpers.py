@@ -20,6 +20,7 @@ from datamodules.table import Table
 from study import driver
 from study.config.budget import with_budget
 from study.config.loading import load_study
+from study.methods import METHODS
 from study.recipes import Setup
 from study.running.scheduler import Scheduler
 from study.running.tidy import Tidy
@@ -43,6 +44,7 @@ TINY = {
     "search.trials": 3,
 }
 TIMINGS = ["seconds", "run_id"]
+ALL_METHODS = ",".join(name for name in METHODS if name != "as-is")
 
 
 def tiny(*overrides):

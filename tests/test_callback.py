@@ -67,6 +67,8 @@ def test_heldout_rates_follow_the_validation_rows():
 def test_the_combined_nll_of_classes_pixels_and_numbers():
     logits = torch.tensor([[[0.9, 0.1]], [[0.5, 0.5]]]).log()
     assert combined_nll(logits, torch.tensor([0])) == pytest.approx(0.356675, abs=1e-5)
+    binary = combined_nll(logits[..., :1] - logits[..., 1:], torch.tensor([1.0]))
+    assert binary == pytest.approx(0.356675, abs=1e-5)
     pixels = logits[..., None, None].expand(-1, -1, -1, 1, 2)
     assert combined_nll(pixels, torch.tensor([[[0, 255]]])) == pytest.approx(0.356675, abs=1e-5)
     outputs, y = torch.tensor([[[1.0, 0.0]], [[3.0, 0.0]]]), torch.tensor([5.0])

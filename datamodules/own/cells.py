@@ -29,6 +29,7 @@ _FORMS = {
     )
     for name, (mark, groupers) in _GROUPERS.items()
 }
+_ANY_FORM = "|".join(f"({form})" for form in _FORMS.values())
 _CLOCK = r"([ T,]+\d{1,2}:\d\d.*)?"
 _YEAR_LAST = rf"\d{{1,2}}[-/.]\d{{1,2}}[-/.](\d\d|\d{{4}}){_CLOCK}"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -37,6 +38,7 @@ _DATE = (
     rf"|(\d{{1,2}}[- ]{_MONTH}|{_MONTH} \d{{1,2}}),?[- ](\d\d|\d{{4}}){_CLOCK}"
 )
 _SPACES = "[\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]+"
+_LATEST_SHORT_YEAR = 2035
 _SAMPLE = 2_000
 
 
@@ -45,13 +47,21 @@ class Cells:
 
     def __init__(self, sheet: Sheet, decimal: str = "auto", dates: str = "auto") -> None:
         self.sheet, self._decimal, self._dates = sheet, decimal, dates
+        self.forms: dict[str, str] = {}
+        """By column, its decimal mark or order of dates: as found, or as known from before."""
         self._texts: dict[str, pd.Series[str]] = {}
 
     def share_of_numbers(self, column: str) -> float:
         if self._is_typed_number(column):
             return 1.0
         text = _bare(self._sample(column))
-        return float(text.str.fullmatch("|".join(f"({f})" for f in _FORMS.values())).mean())
+        return float(text.str.fullmatch(_ANY_FORM).mean())
+
+    def is_numbers_with_words(self, column: str) -> bool:
+        """Many different numbers and one or two words, such as `missing`."""
+        text = _bare(self._sample(column)).drop_duplicates()
+        numbers = int(text.str.fullmatch(_ANY_FORM).sum())
+        return numbers > 20 and len(text) - numbers <= 2
 
     def share_of_dates(self, column: str) -> float:
         return float(self._sample(column).str.lower().str.fullmatch(_DATE).mean())
@@ -85,6 +95,9 @@ class Cells:
             moments = pd.concat(parts).sort_index()
             if moments.isna().any():
                 self.refuse(column, moments.isna(), "is not a date")
+            short_year = year_last & ~text.str.contains(r"\d{4}")
+            if (far := short_year & (moments.dt.year > _LATEST_SHORT_YEAR)).any():
+                self.refuse(column, far, "could lie in either century", "Write the year in full.")
         return self._with_gaps((moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds() / 86_400)
 
     def labels(self, column: str) -> "pd.Series[str]":
@@ -122,7 +135,10 @@ class Cells:
 
     def _point_is_safe(self, column: str) -> bool:
         """1.234 may be a thousand, unless some cell of the column cannot be read that way."""
-        return self._decimal != "comma" and "comma" not in _possible_marks(self._sample(column))
+        safe = self._decimal != "comma" and "comma" not in _possible_marks(self._sample(column))
+        if safe:
+            self.forms[column] = "point"
+        return safe
 
     def _formatted(self, column: str, advice: str) -> "pd.Series[float]":
         text = _bare(self._present(column))
@@ -136,6 +152,8 @@ class Cells:
         marked = text.str.contains("[.,]")
         if len(marks) > 1 and all(fit.all() for fit in fits.values()) and marked.any():
             mark = self._settled_mark(column, text, marked)
+        if marked.any():
+            self.forms[column] = mark
         text = text.str.replace(f"[{',' if mark == 'point' else '.'} ']", "", regex=True)
         values = _floats(text.str.replace(",", ".").str.removesuffix("%"))
         return values.mask(text.str.endswith("%"), values / 100)
@@ -144,7 +162,10 @@ class Cells:
         if len(self._marks_shown) == 1:
             return next(iter(self._marks_shown))
         # Only where semicolons part the cells is a point likely to part thousands.
-        if self.sheet.delimiter == ";" or text.str.contains(",").any():
+        doubtful = self.sheet.delimiter == ";" or text.str.contains(",").any()
+        if column in self.forms and (doubtful or self.sheet.delimiter == "\t"):
+            return "comma" if self.forms[column] == "comma" else "point"
+        if doubtful:
             fault = "is ambiguous: its mark may part thousands or decimals"
             self.refuse(column, marked, fault, "Say which with decimal=point or decimal=comma.")
         return "point"
@@ -165,8 +186,11 @@ class Cells:
             self.refuse(column, ~fits[order], f"is not {order} like the other dates")
         unclear = parts[0] != parts[1]
         if len(orders) > 1 and all(fit.all() for fit in fits.values()) and unclear.any():
-            advice = "Say which with dates=day-first or dates=month-first."
-            self.refuse(column, unclear, "is ambiguous: day or month may come first", advice)
+            if column not in self.forms:
+                advice = "Say which with dates=day-first or dates=month-first."
+                self.refuse(column, unclear, "is ambiguous: day or month may come first", advice)
+            order = self.forms[column]
+        self.forms[column] = order
         return order == "day-first"
 
 

@@ -61,7 +61,7 @@ class Features:
         return [f"{treatment}: {named(names)}." for treatment, names in self._treated.items()]
 
     def _kind(self, name: str) -> str:
-        if self._cells.share_of_numbers(name) >= _MOSTLY:
+        if self._cells.share_of_numbers(name) >= _MOSTLY or self._cells.is_numbers_with_words(name):
             return "number"
         return "date" if self._cells.share_of_dates(name) >= _MOSTLY else "category"
 
@@ -73,7 +73,9 @@ class Features:
         advice = f"Mend or empty the cell, or say categorical={name} or ignore={name}."
         values = self._cells.days(name) if kind == "date" else self._cells.numbers(name, advice)
         gaps = bool(np.isnan(values[self._kept]).any())
-        return Column(name, "date" if kind == "date" else "number", gaps=gaps), values
+        return Column(
+            name, "date" if kind == "date" else "number", (), gaps, self._cells.forms.get(name, "")
+        ), values
 
     def _reason_to_drop(self, column: Column, values: Numbers, forced: bool) -> str | None:
         distinct = len(pd.unique(values))
@@ -89,9 +91,10 @@ class Features:
         if column.kind == "category":
             mostly_distinct = distinct == len(values) or distinct > max(len(values) / 2, 50)
             return "free text or row identifiers" if mostly_distinct else None
-        if column.kind == "number" and distinct == len(values) and (values % 1 == 0).all():
+        if column.kind == "number" and (values % 1 == 0).all():
+            named_so = _IDENTIFIER.fullmatch(column.name) and distinct > _MOSTLY * len(values)
             counts_rows = values[0] in (0, 1) and (np.diff(values) == 1).all()
-            if counts_rows or _IDENTIFIER.fullmatch(column.name):
+            if counts_rows or named_so or column.name == "Unnamed: 0":
                 return "row identifiers (numeric=NAME keeps one)"
         return None
 
@@ -101,6 +104,8 @@ def read_features(cells: Cells, columns: Sequence[Column]) -> Numbers:
 
     def read(column: Column) -> Numbers:
         name = cells.sheet.find(column.name)
+        if column.form:
+            cells.forms[name] = column.form
         if column.kind == "category":
             return _codes(cells.labels(name), column.levels)
         return cells.days(name) if column.kind == "date" else cells.numbers(name)

@@ -27,9 +27,15 @@ _SHORTEST_SIDE = 16
 def load(source: ImageSource) -> Scenes:
     root = Path(source.folder)
     masks = Path(source.masks) if source.masks else None
+    if masks and root.is_relative_to(masks):
+        raise InputError(f"The masks need a folder of their own, but {masks} holds the frames too.")
     paths = [path for path in _images_in(root) if not (masks and path.is_relative_to(masks))]
     if len(paths) < LEAST_IMAGES:
         raise InputError(f"{root} has {len(paths)} images. A split needs at least {LEAST_IMAGES}.")
+    if max(images.read_image(path).max() for path in paths[:: len(paths) // LEAST_IMAGES]) < 16:
+        raise InputError(
+            f"The images in {root} are nearly black. Scale them to use all their bits."
+        )
     places = [path.relative_to(root).parts for path in paths]
     in_parts = all(len(place) > 1 and place[0].lower() in PART_NAMES for place in places)
     size, sizes = _size(paths, task := _task(source))
@@ -112,7 +118,7 @@ def _folder_classes(
 
 def _masks_of(paths: Sequence[Path], root: Path, folder: Path) -> list[Path]:
     """Paired by stem, and by subfolder too where stems repeat."""
-    masks = [p for p in _images_in(folder) if folder.is_relative_to(root) or root not in p.parents]
+    masks = _images_in(folder)
     nested = len({path.stem for path in paths}) < len(paths)
 
     def by_stem(files: Sequence[Path], base: Path) -> dict[str, Path]:
@@ -160,7 +166,11 @@ def _legend(source: ImageSource, masks: Sequence[Path]) -> tuple[tuple[str, ...]
 def _values_in(masks: Sequence[Path], colours: bool) -> set[int]:
     found: set[int] = set()
     advice = "Were the masks blurred by resizing? `classes` finds the first stray value."
+    palette: dict[int, object] = {}
     for path in masks:
+        own = {} if colours else images.palette_of(path)
+        if any(palette.setdefault(index, colour) != colour for index, colour in own.items()):
+            raise images.ColourMaskError(f"{path} has another palette than the masks before it.")
         found.update(np.unique(images.mask_values(path, colours)).tolist())
         check_limit("classes in masks", len(found), f"{path}, with the masks before it,", advice)
     return found

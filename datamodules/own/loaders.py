@@ -10,14 +10,21 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    Subset,
+    WeightedRandomSampler,
+)
 
 from datamodules.base import VOID, Dataset, Facts, Input, Layout, Loading, TaskName
 from datamodules.code import Code, blamed
@@ -44,19 +51,21 @@ class Examples:
             for stage in ("fit", "test"):
                 module.setup(stage)
             loaders = [getattr(module, name)() for name in _LOADERS]
-            parts = [self._indices(*pair) for pair in zip(_LOADERS, loaders, strict=True)]
-        self._collate = loaders[0].collate_fn
-        self._places = [
-            (own.dataset, i) for own, part in zip(loaders, parts, strict=True) for i in part
-        ]
+            parts = [self._places_of(*pair) for pair in zip(_LOADERS, loaders, strict=True)]
+        keys = [set(map(_identity, part)) for part in parts]
+        if keys[2] & (keys[0] | keys[1]):
+            raise InputError(f"The test loader of {code} shares examples with another loader.")
+        self._collates = [loader.collate_fn for loader in loaders]
+        self._places = [place for part in parts for place in part]
         ends = np.cumsum([len(part) for part in parts[:2]])
         self.train, self.validation, self.test = np.split(np.arange(len(self._places)), ends)
         self.batch_size = max(1, min(256, _VALUES_PER_BATCH // self.batch([0], 0)[0].numel()))
 
     def batch(self, numbers: Sequence[int] | Indices, seed: int) -> Batch:
+        part = sum(min(numbers) >= own[0] for own in (self.validation, self.test))
         with _seeded(seed):
             places = (self._places[number] for number in numbers)
-            batch = self._collate([dataset[index] for dataset, index in places])
+            batch = self._collates[part]([dataset[index] for dataset, index in places])
         if not (isinstance(batch, Sequence) and [isinstance(t, Tensor) for t in batch] == [1, 1]):
             raise InputError(f"The batches of {self.code} should be two tensors, (x, y).")
         x, y = batch
@@ -68,15 +77,26 @@ class Examples:
         for first in range(0, len(numbers), self.batch_size):
             yield self.batch(numbers[first : first + self.batch_size], first)
 
-    def _indices(self, name: str, loader: Any) -> list[int]:
+    def _places_of(self, name: str, loader: Any) -> list[tuple[Any, int]]:
         if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
             raise InputError(f"{name} of {self.code} should return one map-style DataLoader.")
-        if not (indices := sorted({int(index) for index in loader.sampler})):
+        batches: Any = loader.batch_sampler
+        sampler = batches.sampler if type(batches) is BatchSampler else chain.from_iterable(batches)
+        if isinstance(sampler, WeightedRandomSampler):  # One draw would miss many examples.
+            sampler = sampler.weights.nonzero().flatten()
+        elif isinstance(sampler, RandomSampler):
+            sampler = range(len(sampler.data_source))
+        if not (indices := sorted(set(map(int, sampler)))):
             raise InputError(f"{name} of {self.code} has no examples.")
-        return indices
+        return [(loader.dataset, index) for index in indices]
 
 
-_examples = cache(Examples)
+def _identity(place: tuple[Any, int]) -> tuple[int, int]:
+    dataset, index = place
+    while isinstance(dataset, Subset):
+        index = int(dataset.indices[index])
+        dataset = dataset.dataset
+    return id(dataset), index
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +114,22 @@ class OwnModule(Dataset):
     def facts(self) -> Facts:
         return self.described
 
+    @cached_property
+    def examples(self) -> Examples:
+        """Each process makes its own, which must be the driver's."""
+        examples = Examples(self.code, self.arguments)
+        if _survey(examples, self.arguments).facts != self.facts:
+            raise InputError(
+                f"{self.code} gives other examples here than when the run began. Its data and its "
+                "split must not depend on the process, the machine or an unseeded generator."
+            )
+        return examples
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "examples"}
+
     def fingerprint(self) -> str:
-        return _survey(self.code, self.arguments).facts.digest
+        return self.examples.code.digest
 
     def datamodule(self, members: Sequence[Member], loading: Loading) -> StackDataModule:
         return OwnDataModule(self, members, loading)
@@ -106,7 +140,7 @@ class OwnDataModule(StackDataModule):
 
     def __init__(self, own: OwnModule, members: Sequence[Member], loading: Loading) -> None:
         super().__init__(members, loading)
-        self.own, self.input = _examples(own.code, own.arguments), own.input
+        self.own, self.input = own.examples, own.input
         self.train_rows = self.own.train
         if loading.refit:
             self.train_rows = np.hstack([self.train_rows, self.own.validation])
@@ -140,17 +174,21 @@ class OwnDataModule(StackDataModule):
 
 
 def load(source: ModuleSource) -> OwnModule:
-    return _survey(Code.read(source.datamodule), json.dumps(source.arguments, sort_keys=True))
+    arguments = json.dumps(source.arguments, sort_keys=True)
+    examples = Examples(Code.read(source.datamodule), arguments)
+    own = _survey(examples, arguments)
+    vars(own)["examples"] = examples
+    return own
 
 
-def _survey(code: Code, arguments: str) -> OwnModule:
+def _survey(examples: Examples, arguments: str) -> OwnModule:
     """One pass over all examples, which checks them and gives their digest."""
-    examples = _examples(code, arguments)
+    code, parts = examples.code, (examples.train, examples.validation, examples.test)
     digest, targets, labels = hashlib.sha256(code.digest.encode()), [], set[int]()
     with blamed(str(code)):
         first, y = examples.batch([0], 0)
         task = _task(y, first, code)
-        for x, y in examples.in_order(range(examples.test[-1] + 1)):
+        for x, y in chain.from_iterable(map(examples.in_order, parts)):
             if not (x.isfinite().all() and y.isfinite().all()):
                 raise InputError(f"{code} gives an example that holds NaN or infinity.")
             digest.update(x.numpy().tobytes() + y.numpy().tobytes())
@@ -163,7 +201,7 @@ def _survey(code: Code, arguments: str) -> OwnModule:
 
     layouts: dict[int, Layout] = {2: "rows", 4: "images"} if first.is_floating_point() else {}
     given = Input(tuple(first.shape[1:]), not first.is_floating_point())
-    sizes = len(examples.train), len(examples.validation), len(examples.test)
+    sizes = len(parts[0]), len(parts[1]), len(parts[2])
     digest.update(repr((arguments, sizes)).encode())
     classes = tuple(map(str, range(count)))
     layout = layouts.get(first.ndim, "other")

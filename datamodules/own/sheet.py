@@ -6,7 +6,7 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,10 @@ from datamodules.limits import check_limit
 from datamodules.text import open_text
 
 Row = tuple[int, list[str]]
-"""A row's number as a spreadsheet or an editor shows it, and its cells."""
+"""A row's number as a spreadsheet shows it, and its cells."""
 
 _DELIMITERS = "\t;|,"
 _OPENING_ROWS, _CELLS_PER_CHUNK = 200, 500_000
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,6 @@ class Sheet:
     cells: pd.DataFrame
     """Indexed by row number. A column is text, unless the file gave it a type."""
     delimiter: str = ""
-    notes: list[str] = field(default_factory=list)
 
     def find(self, name: str) -> str:
         """The column that this name means, whatever its spaces and letter case."""
@@ -129,11 +127,11 @@ def _delimited(path: Path, names: set[str]) -> Sheet:
         try:
             delimiter = max(_DELIMITERS, key=fit)
             reader = csv.reader(chain(opening, file), strict=True, **_dialect(delimiter))
-            rows = _filled((reader.line_num, cells) for cells in reader)
+            rows = _filled(enumerate(reader, 1))
             return _assemble(rows, names, str(path), delimiter)
         except csv.Error as error:
             raise InputError(
-                f"Cannot read {path} up to row {reader.line_num}: {error}. Is a quote left open?"
+                f"Cannot read {path} up to line {reader.line_num}: {error}. Is a quote left open?"
             ) from None
 
 
@@ -184,21 +182,10 @@ def _assemble(rows: Iterator[Row], names: set[str], origin: str, delimiter: str 
         chunks.append(pd.DataFrame(cells, index=[number for number, _ in chunk], dtype="str"))
     if not chunks:
         raise InputError(f"{origin} has no rows below its header in row {opening[place][0]}.")
-    table, notes = pd.concat(chunks), []
+    table = pd.concat(chunks)
     used = [i for i in range(width) if header[i].strip() or (table[i].str.strip() != "").any()]
     table = table[used].set_axis(_column_names([header[i] for i in used], origin), axis=1)
-    if _is_total(table):
-        notes.append(f"Left out row {table.index[-1]}, which holds totals.")
-        table = table.iloc[:-1]
-    return Sheet(origin, table, delimiter, notes)
-
-
-def _is_total(table: pd.DataFrame) -> bool:
-    last = table.iloc[-1]
-    return any(
-        _TOTAL.fullmatch(cell.strip()) and (table[name] == cell).sum() == 1
-        for name, cell in last.items()
-    )
+    return Sheet(origin, table, delimiter)
 
 
 def _column_names(header: Sequence[str], origin: str) -> list[str]:

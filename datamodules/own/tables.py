@@ -1,5 +1,7 @@
 """A user's table as a dataset: its target, its features and its split."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +20,13 @@ from datamodules.table import Origin, Table, fingerprint
 
 LEAST_ROWS = 20
 _MOST_WHOLE_CLASSES = 10
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum(me)?|average|mean):?", re.IGNORECASE)
 
 
 def load(source: TableSource) -> Table:
     sheet = read_sheet(Path(source.table), [source.target], source.sheet)
+    totals = _totals(sheet.cells)
+    sheet = replace(sheet, cells=sheet.cells.drop(totals)) if totals else sheet
     cells, name = Cells(sheet, source.decimal, source.dates), sheet.find(source.target)
     targets, classes = _target(cells, name, source.task)
     kept = ~np.isnan(targets)
@@ -43,7 +48,7 @@ def load(source: TableSource) -> Table:
         f"{len(targets):,} rows, {values.shape[1]:,} features. The target '{name}' is for {task}"
         + (" (task= changes that)." if source.task == "auto" else "."),
         f"Split {how}.",
-        *sheet.notes,
+        *(f"Left out row {row}, which holds totals." for row in totals),
         *features.notes,
         *_row_notes(values, targets, classes, int((~kept).sum())),
     ]
@@ -56,6 +61,18 @@ def load(source: TableSource) -> Table:
         origin=Origin(np.flatnonzero(kept), fingerprint(everything)),
         notes=tuple(notes),
     )
+
+
+def _totals(cells: pd.DataFrame) -> list[Any]:
+    """The numbers of the last rows that are labelled as no other row is, such as Total."""
+    return [
+        number
+        for number, row in cells[-4:].iterrows()
+        if any(
+            _SUMMARY.fullmatch(str(v).strip()) and (cells[n] == v).sum() == 1
+            for n, v in row.items()
+        )
+    ]
 
 
 def _target(cells: Cells, name: str, task: str) -> tuple[NDArray[np.float64], tuple[str, ...]]:
@@ -124,6 +141,8 @@ def _split(
             raise InputError(f"'{name}' has {len(distinct)} groups, and a split needs at least 3.")
         return Grouped(groups), f"by the {len(distinct):,} groups of '{name}', anew for each seed"
     if source.time:
+        if (months := labels.str.fullmatch(r"(0?\d|1[0-2])[.,](19|20)\d\d")).all():
+            cells.refuse(name, months, "may be a month and a year", "Write it as 2024-01.")
         times = cells.numbers(name) if cells.share_of_numbers(name) > 0.5 else cells.days(name)
         if len(np.unique(times[kept])) < 3:
             raise InputError(f"'{name}' has fewer than 3 different times, too few to split by.")

@@ -6,6 +6,7 @@ from typing import Any
 
 from datamodules.code import is_code
 from datamodules.errors import InputError, unknown
+from datamodules.sources import listed
 from study.config.keys import SETTING_KEYS, STUDY_KEYS, Flat, validate
 from study.config.own import SOURCE_KEYS, assign_data, only_source, with_anchored_code
 from study.config.parsing import parse_override, read_yaml
@@ -46,7 +47,10 @@ def load_study(source: Source, overrides: Sequence[Override] = ()) -> Study:
         _set(flat, str(key), value, path.parent if path else Path())
 
     pairs = [parse_override(own) if isinstance(own, str) else own for own in overrides]
+    columns: dict[str, list[Any]] = {}
     for key, value in sorted(pairs, key=lambda pair: pair[0].startswith("per_dataset")):
+        if key.rpartition(".")[2] in ("ignore", "categorical", "numeric"):  # Repeats add up.
+            value = columns[key] = columns.get(key, []) + listed(value)
         if key in SOURCE_KEYS:
             key = f"data.{only_source(flat['data'], key)}"
         _set(flat, key, value, Path())

@@ -1,5 +1,6 @@
 """The loader that a kept model's MLmodel file names, for `mlflow.pyfunc.load_model`."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,9 @@ class PyfuncModel:
             frame = data
             if not isinstance(data, pd.DataFrame):
                 frame = pd.DataFrame(data, columns=[column.name for column in card.columns])
-            table, _ = predict_table(model, Cells(from_frame(frame, "the DataFrame")))
+            table, notes = predict_table(model, Cells(from_frame(frame, "the DataFrame")))
+            for note in notes:
+                warnings.warn(note, stacklevel=2)
             return table.set_axis(frame.index)
         if card.size:
             paths = [Path(path) for path in np.ravel(data)]

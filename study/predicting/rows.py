@@ -29,7 +29,7 @@ def predict_table(model: KeptModel, cells: Cells) -> tuple[pd.DataFrame, list[st
     table = predict_batches(model, (encoder(v[None])[0] for v in torch.tensor(values).split(_ROWS)))
     if card.fingerprint == fingerprint(values):
         table["test_row"] = np.isin(np.arange(len(table)), model.fitted["test_rows"])
-    return table, cells.sheet.notes + _notes(card.columns, values)
+    return table, _notes(card.columns, values)
 
 
 def predict_batches(model: KeptModel, batches: Iterable[Tensor]) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Jobs on an existing Dask cluster. Data goes out and outcomes come back over its connections."""
 
 import logging
+import pickle
 import shutil
 import threading
 import time
@@ -137,6 +138,8 @@ class Cluster(Workers):
             return future.result()
         except (CancelledError, OSError) as error:
             raise Halted(f"Lost a job at the scheduler {self._address}: {error}") from None
+        except (ImportError, AttributeError, TypeError, pickle.UnpicklingError) as error:
+            raise InputError(f"lacks this release of the package: {error}.") from None
 
     def _expected(self, setup: Setup) -> str:
         if _reads(setup) not in self._fingerprints:

@@ -105,7 +105,9 @@ class StudyFolder:
 
     def drop_unchosen_models(self) -> None:
         """Those of trials that a later one beat. Until a search ends, any of them may win."""
-        unchosen = self._models - {record.final for record in self.runs.values()}
+        unchosen = self._models - {
+            key for own in self.runs.values() for key in (own.chosen, own.final)
+        }
         of_ended_runs = {key for record in self.runs.values() for key in record.trainings}
         for key in unchosen & of_ended_runs:
             shutil.rmtree(self.path / _MODELS / key, ignore_errors=True)

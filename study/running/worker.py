@@ -68,9 +68,10 @@ def execute(setup: Setup, trainings: Sequence[Training], saves: Path) -> list[Ou
     from study.control.agent import play
     from study.training.job import train
 
-    _warm_up(setup.model != "mlp", setup.settings.train.device, setup.settings.train.compiled)
-    started = time.time()
+    started, options = time.time(), setup.settings.train
     try:
+        _warm_up(setup.dataset.facts.layout == "images", options.device, options.compiled)
+        started = time.time()
         if setup.dataset.facts.task == "control":
             return [play(setup, training) for training in trainings]
         return train(setup, trainings, saves)

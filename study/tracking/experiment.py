@@ -30,6 +30,7 @@ class Experiment:
         if found and found.lifecycle_stage == "deleted":  # It would still block its name.
             client.restore_experiment(self.id)
         self.page = runs_page(self.id)
+        self.artifact_error: Exception | None = None
         self.run_ids: dict[str, str] = {}
         self._stamps: dict[str, str] = {}
         self._tags = {_OWNER: owner} if owner else {}
@@ -62,11 +63,16 @@ class Experiment:
             self.client.log_batch(run_id, metrics[first : first + _BATCH], [] if first else params)
         for child in entry.children:
             self._write(child, {_PARENT: run_id})
-        if entry.page:
-            self.client.log_artifact(run_id, str(entry.page))
-        if entry.model:
-            self.client.log_artifacts(run_id, str(entry.model), "model")
+        refusal = None
+        try:
+            if entry.page:
+                self.client.log_artifact(run_id, str(entry.page))
+            if entry.model:
+                self.client.log_artifacts(run_id, str(entry.model), "model")
+        except Exception as error:  # A store that refuses files must not cost the metrics.
+            refusal = error
         self.client.set_terminated(run_id, entry.status, ended)
+        self.artifact_error = refusal or self.artifact_error
         return run_id
 
     def _remove(self, run_id: str) -> None:

@@ -20,6 +20,7 @@ class Mirror:
     def __init__(self, folder: Path, manifest: Manifest, server: Server | None = None) -> None:
         self.error: str | None = None
         """Why MLflow is behind, if it is."""
+        self.artifact_error: str | None = None
         self.link: str | None = None
         """To the runs on a team's server."""
         self._folder, self._manifest, self._server = folder, manifest, server
@@ -47,8 +48,7 @@ class Mirror:
             try:
                 self._write()
             except Exception as error:
-                text = " ".join(str(error).split()) or type(error).__name__
-                self.error = (self._server.redacted(text) if self._server else text)[:300]
+                self.error = self._shown(error)
                 self._closing.wait(_RETRY_SECONDS)
             else:
                 self.error = None
@@ -76,7 +76,13 @@ class Mirror:
                         self._pending.append(entry)  # Last, so that it holds up no other.
                         raise
             finally:
+                if experiment.artifact_error:
+                    self.artifact_error = self._shown(experiment.artifact_error)
                 write_atomically(self._folder / RUN_IDS, json.dumps(experiment.run_ids))
+
+    def _shown(self, error: Exception) -> str:
+        text = " ".join(str(error).split()) or type(error).__name__
+        return (self._server.redacted(text) if self._server else text)[:300]
 
     def _next(self) -> bool:
         """Wait for an entry, or for the end."""

@@ -1,5 +1,7 @@
 """Tries a user's network or method on one batch, so that a fault shows before any training."""
 
+from typing import Any
+
 import torch
 
 from datamodules.code import blamed
@@ -51,3 +53,8 @@ def _check_output(output: object, y: torch.Tensor, setup: Setup, culprit: str) -
     found = tuple(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
     if found not in allowed:
         raise InputError(f"{culprit} returns {found}, but this {task} needs {allowed[0]}.")
+    step: Any = getattr(output, "grad_fn", None)
+    while type(step).__name__.startswith(("Squeeze", "View")):
+        step = step.next_functions[0][0]
+    if task != "regression" and type(step).__name__.startswith(("Softmax", "Sigmoid")):
+        raise InputError(f"{culprit} returns probabilities. It should return their logits.")

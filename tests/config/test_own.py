@@ -25,7 +25,7 @@ def test_paths_are_relative_to_the_file_and_typed_ones_to_the_working_directory(
     (tmp_path / "conf").mkdir()
     (tmp_path / "conf/s.yaml").write_text(yaml.safe_dump({**TABLE, "models": "../net.py:build"}))
     monkeypatch.chdir(tmp_path)
-    study = load_study("conf/s.yaml", ["target=2024, net", "ignore=id,7"])
+    study = load_study("conf/s.yaml", ["target=2024, net", "ignore=id", "ignore=7"])
     entry = {"table": str(tmp_path / "conf/a.csv"), "target": "2024, net", "ignore": ["id", 7]}
     assert (study.datasets, study.data) == (["a"], {"a": entry})
     assert (study.models, study.methods[0]) == ([f"{tmp_path}/net.py:build"], "as-is")

@@ -8,11 +8,10 @@ from datamodules.catalog import DATASETS, Entry
 from datamodules.errors import InputError
 from datamodules.splits import Fixed, Resampled
 from datamodules.table import Table
-from study.methods import METHODS
 from study.methods.trial import PastTrial, Space, Trial
-from tests.helpers import record, table, trained
+from tests.helpers import ALL_METHODS, record, table, trained
 
-EVERY_METHOD = f"methods={','.join(METHODS)}"
+EVERY_METHOD = f"methods={ALL_METHODS}"
 
 
 def serve(monkeypatch, dataset):

@@ -18,7 +18,10 @@ BOTH = "methods=search,concrete"
 
 def assert_same(first, second):
     for name in ("results", "dropout", "trials"):
-        a, b = (getattr(t, name).drop(columns=TIMINGS, errors="ignore") for t in (first, second))
+        a, b = (
+            getattr(t, name).drop(columns=[*TIMINGS, "kept_model"], errors="ignore")
+            for t in (first, second)
+        )
         pd.testing.assert_frame_equal(a, b, check_exact=True)
 
 

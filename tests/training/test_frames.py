@@ -9,14 +9,13 @@ from datamodules.seeding import Member
 from study import kl_divergence, pictures
 from study.config.budget import with_budget
 from study.config.loading import load_study
-from study.methods import METHODS
 from study.recipes import Given, Setup, Training
 from study.training.checks import Course
 from study.training.fitting import build_module
 from study.training.job import train
 from study.training.module import StackModule
 from study.training.networks import layer_names
-from tests.helpers import TINY, record
+from tests.helpers import ALL_METHODS, TINY, record
 
 SMALL = (
     "train.steps=9",
@@ -46,7 +45,7 @@ def few_shapes(monkeypatch):
 
 def test_every_method_trains_and_scores_frames(tmp_path, few_shapes):
     study = "datasets=shapes", "models=segnet", "seeds=1", "search.trials=2", "ensemble.size=2"
-    tidy, _ = record(tmp_path, *study, *SMALL, f"methods={','.join(METHODS)}", "refit=true")
+    tidy, _ = record(tmp_path, *study, *SMALL, f"methods={ALL_METHODS}", "refit=true")
     assert set(tidy.results.status) == {"ok"}
     assert tidy.results.miou.between(0, 1).all()
     learned = tidy.dropout[tidy.dropout.method.str.startswith("concrete")]

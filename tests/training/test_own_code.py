@@ -6,12 +6,14 @@ import pytest
 
 from datamodules.code import Code
 from datamodules.errors import InputError
+from datamodules.own import loaders
+from datamodules.sources import ModuleSource
 from study import driver
 from tests.helpers import TINY, record, trained
 
 NET = """
 from torch import nn
-from sizes import WIDTH
+from parts.sizes import WIDTH
 
 def build(inputs, outputs):
     layers = nn.Linear(inputs, WIDTH), nn.BatchNorm1d(WIDTH), nn.ReLU(), nn.Dropout(RATE)
@@ -68,7 +70,8 @@ def write_net(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def write_net(rate=0.5, outputs="outputs", width=8):
-        (tmp_path / "sizes.py").write_text(f"WIDTH = {width}")
+        (tmp_path / "parts").mkdir(exist_ok=True)
+        (tmp_path / "parts/sizes.py").write_text(f"WIDTH = {width}")
         (tmp_path / "net.py").write_text(NET.replace("RATE", str(rate)).replace("OUTPUTS", outputs))
         return "models=net.py:build", "seeds=1"
 
@@ -109,7 +112,7 @@ def test_an_edit_to_an_imported_module_trains_anew(write_net):
 def test_code_carries_its_text(write_net, tmp_path):
     write_net(width=3)
     sent = pickle.dumps(Code.read("net.py:build"))
-    for name in ("net.py", "sizes.py"):
+    for name in ("net.py", "parts/sizes.py"):
         (tmp_path / name).unlink()
     assert pickle.loads(sent).load()(5, 2)[0].weight.shape == (3, 5)
 
@@ -131,6 +134,12 @@ def test_a_fault_in_the_code_is_named_before_training(write_net, change, referen
         driver.prepare(TINY, [f"models={reference}"], "out")
 
 
+def test_probabilities_are_not_taken_for_logits(write_net):
+    study = write_net(outputs="outputs), nn.Softmax(1")
+    with pytest.raises(InputError, match="returns probabilities"):
+        driver.prepare(TINY, [*study, "datasets=digits"], "out")
+
+
 def test_a_method_shares_the_start_and_brings_its_penalty_and_prediction(write_net, tmp_path):
     (tmp_path / "mine.py").write_text(METHOD)
     tidy, _ = record("a", "methods=none,mine.py:Plain", "fixed.p=0", "seeds=1")
@@ -149,3 +158,17 @@ def test_a_datamodule_repeats_its_augmentations_and_is_scored_in_its_units(write
     facts = first.manifest.datasets["mine"]
     assert (facts.task, facts.train_rows, facts.test_rows) == ("regression", 40, 20)
     assert 1 < first.results.rmse[0] == second.results.rmse[0] < 70  # The targets' std is 141.
+
+
+def test_a_datamodule_keeps_every_example_and_its_test_set_apart(tmp_path):
+    def load(old, new):
+        (tmp_path / "mine.py").write_text(DATA.replace(old, new))
+        return loaders.load(ModuleSource(datamodule=f"{tmp_path}/mine.py:Data"))
+
+    weighted = "DataLoader(Noisy(), sampler=torch.utils.data.WeightedRandomSampler([1] * 40, 9))"
+    own = load("self.loader(0, 40)", weighted)
+    assert pickle.loads(pickle.dumps(own)).examples.train.tolist() == list(range(40))
+    with pytest.raises(InputError, match="gives other examples here"):
+        pickle.loads(pickle.dumps(load("0.1 *", "__import__('time').time() % 1 *"))).fingerprint()
+    with pytest.raises(InputError, match="shares examples"):
+        load("Noisy(), sampler=SubsetRandomSampler(range(*span))", "DataLoader, sampler=range(9)")

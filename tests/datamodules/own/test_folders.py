@@ -58,10 +58,24 @@ def test_masks_name_their_own_classes(tmp_path):
     assert load_roads(binary).classes == ("0", "255")
 
 
+def test_palettes_that_differ_by_file_are_read_as_colours(tmp_path):
+    roads(tmp_path, lambda labels: colour_mask(labels).quantize())
+    Image.new("RGB", (24, 20), "red").quantize().save(tmp_path / "masks/3.png")
+    assert load_roads(tmp_path).classes == ("#000000", "#4682b4", "#804080", "#ff0000")
+
+
 def test_mixed_images_and_stray_files_give_one_kind_of_batch(tmp_path):
     root = pets(tmp_path)
     Image.new("L", (50, 31), 128).save(root / "cat" / "grey.JPG")
-    for stray in ("cat/.DS_Store", "cat/._0.png", "dog/Thumbs.db", "__MACOSX/cat/0.png", "a.txt"):
+    for stray in (
+        "cat/.DS_Store",
+        "cat/._0.png",
+        "dog/Thumbs.db",
+        "__MACOSX/cat/0.png",
+        "a.txt",
+        "runs/study.json",
+        "runs/report/cost.png",
+    ):
         (root / stray).parent.mkdir(parents=True, exist_ok=True)
         (root / stray).write_text("junk")
     scenes, loading = folders.load(ImageSource(folder=str(root))), Loading(1, 25, 9, refit=True)

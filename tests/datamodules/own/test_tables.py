@@ -14,6 +14,7 @@ from datamodules.base import Loading
 from datamodules.errors import InputError
 from datamodules.own import tables
 from datamodules.own.cells import Cells
+from datamodules.own.features import read_features
 from datamodules.own.sheet import read_sheet
 from datamodules.seeding import Member
 from datamodules.sources import TableSource
@@ -67,10 +68,10 @@ VARIANTS = {
     "Excel's hint": f"sep=;\n{as_csv(sep=';')}".encode(),
     "target's name": as_csv().replace("price", "  PRICE ").encode(),
     "target first": as_csv(CLEAN[["price", "area", "town", "rooms"]]).encode(),
-    "unnamed index": as_csv(CLEAN.set_axis(CLEAN.index[::-1] * 3), index=True).encode(),
+    "unnamed index": as_csv(CLEAN.set_axis(CLEAN.index[::-1] % 50), index=True).encode(),
     "trailing delimiters": as_csv().replace("\n", ",\n").encode(),
     "currency": as_csv(CLEAN.assign(price=CLEAN.price.map("${:,.2f}".format))).encode(),
-    "totals": f"{as_csv()}9000,Total,300,25000\n".encode(),
+    "totals": f"{as_csv()}9000,Total,300,25000\n112,Average,3,310\n".encode(),
     "xlsx": workbook,
     "Parquet": lambda path: CLEAN.astype({"town": "category"}).to_parquet(path),
 }
@@ -126,6 +127,13 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
         ("n,price\n" + "".join(f'{i % 3},"{i + 1},250"\n' for i in range(30)), {}, "ambiguous"),
         ("n;price\n" + "".join(f"{i % 3};{i + 1}.250\n" for i in range(30)), {}, "decimal=comma"),
         (CLEAN.assign(sold=["01/02/2024", "03/04/2024"] * 40), {}, "dates=day-first"),
+        (CLEAN.assign(born=["13/01/60", "14/02/85"] * 40), {}, "either century"),
+        (CLEAN.assign(month=["1.2021", "12.2020"] * 40), {"time": "month"}, "a month and a year"),
+        (
+            CLEAN.assign(area=CLEAN.area.astype(object).mask(CLEAN.rooms < 3, "missing")),
+            {},
+            "'missing'",
+        ),
         (CLEAN.assign(price=3), {}, "constant"),
         (CLEAN[:9], {}, "9 rows with a target, which is too few"),
         (CLEAN[["price"]].assign(same=1), {}, "no usable feature"),
@@ -151,6 +159,14 @@ def test_options_settle_what_is_ambiguous(saved):
     assert (table.targets[1], table.features[:3, 0].tolist()) == (2250, [31, 32, 33])
     table = saved(f"sold;price\n{rows}", decimal="point", dates="month-first")
     assert (table.targets[1], table.features[:3, 0].tolist()) == (2.25, [1, 32, 60])
+
+
+def test_new_rows_that_show_no_form_are_read_as_the_studys(saved, tmp_path):
+    rows = "".join(f"{i % 9 + 13}/02/1970;1.25{i % 9},5;{i}\n" for i in range(30))
+    columns = saved(f"sold;area;price\n{rows}").columns
+    (tmp_path / "new.tsv").write_text("sold\tarea\n01/02/1970\t1.250\n")
+    cells = Cells(read_sheet(tmp_path / "new.tsv", ["area"]))
+    assert read_features(cells, columns).tolist() == [[31, 1250]]
 
 
 def test_each_treatment_is_applied_and_stated(saved):
