@@ -10,7 +10,7 @@ images:
   size: [96, 72]
   crop: 64
 train:
-  steps: 4000
+  steps: 2400
   batch_size: 4
 validation:
   checks: 6
