@@ -14,8 +14,8 @@ from concurrent.futures import Future
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from study import driver
 from study.outcomes import Outcome
+from study.preparation import prepare
 from study.recipes import Setup, Training
 from study.running.scheduler import Scheduler
 from study.running.workers import InProcess
@@ -50,7 +50,7 @@ def timed(*arguments: str) -> float:
 
 def main() -> None:
     with TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        prepared, workers = driver.prepare(STUDY, SETTINGS, folder), Replay()
+        prepared, workers = prepare(STUDY, SETTINGS, folder), Replay()
         prepared.folder.adopt(prepared.manifest)
         start = time.perf_counter()
         Scheduler(prepared.loads, prepared.folder).run(workers, lambda *_: None, lambda _: None)

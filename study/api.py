@@ -33,11 +33,12 @@ def run_study(
         ValueError: On bad input, before any training.
     """
     from study import driver
+    from study.preparation import prepare
     from study.tracking.server import Server
 
     place, server = driver.choose_workers(workers, scheduler), Server.chosen(tracking_uri)
     overrides = [overrides] if isinstance(overrides, str) else overrides
-    return driver.execute(driver.prepare(config, overrides, out, data_dir), place, server).results
+    return driver.execute(prepare(config, overrides, out, data_dir), place, server).results
 
 
 def load_results(folder: str | Path) -> "pd.DataFrame":

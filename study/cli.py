@@ -78,6 +78,7 @@ def run(
     from study import driver
     from study.config.loading import Override
     from study.config.own import data_options
+    from study.preparation import prepare
     from study.tracking.server import Server
 
     typed = settings or []
@@ -90,7 +91,7 @@ def run(
         overrides.append(("models", model))
     place, server = driver.choose_workers(workers, scheduler), Server.chosen(tracking_uri)
     methods = [method for names in redo or [] for method in names.split(",")]
-    prepared = driver.prepare(study or ({} if own else "quick"), overrides, out, data_dir, methods)
+    prepared = prepare(study or ({} if own else "quick"), overrides, out, data_dir, methods)
     if dry_run:
         driver.preview(prepared, workers)
         return

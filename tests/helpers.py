@@ -17,10 +17,10 @@ import numpy as np
 
 from datamodules.seeding import Member
 from datamodules.table import Table
-from study import driver
 from study.config.budget import with_budget
 from study.config.loading import load_study
 from study.methods import METHODS
+from study.preparation import prepare
 from study.recipes import Setup
 from study.running.scheduler import Scheduler
 from study.running.tidy import Tidy
@@ -76,7 +76,7 @@ def fit(dataset, settings, learning, seeds, rates=None, pruners=None):
 
 def record(out, *overrides, redo=(), on_job=lambda job: None, source=TINY, data_dir=None):
     """Run a study as far as its records, without MLflow and the report. Returns its jobs too."""
-    prepared = driver.prepare(source, overrides, out, data_dir, redo)
+    prepared = prepare(source, overrides, out, data_dir, redo)
     jobs = []
     with prepared.folder.locked(), closing(InProcess()) as workers:
         prepared.folder.adopt(prepared.manifest)

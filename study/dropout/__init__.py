@@ -1,6 +1,7 @@
 """Dropout layers, their KL term and Monte Carlo prediction. Imports only torch."""
 
-from study.dropout.conversion import convert, to_plain_dropout
+from study.dropout.conversion import convert
+from study.dropout.exporting import to_plain_dropout
 from study.dropout.layers import (
     ConcreteDropout,
     Dropout,

@@ -1,4 +1,4 @@
-"""Puts learned dropout into any network, and takes it out again as plain dropout."""
+"""Puts learned dropout into any network."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -7,11 +7,11 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.dropout import _DropoutNd as PlainDropout
 from torch.nn.parameter import is_lazy
 
-from study.dropout.layers import ConcreteDropout, Dropout, Granularity, Layer, working_layers
+from study.dropout.layers import ConcreteDropout, Dropout, Granularity, Layer
 from study.dropout.tracing import observed_calls, supposed_calls
 
 Patterns = str | Sequence[str]
@@ -63,14 +63,6 @@ def convert(
     return converted
 
 
-def to_plain_dropout(model: nn.Module) -> nn.Module:
-    """A copy in which each `ConcreteDropout` is torch's own dropout at the learned rate."""
-    model = deepcopy(model)
-    working = set(working_layers(model).values())
-    layers = (module for module in model.modules() if isinstance(module, Dropout))
-    return _replaced(model, {own: _plain(own) if own in working else own.layer for own in layers})
-
-
 def rewire(
     model: nn.Module,
     wrap: Callable[..., Dropout],
@@ -105,7 +97,7 @@ def rewire(
     if not keep_plain_dropout:
         changes |= _removals(model, fed, set(chosen), everything=wanted == set(names))
     _disable_fused_paths(model)
-    return _replaced(model, changes), skipped
+    return replaced(model, changes), skipped
 
 
 def _candidates(model: nn.Module) -> dict[nn.Module, list[str]]:
@@ -198,32 +190,9 @@ def _disable_fused_paths(model: nn.Module) -> None:
             module.use_nested_tensor = False
 
 
-def _replaced(model: nn.Module, changes: Mapping[nn.Module, nn.Module]) -> nn.Module:
+def replaced(model: nn.Module, changes: Mapping[nn.Module, nn.Module]) -> nn.Module:
     for parent in list(model.modules()):
         for name, child in parent._modules.items():  # `named_children` hides a repeated one.
             if child is not None and child in changes:
                 parent._modules[name] = changes[child]
     return changes.get(model, model)
-
-
-class _Lending(nn.Sequential):
-    """For a layer whose parent reads its attributes, or passes it further arguments."""
-
-    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        return self[1](self[0](x), *args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            if not name[:1].isalpha():  # Private names, and the numbers of its own parts.
-                raise
-            return getattr(self[1], name)
-
-
-def _plain(wrapper: Dropout) -> nn.Module:
-    layer, kind = wrapper.layer, nn.Dropout
-    if wrapper.per == "channel" and not isinstance(layer, nn.Linear):
-        kind = getattr(nn, f"Dropout{len(layer.kernel_size)}d")
-    container = _Lending if wrapper.lends else nn.Sequential
-    return container(kind(wrapper.p), layer).train(wrapper.training)

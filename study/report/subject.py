@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from datamodules.base import Facts
-from study.methods import METHODS
 from study.metrics import METRICS
 from study.report import style
 from study.report.evidence import Evidence
@@ -76,7 +75,7 @@ class Subject:
     @property
     def baselines(self) -> list[str]:
         """What learned rates are set against: the searches, and what the user brought."""
-        own = [a.method for a in self.base_arms if a.method == "as-is" or a.method not in METHODS]
+        own = [arm.method for arm in self.base_arms if arm.method == "as-is" or arm.is_own_method]
         return self.searches + own
 
     @property

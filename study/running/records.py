@@ -49,11 +49,15 @@ class Arm(Plain):
 
     @property
     def metric(self) -> str:
-        return str(self.settings.get("metric", "nll"))
+        return str(self.settings["metric"])
 
     @property
     def inference(self) -> Inference:
-        return "mean" if self.settings.get("inference") == "mean" else "mc"
+        return "mean" if self.settings["inference"] == "mean" else "mc"
+
+    @property
+    def is_own_method(self) -> bool:
+        return f"{self.method}.digest" in self.settings
 
     def cell(self, seed: int) -> Cell:
         return Cell(self.dataset, self.model, self.method, self.condition, seed)

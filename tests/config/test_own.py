@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datamodules.errors import InputError
-from study import driver
 from study.config.keys import STUDY_KEYS, as_typed, flatten
 from study.config.loading import load_study
 from study.config.own import SOURCE_KEYS
+from study.preparation import prepare
 from study.running.conditions import check
 from tests.helpers import TINY
 
@@ -51,7 +51,7 @@ def test_paths_are_relative_to_the_file_and_typed_ones_to_the_working_directory(
 )
 def test_a_fault_is_named(tmp_path, source, overrides, message):
     with pytest.raises(InputError, match=message):
-        driver.prepare(source, overrides, tmp_path)
+        prepare(source, overrides, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,7 @@ def test_inputs_hold_the_backbones_tokens_and_their_own_pixels(tmp_path):
 
 def test_features_are_computed_once_and_results_follow_the_weights(tmp_path, monkeypatch, capsys):
     from study import driver
+    from study.preparation import prepare
 
     calls, features = [], Backbone.features
     monkeypatch.setattr(Backbone, "features", lambda *a: calls.append(1) or features(*a))
@@ -67,7 +68,7 @@ def test_features_are_computed_once_and_results_follow_the_weights(tmp_path, mon
     tidy, jobs = run("a")
     assert (set(tidy.results.status), trained(jobs), len(calls)) == ({"ok"}, 2, 128 + 64)
     assert not run("moved")[1]
-    extended = driver.execute(driver.prepare(tmp_path / "out", ["seeds=2"]), workers=0)
+    extended = driver.execute(prepare(tmp_path / "out", ["seeds=2"]), workers=0)
     assert len(calls) == 128 + 64
     assert extended.manifest.feature_seconds["shapes"] > 0
     assert "once for all" in capsys.readouterr().out

@@ -7,6 +7,7 @@ import pytest
 
 from datamodules.errors import InputError
 from study import driver
+from study.preparation import prepare
 from study.recipes import Given, Setup, Training
 from study.running import cluster, worker
 from study.running.cluster import Cluster
@@ -32,7 +33,7 @@ def client():
 
 
 def run_on(workers, out):
-    prepared = driver.prepare(TINY, STUDY, out)
+    prepared = prepare(TINY, STUDY, out)
     prepared.folder.adopt(prepared.manifest)
     with closing(workers):
         Scheduler(prepared.loads, prepared.folder).run(workers, lambda *_: None, lambda _: None)
@@ -62,14 +63,14 @@ def test_another_version_is_refused_before_anything_is_written(client, tmp_path,
     later = cluster.result_versions() | {"torch": "9.9"}
     monkeypatch.setattr(cluster, "result_versions", lambda: later)
     with pytest.raises(InputError, match=r"The worker tcp://127.* has torch 2.*the driver 9\.9"):
-        driver.execute(driver.prepare(TINY, out=tmp_path / "out"), client.scheduler.address)
+        driver.execute(prepare(TINY, out=tmp_path / "out"), client.scheduler.address)
     assert not (tmp_path / "out").exists()
 
 
 def test_other_data_is_refused(client, tmp_path):
     pets = examples.pets(tmp_path / "pets")
     source = {**TINY, "datasets": "pets", "data": {"pets": {"folder": str(pets)}}}
-    setup = driver.prepare(source, out=tmp_path / "out").loads[0].planned.setup
+    setup = prepare(source, out=tmp_path / "out").loads[0].planned.setup
     with closing(Cluster(client.scheduler.address)) as workers:
         workers._expected(setup)
         (pets / "cat/0.png").write_bytes((pets / "dog/0.png").read_bytes())

@@ -7,7 +7,8 @@ import pytest
 
 from datamodules.catalog import DATASETS, Entry
 from datamodules.errors import InputError
-from study import driver, load_results
+from study import load_results
+from study.preparation import prepare
 from study.running import plan
 from study.running.folder import StudyFolder
 from study.training import job
@@ -42,7 +43,7 @@ def assert_same(first, second):
 )
 def test_only_what_is_new_trains_and_the_plan_says_so(tmp_path, change, expected):
     record(tmp_path, BOTH)
-    planned = sum(load.to_train for load in driver.prepare(tmp_path, change).loads)
+    planned = sum(load.to_train for load in prepare(tmp_path, change).loads)
     assert planned == trained(record(tmp_path, *change, source=tmp_path)[1]) == expected
 
 
@@ -121,7 +122,7 @@ def test_a_truncated_record_is_named_and_made_up_for(tmp_path, capsys, number):
 
 def test_a_run_says_what_it_reuses_and_what_changed(tmp_path, capsys):
     record(tmp_path)
-    driver.prepare(tmp_path, ["seeds=3"])
+    prepare(tmp_path, ["seeds=3"])
     said = capsys.readouterr().out
     assert "2 to reuse, 1 to train" in said
     assert "Changed seeds: 0,1 -> 0,1,2" in said
@@ -139,12 +140,12 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path):
 def test_another_study_a_second_driver_and_a_newer_format_are_refused(tmp_path):
     record(tmp_path)
     with pytest.raises(InputError, match="holds the study 'study', not 'quick'"):
-        driver.prepare("quick", out=tmp_path)
+        prepare("quick", out=tmp_path)
     with StudyFolder(tmp_path).locked(), pytest.raises(InputError, match="Another run"):
         record(tmp_path)
     (tmp_path / "study.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="format 99"):
-        driver.prepare(TINY, out=tmp_path)
+        prepare(TINY, out=tmp_path)
 
 
 def interrupt(_job):

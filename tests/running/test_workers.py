@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from study import driver
+from study.preparation import prepare
 from study.recipes import Setup, Training
 from study.running import scheduler, worker
 from study.running import workers as workers_module
@@ -35,7 +35,7 @@ def test_a_worker_that_always_dies_is_given_up_on(tmp_path, monkeypatch):
 def test_progress_moves_within_a_job(tmp_path, monkeypatch):
     monkeypatch.setattr(heartbeat, "_SECONDS", 0)
     monkeypatch.setattr(scheduler, "_POLL_SECONDS", 0.01)
-    prepared, seen = driver.prepare(TINY, ["train.steps=1000"], tmp_path), []
+    prepared, seen = prepare(TINY, ["train.steps=1000"], tmp_path), []
     prepared.folder.adopt(prepared.manifest)
 
     class Threads(ThreadPoolExecutor):

@@ -8,7 +8,7 @@ from datamodules.code import Code
 from datamodules.errors import InputError
 from datamodules.own import loaders
 from datamodules.sources import ModuleSource
-from study import driver
+from study.preparation import prepare
 from tests.helpers import TINY, record, trained
 
 NET = """
@@ -131,13 +131,13 @@ def test_code_carries_its_text(write_net, tmp_path):
 def test_a_fault_in_the_code_is_named_before_training(write_net, change, reference, message):
     write_net(**change)
     with pytest.raises(InputError, match=message):
-        driver.prepare(TINY, [f"models={reference}"], "out")
+        prepare(TINY, [f"models={reference}"], "out")
 
 
 def test_probabilities_are_not_taken_for_logits(write_net):
     study = write_net(outputs="outputs), nn.Softmax(1")
     with pytest.raises(InputError, match="returns probabilities"):
-        driver.prepare(TINY, [*study, "datasets=digits"], "out")
+        prepare(TINY, [*study, "datasets=digits"], "out")
 
 
 def test_a_method_shares_the_start_and_brings_its_penalty_and_prediction(write_net, tmp_path):
