@@ -5,6 +5,7 @@ must end with the numbers of an unbroken one, and with each run once in MLflow, 
 """
 
 import argparse
+import os
 import random
 import sqlite3
 import subprocess
@@ -29,7 +30,9 @@ _SCRIPT = Path(__file__).parents[1] / "run_study.py"
 
 def start(folder: Path) -> psutil.Popen:
     command = [sys.executable, str(_SCRIPT), "run", "quick", *STUDY, "--out", str(folder)]
-    return psutil.Popen(command, stdout=subprocess.DEVNULL)
+    # After a kill, the workers' helper process warns of the semaphores that it then cleans up.
+    quiet = os.environ | {"PYTHONWARNINGS": "ignore:resource_tracker"}
+    return psutil.Popen(command, env=quiet, stdout=subprocess.DEVNULL)
 
 
 def query(folder: Path, sql: str) -> list[tuple[str, ...]]:

@@ -16,7 +16,7 @@ class Rope(Section):
     nll: NonNegative = 0.05
     """The region of equivalence for NLL, in nats."""
     rmse: NonNegative = 0.02
-    """For RMSE, as a share of the search's mean, since its units are the target's."""
+    """For RMSE, as a share of the baseline's mean, since its units are the target's."""
     accuracy: NonNegative = 0.01
     """For accuracy, from 0 to 1."""
     miou: NonNegative = 0.01

@@ -136,7 +136,8 @@ def _rates(subject: Subject, method: str) -> str:
     if len(medians) > _MOST_RATES:
         low, high = (significant(rate, 2) for rate in (medians.min(), medians.max()))
         return f"{low} to {high}, by layer in dropout.csv"
-    return ", ".join(f"{layer} {significant(rate, 2)}" for layer, rate in medians.items())
+    names = (f"layer {layer}:" if layer.isdecimal() else layer for layer in medians.index)
+    return ", ".join(f"{name} {significant(p, 2)}" for name, p in zip(names, medians, strict=True))
 
 
 def _interval(comparison: Comparison) -> str:
@@ -168,7 +169,7 @@ def comparison_table(evidence: Evidence, metric: str) -> Grid:
     header = ["Dataset", "Method", "Against", "Difference", "95% interval"]
     header += ["P(better)", "P(equal)", "P(worse)", "Verdict"]
     rope = getattr(evidence.options.rope, metric)
-    region = f"{100 * rope:g}% of the search's mean" if is_relative(metric) else f"{rope:g}"
+    region = f"{100 * rope:g}% of the baseline's mean" if is_relative(metric) else f"{rope:g}"
     note = f"Region of equivalence: ±{region} (rope.{metric}). {INTERVAL_NOTE}"
     return Grid(
         f"paired-{metric}", f"Paired differences in {heading(metric)}", header, rows, 3, note
