@@ -44,7 +44,7 @@ def evidence(gaps, *options, fixed_split=False, stack=1):
     runs, arms = [], []
     for dataset, gap in gaps.items():
         for method, own in SETTINGS.items():
-            settings = {**own, "refit": False}
+            settings = {**own, "refit": False, "metric": "nll", "inference": "mc"}
             seeds = dict.fromkeys(range(len(gap)), "")
             arm = Arm(
                 dataset=dataset,
