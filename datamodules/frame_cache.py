@@ -37,8 +37,11 @@ class FrameCache:
         with FileLock(self.folder / ".lock"):
             missing = [number for number in numbers if not self._path(number, "json").exists()]
             label = "Backbone features" if self.view.backbone else "Reading frames"
-            for number in tqdm(missing, label, unit="frame", leave=False, delay=2, disable=None):
-                self._make(number)
+            if missing:  # A bar takes a semaphore, which a stopped worker would be blamed for.
+                for number in tqdm(
+                    missing, label, unit="frame", leave=False, delay=2, disable=None
+                ):
+                    self._make(number)
             release_model()
         return float(sum(self._about(number)["seconds"] for number in numbers))
 

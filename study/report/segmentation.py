@@ -134,7 +134,10 @@ def panel(subject: Subject) -> Figure | None:
                 limits = {"vmin": -0.5, "vmax": len(classes) - 0.5} if values.ndim == 2 else {}
                 ax.imshow(values, labels, interpolation="nearest", **limits)
         if peak:
-            figure.colorbar(shown, ax=axes, location="bottom", label="nats", pad=0.01, shrink=0.85)
+            bar = figure.colorbar(
+                shown, ax=axes, location="bottom", pad=0.01, shrink=0.85, panchor=False
+            )
+            bar.set_label("nats")
     key = [
         Patch(color=c, label=n)
         for c, n in zip([*colours, "black"], [*classes, "void"], strict=True)
