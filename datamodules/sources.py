@@ -93,4 +93,5 @@ SOURCES: dict[str, type[Source]] = {
 }
 """By the key that marks each kind."""
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 PATH_KEYS = ("table", "folder", "masks", "datamodule")

@@ -8,6 +8,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from datamodules.errors import InputError
+from datamodules.sources import TABLE_SUFFIXES
 from study.files import write_atomically
 
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
@@ -20,7 +21,7 @@ def inert(text: str) -> str:
 
 
 def check_format(path: Path) -> None:
-    if path.suffix.lower() not in (".csv", ".tsv", ".xlsx", ".parquet"):
+    if path.suffix.lower() not in TABLE_SUFFIXES:
         raise InputError(f"{path} should end in .csv, .tsv, .xlsx or .parquet.")
 
 

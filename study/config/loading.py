@@ -6,7 +6,7 @@ from typing import Any
 
 from datamodules.code import is_code
 from datamodules.errors import InputError, unknown
-from datamodules.sources import listed
+from datamodules.sources import TABLE_SUFFIXES, listed
 from study.config.keys import SETTING_KEYS, STUDY_KEYS, Flat, validate
 from study.config.own import SOURCE_KEYS, assign_data, only_source, with_anchored_code
 from study.config.parsing import parse_override, read_yaml
@@ -20,7 +20,6 @@ FOLDER_CONFIG = "config.yaml"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package, where it cannot clash with a user's own conf/.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 _PER_DATASET_KEYS = (*SETTING_KEYS, "models", "methods", "seeds", "keep_models", "sweep")
 
 
@@ -38,13 +37,16 @@ def study_folder(source: Source) -> Path | None:
 
 def load_study(source: Source, overrides: Sequence[Override] = ()) -> Study:
     """The study that a name in conf/, a YAML file, a study folder or a mapping describes."""
-    path = None if isinstance(source, Mapping) else _locate(source)
-    document = source if isinstance(source, Mapping) else read_yaml(_locate(source))
-    flat: Flat = {"name": path.stem if path else "study", "data": {}}
+    if isinstance(source, Mapping):
+        name, base, document = "study", Path(), source
+    else:
+        path = _locate(source)
+        name, base, document = path.stem, path.parent, read_yaml(path)
+    flat: Flat = {"name": name, "data": {}}
     for key, value in read_yaml(CONF / "defaults.yaml").items():
         _set(flat, key, value, CONF)
     for key, value in document.items():
-        _set(flat, str(key), value, path.parent if path else Path())
+        _set(flat, str(key), value, base)
 
     pairs = [parse_override(own) if isinstance(own, str) else own for own in overrides]
     columns: dict[str, list[Any]] = {}
@@ -76,7 +78,7 @@ def _locate(source: str | Path) -> Path:
             raise InputError(f"{folder} is not a study folder: it has no {FOLDER_CONFIG}.")
     else:
         path = shipped.get(str(source), Path(source).expanduser())
-    if path.suffix.lower() in _TABLE_SUFFIXES:
+    if path.suffix.lower() in TABLE_SUFFIXES:
         raise InputError(f"{path} is a table, not a study. Use --table {path} --target COLUMN.")
     if path.is_file():
         return path

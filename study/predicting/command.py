@@ -66,9 +66,7 @@ def for_table(model: KeptModel, path: Path, settings: Sequence[str], out: Path) 
     sheet = read_sheet(path, [column.name for column in model.card.columns], source.sheet)
     table, notes = predict_table(model, Cells(sheet, source.decimal, source.dates))
     table.insert(0, "row", sheet.cells.index)
-    with _writing(out):
-        write_table(table, out)
-    return [*notes, f"Wrote {len(table):,} rows to {out}."]
+    return [*notes, _write_rows(table, out)]
 
 
 def for_images(model: KeptModel, source: Path, out: Path) -> list[str]:
@@ -80,9 +78,7 @@ def for_images(model: KeptModel, source: Path, out: Path) -> list[str]:
         check_format(out)
         table = frames.classify(model, paths)
         table.insert(0, "file", [name.as_posix() for name in names])
-        with _writing(out):
-            write_table(table, out)
-        return [f"Wrote {len(table):,} rows to {out}."]
+        return [_write_rows(table, out)]
 
     if out.is_file() or (any(out.glob("[!.]*")) and not (out / "classes.csv").exists()):
         raise InputError(f"{out} holds something other than predictions. Choose another --out.")
@@ -106,6 +102,12 @@ def _narrowed(runs: list[Run], kind: str, name: str | None) -> list[Run]:
     if name not in (None, *present):
         raise unknown(kind, name, present)
     return [run for run in runs if name in (None, getattr(run.arm, kind))]
+
+
+def _write_rows(table: pd.DataFrame, out: Path) -> str:
+    with _writing(out):
+        write_table(table, out)
+    return f"Wrote {len(table):,} rows to {out}."
 
 
 @contextmanager
