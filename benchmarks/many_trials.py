@@ -14,11 +14,11 @@ from concurrent.futures import Future
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from study.outcomes import Outcome
-from study.preparation import prepare
-from study.recipes import Setup, Training
-from study.running.scheduler import Scheduler
-from study.running.workers import InProcess
+from study.core.records import Outcome
+from study.core.specs import Setup, Training
+from study.driver.preparation import prepare
+from study.execution.scheduler import Scheduler
+from study.execution.workers import InProcess
 
 STUDY = {"datasets": "diabetes", "methods": ["search", "concrete-heldout"], "seeds": 500}
 SETTINGS = ["train.steps=100", "search.prune=false", "keep_models=20"]

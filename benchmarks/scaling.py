@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from datamodules.catalog import DATASETS, Entry
-from datamodules.table import Table
+from datamodules.tables.table import Table
 from study import run_study
 
 BASE = {"rows": 100_000, "seeds": 3, "trials": 6}

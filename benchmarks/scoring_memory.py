@@ -8,11 +8,11 @@ import multiprocessing
 from dataclasses import replace
 
 from benchmarks.scaling import peak_megabytes
-from datamodules import camvid
-from datamodules.download import data_directory
+from datamodules.builtin import camvid
+from datamodules.core.downloads import data_directory
 from study.config.budget import with_budget
 from study.config.loading import load_study
-from study.recipes import Given, Setup, Training
+from study.core.specs import Given, Setup, Training
 
 
 def setup(frames: int, samples: int) -> Setup:
@@ -20,7 +20,7 @@ def setup(frames: int, samples: int) -> Setup:
     study = load_study("camvid-pretrained", ["train.steps=1", f"test.samples={samples}"])
     # The digest stays, so the first frames come from the whole set's cache.
     scenes = replace(scenes, test=scenes.test[:frames])
-    return Setup(scenes, "pretrained-head", with_budget(study, scenes.facts))
+    return Setup(scenes, "pretrained-head", with_budget(study, scenes.info))
 
 
 def prepare() -> None:

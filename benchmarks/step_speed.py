@@ -13,13 +13,13 @@ import numpy as np
 import torch
 
 from benchmarks import usual
-from datamodules.seeding import Member
-from datamodules.table import Table
-from study.compiled import library
+from datamodules.core.seeding import Member
+from datamodules.tables.table import Table
 from study.config.budget import with_budget
 from study.config.loading import load_study
-from study.recipes import Learning, Setup
-from study.training.checks import Course
+from study.core.specs import Learning, Setup
+from study.engines.stack import library
+from study.training.checks import History
 from study.training.fitting import fit_stack
 from study.training.machine import describe, training_state
 
@@ -36,21 +36,21 @@ def setup(compiled: bool) -> Setup:
         "train": {"steps": STEPS, "batch_size": 128, "device": "cpu", "compiled": compiled},
         "validation": {"checks": 1, "rows": 8},
     }
-    return Setup(table, "mlp", with_budget(load_study(options), table.facts))
+    return Setup(table, "mlp", with_budget(load_study(options), table.info))
 
 
 def usual_step(own: Setup) -> float:
     """Seconds per model step. Its seeds would run one after another, so one stands for all."""
     assert isinstance(own.dataset, Table)
     train, validation, _ = usual.loaders(own.dataset, 0, own.settings)
-    module = usual.UsualModule(8, 0.2, own.settings, own.dataset.facts.train_rows)
+    module = usual.UsualModule(8, 0.2, own.settings, own.dataset.info.train_rows)
     start = time.perf_counter()
     usual.trainer(own.settings, None).fit(module, train, validation)
     return (time.perf_counter() - start) / STEPS
 
 
 def stacked_step(own: Setup, learning: Learning) -> float:
-    courses = [Course(Member(seed), [0.2] * 3, STEPS) for seed in range(SEEDS)]
+    courses = [History(Member(seed), [0.2] * 3, STEPS) for seed in range(SEEDS)]
     return sum(fit.seconds for fit in fit_stack(own, learning, courses)) / (SEEDS * STEPS)
 
 

@@ -18,7 +18,7 @@ import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from datamodules import generated
+from datamodules.builtin import generated
 from study import load_results
 from study.config.budget import with_budget
 from study.config.loading import load_study
@@ -42,7 +42,7 @@ def usual_seed(seed: int, folder: str) -> tuple[float, float]:
     uri = f"sqlite:///usual-{seed}.db"  # A store each, so that the two never wait for a lock.
     mlflow.MlflowClient(uri).create_experiment("usual")
     table = generated.load(DATASET)
-    settings = with_budget(load_study("quick", WORK), table.facts)
+    settings = with_budget(load_study("quick", WORK), table.info)
     start = time.perf_counter()
     nll = usual.search(table, seed, settings, uri)
     return time.perf_counter() - start, nll + math.log(table.targets.std())

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.distributions import Normal
 from torch.utils.data import DataLoader, TensorDataset
 
-from datamodules.table import Table
+from datamodules.tables.table import Table
 from study.config.schema import Settings
 
 Loader = DataLoader[tuple[Tensor, ...]]
@@ -103,7 +103,7 @@ def search(table: Table, seed: int, settings: Settings, tracking_uri: str) -> fl
     def objective(trial: optuna.Trial) -> float:
         p = trial.suggest_float("p", settings.search.low, settings.search.high, log=True)
         torch.manual_seed(seed)
-        module = UsualModule(table.facts.inputs, p, settings, table.facts.train_rows)
+        module = UsualModule(table.info.inputs, p, settings, table.info.train_rows)
         logger = MLFlowLogger("usual", tracking_uri=tracking_uri)
         logger.log_hyperparams({"p": p, "seed": seed})
         trainer(settings, logger).fit(module, train, validation)

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from datamodules import bundled, camvid, generated, mnist, shapes, uci
-from datamodules.base import Dataset, TaskName
-from datamodules.environment import Environment
-from datamodules.sources import ImageSource, Source, TableSource
+from datamodules.builtin import bundled, camvid, generated, mnist, shapes, uci
+from datamodules.builtin.environment import Environment
+from datamodules.core.dataset import Dataset, TaskName
+from datamodules.core.sources import ImageSource, Source, TableSource
 
 
 class Entry(NamedTuple):
@@ -18,19 +18,19 @@ class Entry(NamedTuple):
     """Takes the data directory."""
 
 
-def load_own(source: Source) -> Dataset:
+def load_user_data(source: Source) -> Dataset:
     """The imports are late, since pandas and torch would slow `list` down."""
     if isinstance(source, TableSource):
-        from datamodules.own import tables
+        from datamodules.tables import user_table
 
-        return tables.load(source)
+        return user_table.load(source)
     if isinstance(source, ImageSource):
-        from datamodules.own import folders
+        from datamodules.images import user_folders
 
-        return folders.load(source)
-    from datamodules.own import loaders
+        return user_folders.load(source)
+    from datamodules.loaders import user_loaders
 
-    return loaders.load(source)
+    return user_loaders.load(source)
 
 
 def _offline(task: TaskName, summary: str, load: Callable[..., Dataset], *name: str) -> Entry:

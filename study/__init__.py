@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from study.api import load_results, run_study
 
 if TYPE_CHECKING:
-    from study.callback import LearnRates
     from study.dropout import (
         ConcreteDropout,
         convert,
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
         mc_predict,
         to_plain_dropout,
     )
+    from study.rates.learn_rates import LearnRates
 
 __all__ = [
     "ConcreteDropout",
@@ -33,7 +33,8 @@ def __getattr__(name: str) -> object:
     """Import torch only when a name needs it: the command line and the report do not."""
     if name in __all__:
         return getattr(
-            import_module("study.callback" if name == "LearnRates" else "study.dropout"), name
+            import_module("study.rates.learn_rates" if name == "LearnRates" else "study.dropout"),
+            name,
         )
     raise AttributeError(f"module 'study' has no attribute {name!r}")
 

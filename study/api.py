@@ -32,18 +32,18 @@ def run_study(
     Raises:
         ValueError: On bad input, before any training.
     """
-    from study import driver
-    from study.preparation import prepare
+    from study.driver import running
+    from study.driver.preparation import prepare
     from study.tracking.server import Server
 
-    place, server = driver.choose_workers(workers, scheduler), Server.chosen(tracking_uri)
+    place, server = running.choose_workers(workers, scheduler), Server.chosen(tracking_uri)
     overrides = [overrides] if isinstance(overrides, str) else overrides
-    return driver.execute(prepare(config, overrides, out, data_dir), place, server).results
+    return running.execute(prepare(config, overrides, out, data_dir), place, server).results
 
 
 def load_results(folder: str | Path) -> "pd.DataFrame":
     """The rows of results.csv, read from the records, so an unfinished study has them too."""
-    from study.running.folder import StudyFolder
-    from study.running.tidy import Tidy
+    from study.store.folder import StudyFolder
+    from study.store.tables import StudyTables
 
-    return Tidy.of(StudyFolder.existing(folder)).results
+    return StudyTables.of(StudyFolder.existing(folder)).results

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from datamodules.errors import Halted, InputError
+from datamodules.core.errors import Halted, InputError
 
 app = typer.Typer(
     help="Concrete Dropout against a search for fixed rates. With no command: run quick.",
@@ -75,10 +75,10 @@ def run(
     ] = None,
 ) -> None:
     """Run a study, training only what its folder lacks."""
-    from study import driver
     from study.config.loading import Override
-    from study.config.own import data_options
-    from study.preparation import prepare
+    from study.config.user_files import data_options
+    from study.driver import running
+    from study.driver.preparation import prepare
     from study.tracking.server import Server
 
     typed = settings or []
@@ -89,13 +89,13 @@ def run(
     overrides: list[Override] = [*own, *typed]
     if model:
         overrides.append(("models", model))
-    place, server = driver.choose_workers(workers, scheduler), Server.chosen(tracking_uri)
+    place, server = running.choose_workers(workers, scheduler), Server.chosen(tracking_uri)
     methods = [method for names in redo or [] for method in names.split(",")]
     prepared = prepare(study or ({} if own else "quick"), overrides, out, data_dir, methods)
     if dry_run:
-        driver.preview(prepared, workers)
+        running.preview(prepared, workers)
         return
-    runs = driver.execute(prepared, place, server).runs
+    runs = running.execute(prepared, place, server).runs
     if any(own.crashed or own.final.status != "ok" for own in runs):
         raise typer.Exit(1)
 
@@ -123,7 +123,7 @@ def predict(
     source = table or images
     if not source or (table and images):
         raise InputError("Give either --table FILE or --images DIR.")
-    from study.predicting.command import Wanted, find_model, for_images, for_table
+    from study.predict.command import Wanted, find_model, for_images, for_table
 
     kept, which = find_model(folder, Wanted(dataset, model, method, seed))
     typer.echo(which)
@@ -145,11 +145,11 @@ def report(
     ] = None,
 ) -> None:
     """Rebuild a report, of an unfinished study too, or join several folders in one."""
-    from study import console
+    from study.driver import console
     from study.report.build import build_report
     from study.report.evidence import Evidence
     from study.report.options import parse_options
-    from study.running.folder import StudyFolder
+    from study.store.folder import StudyFolder
 
     settings = [word for word in arguments if _is_setting(word)]
     options = parse_options(settings)
@@ -173,13 +173,13 @@ def ui(
     ] = None,
 ) -> None:
     """Open a study's runs in the MLflow UI, on 127.0.0.1."""
-    from study import console, driver
-    from study.running.folder import FolderInUseError, StudyFolder, latest_folder
+    from study.driver import console, running
+    from study.store.folder import FolderInUseError, StudyFolder, latest_folder
     from study.tracking.ui import serving
 
     study = StudyFolder.existing(folder or latest_folder(Path("runs")))
     with suppress(FolderInUseError):  # A run that is under way does so itself.
-        driver.refresh_mlflow(study)
+        running.refresh_mlflow(study)
     with serving(study.path, study.manifest.name, port) as (link, server):
         console.say(f"The runs of {study.manifest.name}: {link}\nPress Ctrl-C to stop.")
         server.wait()
@@ -190,8 +190,8 @@ def list_choices() -> None:
     """List the studies, datasets, models and methods."""
     from datamodules.catalog import DATASETS
     from study.config.loading import shipped_studies
-    from study.methods import METHODS, OWN_METHOD
-    from study.models import MODELS, OWN_MODEL
+    from study.methods import METHODS, USER_METHOD
+    from study.models import MODELS, USER_MODEL
 
     headlines = {
         name: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
@@ -200,10 +200,10 @@ def list_choices() -> None:
     for title, entries in (
         ("Studies", headlines),
         ("Datasets", {name: f"{entry.task}, {entry.summary}" for name, entry in DATASETS.items()}),
-        ("Models", {name: model.summary for name, model in (MODELS | {"": OWN_MODEL}).items()}),
+        ("Models", {name: model.summary for name, model in (MODELS | {"": USER_MODEL}).items()}),
         (
             "Methods",
-            {name: method.summary for name, method in (METHODS | {"": OWN_METHOD}).items()},
+            {name: method.summary for name, method in (METHODS | {"": USER_METHOD}).items()},
         ),
     ):
         typer.secho(title, bold=True)

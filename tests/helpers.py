@@ -15,18 +15,18 @@ from threading import Thread
 
 import numpy as np
 
-from datamodules.seeding import Member
-from datamodules.table import Table
+from datamodules.core.seeding import Member
+from datamodules.tables.table import Table
 from study.config.budget import with_budget
 from study.config.loading import load_study
+from study.core.specs import Setup
+from study.driver.preparation import prepare
+from study.execution.scheduler import Scheduler
+from study.execution.workers import InProcess
 from study.methods import METHODS
-from study.preparation import prepare
-from study.recipes import Setup
-from study.running.scheduler import Scheduler
-from study.running.tidy import Tidy
-from study.running.workers import InProcess
+from study.store.tables import StudyTables
 from study.tracking.store import local_client
-from study.training.checks import Course
+from study.training.checks import History
 from study.training.fitting import fit_stack
 from study.training.machine import training_state
 
@@ -48,7 +48,7 @@ ALL_METHODS = ",".join(name for name in METHODS if name != "as-is")
 
 
 def tiny(*overrides):
-    return with_budget(load_study(TINY, overrides), table().facts)
+    return with_budget(load_study(TINY, overrides), table().info)
 
 
 def table(classes=0, rows=120):
@@ -66,7 +66,7 @@ def fit(dataset, settings, learning, seeds, rates=None, pruners=None):
     layers = len(settings.model.hidden) + 1
     rates = rates or [0.0 if learning == "off" else 0.2] * len(seeds)
     courses = [
-        Course(Member(seed), [rate] * layers, settings.train.steps, pruner)
+        History(Member(seed), [rate] * layers, settings.train.steps, pruner)
         for seed, rate, pruner in zip(seeds, rates, pruners or [None] * len(seeds), strict=True)
     ]
     with training_state():
@@ -82,7 +82,7 @@ def record(out, *overrides, redo=(), on_job=lambda job: None, source=TINY, data_
         prepared.folder.adopt(prepared.manifest)
         scheduler = Scheduler(prepared.loads, prepared.folder)
         scheduler.run(workers, lambda _, job: (jobs.append(job), on_job(job)), lambda run: None)
-    return Tidy.of(prepared.folder), jobs
+    return StudyTables.of(prepared.folder), jobs
 
 
 @dataclass(frozen=True)

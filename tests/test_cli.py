@@ -67,7 +67,7 @@ def alive(processes):
     [
         ("from study import ConcreteDropout, convert, run_study", "lightning mlflow optuna"),
         ("from study.cli import *; app(['list'], standalone_mode=False)", "torch mlflow pandas"),
-        ("import study.driver, study.report.build", "torch mlflow optuna"),
+        ("import study.driver.running, study.report.build", "torch mlflow optuna"),
     ],
 )
 def test_heavy_libraries_load_only_when_needed(code, heavy):

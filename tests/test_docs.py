@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from torch import nn
 
-from datamodules.limits import LIMITS
+from datamodules.core.limits import LIMITS
 from study.config.reference import reference
 from study.training.machine import training_state
 from tests import examples
@@ -48,7 +48,7 @@ def test_the_lightning_example_exports_what_it_learned():
 
 
 @pytest.mark.parametrize(
-    ("name", "subjects"),
+    ("name", "problems"),
     [
         ("tables", {("houses", "mlp"), ("later", "mlp")}),
         ("images", {("pets", "cnn"), ("roads", "densenet-small")}),
@@ -57,7 +57,7 @@ def test_the_lightning_example_exports_what_it_learned():
         ("method", {("diabetes", "mlp")}),
     ],
 )
-def test_each_route_of_the_guide_runs(name, subjects, tmp_path, monkeypatch):
+def test_each_route_of_the_guide_runs(name, problems, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for file, text in FILES.items():
         (tmp_path / file).write_text(text)
@@ -65,7 +65,7 @@ def test_each_route_of_the_guide_runs(name, subjects, tmp_path, monkeypatch):
     houses.to_csv("houses.csv", index=False)
     examples.pets(tmp_path / "pets"), examples.roads(tmp_path / "roads")
     tidy, _ = record(f"runs/{name}", *BRIEF, "validation.checks=1", source=f"{name}.yaml")
-    assert set(zip(tidy.results.dataset, tidy.results.model, strict=True)) == subjects
+    assert set(zip(tidy.results.dataset, tidy.results.model, strict=True)) == problems
     assert set(tidy.results.status) == {"ok"}
     if name == "method":
         assert tidy.results.query("method == 'gaussian.Dropout'").epistemic.iloc[0] > 0

@@ -2,13 +2,13 @@
 
 import math
 
-from datamodules.base import Facts
+from datamodules.core.dataset import DatasetInfo
 from study.config.keys import SETTING_KEYS, flatten, validate
 from study.config.schema import Settings
 
 
-def with_budget(settings: Settings, facts: Facts) -> Settings:
-    rows = settings.train.rows or facts.train_rows
+def with_budget(settings: Settings, info: DatasetInfo) -> Settings:
+    rows = settings.train.rows or info.train_rows
     # 100 steps per root of the rows, in five hundreds.
     steps = min(max(500 * round(math.sqrt(rows) / 5), 3_000), 20_000)
     rules = {  # For rows; for whole images; and for frames, which hold thousands of targets each.
@@ -21,6 +21,6 @@ def with_budget(settings: Settings, facts: Facts) -> Settings:
         "heldout.samples": (8, 4, 2),
     }
     flat = {key: value for key, value in flatten(settings).items() if key in SETTING_KEYS}
-    kind = 2 if facts.task == "segmentation" else int(facts.layout == "images")
+    kind = 2 if info.task == "segmentation" else int(info.layout == "images")
     chosen = {key: values[kind] for key, values in rules.items() if flat[key] == "auto"}
     return validate(Settings, flat | chosen)

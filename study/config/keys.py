@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from datamodules.errors import InputError
-from datamodules.sources import Section
+from datamodules.core.errors import InputError
+from datamodules.core.sources import Section
 from study.config.schema import Settings, Study
 
 Flat = dict[str, Any]

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from datamodules.code import is_code
-from datamodules.errors import InputError, unknown
-from datamodules.sources import TABLE_SUFFIXES, listed
+from datamodules.core.errors import InputError, unknown
+from datamodules.core.sources import TABLE_SUFFIXES, listed
+from datamodules.core.user_code import is_code
 from study.config.keys import SETTING_KEYS, STUDY_KEYS, Flat, validate
-from study.config.own import SOURCE_KEYS, assign_data, only_source, with_anchored_code
 from study.config.parsing import parse_override, read_yaml
 from study.config.schema import Study
+from study.config.user_files import SOURCE_KEYS, assign_data, only_source, with_anchored_code
 
 Source = str | Path | Mapping[str, Any]
 Override = str | tuple[str, Any]

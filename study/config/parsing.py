@@ -8,9 +8,9 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from datamodules.errors import InputError
-from datamodules.limits import check_limit
-from datamodules.text import open_text
+from datamodules.core.errors import InputError
+from datamodules.core.limits import check_limit
+from datamodules.core.text_files import open_text
 
 # A name or a path is taken as typed, commas and all.
 _VERBATIM = ("name", "table", "folder", "masks", "target", "group", "time", "split_column", "sheet")

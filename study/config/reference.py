@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic.fields import FieldInfo
 
-from datamodules.sources import SOURCES
+from datamodules.core.sources import SOURCES
 from study.config.keys import as_typed, fields, flatten
 from study.config.loading import load_study
 from study.config.schema import Study

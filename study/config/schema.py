@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from datamodules.sources import Name, Section, listed
+from datamodules.core.sources import Name, Section, listed
 
 
 def _whole(value: object) -> object:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.environment import Environment
-from datamodules.seeding import Member
+from datamodules.builtin.environment import Environment
+from datamodules.core.seeding import Member
 from study.control.dynamics import Array, Dynamics, Transitions
 from study.control.planner import Planner
-from study.outcomes import Check, Episode, Fit, Inference, Outcome, Scores
-from study.recipes import Setup, Training
+from study.core.records import Check, Episode, Fit, Inference, Outcome, Scores
+from study.core.specs import Setup, Training
 from study.training.machine import choose_device, describe, training_state
 from study.training.networks import layer_names
 

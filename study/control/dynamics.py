@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from datamodules.seeding import Member
-from datamodules.splits import Fixed
-from datamodules.table import Table
-from datamodules.table_module import TableDataModule
+from datamodules.core.seeding import Member
+from datamodules.core.splits import Fixed
+from datamodules.tables.datamodule import TableDataModule
+from datamodules.tables.table import Table
+from study.core.records import Inference, Scores
+from study.core.specs import Setup, Training
 from study.dropout.maths import Masks
-from study.outcomes import Inference, Scores
-from study.recipes import Setup, Training
-from study.training.checks import Course
+from study.training.checks import History
 from study.training.fitting import fit_stack
 from study.training.scoring import Tester
 
@@ -52,7 +52,7 @@ class Dynamics:
         effects = self._seen.effects[: -self._validating]
         self._mean, self._scale = effects.mean(0), effects.std(0) + 1e-12
 
-        self._course = Course(member, rates, int(setup.settings.train.steps))
+        self._course = History(member, rates, int(setup.settings.train.steps))
         on_table = self._with_test(Transitions(seen.causes[:0], seen.effects[:0]))
         (self.fit,) = fit_stack(on_table, training.learning, [self._course])
         if self.fit.status == "ok":

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from study.config.schema import Settings
+from study.core.specs import Given, Training
 from study.methods.base import Procedure
-from study.recipes import Given, Training
 
 
 def none(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:

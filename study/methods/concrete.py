@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from datamodules.seeding import Member
+from datamodules.core.seeding import Member
 from study.config.schema import Settings
+from study.core.specs import Given, Rates, Training
 from study.methods.base import Procedure
-from study.recipes import Given, Rates, Training
 
 
 @dataclass(frozen=True)

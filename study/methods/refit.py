@@ -1,8 +1,8 @@
 """Retraining on the training and validation rows, once a method has made its choices."""
 
+from study.core.records import Outcome
+from study.core.specs import Given, Learning, Training
 from study.methods.base import Procedure
-from study.outcomes import Outcome
-from study.recipes import Given, Learning, Training
 
 
 def refit(chosen: Outcome, seed: int, own_masks: bool) -> Procedure:

@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 
 from study.config.schema import Settings
+from study.core.specs import Given, Training
 from study.methods.base import Procedure
 from study.methods.trial import PastTrial, Space, Trial
-from study.recipes import Given, Training
 
 
 def search(settings: Settings, seed: int, seeds: Sequence[int], layerwise: bool) -> Procedure:

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from datamodules.seeding import Member
-from study.outcomes import Outcome, Status
-from study.recipes import Pruner
+from datamodules.core.seeding import Member
+from study.core.records import Outcome, Status
+from study.core.specs import Pruner
 
 if TYPE_CHECKING:
     import optuna

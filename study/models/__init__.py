@@ -5,7 +5,7 @@ This file is free of torch, since planning reads it. training/networks.py builds
 
 from typing import NamedTuple
 
-from datamodules.base import Facts, Layout, TaskName
+from datamodules.core.dataset import DatasetInfo, Layout, TaskName
 
 
 class Model(NamedTuple):
@@ -16,8 +16,8 @@ class Model(NamedTuple):
     reads: tuple[str, ...]
     """The keys and sections that only some models read, and this one does."""
 
-    def suits(self, facts: Facts) -> bool:
-        return facts.task in self.tasks and self.layout in (None, facts.layout)
+    def suits(self, info: DatasetInfo) -> bool:
+        return info.task in self.tasks and self.layout in (None, info.layout)
 
 
 _IMAGE_KEYS = ("images", "model.masks", "train.precision")
@@ -55,7 +55,7 @@ MODELS = {
     "pretrained-head": _for_frames("a head on a frozen backbone", "model.width", "backbone"),
 }
 
-OWN_MODEL = Model(
+USER_MODEL = Model(
     "a network of your own: FILE.py:FUNCTION",
     ("regression", "classification", "segmentation"),
     None,
@@ -64,4 +64,4 @@ OWN_MODEL = Model(
 
 
 def model_for(name: str) -> Model:
-    return MODELS.get(name, OWN_MODEL)
+    return MODELS.get(name, USER_MODEL)

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from study.models.single import DropoutFactory
+from study.models.network import DropoutFactory
 
 
 class Block(nn.Module):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from study.models.single import DropoutFactory
+from study.models.network import DropoutFactory
 
 
 class Shape(NamedTuple):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from study.models.single import DropoutFactory
+from study.models.network import DropoutFactory
 
 _STRIDE = 3  # The head decides on a grid this fine, for things thinner than a token.
 
@@ -12,7 +12,7 @@ _STRIDE = 3  # The head decides on a grid this fine, for things thinner than a t
 class Head(nn.Module):
     """Reads the scene from the features, and sharpens its edges with the frame's own pixels.
 
-    Its input is the features followed by each cell's pixels, as ScenesDataModule packs them.
+    Its input is the features followed by each cell's pixels, as ImageDataModule packs them.
     """
 
     def __init__(

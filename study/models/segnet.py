@@ -5,7 +5,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional
 
-from study.models.single import DropoutFactory
+from study.models.network import DropoutFactory
 
 _DEPTHS = (2, 2, 3, 3, 3)
 _WIDTHS = (1, 2, 4, 8, 8)

@@ -6,10 +6,10 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from study.metrics import METRICS
+from study.metrics.registry import METRICS
 from study.report import style
 from study.report.numbers import significant
-from study.report.subject import Subject
+from study.report.problem import Problem
 
 
 class Race(NamedTuple):
@@ -22,31 +22,31 @@ class Race(NamedTuple):
     unit: str
 
 
-def race(subject: Subject, learned: str, search: str) -> Race | None:
-    if any(arm.settings["refit"] for arm in subject.base_arms):
+def race(problem: Problem, learned: str, search: str) -> Race | None:
+    if any(arm.settings["refit"] for arm in problem.base_arms):
         return None  # Only a search's winner is refitted, so its trials cannot be compared.
-    results = subject.base(subject.evidence.results)
+    results = problem.base(problem.evidence.results)
     # A stack's seconds depend on how full it was, so steps are the fair measure then.
     unit = "steps" if (results["stack"] > 1).any() or results.device.nunique() > 1 else "seconds"
     single = results[(results.method == learned) & (results.status == "ok")]
-    trials = subject.base(subject.evidence.trials)
+    trials = problem.base(problem.evidence.trials)
     trials = trials[(trials.method == search) & trials.seed.isin(single.seed)]
-    if subject.settings(search)["search.shared"]:  # Its trials all belong to one seed.
-        trials = trials[trials.seed == next(iter(subject.arm(search).runs))]
+    if problem.settings(search)["search.shared"]:  # Its trials all belong to one seed.
+        trials = trials[trials.seed == next(iter(problem.arm(search).runs))]
     if trials.test_score.isna().all():
         return None
     by_seed = trials.groupby("seed")
     path = trials.assign(score=by_seed.test_score.ffill(), cost=by_seed[unit].cumsum())
     single = single[single.seed.isin(trials.seed)]
     means = path.groupby("trial")[["score", "cost"]].mean(skipna=False)
-    return Race(means, float(single[subject.metric].mean()), float(single[unit].mean()), unit)
+    return Race(means, float(single[problem.metric].mean()), float(single[unit].mean()), unit)
 
 
-def break_even_sentence(subject: Subject, learned: str, search: str) -> str | None:
-    found = race(subject, learned, search)
+def break_even_sentence(problem: Problem, learned: str, search: str) -> str | None:
+    found = race(problem, learned, search)
     if found is None:
         return None
-    matched = found.search[METRICS[subject.metric].sign * (found.search.score - found.score) <= 0]
+    matched = found.search[METRICS[problem.metric].sign * (found.search.score - found.score) <= 0]
     point = matched[:1] if len(matched) else found.search[-1:]
     trials = f"{point.index[0] + 1} trial{'s' * int(point.index[0] > 0)}"
     cost = f"{significant(point.cost.iloc[0] / found.cost, 2)} times the "
@@ -56,15 +56,15 @@ def break_even_sentence(subject: Subject, learned: str, search: str) -> str | No
     return f"The search did not match it in {trials}, which took {cost}."
 
 
-def break_even(subject: Subject) -> Figure | None:
-    pairs = [(one, other) for one in subject.learned for other in subject.searches]
-    races = {pair: found for pair in pairs if (found := race(subject, *pair))}
+def break_even(problem: Problem) -> Figure | None:
+    pairs = [(one, other) for one in problem.learned for other in problem.searches]
+    races = {pair: found for pair in pairs if (found := race(problem, *pair))}
     if not races:
         return None
     curves = {search: found.search for (_, search), found in races.items()}
     points = {learned: found for (learned, _), found in races.items()}
     methods = [*curves, *points]
-    figure, (ax,) = subject.figure()
+    figure, (ax,) = problem.figure()
     sns.lineplot(
         pd.concat(curves, names=["method"]).reset_index(),
         x="cost",
@@ -81,8 +81,8 @@ def break_even(subject: Subject) -> Figure | None:
     ax.set(
         xscale="log",
         xlabel=f"cumulative cost ({point.unit})",
-        ylabel=METRICS[subject.metric].axis("test"),
+        ylabel=METRICS[problem.metric].axis("test"),
     )
     style.plain_log_ticks(ax.xaxis)
-    subject.legend(figure, methods)
+    problem.legend(figure, methods)
     return figure

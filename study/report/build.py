@@ -9,17 +9,17 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pydantic import Field, ValidationError
 
-from datamodules.errors import InputError
+from datamodules.core.errors import InputError
 from study.config.keys import as_typed
-from study.files import write_atomically
-from study.outcomes import Plain
+from study.core.atomic import write_atomically
+from study.core.records import Plain
 from study.report import style
 from study.report.contents import all_tables, plots
 from study.report.evidence import Evidence
 from study.report.findings import findings, protocol
-from study.report.subject import Subject, subjects
+from study.report.problem import Problem, problems
 from study.report.verdicts import answers
-from study.running.versions import versions
+from study.store.versions import versions
 
 _INVENTORY = ".inventory.json"
 
@@ -55,12 +55,12 @@ def build_report(evidence: Evidence, out: Path) -> Path:
         for grid in grids
         for suffix, text in (("md", grid.markdown()), ("tex", grid.latex()), ("csv", grid.csv()))
     }
-    about = {_digest(subject): subject for subject in subjects(evidence)}
+    about = {_digest(problem): problem for problem in problems(evidence)}
     pictures = {}
-    for digest, subject in about.items():
+    for digest, problem in about.items():
         kept = before.pictures.get(digest)
         intact = kept and all((out / name).exists() for own in kept for name in own.files)
-        pictures[digest] = kept if kept and intact else _draw(subject, out / "figures")
+        pictures[digest] = kept if kept and intact else _draw(problem, out / "figures")
 
     loader = FileSystemLoader(Path(__file__).parent)
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
@@ -68,7 +68,7 @@ def build_report(evidence: Evidence, out: Path) -> Path:
         name=evidence.manifest.name,
         answers=answers(evidence),
         grids=grids,
-        opened=["results", *(f"paired-{subject.metric}" for subject in about.values())],
+        opened=["results", *(f"paired-{problem.metric}" for problem in about.values())],
         pictures=[(about[digest].name, own) for digest, own in pictures.items()],
         png=lambda picture: base64.b64encode((out / picture.files[0]).read_bytes()).decode(),
         findings=findings(evidence),
@@ -107,22 +107,22 @@ def _open(out: Path) -> Inventory:
     return inventory
 
 
-def _digest(subject: Subject) -> str:
-    own = subject.dataset, subject.model
-    runs = [(r.label, r.stamp) for r in subject.evidence.runs if r.arm.series[:2] == own]
+def _digest(problem: Problem) -> str:
+    own = problem.dataset, problem.model
+    runs = [(r.label, r.stamp) for r in problem.evidence.runs if r.arm.series[:2] == own]
     code = versions()["code"], version("matplotlib"), version("seaborn")
-    inputs = subject.stem, subject.arms, runs, subject.evidence.options, code
+    inputs = problem.stem, problem.arms, runs, problem.evidence.options, code
     return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
-def _draw(subject: Subject, folder: Path) -> list[Picture]:
+def _draw(problem: Problem, folder: Path) -> list[Picture]:
     pictures = []
     with style.paper_style():
-        for kind, plot in plots(subject).items():
-            if figure := plot.draw(subject):
-                name = _file_name(f"{kind}-{subject.stem}")
+        for kind, plot in plots(problem).items():
+            if figure := plot.draw(problem):
+                name = _file_name(f"{kind}-{problem.stem}")
                 style.save(figure, folder / name)
-                wide = figure.get_figwidth() > subject.evidence.options.width
+                wide = figure.get_figwidth() > problem.evidence.options.width
                 pictures.append(Picture(name=name, caption=plot.caption, wide=wide))
     return pictures
 

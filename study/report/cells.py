@@ -5,11 +5,11 @@ from string import ascii_uppercase
 
 import pandas as pd
 
-from study.metrics import METRICS
+from study.metrics.registry import METRICS
 from study.report.evidence import Evidence
 from study.report.grid import Cell
 from study.report.numbers import Estimate, significant
-from study.report.subject import Subject
+from study.report.problem import Problem
 
 SPREAD_NOTE = "Test mean ± standard error over seeds."
 SCORE_NOTE = (
@@ -35,7 +35,7 @@ def estimate_cell(values: "pd.Series[float]", bold: bool = False) -> Cell:
 
 
 def score_cells(
-    subject: Subject, groups: Sequence[pd.DataFrame], metric: str, scale: float = 1
+    problem: Problem, groups: Sequence[pd.DataFrame], metric: str, scale: float = 1
 ) -> list[Cell]:
     """One cell for each group of runs, in bold where it cannot be told from the best."""
     means = pd.Series([runs[metric].mean() for runs in groups], dtype=float)
@@ -43,7 +43,7 @@ def score_cells(
     if (better := METRICS[metric].better) and means.count() > 1:
         best = groups[int(means.argmin() if better == "lower" else means.argmax())]
         for place, runs in enumerate(groups):
-            found = subject.paired(runs, best, metric)
+            found = problem.paired(runs, best, metric)
             bold[place] = runs is best or bool(found and found.seeds > 1 and not found.tells_apart)
     return [estimate_cell(scale * runs[metric], b) for runs, b in zip(groups, bold, strict=True)]
 

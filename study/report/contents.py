@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from study.report import breakeven, control, figures, segmentation, sweeps, tables
 from study.report.evidence import Evidence
 from study.report.grid import Grid
+from study.report.problem import Problem, problems
 from study.report.style import LOWEST_RATE
-from study.report.subject import Subject, subjects
 from study.report.verdicts import comparison_tables
 
 
 class Plot(NamedTuple):
-    draw: Callable[[Subject], Figure | None]
+    draw: Callable[[Problem], Figure | None]
     """Returns None where the study has nothing to show."""
     caption: str
 
@@ -69,21 +69,21 @@ PLOTS = {
 }
 
 
-def plots(subject: Subject) -> dict[str, Plot]:
+def plots(problem: Problem) -> dict[str, Plot]:
     """A sweep is what its study is about, so its figure comes first."""
     caption = "The score is the mean ± standard error over seeds; the other lines are medians."
     return {
         f"sweep-{key}": Plot(
             partial(sweeps.sweep_figure, key=key), f"The sweep of {key}. {caption}"
         )
-        for key in sweeps.swept_keys(subject)
+        for key in sweeps.swept_keys(problem)
     } | PLOTS
 
 
 def all_tables(evidence: Evidence) -> list[Grid]:
     grids = tables.headline_tables(evidence)
-    for subject in subjects(evidence):
-        if subject.facts.task == "segmentation":
-            grids += [segmentation.iou_table(subject), segmentation.class_table(subject)]
+    for problem in problems(evidence):
+        if problem.info.task == "segmentation":
+            grids += [segmentation.iou_table(problem), segmentation.class_table(problem)]
     grids += comparison_tables(evidence) + tables.further_tables(evidence)
     return [grid for grid in grids if grid.rows]

@@ -4,15 +4,15 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 from study.report import style
-from study.report.subject import Subject
+from study.report.problem import Problem
 
 
-def learning_curves(subject: Subject) -> Figure | None:
-    episodes = subject.base(subject.evidence.episodes)
+def learning_curves(problem: Problem) -> Figure | None:
+    episodes = problem.base(problem.evidence.episodes)
     if episodes.empty:
         return None
     methods = list(episodes.method.unique())
-    figure, (returns, uncertainty) = subject.figure(rows=2, height=3.8)
+    figure, (returns, uncertainty) = problem.figure(rows=2, height=3.8)
     lines = style.method_lines(methods)
     sns.lineplot(episodes, x="episode", y="return", ax=returns, **lines, **style.ERROR_BAND)
     random = episodes.groupby("episode").random_return.mean()
@@ -24,21 +24,21 @@ def learning_curves(subject: Subject) -> Figure | None:
         uncertainty.set(yscale="log")
         style.plain_log_ticks(uncertainty.yaxis)
     uncertainty.locator_params("x", integer=True)
-    subject.legend(figure, methods, baseline)
+    problem.legend(figure, methods, baseline)
     return figure
 
 
-def rates_by_episode(subject: Subject) -> Figure | None:
-    rates = subject.base(subject.evidence.episode_rates).query("p > 0")
+def rates_by_episode(problem: Problem) -> Figure | None:
+    rates = problem.base(problem.evidence.episode_rates).query("p > 0")
     if rates.empty:
         return None
     methods, layers = list(rates.method.unique()), list(rates.layer.unique())
     rates = rates.assign(p=rates.p.clip(lower=style.LOWEST_RATE))
-    figure, axes = subject.figure(columns=len(layers))
+    figure, axes = problem.figure(columns=len(layers))
     lines = {**style.method_lines(methods), "estimator": "median", "errorbar": None}
     for ax, layer in zip(axes, layers, strict=True):
         sns.lineplot(rates[rates.layer == layer], x="episode", y="p", ax=ax, **lines)
         ax.set(title=layer, xticks=sorted({1, rates.episode.max()}))
     style.rate_axis(axes[0])
-    subject.legend(figure, methods)
+    problem.legend(figure, methods)
     return figure

@@ -5,24 +5,24 @@ from functools import cached_property
 
 import pandas as pd
 
-from datamodules.errors import InputError, unknown
+from datamodules.core.errors import InputError, unknown
 from study.config.keys import as_typed
 from study.report.options import Options
-from study.running.folder import StudyFolder
-from study.running.records import MACHINE_KEYS, Arm, Cell, Manifest, Run
-from study.running.tidy import ARM, Tidy
+from study.store.folder import StudyFolder
+from study.store.runs import MACHINE_KEYS, Arm, Cell, Manifest, Run
+from study.store.tables import ARM, StudyTables
 
 # The size of a stack changes the times, which are labelled, and otherwise only the rounding.
 _MAY_DIFFER = (*MACHINE_KEYS, "train.stack")
 
 
-class Evidence(Tidy):
+class Evidence(StudyTables):
     def __init__(self, folders: Sequence[StudyFolder], options: Options | None = None) -> None:
         self.options = options or Options()
         self.sources = [folder.manifest for folder in folders]
         _refuse_conflicts(folders)
         arms = self._selected(_joined_arms(self.sources))
-        datasets = {name: facts for own in self.sources for name, facts in own.datasets.items()}
+        datasets = {name: info for own in self.sources for name, info in own.datasets.items()}
         manifest = Manifest(
             name=" + ".join(dict.fromkeys(own.name for own in self.sources)),
             config={},
@@ -105,9 +105,9 @@ def _refuse_conflicts(folders: Sequence[StudyFolder]) -> None:
     """Methods from two folders can be compared only on the same data and the same settings."""
     seen: dict[object, tuple[object, StudyFolder]] = {}
     for folder in folders:
-        for name, facts in folder.manifest.datasets.items():
-            digest, origin = seen.setdefault(name, (facts.digest, folder))
-            if digest != facts.digest:
+        for name, info in folder.manifest.datasets.items():
+            digest, origin = seen.setdefault(name, (info.digest, folder))
+            if digest != info.digest:
                 raise _conflict(origin, folder, f"their data for {name} differs")
         for arm in folder.manifest.arms:
             for key, value in arm.settings.items():

@@ -6,34 +6,34 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from scipy.stats import binom
 
-from study.metrics import METRICS
+from study.analysis.robustness import varies_start
+from study.metrics.registry import METRICS
 from study.report import style
 from study.report.numbers import Estimate
-from study.report.subject import Subject, spaced
-from study.running.robustness import varies_start
+from study.report.problem import Problem, spaced
 
 _MOST_GUIDES = 6
 
 
-def score_against_cost(subject: Subject) -> Figure | None:
-    results = subject.base(subject.evidence.results).query("status == 'ok'")
+def score_against_cost(problem: Problem) -> Figure | None:
+    results = problem.base(problem.evidence.results).query("status == 'ok'")
     if results.empty:
         return None
     methods = list(results.method.unique())
     groups = results.groupby("method", sort=False)
-    points = groups[[subject.metric, "seconds", "steps"]].mean().reset_index()
-    errors = [Estimate.of(runs[subject.metric]).error for _, runs in groups]
+    points = groups[[problem.metric, "seconds", "steps"]].mean().reset_index()
+    errors = [Estimate.of(runs[problem.metric]).error for _, runs in groups]
     palette = style.colours(methods)
-    figure, axes = subject.figure(columns=2)
+    figure, axes = problem.figure(columns=2)
     seconds = "seconds (amortised)" if (results["stack"] > 1).any() else "seconds"
     for ax, cost, label in zip(axes, ("seconds", "steps"), (seconds, "steps"), strict=True):
-        ends = points[subject.metric] - errors, points[subject.metric] + errors
+        ends = points[problem.metric] - errors, points[problem.metric] + errors
         ax.vlines(points[cost], *ends, colors=list(palette.values()), linewidth=0.8)
         looks = {"hue": "method", "style": "method", "markers": style.markers(methods)}
         sns.scatterplot(
             points,
             x=cost,
-            y=subject.metric,
+            y=problem.metric,
             palette=palette,
             s=28,
             legend=False,
@@ -42,22 +42,22 @@ def score_against_cost(subject: Subject) -> Figure | None:
             **looks,
         )
         ax.set(xscale="log", xlim=(points[cost].min() / 2, points[cost].max() * 2))
-        ax.set(xlabel=label, ylabel=METRICS[subject.metric].axis("test"))
+        ax.set(xlabel=label, ylabel=METRICS[problem.metric].axis("test"))
         style.plain_log_ticks(ax.xaxis, most=4)
-    subject.legend(figure, methods)
+    problem.legend(figure, methods)
     return figure
 
 
-def reliability(subject: Subject) -> Figure | None:
-    bins = subject.base(subject.evidence.reliability)
+def reliability(problem: Problem) -> Figure | None:
+    bins = problem.base(problem.evidence.reliability)
     if bins.empty:
         return None
-    curves, facts = pool_bins(bins), subject.facts
+    curves, info = pool_bins(bins), problem.info
     methods = list(bins.method.unique())
-    figure, (ax,) = subject.figure(height=3.1)
+    figure, (ax,) = problem.figure(height=3.1)
 
     # Seeds that test the same examples add no evidence about those examples.
-    distinct = facts.rows / facts.test_rows if facts.resampled else 1
+    distinct = info.rows / info.test_rows if info.resampled else 1
     band = curves.groupby("bin")[["expected", "count"]].median()
     count = np.ceil(band["count"] * min(1, distinct / bins.seed.nunique()))
     low, high = (binom.ppf(tail, count, band.expected) / count for tail in (0.025, 0.975))
@@ -73,11 +73,11 @@ def reliability(subject: Subject) -> Figure | None:
         ax=ax,
         **style.method_lines(methods),
     )
-    if not facts.classes:
+    if not info.classes:
         ax.set(xlabel="nominal coverage", ylabel="observed coverage")
     else:
         ax.set(xlabel="predicted probability", ylabel="observed frequency")
-    subject.legend(figure, methods, [floor])
+    problem.legend(figure, methods, [floor])
     return figure
 
 
@@ -90,16 +90,16 @@ def pool_bins(bins: pd.DataFrame) -> pd.DataFrame:
     return pooled[pooled["count"] > 0].reset_index()
 
 
-def rate_trajectories(subject: Subject) -> Figure | None:
-    paths = subject.own(subject.evidence.trajectories)
+def rate_trajectories(problem: Problem) -> Figure | None:
+    paths = problem.own(problem.evidence.trajectories)
     paths = paths[varies_start(paths.condition)]
-    if paths.empty or subject.facts.task == "control":
+    if paths.empty or problem.info.task == "control":
         return None
     methods, layers = list(paths.method.unique()), list(paths.layer.unique())
     shown = spaced(layers, 4)
     medians = paths.groupby(["layer", "method", "condition", "step"]).p.median()
-    searched = subject.base(subject.evidence.dropout).query("method == 'search'").p.dropna()
-    figure, axes = subject.figure(columns=len(shown))
+    searched = problem.base(problem.evidence.dropout).query("method == 'search'").p.dropna()
+    figure, axes = problem.figure(columns=len(shown))
     for ax, layer in zip(axes, shown, strict=True):
         sns.lineplot(
             medians.clip(lower=style.LOWEST_RATE).xs(layer).reset_index(),
@@ -115,33 +115,33 @@ def rate_trajectories(subject: Subject) -> Figure | None:
         )
         extra = []
         if len(searched):
-            colour, label = style.colours(["search"])["search"], subject.evidence.label("search")
+            colour, label = style.colours(["search"])["search"], problem.evidence.label("search")
             extra = [ax.axhline(searched.median(), color=colour, linestyle=":", label=label)]
         last = int(paths.step.max())
         ax.set(yscale="log", title=style.short(layer), xlabel="step")
         ax.set_xticks([0, last], ["0", f"{last / 1e3:g}k" if last >= 1e3 else str(last)])
     style.rate_axis(axes[0])
-    subject.legend(figure, methods, extra)
+    problem.legend(figure, methods, extra)
     return figure
 
 
-def landscape(subject: Subject) -> Figure | None:
-    trials = subject.base(subject.evidence.trials).query("method == 'search'")
+def landscape(problem: Problem) -> Figure | None:
+    trials = problem.base(problem.evidence.trials).query("method == 'search'")
     trials = trials.dropna(subset="validation_score")
     if trials.empty:
         return None
-    metric = METRICS[subject.metric]
+    metric = METRICS[problem.metric]
     loss = metric.sign * trials.validation_score
     excess = loss - loss.groupby(trials.seed).transform("min")
-    learned = subject.learned
-    figure, (strip, ax) = subject.figure(rows=2, height=2.9)
+    learned = problem.learned
+    figure, (strip, ax) = problem.figure(rows=2, height=2.9)
     ax.get_gridspec().set_height_ratios([0.6 + 0.3 * len(learned), 4])  # type: ignore[union-attr]
     colour = style.colours(["search"])["search"]
     for status, alpha in (("pruned", 0.2), ("ok", 0.7)):
         own = trials.status == status
         looks = {"color": colour, "marker": "D", "s": 6, "alpha": alpha, "linewidth": 0}
         sns.scatterplot(x=trials.p[own], y=excess[own], ax=ax, **looks)
-    medians = subject.chosen_rates().groupby(["method", "layer"]).p.median()
+    medians = problem.chosen_rates().groupby(["method", "layer"]).p.median()
     for height, (method, own_colour) in enumerate(style.colours(learned).items()):
         rates = medians.get(method, pd.Series()).clip(lower=style.LOWEST_RATE)
         marker = style.markers(learned)[method]
@@ -160,22 +160,22 @@ def landscape(subject: Subject) -> Figure | None:
     else:
         ax.set_yscale("linear")
     style.plain_log_ticks(ax.xaxis, most=7)
-    subject.legend(figure, ["search", *learned])
+    problem.legend(figure, ["search", *learned])
     return figure
 
 
-def retention(subject: Subject) -> Figure | None:
-    errors = subject.base(subject.evidence.retention)
+def retention(problem: Problem) -> Figure | None:
+    errors = problem.base(problem.evidence.retention)
     if errors.empty:
         return None
     methods = list(errors.method.unique())
-    figure, (ax,) = subject.figure()
+    figure, (ax,) = problem.figure()
     sns.lineplot(
         errors, x="retained", y="error", errorbar=None, ax=ax, **style.method_lines(methods)
     )
     units = {"regression": "RMSE (target units)", "control": "RMSE (standardised)"}
     ax.set(
-        xlabel="share of predictions retained", ylabel=units.get(subject.facts.task, "error rate")
+        xlabel="share of predictions retained", ylabel=units.get(problem.info.task, "error rate")
     )
-    subject.legend(figure, methods)
+    problem.legend(figure, methods)
     return figure

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from datamodules.base import Facts
+from datamodules.core.dataset import DatasetInfo
 from study.report.evidence import Evidence
-from study.running.diagnostics import DIAGNOSTICS
-from study.running.records import BASE, Arm
+from study.store.diagnostics import DIAGNOSTICS
+from study.store.runs import BASE, Arm
 
 
 class Finding(NamedTuple):
@@ -51,33 +51,33 @@ def protocol(evidence: Evidence) -> list[str]:
     arms = {arm.dataset: arm for arm in evidence.manifest.arms if arm.condition == BASE}
     notes = evidence.manifest.notes
     return [
-        " ".join([f"{evidence.label(name)}: {_protocol(facts, arms[name])}", *notes.get(name, ())])
-        for name, facts in evidence.manifest.datasets.items()
+        " ".join([f"{evidence.label(name)}: {_protocol(info, arms[name])}", *notes.get(name, ())])
+        for name, info in evidence.manifest.datasets.items()
     ]
 
 
-def _protocol(facts: Facts, arm: Arm) -> str:
+def _protocol(info: DatasetInfo, arm: Arm) -> str:
     settings = arm.settings
-    if facts.task == "control":
+    if info.task == "control":
         return (
             f"one random episode, then {settings['agent.episodes']} planned ones, with a new model "
             "before each. The return is the mean of the later half; the other metrics are the last "
             "model's, on the last episode."
         )
     sizes = (
-        f"{settings.get('train.rows') or facts.train_rows:,} training, {facts.validation_rows:,} "
-        f"validation and {facts.test_rows:,} test examples; {settings['train.steps']:,} steps of "
+        f"{settings.get('train.rows') or info.train_rows:,} training, {info.validation_rows:,} "
+        f"validation and {info.test_rows:,} test examples; {settings['train.steps']:,} steps of "
         f"{settings['train.batch_size']}."
     )
-    if (checked := settings["validation.rows"]) < facts.validation_rows:
+    if (checked := settings["validation.rows"]) < info.validation_rows:
         sizes += f" Checks and searches read {checked:,} validation examples; held-out rates, all."
-    if facts.fixed_split:
+    if info.fixed_split:
         return f"{sizes} All seeds share one split, so errors leave out the test set's own noise."
-    if facts.published_splits is None:
+    if info.published_splits is None:
         return f"{sizes} Each seed draws its own split."
-    if max(arm.runs) < facts.published_splits:
+    if max(arm.runs) < info.published_splits:
         return f"{sizes} Seed i is the published split i."
     return (
-        f"{sizes} Seeds below {facts.published_splits} are the published splits; the others "
+        f"{sizes} Seeds below {info.published_splits} are the published splits; the others "
         "continue their generator and are not published ones."
     )

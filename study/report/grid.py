@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from study.report.numbers import Estimate
-from study.spreadsheets import inert
+from study.store.spreadsheets import inert
 
 _LINES_PER_PART = 32
 _LATEX = str.maketrans(

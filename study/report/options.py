@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from datamodules.errors import unknown
-from datamodules.sources import Section
+from datamodules.core.errors import unknown
+from datamodules.core.sources import Section
 from study.config.keys import fields, validate
 from study.config.parsing import parse_override
 from study.config.schema import Names, NonNegative

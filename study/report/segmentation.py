@@ -6,7 +6,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from study import pictures
+from study.core import pictures
 from study.report import published, style
 from study.report.cells import (
     COST_HEADER,
@@ -20,70 +20,70 @@ from study.report.cells import (
 )
 from study.report.grid import Cell, Grid
 from study.report.numbers import MISSING
-from study.report.subject import Subject
+from study.report.problem import Problem
 
 _PANEL_METHODS = ("concrete-heldout", "concrete", "search")
 
 
-def iou_table(subject: Subject) -> Grid:
+def iou_table(problem: Problem) -> Grid:
     """The paper's table: each method with dropout off at test time, and with MC sampling."""
-    results = subject.own(subject.evidence.results).query("condition == 'base'")
+    results = problem.own(problem.evidence.results).query("condition == 'base'")
     lines = [
         (arm, inference)
-        for arm in subject.base_arms
+        for arm in problem.base_arms
         for inference in ("mean", "mc")
         if inference == "mean" or arm.method not in ("none", "ensemble")
     ]
     groups = [results[(results.method == a.method) & (results.inference == i)] for a, i in lines]
     scales = {"miou": 100, "nll": 1, "calibration_rmse": 1}
-    columns = [score_cells(subject, groups, metric, scale) for metric, scale in scales.items()]
+    columns = [score_cells(problem, groups, metric, scale) for metric, scale in scales.items()]
     rows: list[list[Cell | str]] = []
     for (arm, inference), runs, *scores in zip(lines, groups, *columns, strict=True):
         rate = arm.settings.get("fixed.p")
-        name = subject.evidence.label(arm.method) + ("" if rate is None else f" p={rate:g}")
+        name = problem.evidence.label(arm.method) + ("" if rate is None else f" p={rate:g}")
         row = [name, "yes" if inference == "mc" else "no", *scores]
-        row += [*cost_cells(subject.evidence, runs), seeds_cell(runs, len(arm.runs))]
-        if subject.dataset == "camvid":
+        row += [*cost_cells(problem.evidence, runs), seeds_cell(runs, len(arm.runs))]
+        if problem.dataset == "camvid":
             paper = published.CAMVID.get((arm.method, inference))
             row.append(paper if paper and rate in (None, 0.2) else MISSING)
         rows.append(row)
     header = ["Method", "MC", "mIoU (%) ↑", heading("nll"), heading("calibration_rmse")]
     header += [*COST_HEADER, "Seeds"]
-    note = f"{SCORE_NOTE} {cost_note(subject.evidence, results)}"
-    if seconds := subject.feature_seconds:
+    note = f"{SCORE_NOTE} {cost_note(problem.evidence, results)}"
+    if seconds := problem.feature_seconds:
         note += f" The pretrained backbone's features took {seconds:,.0f} s more, once for all."
-    if subject.dataset == "camvid":
+    if problem.dataset == "camvid":
         header.append("Published mIoU")
         note += f" {published.CAMVID_SOURCE}"
-    return Grid(f"iou-{subject.stem}", f"Segmentation of {subject.name}", header, rows, 2, note)
+    return Grid(f"iou-{problem.stem}", f"Segmentation of {problem.name}", header, rows, 2, note)
 
 
-def class_table(subject: Subject) -> Grid:
-    iou = subject.base(subject.evidence.class_iou)
+def class_table(problem: Problem) -> Grid:
+    iou = problem.base(problem.evidence.class_iou)
     methods = list(iou.method.unique())
     rows: list[list[Cell | str]] = [
         [str(name), *(estimate_cell(100 * own[own.method == method].iou) for method in methods)]
         for name, own in iou.groupby("class", sort=False)
     ]
     note = "Test IoU in percent: mean ± standard error over seeds."
-    title = f"IoU by class on {subject.name}"
+    title = f"IoU by class on {problem.name}"
     return Grid(
-        f"classes-{subject.stem}",
+        f"classes-{problem.stem}",
         title,
-        ["Class", *map(subject.evidence.label, methods)],
+        ["Class", *map(problem.evidence.label, methods)],
         rows,
         1,
         note,
     )
 
 
-def rates_by_depth(subject: Subject) -> Figure | None:
-    rates = subject.chosen_rates()
-    if subject.facts.task != "segmentation" or rates.empty:
+def rates_by_depth(problem: Problem) -> Figure | None:
+    rates = problem.chosen_rates()
+    if problem.info.task != "segmentation" or rates.empty:
         return None
     methods = list(rates.method.unique())
     depths = {layer: depth for depth, layer in enumerate(rates.layer.unique(), 1)}
-    figure, (ax,) = subject.figure()
+    figure, (ax,) = problem.figure()
     sns.lineplot(
         rates.assign(depth=rates.layer.map(depths), p=rates.p.clip(lower=style.LOWEST_RATE)),
         x="depth",
@@ -97,28 +97,28 @@ def rates_by_depth(subject: Subject) -> Figure | None:
     ax.set(xlabel="dropout layer, from input to output")
     ax.locator_params("x", integer=True)
     style.rate_axis(ax)
-    subject.legend(figure, methods)
+    problem.legend(figure, methods)
     return figure
 
 
-def panel(subject: Subject) -> Figure | None:
+def panel(problem: Problem) -> Figure | None:
     """The first seed of a learned method, on frames that were fixed before any training."""
     order = {method: place for place, method in enumerate(_PANEL_METHODS)}
-    runs = [r for r in subject.base_runs if r.final.scores and r.final.scores["mc"].examples]
+    runs = [r for r in problem.base_runs if r.final.scores and r.final.scores["mc"].examples]
     if not runs:
         return None
     run = min(runs, key=lambda run: order.get(run.arm.method, len(order)))
-    examples, classes = run.final.scores["mc"].examples, subject.facts.classes
+    examples, classes = run.final.scores["mc"].examples, problem.info.classes
     colours = pictures.class_colours(len(classes))
     labels = ListedColormap(colours).with_extremes(over="black")
 
     height, width, _ = pictures.decode(examples[0].pictures["frame"]).shape
-    inches = 2 * subject.evidence.options.width
+    inches = 2 * problem.evidence.options.width
     figure = Figure(
         (inches, len(examples) * inches / 5 * height / width + 1.2), layout="constrained"
     )
     figure.get_layout_engine().set(h_pad=0.015, w_pad=0.015, hspace=0, wspace=0)  # type: ignore[union-attr, call-arg]
-    figure.suptitle(f"{subject.name}: {subject.evidence.label(run.arm.method)}, seed {run.seed}")
+    figure.suptitle(f"{problem.name}: {problem.evidence.label(run.arm.method)}, seed {run.seed}")
     columns = figure.subplots(len(examples), 5, squeeze=False).T
     names = ("frame", "truth", "prediction", "aleatoric", "epistemic")
     for name, axes in zip(names, columns, strict=True):

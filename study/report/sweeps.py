@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from study.config.keys import as_typed
-from study.metrics import METRICS
+from study.metrics.registry import METRICS
 from study.report import style
 from study.report.cells import (
     COST_HEADER,
@@ -23,15 +23,15 @@ from study.report.cells import (
 )
 from study.report.evidence import Evidence
 from study.report.grid import Cell, Grid
-from study.report.subject import Subject, spaced, subjects
-from study.running.records import Arm
-from study.running.tidy import CELL
+from study.report.problem import Problem, problems, spaced
+from study.store.runs import Arm
+from study.store.tables import CELL
 
 _DASHES: tuple[Any, ...] = ("", (4, 1.5), (1, 1), (4, 1, 1, 1))
 
 
-def swept_keys(subject: Subject) -> list[str]:
-    return list(dict.fromkeys(arm.swept_key for arm in subject.arms if arm.swept_key))
+def swept_keys(problem: Problem) -> list[str]:
+    return list(dict.fromkeys(arm.swept_key for arm in problem.arms if arm.swept_key))
 
 
 def sweep_table(evidence: Evidence, key: str) -> Grid:
@@ -40,11 +40,11 @@ def sweep_table(evidence: Evidence, key: str) -> Grid:
         m for m in (*main_metrics(evidence), "aleatoric", "epistemic") if results[m].notna().any()
     ]
     rows: list[list[Cell | str]] = []
-    for subject in subjects(evidence):
-        own = subject.own(results)
-        for arm in _arms(subject, key):
+    for problem in problems(evidence):
+        own = problem.own(results)
+        for arm in _arms(problem, key):
             runs = own[(own.method == arm.method) & (own.condition == arm.condition)]
-            labels = subject.name, evidence.label(arm.method), as_typed(arm.settings[key])
+            labels = problem.name, evidence.label(arm.method), as_typed(arm.settings[key])
             scores = (estimate_cell(runs[metric]) for metric in metrics)
             rows.append(
                 [*labels, *scores, *cost_cells(evidence, runs), seeds_cell(runs, len(arm.runs))]
@@ -54,23 +54,23 @@ def sweep_table(evidence: Evidence, key: str) -> Grid:
     return Grid(f"sweep-{key}", f"Sweep of {key}", header, rows, 3, note)
 
 
-def sweep_figure(subject: Subject, key: str) -> Figure | None:
-    arms = _arms(subject, key)
+def sweep_figure(problem: Problem, key: str) -> Figure | None:
+    arms = _arms(problem, key)
     varied, values = {arm.method for arm in arms}, {a.condition: a.settings[key] for a in arms}
     order = list(values)
-    results = subject.own(subject.evidence.judged).query("status == 'ok'")
+    results = problem.own(problem.evidence.judged).query("status == 'ok'")
     results = results[results.method.isin(varied) & results.condition.isin(order)]
     if results.empty:
         return None
     results = results.assign(place=results.condition.map(order.index))
     methods = list(results.method.unique())
-    regression = subject.facts.task == "regression"
-    figure, axes = subject.figure(rows=3 if regression else 2, height=4.8 if regression else 3.7)
+    regression = problem.info.task == "regression"
+    figure, axes = problem.figure(rows=3 if regression else 2, height=4.8 if regression else 3.7)
 
     lines = style.method_lines(methods) | style.ERROR_BAND
-    sns.lineplot(results, x="place", y=subject.metric, ax=axes[0], **lines)
-    axes[0].set(ylabel=METRICS[subject.metric].axis("test"))
-    rates = subject.evidence.dropout.merge(results[[*CELL, "place"]], on=CELL)
+    sns.lineplot(results, x="place", y=problem.metric, ax=axes[0], **lines)
+    axes[0].set(ylabel=METRICS[problem.metric].axis("test"))
+    rates = problem.evidence.dropout.merge(results[[*CELL, "place"]], on=CELL)
     rates = rates[
         rates.layer.isin(spaced(list(rates.layer.unique()), len(_DASHES))) & (rates.p > 0)
     ]
@@ -86,7 +86,7 @@ def sweep_figure(subject: Subject, key: str) -> Figure | None:
     crowded = len(labels) * max(map(len, labels)) > 10 * figure.get_figwidth()
     axes[-1].set_xticks(range(len(order)), labels, rotation=35 * crowded)
     axes[-1].set(xlabel=key)
-    subject.legend(figure, methods)
+    problem.legend(figure, methods)
     return figure
 
 
@@ -104,10 +104,10 @@ def _dashed(ax: Axes, table: pd.DataFrame, by: str, methods: list[str]) -> None:
     style.legend_above(ax, handles)
 
 
-def _arms(subject: Subject, key: str) -> list[Arm]:
+def _arms(problem: Problem, key: str) -> list[Arm]:
     """Those that vary the key, with their base, by method and then by value."""
-    methods = list(dict.fromkeys(arm.method for arm in subject.arms if arm.swept_key == key))
-    arms = [arm for arm in subject.arms if arm.method in methods and arm.swept_key in (None, key)]
+    methods = list(dict.fromkeys(arm.method for arm in problem.arms if arm.swept_key == key))
+    arms = [arm for arm in problem.arms if arm.method in methods and arm.swept_key in (None, key)]
     return sorted(arms, key=lambda arm: (methods.index(arm.method), _rank(arm.settings[key])))
 
 

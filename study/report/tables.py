@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from study.metrics import METRICS
+from study.analysis.robustness import robustness
+from study.metrics.registry import METRICS
 from study.report import published
 from study.report.cells import (
     COST_HEADER,
@@ -20,10 +21,9 @@ from study.report.cells import (
 from study.report.evidence import Evidence
 from study.report.grid import Cell, Grid
 from study.report.numbers import MISSING, significant
-from study.report.subject import spaced, subjects
+from study.report.problem import problems, spaced
 from study.report.sweeps import sweep_table
-from study.running.robustness import robustness
-from study.running.tidy import ARM
+from study.store.tables import ARM
 
 _MOST_LAYERS = 6
 
@@ -65,18 +65,18 @@ def _scores(
     metrics = [metric for metric in metrics if results[metric].notna().any()]
     by_arm = dict(iter(results.groupby(ARM)))
     rows: list[list[Cell | str]] = []
-    for subject in subjects(evidence):
-        own = subject.base_arms
+    for problem in problems(evidence):
+        own = problem.base_arms
         groups = [by_arm.get((*arm.series, arm.condition), results[:0]) for arm in own]
-        columns = [score_cells(subject, groups, metric) for metric in metrics]
+        columns = [score_cells(problem, groups, metric) for metric in metrics]
         for arm, runs, *scores in zip(own, groups, *columns, strict=True):
-            labels = [subject.name, evidence.label(arm.method)]
+            labels = [problem.name, evidence.label(arm.method)]
             costs = cost_cells(evidence, runs) if cost else []
             rows.append([*labels, *scores, *costs, seeds_cell(runs, len(arm.runs))])
     header = ["Dataset", "Method", *map(heading, metrics)]
     header += [*COST_HEADER * cost, "Seeds"]
     note = f"{SCORE_NOTE} {cost_note(evidence, results)}" if cost else SCORE_NOTE
-    if not inference and (off := [s.name for s in subjects(evidence) if s.inference == "mean"]):
+    if not inference and (off := [s.name for s in problems(evidence) if s.inference == "mean"]):
         note += f" With dropout off, as inference=mean asks: {', '.join(off)}."
     return Grid(name, title, header, rows, 2, note)
 
@@ -86,11 +86,11 @@ def _overview(evidence: Evidence, metric: str) -> Grid:
     methods = list(dict.fromkeys(arm.method for arm in evidence.manifest.arms))
     rows: list[list[Cell | str]] = []
     means = []
-    for subject in subjects(evidence):
-        results = subject.base(evidence.results)
+    for problem in problems(evidence):
+        results = problem.base(evidence.results)
         if results[metric].notna().any():
             groups = [results[results.method == method] for method in methods]
-            rows.append([subject.name, *score_cells(subject, groups, metric)])
+            rows.append([problem.name, *score_cells(problem, groups, metric)])
             means.append([runs[metric].mean() for runs in groups])
     note = SCORE_NOTE + " The results table says where seeds are missing." * evidence.incomplete
     if len(complete := pd.DataFrame(means).dropna()) > 1:
@@ -109,14 +109,14 @@ def _published(evidence: Evidence) -> Grid:
         ]
         for metric, by_dataset in published.UCI.items()
         for name, figures in by_dataset.items()
-        if (facts := evidence.manifest.datasets.get(name)) and facts.published_splits
+        if (info := evidence.manifest.datasets.get(name)) and info.published_splits
     ]
     header = ["Metric", "Dataset", *published.UCI_HEADER]
     return Grid("published", "Published figures", header, rows, 2, published.UCI_SOURCES)
 
 
 def _rates(evidence: Evidence) -> Grid:
-    chosen = [(subject.name, subject.chosen_rates()) for subject in subjects(evidence)]
+    chosen = [(problem.name, problem.chosen_rates()) for problem in problems(evidence)]
     methods = list(dict.fromkeys(method for _, rates in chosen for method in rates.method))
     rows: list[list[Cell | str]] = []
     note = "The kept checkpoint's rates: median over seeds (lower to upper quartile)."
@@ -139,14 +139,14 @@ def _rates(evidence: Evidence) -> Grid:
 def _robustness(evidence: Evidence) -> Grid:
     rows: list[list[Cell | str]] = []
     spread = robustness(evidence)
-    for subject in subjects(evidence):
-        for method, layers in subject.own(spread).groupby("method", sort=False):
+    for problem in problems(evidence):
+        for method, layers in problem.own(spread).groupby("method", sort=False):
             worst = layers.iloc[int(layers.logit_spread.argmax())]
             last = f"{worst.layer}: {significant(worst.p_low, 2)} to {significant(worst.p_high, 2)}"
             spreads = number_cell(worst.nll_spread), number_cell(worst.logit_spread)
             last = "collapsed to 0" if worst.collapsed else last
             rows.append(
-                [subject.name, evidence.label(str(method)), str(worst.starts), *spreads, last]
+                [problem.name, evidence.label(str(method)), str(worst.starts), *spreads, last]
             )
     header = ["Dataset", "Method", "Starts", "NLL spread", "Logit spread", "Last p"]
     note = (

@@ -2,15 +2,15 @@
 
 from typing import Literal, NamedTuple
 
-from study.metrics import METRICS
+from study.analysis.statistics import CERTAINTY, MOST_SEEDS, Comparison
+from study.metrics.registry import METRICS
 from study.report.breakeven import break_even_sentence
 from study.report.cells import heading, main_metrics, number_cell
 from study.report.evidence import Evidence
 from study.report.grid import Cell, Grid
 from study.report.numbers import MISSING, significant
 from study.report.options import Rope, is_relative
-from study.report.statistics import CERTAINTY, MOST_SEEDS, Comparison
-from study.report.subject import Subject, subjects
+from study.report.problem import Problem, problems
 
 Headline = Literal["Stop searching", "Keep searching", "Undecided", "No verdict"]
 
@@ -26,28 +26,28 @@ INTERVAL_NOTE = (
 
 
 class Answer(NamedTuple):
-    subject: str
+    problem: str
     headline: Headline
     sentences: list[str]
 
 
 def answers(evidence: Evidence) -> list[Answer]:
-    return [_answer(subject) for subject in subjects(evidence)]
+    return [_answer(problem) for problem in problems(evidence)]
 
 
-def _answer(subject: Subject) -> Answer:
-    label = subject.evidence.label
-    if not (subject.learned and subject.searches):
-        own = _against_own(subject, subject.learned[0]) if subject.learned else []
-        return Answer(subject.name, "No verdict", [_without_a_contest(subject), *own])
+def _answer(problem: Problem) -> Answer:
+    label = problem.evidence.label
+    if not (problem.learned and problem.searches):
+        own = _against_own(problem, problem.learned[0]) if problem.learned else []
+        return Answer(problem.name, "No verdict", [_without_a_contest(problem), *own])
     # Fixed beforehand. Taking whichever scored best on the test rows would flatter learned rates.
-    learned, search = subject.learned[0], subject.searches[0]
-    comparison = subject.compare(learned, search, subject.metric)
+    learned, search = problem.learned[0], problem.searches[0]
+    comparison = problem.compare(learned, search, problem.metric)
     if comparison is None:
-        return Answer(subject.name, "No verdict", ["No seed has finished with both methods."])
+        return Answer(problem.name, "No verdict", ["No seed has finished with both methods."])
 
-    sentences = [_finding(comparison, subject.metric, label(learned), label(search))]
-    lost = {method: _lost_seeds(subject, method) for method in (learned, search)}
+    sentences = [_finding(comparison, problem.metric, label(learned), label(search))]
+    lost = {method: _lost_seeds(problem, method) for method in (learned, search)}
     sentences += [
         f"That leaves out the {count} seed{'s' * (count > 1)} on which {label(method)} diverged "
         "or crashed."
@@ -64,35 +64,35 @@ def _answer(subject: Subject) -> Answer:
     else:
         headline, methods = "Undecided", [learned, search]
         sentences.append(_more_seeds(comparison))
-    sentences += filter(None, [break_even_sentence(subject, learned, search)])
-    sentences += [f"Rates to use with {label(m)}: {_rates(subject, m)}." for m in methods]
-    sentences += _against_own(subject, learned)
-    if subject.facts.fixed_split:
+    sentences += filter(None, [break_even_sentence(problem, learned, search)])
+    sentences += [f"Rates to use with {label(m)}: {_rates(problem, m)}." for m in methods]
+    sentences += _against_own(problem, learned)
+    if problem.info.fixed_split:
         sentences.append("The split is fixed, so this holds for this test set.")
-    return Answer(subject.name, headline, sentences)
+    return Answer(problem.name, headline, sentences)
 
 
-def _against_own(subject: Subject, learned: str) -> list[str]:
+def _against_own(problem: Problem, learned: str) -> list[str]:
     """The user's network as it is, and the user's methods."""
-    label, metric = subject.evidence.label, subject.metric
+    label, metric = problem.evidence.label, problem.metric
     return [
         _finding(comparison, metric, label(learned), label(method))
-        for method in subject.baselines
-        if method not in subject.searches
-        and (comparison := subject.compare(learned, method, metric))
+        for method in problem.baselines
+        if method not in problem.searches
+        and (comparison := problem.compare(learned, method, metric))
     ]
 
 
-def _lost_seeds(subject: Subject, method: str) -> int:
-    return sum(run.arm.method == method and run.final.status != "ok" for run in subject.base_runs)
+def _lost_seeds(problem: Problem, method: str) -> int:
+    return sum(run.arm.method == method and run.final.status != "ok" for run in problem.base_runs)
 
 
-def _without_a_contest(subject: Subject) -> str:
-    results = subject.base(subject.evidence.results)
-    metric = "return" if subject.facts.task == "control" else subject.metric
+def _without_a_contest(problem: Problem) -> str:
+    results = problem.base(problem.evidence.results)
+    metric = "return" if problem.info.task == "control" else problem.metric
     means = results.groupby("method", sort=False)[metric].mean().dropna()
     listed = ", ".join(
-        f"{subject.evidence.label(str(m))} {significant(v, 3)}" for m, v in means.items()
+        f"{problem.evidence.label(str(m))} {significant(v, 3)}" for m, v in means.items()
     )
     needs = "A verdict needs results from both a search and a learned method."
     return f"{needs} Mean {METRICS[metric].label}: {listed}." if listed else needs
@@ -128,8 +128,8 @@ def _more_seeds(comparison: Comparison) -> str:
     return f"More seeds are unlikely to decide it, not even {MOST_SEEDS:,}, since {cause}."
 
 
-def _rates(subject: Subject, method: str) -> str:
-    rates = subject.chosen_rates()
+def _rates(problem: Problem, method: str) -> str:
+    rates = problem.chosen_rates()
     medians = rates[rates.method == method].groupby("layer", sort=False).p.median()
     if medians.nunique() == 1:
         return f"{significant(medians.iloc[0], 2)} in every layer"
@@ -147,14 +147,14 @@ def _interval(comparison: Comparison) -> str:
 def comparison_table(evidence: Evidence, metric: str) -> Grid:
     """Every learned method against every baseline."""
     rows: list[list[Cell | str]] = []
-    for subject in subjects(evidence):
-        for learned in subject.learned:
-            for search in subject.baselines:
-                if found := subject.compare(learned, search, metric):
+    for problem in problems(evidence):
+        for learned in problem.learned:
+            for search in problem.baselines:
+                if found := problem.compare(learned, search, metric):
                     unclear = found.verdict == "undecided" and found.no_worse
                     rows.append(
                         [
-                            subject.name,
+                            problem.name,
                             evidence.label(learned),
                             evidence.label(search),
                             number_cell(found.mean),

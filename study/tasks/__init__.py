@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from datamodules.base import Facts
+from datamodules.core.dataset import DatasetInfo
 from study.tasks.base import Task
 from study.tasks.classification import Classification
 from study.tasks.regression import Regression
 from study.tasks.segmentation import Segmentation
 
 
-def task_for(facts: Facts) -> Task[Any]:
-    if facts.task == "regression":
+def task_for(info: DatasetInfo) -> Task[Any]:
+    if info.task == "regression":
         return Regression()
-    return (Segmentation if facts.task == "segmentation" else Classification)(len(facts.classes))
+    return (Segmentation if info.task == "segmentation" else Classification)(len(info.classes))

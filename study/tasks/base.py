@@ -7,7 +7,7 @@ from typing import Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from study.outcomes import Scores
+from study.core.records import Scores
 
 
 class Prediction(Protocol):

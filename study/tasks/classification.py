@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import nll_loss
 
-from study.outcomes import Reliability, Scores
+from study.core.records import Reliability, Scores
 from study.tasks.base import Scorer, Task
 from study.tasks.retention import Retention
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from study.outcomes import Reliability, Scores
+from study.core.records import Reliability, Scores
 from study.tasks.base import Scorer, Task
 from study.tasks.retention import Retention
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from study.outcomes import RETAINED_SHARES
+from study.core.records import RETAINED_SHARES
 
 # Uncertainties (entropies, standardised variances) are ranked in bins of 1% over this range.
 _LOWEST_LOG, _HIGHEST_LOG, _BINS = -20.0, 10.0, 3000

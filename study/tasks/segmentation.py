@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from datamodules.base import VOID
-from study.outcomes import Scores
+from datamodules.core.dataset import VOID
+from study.core.records import Scores
 from study.tasks.classification import Classification, ClassificationScorer
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from study.config.keys import as_typed
-from study.metrics import METRICS
-from study.outcomes import Outcome, Status
-from study.running.diagnostics import diagnose
-from study.running.records import BASE, Run, cost
+from study.core.records import Outcome, Status
+from study.metrics.registry import METRICS
+from study.store.diagnostics import diagnose
+from study.store.runs import BASE, Run, cost
 
 _STATUS: dict[Status, str] = {
     "ok": "FINISHED",

@@ -5,9 +5,9 @@ import threading
 from collections import deque
 from pathlib import Path
 
-from study.files import write_atomically
-from study.running.records import Manifest
-from study.running.tidy import RUN_IDS
+from study.core.atomic import write_atomically
+from study.store.runs import Manifest
+from study.store.tables import RUN_IDS
 from study.tracking.entries import Entry
 from study.tracking.server import Server
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 from urllib.parse import quote, unquote
 
-from datamodules.errors import InputError
+from datamodules.core.errors import InputError
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -14,7 +14,7 @@ from tempfile import TemporaryFile
 import psutil
 from mlflow import MlflowClient
 
-from datamodules.errors import InputError
+from datamodules.core.errors import InputError
 from study.tracking.experiment import runs_page
 from study.tracking.store import DATABASE, artifact_root, store_uri
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 
 from lightning.pytorch import Callback, Trainer
 
-from datamodules.seeding import Member
+from datamodules.core.seeding import Member
+from study.core.records import Check, Status
+from study.core.specs import Pruner
 from study.models.stack import State
-from study.outcomes import Check, Status
-from study.recipes import Pruner
 from study.training.module import StackModule
 from study.training.predictor import Network
 
 
 @dataclass
-class Course:
+class History:
     """One member's way through training."""
 
     member: Member
@@ -44,7 +44,7 @@ class Course:
 
 
 class Checks(Callback):
-    def __init__(self, courses: Sequence[Course], module: StackModule) -> None:
+    def __init__(self, courses: Sequence[History], module: StackModule) -> None:
         self.courses = courses
         self.module = module
         self._parameters = [name for name, _ in module.stack.named_parameters()]
@@ -73,7 +73,7 @@ class Checks(Callback):
         elif len(staying) < len(module.active):
             module.keep(staying)
 
-    def _goes_on(self, course: Course, position: int, check: Check) -> bool:
+    def _goes_on(self, course: History, position: int, check: Check) -> bool:
         state, loss = self.module.stack.snapshot(position), check.loss
         # A buffer may hold infinities on purpose, as an attention mask does.
         finite = all(state[name].isfinite().all() for name in self._parameters)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import torch
 
-from datamodules.stacked import Batch
-from study.compiled import library
-from study.compiled.mlp import CompiledMlpStack
+from datamodules.core.datamodule import Batch
+from study.engines.stack import library
+from study.engines.stack.compiled import CompiledMlpStack
 from study.tasks.regression import VARIANCE_FLOOR
 from study.training.module import ADAM_BETAS, ADAM_EPSILON, StackModule
 

@@ -9,12 +9,12 @@ import numpy as np
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Callback, Trainer
 
-from study.compiled.mlp import CompiledMlpStack
-from study.models.single import SingleStack
-from study.outcomes import Fit
-from study.recipes import Learning, Setup
+from study.core.records import Fit
+from study.core.specs import Learning, Setup
+from study.engines.stack.compiled import CompiledMlpStack
+from study.models.network import SingleStack
 from study.tasks import task_for
-from study.training.checks import Checks, Course
+from study.training.checks import Checks, History
 from study.training.compiled_module import CompiledStackModule
 from study.training.heartbeat import Heartbeat
 from study.training.machine import choose_device
@@ -26,7 +26,7 @@ from study.training.resuming import SavedState
 def fit_stack(
     setup: Setup,
     learning: Learning,
-    courses: Sequence[Course],
+    courses: Sequence[History],
     refit: bool = False,
     saves: Path | None = None,
 ) -> list[Fit]:
@@ -63,14 +63,14 @@ def fit_stack(
 
 
 def build_module(
-    setup: Setup, learning: Learning, courses: Sequence[Course], refit: bool = False
+    setup: Setup, learning: Learning, courses: Sequence[History], refit: bool = False
 ) -> StackModule:
     data = setup.dataset.datamodule([course.member for course in courses], setup.loading(refit))
     stack = build_stack(
-        setup.blueprint, data.input, data.members, [course.start_rates for course in courses]
+        setup.spec, data.input, data.members, [course.start_rates for course in courses]
     )
     module_type = CompiledStackModule if isinstance(stack, CompiledMlpStack) else StackModule
-    return module_type(stack, task_for(setup.dataset.facts), data, setup.settings, learning)
+    return module_type(stack, task_for(setup.dataset.info), data, setup.settings, learning)
 
 
 def run_trainer(module: StackModule, callbacks: list[Callback]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lightning.pytorch import Callback
 
-from study.recipes import STOP
+from study.core.specs import STOP
 from study.training.module import StackModule
 
 _SECONDS = 5

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from datamodules.code import blamed
-from datamodules.errors import InputError
-from datamodules.seeding import Member
+from datamodules.core.errors import InputError
+from datamodules.core.seeding import Member
+from datamodules.core.user_code import blamed
+from study.core.specs import Setup
 from study.dropout.sampling import evaluating
-from study.models.own import example_batch
-from study.recipes import Setup
+from study.models.user_code import example_batch
 from study.tasks import task_for
 from study.training.networks import single_stack
 
@@ -18,7 +18,7 @@ _ROWS = 3
 
 def inspect(setup: Setup) -> list[str]:
     """Raises an InputError, or returns what the user should know."""
-    blueprint, own = setup.blueprint, setup.own
+    spec, own = setup.spec, setup.own
     small = setup.dataset.sample(2)
     small.prepare(setup.loading())
     data = small.datamodule([Member(0)], setup.loading())
@@ -26,11 +26,11 @@ def inspect(setup: Setup) -> list[str]:
     y = torch.zeros((1, _ROWS, *y.shape[2:]), dtype=y.dtype)
     culprit = " with ".join(str(code) for code in (own.model, own.method) if code)
     with blamed(f"{culprit}, on a batch of shape {tuple(x.shape[1:])},"):
-        stack = single_stack(blueprint, data.input, Member(0), [])
+        stack = single_stack(spec, data.input, Member(0), [])
         with evaluating(stack):
             _check_output(stack.network(x[0]), y[0], setup, culprit)
             stack(x, "bernoulli")
-        nll = task_for(blueprint.facts).nll(stack(x, "bernoulli"), y.flatten(1))
+        nll = task_for(spec.info).nll(stack(x, "bernoulli"), y.flatten(1))
         (nll + stack.kl(setup.settings.length_scale)).sum().backward()
         random = not torch.equal(stack(x, "off"), stack(x, "off"))
     if own.method or own.as_is:
@@ -46,7 +46,7 @@ def inspect(setup: Setup) -> list[str]:
 
 
 def _check_output(output: object, y: torch.Tensor, setup: Setup, culprit: str) -> None:
-    outputs, task = setup.blueprint.outputs, setup.dataset.facts.task
+    outputs, task = setup.spec.outputs, setup.dataset.info.task
     allowed = [(len(y), outputs, *y.shape[1:])]
     if outputs <= 2:  # A mean without its noise, or one logit for two classes.
         allowed += [(len(y), 1, *y.shape[1:]), tuple(y.shape)]
@@ -54,7 +54,7 @@ def _check_output(output: object, y: torch.Tensor, setup: Setup, culprit: str) -
     if found not in allowed:
         raise InputError(f"{culprit} returns {found}, but this {task} needs {allowed[0]}.")
     step: Any = getattr(output, "grad_fn", None)
-    while type(step).__name__.startswith(("Squeeze", "View")):
+    while type(step).__name__.startswith(("Squeeze", "Transforms")):
         step = step.next_functions[0][0]
     if task != "regression" and type(step).__name__.startswith(("Softmax", "Sigmoid")):
         raise InputError(f"{culprit} returns probabilities. It should return their logits.")

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from safetensors.torch import save
 
-from datamodules.seeding import Member
-from datamodules.stacked import StackDataModule
+from datamodules.core.datamodule import StackDataModule
+from datamodules.core.seeding import Member
 from study.config.keys import flatten
 from study.config.schema import Settings
-from study.keeping import PREPROCESSING, WEIGHTS, Card
-from study.outcomes import Fit, Outcome, Status
-from study.recipes import Setup, Training
-from study.training.checks import Course
+from study.core.records import Fit, Outcome, Status
+from study.core.specs import Setup, Training
+from study.store.model_card import PREPROCESSING, WEIGHTS, ModelCard
+from study.training.checks import History
 from study.training.fitting import fit_stack
 from study.training.machine import choose_device, describe, training_state
 from study.training.networks import layer_names
@@ -69,11 +69,11 @@ def train(setup: Setup, trainings: Sequence[Training], saves: Path | None = None
     return outcomes
 
 
-def _courses(training: Training, settings: Settings, layers: Sequence[str]) -> list[Course]:
+def _courses(training: Training, settings: Settings, layers: Sequence[str]) -> list[History]:
     rates, pruner = training.rates.start(layers)
     last_steps = training.refit_steps or (int(settings.train.steps),) * training.networks
     return [
-        Course(Member(training.seed, replica), rates, last_step, pruner)
+        History(Member(training.seed, replica), rates, last_step, pruner)
         for replica, last_step in enumerate(last_steps)
     ]
 
@@ -84,13 +84,13 @@ def _can_be_chosen(training: Training, fit: Fit) -> bool:
 
 
 def _model_files(
-    setup: Setup, training: Training, courses: Sequence[Course], data: StackDataModule
+    setup: Setup, training: Training, courses: Sequence[History], data: StackDataModule
 ) -> dict[str, bytes]:
     fitted = data.preprocessing()
-    card = Card(
+    card = ModelCard(
         model=setup.model,
         own=setup.own,
-        facts=setup.dataset.facts,
+        info=setup.dataset.info,
         settings=flatten(setup.settings),
         seed=training.seed,
         learning=training.learning,

@@ -8,13 +8,13 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from datamodules.stacked import Batch, StackDataModule
+from datamodules.core.datamodule import Batch, StackDataModule
 from study.config.schema import Settings
+from study.core.specs import Learning
 from study.dropout.maths import Masks
 from study.dropout.sampling import evaluating
-from study.metrics import METRICS
+from study.metrics.registry import METRICS
 from study.models.stack import Stack
-from study.recipes import Learning
 from study.tasks.base import Prediction, Task
 
 ADAM_BETAS, ADAM_EPSILON = (0.9, 0.99), 1e-8

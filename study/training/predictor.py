@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor
 
-from datamodules.base import Input
-from datamodules.seeding import Member
+from datamodules.core.dataset import Input
+from datamodules.core.seeding import Member
+from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
 from study.models.stack import Stack, State
-from study.recipes import Blueprint
 from study.tasks import task_for
 from study.tasks.base import Prediction
 from study.training.machine import choose_device
@@ -21,13 +21,13 @@ Network = tuple[Member, Sequence[float], State]
 
 
 class Predictor:
-    def __init__(self, blueprint: Blueprint, example: Input, networks: Sequence[Network]) -> None:
-        self.device = choose_device(blueprint.settings.train.device)
-        self.samples = int(blueprint.settings.test.samples)
-        self.task = task_for(blueprint.facts)
+    def __init__(self, spec: NetworkSpec, example: Input, networks: Sequence[Network]) -> None:
+        self.device = choose_device(spec.settings.train.device)
+        self.samples = int(spec.settings.test.samples)
+        self.task = task_for(spec.info)
         self.stacks: list[Stack] = []
         for member, rates, state in networks:
-            stack = build_stack(blueprint, example, [member], [rates])
+            stack = build_stack(spec, example, [member], [rates])
             stack.restore([state])
             self.stacks.append(stack.to(self.device).eval())
 

@@ -9,10 +9,10 @@ from lightning.pytorch import Callback
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from study.models.single import SingleStack
+from study.core.records import Check, Plain, Status
+from study.models.network import SingleStack
 from study.models.stack import State
-from study.outcomes import Check, Plain, Status
-from study.training.checks import Course
+from study.training.checks import History
 from study.training.module import StackModule
 
 
@@ -30,7 +30,7 @@ class Progress(Plain):
 class SavedState(Callback):
     """For a stack of one. A stack of MLPs takes seconds, and is simply trained again."""
 
-    def __init__(self, path: Path, module: StackModule, course: Course) -> None:
+    def __init__(self, path: Path, module: StackModule, course: History) -> None:
         assert isinstance(module.stack, SingleStack)
         self.path, self.module, self.stack, self.course = path, module, module.stack, course
         self.earlier_seconds = 0.0

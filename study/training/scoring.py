@@ -4,21 +4,21 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from study import pictures
+from study.core import pictures
+from study.core.records import Example, Inference, Scores
+from study.core.specs import Setup, Training
 from study.dropout.maths import Masks
-from study.outcomes import Example, Inference, Scores
-from study.recipes import Setup, Training
 from study.tasks.classification import auroc
-from study.training.checks import Course
+from study.training.checks import History
 from study.training.predictor import Predictor
 
 
 class Tester(Predictor):
     """A model with its data. Its networks share a seed, and so a split and a scaler."""
 
-    def __init__(self, setup: Setup, refit: bool, courses: Sequence[Course]) -> None:
+    def __init__(self, setup: Setup, refit: bool, courses: Sequence[History]) -> None:
         self.data = setup.dataset.datamodule([courses[0].member], setup.loading(refit))
-        super().__init__(setup.blueprint, self.data.input, [course.network for course in courses])
+        super().__init__(setup.spec, self.data.input, [course.network for course in courses])
 
     def score(self, training: Training) -> dict[Inference, Scores]:
         mean = self._scores("off")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from lightning.pytorch import Callback, Trainer
 
-from datamodules.seeding import Member
-from study.recipes import Learning, Setup
-from study.training.checks import Course
+from datamodules.core.seeding import Member
+from study.core.specs import Learning, Setup
+from study.training.checks import History
 from study.training.fitting import build_module, run_trainer
 from study.training.machine import choose_device, training_state
 from study.training.networks import layer_names
@@ -43,13 +43,13 @@ class Stopwatch(Callback):
 
 def estimate(setup: Setup, stack_size: int) -> Estimate:
     """Times the paper's objective, whose step costs more than `fixed` and less than held-out."""
-    settings, facts = setup.settings, setup.dataset.facts
+    settings, info = setup.settings, setup.dataset.info
     loading = setup.loading()
     small = replace(setup, dataset=setup.dataset.sample(loading.batch_size))
-    preparation = small.dataset.prepare(loading) * facts.rows / small.dataset.facts.rows
+    preparation = small.dataset.prepare(loading) * info.rows / small.dataset.info.rows
     learning: Learning = "fixed" if setup.own.method or setup.own.as_is else "elbo"
     rates = [0.0 if setup.own.as_is else 0.1] * len(layer_names(small))
-    courses = [Course(Member(seed), rates, loading.steps) for seed in range(stack_size)]
+    courses = [History(Member(seed), rates, loading.steps) for seed in range(stack_size)]
 
     with training_state():
         module, stopwatch = build_module(small, learning, courses), Stopwatch()
@@ -66,8 +66,8 @@ def estimate(setup: Setup, stack_size: int) -> Estimate:
     # A step on whole frames costs more than one on crops, by their pixels.
     growth = y[0, 0].numel() / view.crop**2 if view.crop and view.full_frames < 1 else 1
     steps = loading.steps * (1 + view.full_frames * (growth - 1))
-    checked = min(facts.validation_rows, loading.validation_rows) * int(settings.validation.samples)
-    passes = checked * settings.validation.checks + facts.test_rows * (
+    checked = min(info.validation_rows, loading.validation_rows) * int(settings.validation.samples)
+    passes = checked * settings.validation.checks + info.test_rows * (
         int(settings.test.samples) + 1
     )
     return Estimate((steps * stopwatch.per_step + passes * per_pass) / stack_size, preparation)

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules.base import Facts
 from datamodules.catalog import DATASETS
-from datamodules.errors import InputError
+from datamodules.core.dataset import DatasetInfo
+from datamodules.core.errors import InputError
 from study.config.budget import with_budget
 from study.config.keys import as_typed, flatten
 from study.config.loading import load_study, shipped_studies
-from study.running.conditions import check, variants
+from study.execution.conditions import check, variants
 from tests.helpers import table
 
 
@@ -19,11 +19,11 @@ def expand(source, *overrides):
     check(study)
     tasks = {name: DATASETS[name].task for name in study.datasets}
     layout = {"segmentation": "images"}
-    facts = {
-        name: Facts(task, "", 1, (), 9, 9, 9, False, layout=layout.get(task, "rows"))
+    info = {
+        name: DatasetInfo(task, "", 1, (), 9, 9, 9, False, layout=layout.get(task, "rows"))
         for name, task in tasks.items()
     }
-    return variants(study, facts)
+    return variants(study, info)
 
 
 @pytest.mark.parametrize("name", shipped_studies())
@@ -148,7 +148,7 @@ def test_a_sweep_varies_each_key_alone_for_the_methods_that_read_it():
     ("rows", "budget"), [(200, (3000, 64)), (6400, (8000, 128)), (10**6, (20_000, 128))]
 )
 def test_the_budget_follows_the_size(rows, budget):
-    facts = replace(table().facts, train_rows=rows)
-    train = with_budget(load_study({}), facts).train
+    info = replace(table().info, train_rows=rows)
+    train = with_budget(load_study({}), info).train
     assert (train.steps, train.batch_size) == budget
-    assert with_budget(load_study({"train.steps": 7}), facts).train.steps == 7
+    assert with_budget(load_study({"train.steps": 7}), info).train.steps == 7

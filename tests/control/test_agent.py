@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 from datamodules.catalog import DATASETS
-from datamodules.errors import InputError
-from datamodules.seeding import Member
+from datamodules.core.errors import InputError
+from datamodules.core.seeding import Member
 from study.config.loading import load_study
 from study.control import dynamics
 from study.control.agent import _episode
 from study.control.planner import Planner
-from study.recipes import Given, Setup, Training
+from study.core.specs import Given, Setup, Training
 from study.report.build import build_report
 from study.report.evidence import Evidence
-from study.running.folder import StudyFolder
+from study.store.folder import StudyFolder
 from study.training.machine import training_state
 from tests.helpers import record, tiny
 
@@ -55,7 +55,7 @@ def test_an_agent_refits_with_n_updated_and_is_recorded_like_any_run(tmp_path, m
     sizes, fit_stack = [], dynamics.fit_stack
 
     def counting(setup, *arguments):
-        sizes.append(setup.dataset.facts.train_rows)
+        sizes.append(setup.dataset.info.train_rows)
         return fit_stack(setup, *arguments)
 
     monkeypatch.setattr(dynamics, "fit_stack", counting)

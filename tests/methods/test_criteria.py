@@ -4,13 +4,13 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from datamodules.errors import InputError
-from datamodules.splits import Fixed
-from datamodules.table import Table
-from study.recipes import Given, Setup, Training
+from datamodules.core.errors import InputError
+from datamodules.core.splits import Fixed
+from datamodules.tables.table import Table
+from study.core.specs import Given, Setup, Training
 from study.report.evidence import Evidence
 from study.report.verdicts import answers
-from study.running.folder import StudyFolder
+from study.store.folder import StudyFolder
 from study.tasks.classification import Classification
 from study.training.job import train
 from tests.helpers import record, table, tiny

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from datamodules.catalog import DATASETS, Entry
-from datamodules.errors import InputError
-from datamodules.splits import Fixed, Resampled
-from datamodules.table import Table
+from datamodules.core.errors import InputError
+from datamodules.core.splits import Fixed, Resampled
+from datamodules.tables.table import Table
 from study.methods.trial import PastTrial, Space, Trial
 from tests.helpers import ALL_METHODS, record, table, trained
 

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from datamodules.errors import InputError
+from datamodules.core.errors import InputError
 from study.report.build import build_report
 from study.report.contents import all_tables
 from study.report.evidence import Evidence
 from study.report.findings import findings
 from study.report.options import parse_options
-from study.running.folder import StudyFolder
+from study.store.folder import StudyFolder
 from study.training import job
 from tests.helpers import record
 

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from datamodules.base import Facts
-from study.outcomes import Check, Fit, Outcome, Reliability, Scores
+from datamodules.core.dataset import DatasetInfo
+from study.core.records import Check, Fit, Outcome, Reliability, Scores
 from study.report.contents import all_tables
 from study.report.evidence import Evidence
 from study.report.figures import pool_bins
 from study.report.options import parse_options
 from study.report.verdicts import answers
-from study.running.records import Arm, Manifest, Run
+from study.store.runs import Arm, Manifest, Run
 
 SEEDS = np.arange(10.0)  # Seeds differ far more than methods do, so only pairing can tell.
 WOBBLE = np.tile([1.0, -1.0], 5)
@@ -62,11 +62,11 @@ def evidence(gaps, *options, fixed_split=False, stack=1):
                 runs.append(
                     Run(arm, seed, trainings, trials * (method == "search"), last, last, {})
                 )
-    facts = Facts("regression", "", 1, (), 72, 18, 10, fixed_split)
+    info = DatasetInfo("regression", "", 1, (), 72, 18, 10, fixed_split)
     manifest = Manifest(
         name="s",
         config={},
-        datasets=dict.fromkeys(gaps, facts),
+        datasets=dict.fromkeys(gaps, info),
         arms=arms,
         redone={},
         data_dir=None,

@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 from mlflow import MlflowClient
 
-from study import driver, load_results, run_study
-from study.running.folder import StudyFolder
+from study import load_results, run_study
+from study.driver import running
+from study.store.folder import StudyFolder
 from study.tracking.store import local_client
 from study.training import job
 from tests.helpers import TINY, mlflow_runs, record, wait_for
@@ -28,7 +29,7 @@ def copy(finished, tmp_path):
 
 
 def sync(folder):
-    with driver.mirroring(StudyFolder(folder)):
+    with running.mirroring(StudyFolder(folder)):
         pass
 
 

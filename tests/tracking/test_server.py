@@ -7,9 +7,10 @@ from contextlib import ExitStack
 import pytest
 from mlflow import MlflowClient
 
-from datamodules.errors import InputError
-from study import driver, load_results, run_study
-from study.running.folder import StudyFolder
+from datamodules.core.errors import InputError
+from study import load_results, run_study
+from study.driver import running
+from study.store.folder import StudyFolder
 from study.tracking import mirror
 from study.tracking.server import Server
 from study.tracking.store import local_client
@@ -62,7 +63,7 @@ def test_a_server_that_goes_down_in_mid_study_ends_up_with_every_run(tmp_path, m
 
         record(tmp_path / "b", "methods=none")  # A colleague's study of the same name.
         for name in "ba":
-            with driver.mirroring(StudyFolder(tmp_path / name), Server.chosen(uri)):
+            with running.mirroring(StudyFolder(tmp_path / name), Server.chosen(uri)):
                 pass
         assert {run.info.run_id for run in runs()} == before | set(
             load_results(tmp_path / "b").run_id

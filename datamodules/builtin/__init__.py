@@ -1,0 +1,1 @@
+"""The datasets that ship with the project, a file each."""

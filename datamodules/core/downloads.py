@@ -1,0 +1,65 @@
+"""Files in the data directory, downloaded and checked when they are missing."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from datamodules.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    """A file's place below the data directory, its addresses, and its `algorithm:digest`."""
+
+    path: str
+    urls: tuple[str, ...]
+    checksum: str | None
+    """None where the caller checks the content itself."""
+
+
+def data_directory(chosen: str | Path | None = None) -> Path:
+    """The chosen directory, or else `STUDY_DATA_DIR`, or else the cache directory."""
+    chosen = chosen or os.environ.get("STUDY_DATA_DIR")
+    return Path(chosen).expanduser() if chosen else cache_directory()
+
+
+def cache_directory() -> Path:
+    """For what can be made again. It is apart from the data directory, which may be read-only."""
+    chosen = os.environ.get("STUDY_CACHE_DIR")
+    return Path(chosen).expanduser() if chosen else user_cache_path("concrete-dropout-study")
+
+
+def fetch(file: RemoteFile, data_dir: Path) -> Path:
+    """The file's local path. One that is already there is used as it is."""
+    target = data_dir / file.path
+    if target.exists():
+        return target
+
+    import pooch
+    from requests import RequestException
+
+    pooch.get_logger().setLevel(logging.WARNING)
+    failures = []
+    for url in file.urls:
+        try:
+            # pooch renames the download into place only once its checksum is right.
+            pooch.retrieve(url, file.checksum, target.name, target.parent, progressbar=True)
+        except RequestException as error:
+            status = getattr(error.response, "status_code", None)
+            failures.append(f"{url} ({f'HTTP {status}' if status else 'no connection'})")
+        except ValueError:
+            failures.append(f"{url} (corrupt download: its checksum is not {file.checksum})")
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {target}: {error.strerror}. Choose another --data-dir, "
+                f"or save {url} there."
+            ) from error
+        else:
+            return target
+    raise InputError(
+        f"Could not download {' or '.join(failures)}. "
+        f"Try again, or get the file another way and save it as {target}."
+    )

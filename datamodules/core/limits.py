@@ -1,0 +1,24 @@
+"""Bounds on what a user hands in. They lie well above real use, so passing one is a mistake."""
+
+from datamodules.core.errors import InputError
+
+LIMITS = {
+    "rows": 20_000_000,
+    "columns": 10_000,
+    "cells": 200_000_000,
+    "categories in a column": 100_000,
+    "inputs after encoding": 50_000,
+    "classes": 1_000,
+    "classes in masks": 255,
+    "pixels in an image": 80_000_000,
+    "bytes of YAML": 1_000_000,
+    "levels of nesting": 16,
+    "YAML values": 100_000,
+    "planned trainings": 1_000_000,
+}
+
+
+def check_limit(what: str, count: int, where: object, advice: str = "") -> None:
+    if count > LIMITS[what]:
+        message = f"{where} has more than {LIMITS[what]:,} {what}, which is the limit. {advice}"
+        raise InputError(message.strip())

@@ -1,0 +1,1 @@
+"""Images and masks: reading users' folders, caching and batching."""

@@ -1,0 +1,164 @@
+"""Image and mask files, as cameras and labelling tools save them."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from datamodules.core.dataset import VOID
+from datamodules.core.errors import InputError
+from datamodules.core.limits import LIMITS, check_limit
+
+Pixels = NDArray[np.uint8]
+Size = tuple[int, int]
+"""Width and height."""
+
+_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif"),
+    *(".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"),
+)
+_SYSTEM_NAMES = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__")
+_ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+
+
+@dataclass(frozen=True)
+class Legend:
+    """What a mask's values mean. A value is an index, or a colour as 0xRRGGBB."""
+
+    classes: tuple[int, ...]
+    void: int | None
+    colours: bool = False
+
+    def show(self, value: int) -> str:
+        return f"#{value:06x}" if self.colours else str(value)
+
+    def labels(self, mask: Path) -> Pixels:
+        values = mask_values(mask, self.colours)
+        found, places = np.unique(values, return_inverse=True)
+        meanings = {self.void: VOID} | {value: i for i, value in enumerate(self.classes)}
+        if strange := [value for value in found.tolist() if value not in meanings]:
+            raise InputError(
+                f"{mask} holds the label {self.show(strange[0])}, but the classes are "
+                f"{', '.join(map(self.show, self.classes))}"
+                + ("." if self.void is None else f" and void is {self.show(self.void)}.")
+            )
+        return np.array([meanings[value] for value in found.tolist()], np.uint8)[places]
+
+
+@dataclass(frozen=True)
+class MaskedImage:
+    image: Path
+    mask: Path
+    legend: Legend
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.image, self.mask
+
+    def read(self) -> tuple[Pixels, Pixels]:
+        image, labels = read_image(self.image), self.legend.labels(self.mask)
+        if image.shape[:2] != labels.shape:
+            sizes = (f"{own.shape[1]} x {own.shape[0]}" for own in (labels, image))
+            raise InputError("{} is {}, but its image is {}.".format(self.mask, *sizes))
+        return image, labels
+
+
+@dataclass(frozen=True)
+class LabelledImage:
+    image: Path
+    label: int
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.image,)
+
+    def read(self) -> tuple[Pixels, int]:
+        return read_image(self.image), self.label
+
+
+def entries(folder: Path) -> list[Path]:
+    """A folder's content by name, without what operating systems leave there."""
+    return sorted(path for path in folder.glob("[!.]*") if path.name not in _SYSTEM_NAMES)
+
+
+def image_files(folder: Path) -> list[Path]:
+    """Those in its subfolders too."""
+    if (folder / "study.json").exists():  # A study's figures are not data.
+        return []
+    nested = (image_files(path) if path.is_dir() else [path] for path in entries(folder))
+    return [path for paths in nested for path in paths if path.suffix.lower() in _SUFFIXES]
+
+
+def image_size(path: Path) -> Size:
+    """Upright, from the header alone."""
+    with _opened(path) as image:
+        turned = "exif" in image.info and image.getexif().get(_ORIENTATION) in _QUARTER_TURNS
+        return (image.height, image.width) if turned else image.size
+
+
+def read_image(path: Path) -> Pixels:
+    """Upright, in RGB. What is transparent becomes white, as viewers show it."""
+    with _opened(path) as opened:
+        image = ImageOps.exif_transpose(opened)
+        if image.mode == "F":
+            raise InputError(f"{path} has floating-point pixels. Save it with 8 or 16 bits.")
+        if image.mode.startswith("I"):  # Pillow would clip 16 bits to white.
+            image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        return np.asarray(image.convert("RGB"))
+
+
+def palette_of(path: Path) -> dict[int, tuple[int, ...]]:
+    """The colour of each index that the image uses, if it has a palette."""
+    with _opened(path) as image:
+        if image.mode != "P":
+            return {}
+        colours = image.getpalette() or []
+        return {i: tuple(colours[3 * i : 3 * i + 3]) for i in np.unique(np.asarray(image)).tolist()}
+
+
+def mask_values(path: Path, colours: bool) -> NDArray[np.int32]:
+    """A mask's colours or its indices. A grey that was saved as RGB counts as its index."""
+    with _opened(path) as opened:
+        if opened.format == "JPEG":
+            raise InputError(f"{path} is a JPEG, which blurs labels. Save the masks as PNG.")
+        image = ImageOps.exif_transpose(opened)
+        if not colours and len(image.getbands()) == 1:
+            return np.asarray(image.convert("L") if image.mode == "1" else image).astype(np.int32)
+        red, green, blue = np.asarray(image.convert("RGBA"), np.int32).transpose(2, 0, 1)[:3]
+    if not colours and ((red != green) | (red != blue)).any():
+        raise ColourMaskError(f"{path} is a colour image, not a mask of class indices.")
+    return np.asarray(red << 16 | green << 8 | blue if colours else red)
+
+
+class ColourMaskError(InputError):
+    """A mask holds colours where indices were expected."""
+
+
+def resized_image(image: Pixels, size: Size) -> Pixels:
+    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR))
+
+
+def resized_mask(mask: Pixels, size: Size) -> Pixels:
+    """A mask takes its nearest labels, since a blend of two labels would be a third."""
+    return np.asarray(Image.fromarray(mask).resize(size, Image.Resampling.NEAREST))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    what = "pixels in an image"
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+            check_limit(what, image.width * image.height, path)
+            yield image
+    except Image.DecompressionBombError:
+        check_limit(what, LIMITS[what] + 1, path)
+    except (OSError, SyntaxError) as error:
+        raise InputError(f"Cannot read the image {path}: {error}.") from error

@@ -1,0 +1,93 @@
+"""Resized frames and their backbone features, computed once and kept on disk, a file each."""
+
+import hashlib
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from datamodules.core.dataset import VOID, Transforms
+from datamodules.core.downloads import cache_directory
+from datamodules.images.backbone import release_model
+from datamodules.images.files import Pixels, resized_image, resized_mask
+from datamodules.images.image_set import ImageSet
+
+_VERSION = 2  # Raise this when the files' content changes.
+
+
+class FrameCache:
+    """Frames are numbered through the training, validation and test parts."""
+
+    def __init__(self, scenes: ImageSet, view: Transforms) -> None:
+        self.scenes, self.view = scenes, view
+        self.size = view.size or scenes.size
+        features = view.backbone and (view.backbone.digest, view.flip, view.mixed)
+        key = hashlib.sha256(repr((_VERSION, scenes.digest, self.size, features)).encode())
+        self.folder = cache_directory() / "frames" / key.hexdigest()[:24]
+
+    def fill(self) -> float:
+        """Make what is missing. Returns the seconds that the backbone took, now or earlier."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        numbers = range(len(self.scenes.frames))
+        with FileLock(self.folder / ".lock"):
+            missing = [number for number in numbers if not self._path(number, "json").exists()]
+            label = "Backbone features" if self.view.backbone else "Reading frames"
+            if missing:  # A bar takes a semaphore, which a stopped worker would be blamed for.
+                for number in tqdm(
+                    missing, label, unit="frame", leave=False, delay=2, disable=None
+                ):
+                    self._make(number)
+            release_model()
+        return float(sum(self._about(number)["seconds"] for number in numbers))
+
+    def labelled(self, number: int) -> int:
+        return int(self._about(number)["labelled"])
+
+    def label(self, number: int) -> int:
+        return int(self._about(number)["label"])
+
+    def pixels(self, number: int, flipped: bool = False) -> Pixels:
+        """(height, width, planes): red, green, blue, and the mask if there is one."""
+        pixels: Pixels = np.load(self._path(number, "pixels.npy"))
+        return pixels[:, ::-1] if flipped else pixels
+
+    def features(self, number: int, flipped: bool = False) -> NDArray[np.float16]:
+        """Mapped, not read, so that a crop reads only its own rows."""
+        path = self._path(number, "flipped.npy" if flipped else "features.npy")
+        features: NDArray[np.float16] = np.load(path, mmap_mode="r")
+        return features
+
+    def _make(self, number: int) -> None:
+        image, target = self.scenes.frames[number].read()
+        planes = [image := resized_image(image, self.size)]
+        if isinstance(target, int):
+            about = {"labelled": 1, "label": target}
+        else:
+            planes.append(resized_mask(target, self.size))
+            about = {"labelled": int((planes[1] != VOID).sum())}
+        np.save(self._path(number, "pixels.npy"), np.dstack(planes))
+        seconds = 0.0
+        if backbone := self.view.backbone:
+            views = {"features.npy": image}
+            # A transformer's features of a mirrored frame are not the mirrored features.
+            if self.view.flip and number < len(self.scenes.train):
+                views["flipped.npy"] = image[:, ::-1]
+            start = time.perf_counter()
+            for name, own in views.items():
+                np.save(self._path(number, name), backbone.features(own, self.view.mixed))
+            seconds = time.perf_counter() - start
+        # Written last and renamed, so that it vouches for the frame's other files.
+        partial = self._path(number, "partial")
+        partial.write_text(json.dumps({**about, "seconds": seconds}))
+        partial.replace(self._path(number, "json"))
+
+    def _about(self, number: int) -> Any:
+        return json.loads(self._path(number, "json").read_bytes())
+
+    def _path(self, number: int, suffix: str) -> Path:
+        return self.folder / f"{number}.{suffix}"

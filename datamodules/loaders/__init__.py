@@ -1,0 +1,1 @@
+"""A user's LightningDataModule as a dataset."""

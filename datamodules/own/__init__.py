@@ -1,1 +1,0 @@
-"""Readers of a user's own tables, image folders and LightningDataModules."""

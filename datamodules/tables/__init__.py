@@ -1,0 +1,1 @@
+"""Tables: reading users' files, encoding and batching."""

@@ -1,0 +1,1 @@
+"""Statistics and verdicts, as data. Draws nothing."""

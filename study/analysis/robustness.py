@@ -1,0 +1,47 @@
+"""How much a learned method's result depends on where its rates start."""
+
+import pandas as pd
+
+from study.store.diagnostics import COLLAPSED_BELOW, logit
+from study.store.runs import BASE
+from study.store.tables import CELL, StudyTables
+
+_METHOD = ["dataset", "model", "method"]
+_COLUMNS = [
+    "layer",
+    "starts",
+    "seeds",
+    "nll_spread",
+    "logit_spread",
+    "p_low",
+    "p_high",
+    "collapsed",
+]
+
+
+def varies_start(conditions: "pd.Series[str]") -> "pd.Series[bool]":
+    return (conditions == BASE) | conditions.astype(str).str.startswith("init_p=")
+
+
+def robustness(tidy: StudyTables) -> pd.DataFrame:
+    """One row per dataset, model, method and layer, over the seeds that finished from every start.
+
+    A spread is the largest value less the smallest, across starts. `nll_spread` is that of the
+    mean test NLL. `logit_spread` is that of the layer's last logit, averaged over seeds. `p_low`
+    and `p_high` are the extremes of the median last rate.
+    """
+    results = tidy.results.query("inference == 'mc' and status == 'ok'")
+    table = tidy.dropout.merge(results[[*CELL, "nll"]], on=CELL)
+    rows = []
+    for key, runs in table[varies_start(table.condition)].groupby([*_METHOD, "layer"], sort=False):
+        wide = runs.pivot(index="seed", columns="condition", values=["nll", "p_last"]).dropna()
+        nll, rates = pd.DataFrame(wide["nll"]).mean(), pd.DataFrame(wide["p_last"])
+        if len(nll) > 1 and len(wide):
+            logits, medians = rates.map(logit), rates.median()
+            spreads = nll.max() - nll.min(), (logits.max(axis=1) - logits.min(axis=1)).mean()
+            rows.append((*key, len(nll), len(wide), *spreads, medians.min(), medians.max()))
+    spread = pd.DataFrame(rows, columns=_METHOD + _COLUMNS[:-1])
+    # Rates that all went to 0 agree, but that is not robustness.
+    return spread.assign(
+        collapsed=spread.groupby(_METHOD).p_high.transform("max") < COLLAPSED_BELOW
+    )

@@ -1,1 +1,0 @@
-"""The optional compiled path: the MLP's step in C, where the machine has a C compiler."""

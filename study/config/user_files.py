@@ -1,0 +1,73 @@
+"""Where a study names the user's own files: in `data`, and among its models and methods."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from datamodules.core.errors import InputError, unknown
+from datamodules.core.sources import PATH_KEYS, SOURCES, Source, listed
+from datamodules.core.user_code import is_code
+from study.config.keys import Flat, validate
+
+SOURCE_KEYS = tuple(key for kind in SOURCES.values() for key in kind.model_fields)
+
+
+def assign_data(data: dict[str, Flat], key: str, value: Any, base: Path) -> None:
+    """`key` is what follows `data`: nothing, a name, or a name and one of its keys."""
+    name, _, field = key.partition(".")
+    if field:
+        if field not in SOURCE_KEYS:
+            raise unknown(f"key of data.{name}", field, SOURCE_KEYS)
+        is_path = field in PATH_KEYS and isinstance(value, str)
+        data.setdefault(name, {})[field] = anchored(value, base) if is_path else value
+    elif isinstance(value, Mapping | None):
+        for inner, own in (value or {}).items():
+            if not name and ("." in str(inner) or "/" in str(inner)):
+                raise InputError(f"The name '{inner}' under `data` should have no dot or slash.")
+            assign_data(data, f"{name}.{inner}" if name else str(inner), own, base)
+    else:
+        example = "{table: houses.csv, target: price}"
+        raise InputError(f"data.{name or 'NAME'} should be a map, such as {example}.")
+
+
+def only_source(data: Mapping[str, Flat], key: str) -> str:
+    """A key such as `task` needs no prefix while there is one entry that it could mean."""
+    if len(data) != 1:
+        raise InputError(f"'{key}' describes data of your own. Write data.NAME.{key}.")
+    return f"{next(iter(data))}.{key}"
+
+
+def source(name: str, entry: Flat) -> Source:
+    kinds = [kind for key, kind in SOURCES.items() if key in entry]
+    if len(kinds) != 1:
+        raise InputError(f"data.{name} needs exactly one of: {', '.join(SOURCES)}.")
+    if strangers := [key for key in entry if key not in kinds[0].model_fields]:
+        raise unknown(f"key of data.{name}", strangers[0], kinds[0].model_fields)
+    return validate(kinds[0], entry, f" (in data.{name})")
+
+
+def with_anchored_code(names: Any, base: Path) -> Any:
+    def one(name: Any) -> Any:
+        return anchored(name, base) if isinstance(name, str) and is_code(name) else name
+
+    return [one(name) for name in listed(names)]
+
+
+def anchored(path: str, base: Path) -> str:
+    """Absolute, so that the study folder's config means the same from anywhere."""
+    return os.path.normpath(base.absolute() / Path(path).expanduser())
+
+
+def data_options(
+    table: Path | None, target: str | None, images: Path | None, masks: Path | None, named: bool
+) -> list[tuple[str, Any]]:
+    """The settings that these options stand for. With `named`, the study's name too."""
+    if bool(table) != (target is not None) or (masks and not images) or (table and images):
+        raise InputError("Give --table FILE with --target COLUMN, or --images DIR (and --masks).")
+    if not (path := table or images):
+        return []
+    name = Path(anchored(str(path), Path())).stem.replace(".", "-") or "data"
+    given = {"table": table, "target": target, "folder": images, "masks": masks}
+    entry = {key: str(value) for key, value in given.items() if value is not None}
+    return [("data", {name: entry}), ("datasets", [name]), *[("name", name)] * named]

@@ -1,0 +1,1 @@
+"""The nouns, as plain typed values. Free of torch."""

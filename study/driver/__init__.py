@@ -1,0 +1,1 @@
+"""Prepares a study, runs it, and brings its views up to date."""

@@ -1,0 +1,162 @@
+"""Carries a prepared study out: jobs, records, and then the views."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from datamodules.core.errors import Halted, InputError
+from study.analysis.robustness import robustness
+from study.driver import console
+from study.driver.preparation import Prepared
+from study.execution.cluster import Cluster
+from study.execution.scheduler import Scheduler
+from study.execution.workers import Workers, default_count, local_workers
+from study.report.build import build_report
+from study.report.evidence import Evidence
+from study.store.folder import StudyFolder
+from study.store.tables import StudyTables
+from study.tracking.entries import run_entry, summary_entry
+from study.tracking.mirror import Mirror
+from study.tracking.server import Server
+
+
+def choose_workers(count: int | None, scheduler: str | None) -> int | str | None:
+    if count is not None and scheduler:
+        raise InputError("Give either workers or a scheduler. A cluster brings its own workers.")
+    if count is not None and count < 0:
+        raise InputError(f"workers must be 0 or more, not {count}.")
+    return scheduler or count
+
+
+def preview(prepared: Prepared, workers: int | None = None) -> None:
+    """Show the plan and a rough time for it. Nothing is written to the folder."""
+    console.show_plan(prepared.loads)
+    if prepared.to_train:
+        from study.execution.forecast import forecast
+
+        count = max(1, default_count(_gpus(prepared)) if workers is None else workers)
+        with console.waiting("Timing a few steps"):
+            seconds = forecast(prepared.loads, count)
+        console.show_forecast(seconds, count)
+
+
+def execute(
+    prepared: Prepared, workers: int | str | None = None, server: Server | None = None
+) -> StudyTables:
+    """Train what is missing, and bring every view up to date.
+
+    `workers` is a number of local processes, or a Dask scheduler's address.
+    """
+    folder = prepared.folder
+    with closing(_open_workers(prepared, workers)) as pool:
+        features = _prepare_data(prepared, elsewhere=isinstance(pool, Cluster))
+        with folder.locked(), _halting(folder.path):
+            folder.adopt(prepared.manifest.model_copy(update={"feature_seconds": features}))
+            try:
+                with mirroring(folder, server) as mirror:
+                    _train(prepared, pool, mirror)
+                    evidence = Evidence([folder])
+                    _report(evidence, folder.path / "report", mirror)
+            finally:  # Last, when MLflow's run ids are known; and after an interruption too.
+                tidy = StudyTables.of(folder)
+                tidy.write(folder.path)
+    console.conclude(evidence, folder.path, mirror.link)
+    return tidy
+
+
+@contextmanager
+def mirroring(folder: StudyFolder, server: Server | None = None) -> Iterator[Mirror]:
+    """A mirror that begins with the runs that the folder already holds."""
+    mirror = Mirror(folder.path, folder.manifest, server)
+    try:
+        for run in folder.finished_runs():
+            mirror.add(run_entry(run))
+        yield mirror
+        with console.waiting("Writing to MLflow"):
+            mirror.close()
+    finally:
+        mirror.close(wait=False)
+    if mirror.artifact_error:
+        console.say(f"MLflow did not take some artifacts: {mirror.artifact_error}")
+    if mirror.error:
+        place = f"MLflow at {server.address}" if server else "MLflow"
+        console.say(f"{place} is not up to date, and the next run will catch up: {mirror.error}")
+
+
+def refresh_mlflow(folder: StudyFolder) -> None:
+    """Bring the folder's own store up to date, the summaries and their page included."""
+    with folder.locked(), _halting(folder.path), mirroring(folder) as mirror:
+        _report(Evidence([folder]), folder.path / "report", mirror, keep_page=True)
+
+
+def _open_workers(prepared: Prepared, workers: int | str | None) -> Workers:
+    if not prepared.to_train:
+        return local_workers(0, gpus=0)
+    if not isinstance(workers, str):
+        gpus = _gpus(prepared)
+        return local_workers(default_count(gpus) if workers is None else workers, gpus)
+    cluster = Cluster(workers)
+    try:
+        cluster.verify([load.planned.setup for load in prepared.to_train])
+        console.say(f"Workers at {workers}: {len(cluster.addresses()) or 'none yet; waiting'}.")
+    except BaseException:
+        cluster.close()
+        raise
+    return cluster
+
+
+def _gpus(prepared: Prepared) -> int:
+    devices = {load.planned.setup.settings.train.device for load in prepared.to_train}
+    if devices <= {"cpu"}:
+        return 0
+    import torch  # Only when there is something to train.
+
+    if "cuda" in devices and not torch.cuda.is_available():
+        raise InputError("train.device=cuda, but torch finds no CUDA GPU. Use train.device=auto.")
+    return torch.cuda.device_count()
+
+
+def _prepare_data(prepared: Prepared, elsewhere: bool) -> dict[str, float]:
+    """Read every frame, which may still show bad input, and compute the backbone's features."""
+    previous = prepared.folder.previous
+    features = dict(previous.feature_seconds) if previous else {}
+    plans = [load.planned for load in prepared.to_train]
+    views = {(own.arm.dataset, own.setup.loading().view): own.setup for own in plans}
+    for (dataset, view), setup in views.items():
+        if not (elsewhere and view.backbone) and (
+            seconds := setup.dataset.prepare(setup.loading())
+        ):
+            features[dataset] = seconds
+            console.say(
+                f"The backbone's features of {dataset} took {seconds:,.0f} s, once for all."
+            )
+    return features
+
+
+@contextmanager
+def _halting(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Halted(f"Cannot write to {folder}: {error.strerror or error}.") from error
+
+
+def _train(prepared: Prepared, pool: Workers, mirror: Mirror) -> None:
+    with console.tracking_progress(sum(load.steps for load in prepared.loads)) as tracker:
+        scheduler = Scheduler(prepared.loads, prepared.folder)
+        try:
+            scheduler.run(pool, tracker.update, lambda run: mirror.add(run_entry(run)))
+        finally:
+            pool.close()  # Now, so that no worker holds memory or trains on during what follows.
+    prepared.folder.drop_unchosen_models()
+
+
+def _report(evidence: Evidence, out: Path, mirror: Mirror, keep_page: bool = False) -> None:
+    page = out / "index.html"
+    if not (keep_page and page.exists()):
+        with console.waiting("Drawing the report"):
+            build_report(evidence, out)
+    spread = robustness(evidence)
+    for dataset in evidence.manifest.datasets:
+        if runs := [run for run in evidence.runs if run.arm.dataset == dataset]:
+            mirror.add(summary_entry(runs, spread, page))

@@ -1,0 +1,1 @@
+"""Many small MLPs at once, with the step in C where the machine has a compiler."""

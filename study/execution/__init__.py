@@ -1,0 +1,1 @@
+"""From a config to records: the plan, the scheduler and the workers."""

@@ -1,0 +1,62 @@
+"""Predictions for images: a class each, or a mask with maps of uncertainty."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from datamodules.core.errors import InputError
+from datamodules.images.datamodule import network_input
+from datamodules.images.files import Pixels, read_image, resized_image, resized_mask
+from study.core.pictures import class_colours
+from study.predict.model import KeptModel
+from study.predict.rows import predict_batches
+
+
+def classify(model: KeptModel, paths: Sequence[Path]) -> pd.DataFrame:
+    return predict_batches(model, (_input(model, read_image(path)) for path in paths))
+
+
+def segment(model: KeptModel, path: Path) -> dict[str, NDArray[Any]]:
+    """The mask of class indices, and both uncertainties in nats, at the image's own size."""
+    image = read_image(path)
+    x, size = _input(model, image), (image.shape[1], image.shape[0])
+    with model.test_masks():
+        prediction = model.predict(x[None], model.masks)
+    assert model.card.size
+    mask, *maps = (
+        values.view(model.card.size[::-1]).cpu().numpy()
+        for values in (prediction.guess, prediction.aleatoric, prediction.epistemic)
+    )
+    smooth = (Image.fromarray(own).resize(size, Image.Resampling.BILINEAR) for own in maps)
+    planes = resized_mask(mask.astype(np.uint8), size), *map(np.asarray, smooth)
+    return dict(zip(("mask", "aleatoric", "epistemic"), planes, strict=True))
+
+
+def save_planes(planes: dict[str, NDArray[Any]], classes: int, out: Path, name: Path) -> None:
+    """A palette shows the mask's indices in colour. In a map, white is log(classes) nats."""
+    for kind, values in planes.items():
+        if kind == "mask":
+            picture = Image.fromarray(values)
+            picture.putpalette(b"".join(bytes.fromhex(own[1:]) for own in class_colours(classes)))
+        else:
+            shares = (values / math.log(classes)).clip(0, 1)
+            picture = Image.fromarray((65_535 * shares).round().astype(np.uint16))
+        (out / kind / name).parent.mkdir(parents=True, exist_ok=True)
+        picture.save(out / kind / name)
+
+
+def _input(model: KeptModel, image: Pixels) -> Tensor:
+    if not model.card.size:
+        wanted = "a table" if model.card.columns else "tensors, through mlflow.pyfunc"
+        raise InputError(f"This model reads {wanted}, not images.")
+    image, spec = resized_image(image, model.card.size), model.spec
+    mixed = spec.settings.train.precision == "mixed"
+    features = spec.backbone.features(image, mixed) if spec.backbone else None
+    return network_input(image, features)[None]

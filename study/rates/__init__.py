@@ -1,0 +1,1 @@
+"""How rates move in training."""

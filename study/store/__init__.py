@@ -1,0 +1,1 @@
+"""The study folder: its records, checkpoints, migrations and tidy tables."""

@@ -1,0 +1,72 @@
+"""Signs that a result may not be the best that its method can do."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from study.store.runs import Run
+
+COLLAPSED_BELOW = 0.001
+_MOVING_LOGIT = 0.25  # About a quarter of a small rate.
+_BOUND_MARGIN = 0.05  # Of the search's range, on its logarithmic scale.
+
+
+class Diagnostic(NamedTuple):
+    finding: str
+    advice: str
+
+
+DIAGNOSTICS = {
+    "p-collapsed": Diagnostic(
+        f"every rate collapsed to 0 (below {COLLAPSED_BELOW})",
+        "Only the choice of checkpoint then guards against overconfidence. For concrete, try "
+        "concrete-heldout, wider layers or a larger kl_weight. If concrete-heldout collapses "
+        "too, the data may need no dropout: compare with none.",
+    ),
+    "p-moving": Diagnostic(
+        "a rate was still moving in the last quarter of training",
+        "Try more train.steps or a higher train.rate_lr.",
+    ),
+    "best-step-last": Diagnostic(
+        "the best validation step was the last one",
+        "Training may have stopped too early. Try more train.steps.",
+    ),
+    "p-at-bound": Diagnostic(
+        "the search's best rate lies at a bound of its range",
+        "Try a lower search.low or a higher search.high. At the lower bound, compare with none.",
+    ),
+}
+
+
+def diagnose(run: Run) -> list[str]:
+    """The names of the diagnostics that apply."""
+    if run.chosen.status != "ok" or run.chosen.episodes:
+        return []
+    fit = run.chosen.fits[0]
+    last = fit.checks[-1]
+    earlier = [check.rates for check in fit.checks if check.step <= 0.75 * last.step]
+    found = {
+        "p-collapsed": run.learns_rates and max(last.rates) < COLLAPSED_BELOW,
+        "p-moving": _moved((earlier or [fit.start_rates])[-1], last.rates) and run.learns_rates,
+        "best-step-last": len(fit.checks) > 1 and fit.best.step == last.step,
+        "p-at-bound": bool(run.trials) and _at_bound(fit.start_rates, run),
+    }
+    return [name for name, applies in found.items() if applies]
+
+
+def logit(p: float) -> float:
+    """Finite even for a rate that has rounded to 0 or 1."""
+    return math.log(max(p, 1e-300)) - math.log(max(1 - p, 1e-16))
+
+
+def _moved(before: Sequence[float], after: Sequence[float]) -> bool:
+    return any(
+        abs(logit(new) - logit(old)) > _MOVING_LOGIT and new >= COLLAPSED_BELOW
+        for old, new in zip(before, after, strict=True)
+    )
+
+
+def _at_bound(rates: Sequence[float], run: Run) -> bool:
+    low, high = run.arm.settings["search.low"], run.arm.settings["search.high"]
+    places = (math.log(rate / low) / math.log(high / low) for rate in rates)
+    return any(min(place, 1 - place) < _BOUND_MARGIN for place in places)

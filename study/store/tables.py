@@ -1,0 +1,184 @@
+"""A study's records as tidy tables: the CSV files, and the report's only input."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from study.core.records import RETAINED_SHARES, Inference
+from study.metrics.registry import METRICS
+from study.store.diagnostics import diagnose
+from study.store.folder import StudyFolder
+from study.store.runs import Cell, Manifest, Run, cost
+from study.store.spreadsheets import write_table
+
+RUN_IDS = "mlflow-runs.json"
+"""MLflow's run id for each run's label, kept so that reading results needs no MLflow."""
+
+CELL = list(Cell._fields)
+ARM = CELL[:-1]
+_INFERENCES: tuple[Inference, ...] = ("mc", "mean")
+
+Rows = Iterator[Sequence[Any]]
+
+
+class StudyTables:
+    """The finished runs of a plan."""
+
+    def __init__(
+        self, manifest: Manifest, runs: list[Run], run_ids: Mapping[str, str] | None = None
+    ) -> None:
+        self.manifest, self.runs, self._run_ids = manifest, runs, run_ids or {}
+
+    @staticmethod
+    def of(folder: StudyFolder) -> "StudyTables":
+        run_ids = {}
+        with suppress(OSError, ValueError):
+            run_ids = json.loads((folder.path / RUN_IDS).read_bytes())
+        return StudyTables(folder.manifest, folder.finished_runs(), run_ids)
+
+    @property
+    def planned_runs(self) -> int:
+        return sum(len(arm.runs) for arm in self.manifest.arms)
+
+    @property
+    def incomplete(self) -> bool:
+        return sum(run.final.status == "ok" for run in self.runs) < self.planned_runs
+
+    def write(self, folder: Path) -> None:
+        for name in ("results", "dropout", "trials"):
+            write_table(getattr(self, name), folder / f"{name}.csv")
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """One row per run and inference."""
+
+        def rows(run: Run) -> Rows:
+            task, final = self.manifest.datasets[run.arm.dataset].task, run.final
+            about = (task, final.status, *cost(run.trainings).values(), final.device)
+            for inference in _INFERENCES:
+                metrics = final.scores[inference].metrics if final.scores else {}
+                scores = (metrics.get(name) for name in METRICS)
+                yield (
+                    inference,
+                    *about,
+                    self._run_ids.get(run.label),
+                    *scores,
+                    ";".join(diagnose(run)),
+                    "/".join(run.model.parts[-2:]) if run.model else None,
+                )
+
+        about = ["task", "status", "seconds", "trainings", "steps", "stack", "device", "run_id"]
+        table = self._table(rows, "inference", *about, *METRICS, "diagnostics", "kept_model")
+        return table.astype(dict.fromkeys(METRICS, float))
+
+    @cached_property
+    def dropout(self) -> pd.DataFrame:
+        """One row per run and layer."""
+
+        def rows(run: Run) -> Rows:
+            for fit in run.chosen.fits[:1]:
+                last = fit.checks[-1].rates
+                kept = fit.best.rates if fit.status == "ok" else [float("nan")] * len(last)
+                yield from zip(run.chosen.layers, fit.start_rates, kept, last, strict=True)
+
+        return self._table(rows, "layer", "p_start", "p", "p_last")
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """One row per trial. Only a trial that beat all before it has a test score."""
+
+        def rows(run: Run) -> Rows:
+            for number, trial in enumerate(run.trials):
+                rates = trial.fits[0].start_rates if trial.fits else []
+                loss, tested = trial.validation_loss, trial.scores.get(run.arm.inference)
+                yield (
+                    number,
+                    trial.status,
+                    rates[0] if len(set(rates)) == 1 else None,
+                    " ".join(f"{rate:.6g}" for rate in rates),
+                    trial.validation_nll,
+                    tested and tested.metrics["nll"],
+                    loss and loss * METRICS[run.arm.metric].sign,
+                    tested and tested.metrics[run.arm.metric],
+                    trial.seconds,
+                    trial.steps,
+                )
+
+        numbers = ("validation_nll", "test_nll", "validation_score", "test_score", "seconds")
+        table = self._table(rows, "trial", "status", "p", "rates", *numbers, "steps")
+        return table.astype(dict.fromkeys(("p", *numbers), float))
+
+    @cached_property
+    def trajectories(self) -> pd.DataFrame:
+        """Learned rates by layer and step."""
+
+        def rows(run: Run) -> Rows:
+            for fit in run.chosen.fits if run.learns_rates and run.chosen.status == "ok" else ():
+                for step, rates in [(0, fit.start_rates), *((c.step, c.rates) for c in fit.checks)]:
+                    for layer, rate in zip(run.chosen.layers, rates, strict=True):
+                        yield layer, step, rate
+
+        return self._table(rows, "layer", "step", "p")
+
+    @cached_property
+    def reliability(self) -> pd.DataFrame:
+        """The bins of each reliability curve."""
+
+        def rows(run: Run) -> Rows:
+            for inference, scores in run.final.scores.items():
+                curve = scores.reliability
+                bins = zip(curve.expected, curve.observed, curve.counts, strict=True)
+                yield from ((inference, number, *values) for number, values in enumerate(bins))
+
+        return self._table(rows, "inference", "bin", "expected", "observed", "count")
+
+    @cached_property
+    def retention(self) -> pd.DataFrame:
+        """The error among the most certain predictions, by retained share."""
+
+        def rows(run: Run) -> Rows:
+            for inference, scores in run.final.scores.items():
+                points = zip(RETAINED_SHARES, scores.retention, strict=True)
+                yield from ((inference, *point) for point in points)
+
+        return self._table(rows, "inference", "retained", "error")
+
+    @cached_property
+    def class_iou(self) -> pd.DataFrame:
+        def rows(run: Run) -> Rows:
+            classes = self.manifest.datasets[run.arm.dataset].classes
+            for inference, scores in run.final.scores.items():
+                yield from (
+                    (inference, *pair) for pair in zip(classes, scores.class_iou, strict=False)
+                )
+
+        return self._table(rows, "inference", "class", "iou")
+
+    @cached_property
+    def episodes(self) -> pd.DataFrame:
+        def rows(run: Run) -> Rows:
+            for number, own in enumerate(run.final.episodes, 1):
+                yield number, own.reward, own.random_reward, own.epistemic
+
+        return self._table(rows, "episode", "return", "random_return", "epistemic")
+
+    @cached_property
+    def episode_rates(self) -> pd.DataFrame:
+        def rows(run: Run) -> Rows:
+            for number, check in enumerate(
+                run.final.fits[0].checks if run.final.episodes else (), 1
+            ):
+                yield from (
+                    (number, *pair) for pair in zip(run.final.layers, check.rates, strict=True)
+                )
+
+        return self._table(rows, "episode", "layer", "p")
+
+    def _table(self, rows: Callable[[Run], Rows], *columns: str) -> pd.DataFrame:
+        data = [(*run.cell, *row) for run in self.runs for row in rows(run)]
+        return pd.DataFrame(data, columns=[*CELL, *columns])

@@ -1,0 +1,93 @@
+"""With a tiny DINOv2 of random weights in a local folder, so that no network is needed."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from datamodules.builtin import shapes
+from datamodules.core.dataset import LoaderSettings, Transforms
+from datamodules.core.errors import InputError
+from datamodules.core.seeding import Member
+from datamodules.images.backbone import Backbone
+from tests.helpers import record, trained
+
+transformers = pytest.importorskip("transformers")
+
+
+def save_backbone(folder, seed):
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 12, "num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 28}
+    model = transformers.Dinov2Model(transformers.Dinov2Config(**sizes, patch_size=4))
+    model.save_pretrained(folder)
+    return model.eval()
+
+
+def test_inputs_hold_the_backbones_tokens_and_their_own_pixels(tmp_path):
+    model, scenes = save_backbone(tmp_path, 0), shapes.load().sample(1)
+    loading = LoaderSettings(
+        8, 1, 1, view=Transforms(crop=16, flip=True, backbone=Backbone(str(tmp_path), 4, (-1,)))
+    )
+    assert scenes.prepare(loading) > 0
+
+    crops = {}
+    for flipped in (False, True):
+        image = torch.tensor(scenes.train[0].read()[0]).permute(2, 0, 1).flip([2] * flipped)
+        mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+        tokens = model(((image / 255 - mean) / std)[None]).last_hidden_state[0, 1:]
+        for top, left in np.ndindex(3, 5):
+            pixels = image[:, 4 * top : 4 * top + 16, 4 * left : 4 * left + 16]
+            features = tokens.T.view(12, 6, 8)[:, top : top + 4, left : left + 4]
+            crops[pixels.numpy().tobytes()] = features, flipped
+
+    seen = set()
+    for ((x,),), _ in scenes.datamodule([Member(0)], loading).train_dataloader():
+        pixels = (torch.pixel_shuffle(x[12:], 4) + 2) * 64
+        features, flipped = crops[pixels.byte().numpy().tobytes()]
+        torch.testing.assert_close(x[:12], features, rtol=0, atol=0.02)
+        seen.add(flipped)
+    assert seen == {False, True}
+
+
+def test_features_are_computed_once_and_results_follow_the_weights(tmp_path, monkeypatch, capsys):
+    from study.driver import running
+    from study.driver.preparation import prepare
+
+    calls, features = [], Backbone.features
+    monkeypatch.setattr(Backbone, "features", lambda *a: calls.append(1) or features(*a))
+    save_backbone(tmp_path / "a", 1)
+    shutil.copytree(tmp_path / "a", tmp_path / "moved")
+    save_backbone(tmp_path / "other", 2)
+    study = "datasets=shapes", "models=pretrained-head", "model.width=4", "backbone.cell=4"
+    study += "train.steps=4", "train.batch_size=2", "methods=fixed,concrete-heldout", "seeds=1"
+
+    def run(name):
+        return record(tmp_path / "out", *study, f"backbone.source={tmp_path / name}")
+
+    tidy, jobs = run("a")
+    assert (set(tidy.results.status), trained(jobs), len(calls)) == ({"ok"}, 2, 128 + 64)
+    assert not run("moved")[1]
+    extended = running.execute(prepare(tmp_path / "out", ["seeds=2"]), workers=0)
+    assert len(calls) == 128 + 64
+    assert extended.manifest.feature_seconds["shapes"] > 0
+    assert "once for all" in capsys.readouterr().out
+    assert trained(run("other")[1]) == 2
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("backbone.cell=5", "must divide"),
+        ("backbone.blocks=7", "from -4 to 3"),
+        ("", "lacks config"),
+    ],
+)
+def test_a_backbone_that_cannot_work_is_refused_before_training(tmp_path, setting, message):
+    (tmp_path / "net").mkdir()
+    if setting:
+        save_backbone(tmp_path / "net", 0)
+    study = "datasets=shapes", "models=pretrained-head", f"backbone.source={tmp_path / 'net'}"
+    with pytest.raises(InputError, match=message):
+        record(tmp_path / "out", *study, "backbone.cell=4", setting or "seeds=1")
+    assert not (tmp_path / "out").exists()

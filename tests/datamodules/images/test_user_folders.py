@@ -1,0 +1,135 @@
+"""Image folders as people keep them."""
+
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from datamodules.core.dataset import VOID, LoaderSettings
+from datamodules.core.errors import InputError
+from datamodules.core.seeding import Member
+from datamodules.core.sources import ImageSource
+from datamodules.images import user_folders
+from datamodules.images.files import read_image
+from tests.examples import GROUND, SKY, colour_mask, pets, road_labels, roads
+
+COLOURS = {"classes": {"ground": "#804080", "sky": "#4682B4"}, "void": "#000000"}
+
+
+def load_roads(folder, **options):
+    paths = {"folder": str(folder / "frames"), "masks": str(folder / "masks")}
+    return user_folders.load(ImageSource(**paths, **options))
+
+
+def index_mask(labels):
+    return Image.fromarray(np.where(labels == 2, 255, labels).astype(np.uint8))
+
+
+def palette_mask(labels):
+    image = Image.fromarray(labels)
+    image.putpalette([*GROUND, *SKY, 0, 0, 0])
+    return image
+
+
+@pytest.mark.parametrize(
+    ("mask", "options"),
+    [
+        (index_mask, {}),
+        (lambda labels: index_mask(labels).convert("RGB"), {}),
+        (lambda labels: Image.fromarray(labels.astype(np.uint16) * 300), {"void": 600}),
+        (palette_mask, {"void": 2}),
+        (palette_mask, COLOURS),
+        (colour_mask, COLOURS),
+        (lambda labels: colour_mask(labels).convert("RGBA"), COLOURS),
+    ],
+)
+def test_every_kind_of_mask_gives_the_same_labels(tmp_path, mask, options):
+    scenes = load_roads(roads(tmp_path, mask), **options)
+    assert (len(scenes.classes), len(scenes.frames)) == (2, 12)
+    for frame in scenes.frames:
+        labels = road_labels(int(frame.image.stem))
+        assert frame.read()[1].tolist() == np.where(labels == 2, VOID, labels).tolist()
+
+
+def test_masks_name_their_own_classes(tmp_path):
+    assert load_roads(roads(tmp_path / "a")).classes == ("#000000", "#4682b4", "#804080")
+    binary = roads(tmp_path / "b", lambda labels: Image.fromarray(labels == 1))
+    assert load_roads(binary).classes == ("0", "255")
+
+
+def test_palettes_that_differ_by_file_are_read_as_colours(tmp_path):
+    roads(tmp_path, lambda labels: colour_mask(labels).quantize())
+    Image.new("RGB", (24, 20), "red").quantize().save(tmp_path / "masks/3.png")
+    assert load_roads(tmp_path).classes == ("#000000", "#4682b4", "#804080", "#ff0000")
+
+
+def test_mixed_images_and_stray_files_give_one_kind_of_batch(tmp_path):
+    root = pets(tmp_path)
+    Image.new("L", (50, 31), 128).save(root / "cat" / "grey.JPG")
+    for stray in (
+        "cat/.DS_Store",
+        "cat/._0.png",
+        "dog/Thumbs.db",
+        "__MACOSX/cat/0.png",
+        "a.txt",
+        "runs/study.json",
+        "runs/report/cost.png",
+    ):
+        (root / stray).parent.mkdir(parents=True, exist_ok=True)
+        (root / stray).write_text("junk")
+    scenes, loading = (
+        user_folders.load(ImageSource(folder=str(root))),
+        LoaderSettings(1, 25, 9, refit=True),
+    )
+    assert (scenes.classes, len(scenes.frames)) == (("cat", "dog"), 25)
+    scenes.prepare(loading)
+    x, y = next(scenes.datamodule([Member(0)], loading).train_batches())
+    assert x.shape[2:] == (3, 20, 24)
+    assert y[0].tolist() == (x[0, :, 2] > x[0, :, 0] + 1).all(2).any(1).long().tolist()
+
+
+def test_depth_transparency_and_orientation(tmp_path):
+    path, turned = tmp_path / "image.png", Image.Exif()
+    Image.fromarray(np.full((2, 2), 257 * 100, np.uint16)).save(path)
+    assert read_image(path)[0, 0].tolist() == [100] * 3
+    Image.new("RGBA", (2, 2), (10, 10, 10, 0)).save(path)
+    assert read_image(path)[0, 0].tolist() == [255] * 3
+    turned[0x0112] = 6
+    Image.new("RGB", (4, 2)).save(path, exif=turned)
+    assert read_image(path).shape == (4, 2, 3)
+
+
+def test_folders_of_parts_are_the_split(tmp_path):
+    pets(tmp_path / "train", 10), pets(tmp_path / "val", 3)
+    scenes = user_folders.load(ImageSource(folder=str(tmp_path)))
+    parts = scenes.train, scenes.validation, scenes.test
+    assert [[frame.image.parts[-3] for frame in part] for part in parts] == [
+        ["train"] * 16,
+        ["train"] * 4,
+        ["val"] * 6,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda root: (root / "masks/3.png").unlink(), r"3\.jpg has no mask"),
+        (lambda root: (root / "frames/3.jpg").write_text("?"), r"Cannot read the image .*3\.jpg"),
+        (
+            lambda root: Image.new("RGB", (24, 20), "red").save(root / "masks/3.png"),
+            "3.png.*#ff0000",
+        ),
+        (lambda root: Image.new("RGB", (9, 9)).save(root / "masks/3.png"), "3.png is 9 x 9"),
+        (
+            lambda root: Image.new("RGB", (24, 20)).save(root / "masks/3.png", "JPEG"),
+            "blurs labels",
+        ),
+        (lambda root: shutil.copy(root / "frames/3.jpg", root / "frames/3.png"), "the same stem"),
+        (lambda root: Image.new("1", (9_000, 9_000)).save(root / "frames/3.jpg", "PNG"), "limit"),
+    ],
+)
+def test_a_fault_is_refused_with_its_file(tmp_path, damage, message):
+    damage(roads(tmp_path))
+    with pytest.raises(InputError, match=message):
+        load_roads(tmp_path, **COLOURS).prepare(LoaderSettings(1, 1, 1))

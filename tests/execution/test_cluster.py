@@ -1,0 +1,94 @@
+"""A real Dask scheduler with two worker processes, on loopback."""
+
+from contextlib import closing
+
+import pandas as pd
+import pytest
+
+from datamodules.core.errors import InputError
+from study.core.specs import Given, Setup, Training
+from study.driver import running
+from study.driver.preparation import prepare
+from study.execution import cluster, worker
+from study.execution.cluster import Cluster
+from study.execution.scheduler import Scheduler
+from study.execution.workers import Processes
+from study.store.tables import StudyTables
+from tests import examples
+from tests.helpers import TIMINGS, TINY, Dying, free_port, record, table, tiny
+
+distributed = pytest.importorskip("distributed")
+STUDY = "methods=search,concrete-heldout", "seeds=3", "train.stack=2"
+
+
+@pytest.fixture(scope="module")
+def client():
+    places = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options = {"n_workers": 2, "threads_per_worker": 1, "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(**places, **options, env={"OMP_NUM_THREADS": "1"}) as local,
+        distributed.Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def run_on(workers, out):
+    prepared = prepare(TINY, STUDY, out)
+    prepared.folder.adopt(prepared.manifest)
+    with closing(workers):
+        Scheduler(prepared.loads, prepared.folder).run(workers, lambda *_: None, lambda _: None)
+    return StudyTables.of(prepared.folder)
+
+
+def test_one_process_two_workers_and_a_cluster_agree(client, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    sent, run = [], Cluster._run
+
+    def watched(self, order, *rest):
+        sent.extend([rest[-1]] if order.setup.dataset else [])
+        return run(self, order, *rest)
+
+    monkeypatch.setattr(Cluster, "_run", watched)
+    alone, _ = record(tmp_path / "alone", *STUDY)
+    for name, workers in ("two", Processes(2, 0)), ("dask", Cluster(client.scheduler.address)):
+        found = run_on(workers, tmp_path / name)
+        for tables in zip(*((t.results, t.dropout, t.trials) for t in (found, alone)), strict=True):
+            numbers = (own.drop(columns=TIMINGS, errors="ignore") for own in tables)
+            pd.testing.assert_frame_equal(*numbers, check_exact=True)
+        assert all((run.model / "weights.safetensors").exists() for run in found.runs)
+    assert sorted(sent) == sorted(client.nthreads())  # The data went to each worker once.
+
+
+def test_another_version_is_refused_before_anything_is_written(client, tmp_path, monkeypatch):
+    later = cluster.result_versions() | {"torch": "9.9"}
+    monkeypatch.setattr(cluster, "result_versions", lambda: later)
+    with pytest.raises(InputError, match=r"The worker tcp://127.* has torch 2.*the driver 9\.9"):
+        running.execute(prepare(TINY, out=tmp_path / "out"), client.scheduler.address)
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_data_is_refused(client, tmp_path):
+    pets = examples.pets(tmp_path / "pets")
+    source = {**TINY, "datasets": "pets", "data": {"pets": {"folder": str(pets)}}}
+    setup = prepare(source, out=tmp_path / "out").loads[0].planned.setup
+    with closing(Cluster(client.scheduler.address)) as workers:
+        workers._expected(setup)
+        (pets / "cat/0.png").write_bytes((pets / "dog/0.png").read_bytes())
+        with pytest.raises(InputError, match="has other data than the driver"):
+            workers.verify([setup])
+        with pytest.raises(InputError, match="has other data than the driver"):
+            workers.submit(setup, [Training(0, "off", Given((0.0,)))], tmp_path).result()
+
+
+def test_an_absent_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
+    with pytest.raises(InputError, match="Cannot reach a Dask scheduler at tcp://127"):
+        Cluster(f"tcp://127.0.0.1:{free_port()}")
+
+
+def test_the_job_of_a_killed_worker_moves_on(client, tmp_path):
+    job = Setup(table(), "mlp", tiny()), [Training(0, "elbo", Dying(tmp_path / "died"))], tmp_path
+    with closing(Cluster(client.scheduler.address)) as workers:
+        (outcome,) = workers.submit(*job).result()
+    assert (tmp_path / "died").exists()
+    assert outcome.scores == worker.execute(*job)[0].scores != {}

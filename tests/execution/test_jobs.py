@@ -1,0 +1,107 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from datamodules.core.splits import Resampled
+from study.core.specs import Given, Setup, Training
+from study.training.job import train
+from tests.helpers import fit, table, tiny
+
+
+def one(dataset, settings, learning="fixed", rate=0.2, **options):
+    return train(
+        Setup(dataset, "mlp", settings), [Training(0, learning, Given((rate,)), **options)]
+    )[0]
+
+
+@pytest.mark.parametrize("learning", ["off", "fixed", "elbo", "heldout"])
+def test_test_rows_reach_neither_the_rates_nor_the_weights(learning):
+    shifted, rows = table(), Resampled()(120, [0]).test[0]
+    shifted.features[rows] += 1000
+    shifted.targets[rows] += 1000
+    (clean,), (other,) = (fit(dataset, tiny(), learning, [0]) for dataset in (table(), shifted))
+    assert clean.checks == other.checks
+    torch.testing.assert_close(clean.state, other.state, rtol=0, atol=0)
+
+
+def test_methods_share_initial_weights_and_batch_order():
+    (none,) = fit(table(), tiny(), "off", [3])
+    (never_dropping,) = fit(table(), tiny(), "fixed", [3], [0.0])
+    torch.testing.assert_close(none.state, never_dropping.state)
+
+
+def test_checks_use_the_same_masks_and_leave_training_alone():
+    (frozen,) = fit(table(), tiny("train.lr=1e-30"), "fixed", [0])
+    assert len({check.nll for check in frozen.checks}) == 1
+    often, once = (fit(table(), tiny(f"validation.checks={n}"), "elbo", [0])[0] for n in (7, 1))
+    assert [check.step for check in often.checks] == [3, 6, 9, 12, 15, 18, 20]
+    assert often.checks[-1] == once.checks[-1]
+
+
+def test_the_best_checkpoint_is_the_one_tested():
+    common = "train.schedule=constant", "train.warmup=0", "length_scale=0", "model.hidden=64,64"
+    long = one(table(), tiny(*common, "train.steps=600", "validation.checks=12"), "off", 0.0)
+    best = min(long.fits[0].checks, key=lambda check: check.nll)
+    assert best == long.fits[0].best
+    assert best.step < 600
+    stopped = one(
+        table(), tiny(*common, f"train.steps={best.step}", "validation.checks=1"), "off", 0
+    )
+    assert stopped.scores == long.scores
+
+
+@pytest.mark.parametrize("noise", ["heteroscedastic", "constant"])
+def test_the_true_noise_is_learned_in_the_targets_units(noise):
+    settings = tiny(
+        "train.steps=1500", "train.batch_size=64", f"model.noise={noise}", "model.hidden=32,32"
+    )
+    metrics = one(table(rows=4000), settings, "off", 0.0).scores["mc"].metrics
+    assert metrics["rmse"] == pytest.approx(0.3, rel=0.15)
+    assert metrics["aleatoric"] == pytest.approx(0.09, rel=0.25)
+
+
+def test_mean_inference_has_no_epistemic_uncertainty_unless_it_is_an_ensemble():
+    single = one(table(), tiny()).scores
+    assert single["mc"].metrics["epistemic"] > single["mean"].metrics["epistemic"] == 0
+    ensembles = [one(table(), tiny(f"train.stack={n}"), "off", 0.0, networks=3) for n in (1, 20)]
+    assert ensembles[0].scores["mean"].metrics["epistemic"] > 0
+    assert ensembles[0].scores["mc"].metrics == pytest.approx(
+        ensembles[1].scores["mc"].metrics, 1e-4
+    )
+    assert [[fit.stack for fit in own.fits] for own in ensembles] == [[1, 1, 1], [3, 3, 3]]
+
+
+def test_a_stacks_time_is_shared_by_steps():
+    trainings = [
+        Training(s, "fixed", Given((0.2,)), refit_steps=(n,)) for s, n in ((0, 5), (1, 20))
+    ]
+    short, long = train(Setup(table(), "mlp", tiny()), trainings)
+    assert (short.steps, long.steps) == (5, 20)
+    assert (short.fits[0].stack, long.fits[0].stack) == (2, 1.25)
+    assert long.seconds == pytest.approx(4 * short.seconds, rel=0.1)
+    assert short.seconds + long.seconds <= long.ended - long.started + 1e-3
+
+
+@pytest.mark.parametrize("compiled", ["true", "false"])
+def test_heldout_rates_stay_within_their_bounds(compiled):
+    bounds = "heldout={low: 0.195, high: 0.205}"
+    settings = tiny(bounds, "train.steps=200", "validation.checks=50", f"train.compiled={compiled}")
+    rates = np.array([c.rates for c in one(table(), settings, "heldout").fits[0].checks])
+    assert (rates.min(), rates.max()) == pytest.approx((0.195, 0.205))
+
+
+def test_slurm_variables_do_not_reach_the_trainer(monkeypatch):
+    expected = one(table(), tiny()).scores
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    monkeypatch.setenv("SLURM_JOB_NAME", "batch")
+    assert one(table(), tiny()).scores == expected
+
+
+def test_outliers_are_told_apart_by_their_epistemic_uncertainty():
+    source = table()
+    far = replace(source, outliers=10 * source.features[:30])
+    scores = one(far, tiny("test.samples=30")).scores
+    assert scores["mc"].metrics["ood_auroc"] > 0.95
+    assert "ood_auroc" not in scores["mean"].metrics

@@ -1,0 +1,158 @@
+import shutil
+
+import mlflow.pyfunc
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.metrics import jaccard_score, log_loss
+
+from datamodules.core.errors import InputError
+from study.predict.command import Wanted, find_model, for_images, for_table
+from study.store.folder import StudyFolder
+from tests import examples
+from tests.helpers import TINY, launch, record
+
+ANY = Wanted(None, None, None, None)
+SETTINGS = "methods=search,concrete-heldout,ensemble", "train.steps=150", "test.samples=200"
+
+
+def study_of(folder, /, *settings, **entry):
+    source = {**TINY, "data": {"own": entry}, "datasets": "own"}
+    return record(folder / "study", *settings, source=source)[0].results.query("inference == 'mc'")
+
+
+@pytest.fixture(scope="module")
+def homes(tmp_path_factory):
+    folder, frame = tmp_path_factory.mktemp("homes"), examples.houses(400)
+    frame.loc[::9, "area"], frame.loc[3, "price"] = None, None
+    frame.to_csv(folder / "houses.csv", index=False)
+    return (
+        folder,
+        frame,
+        study_of(folder, *SETTINGS, table=str(folder / "houses.csv"), target="price"),
+    )
+
+
+def test_a_new_process_reproduces_the_recorded_metrics_from_a_moved_folder(homes, tmp_path):
+    folder, frame, results = homes
+    shutil.copytree(folder / "study", tmp_path / "moved")
+    command = "predict", "moved", "--table", folder / "houses.csv", "--out", "p.csv", "--seed", 1
+    out, err = launch(*command, cwd=tmp_path).communicate()
+    assert "Using the mlp of concrete-heldout on own, seed 1" in out, err
+    rows = pd.read_csv(tmp_path / "p.csv").join(frame.price)
+    assert list(rows.row) == list(range(2, 402))
+    rows, run = rows[rows.test_row], results.query("method == 'concrete-heldout'").iloc[1]
+    assert len(rows) == 40
+    assert ((rows.prediction - rows.price) ** 2).mean() ** 0.5 == pytest.approx(run.rmse, rel=0.05)
+    assert rows.aleatoric.mean() == pytest.approx(run.aleatoric, rel=0.1)
+    assert rows.epistemic.mean() == pytest.approx(run.epistemic, rel=0.1)
+    covered = rows.price.between(rows.lower_95, rows.upper_95).mean()
+    assert covered == pytest.approx(run.coverage_95, abs=0.03)
+
+
+def test_pyfunc_gives_an_ensembles_metrics_exactly(homes):
+    folder, frame, results = homes
+    run = results.query("method == 'ensemble'").iloc[0]
+    rows = mlflow.pyfunc.load_model(str(folder / "study" / run.kept_model)).predict(frame)
+    errors = (rows.prediction - frame.price)[rows.test_row]
+    assert (errors**2).mean() ** 0.5 == pytest.approx(run.rmse, rel=1e-5)
+    assert (
+        frame.price.between(rows.lower_95, rows.upper_95)[rows.test_row].mean() == run.coverage_95
+    )
+
+
+def test_columns_match_by_name_and_unseen_categories_pass(homes, tmp_path):
+    folder, frame, _ = homes
+    model, _ = find_model(folder / "study", ANY._replace(method="ensemble"))
+    new = frame[10:13][["rooms", "town", "area"]].rename(columns={"area": " AREA"}).assign(note="x")
+    new.loc[12, "town"] = "Oslo"
+    new.to_csv(tmp_path / "new.csv", sep=";", decimal=",", index=False)
+    notes = for_table(model, tmp_path / "new.csv", [], tmp_path / "new.parquet")
+    for_table(model, folder / "houses.csv", [], tmp_path / "all.parquet")
+    found, known = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("new", "all"))
+    assert list(found.prediction[:2]) == pytest.approx(list(known.prediction[10:12]), rel=1e-5)
+    assert np.isfinite(found.prediction[2])
+    assert notes[0].endswith("known ones: town (1).")
+
+    with pytest.raises(InputError, match="would overwrite"):
+        for_table(model, tmp_path / "new.csv", [], tmp_path / "new.csv")
+    new.drop(columns="rooms").to_csv(tmp_path / "new.csv")
+    with pytest.raises(InputError, match=r"Unknown column 'rooms'.* reads: area, town, rooms"):
+        for_table(model, tmp_path / "new.csv", [], tmp_path / "out.csv")
+
+
+def test_only_chosen_models_stay_and_their_number_is_settable(homes, tmp_path):
+    folder, _, results = homes
+    StudyFolder(folder / "study").drop_unchosen_models()
+    assert {f"models/{own.name}" for own in folder.glob("study/models/*")} == set(
+        results.kept_model
+    )
+    kept = record(tmp_path, "keep_models=1", "sweep={fixed.p: 0.5}")[0].results.dropna(
+        subset="kept_model"
+    )
+    assert (set(kept.seed), set(kept.condition)) == ({0}, {"base"})
+    with pytest.raises(InputError, match=r"seeds: \[0\].*keep_models=all --redo fixed"):
+        find_model(tmp_path, ANY._replace(seed=1))
+
+
+def test_class_probabilities_give_the_nll_and_labels_stay_text(tmp_path):
+    frame = examples.houses(200).replace({"Köln": "=1+1"})
+    frame.to_csv(path := tmp_path / "t.csv", index=False)
+    run = study_of(
+        tmp_path,
+        "methods=none",
+        "train.steps=300",
+        "length_scale=0.1",
+        table=str(path),
+        target="town",
+    ).iloc[0]
+    model, _ = find_model(tmp_path / "study", ANY)
+    for name in ("p.csv", "p.xlsx"):
+        for_table(model, path, [], tmp_path / name)
+    rows = pd.read_csv(tmp_path / "p.csv")
+    test = rows[rows.test_row]
+    assert log_loss(frame.town[test.index], test.filter(like="probability")) == pytest.approx(
+        run.nll, 1e-4
+    )
+    assert "'=1+1" in set(rows.prediction)
+    cells = openpyxl.load_workbook(tmp_path / "p.xlsx").active["B"]
+    assert {cell.data_type for cell in cells if cell.value == "=1+1"} == {"s"}
+
+
+def test_images_get_their_classes(tmp_path):
+    pets = examples.pets(tmp_path / "pets")
+    study_of(tmp_path, "seeds=1", "model.width=16", "train.steps=40", folder=str(pets))
+    for_images(find_model(tmp_path / "study", ANY)[0], pets, tmp_path / "p.csv")
+    rows = pd.read_csv(tmp_path / "p.csv")
+    assert list(rows.prediction) == list(rows.file.str[:3]) == ["cat"] * 12 + ["dog"] * 12
+
+
+def test_masks_give_the_recorded_iou_and_maps_the_uncertainty(tmp_path):
+    examples.roads(tmp_path / "all")
+    for kind, suffix in (("frames", "jpg"), ("masks", "png")):
+        for number in range(12):
+            (part := tmp_path / kind / ("train" if number < 9 else "test")).mkdir(
+                parents=True, exist_ok=True
+            )
+            shutil.copy(tmp_path / "all" / kind / f"{number}.{suffix}", part)
+    entry = {
+        "folder": str(tmp_path / "frames"),
+        "masks": str(tmp_path / "masks"),
+        "void": "#000000",
+    }
+    settings = "seeds=1", "methods=none", "train.steps=4", "train.batch_size=2"
+    run = study_of(tmp_path, *settings, **entry).iloc[0]
+    for_images(find_model(tmp_path / "study", ANY)[0], tmp_path / "frames/test", tmp_path / "out")
+    masks, maps = (
+        np.ravel(
+            [np.asarray(Image.open(tmp_path / f"out/{kind}/{n}.png"))[:-1] for n in (9, 10, 11)]
+        )
+        for kind in ("mask", "aleatoric")
+    )
+    truth = 1 - np.ravel(
+        [examples.road_labels(n)[:-1] for n in (9, 10, 11)]
+    )  # The sky sorts first.
+    assert jaccard_score(truth, masks, average="macro") == pytest.approx(run.miou, abs=1e-3)
+    assert maps.mean() / 65_535 * np.log(2) == pytest.approx(run.aleatoric, abs=1e-4)
