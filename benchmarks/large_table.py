@@ -33,8 +33,8 @@ def measure(rows: int, folder: Path) -> tuple[float, float]:
     driver = psutil.Popen([*command, "--workers=2"], cwd=folder, stdout=subprocess.DEVNULL)
     while driver.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            family = [driver, *driver.children(recursive=True)]
-            peak = max(peak, sum(own.memory_info().rss for own in family))
+            processes = [driver, *driver.children(recursive=True)]
+            peak = max(peak, sum(process.memory_info().rss for process in processes))
         time.sleep(0.05)
     assert driver.returncode == 0
     return time.perf_counter() - start, peak / 1e9

@@ -56,7 +56,7 @@ def summary(folder: Path) -> object:
     return [table.to_csv() for table in tables], models, Counter(runs)
 
 
-def trigger(moment: str, folder: Path, chance: random.Random) -> tuple[Callable[[], bool], float]:
+def trigger(moment: str, folder: Path, rng: random.Random) -> tuple[Callable[[], bool], float]:
     """What to wait for, and the seconds to let pass after it."""
 
     def records() -> int:
@@ -68,26 +68,26 @@ def trigger(moment: str, folder: Path, chance: random.Random) -> tuple[Callable[
         return set()
 
     if moment == "first start":
-        pattern = chance.choice([".lock", ".mlflow-*", ".mlflow-*"])
-        return lambda: any(folder.glob(pattern)), chance.uniform(0, 0.5)
+        pattern = rng.choice([".lock", ".mlflow-*", ".mlflow-*"])
+        return lambda: any(folder.glob(pattern)), rng.uniform(0, 0.5)
     if moment == "mlflow write":
         before = unfinished_runs()
-        return lambda: bool(unfinished_runs() - before), chance.uniform(0, 0.02)
+        return lambda: bool(unfinished_runs() - before), rng.uniform(0, 0.02)
     if moment == "report":
-        return lambda: any(folder.glob("report/figures/*")), chance.uniform(0, 1)
-    wanted = records() + chance.randint(1, 2)
-    return lambda: records() >= wanted, chance.uniform(0, 0.2)
+        return lambda: any(folder.glob("report/figures/*")), rng.uniform(0, 1)
+    wanted = records() + rng.randint(1, 2)
+    return lambda: records() >= wanted, rng.uniform(0, 0.2)
 
 
-def strike(driver: psutil.Popen, moment: str, folder: Path, chance: random.Random) -> bool:
+def strike(driver: psutil.Popen, moment: str, folder: Path, rng: random.Random) -> bool:
     """Whether there was still something to kill."""
-    reached, delay = trigger(moment, folder, chance)
+    reached, delay = trigger(moment, folder, rng)
     while driver.poll() is None and not reached():
         time.sleep(0.005)
     time.sleep(delay)
     with suppress(psutil.NoSuchProcess):
         if moment == "worker":
-            workers = [own for own in driver.children() if "LokyProcess" in " ".join(own.cmdline())]
+            workers = [p for p in driver.children() if "LokyProcess" in " ".join(p.cmdline())]
             for worker in workers:
                 worker.kill()
             return bool(workers)
@@ -97,16 +97,16 @@ def strike(driver: psutil.Popen, moment: str, folder: Path, chance: random.Rando
 
 
 def soak(kills: int, per_study: int, seed: int, root: Path) -> Counter[str]:
-    chance, struck = random.Random(seed), Counter[str]()
+    rng, struck = random.Random(seed), Counter[str]()
     assert start(root / "unbroken").wait() == 0
     expected = summary(root / "unbroken")
     while struck.total() < kills:
         folder = root / f"after-{struck.total()}"
-        later = [*LATER_MOMENTS, *chance.choices([*LATER_MOMENTS, "report"], k=per_study)]
+        later = [*LATER_MOMENTS, *rng.choices([*LATER_MOMENTS, "report"], k=per_study)]
         moments = sorted(["first start", *later[: per_study - 1]], key="report".__eq__)
         driver = start(folder)
         for moment in moments[: kills - struck.total()]:
-            struck[moment] += strike(driver, moment, folder, chance)
+            struck[moment] += strike(driver, moment, folder, rng)
             if driver.poll() is not None:
                 driver = start(folder)
         assert driver.wait() == 0, f"{folder} did not finish"

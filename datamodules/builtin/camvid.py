@@ -46,8 +46,8 @@ def _pairs(root: Path, part: str) -> tuple[MaskedImage, ...]:
     advice = f"Delete {root} to download it again."
     if len(images) != FRAMES[part]:
         raise InputError(f"{root / part} has {len(images)} frames, not {FRAMES[part]}. {advice}")
-    if lonely := [path for stem, path in images.items() if stem not in masks]:
-        raise InputError(f"{lonely[0]} has no mask in {root / f'{part}annot'}. {advice}")
+    if unpaired := [path for stem, path in images.items() if stem not in masks]:
+        raise InputError(f"{unpaired[0]} has no mask in {root / f'{part}annot'}. {advice}")
     return tuple(MaskedImage(path, masks[stem], _LEGEND) for stem, path in images.items())
 
 

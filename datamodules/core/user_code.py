@@ -52,8 +52,8 @@ class Code:
         with blamed(str(path)):
             finder.run_script(str(path))
             found = {getattr(module, "__file__", None) or "" for module in finder.modules.values()}
-            paths = sorted(Path(own) for own in found if own.endswith(".py"))
-            sources = [(own.relative_to(path.parent).as_posix(), _text(own)) for own in paths]
+            paths = sorted(Path(file) for file in found if file.endswith(".py"))
+            sources = [(p.relative_to(path.parent).as_posix(), _text(p)) for p in paths]
         return cls(str(path), name, tuple(sources))
 
     @property
@@ -80,8 +80,8 @@ def blamed(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if frame.filename in what]
-        line = f" at line {theirs[-1].lineno}" if theirs else ""
+        user_frames = [frame for frame in frames if frame.filename in what]
+        line = f" at line {user_frames[-1].lineno}" if user_frames else ""
         raise InputError(f"{what} failed{line}: {type(error).__name__}: {error}") from error
 
 

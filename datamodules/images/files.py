@@ -41,9 +41,9 @@ class Legend:
         values = mask_values(mask, self.colours)
         found, places = np.unique(values, return_inverse=True)
         meanings = {self.void: VOID} | {value: i for i, value in enumerate(self.classes)}
-        if strange := [value for value in found.tolist() if value not in meanings]:
+        if unknown := [value for value in found.tolist() if value not in meanings]:
             raise InputError(
-                f"{mask} holds the label {self.show(strange[0])}, but the classes are "
+                f"{mask} holds the label {self.show(unknown[0])}, but the classes are "
                 f"{', '.join(map(self.show, self.classes))}"
                 + ("." if self.void is None else f" and void is {self.show(self.void)}.")
             )
@@ -63,7 +63,7 @@ class MaskedImage:
     def read(self) -> tuple[Pixels, Pixels]:
         image, labels = read_image(self.image), self.legend.labels(self.mask)
         if image.shape[:2] != labels.shape:
-            sizes = (f"{own.shape[1]} x {own.shape[0]}" for own in (labels, image))
+            sizes = (f"{array.shape[1]} x {array.shape[0]}" for array in (labels, image))
             raise InputError("{} is {}, but its image is {}.".format(self.mask, *sizes))
         return image, labels
 

@@ -23,17 +23,17 @@ _VERSION = 2  # Raise this when the files' content changes.
 class FrameCache:
     """Frames are numbered through the training, validation and test parts."""
 
-    def __init__(self, scenes: ImageSet, view: Transforms) -> None:
-        self.scenes, self.view = scenes, view
-        self.size = view.size or scenes.size
+    def __init__(self, image_set: ImageSet, view: Transforms) -> None:
+        self.image_set, self.view = image_set, view
+        self.size = view.size or image_set.size
         features = view.backbone and (view.backbone.digest, view.flip, view.mixed)
-        key = hashlib.sha256(repr((_VERSION, scenes.digest, self.size, features)).encode())
+        key = hashlib.sha256(repr((_VERSION, image_set.digest, self.size, features)).encode())
         self.folder = cache_directory() / "frames" / key.hexdigest()[:24]
 
     def fill(self) -> float:
         """Make what is missing. Returns the seconds that the backbone took, now or earlier."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        numbers = range(len(self.scenes.frames))
+        numbers = range(len(self.image_set.frames))
         with FileLock(self.folder / ".lock"):
             missing = [number for number in numbers if not self._path(number, "json").exists()]
             label = "Backbone features" if self.view.backbone else "Reading frames"
@@ -63,7 +63,7 @@ class FrameCache:
         return features
 
     def _make(self, number: int) -> None:
-        image, target = self.scenes.frames[number].read()
+        image, target = self.image_set.frames[number].read()
         planes = [image := resized_image(image, self.size)]
         if isinstance(target, int):
             about = {"labelled": 1, "label": target}
@@ -75,11 +75,11 @@ class FrameCache:
         if backbone := self.view.backbone:
             views = {"features.npy": image}
             # A transformer's features of a mirrored frame are not the mirrored features.
-            if self.view.flip and number < len(self.scenes.train):
+            if self.view.flip and number < len(self.image_set.train):
                 views["flipped.npy"] = image[:, ::-1]
             start = time.perf_counter()
-            for name, own in views.items():
-                np.save(self._path(number, name), backbone.features(own, self.view.mixed))
+            for name, pixels in views.items():
+                np.save(self._path(number, name), backbone.features(pixels, self.view.mixed))
             seconds = time.perf_counter() - start
         # Written last and renamed, so that it vouches for the frame's other files.
         partial = self._path(number, "partial")

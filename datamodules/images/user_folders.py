@@ -13,7 +13,7 @@ from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.sources import ImageSource
 from datamodules.core.splits import PART_NAMES, Assigned, Split, Stratified
-from datamodules.images import files as images
+from datamodules.images import files
 from datamodules.images.files import LabelledImage, Legend, MaskedImage, Size
 from datamodules.images.image_set import ImageSet, files_digest
 from datamodules.tables.cells import natural_order
@@ -32,7 +32,7 @@ def load(source: ImageSource) -> ImageSet:
     paths = [path for path in _images_in(root) if not (masks and path.is_relative_to(masks))]
     if len(paths) < LEAST_IMAGES:
         raise InputError(f"{root} has {len(paths)} images. A split needs at least {LEAST_IMAGES}.")
-    if max(images.read_image(path).max() for path in paths[:: len(paths) // LEAST_IMAGES]) < 16:
+    if max(files.read_image(path).max() for path in paths[:: len(paths) // LEAST_IMAGES]) < 16:
         raise InputError(
             f"The images in {root} are nearly black. Scale them to use all their bits."
         )
@@ -59,8 +59,8 @@ def load(source: ImageSource) -> ImageSet:
 
     split = _split(root, labels, [PART_NAMES[p[0].lower()] for p in places] if in_parts else None)
     train, validation, test = (tuple(frames[i] for i in np.sort(part[0])) for part in split)
-    files = files_digest(path for frame in train + validation + test for path in frame.files)
-    content = files, classes, meaning, len(train), len(validation)
+    checksum = files_digest(path for frame in train + validation + test for path in frame.files)
+    content = checksum, classes, meaning, len(train), len(validation)
     notes = (
         f"{len(frames):,} images, for {task} into {named(classes)}.{void}",
         f"Split {'by its folders' if in_parts else 'at random, once for all seeds'}: "
@@ -79,12 +79,12 @@ def _task(source: ImageSource) -> Literal["classification", "segmentation"]:
 def _images_in(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}.")
-    return images.image_files(folder)
+    return files.image_files(folder)
 
 
 def _size(paths: Sequence[Path], task: str) -> tuple[Size, int]:
     """The commonest size, scaled down to one that trains in fair time, and how many there are."""
-    sizes = Counter(map(images.image_size, paths))
+    sizes = Counter(map(files.image_size, paths))
     common = sizes.most_common(1)[0][0]
     scale = min(1, _LONGEST_SIDE[task] / max(common))
     width, height = (max(_SHORTEST_SIDE, round(side * scale)) for side in common)
@@ -121,18 +121,18 @@ def _masks_of(paths: Sequence[Path], root: Path, folder: Path) -> list[Path]:
     masks = _images_in(folder)
     nested = len({path.stem for path in paths}) < len(paths)
 
-    def by_stem(files: Sequence[Path], base: Path) -> dict[str, Path]:
+    def by_stem(images: Sequence[Path], base: Path) -> dict[str, Path]:
         found: dict[str, Path] = {}
-        for path in files:
+        for path in images:
             stem = path.relative_to(base).with_suffix("").as_posix() if nested else path.stem
             if found.setdefault(stem, path) != path:
                 raise InputError(f"{found[stem]} and {path} have the same stem. Keep one of them.")
         return found
 
     frames, found = by_stem(paths, root), by_stem(masks, folder)
-    if lonely := [path for stem, path in frames.items() if stem not in found]:
+    if unpaired := [path for stem, path in frames.items() if stem not in found]:
         raise InputError(
-            f"{lonely[0]} has no mask of the same stem in {folder} ({len(lonely):,} of "
+            f"{unpaired[0]} has no mask of the same stem in {folder} ({len(unpaired):,} of "
             f"{len(frames):,} images have none)."
         )
     return [found[stem] for stem in frames]
@@ -152,7 +152,7 @@ def _legend(source: ImageSource, masks: Sequence[Path]) -> tuple[tuple[str, ...]
 
     try:
         found = _values_in(masks, colours)
-    except images.ColourMaskError:
+    except files.ColourMaskError:
         if given:
             raise
         found = _values_in(masks, colours := True)
@@ -168,10 +168,10 @@ def _values_in(masks: Sequence[Path], colours: bool) -> set[int]:
     advice = "Were the masks blurred by resizing? `classes` finds the first stray value."
     palette: dict[int, object] = {}
     for path in masks:
-        own = {} if colours else images.palette_of(path)
-        if any(palette.setdefault(index, colour) != colour for index, colour in own.items()):
-            raise images.ColourMaskError(f"{path} has another palette than the masks before it.")
-        found.update(np.unique(images.mask_values(path, colours)).tolist())
+        used = {} if colours else files.palette_of(path)
+        if any(palette.setdefault(index, colour) != colour for index, colour in used.items()):
+            raise files.ColourMaskError(f"{path} has another palette than the masks before it.")
+        found.update(np.unique(files.mask_values(path, colours)).tolist())
         check_limit("classes in masks", len(found), f"{path}, with the masks before it,", advice)
     return found
 

@@ -25,7 +25,7 @@ _FORM = r"[+-]?((THOUSANDS|\d+)([MARK]\d*)?|[MARK]\d+)([eE][+-]?\d+)?%?"
 _GROUPERS: dict[Mark, tuple[str, str]] = {"point": (".", ", '"), "comma": (",", ". '")}
 _FORMS = {
     name: _FORM.replace("MARK", mark).replace(
-        "THOUSANDS", "|".join(rf"[1-9]\d{{0,2}}([{own}]\d{{3}})+" for own in groupers)
+        "THOUSANDS", "|".join(rf"[1-9]\d{{0,2}}([{sep}]\d{{3}})+" for sep in groupers)
     )
     for name, (mark, groupers) in _GROUPERS.items()
 }
@@ -144,7 +144,7 @@ class Cells:
         text = _bare(self._present(column))
         fits = {mark: text.str.fullmatch(form) for mark, form in _FORMS.items()}
         marks = [mark for mark in fits if self._decimal in ("auto", mark)]
-        mark = max(marks, key=lambda own: fits[own].sum())
+        mark = max(marks, key=lambda mark: fits[mark].sum())
         if not fits[mark].all():
             either = (fits["point"] | fits["comma"])[~fits[mark]].iloc[0]
             fault = f"does not have a decimal {mark} like the others" if either else "is no number"
@@ -173,7 +173,7 @@ class Cells:
     @cached_property
     def _marks_shown(self) -> set[Mark]:
         """Those that some column can only be read with."""
-        columns = [own for own in self.sheet.cells.columns if not self._is_typed_number(own)]
+        columns = [name for name in self.sheet.cells.columns if not self._is_typed_number(name)]
         possible = (_possible_marks(_bare(self._sample(column))) for column in columns)
         return {marks[0] for marks in possible if len(marks) == 1}
 
@@ -181,7 +181,7 @@ class Cells:
         parts = text.str.extract(r"(\d+)\D(\d+)").astype(int)
         fits = {"day-first": parts[1] <= 12, "month-first": parts[0] <= 12}
         orders = [order for order in fits if self._dates in ("auto", order)]
-        order = max(orders, key=lambda own: fits[own].sum())
+        order = max(orders, key=lambda order: fits[order].sum())
         if not fits[order].all():
             self.refuse(column, ~fits[order], f"is not {order} like the other dates")
         unclear = parts[0] != parts[1]

@@ -92,9 +92,9 @@ class Features:
             mostly_distinct = distinct == len(values) or distinct > max(len(values) / 2, 50)
             return "free text or row identifiers" if mostly_distinct else None
         if column.kind == "number" and (values % 1 == 0).all():
-            named_so = _IDENTIFIER.fullmatch(column.name) and distinct > _MOSTLY * len(values)
+            id_name = _IDENTIFIER.fullmatch(column.name) and distinct > _MOSTLY * len(values)
             counts_rows = values[0] in (0, 1) and (np.diff(values) == 1).all()
-            if counts_rows or named_so or column.name == "Unnamed: 0":
+            if counts_rows or id_name or column.name == "Unnamed: 0":
                 return "row identifiers (numeric=NAME keeps one)"
         return None
 

@@ -35,7 +35,7 @@ class Sheet:
         """The column that this name means, whatever its spaces and letter case."""
         if name in self.cells:
             return name
-        matches = [own for own in self.cells.columns if folded(own) == folded(name)]
+        matches = [column for column in self.cells.columns if folded(column) == folded(name)]
         if len(matches) > 1:
             raise InputError(f"In {self.origin}, '{name}' could be any of {matches}.")
         if not matches:
@@ -74,8 +74,8 @@ def _parquet(path: Path) -> Sheet:
     from pyarrow import parquet
 
     try:
-        about = parquet.read_metadata(path)
-        _check_size(about.num_rows, about.num_columns, path)
+        metadata = parquet.read_metadata(path)
+        _check_size(metadata.num_rows, metadata.num_columns, path)
         return from_frame(pd.read_parquet(path), str(path))
     except (OSError, pyarrow.ArrowException) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from None
@@ -95,7 +95,7 @@ def _workbook(path: Path, names: set[str], chosen: str | None) -> Sheet:
             titles = [sheet.title for sheet in book.worksheets]
             if chosen is not None and chosen not in titles:
                 raise unknown(f"sheet of {path}", chosen, titles)
-            hits = {own: _hits(islice(rows(own), _OPENING_ROWS), names) for own in titles}
+            hits = {title: _hits(islice(rows(title), _OPENING_ROWS), names) for title in titles}
             best = [chosen] if chosen else [t for t in titles if hits[t] == max(hits.values())]
             if len(best) > 1 and hits[best[0]]:
                 raise InputError(f"{path} has the table on each of {best}. Choose with sheet=NAME.")
@@ -178,7 +178,7 @@ def _assemble(rows: Iterator[Row], names: set[str], origin: str, delimiter: str 
     body, chunks, count = chain(opening[place + 1 :], rows), [], 0
     while chunk := list(islice(body, max(1, _CELLS_PER_CHUNK // width))):
         _check_size(count := count + len(chunk), width, origin)
-        cells = [own if len(own) == width else checked(number, own) for number, own in chunk]
+        cells = [row if len(row) == width else checked(number, row) for number, row in chunk]
         chunks.append(pd.DataFrame(cells, index=[number for number, _ in chunk], dtype="str"))
     if not chunks:
         raise InputError(f"{origin} has no rows below its header in row {opening[place][0]}.")

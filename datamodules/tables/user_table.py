@@ -41,8 +41,8 @@ def load(source: TableSource) -> Table:
 
     split, how = _split(source, cells, kept, targets, bool(classes))
     features = _features(source, cells, kept, targets)
-    everything = np.column_stack(features.values)
-    values = everything if kept.all() else everything[kept]
+    all_rows = np.column_stack(features.values)
+    values = all_rows if kept.all() else all_rows[kept]
     task = f"classification into {named(classes)}" if classes else "regression"
     notes = [
         f"{len(targets):,} rows, {values.shape[1]:,} features. The target '{name}' is for {task}"
@@ -58,7 +58,7 @@ def load(source: TableSource) -> Table:
         classes,
         split,
         named_columns=tuple(features.columns),
-        origin=Origin(np.flatnonzero(kept), fingerprint(everything)),
+        origin=Origin(np.flatnonzero(kept), fingerprint(all_rows)),
         notes=tuple(notes),
     )
 

@@ -22,10 +22,10 @@ def assign_data(data: dict[str, Flat], key: str, value: Any, base: Path) -> None
         is_path = field in PATH_KEYS and isinstance(value, str)
         data.setdefault(name, {})[field] = anchored(value, base) if is_path else value
     elif isinstance(value, Mapping | None):
-        for inner, own in (value or {}).items():
+        for inner, item in (value or {}).items():
             if not name and ("." in str(inner) or "/" in str(inner)):
                 raise InputError(f"The name '{inner}' under `data` should have no dot or slash.")
-            assign_data(data, f"{name}.{inner}" if name else str(inner), own, base)
+            assign_data(data, f"{name}.{inner}" if name else str(inner), item, base)
     else:
         example = "{table: houses.csv, target: price}"
         raise InputError(f"data.{name or 'NAME'} should be a map, such as {example}.")
@@ -42,16 +42,16 @@ def source(name: str, entry: Flat) -> Source:
     kinds = [kind for key, kind in SOURCES.items() if key in entry]
     if len(kinds) != 1:
         raise InputError(f"data.{name} needs exactly one of: {', '.join(SOURCES)}.")
-    if strangers := [key for key in entry if key not in kinds[0].model_fields]:
-        raise unknown(f"key of data.{name}", strangers[0], kinds[0].model_fields)
+    if extra := [key for key in entry if key not in kinds[0].model_fields]:
+        raise unknown(f"key of data.{name}", extra[0], kinds[0].model_fields)
     return validate(kinds[0], entry, f" (in data.{name})")
 
 
 def with_anchored_code(names: Any, base: Path) -> Any:
-    def one(name: Any) -> Any:
+    def anchor(name: Any) -> Any:
         return anchored(name, base) if isinstance(name, str) and is_code(name) else name
 
-    return [one(name) for name in listed(names)]
+    return [anchor(name) for name in listed(names)]
 
 
 def anchored(path: str, base: Path) -> str:

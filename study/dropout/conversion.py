@@ -80,10 +80,10 @@ def rewire(
     fed = _fed_by_dropout(calls, set(order))
     wanted = _matching(names, choice.include) if choice.include else set(names)
     wanted -= _matching(names, choice.exclude)
-    skipped = [f"{names[own][0]} ({why})" for own, why in obstacles.items() if own in wanted]
-    chosen = [own for own in dict.fromkeys(order) if own in wanted]
+    skipped = [f"{names[layer][0]} ({why})" for layer, why in obstacles.items() if layer in wanted]
+    chosen = [layer for layer in dict.fromkeys(order) if layer in wanted]
     if choice.where == "dropout":
-        chosen = [own for own in chosen if any(own in layers for layers in fed.values())]
+        chosen = [layer for layer in chosen if any(layer in layers for layers in fed.values())]
     if not chosen:
         after = " after a dropout module" * (choice.where == "dropout")
         raise ValueError(f"The model has no Linear or convolution layer{after} to convert.")
@@ -114,7 +114,7 @@ def _obstacles(
     model: nn.Module, names: Mapping[nn.Module, list[str]], called: set[nn.Module] | None
 ) -> dict[nn.Module, str]:
     projections = {
-        own.out_proj for own in model.modules() if isinstance(own, nn.MultiheadAttention)
+        module.out_proj for module in model.modules() if isinstance(module, nn.MultiheadAttention)
     }
     owners: dict[Any, nn.Module] = {}
     found: dict[nn.Module, str] = {}
@@ -135,13 +135,13 @@ def _matching(names: Mapping[nn.Module, list[str]], patterns: Patterns) -> set[n
     found: set[nn.Module] = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         forms = pattern, f"{pattern}.*"
-        own = {
-            m for m, all_ in names.items() if any(fnmatchcase(n, f) for n in all_ for f in forms)
+        matches = {
+            m for m, paths in names.items() if any(fnmatchcase(n, f) for n in paths for f in forms)
         }
-        if not own:
+        if not matches:
             known = ", ".join(first for first, *_ in list(names.values())[:20])
             raise ValueError(f"The pattern '{pattern}' matches no layer. They begin: {known}.")
-        found |= own
+        found |= matches
     return found
 
 
@@ -167,12 +167,12 @@ def _removals(
     everything: bool,
 ) -> dict[nn.Module, nn.Module]:
     """Where no pattern spares a layer, no old dropout stays: not even attention's or an RNN's."""
-    plain = [own for own in model.modules() if isinstance(own, PlainDropout)]
+    plain = [module for module in model.modules() if isinstance(module, PlainDropout)]
     for module in model.modules() if everything else ():
         if isinstance(module, nn.MultiheadAttention | nn.RNNBase):
             module.dropout = 0.0
-    gone = [own for own in plain if everything or (own in fed and fed[own] <= chosen)]
-    return {own: _stand_in(own) for own in gone}
+    removed = [m for m in plain if everything or (m in fed and fed[m] <= chosen)]
+    return {module: _stand_in(module) for module in removed}
 
 
 def _stand_in(dropout: nn.Module) -> nn.Module:

@@ -14,7 +14,7 @@ def to_plain_dropout(model: nn.Module) -> nn.Module:
     model = deepcopy(model)
     working = set(working_layers(model).values())
     layers = (module for module in model.modules() if isinstance(module, Dropout))
-    return replaced(model, {own: _plain(own) if own in working else own.layer for own in layers})
+    return replaced(model, {m: _plain(m) if m in working else m.layer for m in layers})
 
 
 class _Lending(nn.Sequential):

@@ -32,10 +32,10 @@ def supposed_calls(model: nn.Module) -> list[nn.Module]:
             for constant in set(vars(model)) - names:  # The tracer parks its constants here.
                 delattr(model, constant)
         targets = (node.target for node in nodes if node.op == "call_module")
-        calls = [own for target in targets for own in _defined(model.get_submodule(target))]
+        calls = [part for target in targets for part in _defined(model.get_submodule(target))]
     seen = set(calls)
     return calls + [module for module in _defined(model) if module not in seen]
 
 
 def _defined(module: nn.Module) -> Iterator[nn.Module]:
-    return (own for _, own in module.named_modules(remove_duplicate=False))
+    return (part for _, part in module.named_modules(remove_duplicate=False))

@@ -34,8 +34,8 @@ class Experiment:
         self.run_ids: dict[str, str] = {}
         self._stamps: dict[str, str] = {}
         self._tags = {_OWNER: owner} if owner else {}
-        mine = f"tags.`{_LABEL}` != ''" + f" and tags.`{_OWNER}` = '{owner}'" * bool(owner)
-        for run in list(self._search(mine)):
+        query = f"tags.`{_LABEL}` != ''" + f" and tags.`{_OWNER}` = '{owner}'" * bool(owner)
+        for run in list(self._search(query)):
             label, stamp = run.data.tags[_LABEL], run.data.tags.get(_STAMP)
             # Its writer was killed, while writing it or while removing it.
             if run.info.status == "RUNNING" or not stamp or label in self.run_ids:

@@ -50,7 +50,7 @@ class Server:
         if (cut_short or "/" in login) and not parts["scheme"].startswith("sqlite"):
             raise InputError("Percent-encode any /, ? or # in the tracking URI's login.")
         found = {login, login.partition(":")[2], query, *re.findall(r"=([^&]{6,})", query)}
-        forms = {form(own) for own in found - {""} for form in (str, unquote, quote)}
+        forms = {form(secret) for secret in found - {""} for form in (str, unquote, quote)}
         secrets = tuple(sorted(forms, key=len, reverse=True))
         return cls(uri, f"{parts['scheme']}://{parts['place']}".rstrip("/"), secrets)
 

@@ -68,9 +68,9 @@ def _answers(port: int) -> bool:
 def _stop(server: psutil.Popen) -> None:
     """The server proper is a child of the process that was started."""
     with suppress(psutil.NoSuchProcess):
-        family = [*server.children(recursive=True), server]
-        for process in family:
+        processes = [*server.children(recursive=True), server]
+        for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.terminate()
-        for process in psutil.wait_procs(family, timeout=5)[1]:
+        for process in psutil.wait_procs(processes, timeout=5)[1]:
             process.kill()

@@ -76,7 +76,7 @@ def test_a_converted_network_is_the_same_and_learns_every_rate(network, rates, w
     with torch.no_grad():
         torch.testing.assert_close(model(x), original(x))
     assert not dropout_layers(original)
-    assert not [own for own in model.modules() if type(own).__name__.startswith("Dropout")]
+    assert not [m for m in model.modules() if type(m).__name__.startswith("Dropout")]
 
     optimiser, losses = torch.optim.Adam(model.train().parameters(), 0.02), []
     for step in range(30):
@@ -84,7 +84,7 @@ def test_a_converted_network_is_the_same_and_learns_every_rate(network, rates, w
         optimiser.zero_grad()
         losses[-1].backward()  # Before the KL term, which gives every rate a gradient.
         if step == 0:
-            assert sum(bool(own.logit.grad) for own in dropout_layers(model).values()) == rates
+            assert sum(bool(layer.logit.grad) for layer in dropout_layers(model).values()) == rates
         (kl_divergence(model, 0.1) / len(x)).backward()
         optimiser.step()
     assert len(dropout_rates(model)) == rates
@@ -93,7 +93,7 @@ def test_a_converted_network_is_the_same_and_learns_every_rate(network, rates, w
     plain = to_plain_dropout(model.eval())
     with torch.no_grad():
         torch.testing.assert_close(plain(x), model(x))
-    found = [own.p for own in plain.modules() if isinstance(own, nn.Dropout | nn.Dropout2d)]
+    found = [m.p for m in plain.modules() if isinstance(m, nn.Dropout | nn.Dropout2d)]
     assert (found, dropout_layers(plain)) == (list(dropout_rates(model).values()), {})
 
 
@@ -119,11 +119,11 @@ def test_a_transformer_samples_in_its_layers_and_loses_its_own_dropout():
 def test_the_choice_of_layers_and_the_dropout_that_stays(options, converted, left):
     model = convert(Residual(), **options)
     assert list(dropout_rates(model)) == converted
-    assert [own.p for own in model.modules() if isinstance(own, nn.Dropout | nn.Dropout2d)] == left
+    assert [m.p for m in model.modules() if isinstance(m, nn.Dropout | nn.Dropout2d)] == left
 
 
 def test_an_image_loses_no_whole_channel():
-    assert [own.per for own in dropout_layers(convert(UNet())).values()][:2] == [
+    assert [layer.per for layer in dropout_layers(convert(UNet())).values()][:2] == [
         "element",
         "channel",
     ]

@@ -193,7 +193,7 @@ def test_each_treatment_is_applied_and_stated(saved):
         "no target: 1 rows.",
         "its copy tests: 1.",
     ):
-        assert sum(note in own for own in table.notes) == 1, note
+        assert sum(note in line for line in table.notes) == 1, note
 
 
 @pytest.mark.parametrize(
