@@ -145,10 +145,10 @@ def report(
     ] = None,
 ) -> None:
     """Rebuild a report, of an unfinished study too, or join several folders in one."""
+    from study.analysis.options import parse_options
+    from study.analysis.selection import Selection
     from study.driver import console
     from study.report.build import build_report
-    from study.report.evidence import Evidence
-    from study.report.options import parse_options
     from study.store.folder import StudyFolder
 
     settings = [word for word in arguments if _is_setting(word)]
@@ -156,7 +156,7 @@ def report(
     folders = [StudyFolder.existing(word) for word in arguments if word not in settings]
     if not folders or (len(folders) > 1 and not out):
         raise InputError("Name one study folder, or several and an --out for their joint report.")
-    evidence = Evidence(folders, options)
+    evidence = Selection(folders, options)
     page = build_report(evidence, out or folders[0].path / "report")
     console.show_summary(evidence)
     console.say(f"\nWrote {page}")

@@ -23,15 +23,15 @@ def varies_start(conditions: "pd.Series[str]") -> "pd.Series[bool]":
     return (conditions == BASE) | conditions.astype(str).str.startswith("init_p=")
 
 
-def robustness(tidy: StudyTables) -> pd.DataFrame:
+def robustness(tables: StudyTables) -> pd.DataFrame:
     """One row per dataset, model, method and layer, over the seeds that finished from every start.
 
     A spread is the largest value less the smallest, across starts. `nll_spread` is that of the
     mean test NLL. `logit_spread` is that of the layer's last logit, averaged over seeds. `p_low`
     and `p_high` are the extremes of the median last rate.
     """
-    results = tidy.results.query("inference == 'mc' and status == 'ok'")
-    table = tidy.dropout.merge(results[[*CELL, "nll"]], on=CELL)
+    results = tables.results.query("inference == 'mc' and status == 'ok'")
+    table = tables.dropout.merge(results[[*CELL, "nll"]], on=CELL)
     rows = []
     for key, runs in table[varies_start(table.condition)].groupby([*_METHOD, "layer"], sort=False):
         wide = runs.pivot(index="seed", columns="condition", values=["nll", "p_last"]).dropna()

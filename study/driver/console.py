@@ -12,15 +12,15 @@ from pathlib import Path
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-from rich.table import Table
+from rich.table import Table as RichTable
 from rich.text import Text
 
+from study.analysis.selection import Selection
 from study.config.keys import as_typed
 from study.execution.scheduler import Job
 from study.execution.workload import Workload
-from study.report.evidence import Evidence
 from study.report.findings import findings
-from study.report.grid import Grid
+from study.report.formats import Table
 from study.report.tables import headline_tables
 from study.report.verdicts import answers
 from study.store.folder import StudyFolder
@@ -87,7 +87,7 @@ def show_plan(loads: Sequence[Workload]) -> None:
         rows.append(
             [arm.dataset, arm.model, arm.method, arm.condition, *(f"{n:,}" for n in numbers)]
         )
-    show(Grid("plan", "Plan", header, rows, labels=4))
+    show(Table("plan", "Plan", header, rows, labels=4))
 
 
 def show_forecast(seconds: float, workers: int) -> None:
@@ -99,8 +99,8 @@ def show_forecast(seconds: float, workers: int) -> None:
     )
 
 
-def show(grid: Grid) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+def show(grid: Table) -> None:
+    table = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for column, name in enumerate(grid.header):
         table.add_column(name, justify="left" if column < grid.labels else "right", overflow="fold")
     for row, starts_group in grid.grouped_rows():
@@ -113,7 +113,7 @@ def show(grid: Grid) -> None:
         console().print(grid.note, style="dim")
 
 
-def conclude(evidence: Evidence, folder: Path, server_link: str | None) -> None:
+def conclude(evidence: Selection, folder: Path, server_link: str | None) -> None:
     show_summary(evidence)
     crashes = {o.error for run in evidence.runs for o in run.trainings if o.error}
     for cause in sorted({error.strip().splitlines()[-1] for error in crashes}):
@@ -124,7 +124,7 @@ def conclude(evidence: Evidence, folder: Path, server_link: str | None) -> None:
     say(f"Open the MLflow UI: {server_link if on_the_web else command('ui', folder)}")
 
 
-def show_summary(evidence: Evidence) -> None:
+def show_summary(evidence: Selection) -> None:
     for grid in headline_tables(evidence):
         show(grid)
     if found := findings(evidence):

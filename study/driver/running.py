@@ -6,13 +6,13 @@ from pathlib import Path
 
 from datamodules.core.errors import Halted, InputError
 from study.analysis.robustness import robustness
+from study.analysis.selection import Selection
 from study.driver import console
 from study.driver.preparation import Prepared
 from study.execution.cluster import Cluster
 from study.execution.scheduler import Scheduler
 from study.execution.workers import Workers, default_count, local_workers
 from study.report.build import build_report
-from study.report.evidence import Evidence
 from study.store.folder import StudyFolder
 from study.store.tables import StudyTables
 from study.tracking.entries import run_entry, summary_entry
@@ -55,7 +55,7 @@ def execute(
             try:
                 with mirroring(folder, server) as mirror:
                     _train(prepared, pool, mirror)
-                    evidence = Evidence([folder])
+                    evidence = Selection([folder])
                     _report(evidence, folder.path / "report", mirror)
             finally:  # Last, when MLflow's run ids are known; and after an interruption too.
                 tidy = StudyTables.of(folder)
@@ -86,7 +86,7 @@ def mirroring(folder: StudyFolder, server: Server | None = None) -> Iterator[Mir
 def refresh_mlflow(folder: StudyFolder) -> None:
     """Bring the folder's own store up to date, the summaries and their page included."""
     with folder.locked(), _halting(folder.path), mirroring(folder) as mirror:
-        _report(Evidence([folder]), folder.path / "report", mirror, keep_page=True)
+        _report(Selection([folder]), folder.path / "report", mirror, keep_page=True)
 
 
 def _open_workers(prepared: Prepared, workers: int | str | None) -> Workers:
@@ -151,7 +151,7 @@ def _train(prepared: Prepared, pool: Workers, mirror: Mirror) -> None:
     prepared.folder.drop_unchosen_models()
 
 
-def _report(evidence: Evidence, out: Path, mirror: Mirror, keep_page: bool = False) -> None:
+def _report(evidence: Selection, out: Path, mirror: Mirror, keep_page: bool = False) -> None:
     page = out / "index.html"
     if not (keep_page and page.exists()):
         with console.waiting("Drawing the report"):

@@ -25,11 +25,11 @@ class Race(NamedTuple):
 def race(problem: Problem, learned: str, search: str) -> Race | None:
     if any(arm.settings["refit"] for arm in problem.base_arms):
         return None  # Only a search's winner is refitted, so its trials cannot be compared.
-    results = problem.base(problem.evidence.results)
+    results = problem.base(problem.selection.results)
     # A stack's seconds depend on how full it was, so steps are the fair measure then.
     unit = "steps" if (results["stack"] > 1).any() or results.device.nunique() > 1 else "seconds"
     single = results[(results.method == learned) & (results.status == "ok")]
-    trials = problem.base(problem.evidence.trials)
+    trials = problem.base(problem.selection.trials)
     trials = trials[(trials.method == search) & trials.seed.isin(single.seed)]
     if problem.settings(search)["search.shared"]:  # Its trials all belong to one seed.
         trials = trials[trials.seed == next(iter(problem.arm(search).runs))]

@@ -10,12 +10,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pydantic import Field, ValidationError
 
 from datamodules.core.errors import InputError
+from study.analysis.selection import Selection
 from study.config.keys import as_typed
 from study.core.atomic import write_atomically
 from study.core.records import Plain
 from study.report import style
 from study.report.contents import all_tables, plots
-from study.report.evidence import Evidence
 from study.report.findings import findings, protocol
 from study.report.problem import Problem, problems
 from study.report.verdicts import answers
@@ -43,39 +43,41 @@ class Inventory(Plain):
 
     @property
     def files(self) -> set[str]:
-        drawn = (name for own in self.pictures.values() for p in own for name in p.files)
+        drawn = (name for group in self.pictures.values() for p in group for name in p.files)
         return {*self.texts, *drawn}
 
 
-def build_report(evidence: Evidence, out: Path) -> Path:
+def build_report(selection: Selection, out: Path) -> Path:
     """Returns the page's path."""
-    before, grids = _open(out), all_tables(evidence)
+    before, tables = _open(out), all_tables(selection)
     texts = {
-        f"tables/{_file_name(grid.name)}.{suffix}": text
-        for grid in grids
-        for suffix, text in (("md", grid.markdown()), ("tex", grid.latex()), ("csv", grid.csv()))
+        f"tables/{_file_name(table.name)}.{suffix}": text
+        for table in tables
+        for suffix, text in (("md", table.markdown()), ("tex", table.latex()), ("csv", table.csv()))
     }
-    about = {_digest(problem): problem for problem in problems(evidence)}
+    about = {_digest(problem): problem for problem in problems(selection)}
     pictures = {}
     for digest, problem in about.items():
         kept = before.pictures.get(digest)
-        intact = kept and all((out / name).exists() for own in kept for name in own.files)
+        intact = kept and all((out / name).exists() for p in kept for name in p.files)
         pictures[digest] = kept if kept and intact else _draw(problem, out / "figures")
 
     loader = FileSystemLoader(Path(__file__).parent)
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     texts["index.html"] = templates.get_template("page.html").render(
-        name=evidence.manifest.name,
-        answers=answers(evidence),
-        grids=grids,
+        name=selection.manifest.name,
+        answers=answers(selection),
+        tables=tables,
         opened=["results", *(f"paired-{problem.metric}" for problem in about.values())],
-        pictures=[(about[digest].name, own) for digest, own in pictures.items()],
+        pictures=[(about[digest].name, drawn) for digest, drawn in pictures.items()],
         png=lambda picture: base64.b64encode((out / picture.files[0]).read_bytes()).decode(),
-        findings=findings(evidence),
-        protocol=protocol(evidence),
-        configs=[(m.name, {k: as_typed(v) for k, v in m.config.items()}) for m in evidence.sources],
-        devices=evidence.devices,
-        versions=sorted({pair for run in evidence.runs for pair in run.versions.items()}),
+        findings=findings(selection),
+        protocol=protocol(selection),
+        configs=[
+            (m.name, {k: as_typed(v) for k, v in m.config.items()}) for m in selection.sources
+        ],
+        devices=selection.devices,
+        versions=sorted({pair for run in selection.runs for pair in run.versions.items()}),
     )
     for name, text in texts.items():
         write_atomically(out / name, text)
@@ -108,10 +110,10 @@ def _open(out: Path) -> Inventory:
 
 
 def _digest(problem: Problem) -> str:
-    own = problem.dataset, problem.model
-    runs = [(r.label, r.stamp) for r in problem.evidence.runs if r.arm.series[:2] == own]
+    pair = problem.dataset, problem.model
+    runs = [(r.label, r.stamp) for r in problem.selection.runs if r.arm.series[:2] == pair]
     code = versions()["code"], version("matplotlib"), version("seaborn")
-    inputs = problem.stem, problem.arms, runs, problem.evidence.options, code
+    inputs = problem.stem, problem.arms, runs, problem.selection.options, code
     return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
@@ -122,7 +124,7 @@ def _draw(problem: Problem, folder: Path) -> list[Picture]:
             if figure := plot.draw(problem):
                 name = _file_name(f"{kind}-{problem.stem}")
                 style.save(figure, folder / name)
-                wide = figure.get_figwidth() > problem.evidence.options.width
+                wide = figure.get_figwidth() > problem.selection.options.width
                 pictures.append(Picture(name=name, caption=plot.caption, wide=wide))
     return pictures
 

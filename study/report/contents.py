@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from study.report import breakeven, control, figures, segmentation, sweeps, tables
-from study.report.evidence import Evidence
-from study.report.grid import Grid
+from study.analysis.selection import Selection
+from study.report import breakeven, episodes, figures, segmentation, sweeps
+from study.report.formats import Table
 from study.report.problem import Problem, problems
 from study.report.style import LOWEST_RATE
+from study.report.tables import further_tables, headline_tables
 from study.report.verdicts import comparison_tables
 
 
@@ -50,12 +51,12 @@ PLOTS = {
         "The error that is left when the least certain predictions are dropped: mean over seeds.",
     ),
     "episodes": Plot(
-        control.learning_curves,
+        episodes.learning_curves,
         "Each episode's return, and the epistemic uncertainty about its transitions before the "
         "model has trained on them. Means over seeds, the return with its standard error.",
     ),
     "episode-rates": Plot(
-        control.rates_by_episode, f"Each layer's rate by episode: median over seeds, {_FLOOR}."
+        episodes.rates_by_episode, f"Each layer's rate by episode: median over seeds, {_FLOOR}."
     ),
     "depth": Plot(
         segmentation.rates_by_depth,
@@ -80,10 +81,10 @@ def plots(problem: Problem) -> dict[str, Plot]:
     } | PLOTS
 
 
-def all_tables(evidence: Evidence) -> list[Grid]:
-    grids = tables.headline_tables(evidence)
-    for problem in problems(evidence):
+def all_tables(selection: Selection) -> list[Table]:
+    tables = headline_tables(selection)
+    for problem in problems(selection):
         if problem.info.task == "segmentation":
-            grids += [segmentation.iou_table(problem), segmentation.class_table(problem)]
-    grids += comparison_tables(evidence) + tables.further_tables(evidence)
-    return [grid for grid in grids if grid.rows]
+            tables += [segmentation.iou_table(problem), segmentation.class_table(problem)]
+    tables += comparison_tables(selection) + further_tables(selection)
+    return [table for table in tables if table.rows]

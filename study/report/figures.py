@@ -16,7 +16,7 @@ _MOST_GUIDES = 6
 
 
 def score_against_cost(problem: Problem) -> Figure | None:
-    results = problem.base(problem.evidence.results).query("status == 'ok'")
+    results = problem.base(problem.selection.results).query("status == 'ok'")
     if results.empty:
         return None
     methods = list(results.method.unique())
@@ -49,7 +49,7 @@ def score_against_cost(problem: Problem) -> Figure | None:
 
 
 def reliability(problem: Problem) -> Figure | None:
-    bins = problem.base(problem.evidence.reliability)
+    bins = problem.base(problem.selection.reliability)
     if bins.empty:
         return None
     curves, info = pool_bins(bins), problem.info
@@ -91,14 +91,14 @@ def pool_bins(bins: pd.DataFrame) -> pd.DataFrame:
 
 
 def rate_trajectories(problem: Problem) -> Figure | None:
-    paths = problem.own(problem.evidence.trajectories)
+    paths = problem.rows(problem.selection.trajectories)
     paths = paths[varies_start(paths.condition)]
     if paths.empty or problem.info.task == "control":
         return None
     methods, layers = list(paths.method.unique()), list(paths.layer.unique())
     shown = spaced(layers, 4)
     medians = paths.groupby(["layer", "method", "condition", "step"]).p.median()
-    searched = problem.base(problem.evidence.dropout).query("method == 'search'").p.dropna()
+    searched = problem.base(problem.selection.dropout).query("method == 'search'").p.dropna()
     figure, axes = problem.figure(columns=len(shown))
     for ax, layer in zip(axes, shown, strict=True):
         sns.lineplot(
@@ -115,7 +115,7 @@ def rate_trajectories(problem: Problem) -> Figure | None:
         )
         extra = []
         if len(searched):
-            colour, label = style.colours(["search"])["search"], problem.evidence.label("search")
+            colour, label = style.colours(["search"])["search"], problem.selection.label("search")
             extra = [ax.axhline(searched.median(), color=colour, linestyle=":", label=label)]
         last = int(paths.step.max())
         ax.set(yscale="log", title=style.short(layer), xlabel="step")
@@ -126,7 +126,7 @@ def rate_trajectories(problem: Problem) -> Figure | None:
 
 
 def landscape(problem: Problem) -> Figure | None:
-    trials = problem.base(problem.evidence.trials).query("method == 'search'")
+    trials = problem.base(problem.selection.trials).query("method == 'search'")
     trials = trials.dropna(subset="validation_score")
     if trials.empty:
         return None
@@ -165,7 +165,7 @@ def landscape(problem: Problem) -> Figure | None:
 
 
 def retention(problem: Problem) -> Figure | None:
-    errors = problem.base(problem.evidence.retention)
+    errors = problem.base(problem.selection.retention)
     if errors.empty:
         return None
     methods = list(errors.method.unique())

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from datamodules.core.dataset import DatasetInfo
-from study.report.evidence import Evidence
+from study.analysis.selection import Selection
 from study.store.diagnostics import DIAGNOSTICS
 from study.store.runs import BASE, Arm
 
@@ -13,9 +13,9 @@ class Finding(NamedTuple):
     advice: str
 
 
-def findings(evidence: Evidence) -> list[Finding]:
+def findings(selection: Selection) -> list[Finding]:
     """What went wrong in any run, and what showed in at least half of a method's base runs."""
-    results = evidence.results.query("inference == 'mc'")
+    results = selection.results.query("inference == 'mc'")
     base = results[results.condition == BASE]
     found = []
     for name, (finding, advice) in DIAGNOSTICS.items():
@@ -23,9 +23,11 @@ def findings(evidence: Evidence) -> list[Finding]:
         counts = flagged.groupby(["method", "dataset"], sort=False).flag.agg(["sum", "size"])
         often = counts[2 * counts["sum"] >= counts["size"]].reset_index()
         places = [
-            f"{evidence.label(str(method))} on "
-            + ", ".join(f"{evidence.label(d)} ({n} of {size})" for _, d, n, size in own.to_numpy())
-            for method, own in often.groupby("method", sort=False)
+            f"{selection.label(str(method))} on "
+            + ", ".join(
+                f"{selection.label(d)} ({n} of {size})" for _, d, n, size in rows.to_numpy()
+            )
+            for method, rows in often.groupby("method", sort=False)
         ]
         if places:
             found.append(
@@ -34,25 +36,25 @@ def findings(evidence: Evidence) -> list[Finding]:
     if diverged := int((results.status == "diverged").sum()):
         summary = f"Runs that diverged, and are left out of the means: {diverged}."
         found.append(Finding(summary, "Try a lower train.lr."))
-    if crashed := sum(run.crashed for run in evidence.runs):
+    if crashed := sum(run.crashed for run in selection.runs):
         summary = f"Runs in which a training crashed: {crashed}."
         found.append(Finding(summary, "MLflow's `error` tag has the cause. A rerun tries again."))
-    if len(evidence.devices) > 1:
-        summary = f"Times come from different hardware: {'; '.join(evidence.devices)}."
+    if len(selection.devices) > 1:
+        summary = f"Times come from different hardware: {'; '.join(selection.devices)}."
         found.append(Finding(summary, "Compare steps, which do not depend on the machine."))
-    if missing := evidence.planned_runs - len(evidence.runs):
-        summary = f"Runs that have not finished: {missing} of {evidence.planned_runs}."
+    if missing := selection.planned_runs - len(selection.runs):
+        summary = f"Runs that have not finished: {missing} of {selection.planned_runs}."
         found.append(Finding(summary, "Run the study again to complete it."))
     return found
 
 
-def protocol(evidence: Evidence) -> list[str]:
+def protocol(selection: Selection) -> list[str]:
     """One sentence or two per dataset on how it was split."""
-    arms = {arm.dataset: arm for arm in evidence.manifest.arms if arm.condition == BASE}
-    notes = evidence.manifest.notes
+    arms = {arm.dataset: arm for arm in selection.manifest.arms if arm.condition == BASE}
+    notes = selection.manifest.notes
     return [
-        " ".join([f"{evidence.label(name)}: {_protocol(info, arms[name])}", *notes.get(name, ())])
-        for name, info in evidence.manifest.datasets.items()
+        " ".join([f"{selection.label(name)}: {_protocol(info, arms[name])}", *notes.get(name, ())])
+        for name, info in selection.manifest.datasets.items()
     ]
 
 

@@ -13,29 +13,29 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from datamodules.core.dataset import DatasetInfo
+from study.analysis.options import is_relative
+from study.analysis.selection import Selection
 from study.analysis.statistics import Comparison
 from study.metrics.registry import METRICS
 from study.report import style
-from study.report.evidence import Evidence
-from study.report.options import is_relative
 from study.store.runs import BASE, Arm, Run
 
 
 @dataclass(frozen=True)
 class Problem:
-    evidence: Evidence
+    selection: Selection
     dataset: str
     model: str
 
     @cached_property
     def _names(self) -> list[str]:
         """The dataset, with the model where the study has several for it."""
-        models = {arm.model for arm in self.evidence.manifest.arms if arm.dataset == self.dataset}
+        models = {arm.model for arm in self.selection.manifest.arms if arm.dataset == self.dataset}
         return [self.dataset] if len(models) == 1 else [self.dataset, self.model]
 
     @property
     def name(self) -> str:
-        return " ".join(map(self.evidence.label, self._names))
+        return " ".join(map(self.selection.label, self._names))
 
     @property
     def stem(self) -> str:
@@ -46,11 +46,11 @@ class Problem:
 
     @property
     def info(self) -> DatasetInfo:
-        return self.evidence.manifest.datasets[self.dataset]
+        return self.selection.manifest.datasets[self.dataset]
 
     @cached_property
     def arms(self) -> list[Arm]:
-        arms = self.evidence.manifest.arms
+        arms = self.selection.manifest.arms
         return [arm for arm in arms if (arm.dataset, arm.model) == (self.dataset, self.model)]
 
     @property
@@ -60,7 +60,7 @@ class Problem:
     @cached_property
     def base_runs(self) -> list[Run]:
         own = self.dataset, self.model, BASE
-        runs = self.evidence.runs
+        runs = self.selection.runs
         return [run for run in runs if (run.arm.dataset, run.arm.model, run.arm.condition) == own]
 
     @property
@@ -91,7 +91,7 @@ class Problem:
     @property
     def feature_seconds(self) -> float | None:
         pretrained = "backbone.source" in self.arms[0].settings
-        return self.evidence.manifest.feature_seconds.get(self.dataset) if pretrained else None
+        return self.selection.manifest.feature_seconds.get(self.dataset) if pretrained else None
 
     def arm(self, method: str) -> Arm:
         return next(arm for arm in self.base_arms if arm.method == method)
@@ -99,17 +99,17 @@ class Problem:
     def settings(self, method: str) -> dict[str, Any]:
         return self.arm(method).settings
 
-    def own(self, table: pd.DataFrame) -> pd.DataFrame:
+    def rows(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[(table.dataset == self.dataset) & (table.model == self.model)]
 
     def base(self, table: pd.DataFrame) -> pd.DataFrame:
         """Its rows in the base condition, under its inference where the table has both kinds."""
-        table = self.own(table[table.condition == BASE])
+        table = self.rows(table[table.condition == BASE])
         return table[table.inference == self.inference] if "inference" in table else table
 
     def chosen_rates(self) -> pd.DataFrame:
         """The base condition's rates, of the methods that learn them or search for them."""
-        rates = self.base(self.evidence.dropout)
+        rates = self.base(self.selection.dropout)
         return rates[rates.method.isin(self.learned + self.searches)].dropna(subset="p")
 
     def compare(self, method: str, against: str, metric: str) -> Comparison | None:
@@ -124,7 +124,7 @@ class Problem:
         differences = (own - other).dropna()
         if differences.empty:
             return None
-        info, rope = self.info, getattr(self.evidence.options.rope, metric, 0.0)
+        info, rope = self.info, getattr(self.selection.options.rope, metric, 0.0)
         return Comparison.of(
             differences,
             correlation=info.test_rows / info.rows if info.resampled else 0.0,
@@ -135,19 +135,19 @@ class Problem:
     def figure(
         self, rows: int = 1, columns: int = 1, height: float = 2.6
     ) -> tuple[Figure, list[Axes]]:
-        return style.new_figure(self.name, (self.evidence.options.width, height), rows, columns)
+        return style.new_figure(self.name, (self.selection.options.width, height), rows, columns)
 
     def legend(self, figure: Figure, methods: Sequence[str], extra: Sequence[Artist] = ()) -> None:
-        style.method_legend(figure, {m: self.evidence.label(m) for m in methods}, extra)
+        style.method_legend(figure, {m: self.selection.label(m) for m in methods}, extra)
 
     @cached_property
     def _results(self) -> pd.DataFrame:
-        return self.base(self.evidence.results)
+        return self.base(self.selection.results)
 
 
-def problems(evidence: Evidence) -> list[Problem]:
-    pairs = dict.fromkeys((arm.dataset, arm.model) for arm in evidence.manifest.arms)
-    return [Problem(evidence, *pair) for pair in pairs]
+def problems(selection: Selection) -> list[Problem]:
+    pairs = dict.fromkeys((arm.dataset, arm.model) for arm in selection.manifest.arms)
+    return [Problem(selection, *pair) for pair in pairs]
 
 
 def spaced(layers: list[str], most: int) -> list[str]:

@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 
 from study.core import pictures
 from study.report import published, style
-from study.report.cells import (
+from study.report.columns import (
     COST_HEADER,
     SCORE_NOTE,
     cost_cells,
@@ -18,16 +18,16 @@ from study.report.cells import (
     score_cells,
     seeds_cell,
 )
-from study.report.grid import Cell, Grid
+from study.report.formats import Cell, Table
 from study.report.numbers import MISSING
 from study.report.problem import Problem
 
 _PANEL_METHODS = ("concrete-heldout", "concrete", "search")
 
 
-def iou_table(problem: Problem) -> Grid:
+def iou_table(problem: Problem) -> Table:
     """The paper's table: each method with dropout off at test time, and with MC sampling."""
-    results = problem.own(problem.evidence.results).query("condition == 'base'")
+    results = problem.rows(problem.selection.results).query("condition == 'base'")
     lines = [
         (arm, inference)
         for arm in problem.base_arms
@@ -40,26 +40,26 @@ def iou_table(problem: Problem) -> Grid:
     rows: list[list[Cell | str]] = []
     for (arm, inference), runs, *scores in zip(lines, groups, *columns, strict=True):
         rate = arm.settings.get("fixed.p")
-        name = problem.evidence.label(arm.method) + ("" if rate is None else f" p={rate:g}")
+        name = problem.selection.label(arm.method) + ("" if rate is None else f" p={rate:g}")
         row = [name, "yes" if inference == "mc" else "no", *scores]
-        row += [*cost_cells(problem.evidence, runs), seeds_cell(runs, len(arm.runs))]
+        row += [*cost_cells(problem.selection, runs), seeds_cell(runs, len(arm.runs))]
         if problem.dataset == "camvid":
             paper = published.CAMVID.get((arm.method, inference))
             row.append(paper if paper and rate in (None, 0.2) else MISSING)
         rows.append(row)
     header = ["Method", "MC", "mIoU (%) ↑", heading("nll"), heading("calibration_rmse")]
     header += [*COST_HEADER, "Seeds"]
-    note = f"{SCORE_NOTE} {cost_note(problem.evidence, results)}"
+    note = f"{SCORE_NOTE} {cost_note(problem.selection, results)}"
     if seconds := problem.feature_seconds:
         note += f" The pretrained backbone's features took {seconds:,.0f} s more, once for all."
     if problem.dataset == "camvid":
         header.append("Published mIoU")
         note += f" {published.CAMVID_SOURCE}"
-    return Grid(f"iou-{problem.stem}", f"Segmentation of {problem.name}", header, rows, 2, note)
+    return Table(f"iou-{problem.stem}", f"Segmentation of {problem.name}", header, rows, 2, note)
 
 
-def class_table(problem: Problem) -> Grid:
-    iou = problem.base(problem.evidence.class_iou)
+def class_table(problem: Problem) -> Table:
+    iou = problem.base(problem.selection.class_iou)
     methods = list(iou.method.unique())
     rows: list[list[Cell | str]] = [
         [str(name), *(estimate_cell(100 * own[own.method == method].iou) for method in methods)]
@@ -67,10 +67,10 @@ def class_table(problem: Problem) -> Grid:
     ]
     note = "Test IoU in percent: mean ± standard error over seeds."
     title = f"IoU by class on {problem.name}"
-    return Grid(
+    return Table(
         f"classes-{problem.stem}",
         title,
-        ["Class", *map(problem.evidence.label, methods)],
+        ["Class", *map(problem.selection.label, methods)],
         rows,
         1,
         note,
@@ -113,12 +113,12 @@ def panel(problem: Problem) -> Figure | None:
     labels = ListedColormap(colours).with_extremes(over="black")
 
     height, width, _ = pictures.decode(examples[0].pictures["frame"]).shape
-    inches = 2 * problem.evidence.options.width
+    inches = 2 * problem.selection.options.width
     figure = Figure(
         (inches, len(examples) * inches / 5 * height / width + 1.2), layout="constrained"
     )
     figure.get_layout_engine().set(h_pad=0.015, w_pad=0.015, hspace=0, wspace=0)  # type: ignore[union-attr, call-arg]
-    figure.suptitle(f"{problem.name}: {problem.evidence.label(run.arm.method)}, seed {run.seed}")
+    figure.suptitle(f"{problem.name}: {problem.selection.label(run.arm.method)}, seed {run.seed}")
     columns = figure.subplots(len(examples), 5, squeeze=False).T
     names = ("frame", "truth", "prediction", "aleatoric", "epistemic")
     for name, axes in zip(names, columns, strict=True):

@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from study.analysis.selection import Selection
 from study.config.keys import as_typed
 from study.metrics.registry import METRICS
 from study.report import style
-from study.report.cells import (
+from study.report.columns import (
     COST_HEADER,
     SPREAD_NOTE,
     cost_cells,
@@ -21,8 +22,7 @@ from study.report.cells import (
     main_metrics,
     seeds_cell,
 )
-from study.report.evidence import Evidence
-from study.report.grid import Cell, Grid
+from study.report.formats import Cell, Table
 from study.report.problem import Problem, problems, spaced
 from study.store.runs import Arm
 from study.store.tables import CELL
@@ -34,31 +34,31 @@ def swept_keys(problem: Problem) -> list[str]:
     return list(dict.fromkeys(arm.swept_key for arm in problem.arms if arm.swept_key))
 
 
-def sweep_table(evidence: Evidence, key: str) -> Grid:
-    results = evidence.judged
+def sweep_table(selection: Selection, key: str) -> Table:
+    results = selection.judged
     metrics = [
-        m for m in (*main_metrics(evidence), "aleatoric", "epistemic") if results[m].notna().any()
+        m for m in (*main_metrics(selection), "aleatoric", "epistemic") if results[m].notna().any()
     ]
     rows: list[list[Cell | str]] = []
-    for problem in problems(evidence):
-        own = problem.own(results)
+    for problem in problems(selection):
+        own = problem.rows(results)
         for arm in _arms(problem, key):
             runs = own[(own.method == arm.method) & (own.condition == arm.condition)]
-            labels = problem.name, evidence.label(arm.method), as_typed(arm.settings[key])
+            labels = problem.name, selection.label(arm.method), as_typed(arm.settings[key])
             scores = (estimate_cell(runs[metric]) for metric in metrics)
             rows.append(
-                [*labels, *scores, *cost_cells(evidence, runs), seeds_cell(runs, len(arm.runs))]
+                [*labels, *scores, *cost_cells(selection, runs), seeds_cell(runs, len(arm.runs))]
             )
     header = ["Dataset", "Method", key, *map(heading, metrics), *COST_HEADER, "Seeds"]
-    note = f"{SPREAD_NOTE} {cost_note(evidence, results)}"
-    return Grid(f"sweep-{key}", f"Sweep of {key}", header, rows, 3, note)
+    note = f"{SPREAD_NOTE} {cost_note(selection, results)}"
+    return Table(f"sweep-{key}", f"Sweep of {key}", header, rows, 3, note)
 
 
 def sweep_figure(problem: Problem, key: str) -> Figure | None:
     arms = _arms(problem, key)
     varied, values = {arm.method for arm in arms}, {a.condition: a.settings[key] for a in arms}
     order = list(values)
-    results = problem.own(problem.evidence.judged).query("status == 'ok'")
+    results = problem.rows(problem.selection.judged).query("status == 'ok'")
     results = results[results.method.isin(varied) & results.condition.isin(order)]
     if results.empty:
         return None
@@ -70,7 +70,7 @@ def sweep_figure(problem: Problem, key: str) -> Figure | None:
     lines = style.method_lines(methods) | style.ERROR_BAND
     sns.lineplot(results, x="place", y=problem.metric, ax=axes[0], **lines)
     axes[0].set(ylabel=METRICS[problem.metric].axis("test"))
-    rates = problem.evidence.dropout.merge(results[[*CELL, "place"]], on=CELL)
+    rates = problem.selection.dropout.merge(results[[*CELL, "place"]], on=CELL)
     rates = rates[
         rates.layer.isin(spaced(list(rates.layer.unique()), len(_DASHES))) & (rates.p > 0)
     ]

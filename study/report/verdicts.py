@@ -2,14 +2,14 @@
 
 from typing import Literal, NamedTuple
 
+from study.analysis.options import Rope, is_relative
+from study.analysis.selection import Selection
 from study.analysis.statistics import CERTAINTY, MOST_SEEDS, Comparison
 from study.metrics.registry import METRICS
 from study.report.breakeven import break_even_sentence
-from study.report.cells import heading, main_metrics, number_cell
-from study.report.evidence import Evidence
-from study.report.grid import Cell, Grid
+from study.report.columns import heading, main_metrics, number_cell
+from study.report.formats import Cell, Table
 from study.report.numbers import MISSING, significant
-from study.report.options import Rope, is_relative
 from study.report.problem import Problem, problems
 
 Headline = Literal["Stop searching", "Keep searching", "Undecided", "No verdict"]
@@ -31,12 +31,12 @@ class Answer(NamedTuple):
     sentences: list[str]
 
 
-def answers(evidence: Evidence) -> list[Answer]:
-    return [_answer(problem) for problem in problems(evidence)]
+def answers(selection: Selection) -> list[Answer]:
+    return [_answer(problem) for problem in problems(selection)]
 
 
 def _answer(problem: Problem) -> Answer:
-    label = problem.evidence.label
+    label = problem.selection.label
     if not (problem.learned and problem.searches):
         own = _against_own(problem, problem.learned[0]) if problem.learned else []
         return Answer(problem.name, "No verdict", [_without_a_contest(problem), *own])
@@ -74,7 +74,7 @@ def _answer(problem: Problem) -> Answer:
 
 def _against_own(problem: Problem, learned: str) -> list[str]:
     """The user's network as it is, and the user's methods."""
-    label, metric = problem.evidence.label, problem.metric
+    label, metric = problem.selection.label, problem.metric
     return [
         _finding(comparison, metric, label(learned), label(method))
         for method in problem.baselines
@@ -88,11 +88,11 @@ def _lost_seeds(problem: Problem, method: str) -> int:
 
 
 def _without_a_contest(problem: Problem) -> str:
-    results = problem.base(problem.evidence.results)
+    results = problem.base(problem.selection.results)
     metric = "return" if problem.info.task == "control" else problem.metric
     means = results.groupby("method", sort=False)[metric].mean().dropna()
     listed = ", ".join(
-        f"{problem.evidence.label(str(m))} {significant(v, 3)}" for m, v in means.items()
+        f"{problem.selection.label(str(m))} {significant(v, 3)}" for m, v in means.items()
     )
     needs = "A verdict needs results from both a search and a learned method."
     return f"{needs} Mean {METRICS[metric].label}: {listed}." if listed else needs
@@ -144,10 +144,10 @@ def _interval(comparison: Comparison) -> str:
     return " to ".join(significant(end, 2) for end in comparison.interval)
 
 
-def comparison_table(evidence: Evidence, metric: str) -> Grid:
+def comparison_table(selection: Selection, metric: str) -> Table:
     """Every learned method against every baseline."""
     rows: list[list[Cell | str]] = []
-    for problem in problems(evidence):
+    for problem in problems(selection):
         for learned in problem.learned:
             for search in problem.baselines:
                 if found := problem.compare(learned, search, metric):
@@ -155,8 +155,8 @@ def comparison_table(evidence: Evidence, metric: str) -> Grid:
                     rows.append(
                         [
                             problem.name,
-                            evidence.label(learned),
-                            evidence.label(search),
+                            selection.label(learned),
+                            selection.label(search),
                             number_cell(found.mean),
                             Cell(
                                 _interval(found) if found.seeds > 1 else MISSING,
@@ -168,18 +168,18 @@ def comparison_table(evidence: Evidence, metric: str) -> Grid:
                     )
     header = ["Dataset", "Method", "Against", "Difference", "95% interval"]
     header += ["P(better)", "P(equal)", "P(worse)", "Verdict"]
-    rope = getattr(evidence.options.rope, metric)
+    rope = getattr(selection.options.rope, metric)
     region = f"{100 * rope:g}% of the baseline's mean" if is_relative(metric) else f"{rope:g}"
     note = f"Region of equivalence: ±{region} (rope.{metric}). {INTERVAL_NOTE}"
-    return Grid(
+    return Table(
         f"paired-{metric}", f"Paired differences in {heading(metric)}", header, rows, 3, note
     )
 
 
-def comparison_tables(evidence: Evidence) -> list[Grid]:
+def comparison_tables(selection: Selection) -> list[Table]:
     return [
-        comparison_table(evidence, own)
-        for own in main_metrics(evidence)
+        comparison_table(selection, own)
+        for own in main_metrics(selection)
         if own in Rope.model_fields
     ]
 

@@ -4,13 +4,13 @@ import pytest
 from datamodules.catalog import DATASETS
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
+from study.analysis.selection import Selection
 from study.config.loading import load_study
 from study.control import dynamics
 from study.control.agent import _episode
 from study.control.planner import Planner
 from study.core.specs import Given, Setup, Training
 from study.report.build import build_report
-from study.report.evidence import Evidence
 from study.store.folder import StudyFolder
 from study.training.machine import training_state
 from tests.helpers import record, tiny
@@ -64,7 +64,7 @@ def test_an_agent_refits_with_n_updated_and_is_recorded_like_any_run(tmp_path, m
     mc = tidy.results.iloc[0]
     assert (mc.trainings, mc.steps, mc["return"]) == (2, 40, tidy.episodes["return"].iloc[-1])
     assert not record(tmp_path, source=tmp_path)[1]
-    build_report(Evidence([StudyFolder(tmp_path)]), tmp_path / "report")
+    build_report(Selection([StudyFolder(tmp_path)]), tmp_path / "report")
     figures = {path.stem for path in tmp_path.glob("report/figures/*")}
     assert {"episodes-pendulum", "episode-rates-pendulum"} <= figures
 

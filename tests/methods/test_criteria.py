@@ -7,8 +7,8 @@ from sklearn.metrics import roc_auc_score
 from datamodules.core.errors import InputError
 from datamodules.core.splits import Fixed
 from datamodules.tables.table import Table
+from study.analysis.selection import Selection
 from study.core.specs import Given, Setup, Training
-from study.report.evidence import Evidence
 from study.report.verdicts import answers
 from study.store.folder import StudyFolder
 from study.tasks.classification import Classification
@@ -38,7 +38,7 @@ def test_the_search_and_the_verdict_go_by_it(tmp_path):
     best = tidy.trials.loc[tidy.trials.groupby("seed").validation_score.idxmax()]
     results = tidy.results.query("inference == 'mean'").groupby("method").accuracy
     assert list(best.test_score) == list(results.get_group("search"))
-    (answer,) = answers(Evidence([StudyFolder(tmp_path)]))
+    (answer,) = answers(Selection([StudyFolder(tmp_path)]))
     assert f"test Accuracy is {abs(results.mean().diff().iloc[-1]):.2g}" in answer.sentences[0]
 
 

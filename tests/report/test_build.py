@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 
 from datamodules.core.errors import InputError
+from study.analysis.options import parse_options
+from study.analysis.selection import Selection
 from study.report.build import build_report
 from study.report.contents import all_tables
-from study.report.evidence import Evidence
 from study.report.findings import findings
-from study.report.options import parse_options
 from study.store.folder import StudyFolder
 from study.training import job
 from tests.helpers import record
@@ -21,8 +21,8 @@ from tests.helpers import record
 AWKWARD = r"=<b>a_1</b> | $\bad{ 5% & #~^*"
 
 
-def evidence(*folders, options=()):
-    return Evidence([StudyFolder(folder) for folder in folders], parse_options(options))
+def selection(*folders, options=()):
+    return Selection([StudyFolder(folder) for folder in folders], parse_options(options))
 
 
 def content(folder):
@@ -42,13 +42,13 @@ def study(tmp_path_factory):
 def labelled(study, tmp_path_factory):
     out = tmp_path_factory.mktemp("labelled")
     options = [f"labels.diabetes={AWKWARD}", f"labels.concrete=_{AWKWARD}", "width=5"]
-    build_report(evidence(study, options=options), out)
+    build_report(selection(study, options=options), out)
     return out
 
 
 def test_the_table_holds_the_means_and_errors_of_the_results(study, labelled):
     table = pd.read_csv(labelled / "tables/results.csv")
-    results = evidence(study).results.query("inference == 'mc' and condition == 'base'")
+    results = selection(study).results.query("inference == 'mc' and condition == 'base'")
     groups = results.groupby("method", sort=False)
     assert table["NLL"].tolist() == pytest.approx(groups.nll.mean().tolist())
     assert table["RMSE SE"].tolist() == pytest.approx(groups.rmse.sem().tolist())
@@ -89,9 +89,9 @@ def test_every_table_compiles(labelled, tmp_path):
 
 
 def test_a_rebuild_gives_the_same_bytes_drops_stale_files_and_keeps_a_users(study, tmp_path):
-    few = evidence(study, options=["methods=none"])
+    few = selection(study, options=["methods=none"])
     build_report(few, tmp_path / "once")
-    build_report(evidence(study, options=["methods=search"]), tmp_path / "twice")
+    build_report(selection(study, options=["methods=search"]), tmp_path / "twice")
     (tmp_path / "twice/figures/mine.png").write_bytes(b"mine")
     build_report(few, tmp_path / "twice")
     assert content(tmp_path / "twice") == content(tmp_path / "once") | {"figures/mine.png": b"mine"}
@@ -110,7 +110,7 @@ def test_an_unfinished_study_shows_what_is_missing(tmp_path, jobs):
 
     with pytest.raises(IndexError):
         record(tmp_path, "methods=concrete,search", "seeds=3", "train.stack=2", on_job=stop)
-    page = build_report(evidence(tmp_path), tmp_path / "report").read_text()
+    page = build_report(selection(tmp_path), tmp_path / "report").read_text()
     assert "0 of 3 (3 missing)" in page
     assert ("2 of 3 (1 missing)" in page) == (jobs == 3)
     assert "Runs that have not finished" in page
@@ -120,7 +120,7 @@ def test_folders_from_two_machines_are_joined_and_labelled(tmp_path, monkeypatch
     record(tmp_path / "a", "methods=none,fixed")
     monkeypatch.setattr(job, "describe", lambda _: "cuda (H100)")
     record(tmp_path / "b", "methods=fixed,concrete", "seeds=1,2", "train.device=auto")
-    joined = evidence(tmp_path / "a", tmp_path / "b", options=["methods=concrete,fixed"])
+    joined = selection(tmp_path / "a", tmp_path / "b", options=["methods=concrete,fixed"])
     results = all_tables(joined)[0]
     assert [(row[1], row[-1]) for row in results.rows] == [("concrete", "2"), ("fixed", "3")]
     assert [row[-3].text.partition(" ")[2] for row in results.rows] == ["(B)", "(A, B)"]
@@ -132,16 +132,16 @@ def test_conflicting_folders_are_refused(tmp_path):
     record(tmp_path / "a")
     record(tmp_path / "b", "methods=none", "train.steps=21")
     with pytest.raises(InputError, match=r"train\.steps is 20 in one and 21 in the other"):
-        evidence(tmp_path / "a", tmp_path / "b")
+        selection(tmp_path / "a", tmp_path / "b")
     copy = shutil.copytree(tmp_path / "a", tmp_path / "copy")
     path = copy / "records/000001.json"
     path.write_text(re.sub(r'"rmse":[\d.]+', '"rmse":1', path.read_text()))
     with pytest.raises(InputError, match="different results for diabetes/mlp/fixed/base/0"):
-        evidence(tmp_path / "a", copy)
+        selection(tmp_path / "a", copy)
     path = copy / "study.json"
     path.write_text(path.read_text().replace('"digest": "', '"digest": "0'))
     with pytest.raises(InputError, match="data for diabetes differs"):
-        evidence(tmp_path / "a", copy)
+        selection(tmp_path / "a", copy)
 
 
 @pytest.mark.parametrize(
@@ -156,13 +156,13 @@ def test_conflicting_folders_are_refused(tmp_path):
 )
 def test_bad_report_settings_are_named(study, option, message):
     with pytest.raises(InputError, match=message):
-        evidence(study, options=[option])
+        selection(study, options=[option])
 
 
 def test_segmentation_gets_the_papers_rows_classes_depths_and_the_panel(tmp_path):
     study = "datasets=shapes", "models=segnet", "model.width=4", "train.steps=4", "seeds=1"
     tidy, _ = record(tmp_path, *study, "methods=none,fixed,concrete", "train.batch_size=2")
-    build_report(evidence(tmp_path), tmp_path / "report")
+    build_report(selection(tmp_path), tmp_path / "report")
     table = pd.read_csv(tmp_path / "report/tables/iou-shapes.csv")
     assert list(zip(table.Method, table.MC, strict=True)) == [
         ("none", "no"),

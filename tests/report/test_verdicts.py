@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from datamodules.core.dataset import DatasetInfo
+from study.analysis.options import parse_options
+from study.analysis.selection import Selection
 from study.core.records import Check, Fit, Outcome, Reliability, Scores
 from study.report.contents import all_tables
-from study.report.evidence import Evidence
 from study.report.figures import pool_bins
-from study.report.options import parse_options
 from study.report.verdicts import answers
 from study.store.runs import Arm, Manifest, Run
 
@@ -39,12 +39,12 @@ def outcome(nll, seconds=1.0, stack=1):
     )
 
 
-def evidence(gaps, *options, fixed_split=False, stack=1):
+def selection(gaps, *options, fixed_split=False, stack=1):
     """For each dataset, held-out's NLL less the search's. The search improves in trials 1 and 3."""
     runs, arms = [], []
     for dataset, gap in gaps.items():
-        for method, own in SETTINGS.items():
-            settings = {**own, "refit": False, "metric": "nll", "inference": "mc"}
+        for method, keys in SETTINGS.items():
+            settings = {**keys, "refit": False, "metric": "nll", "inference": "mc"}
             seeds = dict.fromkeys(range(len(gap)), "")
             arm = Arm(
                 dataset=dataset,
@@ -72,11 +72,11 @@ def evidence(gaps, *options, fixed_split=False, stack=1):
         data_dir=None,
     )
     folder = SimpleNamespace(manifest=manifest, finished_runs=lambda: runs)
-    return Evidence([folder], parse_options(options))
+    return Selection([folder], parse_options(options))
 
 
 def said(gap, *options, **kinds):
-    (answer,) = answers(evidence({"d": gap}, *options, **kinds))
+    (answer,) = answers(selection({"d": gap}, *options, **kinds))
     return f"{answer.headline}. {' '.join(answer.sentences)}"
 
 
@@ -112,14 +112,14 @@ def test_the_region_the_split_and_stacking_change_the_answer():
 
 def test_bold_marks_the_best_and_its_ties_and_ranks_are_averaged():
     gaps = {"tie": 0.1 * WOBBLE - 0.01, "loss": 0.01 * WOBBLE + 0.1, "win": 0.01 * WOBBLE - 0.1}
-    grid = next(grid for grid in all_tables(evidence(gaps)) if grid.name == "nll")
-    *rows, ranks = (row[1:] for row in grid.rows)
+    table = next(table for table in all_tables(selection(gaps)) if table.name == "nll")
+    *rows, ranks = (row[1:] for row in table.rows)
     assert [[cell.bold for cell in row] for row in rows] == [[1, 1], [1, 0], [0, 1]]
     assert [cell.value for cell in ranks] == pytest.approx([5 / 3, 4 / 3])
 
 
 def test_a_diverged_seed_is_named_and_does_not_lower_the_cost():
-    *_, seconds, _, seeds = all_tables(evidence({"d": [0.0, np.nan]}))[0].rows[1]
+    *_, seconds, _, seeds = all_tables(selection({"d": [0.0, np.nan]}))[0].rows[1]
     assert (seconds.value, seeds) == (1.0, "1 of 2 (1 diverged)")
 
 

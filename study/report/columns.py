@@ -5,9 +5,9 @@ from string import ascii_uppercase
 
 import pandas as pd
 
+from study.analysis.selection import Selection
 from study.metrics.registry import METRICS
-from study.report.evidence import Evidence
-from study.report.grid import Cell
+from study.report.formats import Cell
 from study.report.numbers import Estimate, significant
 from study.report.problem import Problem
 
@@ -20,9 +20,9 @@ COST_HEADER = ["Seconds", "Steps"]
 _ARROWS = {"lower": " ↓", "higher": " ↑", None: ""}
 
 
-def main_metrics(evidence: Evidence) -> list[str]:
+def main_metrics(selection: Selection) -> list[str]:
     """The usual ones, after any other that the study goes by."""
-    return list(dict.fromkeys([*(arm.metric for arm in evidence.manifest.arms), *_MAIN]))
+    return list(dict.fromkeys([*(arm.metric for arm in selection.manifest.arms), *_MAIN]))
 
 
 def heading(metric: str) -> str:
@@ -52,22 +52,22 @@ def number_cell(value: float, digits: int = 2) -> Cell:
     return Cell(significant(value, digits), value)
 
 
-def cost_cells(evidence: Evidence, runs: pd.DataFrame) -> list[Cell]:
+def cost_cells(selection: Selection, runs: pd.DataFrame) -> list[Cell]:
     runs = runs[runs.status == "ok"]  # One that broke off early would make its method look cheap.
     seconds = runs.seconds.mean()
     text = significant(seconds, 2) + "†" * bool((runs["stack"] > 1).any())
     if letters := [
-        letter for letter, name in _hardware(evidence).items() if name in set(runs.device)
+        letter for letter, name in _hardware(selection).items() if name in set(runs.device)
     ]:
         text += f" ({', '.join(letters)})"
     return [Cell(text, seconds), number_cell(runs.steps.mean(), 1)]
 
 
-def cost_note(evidence: Evidence, results: pd.DataFrame) -> str:
+def cost_note(selection: Selection, results: pd.DataFrame) -> str:
     note = "Cost is per seed, and counts every trial."
     if (results["stack"] > 1).any():
         note += " † Amortised over a stack of seeds; train.stack=1 gives stand-alone times."
-    return note + "".join(f" ({letter}) {name}." for letter, name in _hardware(evidence).items())
+    return note + "".join(f" ({letter}) {name}." for letter, name in _hardware(selection).items())
 
 
 def seeds_cell(runs: pd.DataFrame, planned: int) -> str:
@@ -78,7 +78,7 @@ def seeds_cell(runs: pd.DataFrame, planned: int) -> str:
     return f"{good} of {planned} ({lost})" if lost else str(good)
 
 
-def _hardware(evidence: Evidence) -> dict[str, str]:
+def _hardware(selection: Selection) -> dict[str, str]:
     """A letter for each kind of hardware, where there are several."""
-    devices = evidence.devices
+    devices = selection.devices
     return dict(zip(ascii_uppercase, devices, strict=False)) if len(devices) > 1 else {}

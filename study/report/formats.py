@@ -45,7 +45,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Grid:
+class Table:
     name: str
     title: str
     header: list[str]

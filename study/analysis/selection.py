@@ -1,4 +1,4 @@
-"""What a report is made from: the runs of one or more folders, selected and labelled."""
+"""The runs of one or more folders, joined and selected, as tidy tables."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -6,8 +6,8 @@ from functools import cached_property
 import pandas as pd
 
 from datamodules.core.errors import InputError, unknown
+from study.analysis.options import Options
 from study.config.keys import as_typed
-from study.report.options import Options
 from study.store.folder import StudyFolder
 from study.store.runs import MACHINE_KEYS, Arm, Cell, Manifest, Run
 from study.store.tables import ARM, StudyTables
@@ -16,22 +16,22 @@ from study.store.tables import ARM, StudyTables
 _MAY_DIFFER = (*MACHINE_KEYS, "train.stack")
 
 
-class Evidence(StudyTables):
+class Selection(StudyTables):
     def __init__(self, folders: Sequence[StudyFolder], options: Options | None = None) -> None:
         self.options = options or Options()
         self.sources = [folder.manifest for folder in folders]
         _refuse_conflicts(folders)
         arms = self._selected(_joined_arms(self.sources))
-        datasets = {name: info for own in self.sources for name, info in own.datasets.items()}
+        datasets = {name: info for m in self.sources for name, info in m.datasets.items()}
         manifest = Manifest(
-            name=" + ".join(dict.fromkeys(own.name for own in self.sources)),
+            name=" + ".join(dict.fromkeys(m.name for m in self.sources)),
             config={},
             datasets={arm.dataset: datasets[arm.dataset] for arm in arms},
             arms=arms,
             redone={},
             data_dir=None,
-            feature_seconds={k: v for own in self.sources for k, v in own.feature_seconds.items()},
-            notes={k: v for own in self.sources for k, v in own.notes.items()},
+            feature_seconds={k: v for m in self.sources for k, v in m.feature_seconds.items()},
+            notes={k: v for m in self.sources for k, v in m.notes.items()},
         )
         runs = _joined_runs(folders)
         cells = (arm.cell(seed) for arm in arms for seed in arm.runs)

@@ -8,7 +8,7 @@ from study.report.problem import Problem
 
 
 def learning_curves(problem: Problem) -> Figure | None:
-    episodes = problem.base(problem.evidence.episodes)
+    episodes = problem.base(problem.selection.episodes)
     if episodes.empty:
         return None
     methods = list(episodes.method.unique())
@@ -29,7 +29,7 @@ def learning_curves(problem: Problem) -> Figure | None:
 
 
 def rates_by_episode(problem: Problem) -> Figure | None:
-    rates = problem.base(problem.evidence.episode_rates).query("p > 0")
+    rates = problem.base(problem.selection.episode_rates).query("p > 0")
     if rates.empty:
         return None
     methods, layers = list(rates.method.unique()), list(rates.layer.unique())
