@@ -3,39 +3,19 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from datamodules.core.errors import unknown
 from datamodules.core.sources import Section
 from study.config.keys import fields, validate
 from study.config.parsing import parse_override
 from study.config.schema import Names, NonNegative
+from study.metrics.registry import METRICS
 
-
-class Rope(Section):
-    nll: NonNegative = 0.05
-    """The region of equivalence for NLL, in nats."""
-    rmse: NonNegative = 0.02
-    """For RMSE, as a share of the baseline's mean, since its units are the target's."""
-    accuracy: NonNegative = 0.01
-    """For accuracy, from 0 to 1."""
-    miou: NonNegative = 0.01
-    """For mIoU, from 0 to 1."""
-    crps: NonNegative = 0.02
-    """For CRPS, as for RMSE."""
-    auroc: NonNegative = 0.01
-    """For AUROC."""
-    brier: NonNegative = 0.01
-    """For the Brier score."""
-    ece: NonNegative = 0.01
-    """For ECE."""
-    calibration_rmse: NonNegative = 0.01
-    """For calibration RMSE."""
-
-
-def is_relative(metric: str) -> bool:
-    """Whether its region of equivalence is a share, since its units are the target's."""
-    return metric in ("rmse", "crps")
+_ROPES: dict[str, Any] = {
+    name: (NonNegative, metric.rope) for name, metric in METRICS.items() if metric.rope is not None
+}
+Rope = create_model("Rope", __base__=Section, **_ROPES)
 
 
 class Options(Section):
@@ -47,7 +27,8 @@ class Options(Section):
     """`labels.NAME=TEXT` shows a dataset, model or method under another name."""
     width: Annotated[float, Field(ge=2.5, le=12)] = 3.4
     """The width of a figure in inches: one column. The panel of frames is twice as wide."""
-    rope: Rope = Rope()
+    rope: Rope = Rope()  # type: ignore[valid-type]
+    """The region of equivalence of each metric that has one."""
 
 
 def parse_options(settings: Sequence[str]) -> Options:

@@ -11,6 +11,10 @@ class Metric(NamedTuple):
     tasks: tuple[str, ...] = ()
     """Those on which a study can go by it."""
     unit: str = ""
+    rope: float | None = None
+    """The default region of equivalence; None where a study cannot go by it."""
+    relative: bool = False
+    """Whether that region is a share of the baseline's mean, since the units are the target's."""
 
     @property
     def sign(self) -> int:
@@ -22,16 +26,16 @@ class Metric(NamedTuple):
 
 
 METRICS = {
-    "rmse": Metric("RMSE", "lower", ("regression",), "target units"),
-    "nll": Metric("NLL", "lower", (*_TABLES, "segmentation", "control"), "nats"),
-    "crps": Metric("CRPS", "lower", ("regression",), "target units"),
+    "rmse": Metric("RMSE", "lower", ("regression",), "target units", rope=0.02, relative=True),
+    "nll": Metric("NLL", "lower", (*_TABLES, "segmentation", "control"), "nats", rope=0.05),
+    "crps": Metric("CRPS", "lower", ("regression",), "target units", rope=0.02, relative=True),
     "coverage_95": Metric("95% coverage"),
-    "accuracy": Metric("Accuracy", "higher", _CLASSES),
-    "auroc": Metric("AUROC", "higher", ("classification",)),
-    "miou": Metric("mIoU", "higher", ("segmentation",)),
-    "brier": Metric("Brier", "lower", _CLASSES),
-    "ece": Metric("ECE", "lower", _CLASSES),
-    "calibration_rmse": Metric("Calibration RMSE", "lower", (*_TABLES, "segmentation")),
+    "accuracy": Metric("Accuracy", "higher", _CLASSES, rope=0.01),
+    "auroc": Metric("AUROC", "higher", ("classification",), rope=0.01),
+    "miou": Metric("mIoU", "higher", ("segmentation",), rope=0.01),
+    "brier": Metric("Brier", "lower", _CLASSES, rope=0.01),
+    "ece": Metric("ECE", "lower", _CLASSES, rope=0.01),
+    "calibration_rmse": Metric("Calibration RMSE", "lower", (*_TABLES, "segmentation"), rope=0.01),
     "epistemic": Metric("Epistemic"),
     "aleatoric": Metric("Aleatoric"),
     "ood_auroc": Metric("OOD AUROC", "higher"),

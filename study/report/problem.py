@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from datamodules.core.dataset import DatasetInfo
-from study.analysis.options import is_relative
 from study.analysis.selection import Selection
 from study.analysis.statistics import Comparison
 from study.metrics.registry import METRICS
@@ -128,7 +127,7 @@ class Problem:
         return Comparison.of(
             differences,
             correlation=info.test_rows / info.rows if info.resampled else 0.0,
-            rope=rope * other.mean() if is_relative(metric) else rope,
+            rope=rope * other.mean() if METRICS[metric].relative else rope,
             lower_is_better=METRICS[metric].better == "lower",
         )
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from study.analysis.options import Rope, is_relative
+from study.analysis.options import Rope
 from study.analysis.selection import Selection
 from study.analysis.statistics import CERTAINTY, MOST_SEEDS, Comparison
 from study.metrics.registry import METRICS
@@ -169,7 +169,7 @@ def comparison_table(selection: Selection, metric: str) -> Table:
     header = ["Dataset", "Method", "Against", "Difference", "95% interval"]
     header += ["P(better)", "P(equal)", "P(worse)", "Verdict"]
     rope = getattr(selection.options.rope, metric)
-    region = f"{100 * rope:g}% of the baseline's mean" if is_relative(metric) else f"{rope:g}"
+    region = f"{100 * rope:g}% of the baseline's mean" if METRICS[metric].relative else f"{rope:g}"
     note = f"Region of equivalence: ±{region} (rope.{metric}). {INTERVAL_NOTE}"
     return Table(
         f"paired-{metric}", f"Paired differences in {heading(metric)}", header, rows, 3, note
