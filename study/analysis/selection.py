@@ -41,6 +41,10 @@ class Selection(StudyTables):
         return self.options.labels.get(name, name)
 
     @cached_property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(arm.method for arm in self.manifest.arms))
+
+    @cached_property
     def judged(self) -> pd.DataFrame:
         """One row of results per run, under the inference that its arm goes by."""
         chosen = [(*arm.series, arm.condition, arm.inference) for arm in self.manifest.arms]

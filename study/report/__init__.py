@@ -1,1 +1,1 @@
-"""Statistics, tables, figures and the page. Reads the tidy tables only, and never torch."""
+"""Sentences, tables, figures and the page. Reads the tidy tables only, and never torch."""

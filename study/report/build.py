@@ -10,6 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pydantic import Field, ValidationError
 
 from datamodules.core.errors import InputError
+from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
 from study.config.keys import as_typed
 from study.core.atomic import write_atomically
@@ -17,7 +18,7 @@ from study.core.records import Plain
 from study.report import style
 from study.report.contents import all_tables, plots
 from study.report.findings import findings, protocol
-from study.report.problem import Problem, problems
+from study.report.palette import looks
 from study.report.verdicts import answers
 from study.store.versions import versions
 
@@ -73,9 +74,8 @@ def build_report(selection: Selection, out: Path) -> Path:
         png=lambda picture: base64.b64encode((out / picture.files[0]).read_bytes()).decode(),
         findings=findings(selection),
         protocol=protocol(selection),
-        configs=[
-            (m.name, {k: as_typed(v) for k, v in m.config.items()}) for m in selection.sources
-        ],
+        sources=selection.sources,
+        as_typed=as_typed,
         devices=selection.devices,
         versions=sorted({pair for run in selection.runs for pair in run.versions.items()}),
     )
@@ -110,10 +110,10 @@ def _open(out: Path) -> Inventory:
 
 
 def _digest(problem: Problem) -> str:
-    pair = problem.dataset, problem.model
-    runs = [(r.label, r.stamp) for r in problem.selection.runs if r.arm.series[:2] == pair]
+    runs = [(run.label, run.stamp) for run in problem.runs]
     code = versions()["code"], version("matplotlib"), version("seaborn")
-    inputs = problem.stem, problem.arms, runs, problem.selection.options, code
+    choices = problem.selection.options, looks(problem.selection.methods)
+    inputs = problem.stem, problem.arms, runs, choices, code
     return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 

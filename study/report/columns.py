@@ -1,22 +1,22 @@
-"""Cells and headings that several tables share."""
+"""The columns that several tables share: scores, cost and seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from string import ascii_uppercase
 
 import pandas as pd
 
+from study.analysis.problem import Problem
 from study.analysis.selection import Selection
 from study.metrics.registry import METRICS
 from study.report.formats import Cell
 from study.report.numbers import Estimate, significant
-from study.report.problem import Problem
+from study.store.runs import Arm
 
 SPREAD_NOTE = "Test mean ± standard error over seeds."
 SCORE_NOTE = (
     f"{SPREAD_NOTE} Bold: the best, and those whose paired 95% interval against it holds 0."
 )
 _MAIN = ("nll", "rmse", "accuracy", "miou", "return", "random_return", "calibration_rmse")
-COST_HEADER = ["Seconds", "Steps"]
 _ARROWS = {"lower": " ↓", "higher": " ↑", None: ""}
 
 
@@ -27,6 +27,11 @@ def main_metrics(selection: Selection) -> list[str]:
 
 def heading(metric: str) -> str:
     return METRICS[metric].label + _ARROWS[METRICS[metric].better]
+
+
+def header(metrics: Iterable[str], cost: bool = True) -> list[str]:
+    """Above the scores and `effort_cells`."""
+    return [*map(heading, metrics), *["Seconds", "Steps"] * cost, "Seeds"]
 
 
 def estimate_cell(values: "pd.Series[float]", bold: bool = False) -> Cell:
@@ -52,13 +57,23 @@ def number_cell(value: float, digits: int = 2) -> Cell:
     return Cell(significant(value, digits), value)
 
 
-def cost_cells(selection: Selection, runs: pd.DataFrame) -> list[Cell]:
+def effort_cells(
+    selection: Selection, arm: Arm, runs: pd.DataFrame, cost: bool = True
+) -> list[Cell | str]:
+    """A row's cost, how many seeds it averages, and what became of the others."""
+    counts = {**runs.status.value_counts().to_dict(), "missing": len(arm.runs) - len(runs)}
+    good = counts.pop("ok", 0)
+    lost = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+    seeds = f"{good} of {len(arm.runs)} ({lost})" if lost else str(good)
+    return [*_cost_cells(selection, runs), seeds] if cost else [seeds]
+
+
+def _cost_cells(selection: Selection, runs: pd.DataFrame) -> list[Cell]:
     runs = runs[runs.status == "ok"]  # One that broke off early would make its method look cheap.
     seconds = runs.seconds.mean()
     text = significant(seconds, 2) + "†" * bool((runs["stack"] > 1).any())
-    if letters := [
-        letter for letter, name in _hardware(selection).items() if name in set(runs.device)
-    ]:
+    devices = set(runs.device)
+    if letters := [letter for letter, name in _hardware(selection).items() if name in devices]:
         text += f" ({', '.join(letters)})"
     return [Cell(text, seconds), number_cell(runs.steps.mean(), 1)]
 
@@ -68,14 +83,6 @@ def cost_note(selection: Selection, results: pd.DataFrame) -> str:
     if (results["stack"] > 1).any():
         note += " † Amortised over a stack of seeds; train.stack=1 gives stand-alone times."
     return note + "".join(f" ({letter}) {name}." for letter, name in _hardware(selection).items())
-
-
-def seeds_cell(runs: pd.DataFrame, planned: int) -> str:
-    """How many seeds a row averages, and what became of the others."""
-    counts = {**runs.status.value_counts().to_dict(), "missing": planned - len(runs)}
-    good = counts.pop("ok", 0)
-    lost = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
-    return f"{good} of {planned} ({lost})" if lost else str(good)
 
 
 def _hardware(selection: Selection) -> dict[str, str]:

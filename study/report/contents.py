@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
-from study.report import breakeven, episodes, figures, segmentation, sweeps
+from study.report import episodes, figures, segmentation, sweeps
 from study.report.formats import Table
-from study.report.problem import Problem, problems
 from study.report.style import LOWEST_RATE
 from study.report.tables import further_tables, headline_tables
 from study.report.verdicts import comparison_tables
@@ -28,7 +28,7 @@ PLOTS = {
         "The test score (mean ± standard error) against the cost of one seed.",
     ),
     "break-even": Plot(
-        breakeven.break_even,
+        figures.break_even_curves,
         "The test score of the search's best trial so far, chosen on validation, against its cost "
         "so far. A learned method is one point. Means over the seeds that searched.",
     ),

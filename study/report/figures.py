@@ -6,55 +6,62 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from scipy.stats import binom
 
+from study.analysis.breakeven import break_even
+from study.analysis.problem import Problem, spaced, without_posthoc
 from study.analysis.robustness import varies_start
+from study.methods import rank
 from study.metrics.registry import METRICS
 from study.report import style
 from study.report.numbers import Estimate
-from study.report.problem import Problem, spaced
+from study.report.style import LOWEST_RATE, Chart
 
 _MOST_GUIDES = 6
 
 
 def score_against_cost(problem: Problem) -> Figure | None:
-    results = problem.base(problem.selection.results).query("status == 'ok'")
+    results = problem.results.query("status == 'ok'")
     if results.empty:
         return None
-    methods = list(results.method.unique())
-    groups = results.groupby("method", sort=False)
-    points = groups[[problem.metric, "seconds", "steps"]].mean().reset_index()
-    errors = [Estimate.of(runs[problem.metric]).error for _, runs in groups]
-    palette = style.colours(methods)
-    figure, axes = problem.figure(columns=2)
+    chart, groups = Chart(problem, columns=2), results.groupby("method", sort=False)
     seconds = "seconds (amortised)" if (results["stack"] > 1).any() else "seconds"
-    for ax, cost, label in zip(axes, ("seconds", "steps"), (seconds, "steps"), strict=True):
-        ends = points[problem.metric] - errors, points[problem.metric] + errors
-        ax.vlines(points[cost], *ends, colors=list(palette.values()), linewidth=0.8)
-        looks = {"hue": "method", "style": "method", "markers": style.markers(methods)}
-        sns.scatterplot(
-            points,
-            x=cost,
-            y=problem.metric,
-            palette=palette,
-            s=28,
-            legend=False,
-            zorder=3,
-            ax=ax,
-            **looks,
-        )
-        ax.set(xscale="log", xlim=(points[cost].min() / 2, points[cost].max() * 2))
+    for ax, cost, label in zip(chart.axes, ("seconds", "steps"), (seconds, "steps"), strict=True):
+        for method, runs in groups:
+            (color, marker), x = chart.looks[str(method)], runs[cost].mean()
+            score, error = Estimate.of(runs[problem.metric])
+            ax.vlines(x, score - error, score + error, color, linewidth=0.8)
+            sns.scatterplot(x=[x], y=[score], color=color, marker=marker, s=28, zorder=3, ax=ax)
         ax.set(xlabel=label, ylabel=METRICS[problem.metric].axis("test"))
-        style.plain_log_ticks(ax.xaxis, most=4)
-    problem.legend(figure, methods)
-    return figure
+        style.cost_axis(ax, groups[cost].mean())
+    return chart.with_legend(results.method)
+
+
+def break_even_curves(problem: Problem) -> Figure | None:
+    pairs = [(learned, searched) for learned in problem.learned for searched in problem.searched]
+    by_pair = {pair: found for pair in pairs if (found := break_even(problem, *pair))}
+    if not by_pair:
+        return None
+    curves = {searched: found.curve for (_, searched), found in by_pair.items()}
+    points = {learned: found for (learned, _), found in by_pair.items()}
+    chart = Chart(problem)
+    (ax,) = chart.axes
+    paths = pd.concat(curves, names=["method"]).reset_index()
+    chart.lines(ax, paths, "cost", "score", drawstyle="steps-post", estimator=None)
+    for method, point in points.items():
+        color, marker = chart.looks[method]
+        ax.axhline(point.score, color=color, linestyle=":", linewidth=0.8)
+        ax.plot(point.cost, point.score, marker=marker, color=color, markersize=6)
+    ax.set(xscale="log", xlabel=f"cumulative cost ({point.unit})")
+    ax.set(ylabel=METRICS[problem.metric].axis("test"))
+    style.plain_log_ticks(ax.xaxis)
+    return chart.with_legend([*curves, *points])
 
 
 def reliability(problem: Problem) -> Figure | None:
     bins = problem.base(problem.selection.reliability)
     if bins.empty:
         return None
-    curves, info = pool_bins(bins), problem.info
-    methods = list(bins.method.unique())
-    figure, (ax,) = problem.figure(height=3.1)
+    curves, info, chart = pool_bins(bins), problem.info, Chart(problem, height=3.1)
+    (ax,) = chart.axes
 
     # Seeds that test the same examples add no evidence about those examples.
     distinct = info.rows / info.test_rows if info.resampled else 1
@@ -65,20 +72,12 @@ def reliability(problem: Problem) -> Figure | None:
         band.expected, low, high, color="0.88", linewidth=0, label="noise floor"
     )
     ax.plot([0, 1], [0, 1], color="0.3", linewidth=0.5)
-    sns.lineplot(
-        curves,
-        x="expected",
-        y="observed",
-        estimator=None,
-        ax=ax,
-        **style.method_lines(methods),
-    )
+    chart.lines(ax, curves, "expected", "observed", estimator=None)
     if not info.classes:
         ax.set(xlabel="nominal coverage", ylabel="observed coverage")
     else:
         ax.set(xlabel="predicted probability", ylabel="observed frequency")
-    problem.legend(figure, methods, [floor])
-    return figure
+    return chart.with_legend(bins.method, [floor])
 
 
 def pool_bins(bins: pd.DataFrame) -> pd.DataFrame:
@@ -91,63 +90,61 @@ def pool_bins(bins: pd.DataFrame) -> pd.DataFrame:
 
 
 def rate_trajectories(problem: Problem) -> Figure | None:
-    paths = problem.rows(problem.selection.trajectories)
+    paths = without_posthoc(problem.rows(problem.selection.trajectories))
     paths = paths[varies_start(paths.condition)]
     if paths.empty or problem.info.task == "control":
         return None
-    methods, layers = list(paths.method.unique()), list(paths.layer.unique())
-    shown = spaced(layers, 4)
+    shown, last = spaced(list(paths.layer.unique()), 4), int(paths.step.max())
     medians = paths.groupby(["layer", "method", "condition", "step"]).p.median()
-    searched = problem.base(problem.selection.dropout).query("method == 'search'").p.dropna()
-    figure, axes = problem.figure(columns=len(shown))
-    for ax, layer in zip(axes, shown, strict=True):
-        sns.lineplot(
-            medians.clip(lower=style.LOWEST_RATE).xs(layer).reset_index(),
-            x="step",
-            y="p",
-            hue="method",
-            units="condition",
-            palette=style.colours(methods),
-            estimator=None,
-            linewidth=0.9,
-            legend=False,
-            ax=ax,
+    rates, searched = problem.chosen_rates(), _single_rate_trials(problem)[0]
+    found = rates[rates.method == searched].p.clip(lower=LOWEST_RATE)
+    chart, extra = Chart(problem, columns=len(shown)), []
+    for ax, layer in zip(chart.axes, shown, strict=True):
+        path = medians.clip(lower=LOWEST_RATE).xs(layer).reset_index()
+        chart.lines(
+            ax, path, "step", "p", units="condition", estimator=None, markers=False, linewidth=0.9
         )
-        extra = []
-        if len(searched):
-            colour, label = style.colours(["search"])["search"], problem.selection.label("search")
-            extra = [ax.axhline(searched.median(), color=colour, linestyle=":", label=label)]
-        last = int(paths.step.max())
+        if searched and len(found):
+            color, label = chart.looks[searched].color, problem.selection.label(searched)
+            extra = [ax.axhline(found.median(), color=color, linestyle=":", label=label)]
         ax.set(yscale="log", title=style.short(layer), xlabel="step")
-        ax.set_xticks([0, last], ["0", f"{last / 1e3:g}k" if last >= 1e3 else str(last)])
-    style.rate_axis(axes[0])
-    problem.legend(figure, methods, extra)
-    return figure
+        ax.set_xticks([0, last], ["0", style.plain_number(last)])
+    style.rate_axis(chart.axes[0])
+    return chart.with_legend(paths.method, extra)
+
+
+def _single_rate_trials(problem: Problem) -> tuple[str | None, pd.DataFrame]:
+    """The first searched method that tries one rate for all layers, and its validated trials."""
+    trials = without_posthoc(problem.base(problem.selection.trials))
+    for method in problem.searched:
+        tried = trials[trials.method == method].dropna(subset="validation_score")
+        if len(tried) and tried.p.notna().all():
+            return method, tried
+    return None, trials[:0]
 
 
 def landscape(problem: Problem) -> Figure | None:
-    trials = problem.base(problem.selection.trials).query("method == 'search'")
-    trials = trials.dropna(subset="validation_score")
-    if trials.empty:
+    searched, trials = _single_rate_trials(problem)
+    if not searched:
         return None
     metric = METRICS[problem.metric]
     loss = metric.sign * trials.validation_score
     excess = loss - loss.groupby(trials.seed).transform("min")
-    learned = problem.learned
-    figure, (strip, ax) = problem.figure(rows=2, height=2.9)
+    learned = [method for method in problem.learned if not rank(method)[0]]
+    chart = Chart(problem, rows=2, height=2.9)
+    strip, ax = chart.axes
     ax.get_gridspec().set_height_ratios([0.6 + 0.3 * len(learned), 4])  # type: ignore[union-attr]
-    colour = style.colours(["search"])["search"]
+    dots = {**chart.looks[searched]._asdict(), "s": 6, "linewidth": 0}
     for status, alpha in (("pruned", 0.2), ("ok", 0.7)):
-        own = trials.status == status
-        looks = {"color": colour, "marker": "D", "s": 6, "alpha": alpha, "linewidth": 0}
-        sns.scatterplot(x=trials.p[own], y=excess[own], ax=ax, **looks)
+        tried = trials.p[trials.status == status].clip(lower=LOWEST_RATE)
+        sns.scatterplot(x=tried, y=excess[tried.index], alpha=alpha, ax=ax, **dots)
     medians = problem.chosen_rates().groupby(["method", "layer"]).p.median()
-    for height, (method, own_colour) in enumerate(style.colours(learned).items()):
-        rates = medians.get(method, pd.Series()).clip(lower=style.LOWEST_RATE)
-        marker = style.markers(learned)[method]
-        strip.plot(rates, [height] * len(rates), marker, color=own_colour, alpha=0.8)
+    for height, method in enumerate(learned):
+        rates = medians.get(method, pd.Series()).clip(lower=LOWEST_RATE)
+        color, marker = chart.looks[method]
+        strip.plot(rates, [height] * len(rates), ls="", marker=marker, color=color, alpha=0.8)
         for rate in rates if len(rates) <= _MOST_GUIDES else ():
-            ax.axvline(rate, color=own_colour, linewidth=0.6, linestyle=":", zorder=0)
+            ax.axvline(rate, color=color, linewidth=0.6, linestyle=":", zorder=0)
     strip.set(ylim=(-0.7, len(learned) - 0.3 if learned else 1))
     strip.set_axis_off()
     ax.set(xscale="log", xlabel="dropout rate p", ylabel=metric.axis("gap to the best\nvalidation"))
@@ -160,22 +157,18 @@ def landscape(problem: Problem) -> Figure | None:
     else:
         ax.set_yscale("linear")
     style.plain_log_ticks(ax.xaxis, most=7)
-    problem.legend(figure, ["search", *learned])
-    return figure
+    return chart.with_legend([searched, *learned])
 
 
 def retention(problem: Problem) -> Figure | None:
     errors = problem.base(problem.selection.retention)
     if errors.empty:
         return None
-    methods = list(errors.method.unique())
-    figure, (ax,) = problem.figure()
-    sns.lineplot(
-        errors, x="retained", y="error", errorbar=None, ax=ax, **style.method_lines(methods)
-    )
+    chart = Chart(problem)
+    (ax,) = chart.axes
+    chart.lines(ax, errors, "retained", "error")
     units = {"regression": "RMSE (target units)", "control": "RMSE (standardised)"}
     ax.set(
         xlabel="share of predictions retained", ylabel=units.get(problem.info.task, "error rate")
     )
-    problem.legend(figure, methods)
-    return figure
+    return chart.with_legend(errors.method)

@@ -1,6 +1,7 @@
 """Diagnostics and caveats, in plain words."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from datamodules.core.dataset import DatasetInfo
 from study.analysis.selection import Selection
@@ -16,17 +17,15 @@ class Finding(NamedTuple):
 def findings(selection: Selection) -> list[Finding]:
     """What went wrong in any run, and what showed in at least half of a method's base runs."""
     results = selection.results.query("inference == 'mc'")
-    base = results[results.condition == BASE]
+    base, label = results[results.condition == BASE], selection.label
     found = []
     for name, (finding, advice) in DIAGNOSTICS.items():
         flagged = base.assign(flag=[name in names.split(";") for names in base.diagnostics])
         counts = flagged.groupby(["method", "dataset"], sort=False).flag.agg(["sum", "size"])
         often = counts[2 * counts["sum"] >= counts["size"]].reset_index()
         places = [
-            f"{selection.label(str(method))} on "
-            + ", ".join(
-                f"{selection.label(d)} ({n} of {size})" for _, d, n, size in rows.to_numpy()
-            )
+            f"{label(str(method))} on "
+            + ", ".join(f"{label(d)} ({n} of {size})" for _, d, n, size in rows.to_numpy())
             for method, rows in often.groupby("method", sort=False)
         ]
         if places:
@@ -50,7 +49,9 @@ def findings(selection: Selection) -> list[Finding]:
 
 def protocol(selection: Selection) -> list[str]:
     """One sentence or two per dataset on how it was split."""
-    arms = {arm.dataset: arm for arm in selection.manifest.arms if arm.condition == BASE}
+    base = [arm for arm in selection.manifest.arms if arm.condition == BASE]
+    # A network's arm is preferred, since only it has a budget to describe.
+    arms = {arm.dataset: arm for arm in sorted(base, key=lambda a: "train.steps" in a.settings)}
     notes = selection.manifest.notes
     return [
         " ".join([f"{selection.label(name)}: {_protocol(info, arms[name])}", *notes.get(name, ())])
@@ -60,7 +61,7 @@ def protocol(selection: Selection) -> list[str]:
 
 def _protocol(info: DatasetInfo, arm: Arm) -> str:
     settings = arm.settings
-    if info.task == "control":
+    if info.task == "control" and "agent.episodes" in settings:
         return (
             f"one random episode, then {settings['agent.episodes']} planned ones, with a new model "
             "before each. The return is the mean of the later half; the other metrics are the last "
@@ -68,11 +69,9 @@ def _protocol(info: DatasetInfo, arm: Arm) -> str:
         )
     sizes = (
         f"{settings.get('train.rows') or info.train_rows:,} training, {info.validation_rows:,} "
-        f"validation and {info.test_rows:,} test examples; {settings['train.steps']:,} steps of "
-        f"{settings['train.batch_size']}."
+        f"validation and {info.test_rows:,} test examples"
     )
-    if (checked := settings["validation.rows"]) < info.validation_rows:
-        sizes += f" Checks and searches read {checked:,} validation examples; held-out rates, all."
+    sizes += _budget(info, settings) if "train.steps" in settings else "."
     if info.fixed_split:
         return f"{sizes} All seeds share one split, so errors leave out the test set's own noise."
     if info.published_splits is None:
@@ -83,3 +82,10 @@ def _protocol(info: DatasetInfo, arm: Arm) -> str:
         f"{sizes} Seeds below {info.published_splits} are the published splits; the others "
         "continue their generator and are not published ones."
     )
+
+
+def _budget(info: DatasetInfo, settings: Mapping[str, Any]) -> str:
+    budget = f"; {settings['train.steps']:,} steps of {settings['train.batch_size']}."
+    if (checked := settings["validation.rows"]) < info.validation_rows:
+        budget += f" Checks and searches read {checked:,} validation examples; held-out rates, all."
+    return budget

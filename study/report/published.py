@@ -42,13 +42,13 @@ UCI = {
     },
 }
 
-# Test mIoU in percent with a DenseNet, by method and inference (Gal, Hron, Kendall 2017).
+# Test mIoU in percent with a DenseNet, by rate rule and inference (Gal, Hron, Kendall 2017).
 CAMVID = {
-    ("none", "mean"): "65.8",
+    ("off", "mean"): "65.8",
     ("fixed", "mean"): "67.1",
     ("fixed", "mc"): "67.2",
-    ("concrete", "mean"): "67.2",
-    ("concrete", "mc"): "67.4",
+    ("elbo", "mean"): "67.2",
+    ("elbo", "mc"): "67.4",
 }
 CAMVID_SOURCE = (
     "Published: Gal, Hron and Kendall (2017), with a DenseNet trained from scratch at full size."

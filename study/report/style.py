@@ -1,12 +1,14 @@
 """The look that all figures share."""
 
+import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import pandas as pd
 import seaborn as sns
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -15,10 +17,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from study.analysis.problem import Problem
+from study.report.palette import looks
+
 LOWEST_RATE = 1e-5
 """Collapsed rates are drawn here, or they would squeeze the others off the axis."""
-
-ERROR_BAND: dict[str, Any] = {"errorbar": "se", "err_kws": {"linewidth": 0}}
 
 _LETTERS_PER_INCH = 15
 _COMPACT: dict[str, Any] = {
@@ -29,45 +32,44 @@ _COMPACT: dict[str, Any] = {
     "labelspacing": 0.2,
 }
 
-# Okabe and Ito's colour-blind-safe palette. Markers carry the same information in greyscale.
-_LOOKS = {
-    "none": ("#888888", "X"),
-    "fixed": ("#E69F00", "s"),
-    "search": ("#0072B2", "D"),
-    "search-layerwise": ("#56B4E9", "P"),
-    "concrete": ("#D55E00", "^"),
-    "concrete-heldout": ("#009E73", "o"),
-    "ensemble": ("#CC79A7", "v"),
-    "as-is": ("#000000", "<"),
-}
-_OWN_LOOKS = (("#882255", "h"), ("#332288", ">"), ("#999933", "p"), ("#661100", "d"))
 
+class Chart:
+    """A figure of one problem. Panels in a row share their y axis, and in a column their x axis."""
 
-def colours(methods: Sequence[str]) -> dict[str, str]:
-    return {method: _look(method, methods)[0] for method in methods}
+    def __init__(
+        self, problem: Problem, rows: int = 1, columns: int = 1, height: float = 2.6
+    ) -> None:
+        width = problem.selection.options.width
+        self._label, self._letters = problem.selection.label, round(_LETTERS_PER_INCH * width)
+        self.looks = looks(problem.selection.methods)
+        self.figure = Figure(figsize=(width, height), layout="constrained")
+        self.figure.suptitle(textwrap.fill(problem.name, self._letters))
+        axes = self.figure.subplots(rows, columns, sharex="col", sharey="row", squeeze=False)
+        self.axes: list[Axes] = list(axes.flat)
 
+    def lines(self, ax: Axes, table: pd.DataFrame, x: str, y: str, **options: Any) -> None:
+        """One marked line per method. The options are seaborn's."""
+        defaults = {
+            "style": "method",
+            "palette": {method: look.color for method, look in self.looks.items()},
+            "markers": {method: look.marker for method, look in self.looks.items()},
+            "dashes": False,
+            "markersize": 3,
+            "markeredgewidth": 0,
+            "errorbar": None,
+            "err_kws": {"linewidth": 0},
+        }
+        sns.lineplot(table, x=x, y=y, hue="method", legend=False, ax=ax, **defaults | options)
 
-def markers(methods: Sequence[str]) -> dict[str, str]:
-    return {method: _look(method, methods)[1] for method in methods}
-
-
-def _look(method: str, methods: Sequence[str]) -> tuple[str, str]:
-    own = sorted(name for name in methods if name not in _LOOKS)
-    return _LOOKS.get(method) or _OWN_LOOKS[own.index(method) % len(_OWN_LOOKS)]
-
-
-def method_lines(methods: Sequence[str]) -> dict[str, Any]:
-    """seaborn's arguments for one marked line per method."""
-    return {
-        "hue": "method",
-        "style": "method",
-        "palette": colours(methods),
-        "markers": markers(methods),
-        "dashes": False,
-        "markersize": 3,
-        "markeredgewidth": 0,
-        "legend": False,
-    }
+    def with_legend(self, methods: Iterable[str], extra: Sequence[Artist] = ()) -> Figure:
+        """Below the panels, in as many columns as fit."""
+        keys = {method: Line2D([], [], **self.looks[method]._asdict()) for method in methods}
+        texts = [*map(self._label, keys), *(str(artist.get_label()) for artist in extra)]
+        columns = max(1, min(len(texts), self._letters // (max(map(len, texts)) + 1)))
+        texts = [textwrap.fill(text, self._letters - 6) for text in texts]
+        handles = [*keys.values(), *extra]
+        self.figure.legend(handles, texts, loc="outside lower center", ncols=columns, **_COMPACT)
+        return self.figure
 
 
 @contextmanager
@@ -99,28 +101,6 @@ def paper_style() -> Iterator[None]:
         yield
 
 
-def new_figure(
-    title: str, inches: tuple[float, float], rows: int, columns: int
-) -> tuple[Figure, list[Axes]]:
-    """Panels side by side share their y axis, and panels above each other their x axis."""
-    figure = Figure(figsize=inches, layout="constrained")
-    figure.suptitle(textwrap.fill(title, round(_LETTERS_PER_INCH * inches[0])))
-    axes = figure.subplots(rows, columns, sharex="col", sharey="row", squeeze=False)
-    return figure, list(axes.flat)
-
-
-def method_legend(figure: Figure, labels: Mapping[str, str], extra: Sequence[Artist] = ()) -> None:
-    """Below the panels, in as many columns as fit."""
-    methods, room = list(labels), round(_LETTERS_PER_INCH * figure.get_figwidth())
-    lines = [
-        Line2D([], [], color=c, marker=markers(methods)[m]) for m, c in colours(methods).items()
-    ]
-    texts = [*labels.values(), *(str(artist.get_label()) for artist in extra)]
-    columns = max(1, min(len(texts), room // (max(map(len, texts)) + 1)))
-    texts = [textwrap.fill(text, room - 6) for text in texts]
-    figure.legend([*lines, *extra], texts, loc="outside lower center", ncols=columns, **_COMPACT)
-
-
 def legend_above(ax: Axes, handles: Sequence[Artist]) -> None:
     place: dict[str, Any] = {
         "loc": "lower center",
@@ -136,13 +116,31 @@ def short(layer: str) -> str:
     return textwrap.shorten(layer.replace(".", " "), 10, placeholder="") or layer[:10]
 
 
+def plain_number(value: float, _position: object = None) -> str:
+    return f"{value / 1e3:g}k" if value >= 1e3 else f"{value:g}"
+
+
 def plain_log_ticks(axis: Axis, most: int = 5) -> None:
     """Label a logarithmic axis with plain numbers, and between decades where it is short."""
     low, high = axis.get_view_interval()
     between = (1, 2, 5) if high / low < 10 else (1, 3) if high / low < 10 ** (most / 2) else (1,)
     axis.set_major_locator(LogLocator(subs=between, numticks=most if between == (1,) else 99))
-    axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x / 1e3:g}k" if x >= 1e3 else f"{x:g}"))
+    axis.set_major_formatter(FuncFormatter(plain_number))
     axis.set_minor_locator(NullLocator())  # They are most of a figure's drawing time.
+
+
+def cost_axis(ax: Axes, costs: "pd.Series[float]") -> None:
+    """Logarithmic. A cost of 0, as of a method that takes no steps, gets a place at the left."""
+    paid = costs[costs > 0]
+    if len(paid) == len(costs):
+        ax.set(xscale="log", xlim=(costs.min() / 2, costs.max() * 2))
+        plain_log_ticks(ax.xaxis, most=4)
+        return
+    decade = 10.0 ** math.floor(math.log10(min(paid, default=1)))
+    ax.set_xscale("symlog", linthresh=decade)
+    ax.set_xlim(-decade / 2, 2 * max(paid, default=1))
+    ax.xaxis.set(major_formatter=FuncFormatter(plain_number), minor_locator=NullLocator())
+    ax.locator_params("x", numticks=4)
 
 
 def rate_axis(ax: Axes) -> None:

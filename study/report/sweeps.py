@@ -3,27 +3,17 @@
 from typing import Any
 
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from study.analysis.problem import Problem, problems, spaced, without_posthoc
 from study.analysis.selection import Selection
 from study.config.keys import as_typed
+from study.methods import rank
 from study.metrics.registry import METRICS
-from study.report import style
-from study.report.columns import (
-    COST_HEADER,
-    SPREAD_NOTE,
-    cost_cells,
-    cost_note,
-    estimate_cell,
-    heading,
-    main_metrics,
-    seeds_cell,
-)
+from study.report import columns, style
 from study.report.formats import Cell, Table
-from study.report.problem import Problem, problems, spaced
 from study.store.runs import Arm
 from study.store.tables import CELL
 
@@ -36,21 +26,18 @@ def swept_keys(problem: Problem) -> list[str]:
 
 def sweep_table(selection: Selection, key: str) -> Table:
     results = selection.judged
-    metrics = [
-        m for m in (*main_metrics(selection), "aleatoric", "epistemic") if results[m].notna().any()
-    ]
+    wanted = *columns.main_metrics(selection), "aleatoric", "epistemic"
+    metrics = [metric for metric in wanted if results[metric].notna().any()]
     rows: list[list[Cell | str]] = []
     for problem in problems(selection):
-        own = problem.rows(results)
+        finished = problem.rows(results)
         for arm in _arms(problem, key):
-            runs = own[(own.method == arm.method) & (own.condition == arm.condition)]
+            runs = finished[(finished.method == arm.method) & (finished.condition == arm.condition)]
             labels = problem.name, selection.label(arm.method), as_typed(arm.settings[key])
-            scores = (estimate_cell(runs[metric]) for metric in metrics)
-            rows.append(
-                [*labels, *scores, *cost_cells(selection, runs), seeds_cell(runs, len(arm.runs))]
-            )
-    header = ["Dataset", "Method", key, *map(heading, metrics), *COST_HEADER, "Seeds"]
-    note = f"{SPREAD_NOTE} {cost_note(selection, results)}"
+            scores = (columns.estimate_cell(runs[metric]) for metric in metrics)
+            rows.append([*labels, *scores, *columns.effort_cells(selection, arm, runs)])
+    header = ["Dataset", "Method", key, *columns.header(metrics)]
+    note = f"{columns.SPREAD_NOTE} {columns.cost_note(selection, results)}"
     return Table(f"sweep-{key}", f"Sweep of {key}", header, rows, 3, note)
 
 
@@ -63,40 +50,40 @@ def sweep_figure(problem: Problem, key: str) -> Figure | None:
     if results.empty:
         return None
     results = results.assign(place=results.condition.map(order.index))
-    methods = list(results.method.unique())
     regression = problem.info.task == "regression"
-    figure, axes = problem.figure(rows=3 if regression else 2, height=4.8 if regression else 3.7)
+    chart = style.Chart(problem, rows=3 if regression else 2, height=4.8 if regression else 3.7)
+    axes = chart.axes
 
-    lines = style.method_lines(methods) | style.ERROR_BAND
-    sns.lineplot(results, x="place", y=problem.metric, ax=axes[0], **lines)
+    chart.lines(axes[0], results, "place", problem.metric, errorbar="se")
     axes[0].set(ylabel=METRICS[problem.metric].axis("test"))
-    rates = problem.selection.dropout.merge(results[[*CELL, "place"]], on=CELL)
-    rates = rates[
-        rates.layer.isin(spaced(list(rates.layer.unique()), len(_DASHES))) & (rates.p > 0)
-    ]
-    _dashed(axes[1], rates.assign(value=rates.p.clip(lower=style.LOWEST_RATE)), "layer", methods)
+    rates = without_posthoc(problem.selection.dropout).merge(results[[*CELL, "place"]], on=CELL)
+    layers = spaced(list(rates.layer.unique()), len(_DASHES))
+    rates = rates[rates.layer.isin(layers) & (rates.p > 0)]
+    _dashed(chart, axes[1], rates.assign(value=rates.p.clip(lower=style.LOWEST_RATE)), "layer")
     style.rate_axis(axes[1])
     if regression:
         parts = results.melt(["method", "place"], ["aleatoric", "epistemic"], "part")
-        _dashed(axes[2], parts[parts.value > 0].assign(value=parts.value**0.5), "part", methods)
+        _dashed(chart, axes[2], parts.assign(value=parts.value**0.5).query("value > 0"), "part")
         axes[2].set(yscale="log", ylabel="std (target units)")
         style.plain_log_ticks(axes[2].yaxis)
 
     labels = [as_typed(values[condition]) for condition in order]
-    crowded = len(labels) * max(map(len, labels)) > 10 * figure.get_figwidth()
+    crowded = len(labels) * max(map(len, labels)) > 10 * chart.figure.get_figwidth()
     axes[-1].set_xticks(range(len(order)), labels, rotation=35 * crowded)
     axes[-1].set(xlabel=key)
-    problem.legend(figure, methods)
-    return figure
+    return chart.with_legend(results.method)
 
 
-def _dashed(ax: Axes, table: pd.DataFrame, by: str, methods: list[str]) -> None:
+def _dashed(chart: style.Chart, ax: Axes, table: pd.DataFrame, by: str) -> None:
     """The median `value`, with colour for the method and dashes for `by`."""
     if table.empty:
         return
     dashes = dict(zip(table[by].unique(), _DASHES, strict=False))
-    looks = {**style.method_lines(methods), "style": by, "dashes": dashes, "markers": False}
-    sns.lineplot(table, x="place", y="value", estimator="median", errorbar=None, ax=ax, **looks)
+    medians = {"estimator": "median", "style": by, "dashes": dashes, "markers": False}
+    for method, rows in table.groupby("method", sort=False):
+        # A post-hoc step has its base's colour, so only a marker sets it apart.
+        marker = chart.looks[str(method)].marker if rank(str(method))[0] else ""
+        chart.lines(ax, rows, "place", "value", marker=marker, **medians)
     handles = [
         Line2D([], [], color="0.3", linestyle=(0, dash) if dash else "-", label=style.short(name))
         for name, dash in dashes.items()
@@ -108,10 +95,10 @@ def _arms(problem: Problem, key: str) -> list[Arm]:
     """Those that vary the key, with their base, by method and then by value."""
     methods = list(dict.fromkeys(arm.method for arm in problem.arms if arm.swept_key == key))
     arms = [arm for arm in problem.arms if arm.method in methods and arm.swept_key in (None, key)]
-    return sorted(arms, key=lambda arm: (methods.index(arm.method), _rank(arm.settings[key])))
+    return sorted(arms, key=lambda a: (methods.index(a.method), _value_order(a.settings[key])))
 
 
-def _rank(value: object) -> tuple[int, object]:
+def _value_order(value: object) -> tuple[int, object]:
     """Numbers and lists of widths in their order, and then words."""
     if isinstance(value, int | float | list):
         return 0, value if isinstance(value, list) else [value]

@@ -1,18 +1,17 @@
 """The answer for each dataset, in plain sentences: keep searching, stop searching, or undecided."""
 
-from typing import Literal, NamedTuple
+from itertools import product
+from typing import NamedTuple
 
-from study.analysis.options import Rope
+from study.analysis.breakeven import BreakEven, break_even
+from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
 from study.analysis.statistics import CERTAINTY, MOST_SEEDS, Comparison
+from study.analysis.verdicts import decide
 from study.metrics.registry import METRICS
-from study.report.breakeven import break_even_sentence
 from study.report.columns import heading, main_metrics, number_cell
 from study.report.formats import Cell, Table
 from study.report.numbers import MISSING, significant
-from study.report.problem import Problem, problems
-
-Headline = Literal["Stop searching", "Keep searching", "Undecided", "No verdict"]
 
 _MOST_RATES = 6
 
@@ -27,7 +26,7 @@ INTERVAL_NOTE = (
 
 class Answer(NamedTuple):
     problem: str
-    headline: Headline
+    headline: str
     sentences: list[str]
 
 
@@ -36,74 +35,67 @@ def answers(selection: Selection) -> list[Answer]:
 
 
 def _answer(problem: Problem) -> Answer:
-    label = problem.selection.label
-    if not (problem.learned and problem.searches):
-        own = _against_own(problem, problem.learned[0]) if problem.learned else []
-        return Answer(problem.name, "No verdict", [_without_a_contest(problem), *own])
-    # Fixed beforehand. Taking whichever scored best on the test rows would flatter learned rates.
-    learned, search = problem.learned[0], problem.searches[0]
-    comparison = problem.compare(learned, search, problem.metric)
-    if comparison is None:
-        return Answer(problem.name, "No verdict", ["No seed has finished with both methods."])
-
-    sentences = [_finding(comparison, problem.metric, label(learned), label(search))]
-    lost = {method: _lost_seeds(problem, method) for method in (learned, search)}
+    decision, label = decide(problem), problem.selection.label
+    if decision is None:
+        return Answer(problem.name, "No verdict", _without_a_verdict(problem))
+    learned, searched, comparison, verdict = decision
+    sentences = [_finding(comparison, problem.metric, label(learned), label(searched))]
     sentences += [
         f"That leaves out the {count} seed{'s' * (count > 1)} on which {label(method)} diverged "
         "or crashed."
-        for method, count in lost.items()
-        if count
+        for method in (learned, searched)
+        if (count := problem.lost_seeds(method))
     ]
-    headline: Headline
-    if comparison.no_worse and lost[learned] > lost[search]:
-        headline, methods = "Undecided", [learned, search]
-    elif comparison.no_worse:
-        headline, methods = "Stop searching", [learned]
-    elif comparison.verdict == "worse":
-        headline, methods = "Keep searching", [search]
-    else:
-        headline, methods = "Undecided", [learned, search]
+    if verdict == "undecided" and not comparison.no_worse:
         sentences.append(_more_seeds(comparison))
-    sentences += filter(None, [break_even_sentence(problem, learned, search)])
-    sentences += [f"Rates to use with {label(m)}: {_rates(problem, m)}." for m in methods]
-    sentences += _against_own(problem, learned)
+    if found := break_even(problem, learned, searched):
+        sentences.append(_search_cost(found))
+    advised = {"stop-searching": [learned], "keep-searching": [searched]}
+    for method in advised.get(verdict, [learned, searched]):
+        sentences.append(f"Rates to use with {label(method)}: {_rates(problem, method)}.")
+    sentences += _against_references(problem)
     if problem.info.fixed_split:
         sentences.append("The split is fixed, so this holds for this test set.")
-    return Answer(problem.name, headline, sentences)
+    return Answer(problem.name, verdict.replace("-", " ").capitalize(), sentences)
 
 
-def _against_own(problem: Problem, learned: str) -> list[str]:
-    """The user's network as it is, and the user's methods."""
+def _against_references(problem: Problem) -> list[str]:
     label, metric = problem.selection.label, problem.metric
     return [
-        _finding(comparison, metric, label(learned), label(method))
-        for method in problem.baselines
-        if method not in problem.searches
-        and (comparison := problem.compare(learned, method, metric))
+        _finding(comparison, metric, label(learned), label(reference))
+        for learned in problem.learned[:1]
+        for reference in problem.methods("reference")
+        if (comparison := problem.compare(learned, reference, metric))
     ]
 
 
-def _lost_seeds(problem: Problem, method: str) -> int:
-    return sum(run.arm.method == method and run.final.status != "ok" for run in problem.base_runs)
-
-
-def _without_a_contest(problem: Problem) -> str:
-    results = problem.base(problem.selection.results)
+def _without_a_verdict(problem: Problem) -> list[str]:
+    if problem.learned and problem.searched:
+        return ["No seed has finished with both methods."]
     metric = "return" if problem.info.task == "control" else problem.metric
-    means = results.groupby("method", sort=False)[metric].mean().dropna()
-    listed = ", ".join(
-        f"{problem.selection.label(str(m))} {significant(v, 3)}" for m, v in means.items()
-    )
+    means = problem.results.groupby("method", sort=False)[metric].mean().dropna()
+    listed = [f"{problem.selection.label(str(m))} {significant(v, 3)}" for m, v in means.items()]
     needs = "A verdict needs results from both a search and a learned method."
-    return f"{needs} Mean {METRICS[metric].label}: {listed}." if listed else needs
+    needs += f" Mean {METRICS[metric].label}: {', '.join(listed)}." if listed else ""
+    return [needs, *_against_references(problem)]
 
 
-def _finding(comparison: Comparison, metric: str, learned: str, search: str) -> str:
+def _search_cost(found: BreakEven) -> str:
+    last = len(found.curve) - 1 if found.match is None else found.match
+    trials = f"{last + 1} trial{'s' * int(last > 0)}"
+    cost = f"{significant(found.curve.cost[last] / found.cost, 2)} times the "
+    cost += "time" if found.unit == "seconds" else "steps"
+    if found.match is None:
+        return f"The search did not match it in {trials}, which took {cost}."
+    return f"The search needed {trials} and {cost} to match it."
+
+
+def _finding(comparison: Comparison, metric: str, learned: str, baseline: str) -> str:
     direction = "higher" if comparison.mean > 0 else "lower"
     name, unit = METRICS[metric].label, " nats" * (metric == "nll")
     size = f"{significant(abs(comparison.mean), 2)}{unit} {direction}"
     if comparison.seeds == 1:
-        return f"On one seed, the test {name} of {learned} is {size} than that of {search}."
+        return f"On one seed, the test {name} of {learned} is {size} than that of {baseline}."
     relation = {
         "better": "is better than",
         "equivalent": "is equivalent to",
@@ -113,7 +105,7 @@ def _finding(comparison: Comparison, metric: str, learned: str, search: str) -> 
         else "cannot be ranked against",
     }[comparison.verdict]
     return (
-        f"{learned} {relation} {search}, where differences within ±{comparison.rope:.3g}{unit} "
+        f"{learned} {relation} {baseline}, where differences within ±{comparison.rope:.3g}{unit} "
         f"do not count: its test {name} is {size} (95% interval of the difference "
         f"{_interval(comparison)}, {comparison.seeds} seeds)."
     )
@@ -129,7 +121,7 @@ def _more_seeds(comparison: Comparison) -> str:
 
 
 def _rates(problem: Problem, method: str) -> str:
-    rates = problem.chosen_rates()
+    rates = problem.base(problem.selection.dropout).dropna(subset="p")
     medians = rates[rates.method == method].groupby("layer", sort=False).p.median()
     if medians.nunique() == 1:
         return f"{significant(medians.iloc[0], 2)} in every layer"
@@ -144,28 +136,19 @@ def _interval(comparison: Comparison) -> str:
     return " to ".join(significant(end, 2) for end in comparison.interval)
 
 
-def comparison_table(selection: Selection, metric: str) -> Table:
-    """Every learned method against every baseline."""
-    rows: list[list[Cell | str]] = []
-    for problem in problems(selection):
-        for learned in problem.learned:
-            for search in problem.baselines:
-                if found := problem.compare(learned, search, metric):
-                    unclear = found.verdict == "undecided" and found.no_worse
-                    rows.append(
-                        [
-                            problem.name,
-                            selection.label(learned),
-                            selection.label(search),
-                            number_cell(found.mean),
-                            Cell(
-                                _interval(found) if found.seeds > 1 else MISSING,
-                                span=found.interval,
-                            ),
-                            *(Cell(_chance(p), p) for p in found.chances.values()),
-                            found.verdict + " (no worse)" * unclear,
-                        ]
-                    )
+def comparison_tables(selection: Selection) -> list[Table]:
+    metrics = [metric for metric in main_metrics(selection) if METRICS[metric].rope is not None]
+    return [_comparison_table(selection, metric) for metric in metrics]
+
+
+def _comparison_table(selection: Selection, metric: str) -> Table:
+    """Every learned method against every searched method and every reference."""
+    rows = [
+        [problem.name, *map(selection.label, pair), *_comparison_cells(comparison)]
+        for problem in problems(selection)
+        for pair in product(problem.learned, problem.searched + problem.methods("reference"))
+        if (comparison := problem.compare(*pair, metric))
+    ]
     header = ["Dataset", "Method", "Against", "Difference", "95% interval"]
     header += ["P(better)", "P(equal)", "P(worse)", "Verdict"]
     rope = getattr(selection.options.rope, metric)
@@ -176,13 +159,11 @@ def comparison_table(selection: Selection, metric: str) -> Table:
     )
 
 
-def comparison_tables(selection: Selection) -> list[Table]:
+def _comparison_cells(comparison: Comparison) -> list[Cell | str]:
+    unclear = comparison.verdict == "undecided" and comparison.no_worse
     return [
-        comparison_table(selection, own)
-        for own in main_metrics(selection)
-        if own in Rope.model_fields
+        number_cell(comparison.mean),
+        Cell(_interval(comparison) if comparison.seeds > 1 else MISSING, span=comparison.interval),
+        *(Cell(f"{p:.2f}" if p >= 0 else MISSING, p) for p in comparison.chances.values()),
+        comparison.verdict + " (no worse)" * unclear,
     ]
-
-
-def _chance(probability: float) -> str:
-    return f"{probability:.2f}" if probability >= 0 else MISSING

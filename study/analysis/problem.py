@@ -2,21 +2,17 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from datamodules.core.dataset import DatasetInfo
 from study.analysis.selection import Selection
 from study.analysis.statistics import Comparison
+from study.methods import method_for, rank
+from study.methods.base import Role
 from study.metrics.registry import METRICS
-from study.report import style
 from study.store.runs import BASE, Arm, Run
 
 
@@ -57,10 +53,14 @@ class Problem:
         return [arm for arm in self.arms if arm.condition == BASE]
 
     @cached_property
-    def base_runs(self) -> list[Run]:
-        own = self.dataset, self.model, BASE
-        runs = self.selection.runs
-        return [run for run in runs if (run.arm.dataset, run.arm.model, run.arm.condition) == own]
+    def runs(self) -> list[Run]:
+        pair = self.dataset, self.model
+        return [run for run in self.selection.runs if run.arm.series[:2] == pair]
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """One row per finished run of the base condition."""
+        return self.base(self.selection.results)
 
     @property
     def metric(self) -> str:
@@ -72,31 +72,22 @@ class Problem:
         return self.base_arms[0].inference
 
     @property
-    def baselines(self) -> list[str]:
-        """What learned rates are set against: the searches, and what the user brought."""
-        own = [arm.method for arm in self.base_arms if arm.method == "as-is" or arm.is_own_method]
-        return self.searches + own
-
-    @property
     def learned(self) -> list[str]:
-        """The methods that learn their rates, `concrete-heldout` first."""
-        methods = {run.arm.method for run in self.base_runs if run.learns_rates}
-        return sorted(methods, key=lambda method: (method != "concrete-heldout", method))
+        return sorted(self.methods("learned"), key=lambda method: (rank(method), method))
 
     @property
-    def searches(self) -> list[str]:
-        return sorted({run.arm.method for run in self.base_runs if run.trials})
+    def searched(self) -> list[str]:
+        return sorted(self.methods("searched"), key=lambda method: (rank(method), method))
 
-    @property
-    def feature_seconds(self) -> float | None:
-        pretrained = "backbone.source" in self.arms[0].settings
-        return self.selection.manifest.feature_seconds.get(self.dataset) if pretrained else None
+    def methods(self, role: Role) -> list[str]:
+        """Those that have finished a run, in the study's order."""
+        return [name for name in self.results.method.unique() if method_for(name).role == role]
+
+    def lost_seeds(self, method: str) -> int:
+        return int(((self.results.method == method) & (self.results.status != "ok")).sum())
 
     def arm(self, method: str) -> Arm:
         return next(arm for arm in self.base_arms if arm.method == method)
-
-    def settings(self, method: str) -> dict[str, Any]:
-        return self.arm(method).settings
 
     def rows(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[(table.dataset == self.dataset) & (table.model == self.model)]
@@ -108,45 +99,36 @@ class Problem:
 
     def chosen_rates(self) -> pd.DataFrame:
         """The base condition's rates, of the methods that learn them or search for them."""
-        rates = self.base(self.selection.dropout)
-        return rates[rates.method.isin(self.learned + self.searches)].dropna(subset="p")
+        rates = without_posthoc(self.base(self.selection.dropout))
+        return rates[rates.method.isin(self.learned + self.searched)].dropna(subset="p")
 
     def compare(self, method: str, against: str, metric: str) -> Comparison | None:
-        results = self._results
-        return self.paired(
-            results[results.method == method], results[results.method == against], metric
-        )
+        runs, baseline = (self.results[self.results.method == name] for name in (method, against))
+        return self.paired(runs, baseline, metric)
 
     def paired(self, runs: pd.DataFrame, against: pd.DataFrame, metric: str) -> Comparison | None:
         """Over the seeds for which both have the metric, if there are any."""
-        own, other = (table[metric].set_axis(table.seed) for table in (runs, against))
-        differences = (own - other).dropna()
+        scores, baseline = (table[metric].set_axis(table.seed) for table in (runs, against))
+        differences = (scores - baseline).dropna()
         if differences.empty:
             return None
         info, rope = self.info, getattr(self.selection.options.rope, metric, 0.0)
         return Comparison.of(
             differences,
             correlation=info.test_rows / info.rows if info.resampled else 0.0,
-            rope=rope * other.mean() if METRICS[metric].relative else rope,
+            rope=rope * baseline.mean() if METRICS[metric].relative else rope,
             lower_is_better=METRICS[metric].better == "lower",
         )
-
-    def figure(
-        self, rows: int = 1, columns: int = 1, height: float = 2.6
-    ) -> tuple[Figure, list[Axes]]:
-        return style.new_figure(self.name, (self.selection.options.width, height), rows, columns)
-
-    def legend(self, figure: Figure, methods: Sequence[str], extra: Sequence[Artist] = ()) -> None:
-        style.method_legend(figure, {m: self.selection.label(m) for m in methods}, extra)
-
-    @cached_property
-    def _results(self) -> pd.DataFrame:
-        return self.base(self.selection.results)
 
 
 def problems(selection: Selection) -> list[Problem]:
     pairs = dict.fromkeys((arm.dataset, arm.model) for arm in selection.manifest.arms)
     return [Problem(selection, *pair) for pair in pairs]
+
+
+def without_posthoc(table: pd.DataFrame) -> pd.DataFrame:
+    """For rates and trials, which a post-hoc step shares with its base."""
+    return table[table.method.isin([name for name in table.method.unique() if not rank(name)[0]])]
 
 
 def spaced(layers: list[str], most: int) -> list[str]:

@@ -1,0 +1,50 @@
+"""What a search has to spend before it is as good as one training with learned rates."""
+
+import math
+from typing import NamedTuple
+
+import pandas as pd
+
+from study.analysis.problem import Problem, without_posthoc
+from study.metrics.registry import METRICS
+
+
+class BreakEven(NamedTuple):
+    """A search's curve beside a learned method's score and cost, as means over shared seeds."""
+
+    curve: pd.DataFrame
+    """By trial: the test `score` of the best trial so far on validation, and the `cost` so far."""
+    score: float
+    cost: float
+    unit: str
+    match: int | None
+    """The first trial at which the search is as good."""
+
+
+def break_even(problem: Problem, learned: str, searched: str) -> BreakEven | None:
+    if any(arm.settings["refit"] for arm in problem.base_arms):
+        return None  # Only a search's winner is refitted, so its trials cannot be compared.
+    results, sign = problem.results, METRICS[problem.metric].sign
+    # A stack's seconds depend on how full it was, so steps are the fair measure then.
+    unit = "steps" if (results["stack"] > 1).any() or results.device.nunique() > 1 else "seconds"
+    single = without_posthoc(results[(results.method == learned) & (results.status == "ok")])
+    trials = without_posthoc(problem.base(problem.selection.trials))
+    trials = trials[(trials.method == searched) & trials.seed.isin(single.seed)]
+    if (arm := problem.arm(searched)).settings.get("search.shared"):
+        trials = trials[trials.seed == next(iter(arm.runs))]  # The others repeat its trials.
+    trials = trials.groupby("seed").filter(_best_are_tested, sign=sign)
+    if trials.test_score.isna().all():
+        return None
+    by_seed = trials.groupby("seed")
+    path = trials.assign(score=by_seed.test_score.ffill(), cost=by_seed[unit].cumsum())
+    curve = path.groupby("trial")[["score", "cost"]].mean(skipna=False)
+    score, cost = single[single.seed.isin(trials.seed)][[problem.metric, unit]].mean()
+    match = min(curve.index[sign * (curve.score - score) <= 0], default=None)
+    return BreakEven(curve, score, cost, unit, match)
+
+
+def _best_are_tested(trials: pd.DataFrame, sign: int) -> bool:
+    """Whether each trial that beat all before it has a test score. Its weights may be gone."""
+    finished = trials[trials.status == "ok"]
+    loss = sign * finished.validation_score
+    return bool(finished.test_score[loss < loss.cummin().shift(fill_value=math.inf)].notna().all())
