@@ -1,78 +1,13 @@
 """Verdicts and tables from runs whose scores are set by hand."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from datamodules.core.dataset import DatasetInfo
-from study.analysis.options import parse_options
-from study.analysis.selection import Selection
-from study.core.records import Check, Fit, Outcome, Reliability, Scores
 from study.report.contents import all_tables
 from study.report.figures import pool_bins
 from study.report.verdicts import answers
-from study.store.runs import Arm, Manifest, Run
-
-SEEDS = np.arange(10.0)  # Seeds differ far more than methods do, so only pairing can tell.
-WOBBLE = np.tile([1.0, -1.0], 5)
-SETTINGS = {
-    "search": {"search.shared": False, "search.low": 0.001, "search.high": 0.5},
-    "concrete-heldout": {"init_p": 0.1},
-}
-
-
-def outcome(nll, seconds=1.0, stack=1):
-    if nll is not None and np.isnan(nll):
-        return outcome(None, seconds=0.01).model_copy(update={"status": "diverged"})
-    checks = [Check(step=100, nll=0.0, rates=[0.03])]
-    fit = Fit(status="ok", start_rates=[0.03], checks=checks, kept=0, seconds=seconds, stack=stack)
-    curve = Reliability(expected=[], observed=[], counts=[])
-    scores = {
-        inference: Scores(metrics={"nll": nll}, reliability=curve, retention=[0] * 10)
-        for inference in ("mc", "mean")
-        if nll is not None
-    }
-    return Outcome(
-        status="ok", layers=["input"], fits=[fit], scores=scores, started=0, ended=1, device="cpu"
-    )
-
-
-def selection(gaps, *options, fixed_split=False, stack=1):
-    """For each dataset, held-out's NLL less the search's. The search improves in trials 1 and 3."""
-    runs, arms = [], []
-    for dataset, gap in gaps.items():
-        for method, keys in SETTINGS.items():
-            settings = {**keys, "refit": False, "metric": "nll", "inference": "mc"}
-            seeds = dict.fromkeys(range(len(gap)), "")
-            arm = Arm(
-                dataset=dataset,
-                model="mlp",
-                method=method,
-                condition="base",
-                settings=settings,
-                runs=seeds,
-            )
-            arms.append(arm)
-            for seed, base in enumerate(SEEDS[: len(gap)]):
-                trials = [outcome(nll, 0.5, stack) for nll in (base + 1, None, base)]
-                trainings = trials if method == "search" else [outcome(base + gap[seed])]
-                last = trainings[-1]
-                runs.append(
-                    Run(arm, seed, trainings, trials * (method == "search"), last, last, {})
-                )
-    info = DatasetInfo("regression", "", 1, (), 72, 18, 10, fixed_split)
-    manifest = Manifest(
-        name="s",
-        config={},
-        datasets=dict.fromkeys(gaps, info),
-        arms=arms,
-        redone={},
-        data_dir=None,
-    )
-    folder = SimpleNamespace(manifest=manifest, finished_runs=lambda: runs)
-    return Selection([folder], parse_options(options))
+from tests.report.made_up import WOBBLE, selection
 
 
 def said(gap, *options, **kinds):
