@@ -1,1 +1,1 @@
-"""Datasets, and the LightningDataModules that split, scale and batch them."""
+"""Datasets, and the datamodules that split, scale and batch them."""

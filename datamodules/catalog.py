@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from datamodules.builtin import bundled, camvid, generated, mnist, shapes, uci
 from datamodules.builtin.environment import Environment
-from datamodules.core.dataset import Dataset, TaskName
+from datamodules.core.dataset import Dataset
+from datamodules.core.descriptions import TaskName
 from datamodules.core.sources import ImageSource, Source, TableSource
 
 

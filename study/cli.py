@@ -85,18 +85,18 @@ def run(
     if study and _is_setting(study):
         typed.insert(0, study)
         study = None
-    own = data_options(table, target, images, masks, named=not study)
-    overrides: list[Override] = [*own, *typed]
+    data = data_options(table, target, images, masks, named=not study)
+    overrides: list[Override] = [*data, *typed]
     if model:
         overrides.append(("models", model))
     place, server = running.choose_workers(workers, scheduler), Server.chosen(tracking_uri)
     methods = [method for names in redo or [] for method in names.split(",")]
-    prepared = prepare(study or ({} if own else "quick"), overrides, out, data_dir, methods)
+    prepared = prepare(study or ({} if data else "quick"), overrides, out, data_dir, methods)
     if dry_run:
         running.preview(prepared, workers)
         return
     runs = running.execute(prepared, place, server).runs
-    if any(own.crashed or own.final.status != "ok" for own in runs):
+    if any(run.crashed or run.status != "ok" for run in runs):
         raise typer.Exit(1)
 
 
@@ -114,7 +114,7 @@ def predict(
     ] = None,
     table: Annotated[Path | None, typer.Option(help="Rows with the study's columns.")] = None,
     images: Annotated[Path | None, typer.Option(help="An image, or a folder of them.")] = None,
-    method: Annotated[str | None, typer.Option(show_default="concrete-heldout")] = None,
+    method: Annotated[str | None, typer.Option(show_default="the learned one")] = None,
     seed: Annotated[int | None, typer.Option(show_default="the first")] = None,
     dataset: Annotated[str | None, typer.Option(help="If the study has several.")] = None,
     model: Annotated[str | None, typer.Option(help="If the study has several.")] = None,
@@ -156,9 +156,9 @@ def report(
     folders = [StudyFolder.existing(word) for word in arguments if word not in settings]
     if not folders or (len(folders) > 1 and not out):
         raise InputError("Name one study folder, or several and an --out for their joint report.")
-    evidence = Selection(folders, options)
-    page = build_report(evidence, out or folders[0].path / "report")
-    console.show_summary(evidence)
+    selection = Selection(folders, options)
+    page = build_report(selection, out or folders[0].path / "report")
+    console.show_summary(selection)
     console.say(f"\nWrote {page}")
 
 
@@ -190,8 +190,10 @@ def list_choices() -> None:
     """List the studies, datasets, models and methods."""
     from datamodules.catalog import DATASETS
     from study.config.loading import shipped_studies
-    from study.methods import METHODS, USER_METHOD
+    from study.methods import METHODS
+    from study.methods.baselines import USER_METHOD
     from study.models import MODELS, USER_MODEL
+    from study.posthoc import STEPS
 
     headlines = {
         name: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
@@ -201,10 +203,8 @@ def list_choices() -> None:
         ("Studies", headlines),
         ("Datasets", {name: f"{entry.task}, {entry.summary}" for name, entry in DATASETS.items()}),
         ("Models", {name: model.summary for name, model in (MODELS | {"": USER_MODEL}).items()}),
-        (
-            "Methods",
-            {name: method.summary for name, method in (METHODS | {"": USER_METHOD}).items()},
-        ),
+        ("Methods", {name: m.summary for name, m in (METHODS | {"": USER_METHOD}).items()}),
+        ("Post-hoc steps", {f"METHOD+{name}": step.summary for name, step in STEPS.items()}),
     ):
         typer.secho(title, bold=True)
         typer.echo("".join(f"  {name:<19}{summary}\n" for name, summary in entries.items()))

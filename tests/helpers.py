@@ -12,23 +12,23 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
+from types import SimpleNamespace
 
 import numpy as np
 
-from datamodules.core.seeding import Member
 from datamodules.tables.table import Table
 from study.config.budget import with_budget
 from study.config.loading import load_study
-from study.core.specs import Setup
+from study.core.requests import Checkpoint, EvaluationRequest, FitRequest
+from study.core.specs import FitSpec, NetworkSpec, Setup
 from study.driver.preparation import prepare
+from study.engines import fitting
+from study.execution import jobs
 from study.execution.scheduler import Scheduler
 from study.execution.workers import InProcess
 from study.methods import METHODS
 from study.store.tables import StudyTables
 from study.tracking.store import local_client
-from study.training.checks import History
-from study.training.fitting import fit_stack
-from study.training.machine import training_state
 
 ROOT = Path(__file__).parents[1]
 TINY = {
@@ -61,28 +61,51 @@ def table(classes=0, rows=120):
     return Table(x, y)
 
 
-def fit(dataset, settings, learning, seeds, rates=None, pruners=None):
-    """Train a stack directly, and return each member's course."""
-    layers = len(settings.model.hidden) + 1
-    rates = rates or [0.0 if learning == "off" else 0.2] * len(seeds)
-    courses = [
-        History(Member(seed), [rate] * layers, settings.train.steps, pruner)
-        for seed, rate, pruner in zip(seeds, rates, pruners or [None] * len(seeds), strict=True)
-    ]
-    with training_state():
-        fit_stack(Setup(dataset, "mlp", settings), learning, courses)
-    return courses
+def setup_of(dataset, settings, model="mlp"):
+    return Setup(dataset, NetworkSpec(dataset.info, model, settings))
+
+
+@dataclass(frozen=True)
+class Pruned:
+    rate: float
+    pruner: object = None
+
+    def start(self, layers):
+        return [self.rate] * len(layers), self.pruner
+
+
+def fit(dataset, settings, rule, seeds, rates=None, pruners=None, **options):
+    """Train directly. Gives each fit's record, with its weights as `state`."""
+    rates = rates or [0.0 if rule == "off" else 0.2] * len(seeds)
+    starts = map(Pruned, rates, pruners or [None] * len(seeds))
+    specs = [FitSpec(seed, rule, start) for seed, start in zip(seeds, starts, strict=True)]
+    results = fitting.fit(setup_of(dataset, settings), specs, **options)
+    return [SimpleNamespace(**dict(record), state=state) for record, state in results]
+
+
+def requests_for(*specs):
+    return [FitRequest(str(number), spec) for number, spec in enumerate(specs)]
+
+
+def train_and_test(setup, *specs, saves=None, step=None):
+    """The fits' records, and the scores of their pooled prediction."""
+    requests = tuple(requests_for(*specs))
+    fits = jobs.fit(setup, requests, saves)
+    checkpoints = {fit.key: Checkpoint(*fit.files.values()) for fit in fits}
+    request = EvaluationRequest("", requests, step, requests, checkpoints=checkpoints)
+    return fits, jobs.evaluate(setup, request).scores
 
 
 def record(out, *overrides, redo=(), on_job=lambda job: None, source=TINY, data_dir=None):
     """Run a study as far as its records, without MLflow and the report. Returns its jobs too."""
     prepared = prepare(source, overrides, out, data_dir, redo)
-    jobs = []
+    done = []
     with prepared.folder.locked(), closing(InProcess()) as workers:
         prepared.folder.adopt(prepared.manifest)
         scheduler = Scheduler(prepared.loads, prepared.folder)
-        scheduler.run(workers, lambda _, job: (jobs.append(job), on_job(job)), lambda run: None)
-    return StudyTables.of(prepared.folder), jobs
+        scheduler.run(workers, lambda _, job: (done.append(job), on_job(job)), lambda run: None)
+        prepared.folder.drop_spare_checkpoints()
+    return StudyTables.of(prepared.folder), done
 
 
 @dataclass(frozen=True)
@@ -100,7 +123,12 @@ class Dying:
 
 
 def trained(jobs):
-    return sum(training.networks for job in jobs for training in job.trainings.values())
+    return sum(isinstance(request, FitRequest) for job in jobs for request in job.requests)
+
+
+def trial_number(request):
+    """0 for any fit that needs no sampler."""
+    return len(getattr(request.spec.rates, "history", ()))
 
 
 def mlflow_runs(folder, name="study"):

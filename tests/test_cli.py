@@ -20,7 +20,7 @@ from study.cli import main
 from study.config.keys import as_typed
 from study.tracking.store import local_client
 from tests.examples import houses
-from tests.helpers import ROOT, TINY, launch, record, wait_for
+from tests.helpers import ROOT, TINY, launch, record, trained, wait_for
 
 LONG_SEARCH = {**TINY, "methods": ["search", "concrete"], "search.trials": 12, "train.steps": 400}
 
@@ -78,7 +78,7 @@ def test_heavy_libraries_load_only_when_needed(code, heavy):
 def test_a_dry_run_counts_the_trainings_and_writes_nothing(call, tmp_path):
     status, out, _ = call("--dry-run", "datasets=diabetes", "seeds=2", "search.trials=4")
     assert status == 0
-    assert f"0 to reuse, {2 * (1 + 1 + 4 + 3 + 3)} to train" in out
+    assert f"0 to reuse, {2 * (1 + 4 + 3 + 3)} to train" in out  # `fixed` is the first trial.
     assert re.search(r"Estimated time: about \d+ seconds", out)
     assert not list(tmp_path.iterdir())
 
@@ -130,7 +130,7 @@ def test_a_full_disk_gets_one_message_and_loses_nothing(call, tmp_path, monkeypa
     record(tmp_path / "out", "methods=none")
 
     def full(_descriptor):
-        if len(list(tmp_path.glob("out/records/*.json"))) > 2:
+        if len(list(tmp_path.glob("out/records/*.json"))) > 3:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
@@ -140,7 +140,7 @@ def test_a_full_disk_gets_one_message_and_loses_nothing(call, tmp_path, monkeypa
     assert "Cannot write to out: No space left on device" in err
     assert not list(tmp_path.rglob("*.partial"))
     resumed, jobs = record(tmp_path / "out", "methods=none,fixed")
-    assert (jobs, list(resumed.results.status)) == ([], ["ok"] * 8)
+    assert (trained(jobs), list(resumed.results.status)) == (0, ["ok"] * 8)
 
 
 def test_workers_do_not_outlive_a_killed_driver_and_open_no_port(tmp_path):

@@ -8,7 +8,7 @@ from torch import nn
 
 from datamodules.core.limits import LIMITS
 from study.config.reference import reference
-from study.training.machine import training_state
+from study.engines.machine import silence_lightning
 from tests import examples
 from tests.helpers import ROOT, record
 
@@ -20,7 +20,7 @@ BRIEF = "seeds=1", "train.steps=3", "train.batch_size=4", "search.trials=2", "te
 def run_example(page, opening):
     (code,) = re.findall(rf"```python\n({opening}.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     names = {"__name__": "example"}
-    with training_state():
+    with silence_lightning():
         exec(code, names)
     return names
 

@@ -1,11 +1,11 @@
 """A Gymnasium control task. Its data is whatever an agent has seen so far."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
-from datamodules.core.dataset import Dataset, DatasetInfo, LoaderSettings
+from datamodules.core.dataset import Dataset
+from datamodules.core.descriptions import DatasetInfo, LoaderSettings
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 
@@ -32,5 +32,8 @@ class Environment(Dataset):
             inputs = environment.observation_space.shape[0] + environment.action_space.shape[0]
         return DatasetInfo("control", self.name, inputs, (), 0, 0, 0, fixed_split=False)
 
-    def datamodule(self, members: Sequence[Member], loading: LoaderSettings) -> NoReturn:
+    def datamodule(self, member: Member, loading: LoaderSettings) -> NoReturn:
         raise TypeError("An environment has no rows until an agent has acted in it.")
+
+    def test_set(self, data: Any) -> NoReturn:
+        raise TypeError("An agent is tested on its own last episode.")

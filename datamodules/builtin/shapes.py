@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from datamodules.core.dataset import VOID
+from datamodules.core.descriptions import VOID
 from datamodules.images.files import Pixels
 from datamodules.images.image_set import ImageSet
 

@@ -1,4 +1,4 @@
-"""The LightningDataModule that feeds a stack: every batch has a leading member axis."""
+"""Training and validation batches, under Lightning's names but without its slow import."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-from lightning.pytorch import LightningDataModule
-from numpy.typing import NDArray
 from torch import Tensor
 
 from datamodules.core.columns import Column
-from datamodules.core.dataset import Input, LoaderSettings
+from datamodules.core.descriptions import Input, LoaderSettings
+from datamodules.core.scaling import Scaler
 from datamodules.core.seeding import Member
-from datamodules.tables.encoding import Scaler
+from datamodules.core.splits import Indices
 
 Batch = tuple[Tensor, Tensor]
-"""Inputs (members, rows, ...) and targets (members, rows, ...)."""
+"""Inputs (rows, ...) and targets (rows, ...)."""
 
 
 @dataclass(frozen=True)
@@ -35,18 +34,18 @@ class Batches:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """What one member fitted to its training rows, which a kept model takes along."""
+    """What was fitted to the training rows, which a kept model takes along."""
 
     tensors: dict[str, Tensor]
     columns: tuple[Column, ...] = ()
     fingerprint: str = ""
-    """Of the user's file, if the tensors list its test rows."""
+    """Of the user's file, if the rows came from one."""
     size: tuple[int, int] | None = None
     """The width and height that images are brought to."""
 
 
-class StackDataModule(LightningDataModule, ABC):
-    """One split, scaler and batch order per member."""
+class DataModule(ABC):
+    """A split, a scaler and a batch order for each member. Only a stack has several members."""
 
     input: Input
     train_targets: int
@@ -54,12 +53,10 @@ class StackDataModule(LightningDataModule, ABC):
     target_scaler: Scaler | None = None
 
     def __init__(self, members: Sequence[Member], loading: LoaderSettings) -> None:
-        super().__init__()
-        self.members = tuple(members)
-        self.loading = loading
+        self.members, self.loading = tuple(members), loading
 
     @property
-    def target_scale(self) -> list[float]:
+    def target_scales(self) -> list[float]:
         """Per member, the size of one standardised target unit in the target's own units."""
         scaler = self.target_scaler
         return scaler.scale.flatten().tolist() if scaler else [1.0] * len(self.members)
@@ -75,6 +72,10 @@ class StackDataModule(LightningDataModule, ABC):
         """Endless shuffled batches of training rows, less the first `skip`."""
 
     @abstractmethod
+    def train_pass(self) -> Iterator[Batch]:
+        """Each training row once."""
+
+    @abstractmethod
     def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
         """Endless shuffled batches of validation rows, less the first `skip`."""
 
@@ -82,21 +83,7 @@ class StackDataModule(LightningDataModule, ABC):
     def val_dataloader(self) -> Iterator[Batch]:
         """The same validation rows at every call."""
 
-    @abstractmethod
-    def test_dataloader(self) -> Iterator[Batch]:
-        """Every test row, in order."""
-
-    def outlier_inputs(self) -> Iterator[Tensor]:
-        """Inputs from another distribution, if the dataset has any."""
-        return iter(())
-
-    def examples(self) -> Iterator[tuple[NDArray[np.uint8], Batch]]:
-        """A few test images to show, each with its batch, if the dataset has any."""
-        return iter(())
-
-    def shuffled(
-        self, rows: NDArray[np.int64], size: int, purpose: str
-    ) -> Iterator[NDArray[np.int64]]:
+    def shuffled(self, rows: Indices, size: int, purpose: str) -> Iterator[Indices]:
         """Endless (members, size) batches of `rows`, each row once per pass.
 
         A pass's last batch is filled from the next pass, so all batches have one size.
@@ -106,7 +93,7 @@ class StackDataModule(LightningDataModule, ABC):
         queue = rows[:, :0]
         while True:
             if queue.shape[1] < size:
-                passes = [rng.permutation(own) for rng, own in zip(generators, rows, strict=True)]
+                passes = [rng.permutation(row) for rng, row in zip(generators, rows, strict=True)]
                 queue = np.hstack([queue, passes])
             yield queue[:, :size]
             queue = queue[:, size:]

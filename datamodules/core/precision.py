@@ -7,11 +7,11 @@ import torch
 
 def autocast(device: torch.device, mixed: bool) -> torch.autocast:
     """bfloat16 where the hardware has it. Elsewhere it would be emulated, and slower."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=mixed and _has_bfloat16(device.type))
+    return torch.autocast(device.type, torch.bfloat16, enabled=mixed and has_bfloat16(device.type))
 
 
 @cache
-def _has_bfloat16(device_type: str) -> bool:
+def has_bfloat16(device_type: str) -> bool:
     if device_type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -1,4 +1,4 @@
-"""Crops, flips and batches of frames, for a stack of one."""
+"""Crops, flips and batches of frames."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,42 +10,40 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pixel_unshuffle
 
-from datamodules.core.datamodule import Batch, Preprocessing, StackDataModule, evenly_spaced
-from datamodules.core.dataset import Input, LoaderSettings
+from datamodules.core.datamodule import Batch, DataModule, Preprocessing, evenly_spaced
+from datamodules.core.descriptions import Input, LoaderSettings
 from datamodules.core.seeding import Member
 from datamodules.images.files import Pixels
 from datamodules.images.frame_cache import FrameCache
-from datamodules.images.image_set import ImageSet
 
 _EVALUATION_PIXELS = 100_000
-_EXAMPLES = 3
 
 
-class ImageDataModule(StackDataModule):
-    """Inputs are (1, frames, 3, height, width), from -2 to 2, and targets lack the channel axis.
+class ImageDataModule(DataModule):
+    """Inputs are (frames, 3, height, width), from -2 to 2, and masks lack the channel axis.
 
     With a backbone, an input is (channels, height / cell, width / cell): its features, followed
     by each cell's own pixels, so that one tensor carries both.
+
+    Args:
+        counts: How many of the cache's first frames train, and how many then validate.
     """
 
     def __init__(
-        self, scenes: ImageSet, members: Sequence[Member], loading: LoaderSettings
+        self,
+        cache: FrameCache,
+        counts: tuple[int, int],
+        segmenting: bool,
+        member: Member,
+        loading: LoaderSettings,
     ) -> None:
-        super().__init__(members, loading)
-        (self.member,) = members
-        self.view = loading.view
-        self.cache = FrameCache(scenes, loading.view)
-        self.cell = self.view.backbone.cell if self.view.backbone else 1
-
-        self.flippable = len(scenes.train) if self.view.flip else 0
-        ends = np.cumsum([len(scenes.train), len(scenes.validation)])
-        self.train_frames, self.validation_frames, self.test_frames = np.split(
-            np.arange(len(scenes.frames)), ends
-        )
-        if loading.refit:
-            self.train_frames = np.hstack([self.train_frames, self.validation_frames])
-        self.train_targets = sum(map(self.cache.labelled, self.train_frames))
-        self.segmenting = scenes.task == "segmentation"
+        super().__init__([member], loading)
+        self.cache, self.segmenting, self.member = cache, segmenting, member
+        self.transforms = loading.transforms
+        self.cell = self.transforms.backbone.cell if self.transforms.backbone else 1
+        self.train_frames = np.arange(sum(counts) if loading.refit else counts[0])
+        self.validation_frames = np.arange(counts[0], sum(counts))
+        self.train_targets = sum(map(cache.labelled, self.train_frames.tolist()))
         self.input = Input(tuple(self._example(0)[0].shape))
 
     def preprocessing(self) -> Preprocessing:
@@ -53,27 +51,23 @@ class ImageDataModule(StackDataModule):
 
     def train_batches(self, skip: int = 0) -> Iterator[Batch]:
         order = self.shuffled(self.train_frames[None], self.loading.batch_size, "order")
-        cropped_steps = (1 - self.view.full_frames) * self.loading.steps
+        cropped_steps = (1 - self.transforms.full_frames) * self.loading.steps
         for step, (frames,) in islice(enumerate(order), skip, None):
-            crop = self.view.crop if step < cropped_steps else None
+            crop = self.transforms.crop if step < cropped_steps else None
             yield self._augmented(frames, crop, f"training {step}")
 
     def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
         order = self.shuffled(self.validation_frames[None], size, "heldout order")
         for step, (frames,) in islice(enumerate(order), skip, None):
-            yield self._augmented(frames, self.view.crop, f"heldout {step}")
+            yield self._augmented(frames, self.transforms.crop, f"heldout {step}")
 
     def val_dataloader(self) -> Iterator[Batch]:
-        return self._in_order(evenly_spaced(self.validation_frames, self.loading.validation_rows))
+        return self.in_order(evenly_spaced(self.validation_frames, self.loading.validation_rows))
 
-    def test_dataloader(self) -> Iterator[Batch]:
-        return self._in_order(list(self.test_frames))
+    def train_pass(self) -> Iterator[Batch]:
+        return self.in_order(list(self.train_frames))
 
-    def examples(self) -> Iterator[tuple[Pixels, Batch]]:
-        for number in evenly_spaced(self.test_frames, _EXAMPLES * self.segmenting):
-            yield self.cache.pixels(number)[..., :3], _stacked([self._example(number)])
-
-    def _in_order(self, frames: Sequence[int]) -> Iterator[Batch]:
+    def in_order(self, frames: Sequence[int]) -> Iterator[Batch]:
         size = max(1, _EVALUATION_PIXELS // math.prod(self.cache.size))
         for first in range(0, len(frames), size):
             yield _stacked([self._example(number) for number in frames[first : first + size]])
@@ -83,7 +77,7 @@ class ImageDataModule(StackDataModule):
         generator = np.random.default_rng(self.member.seed_for(purpose))
         examples = []
         for number in frames:
-            flipped = generator.random() < 0.5 and number < self.flippable
+            flipped = generator.random() < 0.5 and number < self.cache.flippable
             examples.append(self._example(number, flipped, crop, generator.random(2)))
         return _stacked(examples)
 
@@ -102,7 +96,7 @@ class ImageDataModule(StackDataModule):
             top, left = (int(share * room) for share, room in zip(corner, rooms, strict=True))
             cells = slice(top, top + crop // cell), slice(left, left + crop // cell)
             pixels = pixels[top * cell : top * cell + crop, left * cell : left * cell + crop]
-        features = self.cache.features(number, flipped)[cells] if self.view.backbone else None
+        features = self.cache.features(number, flipped)[cells] if self.transforms.backbone else None
         target = np.array(pixels[..., 3] if self.segmenting else self.cache.label(number), np.int64)
         return network_input(pixels[..., :3], features), torch.from_numpy(target)
 
@@ -121,4 +115,4 @@ def network_input(image: Pixels, features: NDArray[np.float16] | None) -> Tensor
 def _stacked(examples: Sequence[Batch]) -> Batch:
     """With the channels last in memory, as fast convolutions want them."""
     x: Tensor = torch.stack([x.permute(1, 2, 0) for x, _ in examples]).permute(0, 3, 1, 2)
-    return x[None], torch.stack([y for _, y in examples])[None]
+    return x, torch.stack([y for _, y in examples])

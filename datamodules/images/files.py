@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from datamodules.core.dataset import VOID
+from datamodules.core.descriptions import VOID
 from datamodules.core.errors import InputError
 from datamodules.core.limits import LIMITS, check_limit
 

@@ -3,40 +3,51 @@
 import hashlib
 import json
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from datamodules.core.dataset import VOID, Transforms
+from datamodules.core.descriptions import VOID, Transforms
 from datamodules.core.downloads import cache_directory
 from datamodules.images.backbone import release_model
-from datamodules.images.files import Pixels, resized_image, resized_mask
-from datamodules.images.image_set import ImageSet
+from datamodules.images.files import Pixels, Size, resized_image, resized_mask
 
 _VERSION = 2  # Raise this when the files' content changes.
+
+
+class Frame(Protocol):
+    @property
+    def files(self) -> tuple[Path, ...]: ...
+
+    def read(self) -> tuple[Pixels, Pixels | int]:
+        """The image (height, width, 3), and its class or its mask of classes and `VOID`."""
 
 
 class FrameCache:
     """Frames are numbered through the training, validation and test parts."""
 
-    def __init__(self, image_set: ImageSet, view: Transforms) -> None:
-        self.image_set, self.view = image_set, view
-        self.size = view.size or image_set.size
-        features = view.backbone and (view.backbone.digest, view.flip, view.mixed)
-        key = hashlib.sha256(repr((_VERSION, image_set.digest, self.size, features)).encode())
+    def __init__(
+        self, frames: Sequence[Frame], training: int, digest: str, size: Size, shown: Transforms
+    ) -> None:
+        self.frames, self.size, self.transforms = frames, size, shown
+        self.flippable = training if shown.flip else 0
+        """The frames before this number may be mirrored."""
+        features = shown.backbone and (shown.backbone.digest, shown.flip, shown.mixed)
+        key = hashlib.sha256(repr((_VERSION, digest, size, features)).encode())
         self.folder = cache_directory() / "frames" / key.hexdigest()[:24]
 
     def fill(self) -> float:
         """Make what is missing. Returns the seconds that the backbone took, now or earlier."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        numbers = range(len(self.image_set.frames))
+        numbers = range(len(self.frames))
         with FileLock(self.folder / ".lock"):
             missing = [number for number in numbers if not self._path(number, "json").exists()]
-            label = "Backbone features" if self.view.backbone else "Reading frames"
+            label = "Backbone features" if self.transforms.backbone else "Reading frames"
             if missing:  # A bar takes a semaphore, which a stopped worker would be blamed for.
                 for number in tqdm(
                     missing, label, unit="frame", leave=False, delay=2, disable=None
@@ -63,7 +74,7 @@ class FrameCache:
         return features
 
     def _make(self, number: int) -> None:
-        image, target = self.image_set.frames[number].read()
+        image, target = self.frames[number].read()
         planes = [image := resized_image(image, self.size)]
         if isinstance(target, int):
             about = {"labelled": 1, "label": target}
@@ -72,14 +83,14 @@ class FrameCache:
             about = {"labelled": int((planes[1] != VOID).sum())}
         np.save(self._path(number, "pixels.npy"), np.dstack(planes))
         seconds = 0.0
-        if backbone := self.view.backbone:
+        if backbone := self.transforms.backbone:
             views = {"features.npy": image}
             # A transformer's features of a mirrored frame are not the mirrored features.
-            if self.view.flip and number < len(self.image_set.train):
+            if number < self.flippable:
                 views["flipped.npy"] = image[:, ::-1]
             start = time.perf_counter()
             for name, pixels in views.items():
-                np.save(self._path(number, name), backbone.features(pixels, self.view.mixed))
+                np.save(self._path(number, name), backbone.features(pixels, self.transforms.mixed))
             seconds = time.perf_counter() - start
         # Written last and renamed, so that it vouches for the frame's other files.
         partial = self._path(number, "partial")

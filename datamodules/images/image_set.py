@@ -1,28 +1,24 @@
 """Frames with a label for each pixel, or one for the whole, read as they are needed."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Literal, Self
 
-from datamodules.core.dataset import Dataset, DatasetInfo, LoaderSettings
+from datamodules.core.dataset import Dataset
+from datamodules.core.descriptions import DatasetInfo, LoaderSettings
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.seeding import Member
-from datamodules.images.files import Pixels
+from datamodules.images.frame_cache import Frame, FrameCache
 
 if TYPE_CHECKING:
-    from datamodules.core.datamodule import StackDataModule
+    from datamodules.core.test_set import TestSet
+    from datamodules.images.datamodule import ImageDataModule
 
-
-class Frame(Protocol):
-    @property
-    def files(self) -> tuple[Path, ...]: ...
-
-    def read(self) -> tuple[Pixels, Pixels | int]:
-        """The image (height, width, 3), and its class or its mask of classes and `VOID`."""
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +31,7 @@ class ImageSet(Dataset):
     classes: tuple[str, ...]
     digest: str
     size: tuple[int, int]
-    """The width and height that all frames are brought to, unless the view has its own."""
+    """The width and height that all frames are brought to, unless `images.size` is set."""
     task: Literal["segmentation", "classification"] = "segmentation"
     notes: tuple[str, ...] = ()
 
@@ -58,23 +54,23 @@ class ImageSet(Dataset):
         )
 
     def check(self, loading: LoaderSettings) -> None:
-        view = loading.view
-        width, height = view.size or self.size
+        shown = loading.transforms
+        width, height = shown.size or self.size
         check_limit("pixels in an image", width * height, "images.size")
-        if view.crop and self.task == "classification":
+        if shown.crop and self.task == "classification":
             raise InputError("images.crop is for segmentation. Images to classify stay whole.")
-        if view.crop and view.crop > min(width, height):
-            raise InputError(f"images.crop={view.crop} does not fit frames of {width} x {height}.")
-        if view.backbone and any(n % view.backbone.cell for n in (width, height, view.crop or 0)):
+        if shown.crop and shown.crop > min(width, height):
+            raise InputError(f"images.crop={shown.crop} does not fit frames of {width} x {height}.")
+        if shown.backbone and any(
+            n % shown.backbone.cell for n in (width, height, shown.crop or 0)
+        ):
             raise InputError(
-                f"backbone.cell={view.backbone.cell} must divide images.crop and both sides of "
+                f"backbone.cell={shown.backbone.cell} must divide images.crop and both sides of "
                 f"the frames, {width} x {height}."
             )
 
     def prepare(self, loading: LoaderSettings) -> float:
-        from datamodules.images.frame_cache import FrameCache
-
-        cache = FrameCache(self, loading.view)
+        cache = self._cache(loading)
         try:
             return cache.fill()
         except OSError as error:
@@ -90,10 +86,27 @@ class ImageSet(Dataset):
         parts = {name: getattr(self, name)[:count] for name in ("train", "validation", "test")}
         return replace(self, **parts, digest=f"{self.digest}:{count}")
 
-    def datamodule(self, members: Sequence[Member], loading: LoaderSettings) -> "StackDataModule":
-        from datamodules.images.datamodule import ImageDataModule  # Lightning is slow to import.
+    def datamodule(self, member: Member, loading: LoaderSettings) -> "ImageDataModule":
+        from datamodules.images.datamodule import ImageDataModule  # torch is slow to import.
 
-        return ImageDataModule(self, members, loading)
+        counts, segmenting = (len(self.train), len(self.validation)), self.task == "segmentation"
+        return ImageDataModule(self._cache(loading), counts, segmenting, member, loading)
+
+    def test_set(self, data: "ImageDataModule") -> "TestSet":
+        from datamodules.core.datamodule import evenly_spaced
+        from datamodules.core.test_set import TestSet
+
+        numbers = range(len(self.frames) - len(self.test), len(self.frames))
+        shown = evenly_spaced(numbers, _EXAMPLES * data.segmenting)
+        pixels = data.cache.pixels
+        return TestSet(
+            lambda: data.in_order(numbers),
+            examples=lambda: ((pixels(n)[..., :3], next(data.in_order([n]))) for n in shown),
+        )
+
+    def _cache(self, loading: LoaderSettings) -> FrameCache:
+        size = loading.transforms.size or self.size
+        return FrameCache(self.frames, len(self.train), self.digest, size, loading.transforms)
 
 
 def files_digest(paths: Iterable[Path]) -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from datamodules.core.dataset import VOID
+from datamodules.core.descriptions import VOID
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.sources import ImageSource

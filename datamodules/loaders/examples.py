@@ -54,7 +54,7 @@ class Examples:
         self.batch_size = max(1, min(256, _VALUES_PER_BATCH // self.batch([0], 0)[0].numel()))
 
     def batch(self, numbers: Sequence[int] | Indices, seed: int) -> Batch:
-        part = sum(min(numbers) >= own[0] for own in (self.validation, self.test))
+        part = sum(min(numbers) >= rows[0] for rows in (self.validation, self.test))
         with _seeded(seed):
             places = (self._places[number] for number in numbers)
             batch = self._collates[part]([dataset[index] for dataset, index in places])

@@ -1,4 +1,4 @@
-"""A user's LightningDataModule as a dataset: its description, and its batches for a stack."""
+"""A user's LightningDataModule as a dataset: its description, and its batches."""
 
 import hashlib
 import json
@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.core.datamodule import Batch, StackDataModule, evenly_spaced
-from datamodules.core.dataset import (
+from datamodules.core.datamodule import Batch, DataModule, evenly_spaced
+from datamodules.core.dataset import Dataset
+from datamodules.core.descriptions import (
     VOID,
-    Dataset,
     DatasetInfo,
     Input,
     Layout,
@@ -24,12 +24,13 @@ from datamodules.core.dataset import (
 )
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
+from datamodules.core.scaling import Scaler
 from datamodules.core.seeding import Member
 from datamodules.core.sources import ModuleSource
 from datamodules.core.splits import Indices
+from datamodules.core.test_set import TestSet
 from datamodules.core.user_code import Code, blamed
 from datamodules.loaders.examples import Examples
-from datamodules.tables.encoding import Scaler
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,56 +65,72 @@ class UserLoaders(Dataset):
     def fingerprint(self) -> str:
         return self.examples.code.digest
 
-    def datamodule(self, members: Sequence[Member], loading: LoaderSettings) -> StackDataModule:
-        return LoaderDataModule(self, members, loading)
+    def datamodule(self, member: Member, loading: LoaderSettings) -> "LoaderDataModule":
+        return LoaderDataModule(self, [member], loading)
+
+    def stacked(self, members: Sequence[Member], loading: LoaderSettings) -> DataModule:
+        return LoaderStack(self, members, loading)
+
+    def test_set(self, data: "LoaderDataModule") -> TestSet:
+        return TestSet(lambda: data.in_order(self.examples.test), data.target_scales[0])
 
 
-class LoaderDataModule(StackDataModule):
+class LoaderDataModule(DataModule):
     """Inputs go to the network as they are. A regression's targets are standardised."""
 
     def __init__(
-        self, own: UserLoaders, members: Sequence[Member], loading: LoaderSettings
+        self, dataset: UserLoaders, members: Sequence[Member], loading: LoaderSettings
     ) -> None:
         super().__init__(members, loading)
-        self.own, self.input = own.examples, own.input
-        self.train_rows = self.own.train
+        self.examples, self.input = dataset.examples, dataset.input
+        self.train_rows = self.examples.train
         if loading.refit:
-            self.train_rows = np.hstack([self.train_rows, self.own.validation])
+            self.train_rows = np.hstack([self.train_rows, self.examples.validation])
         self.train_targets = len(self.train_rows)
-        if own.info.task == "segmentation":
-            self.train_targets = int(own.targets[self.train_rows].sum())
-        if own.info.task == "regression":
-            self.target_scaler = Scaler.fit(own.targets, self.train_rows[None])
+        if dataset.info.task == "segmentation":
+            self.train_targets = int(dataset.targets[self.train_rows].sum())
+        if dataset.info.task == "regression":
+            self.target_scaler = Scaler.fit(dataset.targets, self.train_rows[None])
 
     def train_batches(self, skip: int = 0) -> Iterator[Batch]:
         return self._drawn(self.train_rows, self.loading.batch_size, "order", skip)
 
+    def train_pass(self) -> Iterator[Batch]:
+        return self.in_order(self.train_rows)
+
     def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
-        return self._drawn(self.own.validation, size, "heldout order", skip)
+        return self._drawn(self.examples.validation, size, "heldout order", skip)
 
     def val_dataloader(self) -> Iterator[Batch]:
-        rows = evenly_spaced(self.own.validation, self.loading.validation_rows)
-        return map(self._stacked, self.own.in_order(rows))
+        return self.in_order(evenly_spaced(self.examples.validation, self.loading.validation_rows))
 
-    def test_dataloader(self) -> Iterator[Batch]:
-        return map(self._stacked, self.own.in_order(self.own.test))
+    def in_order(self, rows: Sequence[int] | Indices) -> Iterator[Batch]:
+        return map(self._scaled, self.examples.in_order(rows))
 
     def _drawn(self, rows: Indices, size: int, purpose: str, skip: int) -> Iterator[Batch]:
-        (member,) = self.members
-        for step, (own,) in islice(enumerate(self.shuffled(rows[None], size, purpose)), skip, None):
-            yield self._stacked(self.own.batch(own, member.seed_for(f"{purpose} {step}")))
+        (member,), order = self.members, enumerate(self.shuffled(rows[None], size, purpose))
+        for step, (drawn,) in islice(order, skip, None):
+            yield self._scaled(self.examples.batch(drawn, member.seed_for(f"{purpose} {step}")))
 
-    def _stacked(self, batch: Batch) -> Batch:
-        x, y = batch[0][None], batch[1][None]
-        return x, self.target_scaler(y) if self.target_scaler else y
+    def _scaled(self, batch: Batch) -> Batch:
+        x, y = batch
+        return x, self.target_scaler(y[None])[0] if self.target_scaler else y
+
+
+class LoaderStack(LoaderDataModule):
+    """With a member axis of length 1."""
+
+    def _scaled(self, batch: Batch) -> Batch:
+        x, y = super()._scaled(batch)
+        return x[None], y[None]
 
 
 def load(source: ModuleSource) -> UserLoaders:
     arguments = json.dumps(source.arguments, sort_keys=True)
     examples = Examples(Code.read(source.datamodule), arguments)
-    own = _survey(examples, arguments)
-    vars(own)["examples"] = examples
-    return own
+    dataset = _survey(examples, arguments)
+    vars(dataset)["examples"] = examples
+    return dataset
 
 
 def _survey(examples: Examples, arguments: str) -> UserLoaders:

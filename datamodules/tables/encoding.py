@@ -1,7 +1,6 @@
-"""Turns a table's values into a network's inputs and targets, as fitted on training rows."""
+"""Turns a table's values into a network's inputs, as fitted on training rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,39 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from datamodules.core.columns import Column
+from datamodules.core.scaling import Scaler
 from datamodules.core.splits import Indices
-
-
-@dataclass(frozen=True)
-class Scaler:
-    """Per member, a mean and a scale that broadcast over a batch."""
-
-    mean: Tensor
-    scale: Tensor
-
-    @classmethod
-    def fit(cls, values: NDArray[Any], rows: Indices) -> Self:
-        """Standardise by each member's own `rows`, less the gaps. A constant is only centred."""
-        means, scales = [], []
-        for own in rows:
-            part: Any = values[own].astype(np.float64, copy=False)
-            if np.isnan(part).any():
-                part = np.ma.masked_invalid(part)
-            varies = np.ma.filled(part.max(0) > part.min(0), False)
-            means.append(np.ma.filled(part.mean(0, keepdims=True), 0.0))
-            scales.append(np.where(varies, np.ma.filled(part.std(0, keepdims=True), 1.0), 1.0))
-        return cls(torch.from_numpy(np.stack(means)), torch.from_numpy(np.stack(scales)))
-
-    @classmethod
-    def of(cls, state: Mapping[str, Tensor], prefix: str) -> Self:
-        return cls(state[f"{prefix}.mean"], state[f"{prefix}.scale"])
-
-    def state(self, prefix: str) -> dict[str, Tensor]:
-        return {f"{prefix}.mean": self.mean, f"{prefix}.scale": self.scale}
-
-    def __call__(self, values: Tensor) -> Tensor:
-        # Narrowed last: float32 would lose small differences between large values.
-        return (values - self.mean).div_(self.scale).to(torch.get_default_dtype())
 
 
 class Encoder:
@@ -64,7 +32,7 @@ class Encoder:
         state = Scaler.fit(values, rows).state("features")
         for place, column in enumerate(columns):
             if column.kind == "category":
-                slots = [_slots(values[own, place].astype(np.int64), column) for own in rows]
+                slots = [_slots(values[row, place].astype(np.int64), column) for row in rows]
                 state[f"slots.{place}"] = torch.from_numpy(np.stack(slots))
         return cls(columns, state)
 

@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.core.columns import Column
-from datamodules.core.dataset import Dataset, DatasetInfo, LoaderSettings
+from datamodules.core.dataset import Dataset
+from datamodules.core.descriptions import DatasetInfo, LoaderSettings
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from datamodules.core.splits import Assigned, Fixed, Grouped, Indices, Resampled, Rule
 
 if TYPE_CHECKING:
-    from datamodules.core.datamodule import StackDataModule
+    from datamodules.core.test_set import TestSet
+    from datamodules.tables.datamodule import Rows, TableDataModule, TableStack
 
 
 class Origin(NamedTuple):
@@ -59,7 +61,7 @@ class Table(Dataset):
 
     @cached_property
     def info(self) -> DatasetInfo:
-        arrays = [own for own in (self.features, self.targets, self.outliers) if own is not None]
+        arrays = [a for a in (self.features, self.targets, self.outliers) if a is not None]
         content = self.classes, self.split, self.pixel_max, self.columns, *map(fingerprint, arrays)
         train, validation, test = (part.shape[1] for part in self.split(len(self.targets), [0]))
         return DatasetInfo(
@@ -81,9 +83,33 @@ class Table(Dataset):
                 f"{self.info.train_rows} training rows."
             )
 
-    def datamodule(self, members: Sequence[Member], loading: LoaderSettings) -> "StackDataModule":
-        from datamodules.tables.datamodule import (
-            TableDataModule,  # Lightning takes seconds to import.
+    # The imports below are late, since torch would slow planning down.
+
+    def datamodule(self, member: Member, loading: LoaderSettings) -> "TableDataModule":
+        from datamodules.tables.datamodule import TableDataModule
+
+        return TableDataModule(self._rows([member]), [member], loading)
+
+    def stacked(self, members: Sequence[Member], loading: LoaderSettings) -> "TableStack":
+        from datamodules.tables.datamodule import TableStack
+
+        return TableStack(self._rows(members), members, loading)
+
+    def test_set(self, data: "TableDataModule") -> "TestSet":
+        from datamodules.core.test_set import TestSet
+
+        rows, outliers = self.split(len(self.targets), [data.members[0].seed]).test, self.outliers
+        return TestSet(
+            lambda: data.in_order(rows),
+            data.target_scales[0],
+            outliers=lambda: () if outliers is None else data.inputs(outliers),
+            file_rows=self.origin.rows[rows[0]] if self.origin else None,
         )
 
-        return TableDataModule(self, members, loading)
+    def _rows(self, members: Sequence[Member]) -> "Rows":
+        from datamodules.tables.datamodule import Rows
+
+        train, validation, _ = self.split(len(self.targets), [member.seed for member in members])
+        about = self.columns, not self.classes, self.pixel_max
+        source = self.origin.fingerprint if self.origin else ""
+        return Rows(self.features, self.targets, train, validation, *about, source)

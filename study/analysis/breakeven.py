@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from study.analysis.problem import Problem, without_posthoc
-from study.metrics.registry import METRICS
+from study.metrics import METRICS
 
 
 class BreakEven(NamedTuple):

@@ -10,7 +10,7 @@ from datamodules.core.sources import Section
 from study.config.keys import fields, validate
 from study.config.parsing import parse_override
 from study.config.schema import Names, NonNegative
-from study.metrics.registry import METRICS
+from study.metrics import METRICS
 
 _ROPES: dict[str, Any] = {
     name: (NonNegative, metric.rope) for name, metric in METRICS.items() if metric.rope is not None

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import pandas as pd
 
-from datamodules.core.dataset import DatasetInfo
+from datamodules.core.descriptions import DatasetInfo
 from study.analysis.selection import Selection
 from study.analysis.statistics import Comparison
 from study.methods import method_for, rank
 from study.methods.base import Role
-from study.metrics.registry import METRICS
+from study.metrics import METRICS
 from study.store.runs import BASE, Arm, Run
 
 

@@ -54,7 +54,7 @@ class Selection(StudyTables):
     @cached_property
     def devices(self) -> list[str]:
         """The hardware behind the times."""
-        return sorted({outcome.device for run in self.runs for outcome in run.trainings} - {""})
+        return sorted({fit.device for run in self.runs for fit in run.fits} - {""})
 
     def _selected(self, arms: list[Arm]) -> list[Arm]:
         datasets, models, methods = (
@@ -93,7 +93,7 @@ def _joined_runs(folders: Sequence[StudyFolder]) -> dict[Cell, Run]:
     """A run may stand in two folders, as in a copy, if both give the same result."""
 
     def result(run: Run) -> object:
-        return {inference: scores.metrics for inference, scores in run.final.scores.items()}
+        return {inference: scores.metrics for inference, scores in run.scores.items()}
 
     runs: dict[Cell, Run] = {}
     origins: dict[Cell, StudyFolder] = {}

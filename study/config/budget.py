@@ -2,8 +2,8 @@
 
 import math
 
-from datamodules.core.dataset import DatasetInfo
-from study.config.keys import SETTING_KEYS, flatten, validate
+from datamodules.core.descriptions import DatasetInfo
+from study.config.keys import flatten, overridden
 from study.config.schema import Settings
 
 
@@ -20,7 +20,7 @@ def with_budget(settings: Settings, info: DatasetInfo) -> Settings:
         "heldout.rows": (32, 16, 2),
         "heldout.samples": (8, 4, 2),
     }
-    flat = {key: value for key, value in flatten(settings).items() if key in SETTING_KEYS}
+    flat = flatten(settings)
     kind = 2 if info.task == "segmentation" else int(info.layout == "images")
     chosen = {key: values[kind] for key, values in rules.items() if flat[key] == "auto"}
-    return validate(Settings, flat | chosen)
+    return overridden(settings, chosen)

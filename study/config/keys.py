@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from datamodules.core.errors import InputError
+from datamodules.core.errors import InputError, unknown
 from datamodules.core.sources import Section
 from study.config.schema import Settings, Study
 
@@ -50,6 +50,13 @@ def validate(section: type[S], flat: Mapping[str, Any], where: str = "") -> S:
         return section.model_validate(nested)
     except ValidationError as error:
         raise InputError(_explain(error, flat) + where + ".") from None
+
+
+def overridden(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    for key in changes.keys() - set(SETTING_KEYS):
+        raise unknown("key", key, SETTING_KEYS)
+    flat = flatten(settings)
+    return validate(Settings, {key: changes.get(key, flat[key]) for key in SETTING_KEYS})
 
 
 def as_typed(value: object) -> str:

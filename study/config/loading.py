@@ -8,6 +8,7 @@ from datamodules.core.errors import InputError, unknown
 from datamodules.core.sources import TABLE_SUFFIXES, listed
 from datamodules.core.user_code import is_code
 from study.config.keys import SETTING_KEYS, STUDY_KEYS, Flat, validate
+from study.config.later_keys import as_stored
 from study.config.parsing import parse_override, read_yaml
 from study.config.schema import Study
 from study.config.user_files import SOURCE_KEYS, assign_data, only_source, with_anchored_code
@@ -16,7 +17,7 @@ Source = str | Path | Mapping[str, Any]
 Override = str | tuple[str, Any]
 """`KEY=VALUE`, or a key with a value that needs no parsing."""
 
-FOLDER_CONFIG = "config.yaml"
+FOLDER_CONFIG, MANIFEST = "config.yaml", "study.json"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package, where it cannot clash with a user's own conf/.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -42,13 +43,15 @@ def load_study(source: Source, overrides: Sequence[Override] = ()) -> Study:
     else:
         path = _locate(source)
         name, base, document = path.stem, path.parent, read_yaml(path)
+        if path.name == FOLDER_CONFIG and path.with_name(MANIFEST).exists():
+            document = as_stored(document)
     flat: Flat = {"name": name, "data": {}}
     for key, value in read_yaml(CONF / "defaults.yaml").items():
         _set(flat, key, value, CONF)
     for key, value in document.items():
         _set(flat, str(key), value, base)
 
-    pairs = [parse_override(own) if isinstance(own, str) else own for own in overrides]
+    pairs = [parse_override(item) if isinstance(item, str) else item for item in overrides]
     columns: dict[str, list[Any]] = {}
     for key, value in sorted(pairs, key=lambda pair: pair[0].startswith("per_dataset")):
         if key.rpartition(".")[2] in ("ignore", "categorical", "numeric"):  # Repeats add up.
@@ -56,16 +59,16 @@ def load_study(source: Source, overrides: Sequence[Override] = ()) -> Study:
         if key in SOURCE_KEYS:
             key = f"data.{only_source(flat['data'], key)}"
         _set(flat, key, value, Path())
-        for own in flat["per_dataset"].values():
-            _overrule(own, key, value)
+        for entry in flat["per_dataset"].values():
+            _overrule(entry, key, value)
 
     typed = dict(pairs)
     if flat["data"] and "datasets" not in {*document, *typed}:
         flat["datasets"] = list(flat["data"])
     # A list of methods in the same place as the model, or in a later one, is meant as it stands.
     chosen = "methods" in typed or ("methods" in document and "models" not in typed)
-    own_model = any(isinstance(name, str) and is_code(name) for name in flat["models"])
-    if own_model and not chosen and "as-is" not in flat["methods"]:
+    user_model = any(isinstance(name, str) and is_code(name) for name in flat["models"])
+    if user_model and not chosen and "as-is" not in flat["methods"]:
         flat["methods"] = ["as-is", *flat["methods"]]
     return validate(Study, flat)
 
@@ -96,9 +99,9 @@ def _set(flat: Flat, key: str, value: Any, base: Path) -> None:
     if key in SOURCE_KEYS:
         raise InputError(f"'{key}' belongs under a name in `data`: data: {{NAME: {{{key}: ...}}}}.")
     _assign(flat, key, value, STUDY_KEYS)
-    for own in (flat, *flat.get("per_dataset", {}).values()):
-        for names in {"models", "methods"} & own.keys():
-            own[names] = with_anchored_code(own[names], base)
+    for entry in (flat, *flat.get("per_dataset", {}).values()):
+        for names in {"models", "methods"} & entry.keys():
+            entry[names] = with_anchored_code(entry[names], base)
 
 
 def _assign(flat: Flat, key: str, value: Any, allowed: Sequence[str]) -> None:
@@ -110,8 +113,8 @@ def _assign(flat: Flat, key: str, value: Any, allowed: Sequence[str]) -> None:
                 raise InputError(f"{head} should be a map, or null for none, not {value!r}.")
             flat[head] = {}
         entries = flat.setdefault(head, {})
-        for inner, own in {rest: value}.items() if rest else (value or {}).items():
-            (_assign_sweep if head == "sweep" else _assign_dataset)(entries, str(inner), own)
+        for inner, item in {rest: value}.items() if rest else (value or {}).items():
+            (_assign_sweep if head == "sweep" else _assign_dataset)(entries, str(inner), item)
     else:
         flat.update(_leaves(key, value, allowed))
 
@@ -127,28 +130,28 @@ def _assign_dataset(per_dataset: dict[str, Flat], key: str, value: Any) -> None:
     dataset, _, rest = key.partition(".")
     if not (rest or isinstance(value, Mapping)):
         raise InputError(f"per_dataset.{dataset} should be a map of settings, not {value!r}.")
-    for inner, own in {rest: value}.items() if rest else value.items():
-        _assign(per_dataset.setdefault(dataset, {}), str(inner), own, _PER_DATASET_KEYS)
+    for inner, item in {rest: value}.items() if rest else value.items():
+        _assign(per_dataset.setdefault(dataset, {}), str(inner), item, _PER_DATASET_KEYS)
 
 
-def _overrule(own: Flat, key: str, value: Any) -> None:
+def _overrule(entry: Flat, key: str, value: Any) -> None:
     """Make a key from the command line win over one dataset's own settings."""
-    if key.startswith("sweep.") and "sweep" in own:
-        _assign(own, key, value, _PER_DATASET_KEYS)
+    if key.startswith("sweep.") and "sweep" in entry:
+        _assign(entry, key, value, _PER_DATASET_KEYS)
     elif key == "sweep":
-        own.pop(key, None)
+        entry.pop(key, None)
     elif not key.startswith(("sweep.", "per_dataset", "data.")):
         for leaf, _ in _leaves(key, value, STUDY_KEYS):
-            own.pop(leaf, None)
+            entry.pop(leaf, None)
 
 
 def _leaves(key: str, value: Any, allowed: Sequence[str]) -> Iterator[tuple[str, Any]]:
     if key in allowed:
         yield key, list(value) if isinstance(value, tuple | range) else value
     elif isinstance(value, Mapping) and value:
-        for inner, own in value.items():
-            yield from _leaves(f"{key}.{inner}", own, allowed)
-    elif members := [own for own in allowed if own.startswith(f"{key}.")]:
+        for inner, item in value.items():
+            yield from _leaves(f"{key}.{inner}", item, allowed)
+    elif members := [name for name in allowed if name.startswith(f"{key}.")]:
         raise InputError(f"'{key}' is a section. Set one of its keys: {', '.join(members)}.")
     else:
-        raise unknown("key", key, [own for own in allowed if own.endswith(f".{key}")] or allowed)
+        raise unknown("key", key, [name for name in allowed if name.endswith(f".{key}")] or allowed)

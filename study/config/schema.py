@@ -39,9 +39,6 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Names = Annotated[
     list[Name], Field(min_length=1), BeforeValidator(listed), AfterValidator(_distinct)
 ]
-Criterion = Literal[
-    "nll", "rmse", "crps", "accuracy", "auroc", "miou", "brier", "ece", "calibration_rmse"
-]
 Seeds = Annotated[
     list[Annotated[int, Field(ge=0, lt=100_000)]],
     Field(min_length=1),
@@ -116,7 +113,7 @@ class Train(Section):
     precision: Literal["float32", "mixed"]
     """`mixed` runs convolutions and the backbone in bfloat16, where the hardware has it."""
     save_minutes: NonNegative
-    """How often a convolutional network's training saves the state that it can resume from."""
+    """How often a network that trains alone saves the state that it can resume from."""
     device: Literal["auto", "cpu", "cuda"]
     """`auto` takes a CUDA GPU where there is one."""
 
@@ -214,7 +211,7 @@ class Settings(Section):
     """The weight of the KL term in the loss. 1 is the paper's objective."""
     refit: bool
     """Retrain at the chosen rates and step count on the training and validation rows."""
-    metric: Annotated[Criterion, BeforeValidator(_lowered)]
+    metric: Annotated[str, BeforeValidator(_lowered)]
     """What the checkpoint, the search and the verdict go by."""
     inference: Literal["mc", "mean"]
     """Whether they go by sampled masks, or by the network with dropout off."""
@@ -230,6 +227,10 @@ class Settings(Section):
     heldout: Heldout
     ensemble: Ensemble
     agent: Agent
+
+
+METHOD_OPTIONS = ("init_p", "refit", "fixed", "search", "ensemble")
+"""The keys and sections that decide which fits a method asks for, but not what one gives."""
 
 
 class Study(Settings):

@@ -2,69 +2,76 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
+import torch
 
 from datamodules.builtin.environment import Environment
 from datamodules.core.seeding import Member
 from study.control.dynamics import Array, Dynamics, Transitions
 from study.control.planner import Planner
-from study.core.records import Check, Episode, Fit, Inference, Outcome, Scores
-from study.core.specs import Setup, Training
-from study.training.machine import choose_device, describe, training_state
-from study.training.networks import layer_names
+from study.core.records import Check, Episode, Fit, Inference, Scores
+from study.core.specs import FitSpec, Setup
+from study.engines.checks import State
+from study.engines.machine import training_state
+
+_EXPERIENCE = ("seen causes", "seen effects", "new causes", "new effects", "returns")
 
 
-def play(setup: Setup, training: Training) -> Outcome:
-    """One agent's life. Its fit has one check per episode, and its seconds include the planning."""
+def live(setup: Setup, spec: FitSpec) -> tuple[Fit, State]:
+    """One agent's life, as a fit with one check per episode. Its seconds include the planning.
+
+    Its state is the last model, with the transitions that it has and has not seen, and the returns.
+    """
     assert isinstance(setup.dataset, Environment)
-    settings, member, layers = setup.settings, Member(training.seed), layer_names(setup)
-    started, clock, scoring_seconds = time.time(), time.perf_counter(), 0.0
-    start_rates, _ = training.rates.start(layers)
+    options, member = setup.network.settings.agent, Member(spec.seed)
+    started, clock = time.time(), time.perf_counter()
     checks: list[Check] = []
     episodes: list[Episode] = []
     with setup.dataset.make() as environment, training_state():
         bounds = environment.action_space.low, environment.action_space.high
         seen = _episode(environment, member, 0)
-        for number in range(1, settings.agent.episodes + 1):
-            model = Dynamics(setup, training, seen, start_rates)
-            kept = model.fit.best if model.fit.status == "ok" else model.fit.checks[-1]
-            steps = model.fit.steps + (checks[-1].step if checks else 0)
+        for number in range(1, options.episodes + 1):
+            fit, state = (model := Dynamics(setup, spec, seen)).fit()
+            kept = fit.best if fit.status == "ok" else fit.checks[-1]
+            steps = fit.steps + (checks[-1].step if checks else 0)
             checks.append(kept.model_copy(update={"step": steps}))
-            if model.fit.status != "ok":
+            if fit.status != "ok":
                 break
+            model.load({f"0/{name}": tensor for name, tensor in state.items()})
             generator = np.random.default_rng(member.seed_for(f"plans {number}"))
-            planner = Planner(model.sample, bounds, settings.agent, generator)
-            new = _episode(environment, member, number, planner)
+            new = _episode(
+                environment, member, number, Planner(model.sample, bounds, options, generator)
+            )
 
             pause = time.perf_counter()
-            scores = model.score(new)
             episode = Episode(
                 reward=new.effects[:, -1].sum(),
                 random_reward=_episode(environment, member, number).effects[:, -1].sum(),
-                epistemic=scores["mc"].metrics["epistemic"],
+                epistemic=model.score(new)["mc"].metrics["epistemic"],
             )
             episodes.append(episode)
-            scoring_seconds += time.perf_counter() - pause
+            later = [[e.reward, e.random_reward] for e in episodes[len(episodes) // 2 :]]
+            arrays = (*astuple(seen), *astuple(new), np.mean(later, axis=0))
+            state |= {name: torch.tensor(a) for name, a in zip(_EXPERIENCE, arrays, strict=True)}
+            clock += time.perf_counter() - pause
             seen += new
 
-    status = model.fit.status
-    seconds = time.perf_counter() - clock - scoring_seconds
-    last = len(checks) - 1
-    fit = Fit(
-        status=status, start_rates=start_rates, checks=checks, kept=last, seconds=seconds, stack=1
-    )
-    return Outcome(
-        status=status,
-        layers=list(layers),
-        fits=[fit],
-        scores=_with_returns(scores, episodes) if status == "ok" else {},
-        episodes=episodes,
-        started=started,
-        ended=time.time(),
-        device=describe(choose_device(settings.train.device)),
-    )
+    life = {"checks": checks, "kept": len(checks) - 1, "episodes": episodes, "started": started}
+    times = {"seconds": time.perf_counter() - clock, "ended": time.time()}
+    return fit.model_copy(update=life | times), state
+
+
+def score(setup: Setup, spec: FitSpec, weights: State) -> dict[Inference, Scores]:
+    """The last model's. The agent planned with samples, so its return belongs to `mc`."""
+    *parts, returns = (weights.pop(f"0/{name}").numpy() for name in _EXPERIENCE)
+    model = Dynamics(setup, spec, Transitions(*parts[:2]))
+    model.load(weights)
+    scores = model.score(Transitions(*parts[2:]))
+    metrics = scores["mc"].metrics | {"return": returns[0], "random_return": returns[1]}
+    return scores | {"mc": Scores.model_validate(dict(scores["mc"], metrics=metrics))}
 
 
 def _episode(
@@ -81,16 +88,3 @@ def _episode(
         effects.append([*(following - observation), reward])
         observation, ended = following, terminated or truncated
     return Transitions(np.array(causes, dtype=float), np.array(effects, dtype=float))
-
-
-def _with_returns(
-    scores: dict[Inference, Scores], episodes: list[Episode]
-) -> dict[Inference, Scores]:
-    """The last model's scores. The agent planned with samples, so its return belongs to `mc`."""
-    later = episodes[len(episodes) // 2 :]
-    returns = {
-        "return": sum(episode.reward for episode in later) / len(later),
-        "random_return": sum(episode.random_reward for episode in later) / len(later),
-    }
-    mc = scores["mc"]
-    return {**scores, "mc": mc.model_copy(update={"metrics": mc.metrics | returns})}

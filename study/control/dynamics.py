@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from datamodules.core.seeding import Member
 from datamodules.core.splits import Fixed
-from datamodules.tables.datamodule import TableDataModule
 from datamodules.tables.table import Table
-from study.core.records import Inference, Scores
-from study.core.specs import Setup, Training
-from study.dropout.maths import Masks
-from study.training.checks import History
-from study.training.fitting import fit_stack
-from study.training.scoring import Tester
+from study.core.records import Fit, Inference, Scores
+from study.core.specs import FitSpec, Setup
+from study.engines import fitting
+from study.engines.checks import State
+from study.metrics.evaluation import evaluate
+from study.predictors.predictor import Predictor, describe_model
 
 Array = NDArray[np.float64]
 
@@ -40,44 +39,47 @@ class Dynamics:
     one set of rates thus predicts them all. A tenth of the transitions validate.
     """
 
-    def __init__(
-        self, setup: Setup, training: Training, seen: Transitions, rates: list[float]
-    ) -> None:
-        self._setup, self._training = setup, training
-        self._masks: Masks = "off" if training.learning == "off" else "bernoulli"
-        member = Member(training.seed)
-        order = np.random.default_rng(member.seed_for("split")).permutation(len(seen.causes))
+    def __init__(self, setup: Setup, spec: FitSpec, seen: Transitions) -> None:
+        self._spec, self._member = spec, Member(spec.seed)
+        order = np.random.default_rng(self._member.seed_for("split")).permutation(len(seen.causes))
         self._seen = Transitions(seen.causes[order], seen.effects[order])
         self._validating = max(1, len(order) // 10)
         effects = self._seen.effects[: -self._validating]
         self._mean, self._scale = effects.mean(0), effects.std(0) + 1e-12
+        self._table = self._with_test(Transitions(seen.causes[:0], seen.effects[:0]))
+        self._network = replace(setup.network, info=self._table.info)
+        self._data = self._table.datamodule(self._member, self._network.loading())
 
-        self._course = History(member, rates, int(setup.settings.train.steps))
-        on_table = self._with_test(Transitions(seen.causes[:0], seen.effects[:0]))
-        (self.fit,) = fit_stack(on_table, training.learning, [self._course])
-        if self.fit.status == "ok":
-            self._tester = Tester(on_table, False, [self._course])
+    def fit(self) -> tuple[Fit, State]:
+        return fitting.fit(Setup(self._table, self._network), [self._spec])[0]
+
+    def load(self, weights: State) -> None:
+        """They are named as in a kept model."""
+        card = describe_model(self._network, [self._spec], self._data)
+        self._predictor = Predictor(self._network, card, weights)
 
     @torch.no_grad()
     def sample(self, causes: Array) -> Array:
         """The expected effects, under a new dropout mask for each row."""
-        data, (stack,) = self._tester.data, self._tester.stacks
-        assert isinstance(data, TableDataModule)
-        assert data.target_scaler
-        x = data.encoder(torch.from_numpy(self._rows(causes))[None])
-        means = stack(x.to(self._tester.device), self._masks)[:, 0].cpu()
-        standardised = means * data.target_scaler.scale + data.target_scaler.mean
-        return np.asarray(standardised.numpy().reshape(len(causes), -1) * self._scale + self._mean)
+        ((network, masks),), scaler = self._predictor.networks, self._data.target_scaler
+        assert scaler
+        x = self._data.encoder(torch.from_numpy(self._rows(causes))[None])[0]
+        means = (
+            network(x.to(self._predictor.device), masks)[:, 0].cpu() * scaler.scale + scaler.mean
+        )
+        return np.asarray(means.numpy().reshape(len(causes), -1) * self._scale + self._mean)
 
     def score(self, unseen: Transitions) -> dict[Inference, Scores]:
         """In standard deviations of each effect."""
-        return Tester(self._with_test(unseen), False, [self._course]).score(self._training)
+        table = self._with_test(unseen)
+        data = table.datamodule(self._member, self._network.loading())
+        return evaluate(self._predictor, table.test_set(data))
 
-    def _with_test(self, unseen: Transitions) -> Setup:
+    def _with_test(self, unseen: Transitions) -> Table:
         both, effects = self._seen + unseen, len(self._mean)
         targets = ((both.effects - self._mean) / self._scale).ravel()
         split = Fixed(self._validating * effects, len(unseen.causes) * effects)
-        return replace(self._setup, dataset=Table(self._rows(both.causes), targets, split=split))
+        return Table(self._rows(both.causes), targets, split=split)
 
     def _rows(self, causes: Array) -> Array:
         effects = len(self._mean)

@@ -1,4 +1,4 @@
-"""The plain results of training: what a job returns and what a record holds."""
+"""Finished fits and evaluations: what a job returns, and what the study folder records."""
 
 import math
 from typing import Literal
@@ -8,6 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 Inference = Literal["mc", "mean"]
 Status = Literal["ok", "pruned", "diverged", "failed"]
 
+FORMAT = 2
+"""Of the study folder and of kept models. docs/study-folder.md describes it."""
+INFERENCES: tuple[Inference, ...] = ("mc", "mean")
 RETAINED_SHARES = tuple(step / 10 for step in range(1, 11))
 
 
@@ -35,13 +38,13 @@ class Example(Plain):
     """One test frame, with its truth, prediction and maps of uncertainty."""
 
     pictures: dict[str, str]
-    """As `study.pictures` encodes them."""
+    """As `study.core.pictures` encodes them."""
     peaks: dict[str, float]
     """For each map of uncertainty, the nats that its brightest value stands for."""
 
 
 class Scores(Plain):
-    """One model on the test set, under one kind of inference."""
+    """One predictor on the test set, under one kind of inference."""
 
     metrics: dict[str, float]
     reliability: Reliability
@@ -67,29 +70,6 @@ class Check(Plain):
         return self.nll if self.other_loss is None else self.other_loss
 
 
-class Fit(Plain):
-    """The course of one network's training."""
-
-    status: Status
-    start_rates: list[float]
-    checks: list[Check]
-    kept: int | None
-    """Which check's weights were kept."""
-    seconds: float
-    """This network's share of its stack's time."""
-    stack: float
-    """The mean size of the stack while this network was in it."""
-
-    @property
-    def steps(self) -> int:
-        return self.checks[-1].step if self.checks else 0
-
-    @property
-    def best(self) -> Check:
-        assert self.kept is not None, "this network diverged before its first check"
-        return self.checks[self.kept]
-
-
 class Episode(Plain):
     """One episode of an agent."""
 
@@ -99,38 +79,64 @@ class Episode(Plain):
     epistemic: float
 
 
-class Outcome(Plain):
-    """The result of one model's training: one network, or an ensemble's several."""
-
-    status: Status
-    layers: list[str]
-    fits: list[Fit]
-    scores: dict[Inference, Scores]
-    """Empty for a model that cannot be its method's answer."""
-    episodes: list[Episode] = Field(default_factory=list)
-    """For an agent, one for each check of its one fit."""
-    started: float
-    ended: float
-    device: str
+class Record(Plain):
+    key: str = ""
+    status: Status = "ok"
+    seconds: float = 0.0
+    """What its method is charged: a fit's share of its stack's time, or a post-hoc step's."""
+    started: float = 0.0
+    ended: float = 0.0
     error: str | None = None
-    lost_seconds: float = 0.0
-    """The time spent before a crash, which leaves no fits."""
-    model: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
-    """The files of a model to keep, on their way to the study folder. No record holds them."""
+    files: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
+    """A checkpoint or a kept model on its way to the study folder, by its path there."""
 
-    @property
-    def seconds(self) -> float:
-        return self.lost_seconds + sum(fit.seconds for fit in self.fits)
+
+class Fit(Record):
+    """One training. An estimator's, like one that crashed, has neither layers nor checks."""
+
+    layers: list[str] = Field(default_factory=list)
+    start_rates: list[float] = Field(default_factory=list)
+    checks: list[Check] = Field(default_factory=list)
+    kept: int | None = None
+    """Which check's weights were kept."""
+    episodes: list[Episode] = Field(default_factory=list)
+    """For an agent, one for each check."""
+    stack: float = 1.0
+    """The mean size of the stack while this network was in it."""
+    device: str = ""
+    engine: str = ""
+    fallback: str | None = None
+    """Why a faster engine did not run it."""
 
     @property
     def steps(self) -> int:
-        return sum(fit.steps for fit in self.fits)
+        return self.checks[-1].step if self.checks else 0
+
+    @property
+    def rate_path(self) -> list[tuple[int, list[float]]]:
+        """Each layer's rate at the start and at each check, by step."""
+        return [(0, self.start_rates), *((check.step, check.rates) for check in self.checks)]
+
+    @property
+    def best(self) -> Check:
+        assert self.kept is not None, "this fit has no check that was kept"
+        return self.checks[self.kept]
 
     @property
     def validation_nll(self) -> float | None:
-        """At the first network's kept check, if it has one."""
-        return self.fits[0].best.nll if self.fits and self.fits[0].kept is not None else None
+        return None if self.kept is None else self.best.nll
 
     @property
     def validation_loss(self) -> float | None:
-        return None if self.validation_nll is None else self.fits[0].best.loss
+        """The study's metric at the kept check. Lower is better."""
+        return None if self.kept is None else self.best.loss
+
+
+class Evaluation(Record):
+    """One predictor on the test set."""
+
+    fits: list[str] = Field(default_factory=list)
+    """The keys of those that it pools, in the order of its kept model's networks."""
+    scores: dict[Inference, Scores] = Field(default_factory=dict)
+    known_metrics: list[str] = Field(default_factory=list)
+    """All that existed when it was made, so that one which is added later is noticed."""

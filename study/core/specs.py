@@ -1,16 +1,19 @@
-"""Plain descriptions of what to train. Methods write them and the training layer follows them."""
+"""Plain descriptions of work. Methods write them, and the engines follow them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
-from datamodules.core.dataset import Dataset, DatasetInfo, LoaderSettings, Transforms
+from numpy.typing import NDArray
+
+from datamodules.core.dataset import Dataset
+from datamodules.core.descriptions import DatasetInfo, LoaderSettings, Transforms
 from datamodules.core.user_code import Code
 from datamodules.images.backbone import Backbone
+from study.config.budget import with_budget
+from study.config.keys import overridden
 from study.config.schema import Settings
-
-Learning = Literal["off", "fixed", "elbo", "heldout"]
-"""No dropout; constant rates; rates learned by the paper's objective; or from validation rows."""
+from study.core.records import Fit
 
 STOP = "stop"
 """A file of this name beside a job's saved state ends the job."""
@@ -19,9 +22,80 @@ Pruner = Callable[[int, float], bool]
 """Is told a step and its validation loss, and answers whether to stop."""
 
 
+class Rates(Protocol):
+    """Where a fit's rates start. They are drawn where it trains, since its layers show there."""
+
+    def start(self, layers: Sequence[str]) -> tuple[list[float], Pruner | None]: ...
+
+    def describe(self) -> object:
+        """All that determines them, as JSON, for the fit's key."""
+
+
+@dataclass(frozen=True)
+class Given:
+    """One rate for all layers, or one for each."""
+
+    rates: float | Sequence[float]
+
+    def start(self, layers: Sequence[str]) -> tuple[list[float], None]:
+        rates = self.describe()
+        return rates * (len(layers) // len(rates)), None
+
+    def describe(self) -> list[float]:
+        rates = list(map(float, self.rates if isinstance(self.rates, Sequence) else [self.rates]))
+        return rates[:1] if len(set(rates)) == 1 else rates
+
+
+@dataclass(frozen=True)
+class FitSpec:
+    """One training, as a method asks for it. Methods that ask for the same one share it."""
+
+    seed: int
+    rule: str = "off"
+    """A name in `study.rates.RULES`."""
+    rates: Rates = field(default=Given(0.0))
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Config keys that differ from the study's, such as `{"train.lr": 0.001}`."""
+    replica: int = 0
+    """Another number gives other initial weights, batches and masks on the same split."""
+    refit: bool = False
+    """Train on the validation rows too."""
+    last_step: int | None = None
+    """Stop here, though the schedule is that of `train.steps`."""
+    to_beat: float | None = None
+    """Save no weights unless the validation loss is below this. It is no part of the key."""
+
+
+@dataclass(frozen=True)
+class PredictorSpec:
+    """A method's answer."""
+
+    fits: Sequence[Fit]
+    """Their predictions are pooled."""
+    trials: Sequence[Fit] = ()
+    """Those among which a search chose, in the order of trying."""
+    step: str | None = None
+    """A name in `study.posthoc.STEPS`."""
+
+
+class Estimator(Protocol):
+    """What a reference fits in place of a network. Its state is arrays, so nothing is pickled."""
+
+    name: str
+    """That of its method."""
+
+    def fit(
+        self, batches: Iterable[tuple[NDArray[Any], NDArray[Any]]], classes: int
+    ) -> dict[str, NDArray[Any]]:
+        """From one pass over the training rows. A regression has no classes."""
+
+    def outputs(self, state: Mapping[str, NDArray[Any]], x: NDArray[Any]) -> NDArray[Any]:
+        """As a network's, (rows, outputs, ...): logits, or a mean and a log variance."""
+
+
 @dataclass(frozen=True)
 class UserCode:
-    """The user's code that has a part in a training."""
+    """The user's code that has a part in a fit."""
 
     model: Code | None = None
     method: Code | None = None
@@ -36,11 +110,9 @@ class NetworkSpec:
     info: DatasetInfo
     model: str
     settings: Settings
-    own: UserCode
-
-    @property
-    def is_plain_mlp(self) -> bool:
-        return self.model == "mlp" and not self.own.method
+    code: UserCode = field(default=UserCode())
+    estimator: Estimator | None = None
+    """Stands in for the model."""
 
     @property
     def outputs(self) -> int:
@@ -48,72 +120,33 @@ class NetworkSpec:
         return len(self.info.classes) or (1 if self.settings.model.noise == "constant" else 2)
 
     @property
+    def mixed(self) -> bool:
+        return self.settings.train.precision == "mixed" and self.info.layout == "images"
+
+    @property
     def backbone(self) -> Backbone | None:
+        if self.model != "pretrained-head" or self.estimator:
+            return None
         source, cell, blocks = (value for _, value in self.settings.backbone)
-        return Backbone(source, cell, tuple(blocks)) if self.model == "pretrained-head" else None
+        return Backbone(source, cell, tuple(blocks))
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "NetworkSpec":
+        if not changes:
+            return self
+        return replace(self, settings=with_budget(overridden(self.settings, changes), self.info))
+
+    def loading(self, refit: bool = False) -> LoaderSettings:
+        train, images = self.settings.train, self.settings.images
+        size = (images.size[0], images.size[1]) if images.size else None
+        mixed, checked = train.precision == "mixed", int(self.settings.validation.rows)
+        shown = Transforms(size, images.crop, images.full_frames, images.flip, self.backbone, mixed)
+        steps, batch_size = int(train.steps), int(train.batch_size)
+        return LoaderSettings(steps, batch_size, checked, refit, train.rows, shown)
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What the trainings of one job have in common."""
+    """What the fits or evaluations of one job have in common."""
 
     dataset: Dataset
-    model: str
-    settings: Settings
-    own: UserCode = UserCode()
-    kept_seeds: frozenset[int] = frozenset()
-    """Those whose models come back with their outcomes."""
-
-    @property
-    def spec(self) -> NetworkSpec:
-        return NetworkSpec(self.dataset.info, self.model, self.settings, self.own)
-
-    @property
-    def stack_size(self) -> int:
-        """The most networks that train together."""
-        stacks = self.spec.is_plain_mlp and self.dataset.stackable
-        return self.settings.train.stack if stacks else 1
-
-    def loading(self, refit: bool = False) -> LoaderSettings:
-        settings = self.settings
-        train, images, backbone = settings.train, settings.images, self.spec.backbone
-        size = (images.size[0], images.size[1]) if images.size else None
-        mixed = train.precision == "mixed"
-        view = Transforms(size, images.crop, images.full_frames, images.flip, backbone, mixed)
-        rows = int(settings.validation.rows)
-        return LoaderSettings(
-            int(train.steps), int(train.batch_size), rows, refit, train.rows, view
-        )
-
-
-class Rates(Protocol):
-    """A plain description from which the machine that trains derives the starting rates."""
-
-    def start(self, layers: Sequence[str]) -> tuple[list[float], Pruner | None]: ...
-
-
-@dataclass(frozen=True)
-class Given:
-    """One rate for all layers, or one for each."""
-
-    rates: tuple[float, ...]
-
-    def start(self, layers: Sequence[str]) -> tuple[list[float], None]:
-        return list(self.rates) * (len(layers) // len(self.rates)), None
-
-
-@dataclass(frozen=True)
-class Training:
-    """One model to train and score."""
-
-    seed: int
-    learning: Learning
-    rates: Rates
-    networks: int = 1
-    """More than one makes an ensemble."""
-    refit_steps: tuple[int, ...] | None = None
-    """Train on the validation rows too, and stop each network at its step."""
-    trial: int | None = None
-    """Its number, if it is a trial of a search."""
-    to_beat: float | None = None
-    """Skip the test unless the validation loss is below this, as the model cannot be chosen."""
+    network: NetworkSpec

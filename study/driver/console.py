@@ -69,21 +69,13 @@ def announce(
 
 
 def show_plan(loads: Sequence[Workload]) -> None:
-    header = [
-        "Dataset",
-        "Model",
-        "Method",
-        "Condition",
-        "Seeds",
-        "Steps",
-        "Batch",
-        "Reuse",
-        "Train",
-    ]
+    header = ["Dataset", "Model", "Method", "Condition", "Seeds"]
+    header += ["Steps", "Batch", "Reuse", "Train"]
     rows = []
     for load in loads:
-        arm, train = load.planned.arm, load.planned.setup.settings.train
-        numbers = (len(arm.runs), train.steps, train.batch_size, load.reused, load.to_train)
+        arm = load.planned.arm
+        budget = (arm.settings.get(f"train.{key}", 0) for key in ("steps", "batch_size"))
+        numbers = (len(arm.runs), *budget, load.reused, load.to_train)
         rows.append(
             [arm.dataset, arm.model, arm.method, arm.condition, *(f"{n:,}" for n in numbers)]
         )
@@ -113,9 +105,9 @@ def show(grid: Table) -> None:
         console().print(grid.note, style="dim")
 
 
-def conclude(evidence: Selection, folder: Path, server_link: str | None) -> None:
-    show_summary(evidence)
-    crashes = {o.error for run in evidence.runs for o in run.trainings if o.error}
+def conclude(selection: Selection, folder: Path, server_link: str | None) -> None:
+    show_summary(selection)
+    crashes = {r.error for run in selection.runs for r in run.records if r.error}
     for cause in sorted({error.strip().splitlines()[-1] for error in crashes}):
         say(f"\nA training failed, and the next run will try it again: {cause}")
     opener = {"darwin": "open", "win32": "start"}.get(sys.platform, "xdg-open")
@@ -124,15 +116,15 @@ def conclude(evidence: Selection, folder: Path, server_link: str | None) -> None
     say(f"Open the MLflow UI: {server_link if on_the_web else command('ui', folder)}")
 
 
-def show_summary(evidence: Selection) -> None:
-    for grid in headline_tables(evidence):
+def show_summary(selection: Selection) -> None:
+    for grid in headline_tables(selection):
         show(grid)
-    if found := findings(evidence):
+    if found := findings(selection):
         say("\nDiagnostics")
     for finding in found:
         console().print(f"- {finding.summary} {finding.advice}")
     say("\nVerdict")
-    for answer in answers(evidence):
+    for answer in answers(selection):
         console().print(f"- {answer.problem}: {answer.headline}. {' '.join(answer.sentences)}")
 
 

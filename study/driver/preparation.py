@@ -16,6 +16,7 @@ from study.driver import console
 from study.execution.conditions import Variant, check, variants
 from study.execution.plan import load_datasets, plan
 from study.execution.workload import Workload, workloads
+from study.methods import split_name
 from study.store.folder import StudyFolder
 from study.store.runs import Manifest
 
@@ -29,8 +30,8 @@ class Prepared:
     loads: list[Workload]
 
     @property
-    def to_train(self) -> list[Workload]:
-        return [load for load in self.loads if load.to_train]
+    def unfinished(self) -> list[Workload]:
+        return [load for load in self.loads if load.to_train or load.to_evaluate]
 
 
 def prepare(
@@ -50,20 +51,22 @@ def prepare(
     info = {name: dataset.info for name, dataset in datasets.items()}
     wanted = variants(study, info)
     redone = _redone(folder, wanted, redo)
-    planned = plan(wanted, datasets, redone)
+    planned = plan(wanted, datasets, redone, folder)
     loads = workloads(planned, folder)
     notes = {name: list(dataset.notes) for name, dataset in datasets.items() if dataset.notes}
+    arms = [load.planned.arm for load in loads]
     manifest = Manifest(
         id=(previous and previous.id) or uuid.uuid4().hex,
         name=study.name,
         config=flatten(study),
-        datasets={own.arm.dataset: info[own.arm.dataset] for own in planned},
-        arms=[own.arm for own in planned],
+        datasets={arm.dataset: info[arm.dataset] for arm in arms},
+        arms=arms,
         redone=redone,
         data_dir=str(data_directory(data_dir).resolve()) if data_dir else None,
         notes=notes,
+        format_1_samples=folder.format_1_samples,
     )
-    console.announce(manifest, folder, loads, notes | _inspect_own_code(loads))
+    console.announce(manifest, folder, loads, notes | _inspect_user_code(loads))
     return Prepared(folder, manifest, loads)
 
 
@@ -81,32 +84,32 @@ def _open_folder(study: Study, source: Source, out: str | Path | None) -> StudyF
 def _redone(folder: StudyFolder, wanted: Sequence[Variant], redo: Sequence[str]) -> dict[str, int]:
     previous = folder.previous
     redone = dict(previous.redone) if previous else {}
-    methods = dict.fromkeys(short_name(variant.method) for variant in wanted)
-    for method in map(short_name, redo):
+    methods = dict.fromkeys(_base(variant.method) for variant in wanted)
+    for method in map(_base, redo):
         if method not in methods:
             raise unknown("method of this study", method, methods)
-        arms = [arm for arm in previous.arms if arm.method == method] if previous else []
+        arms = [arm for arm in previous.arms if _base(arm.method) == method] if previous else []
         # After an interruption, the same command goes on with its redo and starts no other.
         if method not in redone or all(folder.run(arm, seed) for arm in arms for seed in arm.runs):
             redone[method] = redone.get(method, 0) + 1
     return redone
 
 
-def _inspect_own_code(loads: Sequence[Workload]) -> dict[str, list[str]]:
+def _base(method: str) -> str:
+    """A post-hoc step has no fits of its own to train again."""
+    return split_name(short_name(method))[0]
+
+
+def _inspect_user_code(loads: Sequence[Workload]) -> dict[str, list[str]]:
     notes: dict[str, list[str]] = {}
     seen = set()
-    for arm, setup in ((own.planned.arm, own.planned.setup) for own in loads if own.to_train):
-        own, settings = setup.own, setup.settings
-        shape = (
-            arm.dataset,
-            arm.model,
-            own,
-            repr((settings.model, settings.convert, settings.images)),
-        )
-        if (own.model or own.method) and shape not in seen:
-            from study.training.inspection import inspect
+    for arm, setup in ((load.planned.arm, load.planned.setup) for load in loads if load.steps):
+        code, settings = setup.network.code, setup.network.settings
+        shape = arm.dataset, code, repr((settings.model, settings.convert, settings.images))
+        if (code.model or code.method) and (arm.model, shape) not in seen:
+            from study.execution.inspection import inspect
 
-            seen.add(shape)
+            seen.add((arm.model, shape))
             if found := inspect(setup):
                 notes.setdefault(f"{arm.model} on {arm.dataset}", found)
     return notes

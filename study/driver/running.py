@@ -31,7 +31,7 @@ def choose_workers(count: int | None, scheduler: str | None) -> int | str | None
 def preview(prepared: Prepared, workers: int | None = None) -> None:
     """Show the plan and a rough time for it. Nothing is written to the folder."""
     console.show_plan(prepared.loads)
-    if prepared.to_train:
+    if prepared.unfinished:
         from study.execution.forecast import forecast
 
         count = max(1, default_count(_gpus(prepared)) if workers is None else workers)
@@ -55,13 +55,13 @@ def execute(
             try:
                 with mirroring(folder, server) as mirror:
                     _train(prepared, pool, mirror)
-                    evidence = Selection([folder])
-                    _report(evidence, folder.path / "report", mirror)
+                    selection = Selection([folder])
+                    _report(selection, folder.path / "report", mirror)
             finally:  # Last, when MLflow's run ids are known; and after an interruption too.
-                tidy = StudyTables.of(folder)
-                tidy.write(folder.path)
-    console.conclude(evidence, folder.path, mirror.link)
-    return tidy
+                tables = StudyTables.of(folder)
+                tables.write(folder.path)
+    console.conclude(selection, folder.path, mirror.link)
+    return tables
 
 
 @contextmanager
@@ -90,14 +90,14 @@ def refresh_mlflow(folder: StudyFolder) -> None:
 
 
 def _open_workers(prepared: Prepared, workers: int | str | None) -> Workers:
-    if not prepared.to_train:
+    if not prepared.unfinished:
         return local_workers(0, gpus=0)
     if not isinstance(workers, str):
         gpus = _gpus(prepared)
         return local_workers(default_count(gpus) if workers is None else workers, gpus)
     cluster = Cluster(workers)
     try:
-        cluster.verify([load.planned.setup for load in prepared.to_train])
+        cluster.verify([load.planned.setup for load in prepared.unfinished])
         console.say(f"Workers at {workers}: {len(cluster.addresses()) or 'none yet; waiting'}.")
     except BaseException:
         cluster.close()
@@ -106,7 +106,7 @@ def _open_workers(prepared: Prepared, workers: int | str | None) -> Workers:
 
 
 def _gpus(prepared: Prepared) -> int:
-    devices = {load.planned.setup.settings.train.device for load in prepared.to_train}
+    devices = {load.planned.setup.network.settings.train.device for load in prepared.unfinished}
     if devices <= {"cpu"}:
         return 0
     import torch  # Only when there is something to train.
@@ -120,11 +120,11 @@ def _prepare_data(prepared: Prepared, elsewhere: bool) -> dict[str, float]:
     """Read every frame, which may still show bad input, and compute the backbone's features."""
     previous = prepared.folder.previous
     features = dict(previous.feature_seconds) if previous else {}
-    plans = [load.planned for load in prepared.to_train]
-    views = {(own.arm.dataset, own.setup.loading().view): own.setup for own in plans}
-    for (dataset, view), setup in views.items():
-        if not (elsewhere and view.backbone) and (
-            seconds := setup.dataset.prepare(setup.loading())
+    plans = [load.planned for load in prepared.unfinished]
+    setups = {(p.arm.dataset, p.setup.network.loading().transforms): p.setup for p in plans}
+    for (dataset, transforms), setup in setups.items():
+        if not (elsewhere and transforms.backbone) and (
+            seconds := setup.dataset.prepare(setup.network.loading())
         ):
             features[dataset] = seconds
             console.say(
@@ -145,18 +145,18 @@ def _train(prepared: Prepared, pool: Workers, mirror: Mirror) -> None:
     with console.tracking_progress(sum(load.steps for load in prepared.loads)) as tracker:
         scheduler = Scheduler(prepared.loads, prepared.folder)
         try:
-            scheduler.run(pool, tracker.update, lambda run: mirror.add(run_entry(run)))
+            scheduler.run(pool, tracker.update, lambda run: mirror.add(run_entry(run)), console.say)
         finally:
             pool.close()  # Now, so that no worker holds memory or trains on during what follows.
-    prepared.folder.drop_unchosen_models()
+    prepared.folder.drop_spare_checkpoints()
 
 
-def _report(evidence: Selection, out: Path, mirror: Mirror, keep_page: bool = False) -> None:
+def _report(selection: Selection, out: Path, mirror: Mirror, keep_page: bool = False) -> None:
     page = out / "index.html"
     if not (keep_page and page.exists()):
         with console.waiting("Drawing the report"):
-            build_report(evidence, out)
-    spread = robustness(evidence)
-    for dataset in evidence.manifest.datasets:
-        if runs := [run for run in evidence.runs if run.arm.dataset == dataset]:
+            build_report(selection, out)
+    spread = robustness(selection)
+    for dataset in selection.manifest.datasets:
+        if runs := [run for run in selection.runs if run.arm.dataset == dataset]:
             mirror.add(summary_entry(runs, spread, page))

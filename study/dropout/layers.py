@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from study.dropout.maths import Masks, inverse_keep, layer_kl, relaxed_keep
+from study.dropout.maths import Masks, inverse_keep, layer_kl, logit_of, relaxed_keep
 
 _Transposed = nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
 Layer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | _Transposed
@@ -26,7 +26,7 @@ class Dropout(nn.Module):
     """`convert` clears this where it could not see that the network calls the layer."""
     lends = False
     """Whether a parent has read the layer's attributes, or passed it further arguments."""
-    _training_masks: Masks
+    training_masks: Masks
 
     def __init__(self, layer: Layer, per: Granularity) -> None:
         super().__init__()
@@ -49,11 +49,14 @@ class Dropout(nn.Module):
         layer = self.layer
         return layer.in_features if isinstance(layer, nn.Linear) else layer.in_channels
 
+    @property
+    def masks(self) -> Masks:
+        return self.forced_masks or (self.training_masks if self.training else "off")
+
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if not self.has_run or args or kwargs:
             self.has_run, self.lends = True, self.lends or bool(args or kwargs)
-        masks = self.forced_masks or (self._training_masks if self.training else "off")
-        x = x if masks == "off" else x * self._mask(x, masks)
+        x = x if self.masks == "off" else x * self._mask(x, self.masks)
         output: Tensor = self.layer(x, *args, **kwargs)
         return output
 
@@ -88,7 +91,7 @@ class Dropout(nn.Module):
     def _initial_logit(self, p: float) -> Tensor:
         weight = _widened(self.layer.weight)
         # A rate of exactly 0 gets a finite logit, so that its entropy is 0 and not NaN.
-        logit = math.log(p / (1 - p)) if p else -1000.0
+        logit = logit_of(p) if p else -1000.0
         return torch.tensor(logit, dtype=weight.dtype, device=weight.device)
 
 
@@ -105,7 +108,7 @@ class ConcreteDropout(Dropout):
         per: Whether a convolution loses whole channels or single elements.
     """
 
-    _training_masks = "relaxed"
+    training_masks = "relaxed"
 
     def __init__(
         self,
@@ -127,7 +130,7 @@ class ConcreteDropout(Dropout):
 class FixedDropout(Dropout):
     """The twin of `ConcreteDropout` with Bernoulli masks at a constant rate, which may be 0."""
 
-    _training_masks = "bernoulli"
+    training_masks = "bernoulli"
 
     def __init__(self, layer: Layer, p: float = 0.2, *, per: Granularity = "channel") -> None:
         super().__init__(layer, per)
@@ -170,9 +173,11 @@ def kl_divergence(model: nn.Module, length_scale: float) -> Tensor:
     layers = working_layers(model).values()
     if not layers:
         raise ValueError("The model has no ConcreteDropout layer, so it has no KL term.")
-    squared_norms = torch.stack([_widened(own.layer.weight).square().sum() for own in layers])
-    logits = torch.stack([_widened(own.logit) for own in layers])
-    features = logits.new_tensor([own.features for own in layers])
+    squared_norms = torch.stack(
+        [_widened(wrapper.layer.weight).square().sum() for wrapper in layers]
+    )
+    logits = torch.stack([_widened(layer.logit) for layer in layers])
+    features = logits.new_tensor([layer.features for layer in layers])
     return layer_kl(squared_norms, logits, features, length_scale).sum()
 
 

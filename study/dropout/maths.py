@@ -3,6 +3,7 @@
 Single layers and stacks of networks both call these, so the maths stands once.
 """
 
+import math
 from typing import Literal
 
 import torch
@@ -13,6 +14,10 @@ Masks = Literal["off", "bernoulli", "relaxed"]
 
 # 1 - p is held above 1e-7, where float32 can no longer tell p from 1.
 _LARGEST_LOGIT = 16.0
+
+
+def logit_of(p: float) -> float:
+    return math.log(p / (1 - p))
 
 
 def inverse_keep(logit: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Jobs on an existing Dask cluster. Data goes out and outcomes come back over its connections."""
+"""Jobs on an existing Dask cluster. Data goes out and records come back over its connections."""
 
 import logging
 import pickle
@@ -15,8 +15,9 @@ from typing import Any
 
 from datamodules.core.downloads import cache_directory
 from datamodules.core.errors import Halted, InputError
-from study.core.records import Outcome
-from study.core.specs import STOP, Setup, Training
+from study.core.records import Record
+from study.core.requests import Request
+from study.core.specs import STOP, Setup
 from study.execution import worker
 from study.execution.workers import Workers
 from study.store.versions import result_versions
@@ -70,9 +71,9 @@ class Cluster(Workers):
         for address in self.addresses():
             try:
                 self._client.run(_check_versions, result_versions(), workers=[address])
-                for setup in {_reads(own): own for own in setups if self._expected(own)}.values():
-                    order = replace(worker.Order.light(setup, []), setup=setup)
-                    self._client.run(_check_data, order, self._expected(setup), workers=[address])
+                for setup in {_reads(s): s for s in setups if self._expected(s)}.values():
+                    message = worker.Message(setup.network, [], setup.dataset)
+                    self._client.run(_check_data, message, self._expected(setup), workers=[address])
             except InputError as error:
                 raise InputError(f"The worker {address} {error}") from None
             except (ImportError, AttributeError) as error:
@@ -81,9 +82,9 @@ class Cluster(Workers):
                 ) from None
 
     def submit(
-        self, setup: Setup, trainings: Sequence[Training], saves: Path
-    ) -> "Future[list[Outcome]]":
-        return self._supervisors.submit(self._supervise, setup, trainings, saves.name)
+        self, setup: Setup, requests: Sequence[Request], saves: Path
+    ) -> "Future[list[Record]]":
+        return self._supervisors.submit(self._supervise, setup, requests, saves.name)
 
     def close(self) -> None:
         if self._closed:
@@ -95,18 +96,18 @@ class Cluster(Workers):
         with suppress(Exception):
             self._client.close(timeout=2)
 
-    def _supervise(self, setup: Setup, trainings: Sequence[Training], job: str) -> list[Outcome]:
+    def _supervise(self, setup: Setup, requests: Sequence[Request], job: str) -> list[Record]:
         from distributed import KilledWorker
 
-        started, order = time.time(), worker.Order.light(setup, trainings)
+        started, message = time.time(), worker.Message(setup.network, requests)
         try:
             address = self._claim(job)
-            while (outcomes := self._run(order, self._expected(setup), job, address)) is None:
-                order = replace(order, setup=setup)
-            return list(outcomes)
+            while (records := self._run(message, self._expected(setup), job, address)) is None:
+                message = replace(message, dataset=setup.dataset)
+            return list(records)
         except KilledWorker:
             cause = "Workers died in each of Dask's tries. They may have run out of memory."
-            return worker.failures(len(trainings), started, cause)
+            return worker.failures(requests, started, cause)
         except InputError as error:
             raise InputError(f"A worker {error}") from None
         finally:
@@ -115,16 +116,15 @@ class Cluster(Workers):
     def _claim(self, job: str) -> str:
         while not self._closed:
             with self._lock:
-                if idle := [
-                    own for own in self.addresses() if own not in list(self._busy.values())
-                ]:
+                busy = set(self._busy.copy().values())
+                if idle := [address for address in self.addresses() if address not in busy]:
                     self._busy[job] = idle[0]
                     return idle[0]
             time.sleep(_POLL_SECONDS)
         raise CancelledError
 
-    def _run(self, order: worker.Order, expected: str, job: str, address: str) -> Any:
-        arguments = order, result_versions(), expected, job
+    def _run(self, message: worker.Message, expected: str, job: str, address: str) -> Any:
+        arguments = message, result_versions(), expected, job
         # The restriction is loose, so that the job moves on if its worker dies.
         future = self._client.submit(
             _fulfil, *arguments, workers=[address], allow_other_workers=True, pure=False
@@ -148,12 +148,12 @@ class Cluster(Workers):
 
 
 def _reads(setup: Setup) -> object:
-    return setup.dataset.info.digest, setup.spec.backbone
+    return setup.dataset.info.digest, setup.network.backbone
 
 
 def _fingerprint(setup: Setup) -> str:
     """Of the files that a job reads where it runs. A table has none."""
-    backbone = setup.spec.backbone
+    backbone = setup.network.backbone
     return setup.dataset.fingerprint() + (backbone.digest if backbone else "")
 
 
@@ -161,32 +161,32 @@ def _fingerprint(setup: Setup) -> str:
 
 
 def _fulfil(
-    order: worker.Order, versions: dict[str, str], expected: str, job: str
-) -> list[Outcome] | None:
+    message: worker.Message, versions: dict[str, str], expected: str, job: str
+) -> list[Record] | None:
     _check_versions(versions)
     with _training:
-        if worker.receive(order) is None:
+        if worker.receive(message) is None:
             return None
-        _check_data(order, expected)
+        _check_data(message, expected)
         (_saves(job) / STOP).unlink(missing_ok=True)
-        outcomes = worker.fulfil(order, _saves(job))
-        if outcomes and outcomes[0].status != "failed":  # Or a retry here may resume.
+        records = worker.fulfil(message, _saves(job))
+        if records and records[0].status != "failed":  # Or a retry here may resume.
             shutil.rmtree(_saves(job), ignore_errors=True)
-        return outcomes
+        return records
 
 
 def _check_versions(expected: dict[str, str]) -> None:
     for name, version in expected.items():
-        if (own := result_versions().get(name)) != version:
+        if (found := result_versions().get(name)) != version:
             raise InputError(
-                f"has {name} {own}, and the driver {version}. Install the same on both."
+                f"has {name} {found}, and the driver {version}. Install the same on both."
             )
 
 
-def _check_data(order: worker.Order, expected: str) -> None:
-    setup = worker.receive(order)
+def _check_data(message: worker.Message, expected: str) -> None:
+    setup = worker.receive(message)
     assert setup
-    if (order.digest, expected) not in _verified:
+    if (setup.network.info.digest, expected) not in _verified:
         advice = "Images, a datamodule's data and a backbone must be the same, at the same paths."
         try:
             found = _fingerprint(setup)
@@ -194,7 +194,7 @@ def _check_data(order: worker.Order, expected: str) -> None:
             raise InputError(f"cannot read the data ({error}). {advice}") from None
         if found != expected:
             raise InputError(f"has other data than the driver. {advice}")
-        _verified.add((order.digest, expected))
+        _verified.add((setup.network.info.digest, expected))
 
 
 def _release(jobs: Sequence[str]) -> None:

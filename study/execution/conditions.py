@@ -5,19 +5,19 @@ from itertools import product
 from typing import NamedTuple
 
 from datamodules.catalog import DATASETS
-from datamodules.core.dataset import DatasetInfo, TaskName
+from datamodules.core.descriptions import DatasetInfo, TaskName
 from datamodules.core.errors import InputError, unknown
 from datamodules.core.limits import check_limit
 from datamodules.core.user_code import is_code, short_name
 from study.config.keys import SETTING_KEYS, as_typed, flatten, validate
 from study.config.schema import Settings, Study
 from study.config.user_files import source
-from study.methods import METHODS, USER_METHOD, method_for
-from study.metrics.registry import METRICS
-from study.models import MODELS, USER_MODEL, model_for
+from study.execution.options import run_keys
+from study.methods import METHODS, method_for, split_name
+from study.metrics import METRICS, Metric
+from study.models import MODELS, model_for
+from study.posthoc import STEPS
 from study.store.runs import BASE
-
-_AGENTS = ("none", "fixed", "concrete", "concrete-heldout")
 
 
 class Variant(NamedTuple):
@@ -32,20 +32,6 @@ class Variant(NamedTuple):
     kept_seeds: list[int]
 
 
-def reads(task: TaskName, model: str, method: str, key: str) -> bool:
-    """Whether this config key can change this method's result with this model."""
-    names = {key, key.partition(".")[0]}
-    if "agent" in names:
-        return task == "control"
-    for chosen, entries in (
-        (model_for(model), (*MODELS.values(), USER_MODEL)),
-        (method_for(method), (*METHODS.values(), USER_METHOD)),
-    ):
-        if any(names & set(entry.reads) for entry in entries) and not names & set(chosen.reads):
-            return False
-    return True
-
-
 def check(study: Study) -> None:
     """All that can be checked without data, so that these errors come at once."""
     for name, entry in study.data.items():
@@ -54,11 +40,13 @@ def check(study: Study) -> None:
         if name not in DATASETS and name not in study.data:
             raise unknown("dataset", name, [*study.data, *DATASETS])
     for dataset in study.datasets:
-        own = _for_dataset(study, dataset)
-        list(_conditions(own))
-        _check_names("model", own.models, MODELS)
-        _check_names("method", own.methods, METHODS)
-        if "as-is" in own.methods and not _has_own_model(study):
+        config = _for_dataset(study, dataset)
+        for _, _, settings in _conditions(config):
+            if METRICS.get(settings.metric, Metric("")).rope is None:
+                raise unknown("metric", settings.metric, _criteria())
+        _check_names("model", config.models, MODELS)
+        _check_names("method", config.methods, METHODS)
+        if any(method_for(name).as_is for name in config.methods) and not _has_user_model(study):
             raise InputError("as-is trains a network of your own. Name one with --model FILE:NAME.")
 
 
@@ -66,7 +54,7 @@ def variants(study: Study, info: Mapping[str, DatasetInfo]) -> list[Variant]:
     found, trainings = [], 0
     for dataset in study.datasets:
         for variant in _variants(_for_dataset(study, dataset), dataset, info[dataset]):
-            settings, keys = variant.settings, method_for(variant.method).reads
+            settings, keys = variant.settings, method_for(variant.method).options
             sizes = {"search": settings.search.trials, "ensemble": settings.ensemble.size}
             trainings += len(variant.seeds) * max((sizes.get(key, 1) for key in keys), default=1)
             check_limit("planned trainings", trainings, "The study", "Lower its seeds or trials.")
@@ -74,43 +62,58 @@ def variants(study: Study, info: Mapping[str, DatasetInfo]) -> list[Variant]:
     return found
 
 
-def _variants(own: Study, dataset: str, info: DatasetInfo) -> Iterator[Variant]:
-    models = [name for name in own.models if model_for(name).suits(info)]
+def _variants(config: Study, dataset: str, info: DatasetInfo) -> Iterator[Variant]:
+    models = [name for name in config.models if model_for(name).suits(info)]
     if not models:
         suitable = [name for name, model in MODELS.items() if model.suits(info)]
         choices = ", ".join(suitable) or "a model of your own"
         raise InputError(f"None of the models suits {dataset}. It takes: {choices}.")
-    kept = own.seeds if own.keep_models == "all" else own.seeds[: own.keep_models]
-    for model, method, (key, condition, settings) in product(models, own.methods, _conditions(own)):
+    kept = config.seeds if config.keep_models == "all" else config.seeds[: config.keep_models]
+    for model, method, (key, condition, settings) in product(
+        models, config.methods, _conditions(config)
+    ):
         _check_task(dataset, info.task, method, settings)
-        if (method != "as-is" or is_code(model)) and (
-            key is None or reads(info.task, model, method, key)
+        entry = method_for(method)
+        if (is_code(model) or not entry.as_is) and key in (
+            None,
+            *run_keys(info.task, model, entry),
         ):
-            yield Variant(dataset, model, method, condition, settings, own.seeds, kept)
+            yield Variant(dataset, model, method, condition, settings, config.seeds, kept)
 
 
 def _check_task(dataset: str, task: TaskName, method: str, settings: Settings) -> None:
-    if task not in METRICS[settings.metric].tasks:
-        choices = ", ".join(name for name, metric in METRICS.items() if task in metric.tasks)
+    if settings.metric not in (choices := ["nll"] if task == "control" else _criteria(task)):
         raise InputError(
             f"metric={settings.metric} does not apply to {dataset}, a {task} task. It takes "
-            f"{choices}; per_dataset.{dataset}.metric sets one for it alone."
+            f"{', '.join(choices)}; per_dataset.{dataset}.metric sets one for it alone."
         )
-    if task == "control" and (method not in _AGENTS or settings.refit or settings.train.rows):
+    agents = [name for name, entry in METHODS.items() if entry.acts]
+    if task == "control" and (method not in agents or settings.refit or settings.train.rows):
         raise InputError(
-            f"{dataset} is a control task. It takes the methods {', '.join(_AGENTS)}, and "
+            f"{dataset} is a control task. It takes the methods {', '.join(agents)}, and "
             "neither refit nor train.rows."
         )
 
 
+def _criteria(task: TaskName | None = None) -> list[str]:
+    """The metrics that a study can go by."""
+    return [name for name, m in METRICS.items() if m.rope is not None and task in (None, *m.tasks)]
+
+
 def _check_names(kind: str, names: Sequence[str], known: Mapping[str, object]) -> None:
-    if strangers := [name for name in names if name not in known and not is_code(name)]:
-        raise unknown(kind, strangers[0], known)
+    for name in names:
+        base, step = split_name(name) if kind == "method" else (name, None)
+        if base not in known and not is_code(base):
+            raise unknown(kind, base, known)
+        if step not in (None, *STEPS):
+            raise unknown("post-hoc step", step, STEPS or ["(none)"])
+        if step and method_for(name).estimator:
+            raise InputError(f"{base} is no network, so it takes no post-hoc step.")
     if len(set(map(short_name, names))) < len(names):
         raise InputError(f"Two {kind}s have the same file name and function. Rename one of them.")
 
 
-def _has_own_model(study: Study) -> bool:
+def _has_user_model(study: Study) -> bool:
     models = (name for dataset in study.datasets for name in _for_dataset(study, dataset).models)
     return any(map(is_code, models))
 

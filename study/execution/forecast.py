@@ -1,15 +1,16 @@
 """A rough time for a whole plan, so that nobody starts a week's run unawares."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 
-from study.control.agent import play
-from study.core.specs import Given, Setup, Training
+from study.control.agent import live
+from study.core.specs import FitSpec, Given, Setup
+from study.execution.timing import Estimate, estimate
 from study.execution.workers import threads_each
 from study.execution.workload import Workload
-from study.training.timing import Estimate, estimate
+
+_WORK = ("model", "train", "validation", "test", "agent")
 
 
 def forecast(loads: Sequence[Workload], workers: int) -> float:
@@ -20,21 +21,15 @@ def forecast(loads: Sequence[Workload], workers: int) -> float:
     threads = torch.get_num_threads()
     torch.set_num_threads(threads_each(workers))
     try:
-        for load in (load for load in loads if load.to_train):
-            arm, setup = load.planned.arm, load.planned.setup
-            settings, size = setup.settings, min(setup.stack_size, len(load.seeds))
-            data = arm.dataset, setup.loading().view
+        for load in (load for load in loads if load.steps):
+            arm, setup, network = load.planned.arm, load.planned.setup, load.planned.setup.network
+            size = min(load.planned.stack_size(), len(load.seeds))
+            data = arm.dataset, network.loading().transforms
             # Arms that differ only in their method share one timing.
-            work = (
-                settings.model,
-                settings.train,
-                settings.validation,
-                settings.test,
-                settings.agent,
-            )
-            key = data, arm.model, setup.own.method, size, repr(work)
+            work = [getattr(network.settings, section) for section in _WORK]
+            key = data, arm.model, network.code.method, size, repr(work)
             if key not in estimates:
-                control = setup.dataset.info.task == "control"
+                control = network.info.task == "control"
                 estimates[key] = _one_life(setup) if control else estimate(setup, size)
             training += load.to_train * estimates[key].training
             # A search's trials wait for each other, however many workers there are.
@@ -48,7 +43,6 @@ def forecast(loads: Sequence[Workload], workers: int) -> float:
 
 def _one_life(setup: Setup) -> Estimate:
     """An agent's time, from that of its first episode."""
-    agent = setup.settings.agent
-    short = setup.settings.model_copy(update={"agent": agent.model_copy(update={"episodes": 1})})
-    outcome = play(replace(setup, settings=short), Training(0, "elbo", Given((0.1,))))
-    return Estimate(outcome.seconds * agent.episodes, 0.0)
+    short = Setup(setup.dataset, setup.network.with_settings({"agent.episodes": 1}))
+    fit, _ = live(short, FitSpec(0, "elbo", Given(0.1)))
+    return Estimate(fit.seconds * setup.network.settings.agent.episodes, 0.0)

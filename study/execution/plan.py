@@ -1,10 +1,9 @@
-"""The plan: every run of a study, with the keys under which its results are recorded."""
+"""The plan: every run of a study, and the keys under which its work is recorded."""
 
-import hashlib
-import json
-from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from datamodules.catalog import DATASETS, load_user_data
 from datamodules.core.dataset import Dataset
@@ -12,41 +11,64 @@ from datamodules.core.errors import InputError
 from datamodules.core.user_code import Code, is_code, short_name
 from study.config.budget import with_budget
 from study.config.keys import flatten
+from study.config.later_keys import without_later_keys
 from study.config.schema import Study
 from study.config.user_files import source
-from study.core.records import Outcome
-from study.core.specs import Setup, Training, UserCode
-from study.execution.conditions import Variant, reads
-from study.methods import method_for
-from study.methods.refit import refit
-from study.store.runs import BASE, MACHINE_KEYS, Arm
+from study.core.keys import digest
+from study.core.specs import FitSpec, NetworkSpec, Setup, UserCode
+from study.engines import engine_for
+from study.execution.conditions import Variant
+from study.execution.options import fit_keys, run_keys
+from study.methods import method_for, split_name
+from study.methods.base import Method
+from study.store.folder import StudyFolder
+from study.store.migrations import Format1Keys
+from study.store.runs import MACHINE_KEYS, Arm
 
 ALGORITHM = 1
 """Raise this whenever a change to training or scoring changes a result."""
 
-# These decide which trainings a run needs, but not what any one of them gives.
-_RUN_KEYS = ("refit", "search.trials", "search.shared")
-
 
 @dataclass(frozen=True, eq=False)
 class PlannedArm:
-    """An arm with what it takes to train it."""
+    """An arm with what it takes to run it."""
 
     arm: Arm
     setup: Setup
-    identity: str
-    """A digest of all that its trainings have in common."""
+    method: Method
+    step: str | None
+    kept_seeds: frozenset[int]
+    origin: dict[str, Any]
+    """All that determines its fits but the settings: the data, the model and the code."""
+    format_1: Format1Keys
+    _digests: dict[str, str] = field(default_factory=dict)
 
-    def key(self, training: Training) -> str:
-        return _digest(self.identity, repr(training))
+    def stack_size(self, spec: FitSpec | None = None) -> int:
+        """The most such fits that train together."""
+        network = self.setup.network.with_settings(spec.settings if spec else {})
+        engine = engine_for(network, spec.rule if spec else self.method.rule)
+        return (
+            network.settings.train.stack
+            if engine == "stack" and self.setup.dataset.stackable
+            else 1
+        )
 
-    def procedure(self, seed: int) -> Generator[Training, Outcome, tuple[Outcome, Outcome]]:
-        """The method's procedure. Returns the chosen outcome and the final one."""
-        method, settings = method_for(self.arm.method), self.setup.settings
-        chosen = yield from method.procedure(settings, seed, list(self.arm.runs))
-        if not settings.refit:
-            return chosen, chosen
-        return chosen, (yield from refit(chosen, seed, own_masks=self.setup.own.as_is))
+    def fit_key(self, spec: FitSpec) -> str:
+        """It holds no method's name, so that methods share fits."""
+        if (kind := digest([spec.rule, dict(spec.settings)])) not in self._digests:
+            network = self.setup.network.with_settings(spec.settings)
+            keys, values = (
+                fit_keys(network.info.task, network.model, self.method, spec.rule),
+                flatten(network.settings),
+            )
+            if undeclared := [key for key in keys if key not in self.arm.settings]:
+                raise ValueError(f"{self.arm.method} must list {undeclared[0]} among its options.")
+            settings = _determining({key: values[key] for key in keys})
+            self._digests[kind] = digest({**self.origin, "rule": spec.rule, "settings": settings})
+        member = {"seed": spec.seed, "replica": spec.replica, "rates": spec.rates.describe()}
+        return digest(
+            {"of": self._digests[kind], **member, "refit": spec.refit, "last": spec.last_step}
+        )
 
 
 def load_datasets(study: Study, data_dir: Path) -> dict[str, Dataset]:
@@ -60,58 +82,68 @@ def load_datasets(study: Study, data_dir: Path) -> dict[str, Dataset]:
 
 
 def plan(
-    variants: Sequence[Variant], datasets: Mapping[str, Dataset], redone: Mapping[str, int]
+    variants: Sequence[Variant],
+    datasets: Mapping[str, Dataset],
+    redone: Mapping[str, int],
+    folder: StudyFolder,
 ) -> list[PlannedArm]:
-    names = {name for own in variants for name in (own.model, own.method)}
+    names = {name for v in variants for name in (v.model, split_name(v.method)[0])}
     code = {name: Code.read(name) for name in names if is_code(name)}
-    arms = [
-        _plan(own, datasets[own.dataset], code, redone.get(short_name(own.method), 0))
-        for own in variants
-    ]
-    # Only the base condition keeps models, but a swept one may be the first to train them.
-    based = {own.identity for own in arms if own.arm.condition == BASE}
-    return [
-        own
-        if own.identity in based
-        else replace(own, setup=replace(own.setup, kept_seeds=frozenset()))
-        for own in arms
-    ]
+    return [_plan(v, datasets[v.dataset], code, redone, folder) for v in variants]
 
 
-def _plan(variant: Variant, dataset: Dataset, code: Mapping[str, Code], redone: int) -> PlannedArm:
-    info, model, method = dataset.info, short_name(variant.model), short_name(variant.method)
-    settings = with_budget(variant.settings, info)
-    own = UserCode(code.get(variant.model), code.get(variant.method), as_is=method == "as-is")
-    setup = Setup(dataset, model, settings, own, frozenset(variant.kept_seeds))
-    dataset.check(loading := setup.loading())
-    read = {
-        key: value
-        for key, value in flatten(settings).items()
-        if reads(info.task, variant.model, variant.method, key)
-    }
+def _plan(
+    variant: Variant,
+    dataset: Dataset,
+    code: Mapping[str, Code],
+    redone: Mapping[str, int],
+    folder: StudyFolder,
+) -> PlannedArm:
+    info, model, method = dataset.info, short_name(variant.model), method_for(variant.method)
+    reference, step = split_name(variant.method)
+    base, settings = short_name(reference), with_budget(variant.settings, info)
+    user_code = UserCode(code.get(variant.model), code.get(reference), method.as_is)
+    network = NetworkSpec(info, model, settings, user_code, method.estimator)
+    dataset.check(network.loading())
+    values = flatten(settings)
+    read = {key: values[key] for key in run_keys(info.task, model, method)}
     if read.get("search.shared") and not info.fixed_split:
         raise InputError(
             f"search.shared needs a fixed split, but {variant.dataset} is split anew for each "
             "seed, so a shared rate would have seen test rows. Set search.shared=false."
         )
-    shared = {key: value for key, value in read.items() if key not in MACHINE_KEYS + _RUN_KEYS}
     # Shown with the settings, so that folders that differ in them are not joined.
-    parts = {"backbone": loading.view.backbone, "model": own.model, method: own.method}
-    origins: dict[str, object] = {"algorithm": ALGORITHM}
-    origins |= {f"{name}.digest": part.digest for name, part in parts.items() if part}
-    identity = _digest(origins, info.digest, model, method, redone, shared)
-    choices = [read.get(key) for key in _RUN_KEYS]
-    searching_seed = variant.seeds[0] if read.get("search.shared") else None
+    parts = {"backbone": network.backbone, "model": user_code.model, base: user_code.method}
+    versions: dict[str, Any] = {"algorithm": ALGORITHM}
+    versions |= {f"{name}.digest": part.digest for name, part in parts.items() if part}
+    origin = versions | {
+        "data": info.digest,
+        "model": method.estimator.name if method.estimator else model,
+    }
+    special = {
+        "as_is": method.as_is,
+        "given_rate": user_code.method and [settings.fixed.p],
+        "redone": base in redone and [base, redone[base]],
+    }
+    origin |= {name: value for name, value in special.items() if value}
+
+    first_seed = variant.seeds[0] if read.get("search.shared") else None
+    format_1 = Format1Keys(folder, versions, info.digest, model, base, redone.get(base, 0), read)
+    run = {**origin, "method": [base, step], "settings": _determining(read), "first": first_seed}
     arm = Arm(
         dataset=variant.dataset,
         model=model,
-        method=method,
+        method=short_name(variant.method),
         condition=variant.condition,
-        settings=read | origins,
-        runs={seed: _digest(identity, choices, searching_seed, seed) for seed in variant.seeds},
+        settings=read | versions,
+        runs={
+            seed: (not step and format_1.run(first_seed, seed)) or digest(run | {"seed": seed})
+            for seed in variant.seeds
+        },
     )
-    return PlannedArm(arm, setup, identity)
+    kept = frozenset(variant.kept_seeds)
+    return PlannedArm(arm, Setup(dataset, network), method, step, kept, origin, format_1)
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+def _determining(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return without_later_keys({k: v for k, v in settings.items() if k not in MACHINE_KEYS})

@@ -7,44 +7,43 @@ import threading
 import time
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Self
 
 from datamodules.core.dataset import Dataset
-from study.core.records import Outcome
-from study.core.specs import Setup, Training
+from study.config.budget import with_budget
+from study.config.loading import load_study
+from study.core.records import Evaluation, Fit, Record
+from study.core.requests import EvaluationRequest, FitRequest, Request
+from study.core.specs import FitSpec, NetworkSpec, Setup
+from study.engines import engine_for
+from study.methods.trial import Space, Trial
 
 _datasets: dict[str, Dataset] = {}
 
 
 @dataclass(frozen=True)
-class Order:
+class Message:
     """A job on its way to a worker, which keeps each dataset that it has been sent."""
 
-    setup: Setup
-    """Without its dataset, unless the worker has asked for that."""
-    digest: str
-    trainings: Sequence[Training]
-
-    @classmethod
-    def light(cls, setup: Setup, trainings: Sequence[Training]) -> Self:
-        bare = replace(setup, dataset=None)  # type: ignore[arg-type]
-        return cls(bare, setup.dataset.info.digest, trainings)
+    network: NetworkSpec
+    requests: Sequence[Request]
+    dataset: Dataset | None = None
+    """Only once the worker has asked for it."""
 
 
-def receive(order: Order) -> Setup | None:
-    """The whole setup, or None if the order has to come again with its dataset."""
-    if order.setup.dataset is not None:
-        _datasets[order.digest] = order.setup.dataset
-    dataset = _datasets.get(order.digest)
-    return replace(order.setup, dataset=dataset) if dataset else None
+def receive(message: Message) -> Setup | None:
+    """The whole setup, or None if the message has to come again with its dataset."""
+    digest = message.network.info.digest
+    if message.dataset:
+        _datasets[digest] = message.dataset
+    return Setup(_datasets[digest], message.network) if digest in _datasets else None
 
 
-def fulfil(order: Order, saves: Path) -> list[Outcome] | None:
-    setup = receive(order)
-    return execute(setup, order.trainings, saves) if setup else None
+def fulfil(message: Message, saves: Path) -> list[Record] | None:
+    setup = receive(message)
+    return execute(setup, message.requests, saves) if setup else None
 
 
 def forget_datasets() -> None:
@@ -63,50 +62,48 @@ def start_process(driver: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def execute(setup: Setup, trainings: Sequence[Training], saves: Path) -> list[Outcome]:
-    """Train one stack. A crash becomes its trainings' outcome, so that the study goes on."""
-    from study.control.agent import play
-    from study.training.job import train
+def execute(setup: Setup, requests: Sequence[Request], saves: Path) -> list[Record]:
+    """A crash becomes the requests' record, so that the study goes on."""
+    from study.execution import jobs
 
-    started, options = time.time(), setup.settings.train
+    started, train = time.time(), setup.network.settings.train
     try:
-        _warm_up(setup.dataset.info.layout == "images", options.device, options.compiled)
+        if not (fits := [request for request in requests if isinstance(request, FitRequest)]):
+            return [jobs.evaluate(setup, r) for r in requests if isinstance(r, EvaluationRequest)]
+        if (engine := engine_for(setup.network, fits[0].spec.rule)) != "estimator":
+            _warm_up(engine, setup.network.info.layout == "images", train.device, train.compiled)
         started = time.time()
-        if setup.dataset.info.task == "control":
-            return [play(setup, training) for training in trainings]
-        return train(setup, trainings, saves)
+        return list(jobs.fit(setup, fits, saves))
     except Exception:
-        return failures(len(trainings), started, traceback.format_exc())
+        return failures(requests, started, traceback.format_exc())
 
 
-def failures(count: int, started: float, error: str) -> list[Outcome]:
-    ended = time.time()
-    outcome = Outcome(
-        status="failed",
-        layers=[],
-        fits=[],
-        scores={},
-        started=started,
-        ended=ended,
-        device="",
-        error=error,
-        lost_seconds=(ended - started) / count,
-    )
-    return [outcome] * count
+def failures(requests: Sequence[Request], started: float, error: str) -> list[Record]:
+    ended, kind = time.time(), Fit if isinstance(requests[0], FitRequest) else Evaluation
+    lost = (ended - started) / len(requests)
+    return [
+        kind(
+            key=request.key,
+            status="failed",
+            error=error,
+            seconds=lost,
+            started=started,
+            ended=ended,
+        )
+        for request in requests
+    ]
 
 
 @cache
-def _warm_up(convolutional: bool, device: str, compiled: bool) -> None:
-    """A process's first training of a kind pays for imports and set-up. No method should."""
+def _warm_up(engine: str, convolutional: bool, device: str, compiled: bool) -> None:
+    """A process's first fit of a kind pays for imports and set-up. No method should."""
     from datamodules.builtin import generated, shapes
-    from study.config.budget import with_budget
-    from study.config.loading import load_study
-    from study.methods import METHODS
-    from study.training.job import train
+    from study.engines.fitting import fit
 
     dataset = shapes.load().sample(2) if convolutional else generated.load("growth-300")
     study = load_study({"train": {"steps": 1, "device": device, "compiled": compiled}})
-    settings = with_budget(study, dataset.info)
-    first_trial = next(METHODS["search"].procedure(settings, 0, [0]))
-    train(Setup(dataset, "densenet-small" if convolutional else "mlp", settings), [first_trial])
+    model = "densenet-small" if convolutional else "mlp"
+    network = NetworkSpec(dataset.info, model, with_budget(study, dataset.info))
+    trial = Trial(0, Space(0.1, 0.2, 0.1, False, 1, 0), ())
+    fit(Setup(dataset, network), [FitSpec(0, "fixed", trial)], engine=engine)
     gc.freeze()  # Or a full collection would scan the libraries' objects in mid-training.

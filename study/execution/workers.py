@@ -11,8 +11,9 @@ from pathlib import Path
 
 import loky
 
-from study.core.records import Outcome
-from study.core.specs import Setup, Training
+from study.core.records import Record
+from study.core.requests import Request
+from study.core.specs import Setup
 from study.execution import worker
 
 _TRIES = 3
@@ -27,8 +28,8 @@ class Workers(ABC):
 
     @abstractmethod
     def submit(
-        self, setup: Setup, trainings: Sequence[Training], saves: Path
-    ) -> "Future[list[Outcome]]": ...
+        self, setup: Setup, requests: Sequence[Request], saves: Path
+    ) -> "Future[list[Record]]": ...
 
     def close(self) -> None:  # noqa: B027 - not every kind has anything to stop
         """Stop at once, whatever is still running."""
@@ -42,10 +43,10 @@ class InProcess(Workers):
         return 1
 
     def submit(
-        self, setup: Setup, trainings: Sequence[Training], saves: Path
-    ) -> "Future[list[Outcome]]":
-        future: Future[list[Outcome]] = Future()
-        future.set_result(worker.execute(setup, trainings, saves))
+        self, setup: Setup, requests: Sequence[Request], saves: Path
+    ) -> "Future[list[Record]]":
+        future: Future[list[Record]] = Future()
+        future.set_result(worker.execute(setup, requests, saves))
         return future
 
 
@@ -70,9 +71,9 @@ class Processes(Workers):
         return self._size
 
     def submit(
-        self, setup: Setup, trainings: Sequence[Training], saves: Path
-    ) -> "Future[list[Outcome]]":
-        return self._supervisors.submit(self._supervise, setup, trainings, saves)
+        self, setup: Setup, requests: Sequence[Request], saves: Path
+    ) -> "Future[list[Record]]":
+        return self._supervisors.submit(self._supervise, setup, requests, saves)
 
     def close(self) -> None:
         self._closed = True
@@ -80,21 +81,21 @@ class Processes(Workers):
             pool.shutdown(kill_workers=True)
         self._supervisors.shutdown(cancel_futures=True)
 
-    def _supervise(self, setup: Setup, trainings: Sequence[Training], saves: Path) -> list[Outcome]:
+    def _supervise(self, setup: Setup, requests: Sequence[Request], saves: Path) -> list[Record]:
         slot, started = self._idle.get(), time.time()
         try:
             for _ in range(_TRIES):
                 try:
-                    pool, order = self._pools[slot], worker.Order.light(setup, trainings)
-                    while (outcomes := pool.submit(worker.fulfil, order, saves).result()) is None:
-                        order = replace(order, setup=setup)
-                    return list(outcomes)
+                    pool, message = self._pools[slot], worker.Message(setup.network, requests)
+                    while (records := pool.submit(worker.fulfil, message, saves).result()) is None:
+                        message = replace(message, dataset=setup.dataset)
+                    return list(records)
                 except loky.BrokenProcessPool:
                     if self._closed:
                         raise
                     self._pools[slot] = self._pool(slot)
             cause = f"The worker died in each of {_TRIES} tries. It may have run out of memory."
-            return worker.failures(len(trainings), started, cause)
+            return worker.failures(requests, started, cause)
         finally:
             self._idle.put(slot)
 

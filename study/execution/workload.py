@@ -1,18 +1,18 @@
-"""What a plan still has to train, found by walking its procedures without training."""
+"""What a plan still has to do, found by walking its runs without training."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from study.core.records import Check, Fit, Outcome, Reliability, Scores
-from study.core.specs import Training
+from study.core.records import Check, Evaluation, Fit, Record
+from study.core.requests import EvaluationRequest, Request
 from study.execution.plan import PlannedArm
+from study.execution.runs import PendingRun
 from study.store.folder import StudyFolder
 
 
 @dataclass
 class Workload:
-    """One arm's trainings. One that several arms share counts for the first of them."""
+    """One arm's fits. One that several arms share counts for the first of them."""
 
     planned: PlannedArm
     seeds: list[int] = field(default_factory=list)
@@ -21,60 +21,45 @@ class Workload:
     """All of them, shared or not."""
     reused: int = 0
     to_train: int = 0
+    to_evaluate: bool = False
 
     @property
     def steps(self) -> int:
         """An upper bound, since pruning and refits stop early."""
-        return self.to_train * int(self.planned.setup.settings.train.steps)
-
-
-def usable(folder: StudyFolder) -> dict[str, Outcome]:
-    """A crash may have been the machine's fault, so each new run tries those trainings again."""
-    return {key: found for key, found in folder.outcomes.items() if found.status != "failed"}
+        return self.to_train * int(self.planned.arm.settings.get("train.steps", 0))
 
 
 def workloads(plan: Sequence[PlannedArm], folder: StudyFolder) -> list[Workload]:
-    known = usable(folder)
-    counted: set[str] = set()
-    loads = [Workload(planned) for planned in plan]
+    loads, missing = [Workload(planned) for planned in plan], set[str]()
+    owners: dict[str, Workload] = {}
     for load in loads:
-        arm = load.planned.arm
-        for seed, run_key in arm.runs.items():
-            if (run := folder.run(arm, seed)) and not run.crashed:
-                needs = [(key, len(known[key].fits)) for key in folder.runs[run_key].trainings]
+        for seed, key in load.planned.arm.runs.items():
+            run = folder.run(load.planned.arm, seed)
+            if run and not run.crashed and not folder.lacks_metrics(run.evaluation):
+                fits = folder.runs[key].fits
             else:
                 load.seeds.append(seed)
-                needs = list(_walk(load.planned, seed, known))
-            for key, networks in needs:
-                load.needed += networks
-                if key not in counted:
-                    counted.add(key)
-                    load.reused += networks * (key in known)
-                    load.to_train += networks * (key not in known)
+                fits = _walk(load, PendingRun(load.planned, seed, folder), missing)
+            load.needed += len(fits)
+            owners |= {fit: load for fit in fits if fit not in owners}
+    for key, load in owners.items():
+        load.to_train += key in missing
+        load.reused += key not in missing
     return loads
 
 
-def _walk(planned: PlannedArm, seed: int, known: dict[str, Outcome]) -> Iterator[tuple[str, int]]:
-    procedure = planned.procedure(seed)
-    with suppress(StopIteration):
-        training = next(procedure)
-        while True:
-            key = planned.key(training)
-            yield key, training.networks
-            training = procedure.send(known.get(key) or _supposed(training))
+def _walk(load: Workload, run: PendingRun, missing: set[str]) -> list[str]:
+    def answer(request: Request) -> Record:
+        if found := run.folder.answers(request):
+            return found
+        load.to_evaluate = True
+        if isinstance(request, EvaluationRequest):
+            return Evaluation()
+        missing.add(request.key)
+        # It stands in for a fit that went well, with a rate that no other has.
+        check = Check(step=1, nll=0.0, rates=[int(request.key[:12], 16) / 16**12])
+        return Fit(key=request.key, start_rates=check.rates, checks=[check], kept=0)
 
-
-def _supposed(training: Training) -> Outcome:
-    """Stands in for a training that went well. It is only counted, never recorded."""
-    checks = [Check(step=1, nll=0.0, rates=[0.1])]
-    fit = Fit(status="ok", start_rates=[0.1], checks=checks, kept=0, seconds=0, stack=1)
-    curve = Reliability(expected=[], observed=[], counts=[])
-    return Outcome(
-        status="ok",
-        layers=[],
-        fits=[fit] * training.networks,
-        scores={"mc": Scores(metrics={}, reliability=curve, retention=[])},
-        started=0,
-        ended=0,
-        device="",
-    )
+    while not run.record:
+        run.receive([answer(request) for request in run.requests])
+    return run.record.fits

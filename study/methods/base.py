@@ -1,19 +1,19 @@
-"""A method says which trainings it needs for one seed, and which of them is its answer."""
+"""A method asks for the fits that it needs for one seed, and answers with a predictor."""
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from study.config.schema import Settings
-from study.core.records import Outcome
-from study.core.specs import Learning, Training
+from study.core.records import Fit
+from study.core.specs import Estimator, FitSpec, PredictorSpec
 
 Role = Literal["learned", "searched", "control", "reference"]
 
-Procedure = Generator[Training, Outcome, Outcome]
-"""Yields trainings one by one, is sent each one's outcome, and returns the one that it chose.
+Procedure = Generator[Sequence[FitSpec], Sequence[Fit], PredictorSpec]
+"""Yields lists of fits to train, is sent each list's records, and returns its predictor.
 
-The driver runs the procedures of many seeds in step, and trains what they yield as one stack.
+It is replayed from the records after an interruption, so it must ask for the same each time.
 """
 
 
@@ -23,9 +23,15 @@ class Method:
     role: Role
     procedure: Callable[[Settings, int, Sequence[int]], Procedure]
     """Takes the settings, the seed, and all seeds of the study."""
-    reads: tuple[str, ...] = ()
-    """The keys and sections that only some methods read, and this one does."""
-    rule: Learning = "fixed"
-    """How the rates of its fits move."""
+    rule: str
+    """The rate rule of its fits. It reads that rule's config keys."""
+    options: tuple[str, ...] = ()
+    """Those of `METHOD_OPTIONS` that it reads, and the keys of any further rule that it uses."""
+    estimator: Estimator | None = None
+    """What it fits, if not the study's network."""
+    as_is: bool = False
+    """Whether it leaves a user's network with the dropout that it has."""
+    acts: bool = False
+    """Whether an agent can use it: it asks for one fit, and chooses nothing by validation."""
     in_paper: bool = False
     """Whether Gal, Hron and Kendall's tables have a row for it, under its rule."""

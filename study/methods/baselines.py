@@ -3,22 +3,32 @@
 from collections.abc import Sequence
 
 from study.config.schema import Settings
-from study.core.specs import Given, Training
-from study.methods.base import Procedure
+from study.core.specs import FitSpec, Given, PredictorSpec
+from study.methods.base import Method, Procedure
 
 
-def none(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    return (yield Training(seed, "off", Given((0.0,))))
+def _none(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
+    return PredictorSpec((yield [FitSpec(seed)]))
 
 
-def fixed(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    return (yield Training(seed, "fixed", Given((settings.fixed.p,))))
+def _fixed(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
+    return PredictorSpec((yield [FitSpec(seed, "fixed", Given(settings.fixed.p))]))
 
 
-def as_is(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
+def _as_is(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
     """It samples masks as `fixed` does, but they are the network's own."""
-    return (yield Training(seed, "fixed", Given((0.0,))))
+    return PredictorSpec((yield [FitSpec(seed, "fixed")]))
 
 
-def ensemble(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    return (yield Training(seed, "off", Given((0.0,)), networks=settings.ensemble.size))
+def _ensemble(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
+    fits = yield [FitSpec(seed, replica=replica) for replica in range(settings.ensemble.size)]
+    return PredictorSpec(fits)
+
+
+NONE = Method("no dropout", "control", _none, "off", acts=True, in_paper=True)
+FIXED = Method(
+    "one given rate, fixed.p", "control", _fixed, "fixed", ("fixed",), acts=True, in_paper=True
+)
+ENSEMBLE = Method("several networks without dropout", "control", _ensemble, "off", ("ensemble",))
+AS_IS = Method("your network, with its own dropout", "reference", _as_is, "fixed", as_is=True)
+USER_METHOD = Method("your own method: FILE.py:CLASS", "reference", _fixed, "fixed", ("fixed",))

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from datamodules.core.seeding import Member
 from study.config.schema import Settings
-from study.core.specs import Given, Rates, Training
-from study.methods.base import Procedure
+from study.core.specs import FitSpec, Given, PredictorSpec
+from study.methods.base import Method, Procedure
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,19 @@ class RandomStart:
         generator = np.random.default_rng(Member(self.seed).seed_for("starting rates"))
         return [0.01 * 70 ** generator.random() for _ in layers], None
 
-
-def concrete(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    return (yield Training(seed, "elbo", _start(settings, seed)))
-
-
-def heldout(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    return (yield Training(seed, "heldout", _start(settings, seed)))
+    def describe(self) -> object:
+        return {"random": self.seed}
 
 
-def _start(settings: Settings, seed: int) -> Rates:
-    return RandomStart(seed) if settings.init_p == "random" else Given((settings.init_p,))
+def _learn(rule: str, settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
+    start = RandomStart(seed) if settings.init_p == "random" else Given(settings.init_p)
+    return PredictorSpec((yield [FitSpec(seed, rule, start)]))
+
+
+def _method(summary: str, rule: str, in_paper: bool = False) -> Method:
+    procedure = partial(_learn, rule)
+    return Method(summary, "learned", procedure, rule, ("init_p",), acts=True, in_paper=in_paper)
+
+
+HELDOUT = _method("rates learned from validation batches", "heldout")
+CONCRETE = _method("rates learned by the paper's objective", "elbo", in_paper=True)

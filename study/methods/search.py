@@ -1,35 +1,41 @@
 """The methods that search for fixed rates, trial after trial."""
 
-import hashlib
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from study.config.schema import Settings
-from study.core.specs import Given, Training
-from study.methods.base import Procedure
+from study.core.records import Fit
+from study.core.specs import FitSpec, Given, PredictorSpec
+from study.methods.base import Method, Procedure
 from study.methods.trial import PastTrial, Space, Trial
 
 
-def search(settings: Settings, seed: int, seeds: Sequence[int], layerwise: bool) -> Procedure:
-    searching_seed = seeds[0] if settings.search.shared else seed
-    best = yield from _trials(settings, searching_seed, layerwise)
-    if seed == searching_seed or best.status != "ok":
-        return best
-    return (yield Training(seed, "fixed", Given(tuple(best.fits[0].start_rates))))
-
-
-def _trials(settings: Settings, seed: int, layerwise: bool) -> Procedure:
-    options = settings.search
+def _search(layerwise: bool, settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
+    options, searching = settings.search, seeds[0] if settings.search.shared else seed
     warmup = math.ceil(options.warmup * int(settings.train.steps)) if options.prune else None
     space = Space(options.low, options.high, options.first, layerwise, options.startup, warmup)
+    trials: list[Fit] = []
     history: tuple[PastTrial, ...] = ()
-    lineage, best, to_beat = "", None, None
+    best, to_beat = None, math.inf
     for number in range(options.trials):
-        trial = Trial(seed, space, lineage, history)
-        outcome = yield Training(seed, "fixed", trial, trial=number, to_beat=to_beat)
-        past = PastTrial.of(outcome)
-        history += (past,)
-        lineage = hashlib.sha256(f"{lineage}{past}".encode()).hexdigest()
-        if outcome.scores:  # Only a trial that beat all before it is scored.
-            best, to_beat = outcome, outcome.validation_loss
-    return best or outcome
+        # The first needs no sampler, so it is the same fit as that of any method at this rate.
+        first = Given(min(max(options.first, options.low), options.high))
+        rates = Trial(searching, space, history) if number else first
+        spec = FitSpec(searching, "fixed", rates, to_beat=to_beat if best else None)
+        (trial,) = yield [spec]
+        trials.append(trial)
+        history += (PastTrial.of(trial),)
+        if trial.status == "ok" and (loss := trial.validation_loss or 0.0) < to_beat:
+            best, to_beat = trial, loss
+    if best and seed != searching:
+        (best,) = yield [FitSpec(seed, "fixed", Given(best.start_rates))]
+    return PredictorSpec([best or trials[-1]], trials)
+
+
+def _method(summary: str, layerwise: bool) -> Method:
+    return Method(summary, "searched", partial(_search, layerwise), "fixed", ("search",))
+
+
+SEARCH = _method("one rate, searched by Optuna", layerwise=False)
+LAYERWISE = _method("a rate per layer, searched by Optuna", layerwise=True)

@@ -8,11 +8,11 @@ the same whether or not it was interrupted, and wherever its trials run.
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from datamodules.core.seeding import Member
-from study.core.records import Outcome, Status
+from study.core.records import Fit, Status
 from study.core.specs import Pruner
 
 if TYPE_CHECKING:
@@ -35,21 +35,21 @@ class PastTrial(NamedTuple):
     curve: dict[int, float]
 
     @classmethod
-    def of(cls, outcome: Outcome) -> Self:
-        if not outcome.fits:
-            return cls(outcome.status, [], {})
-        fit = outcome.fits[0]
+    def of(cls, fit: Fit) -> Self:
         curve = {check.step: check.loss for check in fit.checks if check.loss is not None}
-        return cls(outcome.status, fit.start_rates, curve)
+        return cls(fit.status, fit.start_rates, curve)
 
 
 @dataclass(frozen=True)
 class Trial:
     seed: int
     space: Space
-    lineage: str
-    """A digest of the history, which stands for it in the record's key."""
-    history: tuple[PastTrial, ...] = field(repr=False)
+    history: tuple[PastTrial, ...]
+
+    def describe(self) -> object:
+        """The trials before it follow from the same settings, unless one of them crashed."""
+        crashed = [number for number, past in enumerate(self.history) if past.status == "failed"]
+        return {"tpe": self.space._asdict(), "trial": len(self.history), "crashed": crashed}
 
     def start(self, layers: Sequence[str]) -> tuple[list[float], Pruner | None]:
         """Ask TPE for the next rates. The pruner reports to that same live trial."""
@@ -93,6 +93,4 @@ class Trial:
                 intermediate_values={} if diverged else past.curve,
             )
             study.add_trial(past_trial)
-        if not self.history:
-            study.enqueue_trial(dict.fromkeys(names, min(max(space.first, space.low), space.high)))
         return study.ask(distributions)

@@ -1,11 +1,11 @@
 """Every model that a study can name. Each method trains the same network, at other rates.
 
-This file is free of torch, since planning reads it. training/networks.py builds the networks.
+This file is free of torch, since planning reads it. So it names each builder by its path.
 """
 
 from typing import NamedTuple
 
-from datamodules.core.dataset import DatasetInfo, Layout, TaskName
+from datamodules.core.descriptions import DatasetInfo, Layout, TaskName
 
 
 class Model(NamedTuple):
@@ -13,18 +13,21 @@ class Model(NamedTuple):
     tasks: tuple[TaskName, ...]
     layout: Layout | None
     """None for any."""
-    reads: tuple[str, ...]
+    build: str
+    """`FILE:FUNCTION` in this package, from a `NetworkSpec`, the inputs and a `DropoutFactory`."""
+    options: tuple[str, ...]
     """The keys and sections that only some models read, and this one does."""
 
     def suits(self, info: DatasetInfo) -> bool:
         return info.task in self.tasks and self.layout in (None, info.layout)
 
 
+_MLP_KEYS = ("model.hidden", "model.activation", "train.stack", "train.compiled")
 _IMAGE_KEYS = ("images", "model.masks", "train.precision")
 
 
-def _for_frames(summary: str, *reads: str) -> Model:
-    return Model(summary, ("segmentation",), "images", (*_IMAGE_KEYS, *reads))
+def _for_frames(summary: str, build: str, *options: str) -> Model:
+    return Model(summary, ("segmentation",), "images", build, (*_IMAGE_KEYS, *options))
 
 
 MODELS = {
@@ -32,33 +35,31 @@ MODELS = {
         "a multilayer perceptron; its seeds train as one stack",
         ("regression", "classification", "control"),
         "rows",
-        (
-            "model.hidden",
-            "model.activation",
-            "model.noise",
-            "train.stack",
-            "train.compiled",
-            "train.rows",
-        ),
+        "mlp:build",
+        (*_MLP_KEYS, "model.noise", "train.rows"),
     ),
     "cnn": Model(
         "a small residual network for whole images",
         ("regression", "classification"),
         "images",
+        "cnn:build",
         (*_IMAGE_KEYS, "model.width", "model.noise"),
     ),
-    "densenet-small": _for_frames("a small FC-DenseNet"),
-    "densenet56": _for_frames("FC-DenseNet56"),
-    "densenet67": _for_frames("FC-DenseNet67"),
-    "densenet103": _for_frames("FC-DenseNet103"),
-    "segnet": _for_frames("Bayesian SegNet", "model.width"),
-    "pretrained-head": _for_frames("a head on a frozen backbone", "model.width", "backbone"),
+    "densenet-small": _for_frames("a small FC-DenseNet", "densenet:build"),
+    "densenet56": _for_frames("FC-DenseNet56", "densenet:build"),
+    "densenet67": _for_frames("FC-DenseNet67", "densenet:build"),
+    "densenet103": _for_frames("FC-DenseNet103", "densenet:build"),
+    "segnet": _for_frames("Bayesian SegNet", "segnet:build", "model.width"),
+    "pretrained-head": _for_frames(
+        "a head on a frozen backbone", "head:build", "model.width", "backbone"
+    ),
 }
 
 USER_MODEL = Model(
     "a network of your own: FILE.py:FUNCTION",
     ("regression", "classification", "segmentation"),
     None,
+    "",
     (*_IMAGE_KEYS, "convert", "model.noise", "train.rows"),
 )
 

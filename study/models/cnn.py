@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from study.core.specs import NetworkSpec
 from study.models.network import DropoutFactory
 
 
@@ -37,3 +38,7 @@ class Cnn(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         logits: Tensor = self.classifier(self.blocks(self.stem(x)).mean((2, 3)))
         return logits
+
+
+def build(spec: NetworkSpec, inputs: int, dropout: DropoutFactory) -> nn.Module:
+    return Cnn(spec.settings.model.width, inputs, spec.outputs, dropout)

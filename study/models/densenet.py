@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from study.core.specs import NetworkSpec
 from study.models.network import DropoutFactory
 
 
@@ -87,6 +88,10 @@ class DenseNet(nn.Module):
             x = stage.get_submodule("dense")(torch.cat([x, skip], dim=1))
         logits: Tensor = self.classifier(x)
         return logits
+
+
+def build(spec: NetworkSpec, inputs: int, dropout: DropoutFactory) -> nn.Module:
+    return DenseNet(SHAPES[spec.model], inputs, spec.outputs, dropout)
 
 
 def _stage(**parts: nn.Module) -> nn.Module:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from study.core.specs import NetworkSpec
 from study.models.network import DropoutFactory
 
 _STRIDE = 3  # The head decides on a grid this fine, for things thinner than a token.
@@ -30,7 +31,7 @@ class Head(nn.Module):
         self.classifier = nn.Conv2d(fine, classes, 1)
         self.shortcut = dropout(nn.Conv2d(coarse, classes * self.split**2, 1, bias=False))
         widths = (coarse, coarse, fine, fine // 2, fine)
-        self.norms = nn.ModuleList(nn.BatchNorm2d(own) for own in widths)
+        self.norms = nn.ModuleList(nn.BatchNorm2d(channels) for channels in widths)
 
     def forward(self, x: Tensor) -> Tensor:
         features, cells = x.split(self.channels, dim=1)
@@ -52,3 +53,8 @@ class Head(nn.Module):
         x = activated(self.refine(torch.cat([x, edges], dim=1)))
         logits = (rough + self.classifier(x)).to(image.dtype, memory_format=torch.contiguous_format)
         return functional.interpolate(logits, image.shape[2:], mode="bilinear")
+
+
+def build(spec: NetworkSpec, inputs: int, dropout: DropoutFactory) -> nn.Module:
+    width, cell = spec.settings.model.width, spec.settings.backbone.cell
+    return Head(width, cell, inputs, spec.outputs, dropout)

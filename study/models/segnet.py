@@ -5,6 +5,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional
 
+from study.core.specs import NetworkSpec
 from study.models.network import DropoutFactory
 
 _DEPTHS = (2, 2, 3, 3, 3)
@@ -22,8 +23,8 @@ class SegNet(nn.Module):
         super().__init__()
         self.encoders, self.decoders = nn.ModuleList(), nn.ModuleList()
         widths = [width * factor for factor in _WIDTHS]
-        for level, (depth, own) in enumerate(zip(_DEPTHS, widths, strict=True)):
-            channels = [widths[level - 1] if level else inputs, *[own] * depth]
+        for level, (depth, wide) in enumerate(zip(_DEPTHS, widths, strict=True)):
+            channels = [widths[level - 1] if level else inputs, *[wide] * depth]
             self.encoders.append(_stage(channels, dropout if level >= 3 else None))
         for level in reversed(range(len(widths))):
             channels = [widths[level]] * _DEPTHS[level] + ([widths[level - 1]] if level else [])
@@ -41,6 +42,10 @@ class SegNet(nn.Module):
             x = decoder(functional.max_unpool2d(x, indices, (2, 2), output_size=list(size)))
         logits: Tensor = self.classifier(x)
         return logits
+
+
+def build(spec: NetworkSpec, inputs: int, dropout: DropoutFactory) -> nn.Module:
+    return SegNet(spec.settings.model.width, inputs, spec.outputs, dropout)
 
 
 def _stage(channels: list[int], dropout: DropoutFactory | None) -> nn.Sequential:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from datamodules.core.dataset import Input
+from datamodules.core.descriptions import Input
+from study.core.specs import NetworkSpec
 from study.dropout.conversion import Choice, rewire
 from study.dropout.layers import Dropout, FixedDropout, Granularity, Layer
-from study.dropout.maths import Masks
 
 
 def example_batch(example: Input, rows: int = 2) -> Tensor:
@@ -20,30 +20,29 @@ def example_batch(example: Input, rows: int = 2) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 
-def own_network(
+def user_network(
     build: Callable[[int, int], Any],
+    spec: NetworkSpec,
     example: Input,
-    outputs: int,
-    choice: Choice,
-    as_is: bool,
     dropout: Callable[..., Dropout],
 ) -> tuple[nn.Module, list[str]]:
     """The converted network, and why layers were skipped.
 
     As it is, it gets the same wrappers at a rate of 0, and so the same weight penalty.
     """
-    network = build(example.shape[0], outputs)
+    network = build(example.shape[0], spec.outputs)
     if not isinstance(network, nn.Module):
         raise TypeError(f"it should return an nn.Module, not {type(network).__name__}")
     if isinstance(network, Layer):  # A rate is named after its layer, so that needs a name.
         network = nn.Sequential(network)
-    return rewire(network, dropout, choice, example_batch(example), keep_plain_dropout=as_is)
+    choice = Choice(**dict(spec.settings.convert), per=spec.settings.model.masks)
+    return rewire(network, dropout, choice, example_batch(example), spec.code.as_is)
 
 
-def switch_own_dropout(network: nn.Module, masks: Masks, training: bool) -> None:
+def switch_user_dropout(network: nn.Module, sampling: bool, training: bool) -> None:
     """Sampling is training mode for all but normalisation, which also reaches F.dropout."""
     for module in network.modules():
-        module.training = training if isinstance(module, _NormBase) else masks != "off"
+        module.training = training if isinstance(module, _NormBase) else sampling
 
 
 class UserDropout(FixedDropout):
@@ -53,7 +52,7 @@ class UserDropout(FixedDropout):
         self, method: Callable[..., Any], p: float, layer: Layer, per: Granularity
     ) -> None:
         super().__init__(layer, p, per=per)
-        self.own = method(layer, p)
+        self.own = method(layer, p)  # Kept models' tensors go by this name.
         if not isinstance(self.own, nn.Module):
             raise TypeError(f"it should be an nn.Module, not {type(self.own).__name__}")
 
@@ -62,7 +61,7 @@ class UserDropout(FixedDropout):
         return torch.as_tensor(getattr(self.own, "p", super().p), dtype=torch.float64).item()
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        sampling = self.forced_masks != "off"
+        sampling = self.masks != "off"
         self.own.train(sampling)
         call = (
             getattr(self.own, "predict", self.own) if sampling and not self.training else self.own

@@ -14,11 +14,12 @@ from datamodules.tables.cells import Cells
 from datamodules.tables.sheet import read_sheet
 from study.config.keys import validate
 from study.config.parsing import parse_override
+from study.core.model_card import CARD
+from study.methods import rank
 from study.predict import frames
 from study.predict.model import KeptModel
 from study.predict.rows import predict_table
 from study.store.folder import StudyFolder
-from study.store.model_card import CARD
 from study.store.runs import BASE, Run
 from study.store.spreadsheets import check_format, write_table
 
@@ -37,7 +38,7 @@ def find_model(path: Path, wanted: Wanted) -> tuple[KeptModel, str]:
     if (path / CARD).is_file():
         return KeptModel(path), f"Using the model in {path}."
     folder = StudyFolder.existing(path)
-    runs = [run for run in folder.finished_runs() if run.arm.condition == BASE and run.final.scores]
+    runs = [run for run in folder.finished_runs() if run.arm.condition == BASE and run.scores]
     if not runs:
         raise InputError(f"{path} has no finished run yet.")
     for kind in ("dataset", "model", "method"):
@@ -95,8 +96,9 @@ def for_images(model: KeptModel, source: Path, out: Path) -> list[str]:
 
 def _narrowed(runs: list[Run], kind: str, name: str | None) -> list[Run]:
     present = list(dict.fromkeys(getattr(run.arm, kind) for run in runs))
-    if name is None and kind == "method" and "concrete-heldout" in present:
-        name = "concrete-heldout"
+    learned = [run.arm.method for run in runs if run.arm.role == "learned"]
+    if name is None and kind == "method" and learned:
+        name = min(learned, key=rank)
     if name is None and len(present) > 1:
         raise InputError(f"Choose a {kind} with --{kind}: {', '.join(present)}.")
     if name not in (None, *present):

@@ -27,14 +27,14 @@ def segment(model: KeptModel, path: Path) -> dict[str, NDArray[Any]]:
     """The mask of class indices, and both uncertainties in nats, at the image's own size."""
     image = read_image(path)
     x, size = _input(model, image), (image.shape[1], image.shape[0])
-    with model.test_masks():
-        prediction = model.predict(x[None], model.masks)
+    with model.predicting(model.inference) as predict:
+        prediction = predict(x)
     assert model.card.size
     mask, *maps = (
         values.view(model.card.size[::-1]).cpu().numpy()
         for values in (prediction.guess, prediction.aleatoric, prediction.epistemic)
     )
-    smooth = (Image.fromarray(own).resize(size, Image.Resampling.BILINEAR) for own in maps)
+    smooth = (Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in maps)
     planes = resized_mask(mask.astype(np.uint8), size), *map(np.asarray, smooth)
     return dict(zip(("mask", "aleatoric", "epistemic"), planes, strict=True))
 
@@ -44,7 +44,7 @@ def save_planes(planes: dict[str, NDArray[Any]], classes: int, out: Path, name: 
     for kind, values in planes.items():
         if kind == "mask":
             picture = Image.fromarray(values)
-            picture.putpalette(b"".join(bytes.fromhex(own[1:]) for own in class_colours(classes)))
+            picture.putpalette(b"".join(bytes.fromhex(c[1:]) for c in class_colours(classes)))
         else:
             shares = (values / math.log(classes)).clip(0, 1)
             picture = Image.fromarray((65_535 * shares).round().astype(np.uint16))

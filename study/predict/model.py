@@ -10,44 +10,36 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from datamodules.core.errors import InputError
-from datamodules.core.seeding import Member
-from datamodules.tables.encoding import Scaler
-from study.config.loading import load_study
-from study.core.specs import NetworkSpec
-from study.dropout.maths import Masks
-from study.store.model_card import PREPROCESSING, WEIGHTS, ModelCard
-from study.tasks.classification import Categorical
-from study.tasks.regression import Mixture
-from study.training.predictor import Predictor
+from datamodules.core.scaling import Scaler
+from study.core.model_card import CARD, PREPROCESSING, WEIGHTS, ModelCard
+from study.likelihoods.base import Prediction
+from study.likelihoods.categorical import Probabilities
+from study.likelihoods.gaussian import Mixture
+from study.predictors.predictor import Predictor, network_spec
+from study.store.migrations import upgrade_card
+from study.store.reading import read_stored
 
 Columns = dict[str, NDArray[Any]]
 
 
 class KeptModel(Predictor):
     def __init__(self, folder: Path) -> None:
-        self.card = card = ModelCard.read(folder)
         try:
+            card = read_stored(folder / CARD, ModelCard, upgrade_card)
             weights, self.fitted = load_file(folder / WEIGHTS), load_file(folder / PREPROCESSING)
         except (OSError, SafetensorError) as error:
             raise InputError(f"Cannot read the model in {folder}: {error}.") from None
-        # Over the defaults, which supply the keys of later releases.
-        settings = load_study(card.settings, ["train.device=auto"])
-        self.spec = NetworkSpec(card.info, card.model, settings, card.own)
-        sampling = card.learning != "off" and settings.inference == "mc"
-        self.masks: Masks = "bernoulli" if sampling else "off"
-        networks = [
-            (Member(card.seed, replica), rates, _without(f"{replica}/", weights))
-            for replica, rates in enumerate(card.start_rates)
-        ]
-        super().__init__(self.spec, card.input, networks)
+        if not card:
+            raise InputError(f"{folder / CARD} is damaged.")
+        super().__init__(network_spec(card), card, weights)
+        self.inference = self.spec.settings.inference
 
-    def columns(self, x: Tensor) -> Columns:
-        """For inputs (rows, ...), each row's prediction and uncertainties."""
-        prediction = self.predict(x[None], self.masks)
+    def columns(self, prediction: Prediction) -> Columns:
+        """Each row's prediction and uncertainties."""
         parts = {"aleatoric": prediction.aleatoric, "epistemic": prediction.epistemic}
-        if isinstance(prediction, Categorical):
+        if isinstance(prediction, Probabilities):
             classes, probabilities = self.card.info.classes, prediction.probabilities.unbind(1)
-            named = {f"probability_{c}": own for c, own in zip(classes, probabilities, strict=True)}
+            named = {f"probability_{c}": p for c, p in zip(classes, probabilities, strict=True)}
             guess = np.array(classes, dtype=object)[_array(prediction.guess)]
             return {"prediction": guess} | {n: _array(v) for n, v in (named | parts).items()}
         assert isinstance(prediction, Mixture)
@@ -58,14 +50,10 @@ class KeptModel(Predictor):
             "lower_95": prediction.quantile(0.025),
             "upper_95": prediction.quantile(0.975),
         }
-        return {name: _array(own.double()) * scale + mean for name, own in places.items()} | {
-            name: _array(own.double()) * scale**2 for name, own in parts.items()
+        return {name: _array(v.double()) * scale + mean for name, v in places.items()} | {
+            name: _array(v.double()) * scale**2 for name, v in parts.items()
         }
 
 
 def _array(values: Tensor) -> NDArray[Any]:
-    return values[0].cpu().numpy()
-
-
-def _without(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {key.removeprefix(prefix): own for key, own in tensors.items() if key.startswith(prefix)}
+    return values.cpu().numpy()

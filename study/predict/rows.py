@@ -33,8 +33,8 @@ def predict_table(model: KeptModel, cells: Cells) -> tuple[pd.DataFrame, list[st
 
 
 def predict_batches(model: KeptModel, batches: Iterable[Tensor]) -> pd.DataFrame:
-    with model.test_masks():
-        parts = [model.columns(x) for x in batches]
+    with model.predicting(model.inference) as predict:
+        parts = [model.columns(predict(x)) for x in batches]
     return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
 

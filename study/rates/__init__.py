@@ -1,1 +1,20 @@
-"""How rates move in training."""
+"""Every rate rule: how rates move in training. This file is free of torch, as planning reads it."""
+
+from typing import NamedTuple
+
+
+class Rule(NamedTuple):
+    callback: str
+    """`FILE:CLASS` of a `RateRule` in this package."""
+    options: tuple[str, ...] = ()
+    """The config keys and sections that only some rules read, and this one does."""
+
+
+_LEARNING = ("temperature", "train.rate_lr")
+
+RULES = {
+    "off": Rule("fixed:NoDropout"),
+    "fixed": Rule("fixed:RateRule"),
+    "elbo": Rule("elbo:ElboRates", _LEARNING),
+    "heldout": Rule("heldout:HeldoutRates", (*_LEARNING, "heldout")),
+}

@@ -4,21 +4,19 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import Tensor, nn
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from study.dropout.layers import ConcreteDropout, kl_divergence
-from study.dropout.sampling import evaluating, forcing
-from study.tasks.classification import Classification
-from study.tasks.regression import Regression, gaussian_nll
-from study.tasks.segmentation import Segmentation
+from datamodules.core.descriptions import VOID
+from study.likelihoods.base import Likelihood
+from study.likelihoods.categorical import Categorical
+from study.likelihoods.gaussian import Gaussian, gaussian_nll
+from study.rates.elbo import ElboRates
+from study.rates.heldout import HeldoutRates
 
-_HELDOUT_LOGITS = math.log(0.0001 / 0.9999), math.log(0.7 / 0.3)
 
-
-class LearnRates(Callback):
+class LearnRates(HeldoutRates):
     """Adds KL / N to the gradient, and steps the rates with an Adam of their own.
 
     The module's loss should be a mean NLL. Its optimiser may hold the logits, but never moves them.
@@ -47,63 +45,38 @@ class LearnRates(Callback):
     ) -> None:
         if every < 1 or samples < 2 or (targets is not None and targets < 1):
             raise ValueError("LearnRates needs every >= 1, samples >= 2 and targets >= 1.")
-        self._length_scale, self._lr, self._every, self._samples = length_scale, lr, every, samples
-        self._heldout = None if heldout is None else _endless(heldout)
-        self._nll, self._targets = nll or combined_nll, targets
-        self._saved: dict[str, Any] = {}
-        self._adam: torch.optim.Adam | None = None
-        self._steps, self._due = 0, False
+        super().__init__(
+            length_scale=length_scale,
+            targets=targets,
+            lr=lr,
+            batches=self._endless,
+            nll=nll or combined_nll,
+            every=every,
+            samples=samples,
+        )
+        self._heldout, self._rule = heldout, ElboRates if heldout is None else HeldoutRates
+        vars(self)["masks"] = self._rule.masks
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._logits = [own.logit for own in module.modules() if isinstance(own, ConcreteDropout)]
-        if not self._logits:
-            raise ValueError("The module has no ConcreteDropout layer. Use convert(network).")
-        self._adam = torch.optim.Adam(self._logits, lr=self._lr)
-        if self._saved:
-            self._adam.load_state_dict(self._saved)
+    def update_rates(self, trainer: Trainer, module: LightningModule) -> None:
+        self._rule.update_rates(self, trainer, module)
 
-    def on_train_batch_start(
-        self, trainer: Trainer, _: LightningModule, batch: Any, i: int
-    ) -> None:
-        self._due = True  # Once per batch, however many optimisers there are.
-        if self._targets is None:
+    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, index: int) -> None:
+        super().on_train_batch_start(trainer, module, batch, index)
+        if self.targets is None:
             try:
                 rows = len(trainer.train_dataloader.dataset)  # type: ignore[union-attr]
             except (AttributeError, TypeError):
                 raise ValueError("The training set has no length. Give targets=N.") from None
             y = batch[-1] if isinstance(batch, tuple | list) else None
-            self._targets = rows * (y[0].numel() if isinstance(y, Tensor) else 1)
+            self.targets = rows * (y[0].numel() if isinstance(y, Tensor) else 1)
 
-    def on_before_optimizer_step(self, trainer: Trainer, module: LightningModule, _: Any) -> None:
-        if not self._due:
-            return
-        assert self._adam
-        assert self._targets
-        with torch.enable_grad():
-            (kl_divergence(module, self._length_scale) / self._targets).backward()
-            if self._heldout is None:
-                self._adam.step()
-            elif self._steps % self._every == 0:
-                self._heldout_gradients(trainer, module, next(self._heldout))
-                self._adam.step()
-                for logit in self._logits:
-                    logit.data.clamp_(*_HELDOUT_LOGITS)
-        self._adam.zero_grad()  # An optimiser skips a parameter that has no gradient.
-        self._steps, self._due = self._steps + 1, False
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"steps": self._steps, "adam": self._adam.state_dict() if self._adam else {}}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._steps, self._saved = state_dict["steps"], state_dict["adam"]
-
-    def _heldout_gradients(self, trainer: Trainer, module: nn.Module, batch: Any) -> None:
-        x, y = trainer.strategy.batch_to_device(batch)
-        with evaluating(module), forcing(module, "relaxed"):
-            loss = self._nll(torch.stack([module(x) for _ in range(self._samples)]), y)
-        gradients = torch.autograd.grad(loss, self._logits, materialize_grads=True)
-        for logit, gradient in zip(self._logits, gradients, strict=True):
-            logit.grad = trainer.strategy.reduce(gradient)
+    def _endless(self, skip: int) -> Iterator[Any]:
+        while True:
+            batch = None
+            for batch in self._heldout if self._heldout is not None else ():
+                yield batch
+            if batch is None:
+                raise ValueError("heldout gave no batch. It must be a loader or a list, for reuse.")
 
 
 def combined_nll(samples: Tensor, y: Tensor) -> Tensor:
@@ -125,17 +98,6 @@ def combined_nll(samples: Tensor, y: Tensor) -> Tensor:
     if outputs.shape[3] != y.numel() or (y.is_floating_point() and outputs.shape[2] != 2):
         shapes = f"Outputs {tuple(samples.shape[1:])} with targets {tuple(y.shape)}"
         raise ValueError(f"{shapes} need an nll= of your own.")
-    if y.is_floating_point():
-        return Regression().heldout_nll(outputs, targets)[0]
-    task = (Segmentation if y.ndim > 1 else Classification)(outputs.shape[2])
-    return task.heldout_nll(outputs, targets)[0]
-
-
-def _endless(batches: Iterable[Any]) -> Iterator[Any]:
-    while True:
-        empty = True
-        for batch in batches:
-            empty = False
-            yield batch
-        if empty:
-            raise ValueError("heldout gave no batch. It must be a loader or a list, to be reused.")
+    classes = Categorical(VOID if y.ndim > 1 else None)
+    likelihood: Likelihood[Any] = Gaussian() if y.is_floating_point() else classes
+    return likelihood.mean(likelihood.combined_nll(outputs, targets), targets)

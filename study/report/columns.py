@@ -7,7 +7,7 @@ import pandas as pd
 
 from study.analysis.problem import Problem
 from study.analysis.selection import Selection
-from study.metrics.registry import METRICS
+from study.metrics import METRICS
 from study.report.formats import Cell
 from study.report.numbers import Estimate, significant
 from study.store.runs import Arm

@@ -10,7 +10,7 @@ from study.analysis.breakeven import break_even
 from study.analysis.problem import Problem, spaced, without_posthoc
 from study.analysis.robustness import varies_start
 from study.methods import rank
-from study.metrics.registry import METRICS
+from study.metrics import METRICS
 from study.report import style
 from study.report.numbers import Estimate
 from study.report.style import LOWEST_RATE, Chart

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from datamodules.core.dataset import DatasetInfo
+from datamodules.core.descriptions import DatasetInfo
 from study.analysis.selection import Selection
 from study.store.diagnostics import DIAGNOSTICS
 from study.store.runs import BASE, Arm

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import chain, count, cycle
 from typing import Any, NamedTuple
 
-from study.methods import method_for, rank
+from study.methods import method_for, rank, split_name
 
 
 class Look(NamedTuple):
@@ -26,7 +26,7 @@ def looks(methods: Iterable[str]) -> dict[str, Look]:
     """Those past their palette's end take spare looks. METHOD+STEP takes only a spare marker."""
     stars = ((points, 1, angle) for points in count(4) for angle in (0, 180 / points))
     colours, markers = cycle(_SPARE_COLOURS), chain("h>pd", stars)
-    bases = {name: name.rpartition("+")[0] if rank(name)[0] else name for name in methods}
+    bases = {name: split_name(name)[0] for name in methods}
     found: dict[str, Look] = {}
     for name in sorted({*bases, *bases.values()}, key=lambda name: (rank(name), name)):
         (step, place), palette = rank(name), _PALETTES[method_for(name).role]

@@ -80,7 +80,7 @@ def rates_by_depth(problem: Problem) -> Figure | None:
 
 def panel(problem: Problem) -> Figure | None:
     """The first seed of a learned method, on frames that were fixed before any training."""
-    scored = [(run, run.final.scores.get("mc")) for run in problem.runs]
+    scored = [(run, run.scores.get("mc")) for run in problem.runs]
     shown = [(r, mc.examples) for r, mc in scored if mc and mc.examples and r.arm.condition == BASE]
     if not shown:
         return None

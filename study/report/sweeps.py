@@ -11,7 +11,7 @@ from study.analysis.problem import Problem, problems, spaced, without_posthoc
 from study.analysis.selection import Selection
 from study.config.keys import as_typed
 from study.methods import rank
-from study.metrics.registry import METRICS
+from study.metrics import METRICS
 from study.report import columns, style
 from study.report.formats import Cell, Table
 from study.store.runs import Arm

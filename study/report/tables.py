@@ -7,7 +7,7 @@ import pandas as pd
 from study.analysis.problem import problems, spaced
 from study.analysis.robustness import robustness
 from study.analysis.selection import Selection
-from study.metrics.registry import METRICS
+from study.metrics import METRICS
 from study.report import columns, published
 from study.report.formats import Cell, Table
 from study.report.numbers import MISSING, significant

@@ -8,7 +8,7 @@ from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
 from study.analysis.statistics import CERTAINTY, MOST_SEEDS, Comparison
 from study.analysis.verdicts import decide
-from study.metrics.registry import METRICS
+from study.metrics import METRICS
 from study.report.columns import heading, main_metrics, number_cell
 from study.report.formats import Cell, Table
 from study.report.numbers import MISSING, significant

@@ -40,16 +40,16 @@ DIAGNOSTICS = {
 
 def diagnose(run: Run) -> list[str]:
     """The names of the diagnostics that apply."""
-    if run.chosen.status != "ok" or run.chosen.episodes:
+    fit, learns = run.chosen, run.arm.role == "learned"
+    if fit.status != "ok" or fit.episodes or not fit.checks:
         return []
-    fit = run.chosen.fits[0]
     last = fit.checks[-1]
     earlier = [check.rates for check in fit.checks if check.step <= 0.75 * last.step]
     found = {
-        "p-collapsed": run.learns_rates and max(last.rates) < COLLAPSED_BELOW,
-        "p-moving": _moved((earlier or [fit.start_rates])[-1], last.rates) and run.learns_rates,
+        "p-collapsed": learns and max(last.rates) < COLLAPSED_BELOW,
+        "p-moving": _moved((earlier or [fit.start_rates])[-1], last.rates) and learns,
         "best-step-last": len(fit.checks) > 1 and fit.best.step == last.step,
-        "p-at-bound": bool(run.trials) and _at_bound(fit.start_rates, run),
+        "p-at-bound": "search.low" in run.arm.settings and _at_bound(fit.start_rates, run),
     }
     return [name for name, applies in found.items() if applies]
 

@@ -1,31 +1,27 @@
 """The study folder, the one source of truth. Only the driver writes, and only by renaming."""
 
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import yaml
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
 
 from datamodules.core.errors import InputError
-from study.config.loading import FOLDER_CONFIG
+from study.config.loading import FOLDER_CONFIG, MANIFEST
 from study.core.atomic import PARTIAL, write_atomically
-from study.core.records import Outcome, Plain
-from study.store.runs import FORMAT, Arm, Manifest, Record, Run, RunRecord
+from study.core.records import Evaluation, Fit, Record
+from study.core.requests import EvaluationRequest, Request
+from study.metrics import METRICS
+from study.store.migrations import upgrade_manifest, upgrade_records
+from study.store.reading import read_stored
+from study.store.runs import Arm, Manifest, RecordFile, Run, RunRecord
+from study.store.weights import Weights
 
-_MANIFEST, _LOCK, _MODELS = "study.json", ".lock", "models"
-_IGNORED = {_LOCK, _MANIFEST + PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
-
-Versioned = TypeVar("Versioned", Manifest, Record)
-
-
-class _Header(Plain):
-    """The one field that every format has."""
-
-    format: int
+_LOCK = ".lock"
+_IGNORED = {_LOCK, MANIFEST + PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class FolderInUseError(InputError):
@@ -33,7 +29,7 @@ class FolderInUseError(InputError):
 
 
 def latest_folder(parent: Path) -> Path:
-    manifests = list(parent.glob(f"*/{_MANIFEST}"))
+    manifests = list(parent.glob(f"*/{MANIFEST}"))
     if not manifests:
         raise InputError(f"There is no study in {parent}/. Name a study folder, or run a study.")
     return max(manifests, key=lambda path: path.stat().st_mtime).parent
@@ -44,21 +40,23 @@ class StudyFolder:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.outcomes: dict[str, Outcome] = {}
+        self.fits: dict[str, Fit] = {}
+        self.evaluations: dict[str, Evaluation] = {}
         self.runs: dict[str, RunRecord] = {}
         self.damaged: list[Path] = []
         """Records that cannot be read. They stay in place, and count as missing."""
         self._files = 0
-        self._models: set[str] = set()
+        self.weights = Weights(self.path)
         self.previous = self._read_manifest()
         """The plan that the folder held when it was opened, if any."""
         self._manifest = self.previous
+        self.format_1_samples = self.previous.format_1_samples if self.previous else []
         self._read_new_records()
 
     @classmethod
     def existing(cls, path: str | Path) -> Self:
-        if not (Path(path).expanduser() / _MANIFEST).is_file():
-            raise InputError(f"{path} is not a study folder: it has no {_MANIFEST}.")
+        if not (Path(path).expanduser() / MANIFEST).is_file():
+            raise InputError(f"{path} is not a study folder: it has no {MANIFEST}.")
         return cls(path)
 
     @property
@@ -88,59 +86,83 @@ class StudyFolder:
     def adopt(self, manifest: Manifest) -> None:
         """Make this the folder's plan. The records of earlier plans stay."""
         self._manifest = manifest
-        write_atomically(self.path / _MANIFEST, manifest.model_dump_json(indent=1))
+        write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
         config = yaml.safe_dump(manifest.config, sort_keys=False, default_flow_style=None)
         write_atomically(self.path / FOLDER_CONFIG, config)
 
-    def add(self, record: Record) -> None:
-        """Models go first, so that a recorded training always has its model."""
-        for key, outcome in record.outcomes.items():
-            for name, content in outcome.model.items():
-                write_atomically(self.path / _MODELS / key / name, content)
-                self._models.add(key)
-            outcome.model.clear()
+    def add(self, records: Sequence[Record] = (), runs: Mapping[str, RunRecord] = {}) -> None:
+        """Files go first, so that a recorded fit always has its weights."""
+        for record in records:
+            self.weights.write(record.files)
+            record.files.clear()
+        fits = [record for record in records if isinstance(record, Fit)]
+        evaluations = [record for record in records if isinstance(record, Evaluation)]
+        file = RecordFile(fits=fits, evaluations=evaluations, runs=dict(runs))
         self._files += 1
-        write_atomically(self.path / "records" / f"{self._files:06}.json", record.model_dump_json())
-        self._index(record)
+        write_atomically(self.path / "records" / f"{self._files:06}.json", file.model_dump_json())
+        self._index(file)
 
-    def drop_unchosen_models(self) -> None:
-        """Those of trials that a later one beat. Until a search ends, any of them may win."""
-        unchosen = self._models - {
-            key for own in self.runs.values() for key in (own.chosen, own.final)
-        }
-        of_ended_runs = {key for record in self.runs.values() for key in record.trainings}
-        for key in unchosen & of_ended_runs:
-            shutil.rmtree(self.path / _MODELS / key, ignore_errors=True)
-            self._models.remove(key)
+    def answers(self, request: Request) -> Record | None:
+        """The record that makes this work needless. A crash may have been the machine's fault."""
+        found: Record | None
+        if isinstance(request, EvaluationRequest):
+            found = evaluation = self.evaluations.get(request.key)
+            lacks = request.keep_model and not self.weights.model(request.key)
+            lacks = lacks or self.lacks_metrics(evaluation)
+        else:
+            found = self.fits.get(request.key)
+            wants = request.needs_weights and found and found.status == "ok"
+            lacks = bool(wants) and not self.weights.has(request.key)
+        return found if found and found.status != "failed" and not lacks else None
+
+    def lacks_metrics(self, evaluation: Evaluation | None) -> bool:
+        """Whether a metric is newer than the evaluation, and can be had without training."""
+        if evaluation is None or METRICS.keys() <= set(evaluation.known_metrics):
+            return False
+        return all(map(self.weights.has, evaluation.fits))
+
+    def unfinished(self, key: str) -> Path:
+        return self.path / "unfinished" / key
+
+    def has_begun(self, fit: str) -> bool:
+        return fit in self.fits or self.unfinished(fit).exists()
+
+    def drop_spare_checkpoints(self) -> None:
+        """Those that only finished runs have used, and none of them keeps."""
+        runs = self.runs.values()
+        kept = {key for run in runs for key in (run.fits if run.crashed else run.checkpoints)}
+        self.weights.drop({key for run in runs for key in run.fits} - kept)
 
     def run(self, arm: Arm, seed: int) -> Run | None:
         """The finished run, or None while a part of it is missing."""
-        record = self.runs.get(arm.runs[seed])
-        if record is None or not all(key in self.outcomes for key in record.trainings):
+        fits, evaluations = self.fits, self.evaluations
+        try:
+            record = self.runs[arm.runs[seed]]
+            run = Run(
+                arm,
+                seed,
+                fits=[fits[key] for key in record.fits],
+                chosen=fits[record.chosen[0]],
+                final=[fits[key] for key in record.final],
+                evaluation=evaluations[record.evaluation] if record.evaluation else None,
+                trials=[fits[key] for key in record.trials],
+                trial_evaluations={n: evaluations[k] for n, k in record.trial_evaluations.items()},
+                versions=record.versions,
+                model=self.weights.model(record.evaluation),
+            )
+        except KeyError:
             return None
-        if record.crashed and all(
-            self.outcomes[key].status != "failed" for key in record.trainings
-        ):
-            return None  # A second try has mended the crash, but has not got to the end.
-        return Run(
-            arm,
-            seed,
-            trainings=[self.outcomes[key] for key in record.trainings],
-            trials=[self.outcomes[key] for key in record.trials],
-            chosen=self.outcomes[record.chosen],
-            final=self.outcomes[record.final],
-            versions=record.versions,
-            model=self.path / _MODELS / record.final if record.final in self._models else None,
-        )
+        # A second try may have mended the crash, and not have got to the end.
+        return None if record.crashed and not run.crashed else run
 
     def finished_runs(self) -> list[Run]:
         runs = (self.run(arm, seed) for arm in self.manifest.arms for seed in arm.runs)
         return [run for run in runs if run]
 
     def _read_manifest(self) -> Manifest | None:
-        path = self.path / _MANIFEST
+        path = self.path / MANIFEST
         if path.is_file():
-            if manifest := _read(path, Manifest):
+            if manifest := read_stored(path, Manifest, upgrade_manifest):
                 return manifest
             raise InputError(f"{path} is damaged or is not a study's. Choose another --out.")
         if self.path.is_file():
@@ -155,29 +177,22 @@ class StudyFolder:
 
     def _read_new_records(self) -> None:
         """In the order of writing, so that a second try replaces a failure."""
-        self._models = {path.name for path in (self.path / _MODELS).glob("*")}
+        self.weights.scan()
+        upgrade = partial(upgrade_records, known=self.fits, scored=self.evaluations)
         paths = (self.path / "records").glob("*.json")
         for number, path in sorted((int(p.stem), p) for p in paths if p.stem.isdecimal()):
             if number > self._files:
                 self._files = number
-                if record := _read(path, Record):
+                if record := read_stored(path, RecordFile, upgrade):
                     self._index(record)
                 else:
                     self.damaged.append(path)
 
-    def _index(self, record: Record) -> None:
-        self.outcomes |= record.outcomes
-        self.runs |= record.runs
-
-
-def _read(path: Path, kind: type[Versioned]) -> Versioned | None:
-    try:
-        content = path.read_bytes()
-        if (version := _Header.model_validate_json(content).format) <= FORMAT:
-            return kind.model_validate_json(content)
-    except ValidationError:
-        return None
-    raise InputError(
-        f"{path} has format {version}, and this release reads formats up to {FORMAT}. "
-        "Upgrade the package to open it."
-    )
+    def _index(self, file: RecordFile) -> None:
+        self.fits |= {fit.key: fit for fit in file.fits}
+        self.evaluations |= {evaluation.key: evaluation for evaluation in file.evaluations}
+        self.runs |= file.runs
+        for evaluation in file.evaluations:
+            self.weights.note_model(evaluation.key, evaluation.fits)
+        for run in file.runs.values():  # In case the evaluation's own record is damaged.
+            self.weights.note_model(run.evaluation, run.final)

@@ -1,15 +1,17 @@
 """What a study folder holds, as data. docs/study-folder.md describes the format."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from datamodules.core.dataset import DatasetInfo
-from study.core.records import Inference, Outcome, Plain
+from datamodules.core.descriptions import DatasetInfo
+from study.core.records import FORMAT, Evaluation, Fit, Inference, Plain, Scores, Status
+from study.methods import method_for
+from study.methods.base import Role
 
-FORMAT = 1
 BASE = "base"
 """The condition in which no swept key is varied."""
 MACHINE_KEYS = ("train.device", "train.compiled", "train.save_minutes", "backbone.source")
@@ -56,8 +58,8 @@ class Arm(Plain):
         return "mean" if self.settings["inference"] == "mean" else "mc"
 
     @property
-    def is_own_method(self) -> bool:
-        return f"{self.method}.digest" in self.settings
+    def role(self) -> Role:
+        return method_for(self.method).role
 
     def cell(self, seed: int) -> Cell:
         return Cell(self.dataset, self.model, self.method, self.condition, seed)
@@ -80,40 +82,50 @@ class Manifest(Plain):
     """By dataset, what a backbone took. All methods share it, so no method's cost includes it."""
     notes: dict[str, list[str]] = Field(default_factory=dict)
     """By dataset, how a user's own data was read."""
+    format_1_samples: list[int] = Field(default_factory=list)
+    """For a folder that began in format 1, its values of `test.samples`, which its keys held."""
 
 
 class RunRecord(Plain):
-    """Which trainings, by key, one method needed for one seed."""
+    """Which fits and evaluations, by key, one method needed for one seed."""
 
-    trainings: list[str]
+    fits: list[str]
     trials: list[str]
-    chosen: str
-    final: str
-    """The chosen training, or its refit."""
+    chosen: list[str]
+    final: list[str]
+    """The chosen fits, or their refits."""
+    evaluation: str | None
+    trial_evaluations: dict[int, str]
+    checkpoints: list[str]
+    """The fits whose weights stay in the folder."""
     versions: dict[str, str]
     crashed: bool = False
-    """Kept here, since a second try replaces the failed outcome before it replaces this record."""
+    """Kept here, since a second try replaces the failed record before it replaces this one."""
 
 
-class Record(Plain):
-    """One file: the outcomes of a finished job, or the runs that it completed."""
+class RecordFile(Plain):
+    """The records of a finished job, or the runs that it completed."""
 
     format: int = FORMAT
-    outcomes: dict[str, Outcome] = Field(default_factory=dict)
+    fits: list[Fit] = Field(default_factory=list)
+    evaluations: list[Evaluation] = Field(default_factory=list)
     runs: dict[str, RunRecord] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run with its outcomes looked up: the input of every view."""
+    """A finished run with its records looked up: the input of every view."""
 
     arm: Arm
     seed: int
-    trainings: list[Outcome]
-    trials: list[Outcome]
-    chosen: Outcome
-    final: Outcome
-    versions: dict[str, str]
+    fits: list[Fit]
+    chosen: Fit
+    """The first of those that its method chose. It stands for the rest in curves and rates."""
+    final: list[Fit]
+    evaluation: Evaluation | None
+    trials: list[Fit] = field(default_factory=list)
+    trial_evaluations: Mapping[int, Evaluation] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
     model: Path | None = None
     """The folder of its kept model."""
 
@@ -126,26 +138,35 @@ class Run:
         return "/".join(map(str, self.cell))
 
     @property
-    def stamp(self) -> str:
-        """Changes whenever the run's content does, as when a failed training is tried again."""
-        return f"{self.arm.runs[self.seed]}@{max(outcome.ended for outcome in self.trainings)}"
+    def records(self) -> list[Fit | Evaluation]:
+        return [*self.fits, *filter(None, [self.evaluation]), *self.trial_evaluations.values()]
 
     @property
-    def learns_rates(self) -> bool:
-        return "init_p" in self.arm.settings
+    def status(self) -> Status:
+        records = [*self.final, *filter(None, [self.evaluation])]
+        return next((record.status for record in records if record.status != "ok"), "ok")
+
+    @property
+    def scores(self) -> dict[Inference, Scores]:
+        return self.evaluation.scores if self.evaluation else {}
+
+    @property
+    def stamp(self) -> str:
+        """Changes whenever the run's content does, as when a failed fit is tried again."""
+        return f"{self.arm.runs[self.seed]}@{max(record.ended for record in self.records)}"
 
     @property
     def crashed(self) -> bool:
-        return any(outcome.status == "failed" for outcome in self.trainings)
+        return any(record.status == "failed" for record in self.records)
 
-
-def cost(trainings: list[Outcome]) -> dict[str, float]:
-    """All that these trainings took. `stack` is the mean stack size over their steps."""
-    fits = [fit for outcome in trainings for fit in outcome.fits]
-    steps = sum(fit.steps for fit in fits)
-    return {
-        "seconds": sum(outcome.seconds for outcome in trainings),
-        "trainings": sum(max(1, len(outcome.fits), len(outcome.episodes)) for outcome in trainings),
-        "steps": steps,
-        "stack": sum(fit.stack * fit.steps for fit in fits) / steps if steps else 1.0,
-    }
+    @property
+    def cost(self) -> dict[str, float]:
+        """Of all its fits, shared or not. `stack` is the mean stack size over their steps."""
+        fits, steps = self.fits, sum(fit.steps for fit in self.fits)
+        posthoc = self.evaluation.seconds if self.evaluation else 0.0
+        return {
+            "seconds": sum(fit.seconds for fit in fits) + posthoc,
+            "trainings": sum(max(1, len(fit.episodes)) for fit in fits),
+            "steps": steps,
+            "stack": sum(fit.stack * fit.steps for fit in fits) / steps if steps else 1.0,
+        }

@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from study.core.records import RETAINED_SHARES, Inference
-from study.metrics.registry import METRICS
+from study.core.records import INFERENCES, RETAINED_SHARES
+from study.metrics import METRICS
 from study.store.diagnostics import diagnose
 from study.store.folder import StudyFolder
-from study.store.runs import Cell, Manifest, Run, cost
+from study.store.runs import Cell, Manifest, Run
 from study.store.spreadsheets import write_table
 
 RUN_IDS = "mlflow-runs.json"
@@ -21,7 +21,6 @@ RUN_IDS = "mlflow-runs.json"
 
 CELL = list(Cell._fields)
 ARM = CELL[:-1]
-_INFERENCES: tuple[Inference, ...] = ("mc", "mean")
 
 Rows = Iterator[Sequence[Any]]
 
@@ -47,7 +46,7 @@ class StudyTables:
 
     @property
     def incomplete(self) -> bool:
-        return sum(run.final.status == "ok" for run in self.runs) < self.planned_runs
+        return sum(run.status == "ok" for run in self.runs) < self.planned_runs
 
     def write(self, folder: Path) -> None:
         for name in ("results", "dropout", "trials"):
@@ -58,22 +57,17 @@ class StudyTables:
         """One row per run and inference."""
 
         def rows(run: Run) -> Rows:
-            task, final = self.manifest.datasets[run.arm.dataset].task, run.final
-            about = (task, final.status, *cost(run.trainings).values(), final.device)
-            for inference in _INFERENCES:
-                metrics = final.scores[inference].metrics if final.scores else {}
-                scores = (metrics.get(name) for name in METRICS)
-                yield (
-                    inference,
-                    *about,
-                    self._run_ids.get(run.label),
-                    *scores,
-                    ";".join(diagnose(run)),
-                    "/".join(run.model.parts[-2:]) if run.model else None,
-                )
+            task, final = self.manifest.datasets[run.arm.dataset].task, run.final[0]
+            about = task, run.status, *run.cost.values(), final.device, self._run_ids.get(run.label)
+            model = "/".join(run.model.parts[-2:]) if run.model else None
+            more = ";".join(diagnose(run)), model, final.engine or None
+            for inference in INFERENCES:
+                metrics = run.scores[inference].metrics if run.scores else {}
+                yield inference, *about, *map(metrics.get, METRICS), *more
 
         about = ["task", "status", "seconds", "trainings", "steps", "stack", "device", "run_id"]
-        table = self._table(rows, "inference", *about, *METRICS, "diagnostics", "kept_model")
+        more = ["diagnostics", "kept_model", "engine"]
+        table = self._table(rows, "inference", *about, *METRICS, *more)
         return table.astype(dict.fromkeys(METRICS, float))
 
     @cached_property
@@ -81,10 +75,10 @@ class StudyTables:
         """One row per run and layer."""
 
         def rows(run: Run) -> Rows:
-            for fit in run.chosen.fits[:1]:
+            if (fit := run.chosen).checks:
                 last = fit.checks[-1].rates
                 kept = fit.best.rates if fit.status == "ok" else [float("nan")] * len(last)
-                yield from zip(run.chosen.layers, fit.start_rates, kept, last, strict=True)
+                yield from zip(fit.layers, fit.start_rates, kept, last, strict=True)
 
         return self._table(rows, "layer", "p_start", "p", "p_last")
 
@@ -94,8 +88,9 @@ class StudyTables:
 
         def rows(run: Run) -> Rows:
             for number, trial in enumerate(run.trials):
-                rates = trial.fits[0].start_rates if trial.fits else []
-                loss, tested = trial.validation_loss, trial.scores.get(run.arm.inference)
+                rates, loss = trial.start_rates, trial.validation_loss
+                evaluation = run.trial_evaluations.get(number)
+                tested = evaluation.scores.get(run.arm.inference) if evaluation else None
                 yield (
                     number,
                     trial.status,
@@ -118,10 +113,11 @@ class StudyTables:
         """Learned rates by layer and step."""
 
         def rows(run: Run) -> Rows:
-            for fit in run.chosen.fits if run.learns_rates and run.chosen.status == "ok" else ():
-                for step, rates in [(0, fit.start_rates), *((c.step, c.rates) for c in fit.checks)]:
-                    for layer, rate in zip(run.chosen.layers, rates, strict=True):
-                        yield layer, step, rate
+            if run.arm.role == "learned" and (fit := run.chosen).status == "ok":
+                for step, rates in fit.rate_path:
+                    yield from (
+                        (layer, step, p) for layer, p in zip(fit.layers, rates, strict=True)
+                    )
 
         return self._table(rows, "layer", "step", "p")
 
@@ -130,7 +126,7 @@ class StudyTables:
         """The bins of each reliability curve."""
 
         def rows(run: Run) -> Rows:
-            for inference, scores in run.final.scores.items():
+            for inference, scores in run.scores.items():
                 curve = scores.reliability
                 bins = zip(curve.expected, curve.observed, curve.counts, strict=True)
                 yield from ((inference, number, *values) for number, values in enumerate(bins))
@@ -142,7 +138,7 @@ class StudyTables:
         """The error among the most certain predictions, by retained share."""
 
         def rows(run: Run) -> Rows:
-            for inference, scores in run.final.scores.items():
+            for inference, scores in run.scores.items():
                 points = zip(RETAINED_SHARES, scores.retention, strict=True)
                 yield from ((inference, *point) for point in points)
 
@@ -152,7 +148,7 @@ class StudyTables:
     def class_iou(self) -> pd.DataFrame:
         def rows(run: Run) -> Rows:
             classes = self.manifest.datasets[run.arm.dataset].classes
-            for inference, scores in run.final.scores.items():
+            for inference, scores in run.scores.items():
                 yield from (
                     (inference, *pair) for pair in zip(classes, scores.class_iou, strict=False)
                 )
@@ -162,20 +158,17 @@ class StudyTables:
     @cached_property
     def episodes(self) -> pd.DataFrame:
         def rows(run: Run) -> Rows:
-            for number, own in enumerate(run.final.episodes, 1):
-                yield number, own.reward, own.random_reward, own.epistemic
+            for number, episode in enumerate(run.chosen.episodes, 1):
+                yield number, episode.reward, episode.random_reward, episode.epistemic
 
         return self._table(rows, "episode", "return", "random_return", "epistemic")
 
     @cached_property
     def episode_rates(self) -> pd.DataFrame:
         def rows(run: Run) -> Rows:
-            for number, check in enumerate(
-                run.final.fits[0].checks if run.final.episodes else (), 1
-            ):
-                yield from (
-                    (number, *pair) for pair in zip(run.final.layers, check.rates, strict=True)
-                )
+            fit = run.chosen
+            for number, check in enumerate(fit.checks if fit.episodes else (), 1):
+                yield from ((number, *pair) for pair in zip(fit.layers, check.rates, strict=True))
 
         return self._table(rows, "episode", "layer", "p")
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from study.config.keys import as_typed
-from study.core.records import Outcome, Status
-from study.metrics.registry import METRICS
+from study.core.records import Fit, Status
+from study.metrics import METRICS
 from study.store.diagnostics import diagnose
-from study.store.runs import BASE, Run, cost
+from study.store.runs import BASE, Run
 
 _STATUS: dict[Status, str] = {
     "ok": "FINISHED",
@@ -42,28 +42,31 @@ class Entry:
 def run_entry(run: Run) -> Entry:
     cell = {name: str(value) for name, value in run.cell._asdict().items()}
     condition = "" if run.arm.condition == BASE else f" {run.arm.condition}"
-    tags = {**cell, "kind": "run", "diagnostics": ", ".join(diagnose(run)), **_about(run.final)}
+    tags = {**cell, "kind": "run", "diagnostics": ", ".join(diagnose(run)), "role": run.arm.role}
+    errors = (record.error for record in (*run.final, run.evaluation) if record and record.error)
+    tags |= _about(
+        run.final[0].model_copy(update={"status": run.status, "error": next(errors, None)})
+    )
     tags |= {f"version.{name}": version for name, version in run.versions.items()}
     if "commit" in run.versions:
         tags["mlflow.source.git.commit"] = run.versions["commit"]
 
-    metrics = [(name, value, 0) for name, value in cost(run.trainings).items()]
-    for inference, scores in run.final.scores.items():
+    fit, metrics = run.chosen, [(name, value, 0) for name, value in run.cost.items()]
+    for inference, scores in run.scores.items():
         prefix = "test" if inference == "mc" else "test_mean"
         metrics += [(f"{prefix}/{name}", value, 0) for name, value in scores.metrics.items()]
-    metrics += _validation_curve(run.chosen, run.arm.metric)
-    for number, episode in enumerate(run.final.episodes, 1):
+    metrics += _validation_curve(fit, run.arm.metric)
+    for number, episode in enumerate(fit.episodes, 1):
         metrics += [(f"episode/{name}", value, number) for name, value in episode]
-    for fit in run.chosen.fits[:1]:
-        checks = fit.checks if run.learns_rates else fit.checks[-1:]
-        for step, rates in [(0, fit.start_rates), *((c.step, c.rates) for c in checks)]:
-            metrics += [(f"p/{n}", p, step) for n, p in zip(run.chosen.layers, rates, strict=True)]
+    path = fit.rate_path
+    for step, rates in path if run.arm.role == "learned" else path[:1] + path[1:][-1:]:
+        metrics += [(f"p/{layer}", p, step) for layer, p in zip(fit.layers, rates, strict=True)]
 
     return Entry(
         name=f"{run.arm.dataset} {run.arm.model} {run.arm.method}{condition} seed {run.seed}",
-        started=min(outcome.started for outcome in run.trainings),
-        ended=max(outcome.ended for outcome in run.trainings),
-        status=_STATUS[run.final.status],
+        started=min(fit.started for fit in run.fits),
+        ended=max(fit.ended for fit in run.fits),
+        status=_STATUS[run.status],
         params=cell | {key: as_typed(value) for key, value in run.arm.settings.items()},
         tags=tags,
         metrics=metrics,
@@ -89,8 +92,8 @@ def summary_entry(runs: list[Run], robustness: pd.DataFrame, report: Path) -> En
         metrics[f"{prefix}/logit_spread/{row['layer']}"] = row["logit_spread"]
     return Entry(
         name=f"{dataset} summary",
-        started=min(outcome.started for run in runs for outcome in run.trainings),
-        ended=max(outcome.ended for run in runs for outcome in run.trainings),
+        started=min(fit.started for run in runs for fit in run.fits),
+        ended=max(fit.ended for run in runs for fit in run.fits),
         status="FINISHED",
         params={"dataset": dataset},
         tags={"dataset": dataset, "kind": "summary"},
@@ -101,14 +104,10 @@ def summary_entry(runs: list[Run], robustness: pd.DataFrame, report: Path) -> En
     )
 
 
-def _trial_entry(number: int, trial: Outcome, cell: dict[str, str], metric: str) -> Entry:
-    params = {"trial": str(number)}
-    for fit in trial.fits:
-        rates = dict(zip(trial.layers, map(str, fit.start_rates), strict=True))
-        if len(set(rates.values())) == 1:
-            params["p"] = rates[trial.layers[0]]
-        else:
-            params |= {f"p/{layer}": rate for layer, rate in rates.items()}
+def _trial_entry(number: int, trial: Fit, cell: dict[str, str], metric: str) -> Entry:
+    rates = {f"p/{n}": str(p) for n, p in zip(trial.layers, trial.start_rates, strict=True)}
+    shared = len(set(trial.start_rates)) == 1
+    params = {"trial": str(number)} | ({"p": str(trial.start_rates[0])} if shared else rates)
     return Entry(
         name=f"trial {number}",
         started=trial.started,
@@ -124,19 +123,19 @@ def _trial_entry(number: int, trial: Outcome, cell: dict[str, str], metric: str)
     )
 
 
-def _about(outcome: Outcome) -> dict[str, str]:
-    error = {"error": outcome.error[-4000:]} if outcome.error else {}
-    return {"status": outcome.status, "device": outcome.device, **error}
+def _about(fit: Fit) -> dict[str, str]:
+    error = {"error": fit.error[-4000:]} if fit.error else {}
+    return {"status": fit.status, "device": fit.device, "engine": fit.engine, **error}
 
 
-def _validation_curve(outcome: Outcome, metric: str) -> list[tuple[str, float, int]]:
-    checks = [check for fit in outcome.fits[:1] for check in fit.checks]
+def _validation_curve(fit: Fit, metric: str) -> list[tuple[str, float, int]]:
+    checks = fit.checks
     curve = [("validation/nll", check.nll, check.step) for check in checks if check.nll is not None]
     curve += [
         (f"validation/{metric}", METRICS[metric].sign * check.other_loss, check.step)
         for check in checks
         if check.other_loss is not None
     ]
-    if outcome.validation_nll is not None:
-        curve.append(("validation/best_nll", outcome.validation_nll, outcome.fits[0].best.step))
+    if fit.validation_nll is not None:
+        curve.append(("validation/best_nll", fit.validation_nll, fit.best.step))
     return curve

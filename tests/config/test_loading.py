@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datamodules.catalog import DATASETS
-from datamodules.core.dataset import DatasetInfo
+from datamodules.core.descriptions import DatasetInfo
 from datamodules.core.errors import InputError
 from study.config.budget import with_budget
 from study.config.keys import as_typed, flatten

@@ -9,11 +9,11 @@ from study.config.loading import load_study
 from study.control import dynamics
 from study.control.agent import _episode
 from study.control.planner import Planner
-from study.core.specs import Given, Setup, Training
+from study.core.specs import FitSpec
+from study.engines import fitting
 from study.report.build import build_report
 from study.store.folder import StudyFolder
-from study.training.machine import training_state
-from tests.helpers import record, tiny
+from tests.helpers import record, setup_of, tiny
 
 pytest.importorskip("gymnasium")
 PENDULUM = DATASETS["pendulum"].load(None)
@@ -44,25 +44,25 @@ def test_with_the_true_dynamics_the_planner_swings_up_and_a_random_policy_does_n
 def test_the_model_learns_every_effect_in_its_own_units():
     causes = np.random.default_rng(0).normal(size=(400, 2))
     effects = np.stack([100 * causes[:, 0], 0.01 * causes.sum(1) + 5], axis=1)
-    setup = Setup(PENDULUM, "mlp", tiny("train.steps=800", "model.hidden=32", "length_scale=0"))
-    with training_state():
-        seen = dynamics.Transitions(causes, effects)
-        model = dynamics.Dynamics(setup, Training(0, "off", Given((0.0,))), seen, [0.0] * 2)
+    setup = setup_of(PENDULUM, tiny("train.steps=800", "model.hidden=32", "length_scale=0"))
+    model = dynamics.Dynamics(setup, FitSpec(0), dynamics.Transitions(causes, effects))
+    model.load({f"0/{name}": tensor for name, tensor in model.fit()[1].items()})
     assert (np.abs(model.sample(causes) - effects).mean(0) < 0.1 * effects.std(0)).all()
 
 
 def test_an_agent_refits_with_n_updated_and_is_recorded_like_any_run(tmp_path, monkeypatch):
-    sizes, fit_stack = [], dynamics.fit_stack
+    sizes, fit = [], fitting.fit
 
-    def counting(setup, *arguments):
-        sizes.append(setup.dataset.info.train_rows)
-        return fit_stack(setup, *arguments)
+    def counting(setup, *arguments, **options):
+        sizes.extend([] if options else [setup.dataset.info.train_rows])  # Not the warm-up.
+        return fit(setup, *arguments, **options)
 
-    monkeypatch.setattr(dynamics, "fit_stack", counting)
+    monkeypatch.setattr(fitting, "fit", counting)
     tidy, _ = record(tmp_path, *BRIEF, "methods=concrete", "seeds=1")
     assert sizes == [4 * 180, 4 * 360]  # Four effects for nine tenths of the transitions.
     mc = tidy.results.iloc[0]
     assert (mc.trainings, mc.steps, mc["return"]) == (2, 40, tidy.episodes["return"].iloc[-1])
+    assert mc.epistemic == tidy.episodes.epistemic.iloc[-1]
     assert not record(tmp_path, source=tmp_path)[1]
     build_report(Selection([StudyFolder(tmp_path)]), tmp_path / "report")
     figures = {path.stem for path in tmp_path.glob("report/figures/*")}

@@ -6,7 +6,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
 from study import ConcreteDropout, mc_predict
-from study.training.machine import training_state
+from study.engines.machine import silence_lightning
 
 
 def network():
@@ -59,7 +59,7 @@ def test_samples_differ_inside_lightnings_loops(loop):
 
         predict_step = test_step
 
-    with training_state():
+    with silence_lightning():
         trainer = Trainer(accelerator="cpu", barebones=True)
         getattr(trainer, loop)(Module(), torch.utils.data.DataLoader(torch.randn(5, 4), 5))
     assert not torch.equal(*drawn)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from datamodules.core.errors import InputError
-from study.core.specs import Given, Setup, Training
+from study.core.specs import FitSpec
 from study.driver import running
 from study.driver.preparation import prepare
 from study.execution import cluster, worker
@@ -15,7 +15,17 @@ from study.execution.scheduler import Scheduler
 from study.execution.workers import Processes
 from study.store.tables import StudyTables
 from tests import examples
-from tests.helpers import TIMINGS, TINY, Dying, free_port, record, table, tiny
+from tests.helpers import (
+    TIMINGS,
+    TINY,
+    Dying,
+    free_port,
+    record,
+    requests_for,
+    setup_of,
+    table,
+    tiny,
+)
 
 distributed = pytest.importorskip("distributed")
 STUDY = "methods=search,concrete-heldout", "seeds=3", "train.stack=2"
@@ -44,9 +54,9 @@ def test_one_process_two_workers_and_a_cluster_agree(client, tmp_path, monkeypat
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     sent, run = [], Cluster._run
 
-    def watched(self, order, *rest):
-        sent.extend([rest[-1]] if order.setup.dataset else [])
-        return run(self, order, *rest)
+    def watched(self, message, *rest):
+        sent.extend([rest[-1]] if message.dataset else [])
+        return run(self, message, *rest)
 
     monkeypatch.setattr(Cluster, "_run", watched)
     alone, _ = record(tmp_path / "alone", *STUDY)
@@ -77,7 +87,7 @@ def test_other_data_is_refused(client, tmp_path):
         with pytest.raises(InputError, match="has other data than the driver"):
             workers.verify([setup])
         with pytest.raises(InputError, match="has other data than the driver"):
-            workers.submit(setup, [Training(0, "off", Given((0.0,)))], tmp_path).result()
+            workers.submit(setup, requests_for(FitSpec(0)), tmp_path).result()
 
 
 def test_an_absent_scheduler_is_named(monkeypatch):
@@ -87,8 +97,12 @@ def test_an_absent_scheduler_is_named(monkeypatch):
 
 
 def test_the_job_of_a_killed_worker_moves_on(client, tmp_path):
-    job = Setup(table(), "mlp", tiny()), [Training(0, "elbo", Dying(tmp_path / "died"))], tmp_path
+    job = (
+        setup_of(table(), tiny()),
+        requests_for(FitSpec(0, "elbo", Dying(tmp_path / "died"))),
+        tmp_path,
+    )
     with closing(Cluster(client.scheduler.address)) as workers:
         (outcome,) = workers.submit(*job).result()
     assert (tmp_path / "died").exists()
-    assert outcome.scores == worker.execute(*job)[0].scores != {}
+    assert outcome.files == worker.execute(*job)[0].files != {}

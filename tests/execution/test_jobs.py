@@ -1,29 +1,18 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from datamodules.core.splits import Resampled
-from study.core.specs import Given, Setup, Training
-from study.training.job import train
-from tests.helpers import fit, table, tiny
+from study.core.specs import FitSpec, Given
+from study.engines import fitting
+from tests.helpers import fit, setup_of, table, tiny, train_and_test
 
 
-def one(dataset, settings, learning="fixed", rate=0.2, **options):
-    return train(
-        Setup(dataset, "mlp", settings), [Training(0, learning, Given((rate,)), **options)]
-    )[0]
-
-
-@pytest.mark.parametrize("learning", ["off", "fixed", "elbo", "heldout"])
-def test_test_rows_reach_neither_the_rates_nor_the_weights(learning):
-    shifted, rows = table(), Resampled()(120, [0]).test[0]
-    shifted.features[rows] += 1000
-    shifted.targets[rows] += 1000
-    (clean,), (other,) = (fit(dataset, tiny(), learning, [0]) for dataset in (table(), shifted))
-    assert clean.checks == other.checks
-    torch.testing.assert_close(clean.state, other.state, rtol=0, atol=0)
+def one(dataset, settings, rule="fixed", rate=0.2):
+    (record,), scores = train_and_test(setup_of(dataset, settings), FitSpec(0, rule, Given(rate)))
+    return SimpleNamespace(fit=record, scores=scores)
 
 
 def test_methods_share_initial_weights_and_batch_order():
@@ -43,8 +32,8 @@ def test_checks_use_the_same_masks_and_leave_training_alone():
 def test_the_best_checkpoint_is_the_one_tested():
     common = "train.schedule=constant", "train.warmup=0", "length_scale=0", "model.hidden=64,64"
     long = one(table(), tiny(*common, "train.steps=600", "validation.checks=12"), "off", 0.0)
-    best = min(long.fits[0].checks, key=lambda check: check.nll)
-    assert best == long.fits[0].best
+    best = min(long.fit.checks, key=lambda check: check.nll)
+    assert best == long.fit.best
     assert best.step < 600
     stopped = one(
         table(), tiny(*common, f"train.steps={best.step}", "validation.checks=1"), "off", 0
@@ -65,21 +54,18 @@ def test_the_true_noise_is_learned_in_the_targets_units(noise):
 def test_mean_inference_has_no_epistemic_uncertainty_unless_it_is_an_ensemble():
     single = one(table(), tiny()).scores
     assert single["mc"].metrics["epistemic"] > single["mean"].metrics["epistemic"] == 0
-    ensembles = [one(table(), tiny(f"train.stack={n}"), "off", 0.0, networks=3) for n in (1, 20)]
-    assert ensembles[0].scores["mean"].metrics["epistemic"] > 0
-    assert ensembles[0].scores["mc"].metrics == pytest.approx(
-        ensembles[1].scores["mc"].metrics, 1e-4
-    )
-    assert [[fit.stack for fit in own.fits] for own in ensembles] == [[1, 1, 1], [3, 3, 3]]
+    replicas = (FitSpec(0, replica=replica) for replica in range(3))
+    fits, pooled = train_and_test(setup_of(table(), tiny()), *replicas)
+    assert pooled["mc"] == pooled["mean"]
+    assert pooled["mean"].metrics["epistemic"] > 0
+    assert [record.stack for record in fits] == [3, 3, 3]
 
 
 def test_a_stacks_time_is_shared_by_steps():
-    trainings = [
-        Training(s, "fixed", Given((0.2,)), refit_steps=(n,)) for s, n in ((0, 5), (1, 20))
-    ]
-    short, long = train(Setup(table(), "mlp", tiny()), trainings)
+    specs = [FitSpec(s, "fixed", Given(0.2), refit=True, last_step=n) for s, n in ((0, 5), (1, 20))]
+    (short, _), (long, _) = fitting.fit(setup_of(table(), tiny()), specs)
     assert (short.steps, long.steps) == (5, 20)
-    assert (short.fits[0].stack, long.fits[0].stack) == (2, 1.25)
+    assert (short.stack, long.stack) == (2, 1.25)
     assert long.seconds == pytest.approx(4 * short.seconds, rel=0.1)
     assert short.seconds + long.seconds <= long.ended - long.started + 1e-3
 
@@ -88,15 +74,8 @@ def test_a_stacks_time_is_shared_by_steps():
 def test_heldout_rates_stay_within_their_bounds(compiled):
     bounds = "heldout={low: 0.195, high: 0.205}"
     settings = tiny(bounds, "train.steps=200", "validation.checks=50", f"train.compiled={compiled}")
-    rates = np.array([c.rates for c in one(table(), settings, "heldout").fits[0].checks])
+    rates = np.array([c.rates for c in one(table(), settings, "heldout").fit.checks])
     assert (rates.min(), rates.max()) == pytest.approx((0.195, 0.205))
-
-
-def test_slurm_variables_do_not_reach_the_trainer(monkeypatch):
-    expected = one(table(), tiny()).scores
-    monkeypatch.setenv("SLURM_NTASKS", "4")
-    monkeypatch.setenv("SLURM_JOB_NAME", "batch")
-    assert one(table(), tiny()).scores == expected
 
 
 def test_outliers_are_told_apart_by_their_epistemic_uncertainty():

@@ -9,10 +9,10 @@ from datamodules.catalog import DATASETS, Entry
 from datamodules.core.errors import InputError
 from study import load_results
 from study.driver.preparation import prepare
+from study.execution import jobs as work
 from study.execution import plan
 from study.store.folder import StudyFolder
-from study.training import job
-from tests.helpers import TIMINGS, TINY, record, table, trained
+from tests.helpers import TIMINGS, TINY, record, table, trained, trial_number
 
 BOTH = "methods=search,concrete"
 
@@ -37,6 +37,9 @@ def assert_same(first, second):
         (("fixed.p=0.3", "train.device=auto"), 0),
         (("sweep.init_p=0.1,0.3",), 2),
         (("refit=true",), 2 * 2),
+        (("test.samples=7",), 0),
+        (("methods=fixed,search-layerwise",), 2 * 2),  # Both begin with the search's first trial.
+        (("methods=none,ensemble",), 2 * 5),
         (("train.steps=21",), 8),
         (("train.stack=1",), 8),
     ],
@@ -59,7 +62,7 @@ def test_other_data_or_another_algorithm_is_never_reused(tmp_path, monkeypatch):
 def test_redo_trains_one_method_again_and_only_once(tmp_path):
     before, _ = record(tmp_path, BOTH)
     after, jobs = record(tmp_path, BOTH, redo=["concrete"])
-    assert [own.planned.arm.method for own in jobs] == ["concrete"]
+    assert ({job.planned.arm.method for job in jobs}, trained(jobs)) == ({"concrete"}, 2)
     assert_same(before, after)
     assert not record(tmp_path, BOTH)[1]
 
@@ -72,15 +75,15 @@ def test_the_tables_show_the_current_config_and_old_records_stay(tmp_path):
 
 def test_a_search_stopped_in_its_fourth_trial_resumes_to_the_same_six(tmp_path, monkeypatch):
     settings = "methods=search", "search.trials=6", "search.startup=2"
-    train = job.train
+    train = work.fit
 
-    def stop_in_trial_four(setup, trainings, saves):
-        if trainings[0].trial == 3:
+    def stop_in_trial_four(setup, requests, saves):
+        if trial_number(requests[0]) == 3:
             raise KeyboardInterrupt
-        return train(setup, trainings, saves)
+        return train(setup, requests, saves)
 
     with monkeypatch.context() as patch:
-        patch.setattr(job, "train", stop_in_trial_four)
+        patch.setattr(work, "fit", stop_in_trial_four)
         with pytest.raises(KeyboardInterrupt):
             record(tmp_path / "broken", *settings)
     assert load_results(tmp_path / "broken").empty
@@ -101,22 +104,22 @@ def test_a_diverged_training_is_recorded_and_the_study_goes_on(tmp_path):
 def test_a_crash_is_recorded_and_tried_again_next_time(tmp_path, monkeypatch):
     record(tmp_path, "methods=none")
     with monkeypatch.context() as patch:
-        patch.setattr(job, "train", lambda *_: 1 / 0)
+        patch.setattr(work, "fit", lambda *_: 1 / 0)
         tidy, _ = record(tmp_path, BOTH)
     assert set(tidy.results.status) == {"failed"}
-    assert "ZeroDivisionError" in tidy.runs[0].final.error
+    assert "ZeroDivisionError" in tidy.runs[0].chosen.error
     record(tmp_path, BOTH)
     assert set(load_results(tmp_path).status) == {"ok"}
 
 
-@pytest.mark.parametrize("number", [1, 4])
+@pytest.mark.parametrize("number", [1, 4, 5])
 def test_a_truncated_record_is_named_and_made_up_for(tmp_path, capsys, number):
     before, _ = record(tmp_path, "methods=search")
     path = tmp_path / "records" / f"00000{number}.json"
     path.write_bytes(path.read_bytes()[:100])
     after, jobs = record(tmp_path, "methods=search")
     assert f"Cannot read {path}" in capsys.readouterr().out
-    assert trained(jobs) == (2 if number == 1 else 0)  # The fourth file lists the runs.
+    assert trained(jobs) == (2 if number == 1 else 0)  # Then evaluations, and the runs.
     assert_same(before, after)
 
 
@@ -155,7 +158,7 @@ def interrupt(_job):
 def test_a_second_try_that_is_interrupted_is_not_taken_for_finished(tmp_path, monkeypatch):
     unbroken, _ = record(tmp_path / "whole", "refit=true")
     with monkeypatch.context() as patch:
-        patch.setattr(job, "train", lambda *_: 1 / 0)
+        patch.setattr(work, "fit", lambda *_: 1 / 0)
         record(tmp_path / "out", "refit=true")
     with pytest.raises(KeyboardInterrupt):
         record(tmp_path / "out", "refit=true", on_job=interrupt)

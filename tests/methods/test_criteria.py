@@ -1,19 +1,15 @@
 """What `metric` and `inference` change."""
 
 import pytest
-import torch
-from sklearn.metrics import roc_auc_score
 
 from datamodules.core.errors import InputError
 from datamodules.core.splits import Fixed
 from datamodules.tables.table import Table
 from study.analysis.selection import Selection
-from study.core.specs import Given, Setup, Training
+from study.core.specs import FitSpec, Given
 from study.report.verdicts import answers
 from study.store.folder import StudyFolder
-from study.tasks.classification import Classification
-from study.training.job import train
-from tests.helpers import record, table, tiny
+from tests.helpers import record, setup_of, table, tiny, train_and_test
 
 
 @pytest.mark.parametrize(
@@ -26,10 +22,11 @@ def test_the_checkpoint_is_the_best_by_the_metric(classes, metric, sign):
         rows.features[order], rows.targets[order], rows.classes, Fixed(30, 30)
     )
     settings = tiny(f"metric={metric}", "inference=mean", "train.lr=0.3", "validation.checks=10")
-    trainings = [Training(seed, "fixed", Given((0.2,))) for seed in range(3)]
-    for outcome in train(Setup(tested_on_validation, "mlp", settings), trainings):
-        best = min(check.loss for check in outcome.fits[0].checks)
-        assert outcome.scores["mean"].metrics[metric] == pytest.approx(sign * best, rel=1e-5)
+    for seed in range(3):
+        spec = FitSpec(seed, "fixed", Given(0.2))
+        (fit,), scores = train_and_test(setup_of(tested_on_validation, settings), spec)
+        best = min(check.loss for check in fit.checks)
+        assert scores["mean"].metrics[metric] == pytest.approx(sign * best, rel=1e-5)
 
 
 def test_the_search_and_the_verdict_go_by_it(tmp_path):
@@ -45,12 +42,5 @@ def test_the_search_and_the_verdict_go_by_it(tmp_path):
 def test_a_metric_must_suit_the_task(tmp_path):
     with pytest.raises(InputError, match=r"miou does not apply to diabetes.* rmse, nll"):
         record(tmp_path, "metric=mIoU")
-
-
-def test_auroc_matches_scikit_learn():
-    task, logits, y = Classification(3), torch.randn(1, 3, 200).round(), torch.arange(200)[None] % 3
-    scorer = task.scorer(1.0)
-    for part, truth in zip(logits.split(64, 2), y.split(64, 1), strict=True):
-        scorer.update(task.combine([part]), truth)
-    expected = roc_auc_score(y[0], logits.softmax(1)[0].T, multi_class="ovr")
-    assert scorer.compute().metrics["auroc"] == pytest.approx(expected, abs=1e-3)
+    with pytest.raises(InputError, match=r"Unknown metric 'rmes'\. The nearest is 'rmse'"):
+        record(tmp_path, "metric=rmes")

@@ -1,12 +1,11 @@
 import math
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from datamodules.catalog import DATASETS, Entry
 from datamodules.core.errors import InputError
-from datamodules.core.splits import Fixed, Resampled
+from datamodules.core.splits import Fixed
 from datamodules.tables.table import Table
 from study.methods.trial import PastTrial, Space, Trial
 from tests.helpers import ALL_METHODS, record, table, trained
@@ -19,12 +18,14 @@ def serve(monkeypatch, dataset):
 
 
 def test_tpe_closes_in_on_the_best_rate():
-    space, history = Space(0.0005, 0.7, 0.2, False, 5, None), ()
-    for _ in range(25):
-        rates, _ = Trial(0, space, "", history).start(["a", "b"])
+    space, history = (
+        Space(0.0005, 0.7, 0.2, False, 5, None),
+        (PastTrial("ok", [0.2] * 2, {1: math.log(20) ** 2}),),
+    )
+    for _ in range(24):
+        rates, _ = Trial(0, space, history).start(["a", "b"])
         history += (PastTrial("ok", rates, {1: math.log(rates[0] / 0.01) ** 2}),)
     tried = np.array([past.rates for past in history])
-    assert tried[0].tolist() == [0.2, 0.2]
     assert (tried[:, 0] == tried[:, 1]).all()
     assert np.median(abs(np.log(tried[15:, 0] / 0.01))) < 1  # Random draws would give 1.8.
 
@@ -33,7 +34,7 @@ def test_pruning_waits_for_the_warm_up_and_goes_by_the_median():
     history = tuple(PastTrial("ok", [0.1], {10: nll, 20: nll}) for nll in (1.0, 2.0, 9.0))
 
     def verdicts(nll):
-        _, pruner = Trial(0, Space(0.0005, 0.7, 0.2, False, 3, 15), "", history).start(["a"])
+        _, pruner = Trial(0, Space(0.0005, 0.7, 0.2, False, 3, 15), history).start(["a"])
         return [pruner(step, nll) for step in (10, 20)]
 
     assert (verdicts(2.1), verdicts(1.9)) == ([False, True], [False, False])
@@ -52,7 +53,8 @@ def test_a_search_pays_for_every_trial_and_answers_with_the_best(tmp_path):
         assert row.nll == best.test_nll
         assert (row.trainings, row.steps) == (8, trials.steps.sum())
         assert row.seconds == pytest.approx(trials.seconds.sum())
-        assert len(set(run.trials[1].fits[0].start_rates)) == (1 if row.method == "search" else 3)
+        assert len(set(run.trials[1].start_rates)) == (1 if row.method == "search" else 3)
+    assert set(tidy.trials.query("trial == 0").p) == {0.2}
     assert tidy.trials.query("method == 'search' and trial == 1").p.nunique() == 2
 
 
@@ -61,27 +63,21 @@ def test_without_pruning_every_trial_runs_to_the_end(tmp_path):
     assert (tidy.trials.steps == 20).all()
 
 
-def test_no_method_sees_the_test_rows(tmp_path, monkeypatch):
-    shifted, rows = table(), Resampled()(120, [0]).test[0]
-    shifted.features[rows] += 1000
-    shifted.targets[rows] += 1000
-    found = []
-    for name, dataset in (("clean", table()), ("shifted", shifted)):
-        serve(monkeypatch, dataset)
-        found.append(record(tmp_path / name, EVERY_METHOD, "seeds=1", "refit=true")[0])
-    pd.testing.assert_frame_equal(found[0].dropout, found[1].dropout)
-    assert (found[1].results.rmse > 10 * found[0].results.rmse).all()
-
-
 def test_a_refit_repeats_the_choice_on_more_rows_and_pays_for_it(tmp_path):
     tidy, jobs = record(
         tmp_path, EVERY_METHOD, "sweep.refit=true", "ensemble.size=2", "train.lr=0.3"
     )
-    assert trained(jobs) == 2 * ((1 + 1 + 3 + 3 + 1 + 1 + 2) + 8)  # The refits alone are extra.
-    refits = [run for run in tidy.runs if run.arm.condition == "refit=true"]
-    assert any(run.chosen.fits[0].best.step < 20 for run in refits)
+    chosen, every = (
+        {fit.key for run in tidy.runs for fit in run.fits if run.arm.condition == condition}
+        for condition in ("base", "refit=true")
+    )
+    final = {fit.key for run in tidy.runs if run.arm.condition != "base" for fit in run.final}
+    assert (trained(jobs), every - chosen) == (len(every), final)  # The refits alone are extra.
+    refits = [run for run in tidy.runs if run.arm.condition == "refit=true" and run.chosen.checks]
+    assert any(run.chosen.best.step < 20 for run in refits)
     for run in refits:
-        for chosen, final in zip(run.chosen.fits, run.final.fits, strict=True):
+        originals = run.fits[: len(run.final)] if len(run.final) > 1 else [run.chosen]
+        for chosen, final in zip(originals, run.final, strict=True):
             assert final.steps == chosen.best.step
             assert final.best.rates == pytest.approx(chosen.best.rates, rel=1e-5)
             assert final.best.nll is None

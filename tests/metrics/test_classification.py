@@ -4,19 +4,18 @@ import torch
 from sklearn import calibration, metrics
 from torchmetrics.functional.classification import multiclass_calibration_error
 
-from study.tasks.classification import Classification
-from study.training.scoring import auroc
+from datamodules.core.descriptions import DatasetInfo
+from study.likelihoods.categorical import Categorical
+from study.metrics.auroc import auroc
+from study.metrics.evaluation import score
 
 
 def scores(samples, targets, batch=10**9):
     """From probabilities (samples, points, classes)."""
-    logits = torch.as_tensor(samples, dtype=torch.float64).log().mT[:, None]
-    task = Classification(logits.shape[2])
-    scorer = task.scorer(1.0)
-    targets = torch.as_tensor(targets)[None]
-    for part, own in zip(logits.split(batch, -1), targets.split(batch, -1), strict=True):
-        scorer.update(task.combine(part), own)
-    return scorer.compute()
+    logits = torch.as_tensor(samples, dtype=torch.float64).log()
+    info = DatasetInfo("classification", "", 1, ("",) * logits.shape[2], 1, 1, 1, True)
+    predictions = map(Categorical().combine, logits.split(batch, 1))
+    return score(zip(predictions, torch.as_tensor(targets).split(batch), strict=True), info, 1.0)
 
 
 def test_entropy_splits_into_aleatoric_and_epistemic():
@@ -44,6 +43,7 @@ def test_metrics_agree_with_scikit_learn_and_torchmetrics(batch):
     ece = multiclass_calibration_error(torch.tensor(mean), torch.tensor(y), 4, n_bins=10)
     assert found["accuracy"] == metrics.accuracy_score(y, mean.argmax(1))
     assert found["nll"] == pytest.approx(metrics.log_loss(y, mean))
+    assert found["auroc"] == pytest.approx(metrics.roc_auc_score(y, mean, multi_class="ovr"))
     assert found["brier"] == pytest.approx(metrics.brier_score_loss(y, mean))
     assert found["ece"] == pytest.approx(ece.item(), abs=1e-6)
     assert found["calibration_rmse"] == pytest.approx(np.sqrt(((observed - expected) ** 2).mean()))
@@ -51,13 +51,13 @@ def test_metrics_agree_with_scikit_learn_and_torchmetrics(batch):
 
 def test_a_confident_mistake_keeps_a_finite_nll():
     logits = torch.tensor([0.0, -300.0]).view(1, 1, 2, 1).expand(2, -1, -1, -1)
-    nlls = [Classification(2).combine(logits[:n]).nll(torch.tensor([[1]])).item() for n in (1, 2)]
+    nlls = [Categorical().combine(logits[:n]).nll(torch.tensor([[1]])).item() for n in (1, 2)]
     assert nlls == pytest.approx([300, 300 + np.log(2)])  # exact for one sample, else a bound
 
 
 def test_heldout_nll_is_that_of_the_mean_probabilities():
     samples = torch.tensor([[0.9, 0.1], [0.5, 0.5]]).log().view(2, 1, 2, 1)
-    found = Classification(2).heldout_nll(samples, torch.tensor([[0]])).item()
+    found = Categorical().combined_nll(samples, torch.tensor([[0]])).item()
     assert found == pytest.approx(0.356675, abs=1e-6)
 
 

@@ -6,25 +6,21 @@ import scoringrules
 import torch
 from scipy import stats
 
-from study.tasks.regression import VARIANCE_FLOOR, Mixture, Regression
+from datamodules.core.descriptions import DatasetInfo
+from study.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian, Mixture
+from study.metrics.evaluation import score
 
 
 def mixture(means, sigmas):
     """From (samples, points)."""
-    means = torch.as_tensor(means, dtype=torch.float64)[:, None]
-    variances = torch.as_tensor(sigmas, dtype=torch.float64).square()
-    return Mixture(means, variances.expand_as(means[:, 0])[:, None])
+    means = torch.as_tensor(means, dtype=torch.float64)
+    return Mixture(means, torch.as_tensor(sigmas, dtype=torch.float64).square().expand_as(means))
 
 
 def scores(prediction, targets, scale=1.0, batch=10**9):
-    scorer = Regression().scorer(scale)
-    targets = torch.as_tensor(targets, dtype=torch.float64)[None]
-    parts = (
-        tensor.split(batch, -1) for tensor in (prediction.means, prediction.variances, targets)
-    )
-    for means, variances, own in zip(*parts, strict=True):
-        scorer.update(Mixture(means, variances), own)
-    return scorer.compute()
+    parts = map(Mixture, prediction.means.split(batch, 1), prediction.variances.split(batch, 1))
+    batches = zip(parts, torch.as_tensor(targets, dtype=torch.float64).split(batch), strict=True)
+    return score(batches, DatasetInfo("regression", "", 1, (), 1, 1, 1, True), scale)
 
 
 def test_nll_is_in_the_targets_units():
@@ -92,10 +88,10 @@ def test_retention_drops_the_least_certain_first():
 def test_the_noise_has_a_floor():
     outputs = torch.tensor([[[0.0], [-500.0]]])
     expected = -stats.norm.logpdf(0, scale=math.sqrt(VARIANCE_FLOOR))
-    assert Regression().nll(outputs, torch.zeros(1, 1)).item() == pytest.approx(expected)
+    assert Gaussian().nll(outputs, torch.zeros(1, 1)).item() == pytest.approx(expected)
 
 
 def test_heldout_nll_is_that_of_one_gaussian_with_the_total_variance():
     samples = torch.tensor([[1.0, math.log(4)], [3.0, math.log(4)]]).view(2, 1, 2, 1)
-    found = Regression().heldout_nll(samples, torch.zeros(1, 1)).item()
+    found = Gaussian().combined_nll(samples, torch.zeros(1, 1)).item()
     assert found == pytest.approx(-stats.norm.logpdf(0, 2, math.sqrt(5)))

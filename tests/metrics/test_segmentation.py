@@ -6,21 +6,23 @@ import torch
 from sklearn import metrics
 
 from datamodules.builtin import camvid
-from study.tasks.segmentation import Segmentation
+from datamodules.core.descriptions import DatasetInfo
+from study.likelihoods.categorical import Categorical
+from study.metrics import METRICS
+from study.metrics.evaluation import score
+from study.metrics.retention import Retention
+from study.metrics.scorer import scorer_for
 
 
-def update(scorer, targets, guesses, classes=3):
-    logits = 5.0 * torch.eye(classes)[:, torch.as_tensor(guesses).long().flatten()][None]
-    targets = torch.as_tensor(targets).long().view(1, -1)
-    scorer.update(Segmentation(classes).combine([logits]), targets)
-    return scorer
+def predicted(targets, guesses, classes=3):
+    logits = 5.0 * torch.eye(classes)[torch.as_tensor(guesses).long()].movedim(-1, 1)
+    return Categorical(255).combine([logits]), torch.as_tensor(targets).long()
 
 
 def scores(targets, guesses, batch=99, classes=3):
-    scorer = Segmentation(classes).scorer(1.0)
-    for first in range(0, len(targets), batch):
-        update(scorer, targets[first : first + batch], guesses[first : first + batch], classes)
-    return scorer.compute()
+    parts = (slice(first, first + batch) for first in range(0, len(targets), batch))
+    info = DatasetInfo("segmentation", "", 3, ("",) * classes, 1, 1, 1, True)
+    return score((predicted(targets[part], guesses[part], classes) for part in parts), info, 1.0)
 
 
 def test_an_absent_class_is_left_out():
@@ -42,24 +44,33 @@ def test_void_pixels_count_nowhere():
 
 
 def test_the_loss_ignores_void_and_survives_an_all_void_batch():
-    task, logits = Segmentation(3), torch.randn(1, 3, 4, requires_grad=True)
+    task, logits = Categorical(255), torch.randn(1, 3, 4, requires_grad=True)
     targets = torch.tensor([[2, 255, 0, 1]])
     expected = torch.nn.functional.cross_entropy(logits, targets, ignore_index=255)
-    assert task.nll(logits, targets).item() == pytest.approx(expected.item())
+    assert task.mean(task.nll(logits, targets), targets).item() == pytest.approx(expected.item())
     void = torch.full((1, 4), 255)
-    loss = task.nll(logits, void) + task.heldout_nll(torch.stack([logits, logits]), void)
+    loss = task.mean(
+        task.nll(logits, void) + task.combined_nll(torch.stack([logits] * 2), void), void
+    )
     loss.backward()
     assert (loss.item(), logits.grad.abs().sum().item()) == (0, 0)
 
 
 def test_the_state_does_not_grow_and_counts_stay_exact():
-    scorer = update(Segmentation(3).scorer(1.0), [0, 1], [0, 2])
-    size = len(pickle.dumps(scorer))
-    for _ in range(200):
-        update(scorer, torch.randint(3, (50,)), torch.randint(3, (50,)))
-    assert len(pickle.dumps(scorer)) == pytest.approx(size, abs=50)
-    scorer.confusion[0, 0] = 40_000_000
-    assert update(scorer, [0], [0]).confusion[0, 0].item() == 40_000_001
+    names = [name for name, metric in METRICS.items() if "segmentation" in metric.tasks]
+    scorers = {name: scorer_for(name, 3, 1.0) for name in names} | {"": Retention(3, 1.0)}
+
+    def update(targets, guesses):
+        prediction, targets = predicted(targets, guesses)
+        for scorer in scorers.values():
+            scorer.update(*prediction.points(targets))
+        return len(pickle.dumps(scorers))
+
+    sizes = [update(torch.randint(3, (1, 50)), torch.randint(3, (1, 50))) for _ in range(200)]
+    assert sizes[-1] == pytest.approx(sizes[0], abs=100)
+    scorers["miou"].confusion[0, 0] = 40_000_000
+    update([[0]], [[0]])
+    assert scorers["miou"].confusion[0, 0].item() == 40_000_001
 
 
 def test_miou_agrees_with_scikit_learn_on_real_masks(real_data):

@@ -10,7 +10,6 @@ from sklearn.metrics import jaccard_score, log_loss
 
 from datamodules.core.errors import InputError
 from study.predict.command import Wanted, find_model, for_images, for_table
-from study.store.folder import StudyFolder
 from tests import examples
 from tests.helpers import TINY, launch, record
 
@@ -85,7 +84,6 @@ def test_columns_match_by_name_and_unseen_categories_pass(homes, tmp_path):
 
 def test_only_chosen_models_stay_and_their_number_is_settable(homes, tmp_path):
     folder, _, results = homes
-    StudyFolder(folder / "study").drop_unchosen_models()
     assert {f"models/{own.name}" for own in folder.glob("study/models/*")} == set(
         results.kept_model
     )

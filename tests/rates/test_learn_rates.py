@@ -9,8 +9,8 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
 from study import LearnRates, convert, dropout_rates, kl_divergence
+from study.engines.machine import silence_lightning
 from study.rates.learn_rates import combined_nll
-from study.training.machine import training_state
 
 
 class Module(lightning.LightningModule):
@@ -29,7 +29,7 @@ class Module(lightning.LightningModule):
 
 
 def fit(module, batches, callback, epochs):
-    with training_state():
+    with silence_lightning():
         options = {"accelerator": "cpu", "barebones": True}
         lightning.Trainer(max_epochs=epochs, callbacks=[callback], **options).fit(module, batches)
 

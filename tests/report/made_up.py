@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from datamodules.core.dataset import DatasetInfo
+from datamodules.core.descriptions import DatasetInfo
 from study.analysis.options import parse_options
 from study.analysis.selection import Selection
-from study.core.records import Check, Fit, Outcome, Reliability, Scores
+from study.core.records import Check, Evaluation, Fit, Reliability, Scores
 from study.methods import method_for
 from study.store.runs import Arm, Manifest, Run
 
@@ -23,21 +23,18 @@ SETTINGS = {
 }
 
 
-def outcome(nll, seconds=1.0, stack=1, network=True):
+def result(nll, seconds=1.0, stack=1, network=True):
+    """A fit and its evaluation. Without an NLL it was not tested, and with NaN it diverged."""
     if nll is not None and np.isnan(nll):
-        return outcome(None, seconds=0.01).model_copy(update={"status": "diverged"})
-    layers, rates = ["input"] * network, [0.03] * network
-    checks = [Check(step=100 * network, nll=0.0, rates=rates)]
-    fit = Fit(status="ok", start_rates=rates, checks=checks, kept=0, seconds=seconds, stack=stack)
+        return result(None, seconds=0.01)[0].model_copy(update={"status": "diverged"}), None
+    course = {"layers": ["input"], "start_rates": [0.03], "kept": 0}
+    course["checks"] = [Check(step=100, nll=0.0, rates=[0.03])]
+    fit = Fit(seconds=seconds, stack=stack, device="cpu", **course if network else {})
+    if nll is None:
+        return fit, None
     curve = Reliability(expected=[], observed=[], counts=[])
-    scores = {
-        inference: Scores(metrics={"nll": nll}, reliability=curve, retention=[0] * 10)
-        for inference in ("mc", "mean")
-        if nll is not None
-    }
-    return Outcome(
-        status="ok", layers=layers, fits=[fit], scores=scores, started=0, ended=1, device="cpu"
-    )
+    scores = Scores(metrics={"nll": nll}, reliability=curve, retention=[0] * 10)
+    return fit, Evaluation(scores={"mc": scores, "mean": scores})
 
 
 def selection(gaps, *options, methods=("search", "concrete-heldout"), fixed_split=False, stack=1):
@@ -48,7 +45,7 @@ def selection(gaps, *options, methods=("search", "concrete-heldout"), fixed_spli
     runs, arms = [], []
     for dataset, gap in gaps.items():
         for method in methods:
-            role = method_for(method.partition("+")[0]).role
+            role = method_for(method).role
             arm = Arm(
                 dataset=dataset,
                 model="mlp",
@@ -59,10 +56,14 @@ def selection(gaps, *options, methods=("search", "concrete-heldout"), fixed_spli
             )
             arms.append(arm)
             for seed, base in enumerate(SEEDS[: len(gap)]):
-                trials = [outcome(nll, 0.5, stack) for nll in (base + 1, None, base)]
+                trials = [result(nll, 0.5, stack) for nll in (base + 1, None, base)]
                 trials *= role == "searched"
-                trainings = trials or [outcome(base + gap[seed], network=role != "reference")]
-                runs.append(Run(arm, seed, trainings, trials, trainings[-1], trainings[-1], {}))
+                results = trials or [result(base + gap[seed], network=role != "reference")]
+                fits, (last, evaluation) = [fit for fit, _ in results], results[-1]
+                tested = {number: found for number, (_, found) in enumerate(trials) if found}
+                runs.append(
+                    Run(arm, seed, fits, last, [last], evaluation, fits[: len(trials)], tested)
+                )
     info = DatasetInfo("regression", "", 1, (), 72, 18, 10, fixed_split)
     manifest = Manifest(
         name="s",

@@ -11,11 +11,11 @@ from PIL import Image
 from datamodules.core.errors import InputError
 from study.analysis.options import parse_options
 from study.analysis.selection import Selection
+from study.engines import fitting
 from study.report.build import build_report
 from study.report.contents import all_tables
 from study.report.findings import findings
 from study.store.folder import StudyFolder
-from study.training import job
 from tests.helpers import record
 
 AWKWARD = r"=<b>a_1</b> | $\bad{ 5% & #~^*"
@@ -103,7 +103,7 @@ def test_a_rebuild_gives_the_same_bytes_drops_stale_files_and_keeps_a_users(stud
         build_report(few, study)
 
 
-@pytest.mark.parametrize("jobs", [1, 3])
+@pytest.mark.parametrize("jobs", [1, 4])
 def test_an_unfinished_study_shows_what_is_missing(tmp_path, jobs):
     def stop(_job, left=list(range(jobs - 1))):  # noqa: B006 - a countdown
         left.pop()
@@ -112,13 +112,13 @@ def test_an_unfinished_study_shows_what_is_missing(tmp_path, jobs):
         record(tmp_path, "methods=concrete,search", "seeds=3", "train.stack=2", on_job=stop)
     page = build_report(selection(tmp_path), tmp_path / "report").read_text()
     assert "0 of 3 (3 missing)" in page
-    assert ("2 of 3 (1 missing)" in page) == (jobs == 3)
+    assert ("2 of 3 (1 missing)" in page) == (jobs == 4)
     assert "Runs that have not finished" in page
 
 
 def test_folders_from_two_machines_are_joined_and_labelled(tmp_path, monkeypatch):
     record(tmp_path / "a", "methods=none,fixed")
-    monkeypatch.setattr(job, "describe", lambda _: "cuda (H100)")
+    monkeypatch.setattr(fitting, "describe", lambda _: "cuda (H100)")
     record(tmp_path / "b", "methods=fixed,concrete", "seeds=1,2", "train.device=auto")
     joined = selection(tmp_path / "a", tmp_path / "b", options=["methods=concrete,fixed"])
     results = all_tables(joined)[0]
@@ -134,7 +134,7 @@ def test_conflicting_folders_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"train\.steps is 20 in one and 21 in the other"):
         selection(tmp_path / "a", tmp_path / "b")
     copy = shutil.copytree(tmp_path / "a", tmp_path / "copy")
-    path = copy / "records/000001.json"
+    path = copy / "records/000002.json"
     path.write_text(re.sub(r'"rmse":[\d.]+', '"rmse":1', path.read_text()))
     with pytest.raises(InputError, match="different results for diabetes/mlp/fixed/base/0"):
         selection(tmp_path / "a", copy)

@@ -1,13 +1,12 @@
 """Pairs, colours and figures follow a method's role and rank, whatever its name."""
 
-import sys
 from dataclasses import replace
 
 import pytest
 
 from study.analysis.problem import problems
 from study.analysis.verdicts import verdicts
-from study.methods import METHODS, method_for, rank
+from study.methods import METHODS
 from study.report.build import build_report
 from study.report.contents import PLOTS, all_tables
 from study.report.findings import protocol
@@ -23,19 +22,6 @@ def _more_methods(monkeypatch):
     monkeypatch.setitem(METHODS, "a-learner", METHODS["concrete"])
     monkeypatch.setitem(METHODS, "a-searcher", METHODS["search"])
     monkeypatch.setitem(METHODS, "a-mean", replace(METHODS["as-is"], rule="off"))
-
-
-@pytest.fixture
-def _posthoc(monkeypatch):
-    """Lets METHOD+STEP stand for a post-hoc step."""
-    stand_ins = {
-        "method_for": lambda name: method_for(name.partition("+")[0]),
-        "rank": lambda name: (int("+" in name), rank(name.partition("+")[0])[1]),
-    }
-    for name, module in list(sys.modules.items()):
-        if name.startswith(("study.report.", "study.analysis.")):
-            for function in stand_ins.keys() & vars(module):
-                monkeypatch.setattr(module, function, stand_ins[function])
 
 
 def table(study, name):
@@ -71,7 +57,6 @@ def test_a_look_belongs_to_a_place_in_a_role(monkeypatch):
     assert looks(["search-layerwise"])["search-layerwise"] == first
 
 
-@pytest.mark.usefixtures("_posthoc")
 def test_every_method_has_a_marker_to_itself_and_a_step_has_its_bases_colour():
     bases = [*METHODS, *(f"mine.Net{number}" for number in range(6))]
     found = looks([*bases, *(f"{base}+scaled" for base in bases)])
@@ -79,7 +64,6 @@ def test_every_method_has_a_marker_to_itself_and_a_step_has_its_bases_colour():
     assert all(found[f"{base}+scaled"].color == found[base].color for base in bases)
 
 
-@pytest.mark.usefixtures("_posthoc")
 def test_a_posthoc_step_is_scored_but_does_not_repeat_its_bases_rates_and_trials():
     methods = ["search+scaled", "concrete-heldout+scaled", "search", "concrete"]
     study = selection(GAPS, methods=methods)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from study.analysis.robustness import robustness
-from study.core.records import Check, Fit, Outcome
+from study.core.records import Check, Fit
 from study.store.diagnostics import diagnose
 from study.store.runs import Arm, Run
 from study.store.tables import CELL
@@ -15,10 +15,10 @@ LEARNED, SEARCHED = {"init_p": 0.1}, {"search.low": 0.001, "search.high": 0.5}
 
 def run(settings, path, kept=0):
     checks = [Check(step=25 * (i + 1), nll=1.0, rates=rates) for i, rates in enumerate(path)]
-    fit = Fit(status="ok", start_rates=path[0], checks=checks, kept=kept, seconds=1, stack=1)
-    outcome = Outcome(status="ok", layers=[], fits=[fit], scores={}, started=0, ended=1, device="")
-    arm = Arm(dataset="d", model="m", method="x", condition="base", settings=settings, runs={})
-    return Run(arm, 0, [outcome], [outcome] * (settings is SEARCHED), outcome, outcome, {})
+    fit = Fit(start_rates=path[0], checks=checks, kept=kept)
+    method = "concrete" if settings is LEARNED else "search" if settings else "none"
+    arm = Arm(dataset="d", model="m", method=method, condition="base", settings=settings, runs={})
+    return Run(arm, 0, [fit], fit, [fit], None)
 
 
 @pytest.mark.parametrize(

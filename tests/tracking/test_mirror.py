@@ -8,10 +8,10 @@ from mlflow import MlflowClient
 
 from study import load_results, run_study
 from study.driver import running
+from study.execution import jobs as work
 from study.store.folder import StudyFolder
 from study.tracking.store import local_client
-from study.training import job
-from tests.helpers import TINY, mlflow_runs, record, wait_for
+from tests.helpers import TINY, mlflow_runs, record, trial_number, wait_for
 
 SETTINGS = ["methods=search,concrete", "sweep.init_p=0.5"]
 
@@ -41,7 +41,7 @@ def test_each_result_has_its_run_with_params_metrics_curves_and_times(finished):
     assert kinds(mlflow_runs(finished)) == {"run": 6, "trial": 6, "summary": 1}
     results = pd.read_csv(finished / "results.csv").set_index(["method", "condition", "seed"])
     mc, mean = (row for _, row in results.sort_index().loc["concrete", "init_p=0.5", 1].iterrows())
-    outcome = StudyFolder(finished).finished_runs()[-1].final
+    outcome = StudyFolder(finished).finished_runs()[-1].chosen
     with local_client(finished) as client:
         run = client.get_run(mc.run_id)
         curves = {
@@ -55,7 +55,7 @@ def test_each_result_has_its_run_with_params_metrics_curves_and_times(finished):
     assert (run.info.start_time, run.info.end_time) == pytest.approx(
         (1000 * outcome.started, 1000 * outcome.ended), abs=1, rel=0
     )
-    checks = outcome.fits[0].checks
+    checks = outcome.checks
     assert sorted(curves["p/hidden1"]) == [(0, 0.5), *((c.step, c.rates[1]) for c in checks)]
     assert sorted(curves["validation/nll"]) == [(c.step, c.nll) for c in checks]
 
@@ -84,14 +84,14 @@ def test_a_rerun_adds_nothing_and_a_redo_replaces(copy):
 
 def test_good_pruned_and_crashed_trials_can_be_told_apart(tmp_path, monkeypatch):
     record(tmp_path, "methods=none")
-    train = job.train
+    train = work.fit
 
-    def crash_in_the_last(setup, trainings, saves):
-        if trainings[0].trial == 2:
+    def crash_in_the_last(setup, requests, saves):
+        if trial_number(requests[0]) == 2:
             raise RuntimeError("out of memory")
-        return train(setup, trainings, saves)
+        return train(setup, requests, saves)
 
-    monkeypatch.setattr(job, "train", crash_in_the_last)
+    monkeypatch.setattr(work, "fit", crash_in_the_last)
     search = "search={startup: 1, first: 0.001, low: 0.001, high: 0.99}"
     record(tmp_path, "methods=search", "seeds=1", "train.steps=200", search)
     sync(tmp_path)
@@ -139,17 +139,17 @@ def test_an_unreadable_store_is_set_aside_and_rebuilt(copy, fault):
 
 
 def test_runs_appear_while_the_study_is_going(copy, monkeypatch):
-    train = job.train
+    train = work.fit
 
     def logged():
         with closing(sqlite3.connect(copy / "mlflow.db", timeout=30)) as database:
             query = "SELECT * FROM runs WHERE name LIKE '% none %' AND status = 'FINISHED'"
             return len(database.execute(query).fetchall()) == 2
 
-    def wait_for_the_first_method(setup, trainings, saves):
-        if trainings[0].learning == "fixed":
+    def wait_for_the_first_method(setup, requests, saves):
+        if requests[0].spec.rule == "fixed":
             wait_for(logged, 60)
-        return train(setup, trainings, saves)
+        return train(setup, requests, saves)
 
-    monkeypatch.setattr(job, "train", wait_for_the_first_method)
+    monkeypatch.setattr(work, "fit", wait_for_the_first_method)
     assert set(run_study(copy, ["methods=none,fixed"], workers=0).status) == {"ok"}

@@ -10,13 +10,13 @@ from mlflow import MlflowClient
 from datamodules.core.errors import InputError
 from study import load_results, run_study
 from study.driver import running
+from study.execution import jobs as work
 from study.store.folder import StudyFolder
 from study.tracking import mirror
 from study.tracking.server import Server
 from study.tracking.store import local_client
 from study.tracking.ui import serving
-from study.training import job
-from tests.helpers import TINY, free_port, record, wait_for
+from tests.helpers import TINY, free_port, record, trial_number, wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ def _own_environment(monkeypatch):
 def test_a_server_that_goes_down_in_mid_study_ends_up_with_every_run(tmp_path, monkeypatch, capsys):
     (team := tmp_path / "team").mkdir()
     with local_client(team):
-        port, train = free_port(), job.train
+        port, train = free_port(), work.fit
     uri = f"http://ada:s3cr%21t-word@127.0.0.1:{port}"
     monkeypatch.setattr(mirror, "_RETRY_SECONDS", 0.2)
 
@@ -36,20 +36,20 @@ def test_a_server_that_goes_down_in_mid_study_ends_up_with_every_run(tmp_path, m
         experiment = client.get_experiment_by_name("study")
         return client.search_runs([experiment.experiment_id]) if experiment else []
 
-    def stop_and_restart(setup, trainings, saves=None):
-        if saves and trainings[0].trial == 0:  # `none` has ended, and `concrete` too.
+    def stop_and_restart(setup, requests, saves=None):
+        if trial_number(requests[0]) == 1:  # `none` has ended, and `concrete` too.
             wait_for(lambda: len(runs()) >= 2)
             server.close()
-        if saves and trainings[0].trial == 2:
+        if trial_number(requests[0]) == 2:
             server.enter_context(serving(team, "study", port))
-        return train(setup, trainings, saves)
+        return train(setup, requests, saves)
 
     with ExitStack() as server:
         server.enter_context(serving(team, "study", port))
-        monkeypatch.setattr(job, "train", stop_and_restart)
+        monkeypatch.setattr(work, "fit", stop_and_restart)
         settings = ["methods=none,concrete,search"]
         results = run_study(TINY, settings, tmp_path / "a", workers=0, tracking_uri=uri)
-        monkeypatch.setattr(job, "train", train)
+        monkeypatch.setattr(work, "fit", train)
         assert Counter(run.data.tags["kind"] for run in runs()) == {
             "run": 6,
             "trial": 6,

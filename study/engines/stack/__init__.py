@@ -1,1 +1,24 @@
-"""Many small MLPs at once, with the step in C where the machine has a compiler."""
+"""Many small MLPs at once: a faster copy of the Lightning engine, for what it declares here.
+
+The tests hold it to that engine for every combination of these.
+"""
+
+from study.core.specs import NetworkSpec
+from study.likelihoods import likelihood_name
+
+MODELS = ("mlp",)
+LIKELIHOODS = ("gaussian", "categorical")
+ACTIVATIONS = ("relu", "silu")
+RULES = ("off", "fixed", "elbo", "heldout")
+
+
+def lacks(spec: NetworkSpec, rule: str) -> str | None:
+    """What it would need to train one of its models in this way, and does not have."""
+    for kind, wanted, supported in (
+        ("likelihood", likelihood_name(spec.info), LIKELIHOODS),
+        ("activation", spec.settings.model.activation, ACTIVATIONS),
+        ("rate rule", rule, RULES),
+    ):
+        if wanted not in supported:
+            return f"the {kind} {wanted}"
+    return "dropout layers of your own" if spec.code.method else None

@@ -47,8 +47,8 @@ class Step(ctypes.Structure):
 
 
 @cache
-def load() -> ctypes.CDLL | None:
-    """The library, or None where it cannot be built.
+def load() -> ctypes.CDLL | str:
+    """The library, or else why it cannot be built.
 
     It is built anew in each process, in about a second. A cached one could reach a machine that
     shares the home directory but not the processor.
@@ -61,8 +61,11 @@ def load() -> ctypes.CDLL | None:
             command = [*compiler, *_FLAGS.split(), "-shared", "-fPIC", str(source), "-o", binary]
             subprocess.run([*command, "-lm"], check=True, capture_output=True, timeout=120)
             library = ctypes.CDLL(binary)
-    except (OSError, subprocess.SubprocessError):
-        return None
+    except subprocess.CalledProcessError as error:
+        said = error.stderr.decode(errors="replace").strip().partition("\n")[0][:200]
+        return f"{compiler[0]} failed ({said or f'status {error.returncode}'})"
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"{compiler[0]} cannot be used ({getattr(error, 'strerror', None) or error})"
     stack, batch = ctypes.POINTER(Stack), ctypes.POINTER(Batch)
     library.predict.argtypes = (stack, batch, c_int, c_void_p)
     library.train_step.argtypes = (stack, ctypes.POINTER(Step), batch, batch)

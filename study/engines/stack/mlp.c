@@ -1,14 +1,17 @@
-/* The arithmetic of MlpStack.forward and StackModule.training_step, one member at a time.
+/* The arithmetic of MlpStack.forward and TorchStep, one member at a time.
  *
  * A small network fits in the cache, so one pass in C beats the hundred tensor operations that a
  * step takes in torch. The Python code is the definition: this file draws the same masks from the
- * same streams, and tests/compiled holds it to the same results.
+ * same streams, and tests/engines holds it to the same results.
  *
  * Activations are [feature][row], with the rows padded to whole vectors.
  */
 #include "arithmetic.h"
 
 enum { MASKS_OFF, MASKS_BERNOULLI, MASKS_RELAXED };
+
+/* A weight gradient is made this many outputs at a time, so scratch grows with the width alone. */
+enum { GRADIENT_LINES = 8 * BLOCK_ROWS };
 
 /* NumPy's bitgen_t, as far as it is used here. */
 typedef struct { void *state; uint64_t (*next)(void *); } Stream;
@@ -62,7 +65,7 @@ static int open_pass(Pass *pass, const Stack *stack, int rows) {
         widest = width > widest ? width : widest;
         if (l < stack->layers) pass->features += stack->widths[l];
     }
-    size_t floats = (4 * pass->features + 4 * widest) * stride + widest * widest;
+    size_t floats = (4 * pass->features + 4 * widest) * stride + GRADIENT_LINES * widest;
     pass->memory = malloc(floats * sizeof(float) + sizeof(Vector) + stack->layers * sizeof(Layer));
     if (!pass->memory) return 0;
 
@@ -81,7 +84,7 @@ static int open_pass(Pass *pass, const Stack *stack, int rows) {
     pass->gradient = take(&free_space, widest * stride);
     pass->spare = take(&free_space, widest * stride);
     pass->transposed = take(&free_space, widest * stride);
-    pass->product = take(&free_space, widest * widest);
+    pass->product = take(&free_space, GRADIENT_LINES * widest);
     pass->draws = (uint16_t *)free_space;
     return 1;
 }
@@ -206,10 +209,12 @@ static void weight_gradient(Pass *pass, const Layer *layer, const float *gradien
     int fan_in = layer->fan_in, fan_out = layer->fan_out, width = padded(fan_in);
     transpose(layer->input, fan_in, pass->rows, pass->stride, pass->transposed, width);
     clear_padding(pass->transposed, pass->rows, fan_in, width);
-    multiply((Matrix){gradient, fan_out, pass->rows, pass->stride, 1}, pass->transposed, NULL,
-             pass->product, width);
     for (int o = 0; o < fan_out; o++) {
-        memcpy(result + o * fan_in, pass->product + o * width, fan_in * sizeof(float));
+        int line = o % GRADIENT_LINES, lines = clamp(fan_out - o, 0, GRADIENT_LINES);
+        if (!line)
+            multiply((Matrix){gradient + o * pass->stride, lines, pass->rows, pass->stride, 1},
+                     pass->transposed, NULL, pass->product, width);
+        memcpy(result + o * fan_in, pass->product + line * width, fan_in * sizeof(float));
         result[fan_out * fan_in + o] = sum(gradient + o * pass->stride, pass->rows);
     }
 }

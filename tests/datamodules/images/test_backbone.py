@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from datamodules.builtin import shapes
-from datamodules.core.dataset import LoaderSettings, Transforms
+from datamodules.core.descriptions import LoaderSettings, Transforms
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from datamodules.images.backbone import Backbone
@@ -27,7 +27,10 @@ def save_backbone(folder, seed):
 def test_inputs_hold_the_backbones_tokens_and_their_own_pixels(tmp_path):
     model, scenes = save_backbone(tmp_path, 0), shapes.load().sample(1)
     loading = LoaderSettings(
-        8, 1, 1, view=Transforms(crop=16, flip=True, backbone=Backbone(str(tmp_path), 4, (-1,)))
+        8,
+        1,
+        1,
+        transforms=Transforms(crop=16, flip=True, backbone=Backbone(str(tmp_path), 4, (-1,))),
     )
     assert scenes.prepare(loading) > 0
 
@@ -42,7 +45,7 @@ def test_inputs_hold_the_backbones_tokens_and_their_own_pixels(tmp_path):
             crops[pixels.numpy().tobytes()] = features, flipped
 
     seen = set()
-    for ((x,),), _ in scenes.datamodule([Member(0)], loading).train_dataloader():
+    for (x,), _ in scenes.datamodule(Member(0), loading).train_dataloader():
         pixels = (torch.pixel_shuffle(x[12:], 4) + 2) * 64
         features, flipped = crops[pixels.byte().numpy().tobytes()]
         torch.testing.assert_close(x[:12], features, rtol=0, atol=0.02)

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from datamodules.builtin import camvid, shapes
-from datamodules.core.dataset import LoaderSettings, Transforms
+from datamodules.core.descriptions import LoaderSettings, Transforms
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from datamodules.images.files import resized_mask
@@ -18,9 +18,9 @@ from tests.helpers import file_server
 
 
 def module(view, steps=10, refit=False, seed=0):
-    scenes, loading = shapes.load(), LoaderSettings(steps, 4, 5, refit, view=view)
+    scenes, loading = shapes.load(), LoaderSettings(steps, 4, 5, refit, transforms=view)
     scenes.prepare(loading)
-    return scenes.datamodule([Member(seed)], loading)
+    return scenes.datamodule(Member(seed), loading)
 
 
 def png(pixels):
@@ -40,7 +40,7 @@ def test_a_crop_and_its_mask_come_from_one_place_of_a_training_frame():
     frames = np.stack([np.dstack(frame.read()) for frame in shapes.load().train])
     windows = np.lib.stride_tricks.sliding_window_view(frames, (16, 16), (1, 2))
     mirrored = []
-    for (x,), (y,) in islice(module(Transforms(crop=16, flip=True)).train_batches(), 3):
+    for x, y in islice(module(Transforms(crop=16, flip=True)).train_batches(), 3):
         for crop in torch.cat([(x + 2) * 64, y[:, None]], 1).numpy().astype(np.uint8):
             found = [(windows == c).all((3, 4, 5)).any() for c in (crop, crop[..., ::-1])]
             assert sum(found) == 1
@@ -51,7 +51,7 @@ def test_a_crop_and_its_mask_come_from_one_place_of_a_training_frame():
 def test_crops_give_way_to_whole_frames_and_skipping_changes_nothing():
     data = module(Transforms(crop=16, full_frames=0.2, flip=True))
     batches = list(data.train_dataloader())
-    assert [y.shape[2:] for _, y in batches] == [(16, 16)] * 8 + [(24, 32)] * 2
+    assert [y.shape[1:] for _, y in batches] == [(16, 16)] * 8 + [(24, 32)] * 2
     torch.testing.assert_close(list(data.train_dataloader(skip=6)), batches[6:], rtol=0, atol=0)
 
 
@@ -64,7 +64,7 @@ def test_n_counts_labelled_training_pixels(refit, frames):
 
 def test_a_crop_that_does_not_fit_is_refused():
     with pytest.raises(InputError, match="crop=30 does not fit frames of 32 x 24"):
-        shapes.load().check(LoaderSettings(1, 1, 1, view=Transforms(crop=30)))
+        shapes.load().check(LoaderSettings(1, 1, 1, transforms=Transforms(crop=30)))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from datamodules.core.dataset import VOID, LoaderSettings
+from datamodules.core.descriptions import VOID, LoaderSettings
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from datamodules.core.sources import ImageSource
@@ -84,9 +84,9 @@ def test_mixed_images_and_stray_files_give_one_kind_of_batch(tmp_path):
     )
     assert (scenes.classes, len(scenes.frames)) == (("cat", "dog"), 25)
     scenes.prepare(loading)
-    x, y = next(scenes.datamodule([Member(0)], loading).train_batches())
-    assert x.shape[2:] == (3, 20, 24)
-    assert y[0].tolist() == (x[0, :, 2] > x[0, :, 0] + 1).all(2).any(1).long().tolist()
+    x, y = next(scenes.datamodule(Member(0), loading).train_batches())
+    assert x.shape[1:] == (3, 20, 24)
+    assert y.tolist() == (x[:, 2] > x[:, 0] + 1).all(2).any(1).long().tolist()
 
 
 def test_depth_transparency_and_orientation(tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datamodules.catalog import DATASETS
-from datamodules.core.dataset import LoaderSettings
+from datamodules.core.descriptions import LoaderSettings
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from datamodules.core.splits import Fixed, Resampled
@@ -40,17 +40,15 @@ def test_a_split_is_a_partition_that_ignores_the_other_seeds(rows, seed):
     assert alone.train.shape[1] == int(0.8 * round(0.9 * rows))
 
 
-def test_setup_twice_gives_the_same_batches():
-    data = table().datamodule([Member(3)], LOADING)
-    data.setup("fit")
+def test_a_loader_used_twice_gives_the_same_batches():
+    data = table().stacked([Member(3)], LOADING)
     first = list(data.train_dataloader())
-    data.setup("fit")
     torch.testing.assert_close(list(data.train_dataloader()), first, rtol=0, atol=0)
 
 
 def test_each_row_is_seen_once_per_pass():
     numbered = Table(np.zeros((60, 1)), np.arange(60), tuple(map(str, range(60))), Fixed(5, 5))
-    batches = numbered.datamodule([Member(0), Member(1)], LOADING).train_batches()
+    batches = numbered.stacked([Member(0), Member(1)], LOADING).train_batches()
     seen = torch.cat([y for _, y in islice(batches, 5)], dim=1).view(4, 50)
     assert (seen.sort().values == torch.arange(50)).all()
     assert len(seen.unique(dim=0)) == 4  # Each pass of each member has its own order.
@@ -61,14 +59,14 @@ def test_rows_are_standardised_by_the_rows_that_train(refit):
     source = table()
     source.features[:, 2] = 0.998  # constant, though its float mean is not exactly that
     source.features[:, 3] += 1e9  # beyond float32
-    data = source.datamodule([Member(2)], LoaderSettings(1, 1000, 1000, refit))
+    data = source.datamodule(Member(2), LoaderSettings(1, 1000, 1000, refit))
     split = Resampled()(120, [2])
     known = np.hstack([split.train, split.validation] if refit else [split.train])[0]
-    x, y = next(data.test_dataloader())
+    (x, y), *_ = source.test_set(data).batches()
     mean, std = source.features[known].mean(0), source.features[known].std(0)
     std[2] = 1
-    np.testing.assert_allclose(x[0], (source.features[split.test[0]] - mean) / std, atol=1e-5)
-    restored = y[0] * data.target_scale[0] + source.targets[known].mean()
+    np.testing.assert_allclose(x, (source.features[split.test[0]] - mean) / std, atol=1e-5)
+    restored = y * data.target_scales[0] + source.targets[known].mean()
     np.testing.assert_allclose(restored, source.targets[split.test[0]], atol=1e-5)
     assert data.train_targets == len(known)
 
@@ -90,11 +88,11 @@ def test_offline_tables_need_no_data_directory(name, shape, classes, tmp_path):
 
 def test_a_smaller_training_set_is_drawn_by_the_seed_and_sets_n():
     line, members = DATASETS["line"].load(None), [Member(0), Member(0, 1), Member(1)]
-    data = line.datamodule(members, replace(LOADING, train_rows=10))
+    data = line.stacked(members, replace(LOADING, train_rows=10))
     first, replica, other = map(set, data.train_rows)
     assert first == replica != other
     assert (data.train_targets, len(first)) == (10, 10)
-    assert data.target_scale[0] == pytest.approx(line.targets[data.train_rows[0]].std())
+    assert data.target_scales[0] == pytest.approx(line.targets[data.train_rows[0]].std())
     assert np.polyfit(line.features[:, 0], line.targets, 1) == pytest.approx([2, 8], abs=0.03)
     with pytest.raises(InputError, match="more than the table's 10000"):
         line.check(replace(LOADING, train_rows=10_001))

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datamodules.core import limits
-from datamodules.core.dataset import LoaderSettings
+from datamodules.core.descriptions import LoaderSettings
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from datamodules.core.sources import TableSource
@@ -214,7 +214,7 @@ def test_gaps_and_categories_come_from_training_rows_only(saved):
     frame.loc[70:78, "area"] += 1000
     frame.loc[79, "town"] = "Oslo"
     table = saved(frame, split_column="part")
-    data = table.datamodule([Member(0)], LoaderSettings(1, 60, 10))
+    data = table.datamodule(Member(0), LoaderSettings(1, 60, 10))
     x = data.encoder(torch.from_numpy(table.features)[None])[0].numpy()
     area, towns = frame.area[:60], frame.town[:60].value_counts().index
     expected = ((frame.area - area.mean()) / area.std(ddof=0)).fillna(0)

@@ -1,22 +1,22 @@
-"""Training on frames, where a network is a stack of one."""
+"""Training on frames."""
 
 import pytest
 import torch
 
 from datamodules.builtin import camvid, shapes
 from datamodules.catalog import DATASETS
+from datamodules.core.descriptions import Input
 from datamodules.core.seeding import Member
 from study import kl_divergence
 from study.config.budget import with_budget
 from study.config.loading import load_study
 from study.core import pictures
-from study.core.specs import Given, Setup, Training
-from study.training.checks import History
-from study.training.fitting import build_module
-from study.training.job import train
-from study.training.module import StackModule
-from study.training.networks import layer_names
-from tests.helpers import ALL_METHODS, TINY, record
+from study.core.specs import FitSpec, Given
+from study.engines import fitting
+from study.engines.lightning import engine
+from study.engines.lightning.module import DropoutModule
+from study.models.building import build_network
+from tests.helpers import ALL_METHODS, TINY, record, setup_of, train_and_test
 
 SMALL = (
     "train.steps=9",
@@ -28,14 +28,8 @@ SMALL = (
 
 
 def setup(*overrides, model="segnet", frames=4):
-    scenes = shapes.load().sample(frames)
-    own = Setup(scenes, model, with_budget(load_study(TINY, SMALL + overrides), scenes.info))
-    scenes.prepare(own.loading())
-    return own
-
-
-def module(own, learning, rate=0.2):
-    return build_module(own, learning, [History(Member(0), [rate] * len(layer_names(own)), 9)])
+    images = shapes.load().sample(frames)
+    return setup_of(images, with_budget(load_study(TINY, SMALL + overrides), images.info), model)
 
 
 @pytest.fixture
@@ -55,68 +49,90 @@ def test_every_method_trains_and_scores_frames(tmp_path, few_shapes):
 
 
 def test_the_shapes_are_learned_and_the_examples_show_them():
-    own = setup("train.steps=60", "train.batch_size=4", model="densenet-small", frames=40)
-    (outcome,) = train(own, [Training(0, "fixed", Given((0.02,)))])
-    scores = outcome.scores["mc"]
+    dense = setup("train.steps=60", "train.batch_size=4", model="densenet-small", frames=40)
+    scores = train_and_test(dense, FitSpec(0, "fixed", Given(0.02)))[1]["mc"]
     assert scores.metrics["miou"] > 0.5  # One class everywhere would give about 0.1.
     shown = {name: pictures.decode(text) for name, text in scores.examples[0].pictures.items()}
-    assert (shown["truth"] == own.dataset.test[6].read()[1]).all()
+    assert (shown["truth"] == dense.dataset.test[6].read()[1]).all()
     assert (shown["prediction"] == shown["truth"]).mean() > 0.7
 
 
 def test_methods_start_from_the_same_weights_and_leave_the_global_seed_alone():
-    before = torch.get_rng_state()
-    none, learned = module(setup(), "off", 0.0), module(setup(), "elbo")
-    torch.testing.assert_close(none.stack.weight_parameters(), learned.stack.weight_parameters())
-    learned.loss(*next(learned.data.train_batches()))
+    before, example = torch.get_rng_state(), Input((3, 24, 32))
+    none, learned = (
+        build_network(setup().network, example, Member(0), [p] * 6)[0] for p in (0, 0.2)
+    )
+    torch.testing.assert_close(none.weights(), learned.weights())
+    learned(torch.ones(2, 3, 24, 32))
     assert torch.equal(torch.get_rng_state(), before)
 
 
 @pytest.mark.parametrize("frames", [4, 8])
-def test_loss_less_mean_nll_is_kl_over_the_labelled_pixels(frames, float64):
-    own = module(setup("train.precision=float32", frames=frames), "elbo")
-    x, y = next(own.data.train_batches())
-    with own.stack.noise_for("one draw"):
-        loss = own.loss(x, y)
-    with own.stack.noise_for("one draw"):
-        nll = torch.nn.functional.cross_entropy(
-            own.stack(x, "relaxed"), y.flatten(1), ignore_index=255
-        )
-    kl = kl_divergence(own.stack.network, own.settings.length_scale)
-    assert (loss - nll).item() == pytest.approx(kl.item() / (frames * 23 * 32))
+def test_the_gradient_is_of_the_mean_nll_plus_kl_over_the_labelled_pixels(
+    frames, float64, monkeypatch
+):
+    small, found = setup("train.steps=1", "train.clip=null", frames=frames), []
+
+    def noting(self, optimiser):
+        found.extend(weight.grad.clone() for weight in self.network.weights())
+
+    monkeypatch.setattr(DropoutModule, "on_before_optimizer_step", noting)
+    fitting.fit(small, [FitSpec(0, "elbo", Given(0.2))])
+    data = small.dataset.datamodule(Member(0), small.network.loading())
+    network, _ = build_network(small.network, data.input, Member(0), [0.2] * 6)
+    x, y = next(data.train_batches())
+    nll = torch.nn.functional.cross_entropy(network(x), y, ignore_index=255)
+    loss = nll + kl_divergence(network, small.network.settings.length_scale) / (frames * 23 * 32)
+    torch.testing.assert_close(found, list(torch.autograd.grad(loss, network.weights())))
 
 
 def test_validation_frames_reach_neither_weights_nor_normalisation():
-    own = module(setup(), "heldout")
-    before = own.stack.snapshot(0)
-    own._heldout_backward(*own.heldout_batch())
-    own.validate()
-    torch.testing.assert_close(own.stack.snapshot(0), before, rtol=0, atol=0)
-    assert all(weight.grad is None for weight in own.stack.weight_parameters())
-    assert all(logit.grad != 0 for logit in own.stack.logit_parameters())
+    """After one step, the held-out rule has moved the rates and nothing else."""
+    one_step = setup("train.steps=1")
+    fixed, heldout = (
+        fitting.fit(one_step, [FitSpec(0, rule, Given(0.2))])[0][1] for rule in ("fixed", "heldout")
+    )
+    differing = {name for name in fixed if not torch.equal(fixed[name], heldout[name])}
+    assert differing == {name for name in fixed if name.endswith("logit")}
+    assert {int(n) for name, n in heldout.items() if name.endswith("batches_tracked")} == {1}
 
 
-@pytest.mark.parametrize(("learning", "rate"), [("off", 0.0), ("elbo", 0.2), ("heldout", 0.2)])
-def test_an_interrupted_training_resumes_to_the_same_result(tmp_path, monkeypatch, learning, rate):
-    own = setup("train.save_minutes=0", "images.crop=16", model="densenet-small")
-    trainings, step, taken = [Training(0, learning, Given((rate,)))], StackModule.training_step, []
-    (unbroken,) = train(own, trainings)
+def test_mixed_precision_is_the_trainers(monkeypatch):
+    monkeypatch.setattr(engine, "has_bfloat16", lambda _: True)
+    kinds, forward = set(), torch.nn.Conv2d.forward
+
+    def noting(self, x):
+        kinds.add((output := forward(self, x)).dtype)
+        return output
+
+    monkeypatch.setattr(torch.nn.Conv2d, "forward", noting)
+    ((fit, _),) = fitting.fit(setup("train.steps=1"), [FitSpec(0, "heldout", Given(0.2))])
+    assert (fit.status, kinds) == ("ok", {torch.bfloat16})
+
+
+@pytest.mark.parametrize(("rule", "rate"), [("off", 0.0), ("elbo", 0.2), ("heldout", 0.2)])
+def test_an_interrupted_training_resumes_to_the_same_result(tmp_path, monkeypatch, rule, rate):
+    dense = setup("train.save_minutes=0", "images.crop=16", model="densenet-small")
+    spec, step, taken = FitSpec(0, rule, Given(rate)), DropoutModule.training_step, []
+    (unbroken,), expected = train_and_test(dense, spec)
 
     def stop_in_the_sixth(self, batch):
         taken.append(self.steps_done)
         if len(taken) == 6:
             raise KeyboardInterrupt
-        step(self, batch)
+        return step(self, batch)
 
-    monkeypatch.setattr(StackModule, "training_step", stop_in_the_sixth)
+    monkeypatch.setattr(DropoutModule, "training_step", stop_in_the_sixth)
     monkeypatch.setattr("signal.signal", lambda *_: None)  # Lightning would turn Ctrl-C off.
     with pytest.raises(KeyboardInterrupt):
-        train(own, trainings, tmp_path)
-    (resumed,) = train(own, trainings, tmp_path)
+        train_and_test(dense, spec, saves=tmp_path)
+    (resumed,), scores = train_and_test(dense, spec, saves=tmp_path)
     assert taken == [0, 1, 2, 3, 4, 5, 5, 6, 7, 8]
-    assert resumed.fits[0].checks == unbroken.fits[0].checks
-    assert resumed.scores["mc"].metrics == unbroken.scores["mc"].metrics
+    assert resumed.checks == unbroken.checks
+    assert scores["mc"].metrics == expected["mc"].metrics
     assert resumed.seconds > resumed.ended - resumed.started  # The first part is charged too.
+    ((ended, _),) = fitting.fit(dense, [spec], tmp_path)  # Stopped after its last save.
+    assert (ended.checks, len(taken)) == (unbroken.checks, 10)
 
 
 def test_saved_states_go_once_their_job_is_recorded(tmp_path, few_shapes):

@@ -6,25 +6,15 @@ import shutil
 import pytest
 import torch
 
-from datamodules.core.dataset import Input
-from datamodules.core.seeding import Member
-from study.core.specs import Setup
 from study.engines.stack import library
-from study.engines.stack.compiled import CompiledMlpStack
-from study.training.networks import build_stack
-from tests.helpers import fit, table, tiny
+from tests.helpers import fit, record, table, tiny
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 
-def stack(*overrides):
-    setup = Setup(table(), "mlp", tiny(*overrides))
-    return build_stack(setup.spec, Input((4,)), [Member(0)], [[0.2] * 3])
-
-
-def assert_paths_agree(dataset, learning, *overrides):
+def assert_paths_agree(dataset, rule, *overrides):
     compiled, plain = (
-        fit(dataset, tiny(*overrides, f"train.compiled={choice}"), learning, [0, 1])
+        fit(dataset, tiny(*overrides, f"train.compiled={choice}"), rule, [0, 1])
         for choice in ("true", "false")
     )
     for fast, slow in zip(compiled, plain, strict=True):
@@ -41,13 +31,23 @@ def rebuilt():
 
 @needs_compiler
 def test_the_compiled_path_is_the_default():
-    assert isinstance(stack(), CompiledMlpStack)
-    assert not isinstance(stack("train.compiled=false"), CompiledMlpStack)
+    (default,), (chosen,) = (
+        fit(table(), tiny(*o), "off", [0]) for o in ((), ["train.compiled=false"])
+    )
+    assert (default.engine, chosen.engine) == ("stack-c", "stack-torch")
+    assert default.fallback is chosen.fallback is None
+
+
+@needs_compiler
+def test_a_very_wide_layer_needs_no_scratch_of_its_width_squared():
+    """That would be 640 GB."""
+    wide = "model.hidden=400000", "train.steps=1", "train.batch_size=1", "validation.rows=1"
+    assert_paths_agree(table(), "off", *wide, "train.lr=1e-6")
 
 
 @needs_compiler
 @pytest.mark.parametrize("classes", [0, 2, 19])
-@pytest.mark.parametrize("learning", ["off", "fixed", "elbo", "heldout"])
+@pytest.mark.parametrize("rule", ["off", "fixed", "elbo", "heldout"])
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -56,8 +56,8 @@ def test_the_compiled_path_is_the_default():
         ("model.activation=relu", "model.noise=constant", "heldout.rows=3", "heldout.samples=3"),
     ],
 )
-def test_c_and_torch_train_alike(classes, learning, overrides):
-    assert_paths_agree(table(classes), learning, *overrides)
+def test_c_and_torch_train_alike(classes, rule, overrides):
+    assert_paths_agree(table(classes), rule, *overrides)
 
 
 @needs_compiler
@@ -65,14 +65,19 @@ def test_c_and_torch_train_alike(classes, learning, overrides):
 @pytest.mark.parametrize("flags", ["-mno-avx512f", "-mno-avx"])
 def test_narrower_vectors_train_alike(flags, monkeypatch, rebuilt):
     monkeypatch.setenv("CC", f"cc {flags}")
-    assert library.load()
+    assert not isinstance(library.load(), str)
     assert_paths_agree(table(3), "heldout", "model.hidden=21,9", "train.batch_size=27")
 
 
-@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
-def test_without_a_compiler_torch_trains_quietly(compiler, monkeypatch, rebuilt, capfd):
+@pytest.mark.parametrize(
+    ("compiler", "reason"), [("no-such-compiler", "cannot be used"), ("false", "failed")]
+)
+def test_without_a_compiler_torch_trains_and_the_study_says_why_once(
+    compiler, reason, monkeypatch, rebuilt, capsys, tmp_path
+):
     monkeypatch.setenv("CC", compiler)
-    assert not isinstance(stack(), CompiledMlpStack)
     (fallback,) = fit(table(), tiny(), "elbo", [0])
     assert fallback.checks == fit(table(), tiny("train.compiled=false"), "elbo", [0])[0].checks
-    assert capfd.readouterr() == ("", "")
+    tables, _ = record(tmp_path, "methods=none,concrete")
+    assert set(tables.results.engine) == {"stack-torch"}
+    assert capsys.readouterr().out.count(f"The C step is off: {compiler} {reason}") == 1

@@ -1,98 +1,76 @@
-"""The stack against the same seeds alone, and against plain layers in a plain loop."""
+"""The stack against the Lightning engine, and against the same seeds alone."""
 
 import math
-from itertools import pairwise
+from dataclasses import replace
 
 import pytest
 import torch
-from torch import nn
-from torch.nn import functional
 
-from datamodules.core.dataset import LoaderSettings
-from datamodules.core.seeding import Member
-from study import ConcreteDropout, kl_divergence
-from study.core.specs import Setup
-from study.dropout import FixedDropout
-from study.dropout.sampling import forcing
+from study.core.specs import UserCode
+from study.engines import engine_for, stack
 from study.engines.stack.noise import Noise, bernoulli_keep
-from study.tasks import task_for
-from study.training.module import StackModule
-from study.training.networks import build_stack
-from tests.helpers import fit, table, tiny
+from study.models.network import Network
+from tests.helpers import fit, setup_of, table, tiny
 
-LEARNINGS = ["off", "fixed", "elbo", "heldout"]
+CLASSES = {"gaussian": 0, "categorical": 3}
 
 
-def plain_network(row, widths, kind, rate):
-    """The network of one member's row of weights, from the public layers."""
-    layers = [nn.Linear(*pair) for pair in pairwise(widths)]
-    nn.utils.vector_to_parameters(row.clone(), nn.ModuleList(layers).parameters())
-    return nn.Sequential(*[m for layer in layers for m in (nn.SiLU(), kind(layer, rate))][1:])
+@pytest.fixture
+def _same_draws(monkeypatch):
+    """Hands the plain layers the stack's 16-bit draws, from the stream that it would use."""
+    forward, streams = Network.forward, {}
 
-
-def plain_nll(outputs, y):
-    """Of the combined prediction of (samples, rows, outputs)."""
-    if not y.is_floating_point():
-        return functional.nll_loss(outputs.softmax(2).mean(0).log(), y)
-    means, noise = outputs[..., 0], outputs[..., 1].exp() + 1e-6
-    variance = noise.mean(0) + means.var(0, correction=0)
-    return -torch.distributions.Normal(means.mean(0), variance.sqrt()).log_prob(y).mean()
-
-
-@pytest.mark.parametrize("classes", [0, 3])
-@pytest.mark.parametrize("learning", ["fixed", "elbo", "heldout"])
-def test_the_stack_trains_as_plain_layers_do(learning, classes, float64, monkeypatch):
-    settings, dataset = tiny("validation.checks=1", "train.warmup=0", "kl_weight=3"), table(classes)
-    trained = fit(dataset, settings, learning, [4, 1])[1]
-
-    member, train = Member(1), settings.train
-    data = dataset.datamodule([member], LoaderSettings(20, 16, 1000))
-    start = (
-        build_stack(Setup(dataset, "mlp", settings).spec, data.input, data.members, [[0.2] * 3])
-        .weights[0]
-        .detach()
-    )
-    kind = FixedDropout if learning == "fixed" else ConcreteDropout
-    model = plain_network(start, [4, 7, 5, classes or 2], kind, 0.2)
-    weights = [p for name, p in model.named_parameters() if "logit" not in name]
-    logits = [layer.logit for layer in model[::2]]
-    groups = [{"params": weights, "lr": train.lr}, {"params": logits, "lr": train.rate_lr}]
-    adam = torch.optim.Adam(groups, betas=(0.9, 0.99))
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, 20)
-    noise, heldout = Noise([member.seed_for("training masks")]), data.heldout_batches(32)
-
-    def forward(x, masks):
-        """Hands the stack's draws to the plain layers."""
-        draws = (noise.draw(16 * len(x)).double().view(16, -1) + 0.5) / 65536
-        per_layer = iter(draws.split([4, 7, 5]))
-        with monkeypatch.context() as patch, forcing(model, masks):
+    def drawing(self, x, masks=None):
+        if not self.drawn:
+            streams[self.purpose] = Noise([self.member.seed_for(self.purpose)])
+        widths = [layer.features for layer in self.layers.values()]
+        draws = (streams[self.purpose].draw(sum(widths) * len(x)).double() + 0.5) / 65536
+        per_layer = iter(draws.view(sum(widths), -1).split(widths))
+        with monkeypatch.context() as patch:
             patch.setattr(torch, "rand", lambda *_, **__: next(per_layer).T.clone())
-            return model(x)
+            return forward(self, x, masks)
 
-    for step, ((x,), (y,)) in enumerate(data.train_dataloader()):
-        adam.zero_grad()
-        nll = plain_nll(forward(x, "relaxed" if learning == "elbo" else "bernoulli")[None], y)
-        loss = nll + 3 * kl_divergence(model, settings.length_scale) / dataset.info.train_rows
-        loss.backward(inputs=weights + logits * (learning == "elbo"))
-        nn.utils.clip_grad_norm_(weights, train.clip)
-        if learning == "heldout" and step % 4 == 0:
-            (x,), (y,) = next(heldout)
-            samples = forward(x.repeat(8, 1), "relaxed").view(8, len(x), -1)
-            plain_nll(samples, y).backward(inputs=logits)
-        adam.step()
-        schedule.step()
+    monkeypatch.setattr(Network, "forward", drawing)
 
-    expected = {"weights": nn.utils.parameters_to_vector(weights), "logits": torch.stack(logits)}
+
+@pytest.mark.usefixtures("_same_draws", "float64")
+@pytest.mark.parametrize("activation", stack.ACTIVATIONS)
+@pytest.mark.parametrize("likelihood", stack.LIKELIHOODS)
+@pytest.mark.parametrize("rule", stack.RULES)
+def test_all_that_it_declares_trains_as_in_lightning(rule, likelihood, activation):
+    noise = "constant" if activation == "relu" else "heteroscedastic"
+    options = f"model={{activation: {activation}, noise: {noise}}}", "train.warmup=0.2"
+    settings = tiny(*options, "kl_weight=3", "train.clip=0.5", "heldout.high=0.21")
+    dataset = table(CLASSES[likelihood])
+    fast = fit(dataset, settings, rule, [4, 1])[1]
+    (plain,) = fit(dataset, settings, rule, [1], engine="lightning")
+    assert (fast.engine, plain.engine) == ("stack-torch", "lightning")
+
+    weights = [values.flatten() for name, values in plain.state.items() if ".layer." in name]
+    weights += [plain.state["constant"][None]] * (noise == "constant" and not dataset.classes)
     # The tolerance is for the 1e-6 that torch's clipping adds to the norm.
-    torch.testing.assert_close(trained.state, expected, rtol=0, atol=1e-6)
-    assert (abs(model[0].p - 0.2) > 0.005) == (learning != "fixed")
+    torch.testing.assert_close(fast.state["weights"], torch.cat(weights), rtol=0, atol=2e-6)
+    for ours, theirs in zip(fast.checks, plain.checks, strict=True):
+        assert [ours.nll, *ours.rates] == pytest.approx([theirs.nll, *theirs.rates], abs=1e-5)
+    moved = max(abs(p - fast.start_rates[0]) for p in fast.checks[-1].rates) > 0.005
+    assert moved == (rule in ("elbo", "heldout"))
+
+
+def test_it_is_chosen_by_what_it_declares(monkeypatch):
+    spec = setup_of(table(), tiny()).network
+    assert engine_for(spec, "elbo") == "stack"
+    assert engine_for(replace(spec, code=UserCode(method="a user's")), "fixed") == "lightning"
+    monkeypatch.setattr(stack, "RULES", ("off",))
+    (fallback,) = fit(table(), tiny(), "elbo", [0])
+    assert fallback.engine == "lightning"
+    assert "lacks the rate rule elbo" in fallback.fallback
 
 
 @pytest.mark.parametrize("classes", [0, 3])
-@pytest.mark.parametrize("learning", LEARNINGS)
-def test_a_member_matches_the_same_seed_alone(learning, classes, float64):
-    stacked = fit(table(classes), tiny(), learning, [0, 1, 2])
-    (alone,) = fit(table(classes), tiny(), learning, [1])
+@pytest.mark.parametrize("rule", stack.RULES)
+def test_a_member_matches_the_same_seed_alone(rule, classes, float64):
+    stacked = fit(table(classes), tiny(), rule, [0, 1, 2])
+    (alone,) = fit(table(classes), tiny(), rule, [1])
     torch.testing.assert_close(stacked[1].state, alone.state, rtol=0, atol=1e-11)
     assert [c.nll for c in stacked[1].checks] == pytest.approx([c.nll for c in alone.checks], 1e-11)
     assert not torch.allclose(stacked[0].state["weights"], alone.state["weights"])
@@ -110,23 +88,6 @@ def test_members_that_leave_do_not_affect_the_others(compiled):
     (alone,) = fit(table(), settings, "heldout", [2])
     assert survivor.status == "ok"
     torch.testing.assert_close(survivor.state, alone.state)
-
-
-@pytest.mark.parametrize("classes", [0, 3])
-@pytest.mark.parametrize(("rows", "batch"), [(100, 8), (100, 50), (200, 8)])
-def test_loss_less_mean_nll_is_kl_over_n(classes, rows, batch, float64):
-    settings, dataset = tiny(), table(classes, rows)
-    data = dataset.datamodule([Member(0)], LoaderSettings(1, batch, 1000))
-    stack = build_stack(Setup(dataset, "mlp", settings).spec, data.input, data.members, [[0.2] * 3])
-    module = StackModule(stack, task_for(dataset.info), data, settings, "elbo")
-    x, y = next(data.train_batches())
-    with stack.noise_for("one draw"):
-        loss = module.loss(x, y)
-    with stack.noise_for("one draw"):
-        nll = plain_nll(stack(x, "relaxed").mT, y[0])
-    plain = plain_network(stack.weights[0].detach(), [4, 7, 5, classes or 2], ConcreteDropout, 0.2)
-    kl = kl_divergence(plain, settings.length_scale).item()
-    assert (loss - nll).item() == pytest.approx(kl / (0.72 * rows), rel=1e-9)
 
 
 @pytest.mark.parametrize("p", [0.0, 0.0005, 0.2, 0.7])

@@ -1,0 +1,5 @@
+"""An import path of the first release."""
+
+from study.rates.learn_rates import LearnRates, combined_nll
+
+__all__ = ["LearnRates", "combined_nll"]

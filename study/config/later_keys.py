@@ -1,0 +1,20 @@
+"""Lets what was stored keep its meaning, and its keys, when config keys are added."""
+
+from collections.abc import Mapping
+from typing import Any
+
+LATER_KEYS: dict[str, Any] = {}
+"""For each key that the first release lacked, the value at which all is as it was without it.
+
+Never change an entry. The default in conf/defaults.yaml may be another value, and may change.
+"""
+
+
+def as_stored(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A folder's or a kept model's config lists every key that its release had."""
+    return LATER_KEYS | dict(config)
+
+
+def without_later_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Less those that change nothing, so that adding a key retrains nothing."""
+    return {key: value for key, value in settings.items() if (key, value) not in LATER_KEYS.items()}

@@ -1,0 +1,53 @@
+"""A kept model's description: with its tensors, all that it takes to predict. No pickles."""
+
+import sys
+from typing import Any
+
+import yaml
+
+from datamodules.core.columns import Column
+from datamodules.core.descriptions import DatasetInfo, Input
+from study.core.records import FORMAT, Plain
+from study.core.specs import UserCode
+
+CARD, WEIGHTS, PREPROCESSING = "model.json", "weights.safetensors", "preprocessing.safetensors"
+
+
+class NetworkCard(Plain):
+    """One of the fits that a model pools. Its tensors' names begin with its place, as in `0/`."""
+
+    replica: int
+    rule: str
+    settings: dict[str, Any]
+    """Those that differ from the model's."""
+
+
+class ModelCard(Plain):
+    format: int = FORMAT
+    model: str
+    code: UserCode
+    estimator: str | None = None
+    info: DatasetInfo
+    settings: dict[str, Any]
+    seed: int
+    networks: list[NetworkCard]
+    step: str | None = None
+    """The post-hoc step, whose tensors' names begin with `step/`."""
+    input: Input
+    columns: tuple[Column, ...]
+    """A table's features, in the order of the encoder."""
+    size: tuple[int, int] | None
+    """The width and height at which it reads images."""
+    fingerprint: str
+    """Of the user's table, whose test rows the preprocessing lists."""
+
+    def files(self) -> dict[str, bytes]:
+        """The description that makes its folder an MLflow model, and last itself."""
+        flavour = {
+            "loader_module": "study.predict.pyfunc",
+            "python_version": ".".join(map(str, sys.version_info[:3])),
+        }
+        return {
+            "MLmodel": yaml.safe_dump({"flavors": {"python_function": flavour}}).encode(),
+            CARD: self.model_dump_json(indent=1).encode(),
+        }

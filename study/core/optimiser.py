@@ -1,0 +1,16 @@
+"""The optimiser's settings, which both engines follow."""
+
+import math
+
+from study.config.schema import Train
+
+ADAM_BETAS, ADAM_EPSILON = (0.9, 0.99), 1e-8
+
+
+def schedule(train: Train, step: int) -> float:
+    """The share of the peak learning rates at this step, counted from 0."""
+    steps = int(train.steps)
+    share = min(1.0, (step + 1) / max(1.0, train.warmup * steps))
+    return (
+        share * (1 + math.cos(math.pi * step / steps)) / 2 if train.schedule == "cosine" else share
+    )

@@ -1,0 +1,105 @@
+"""Validation checks, which both engines share: they keep the best weights and end a fit."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from datamodules.core.datamodule import Batch
+from datamodules.core.seeding import Member
+from study.core.records import Check, Status
+from study.core.specs import NetworkSpec, Pruner
+from study.dropout.maths import Masks
+from study.likelihoods import likelihood_for
+from study.metrics import METRICS
+from study.metrics.scorer import scorer_for
+
+State = dict[str, Tensor]
+Losses = tuple[float | None, float | None]
+"""The NLL in the target's units, and the study's metric if that is another."""
+OnStep = Callable[[int], None]
+"""Is told the steps done so far, and may raise to stop."""
+
+
+class Sampler(Protocol):
+    """A network that draws the masks it is told to, from a named stream."""
+
+    def __call__(self, x: Tensor, masks: Masks, /) -> Tensor: ...
+
+    def noise_for(self, purpose: str) -> AbstractContextManager[None]: ...
+
+
+@dataclass
+class History:
+    """One network's checks so far, and its best weights."""
+
+    member: Member
+    start_rates: list[float]
+    last_step: int
+    pruner: Pruner | None = None
+    status: Status = "ok"
+    checks: list[Check] = field(default_factory=list)
+    kept: int | None = None
+    state: State = field(default_factory=dict)
+    earlier_seconds: float = 0.0
+    """Of a training that was taken up again."""
+
+    @property
+    def ended(self) -> bool:
+        return self.status != "ok" or any(check.step == self.last_step for check in self.checks)
+
+    def add(
+        self, step: int, losses: Losses, rates: list[float], state: State, finite: bool
+    ) -> None:
+        check = Check(step=step, nll=losses[0], other_loss=losses[1], rates=rates)
+        if not (finite and math.isfinite(sum(filter(None, losses)))):
+            self.status = "diverged"
+        elif self._improves(check):
+            self.kept, self.state = len(self.checks), {n: v.clone() for n, v in state.items()}
+        self.checks.append(check)
+        if self.pruner and not self.ended and check.loss is not None:
+            self.status = "pruned" if self.pruner(step, check.loss) else "ok"
+
+    def _improves(self, check: Check) -> bool:
+        """The NLL breaks ties. Without validation rows, the latest weights are the ones to keep."""
+        if self.kept is None or check.nll is None:
+            return True
+        best = self.checks[self.kept]
+        return (check.loss, check.nll) < (best.loss, best.nll)
+
+
+def due_steps(spec: NetworkSpec, histories: Sequence[History]) -> set[int]:
+    steps, count = int(spec.settings.train.steps), spec.settings.validation.checks
+    due = {math.ceil(steps * (check + 1) / count) for check in range(count)}
+    return due | {history.last_step for history in histories}
+
+
+@torch.no_grad()
+def validate(
+    network: Sampler, batches: Iterable[Batch], spec: NetworkSpec, rule: str, scales: list[float]
+) -> list[Losses]:
+    """For each member: there is one per target scale. The masks are the same at each call."""
+    settings, likelihood, members = spec.settings, likelihood_for(spec.info), len(scales)
+    sampling = rule != "off" and settings.inference == "mc"
+    masks: Masks = "bernoulli" if sampling else "off"
+    passes = range(int(settings.validation.samples) if sampling else 1)
+    metric, classes = settings.metric, len(spec.info.classes)
+    scorers = [scorer_for(metric, classes, scale) for scale in scales if metric != "nll"]
+    total, points = torch.zeros(members, dtype=torch.float64), 0.0
+    with network.noise_for("validation masks"):
+        for x, y in batches:
+            samples: Iterable[Tensor] = (network(x, masks) for _ in passes)
+            samples = list(samples) if scorers else samples
+            for place, scorer in enumerate(scorers):
+                prediction = likelihood.combine(sample.chunk(members)[place] for sample in samples)
+                scorer.update(*prediction.points(y.chunk(members)[place]))
+            total += likelihood.combine(samples).nll(y).reshape(members, -1).sum(1).cpu()
+            points += int(likelihood.labelled(y)) / members
+    nlls = total / points + torch.tensor(scales, dtype=torch.float64).log()
+    losses = [METRICS[metric].sign * scorer.compute() for scorer in scorers]
+    return list(zip_longest(nlls.tolist(), losses))

@@ -1,0 +1,80 @@
+"""From the descriptions of fits to their records and weights, on the engine that suits them."""
+
+import time
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from datamodules.core.seeding import Member
+from study.core.records import Fit
+from study.core.specs import FitSpec, Setup
+from study.engines import ENGINES, engine_for, stack
+from study.engines.checks import History, OnStep, State
+from study.engines.heartbeat import Heartbeat
+from study.engines.machine import choose_device, describe, training_state
+
+
+def fit(
+    setup: Setup,
+    specs: Sequence[FitSpec],
+    saves: Path | None = None,
+    *,
+    engine: str | None = None,
+    on_step: OnStep | None = None,
+) -> list[tuple[Fit, State]]:
+    """Train fits that share a rule and settings as one stack. The other engines take one fit.
+
+    In the folder `saves` a job leaves its progress, and a long one the state to resume from.
+    """
+    ((rule, refit),) = {(spec.rule, spec.refit) for spec in specs}
+    network = setup.network.with_settings(specs[0].settings)
+    loading = network.loading(refit)
+    name = engine or engine_for(network, rule)
+    module, members = import_module(ENGINES[name]), [Member(s.seed, s.replica) for s in specs]
+    setup.dataset.prepare(loading)
+    started, clock = time.time(), time.perf_counter()
+    with training_state():
+        if name == "stack":
+            data = setup.dataset.stacked(members, loading)
+        else:
+            (member,) = members
+            data = setup.dataset.datamodule(member, loading)
+        pause = time.perf_counter()
+        layers = module.layer_names(network, data.input)
+        clock += time.perf_counter() - pause
+        histories = []
+        for spec, member in zip(specs, members, strict=True):
+            rates, pruner = spec.rates.start(layers)  # A search's own work, so it is charged too.
+            last_step = min(spec.last_step or loading.steps, loading.steps)
+            histories.append(History(member, rates, last_step, pruner))
+        on_step = on_step or Heartbeat(saves, len(specs))
+        ran_on, fallback = module.train(network, data, rule, histories, on_step, saves)
+    seconds, ended = time.perf_counter() - clock, time.time()
+    if (
+        name == "lightning"
+        and network.model in stack.MODELS
+        and (why := stack.lacks(network, rule))
+    ):
+        fallback = f"MLPs train one by one in Lightning, since the stack engine lacks {why}."
+
+    steps = np.array([history.checks[-1].step if history.checks else 1 for history in histories])
+    records = (
+        Fit(
+            status=history.status,
+            layers=list(layers),
+            start_rates=history.start_rates,
+            checks=history.checks,
+            kept=history.kept,
+            seconds=history.earlier_seconds + seconds * taken / steps.sum(),
+            stack=np.minimum(steps, taken).sum() / taken,
+            started=started,
+            ended=ended,
+            device=describe(choose_device(network.settings.train.device)),
+            engine=ran_on,
+            fallback=fallback,
+        )
+        for history, taken in zip(histories, steps, strict=True)
+    )
+    return [(record, history.state) for record, history in zip(records, histories, strict=True)]

@@ -1,0 +1,102 @@
+"""Saves a long training's state now and then, and takes it up again.
+
+Lightning's own checkpoints are pickles, which a study folder never holds.
+"""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from study.core.records import Check, Plain, Status
+from study.engines.checks import History, State
+from study.engines.lightning.module import DropoutModule
+from study.rates.fixed import RateRule
+
+
+class Progress(Plain):
+    """All of the state that is not a tensor."""
+
+    step: int
+    masks_drawn: int
+    seconds: float
+    status: Status
+    checks: list[Check]
+    kept: int | None
+
+
+class SavedState(Callback):
+    """It puts the module, the rule and the history where the file left them, if there is one."""
+
+    def __init__(self, path: Path, module: DropoutModule, rule: RateRule, history: History) -> None:
+        self.path, self.module, self.rule, self.history = path, module, rule, history
+        self._started = self._saved = time.perf_counter()
+        self._parts: dict[str, State] = {"now": {}, "kept": {}}
+        with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
+            for key in file.keys():  # noqa: SIM118
+                part, _, name = key.partition("/")
+                self._parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
+            self._restore(Progress.model_validate_json(file.metadata()["progress"]))
+
+    def on_train_start(self, trainer: Trainer, _: object) -> None:
+        for number, (adam, parameter) in enumerate(self._parameters(trainer)):
+            if saved := self._parts.get(str(number)):
+                # The fused step wants each moment laid out as its parameter is, and on its device.
+                moments = ("exp_avg", "exp_avg_sq")
+                state = {name: torch.empty_like(parameter).copy_(saved[name]) for name in moments}
+                step = saved["step"].to(parameter.device if adam.defaults["fused"] else "cpu")
+                adam.state[parameter] = state | {"step": step}
+
+    def on_train_batch_end(self, trainer: Trainer, *_: object, **__: object) -> None:
+        minutes = self.module.network.spec.settings.train.save_minutes
+        if time.perf_counter() - self._saved >= 60 * minutes:
+            with suppress(OSError, SafetensorError):  # A full disk is for the driver to report.
+                self._save(trainer)
+            self._saved = time.perf_counter()
+
+    def _parameters(self, trainer: Trainer) -> list[tuple[torch.optim.Optimizer, Tensor]]:
+        """The weights and then any learned logits, each with its optimiser."""
+        adams = filter(None, [*trainer.optimizers, getattr(self.rule, "adam", None)])
+        return [(adam, p) for adam in adams for p in adam.param_groups[0]["params"]]
+
+    def _restore(self, progress: Progress) -> None:
+        network, history = self.module.network, self.history
+        network.load_state_dict(self._parts.pop("now"))
+        network.drawn = progress.masks_drawn
+        self.module.first_step = self.rule.steps = progress.step
+        history.state, history.earlier_seconds = self._parts.pop("kept"), progress.seconds
+        history.status, history.checks, history.kept = (
+            progress.status,
+            progress.checks,
+            progress.kept,
+        )
+        for check in history.checks:
+            if history.pruner and check.loss is not None:
+                history.pruner(check.step, check.loss)
+
+    def _save(self, trainer: Trainer) -> None:
+        network, history = self.module.network, self.history
+        progress = Progress(
+            step=self.module.steps_done,
+            masks_drawn=network.drawn,
+            seconds=history.earlier_seconds + time.perf_counter() - self._started,
+            status=history.status,
+            checks=history.checks,
+            kept=history.kept,
+        )
+        moments = (adam.state.get(parameter, {}) for adam, parameter in self._parameters(trainer))
+        parts = [("now", network.state_dict()), ("kept", history.state), *enumerate(moments)]
+        tensors = {  # Copies, since tied weights must part.
+            f"{part}/{name}": tensor.clone(memory_format=torch.contiguous_format)
+            for part, state in parts
+            for name, tensor in state.items()
+        }
+        partial = self.path.with_suffix(".partial")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        save_file(tensors, partial, {"progress": progress.model_dump_json()})
+        partial.replace(self.path)

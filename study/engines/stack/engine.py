@@ -1,0 +1,104 @@
+"""Trains a stack in a plain loop. A member leaves it when it ends, diverges or is pruned."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from datamodules.core.datamodule import Batch, DataModule
+from datamodules.core.descriptions import Input
+from datamodules.core.seeding import Member
+from study.core.optimiser import schedule
+from study.core.specs import NetworkSpec
+from study.dropout.maths import Masks
+from study.engines.checks import History, Losses, OnStep, State, due_steps, validate
+from study.engines.machine import choose_device
+from study.engines.stack.compiled import CompiledMlpStack, CompiledStep, obstacle
+from study.engines.stack.network import MlpStack
+from study.engines.stack.step import TorchStep
+from study.models import mlp
+
+
+@dataclass(frozen=True)
+class OneMember:
+    """A stack of one, with the shapes of an ordinary network."""
+
+    stack: MlpStack
+
+    def __call__(self, x: Tensor, masks: Masks) -> Tensor:
+        return self.stack.forward(x[None], masks)[0].T
+
+    def noise_for(self, purpose: str) -> AbstractContextManager[None]:
+        return self.stack.noise_for(purpose)
+
+
+def layer_names(spec: NetworkSpec, example: Input) -> tuple[str, ...]:
+    return mlp.layer_names(spec.settings.model.hidden)
+
+
+def train(
+    spec: NetworkSpec,
+    data: DataModule,
+    rule: str,
+    histories: Sequence[History],
+    on_step: OnStep,
+    saves: object,
+) -> tuple[str, str | None]:
+    """It saves no state: a stack takes seconds, and is simply trained again."""
+    settings, active = spec.settings, list(range(len(histories)))
+    stack, why_not_c = _build(spec, data.input, data.members, [h.start_rates for h in histories])
+    in_c = isinstance(stack, CompiledMlpStack)
+    step = (CompiledStep if in_c else TorchStep)(stack, spec, rule, data.train_targets)
+    heldout, due = data.heldout_batches(int(settings.heldout.rows)), due_steps(spec, histories)
+    device = stack.weights.device
+
+    def of_active(batch: Batch) -> Batch:
+        x, y = batch if len(active) == len(histories) else (batch[0][active], batch[1][active])
+        return x.to(device), y.to(device)
+
+    for done, batch in enumerate(data.train_dataloader(), 1):
+        steps_rates = rule == "heldout" and (done - 1) % settings.heldout.every == 0
+        share = schedule(settings.train, done - 1)
+        step(of_active(batch), of_active(next(heldout)) if steps_rates else None, share)
+        on_step(done)
+        if done not in due:
+            continue
+        losses: list[Losses] = [(None, None)] * len(active)
+        if not data.loading.refit:
+            scales = [data.target_scales[index] for index in active]
+            losses = validate(stack, map(of_active, data.val_dataloader()), spec, rule, scales)
+        rates = stack.logits.detach().cpu().double().sigmoid().tolist()
+        for place, index in enumerate(active):
+            state = {name: values[place] for name, values in stack.state_dict().items()}
+            finite = all(values.isfinite().all() for values in state.values())
+            histories[index].add(done, losses[place], rates[place], state, finite)
+        staying = [place for place, index in enumerate(active) if not histories[index].ended]
+        if not staying:
+            break
+        if len(staying) < len(active):
+            active[:] = [active[place] for place in staying]
+            stack.keep(staying)
+            step.keep(staying)
+    return "stack-c" if in_c else "stack-torch", why_not_c and f"The C step is off: {why_not_c}."
+
+
+def load(spec: NetworkSpec, example: Input, member: Member, state: State | None) -> OneMember:
+    stack, _ = _build(spec, example, [member], [[0.1] * len(layer_names(spec, example))])
+    if state:
+        stack.load_state_dict({name: values[None] for name, values in state.items()})
+    return OneMember(stack)
+
+
+def _build(
+    spec: NetworkSpec, example: Input, members: Sequence[Member], rates: list[list[float]]
+) -> tuple[MlpStack, str | None]:
+    """With the reason, if the step was meant to run in C and cannot."""
+    settings, device = spec.settings, choose_device(spec.settings.train.device)
+    widths = [example.shape[0], *settings.model.hidden, spec.outputs]
+    why_not_c = obstacle(widths, device) if settings.train.compiled else None
+    kind = CompiledMlpStack if settings.train.compiled and not why_not_c else MlpStack
+    start = torch.tensor(rates, dtype=torch.float64)
+    stack = kind(members, widths, start, settings.model.activation, settings.temperature)
+    return stack.to(device), why_not_c

@@ -1,0 +1,60 @@
+"""Tries a user's network or method on one batch, so that a fault shows before any training."""
+
+from typing import Any
+
+import torch
+
+from datamodules.core.errors import InputError
+from datamodules.core.seeding import Member
+from datamodules.core.user_code import blamed
+from study.core.specs import Setup
+from study.dropout.sampling import evaluating
+from study.likelihoods import likelihood_for
+from study.models.building import build_network
+from study.models.user_code import example_batch
+
+_ROWS = 3
+
+
+def inspect(setup: Setup) -> list[str]:
+    """Raises an InputError, or returns what the user should know."""
+    spec, code = setup.network, setup.network.code
+    small = setup.dataset.sample(2)
+    small.prepare(spec.loading())
+    data = small.datamodule(Member(0), spec.loading())
+    x, y = example_batch(data.input, _ROWS), next(data.val_dataloader())[1]
+    y = torch.zeros((_ROWS, *y.shape[1:]), dtype=y.dtype)
+    culprit = " with ".join(str(part) for part in (code.model, code.method) if part)
+    with blamed(f"{culprit}, on a batch of shape {tuple(x.shape)},"):
+        network, skipped = build_network(spec, data.input, Member(0))
+        with evaluating(network):
+            _check_output(network.network(x), y, setup, culprit)
+            network(x, "bernoulli")
+        nll = likelihood_for(spec.info).nll(network(x, "bernoulli"), y).mean()
+        (nll + network.kl(spec.settings.length_scale)).backward()
+        random = not torch.equal(network(x, "off"), network(x, "off"))
+    if code.method or code.as_is:
+        return []
+    notes = [f"Dropout goes on {len(network.layers)} layers."]
+    notes += [f"Skipped {reason}." for reason in skipped]
+    if random:
+        notes.append(
+            "Some noise of its own stays under every method, such as F.dropout or the dropout "
+            "before a layer that is left out."
+        )
+    return notes
+
+
+def _check_output(output: object, y: torch.Tensor, setup: Setup, culprit: str) -> None:
+    outputs, task = setup.network.outputs, setup.dataset.info.task
+    allowed = [(len(y), outputs, *y.shape[1:])]
+    if outputs <= 2:  # A mean without its noise, or one logit for two classes.
+        allowed += [(len(y), 1, *y.shape[1:]), tuple(y.shape)]
+    found = tuple(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
+    if found not in allowed:
+        raise InputError(f"{culprit} returns {found}, but this {task} needs {allowed[0]}.")
+    step: Any = getattr(output, "grad_fn", None)
+    while type(step).__name__.startswith(("Squeeze", "Transforms")):
+        step = step.next_functions[0][0]
+    if task != "regression" and type(step).__name__.startswith(("Softmax", "Sigmoid")):
+        raise InputError(f"{culprit} returns probabilities. It should return their logits.")

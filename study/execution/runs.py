@@ -1,0 +1,147 @@
+"""One run, request by request: its method's fits, any refit, and then the evaluations."""
+
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from study.core.keys import digest
+from study.core.records import Fit
+from study.core.requests import EvaluationRequest, FitRequest, Request
+from study.core.specs import FitSpec, PredictorSpec
+from study.execution.plan import PlannedArm
+from study.methods.refit import refit
+from study.store.folder import StudyFolder
+from study.store.runs import BASE, RunRecord
+from study.store.versions import versions
+
+_ANSWER = -1
+"""In place of a trial's number, for the evaluation of the method's own answer."""
+
+T = TypeVar("T")
+Steps = Generator[Sequence[Request], Sequence[Any], T]
+"""Yields requests, and is sent their records once all of them are there."""
+
+
+class PendingRun:
+    """`requests` is what it waits for, and `record` its result once there are none."""
+
+    def __init__(self, planned: PlannedArm, seed: int, folder: StudyFolder) -> None:
+        self.planned, self.seed, self.folder = planned, seed, folder
+        self.record: RunRecord | None = None
+        self._asked: dict[str, FitRequest] = {}
+        self._fits: dict[str, Fit] = {}
+        self._steps = self._run()
+        self.requests: Sequence[Request] = next(self._steps)
+
+    def receive(self, records: Sequence[Any]) -> None:
+        try:
+            self.requests = self._steps.send(records)
+        except StopIteration as end:
+            self.requests, self.record = (), end.value
+
+    def _run(self) -> Steps[RunRecord]:
+        planned, answer = self.planned, (yield from self._method())
+        chosen = final = answer.fits
+        self._check(chosen)
+        if planned.setup.network.settings.refit and _all_ok(chosen):
+            as_is = planned.method.as_is
+            final = yield from self._fit([refit(self._asked[f.key].spec, f, as_is) for f in chosen])
+
+        # Each trial that beat all before it is tested too, for the break-even curve.
+        wanted: dict[int, EvaluationRequest] = {}
+        best, kept = math.inf, self.seed in planned.kept_seeds
+        for number, trial in enumerate(answer.trials):
+            if trial.status == "ok" and (loss := trial.validation_loss or 0.0) < best:
+                best, wanted[number] = loss, self._evaluation([trial])
+        if _all_ok(final):
+            request = self._evaluation(final, planned.step or answer.step, chosen)
+            keep_model = (
+                kept and planned.arm.condition == BASE and bool(planned.setup.network.info.rows)
+            )
+            wanted[_ANSWER] = replace(request, keep_model=keep_model)
+        wanted = yield from self._with_weights(wanted)
+        # Where the answer is a trial, the later request stands for both.
+        evaluations = yield list({request.key: request for request in wanted.values()}.values())
+
+        keys = {number: request.key for number, request in wanted.items()}
+        needed = [fit.key for request in wanted.values() for fit in request.needs]
+        return RunRecord(
+            fits=list(self._fits),
+            trials=[trial.key for trial in answer.trials],
+            chosen=[fit.key for fit in chosen],
+            final=[fit.key for fit in final],
+            evaluation=keys.pop(_ANSWER, None),
+            trial_evaluations=keys,
+            checkpoints=sorted({*needed, *(fit.key for fit in chosen)}) if kept else [],
+            versions=versions(),
+            crashed=any(r.status == "failed" for r in (*self._fits.values(), *evaluations)),
+        )
+
+    def _method(self) -> Steps[PredictorSpec]:
+        settings, seeds = self.planned.setup.network.settings, list(self.planned.arm.runs)
+        procedure, fits = self.planned.method.procedure(settings, self.seed, seeds), None
+        while True:
+            try:
+                specs = next(procedure) if fits is None else procedure.send(fits)
+            except StopIteration as end:
+                answer: PredictorSpec = end.value
+                return answer
+            fits = yield from self._fit(specs)
+
+    def _fit(self, specs: Sequence[FitSpec]) -> Steps[Sequence[Fit]]:
+        keys = self.planned.format_1.fits(specs, list(self._fits.values()))
+        keys = keys or [self.planned.fit_key(spec) for spec in specs]
+        return (yield from self._ask([FitRequest(*pair) for pair in zip(keys, specs, strict=True)]))
+
+    def _ask(self, requests: Sequence[FitRequest]) -> Steps[Sequence[Fit]]:
+        fits: Sequence[Fit] = yield requests
+        self._asked |= {request.key: request for request in requests}
+        self._fits |= {fit.key: fit for fit in fits}
+        return fits
+
+    def _evaluation(
+        self, fits: Sequence[Fit], step: str | None = None, tuned_on: Sequence[Fit] = ()
+    ) -> EvaluationRequest:
+        pooled = tuple(self._asked[fit.key] for fit in fits)
+        tuned = tuple(self._asked[fit.key] for fit in tuned_on) if step else ()
+        sampling = any(request.spec.rule != "off" for request in pooled)
+        description = {
+            "fits": [request.key for request in pooled],
+            "step": step and [step, [request.key for request in tuned]],
+            "samples": self.planned.setup.network.settings.test.samples if sampling else 1,
+        }
+        key = (not step and self.planned.format_1.evaluation(fits[0].key)) or digest(description)
+        return EvaluationRequest(key, pooled, step, tuned)
+
+    def _with_weights(
+        self, wanted: dict[int, EvaluationRequest]
+    ) -> Steps[dict[int, EvaluationRequest]]:
+        """Trains again the fits whose weights an evaluation needs, and which were not kept."""
+        folder = self.folder
+
+        def lacking(request: EvaluationRequest) -> list[FitRequest]:
+            needs = () if folder.answers(request) else request.needs
+            return [fit for fit in needs if not folder.weights.has(fit.key)]
+
+        if _ANSWER in wanted and lacking(wanted[_ANSWER]):  # A trial's test alone is not worth it.
+            again = {fit.key: fit for request in wanted.values() for fit in lacking(request)}
+            yield from self._ask(
+                [FitRequest(k, replace(r.spec, to_beat=None), True) for k, r in again.items()]
+            )
+        return {number: request for number, request in wanted.items() if not lacking(request)}
+
+    def _check(self, fits: Sequence[Fit]) -> None:
+        """Another seed's fit may have trained on this seed's test rows."""
+        specs = [self._asked[fit.key].spec for fit in fits if fit.status == "ok"]
+        loadings = (self.planned.setup.network.with_settings(s.settings).loading() for s in specs)
+        views = {(loading.train_rows, loading.transforms.size) for loading in loadings}
+        if not fits or len(views) > 1 or any(spec.seed != self.seed for spec in specs):
+            raise ValueError(
+                f"{self.planned.arm.method} must answer with fits of its own seed, which agree in "
+                "train.rows and images.size."
+            )
+
+
+def _all_ok(fits: Sequence[Fit]) -> bool:
+    return all(fit.status == "ok" for fit in fits)

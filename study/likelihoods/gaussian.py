@@ -1,0 +1,97 @@
+"""Regression with a learned noise. The two outputs are a mean and a raw log variance."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from study.likelihoods.base import Likelihood
+
+VARIANCE_FLOOR = 1e-6
+"""The least noise variance, as a share of the training targets' variance."""
+
+_BISECTIONS = 16
+
+
+def gaussian_nll(mean: Tensor, variance: Tensor, targets: Tensor) -> Tensor:
+    return 0.5 * ((targets - mean).square() / variance + (2 * math.pi * variance).log())
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Equally weighted Gaussians: means and variances, each (samples, rows)."""
+
+    means: Tensor
+    variances: Tensor
+
+    @property
+    def guess(self) -> Tensor:
+        return self.means.mean(0)
+
+    @property
+    def aleatoric(self) -> Tensor:
+        return self.variances.mean(0)
+
+    @property
+    def epistemic(self) -> Tensor:
+        return (self.means - self.guess).square().mean(0)
+
+    def nll(self, targets: Tensor) -> Tensor:
+        log_densities = -gaussian_nll(self.means, self.variances, targets)
+        return math.log(len(self.means)) - log_densities.logsumexp(0)
+
+    def points(self, targets: Tensor) -> tuple["Mixture", Tensor]:
+        means, variances = (part.flatten(1).cpu() for part in (self.means, self.variances))
+        return Mixture(means, variances), targets.flatten().cpu()
+
+    def cdf(self, targets: Tensor) -> Tensor:
+        below: Tensor = torch.special.ndtr((targets - self.means) / self.variances.sqrt())
+        return below.mean(0)
+
+    def quantile(self, share: float) -> Tensor:
+        """By bisection, between the lowest and the highest of the samples' own quantiles."""
+        z = torch.special.ndtri(torch.tensor(share, dtype=torch.float64)).item()
+        low, high = (self.means + z * self.variances.sqrt()).aminmax(dim=0)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            below = self.cdf(middle) < share
+            low, high = middle.where(below, low), high.where(below, middle)
+        return torch.lerp(low, high, 0.5)
+
+    def crps(self, targets: Tensor) -> Tensor:
+        """E|X - y| - E|X - X'| / 2, in closed form (Grimit et al. 2006)."""
+        means, variances = self.means, self.variances
+        spread = _mean_absolute(torch.zeros_like(means), 2 * variances).sum(0)
+        for lag in range(1, len(means)):  # Each pair once, without a (samples, samples) tensor.
+            pairs = _mean_absolute(means[lag:] - means[:-lag], variances[lag:] + variances[:-lag])
+            spread += 2 * pairs.sum(0)
+        return _mean_absolute(targets - means, variances).mean(0) - spread / (2 * len(means) ** 2)
+
+
+def _mean_absolute(mean: Tensor, variance: Tensor) -> Tensor:
+    """E|X| for a Gaussian X."""
+    width = (2 * variance).sqrt()
+    z = mean / width
+    return mean * z.erf() + width / math.sqrt(math.pi) * (-z * z).exp()
+
+
+class Gaussian(Likelihood[Mixture]):
+    def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return gaussian_nll(*_mean_and_variance(outputs, 1), targets)
+
+    def combined_nll(self, samples: Tensor, targets: Tensor) -> Tensor:
+        # One Gaussian with the mixture's moments: a mixture of few samples can ignore its wild
+        # ones, which lets the input's rate run away.
+        mixture = Mixture(*_mean_and_variance(samples, 2))
+        return gaussian_nll(mixture.guess, mixture.aleatoric + mixture.epistemic, targets)
+
+    def combine(self, samples: Iterable[Tensor]) -> Mixture:
+        return Mixture(*_mean_and_variance(torch.stack(list(samples)), 2))
+
+
+def _mean_and_variance(outputs: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    mean, raw = outputs.unbind(axis)
+    # The cap keeps float32 finite on inputs far outside the training data.
+    return mean, raw.clamp(max=30).exp() + VARIANCE_FLOOR

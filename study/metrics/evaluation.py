@@ -1,0 +1,84 @@
+"""Scores a predictor on a test set. Nothing else reads test rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from datamodules.core.descriptions import DatasetInfo
+from datamodules.core.test_set import TestSet
+from study.core import pictures
+from study.core.records import Example, Inference, Scores
+from study.likelihoods.base import Prediction
+from study.metrics import METRICS
+from study.metrics.auroc import auroc
+from study.metrics.retention import Retention
+from study.metrics.scorer import Scorer, scorer_for
+
+Predict = Callable[[Tensor], Prediction]
+
+
+class Predicts(Protocol):
+    info: DatasetInfo
+    has_dropout: bool
+
+    def is_uncertain(self, inference: Inference) -> bool: ...
+
+    def predicting(self, inference: Inference) -> AbstractContextManager[Predict]: ...
+
+
+def evaluate(predictor: Predicts, test_set: TestSet) -> dict[Inference, Scores]:
+    mean = _under("mean", predictor, test_set)
+    return {
+        "mc": _under("mc", predictor, test_set) if predictor.has_dropout else mean,
+        "mean": mean,
+    }
+
+
+def score(batches: Iterable[tuple[Prediction, Tensor]], info: DatasetInfo, scale: float) -> Scores:
+    """Every metric of the task, from predictions and their targets."""
+    names = [name for name, metric in METRICS.items() if info.task in metric.tasks]
+    scorers = {name: scorer_for(name, len(info.classes), scale) for name in names}
+    everything: list[Scorer[Any] | Retention] = [
+        *scorers.values(),
+        Retention(len(info.classes), scale),
+    ]
+    for prediction, targets in batches:
+        points = prediction.points(targets)
+        for scorer in everything:
+            scorer.update(*points)
+    curves = {name: curve for scorer in everything for name, curve in scorer.curves().items()}
+    return Scores(metrics={name: scorer.compute() for name, scorer in scorers.items()}, **curves)
+
+
+def _under(inference: Inference, predictor: Predicts, test_set: TestSet) -> Scores:
+    # One deterministic network has no epistemic uncertainty to rank by or to show.
+    uncertain, familiar = predictor.is_uncertain(inference), list[Tensor]()
+
+    def predictions() -> Iterator[tuple[Prediction, Tensor]]:
+        for x, y in test_set.batches():
+            prediction = predict(x)
+            if unfamiliar:
+                familiar.append(prediction.epistemic)
+            yield prediction, y.to(prediction.aleatoric.device)
+
+    with predictor.predicting(inference) as predict:
+        unfamiliar = [predict(x).epistemic for x in test_set.outliers()] if uncertain else []
+        scores = score(predictions(), predictor.info, test_set.target_scale)
+        scores.examples.extend(_examples(predict, test_set) if uncertain else ())
+    if unfamiliar:
+        scores.metrics["ood_auroc"] = auroc(torch.cat(familiar), torch.cat(unfamiliar))
+    return scores
+
+
+def _examples(predict: Predict, test_set: TestSet) -> Iterator[Example]:
+    for frame, (x, y) in test_set.examples():
+        prediction = predict(x)
+        maps = {"aleatoric": prediction.aleatoric, "epistemic": prediction.epistemic}
+        peaks = {name: max(values.max().item(), 1e-12) for name, values in maps.items()}
+        planes = {name: (255 * maps[name] / peak).round() for name, peak in peaks.items()}
+        planes |= {"truth": y, "prediction": prediction.guess}
+        images = {name: plane[0].cpu().numpy() for name, plane in planes.items()} | {"frame": frame}
+        yield Example(pictures={n: pictures.encode(i) for n, i in images.items()}, peaks=peaks)

@@ -1,0 +1,51 @@
+"""The metrics that are means over points."""
+
+import math
+
+from torch import Tensor
+
+from study.likelihoods.base import Prediction
+from study.likelihoods.categorical import Probabilities
+from study.likelihoods.gaussian import Mixture
+from study.metrics.scorer import Mean
+
+
+class Nll(Mean[Prediction]):
+    def pointwise(self, prediction: Prediction, targets: Tensor) -> Tensor:
+        return prediction.nll(targets).double() + math.log(self.scale)
+
+
+class Epistemic(Mean[Prediction]):
+    def pointwise(self, prediction: Prediction, targets: Tensor) -> Tensor:
+        return prediction.epistemic.double() * self.scale**2
+
+
+class Aleatoric(Mean[Prediction]):
+    def pointwise(self, prediction: Prediction, targets: Tensor) -> Tensor:
+        return prediction.aleatoric.double() * self.scale**2
+
+
+class Rmse(Mean[Mixture]):
+    def pointwise(self, prediction: Mixture, targets: Tensor) -> Tensor:
+        return (prediction.guess - targets).square()
+
+    def compute(self) -> float:
+        return self.scale * math.sqrt(super().compute())
+
+
+class Crps(Mean[Mixture]):
+    def pointwise(self, prediction: Mixture, targets: Tensor) -> Tensor:
+        return prediction.crps(targets).double() * self.scale
+
+
+class Accuracy(Mean[Probabilities]):
+    def pointwise(self, prediction: Probabilities, targets: Tensor) -> Tensor:
+        return prediction.guess == targets
+
+
+class Brier(Mean[Probabilities]):
+    def pointwise(self, prediction: Probabilities, targets: Tensor) -> Tensor:
+        probabilities = prediction.probabilities
+        return (
+            probabilities.square().sum(1) - 2 * probabilities.gather(1, targets[:, None])[:, 0] + 1
+        )

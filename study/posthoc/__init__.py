@@ -1,0 +1,18 @@
+"""Every post-hoc step, which `METHOD+STEP` puts on a method's fits with no new training.
+
+This file is free of torch, since planning reads it. So it names each step's class by its path.
+"""
+
+from typing import NamedTuple
+
+
+class Step(NamedTuple):
+    summary: str
+    module: str
+    """`FILE:CLASS` in this package: an `nn.Module` with `fit(batches)` and `forward(prediction)`.
+
+    The batches are (prediction, targets) for the validation rows. What it fits goes in buffers.
+    """
+
+
+STEPS: dict[str, Step] = {}

@@ -1,0 +1,121 @@
+"""Trained networks whose predictions are pooled, with any post-hoc step on top."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from pkgutil import resolve_name
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.core.datamodule import DataModule
+from datamodules.core.precision import autocast
+from datamodules.core.seeding import Member
+from study.config.keys import flatten
+from study.config.later_keys import as_stored
+from study.config.loading import load_study
+from study.core.model_card import ModelCard, NetworkCard
+from study.core.records import INFERENCES, Inference
+from study.core.specs import FitSpec, NetworkSpec
+from study.dropout.maths import Masks
+from study.engines import ENGINES
+from study.engines.checks import Sampler, State
+from study.engines.machine import choose_device
+from study.likelihoods import likelihood_for
+from study.likelihoods.base import Prediction
+from study.methods import METHODS
+from study.posthoc import STEPS
+
+
+class Predictor:
+    """`weights` are named as in a kept model: `0/...` for the first network's, and so on."""
+
+    def __init__(self, spec: NetworkSpec, card: ModelCard, weights: State) -> None:
+        self.spec, self.card, self.info = spec, card, spec.info
+        self.device = choose_device(spec.settings.train.device)
+        self.likelihood = likelihood_for(spec.info)
+        self.has_dropout = any(network.rule != "off" for network in card.networks)
+        self.networks: list[tuple[Sampler, Masks]] = []
+        for place, network in enumerate(card.networks):
+            state = with_prefix(f"{place}/", weights)
+            # The tensors' names show which engine wrote them.
+            engine = (
+                "estimator" if spec.estimator else "stack" if "logits" in state else "lightning"
+            )
+            member, load = Member(card.seed, network.replica), import_module(ENGINES[engine]).load
+            sampler = load(spec.with_settings(network.settings), card.input, member, state)
+            self.networks.append((sampler, "off" if network.rule == "off" else "bernoulli"))
+        self.steps = nn.ModuleDict()
+        """The post-hoc step, fitted for each kind of inference."""
+        if card.step:
+            kind = resolve_name(f"study.posthoc.{STEPS[card.step].module}")
+            self.steps.update({inference: kind() for inference in INFERENCES})
+            self.steps.load_state_dict(with_prefix("step/", weights) or self.steps.state_dict())
+
+    def is_uncertain(self, inference: Inference) -> bool:
+        return len(self.networks) > 1 or (self.has_dropout and inference == "mc")
+
+    @contextmanager
+    def predicting(
+        self, inference: Inference, purpose: str = "test masks"
+    ) -> Iterator[Callable[[Tensor], Prediction]]:
+        """Gives a function of inputs. Its masks are the same each time, so a result repeats."""
+        sampling = self.has_dropout and inference == "mc"
+        passes = range(int(self.spec.settings.test.samples) if sampling else 1)
+
+        def samples(x: Tensor) -> Iterator[Tensor]:
+            for network, masks in (pair for _ in passes for pair in self.networks):
+                with autocast(self.device, True) if self.spec.mixed else ExitStack():
+                    outputs = network(x, masks if sampling else "off")
+                yield outputs
+
+        @torch.no_grad()
+        def predict(x: Tensor) -> Prediction:
+            prediction: Prediction = self.likelihood.combine(samples(x.to(self.device)))
+            return self.steps[inference](prediction) if self.steps else prediction
+
+        with ExitStack() as streams:
+            for network, _ in self.networks:
+                streams.enter_context(network.noise_for(purpose))
+            yield predict
+
+    def fit_step(self, inference: Inference, base: "Predictor", data: DataModule) -> None:
+        """To what `base`, which has no step, predicts for the validation rows."""
+        with base.predicting(inference, "validation masks") as predict:
+            batches = (predict(x).points(y.to(self.device)) for x, y in data.val_dataloader())
+            self.steps[inference].fit(batches)  # type: ignore[operator]
+
+
+def describe_model(
+    spec: NetworkSpec, fits: Sequence[FitSpec], data: DataModule, step: str | None = None
+) -> ModelCard:
+    """`spec` is the study's, without any fit's changes to the settings."""
+    fitted = data.preprocessing()
+    return ModelCard(
+        model=spec.model,
+        code=spec.code,
+        estimator=spec.estimator.name if spec.estimator else None,
+        info=spec.info,
+        settings=flatten(spec.settings),
+        seed=fits[0].seed,
+        networks=[
+            NetworkCard(replica=fit.replica, rule=fit.rule, settings=dict(fit.settings))
+            for fit in fits
+        ],
+        step=step,
+        input=data.input,
+        columns=fitted.columns,
+        size=fitted.size,
+        fingerprint=fitted.fingerprint,
+    )
+
+
+def network_spec(card: ModelCard) -> NetworkSpec:
+    """Of a kept model, on whichever device this machine has."""
+    settings = load_study(as_stored(card.settings), ["train.device=auto"])
+    estimator = METHODS[card.estimator].estimator if card.estimator else None
+    return NetworkSpec(card.info, card.model, settings, card.code, estimator)
+
+
+def with_prefix(prefix: str, tensors: State) -> State:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}

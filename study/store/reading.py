@@ -1,0 +1,27 @@
+"""Reads a stored JSON file of any format that a release has written."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from datamodules.core.errors import InputError
+from study.core.records import FORMAT, Plain
+
+Stored = TypeVar("Stored", bound=Plain)
+
+
+def read_stored(
+    path: Path, kind: type[Stored], upgrade: Callable[[dict[str, Any]], dict[str, Any]]
+) -> Stored | None:
+    """None for a damaged file. `upgrade` is for one of format 1."""
+    try:
+        content = json.loads(path.read_bytes())
+        if (version := content["format"]) <= FORMAT:
+            return kind.model_validate(upgrade(content) if version == 1 else content)
+    except (ValueError, LookupError, TypeError):
+        return None
+    raise InputError(
+        f"{path} has format {version}, and this release reads formats up to {FORMAT}. "
+        "Upgrade the package to open it."
+    )

@@ -1,0 +1,63 @@
+"""The Lightning engine against the public layers in a plain loop."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from datamodules.core.seeding import Member
+from study import kl_divergence
+from study.dropout.sampling import forcing
+from study.models.building import build_network
+from tests.helpers import fit, setup_of, table, tiny
+
+
+def plain_nll(outputs, y):
+    """Of the combined prediction of (samples, rows, outputs)."""
+    if not y.is_floating_point():
+        return functional.nll_loss(outputs.softmax(2).mean(0).log(), y)
+    means, noise = outputs[..., 0], outputs[..., 1].exp() + 1e-6
+    variance = noise.mean(0) + means.var(0, correction=0)
+    return -torch.distributions.Normal(means.mean(0), variance.sqrt()).log_prob(y).mean()
+
+
+@pytest.mark.parametrize(("classes", "rows", "batch"), [(0, 100, 8), (3, 100, 50), (3, 200, 8)])
+@pytest.mark.parametrize("rule", ["fixed", "elbo", "heldout"])
+def test_it_minimises_the_mean_nll_plus_kl_over_n(rule, classes, rows, batch, float64):
+    options = "validation.checks=1", "train.warmup=0", "kl_weight=3", f"train.batch_size={batch}"
+    settings, dataset = tiny(*options), table(classes, rows)
+    (trained,) = fit(dataset, settings, rule, [1], engine="lightning")
+
+    spec, train = setup_of(dataset, settings).network, settings.train
+    data = dataset.datamodule(Member(1), spec.loading())
+    model, _ = build_network(spec, data.input, Member(1), [0.2] * 3)
+    weights = [p for name, p in model.named_parameters() if ".layer." in name]
+    logits = [layer.logit for layer in model.layers.values()]
+    groups = [{"params": weights, "lr": train.lr}, {"params": logits, "lr": train.rate_lr}]
+    adam = torch.optim.Adam(groups, betas=(0.9, 0.99))
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, 20)
+    heldout = data.heldout_batches(32)
+    for step, (x, y) in enumerate(data.train_dataloader()):
+        adam.zero_grad()
+        with forcing(model, "relaxed" if rule == "elbo" else "bernoulli"):
+            nll = plain_nll(model(x)[None], y)
+        loss = nll + 3 * kl_divergence(model, settings.length_scale) / (0.72 * rows)
+        loss.backward(inputs=weights + logits * (rule == "elbo"))
+        nn.utils.clip_grad_norm_(weights, train.clip)
+        if rule == "heldout" and step % 4 == 0:
+            x, y = next(heldout)
+            plain_nll(model(x.repeat(8, 1), "relaxed").view(8, len(x), -1), y).backward(
+                inputs=logits
+            )
+        adam.step()
+        schedule.step()
+
+    torch.testing.assert_close(trained.state, dict(model.state_dict()), rtol=0, atol=1e-9)
+    assert any(abs(layer.p - 0.2) > 0.005 for layer in model.layers.values()) == (rule != "fixed")
+
+
+def test_slurm_variables_do_not_reach_the_trainer(monkeypatch):
+    (expected,) = fit(table(), tiny(), "fixed", [0], engine="lightning")
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    monkeypatch.setenv("SLURM_JOB_NAME", "batch")
+    assert fit(table(), tiny(), "fixed", [0], engine="lightning")[0].checks == expected.checks
