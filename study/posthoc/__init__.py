@@ -15,4 +15,6 @@ class Step(NamedTuple):
     """
 
 
-STEPS: dict[str, Step] = {}
+STEPS = {
+    "scaled": Step("one temperature, or one factor on the variance", "scaled:Scaled"),
+}

@@ -1,0 +1,52 @@
+"""Temperature scaling (Guo et al. 2017), and its twin for numbers: one factor on the variance."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from scipy.interpolate import CubicSpline
+from torch import Tensor, nn
+
+from study.likelihoods.categorical import Probabilities, entropy
+from study.likelihoods.gaussian import Mixture
+
+_LOG_FACTORS = np.linspace(-5, 5, 41)
+
+
+class Scaled(nn.Module):
+    """It scales the combined prediction, so the most probable class and the mean stay the same."""
+
+    factor: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("factor", torch.ones((), dtype=torch.float64))
+
+    def fit(self, batches: Iterable[tuple[Mixture | Probabilities, Tensor]]) -> None:
+        """The NLL is summed on a grid and interpolated, so that no prediction has to be held."""
+        totals = np.zeros(len(_LOG_FACTORS))
+        for prediction, targets in batches:
+            scaled = (_scaled(prediction, factor) for factor in np.exp(_LOG_FACTORS))
+            totals += [each.nll(targets).double().sum().item() for each in scaled]
+        best = int(np.nanargmin(totals))
+        near = slice(max(0, best - 2), best + 3)
+        fine = np.linspace(_LOG_FACTORS[near][0], _LOG_FACTORS[near][-1], 1001)
+        curve = CubicSpline(_LOG_FACTORS[near], np.nan_to_num(totals[near]))(fine)
+        self.factor.fill_(np.exp(fine[curve.argmin()]))
+
+    def forward(self, prediction: Mixture | Probabilities) -> Mixture | Probabilities:
+        scaled = _scaled(prediction, self.factor.item())
+        if isinstance(scaled, Mixture):
+            return scaled
+        # A temperature adds no disagreement between samples, so the epistemic part stays.
+        total = entropy(scaled.probabilities, scaled.log_bound)
+        aleatoric = (total - prediction.epistemic).clamp(min=0)
+        return Probabilities(scaled.probabilities, scaled.log_bound, aleatoric, scaled.void)
+
+
+def _scaled(prediction: Mixture | Probabilities, factor: float) -> Mixture | Probabilities:
+    if isinstance(prediction, Mixture):
+        means = torch.lerp(prediction.guess, prediction.means, factor**0.5)
+        return Mixture(means, factor * prediction.variances)
+    logarithms = (prediction.log_probabilities / factor).log_softmax(1)
+    return Probabilities(logarithms.exp(), logarithms, prediction.aleatoric, prediction.void)
