@@ -1,6 +1,6 @@
 """Every method that a study can name. Within a role, the one that a verdict goes by is first."""
 
-from study.methods import baselines, concrete, search
+from study.methods import baselines, concrete, constant, search
 from study.methods.base import Method
 from study.posthoc import STEPS
 
@@ -13,6 +13,7 @@ METHODS = {
     "concrete": concrete.CONCRETE,
     "ensemble": baselines.ENSEMBLE,
     "as-is": baselines.AS_IS,
+    "constant": constant.CONSTANT,
 }
 
 
