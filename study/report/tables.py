@@ -72,7 +72,7 @@ def _overview(selection: Selection, metric: str) -> Table:
         if results[metric].notna().any():
             groups = [results[results.method == method] for method in selection.methods]
             rows.append([problem.name, *columns.score_cells(problem, groups, metric)])
-            means.append([runs[metric].mean() for runs in groups])
+            means.append([METRICS[metric].sign * runs[metric].mean() for runs in groups])
     note = columns.SCORE_NOTE
     if selection.incomplete:
         note += " The results table says where seeds are missing."
