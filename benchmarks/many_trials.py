@@ -1,6 +1,6 @@
 """The driver's own cost, with 10,000 trials on record.
 
-One real search is trained. Each further job gets a copy of one of its outcomes at once, so the
+One real search is trained. Each further job gets a copy of one of its records at once, so the
 time that is left is the driver's: the scheduler, the records and the MLflow mirror.
 """
 
@@ -14,32 +14,43 @@ from concurrent.futures import Future
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from study.core.records import Outcome
-from study.core.specs import Setup, Training
+from study.core.records import Record
+from study.core.requests import FitRequest, Request
+from study.core.specs import Setup
 from study.driver.preparation import prepare
 from study.execution.scheduler import Scheduler
 from study.execution.workers import InProcess
 
 STUDY = {"datasets": "diabetes", "methods": ["search", "concrete-heldout"], "seeds": 500}
-SETTINGS = ["train.steps=100", "search.prune=false", "keep_models=20"]
+SETTINGS = ["train.steps=100", "search.prune=false", "keep_models=0"]
 
 
 class Replay(InProcess):
     def __init__(self) -> None:
         self.jobs, self.seconds = 0, 0.0
-        self._done: dict[object, Future[list[Outcome]]] = {}
+        self._done: dict[object, Record] = {}
 
     def submit(
-        self, setup: Setup, trainings: Sequence[Training], saves: Path
-    ) -> "Future[list[Outcome]]":
+        self, setup: Setup, requests: Sequence[Request], saves: Path
+    ) -> "Future[list[Record]]":
         self.jobs += 1
-        if (kind := trainings[0].trial) not in self._done:
+        first = requests[0]
+        kind = isinstance(first, FitRequest) and (
+            first.spec.rule,
+            repr(first.spec.rates.describe()),
+        )
+        if kind not in self._done:
             start = time.perf_counter()
-            self._done[kind] = super().submit(setup, trainings, saves)
+            (self._done[kind],) = super().submit(setup, [first], saves).result()
             self.seconds += time.perf_counter() - start
-        copy: Future[list[Outcome]] = Future()
-        copy.set_result(self._done[kind].result())
-        return copy
+        copies: Future[list[Record]] = Future()
+        copies.set_result([self._copy(self._done[kind], request) for request in requests])
+        return copies
+
+    @staticmethod
+    def _copy(record: Record, request: Request) -> Record:
+        files = {name.replace(record.key, request.key): v for name, v in record.files.items()}
+        return record.model_copy(update={"key": request.key, "files": files})
 
 
 def timed(*arguments: str) -> float:

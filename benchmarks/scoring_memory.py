@@ -12,27 +12,31 @@ from datamodules.builtin import camvid
 from datamodules.core.downloads import data_directory
 from study.config.budget import with_budget
 from study.config.loading import load_study
-from study.core.specs import Given, Setup, Training
+from study.core.requests import Checkpoint, EvaluationRequest, FitRequest
+from study.core.specs import FitSpec, Given, NetworkSpec, Setup
 
 
 def setup(frames: int, samples: int) -> Setup:
-    scenes = camvid.load(data_directory())
+    images = camvid.load(data_directory())
     study = load_study("camvid-pretrained", ["train.steps=1", f"test.samples={samples}"])
     # The digest stays, so the first frames come from the whole set's cache.
-    scenes = replace(scenes, test=scenes.test[:frames])
-    return Setup(scenes, "pretrained-head", with_budget(study, scenes.info))
+    images = replace(images, test=images.test[:frames])
+    return Setup(
+        images, NetworkSpec(images.info, "pretrained-head", with_budget(study, images.info))
+    )
 
 
 def prepare() -> None:
     whole = setup(camvid.FRAMES["test"], 1)
-    whole.dataset.prepare(whole.loading())
+    whole.dataset.prepare(whole.network.loading())
 
 
 def measure(frames: int, samples: int) -> float:
-    from study.training.job import train
+    from study.execution import jobs
 
-    (outcome,) = train(setup(frames, samples), [Training(0, "fixed", Given((0.2,)))])
-    assert outcome.scores
+    work, request = setup(frames, samples), FitRequest("fit", FitSpec(0, "fixed", Given(0.2)))
+    (weights,) = jobs.fit(work, [request])[0].files.values()
+    jobs.evaluate(work, EvaluationRequest("", (request,), checkpoints={"fit": Checkpoint(weights)}))
     return peak_megabytes()
 
 

@@ -13,18 +13,16 @@ import numpy as np
 import torch
 
 from benchmarks import usual
-from datamodules.core.seeding import Member
 from datamodules.tables.table import Table
 from study.config.budget import with_budget
 from study.config.loading import load_study
-from study.core.specs import Learning, Setup
+from study.core.specs import FitSpec, Given, NetworkSpec, Setup
+from study.engines.fitting import fit
+from study.engines.machine import describe, silence_lightning, training_state
 from study.engines.stack import library
-from study.training.checks import History
-from study.training.fitting import fit_stack
-from study.training.machine import describe, training_state
 
 SEEDS, STEPS, ROUNDS = 20, 400, 5
-METHODS: dict[str, Learning] = {"fixed": "fixed", "concrete": "elbo", "concrete-heldout": "heldout"}
+METHODS = {"fixed": "fixed", "concrete": "elbo", "concrete-heldout": "heldout"}
 
 
 def setup(compiled: bool) -> Setup:
@@ -36,40 +34,46 @@ def setup(compiled: bool) -> Setup:
         "train": {"steps": STEPS, "batch_size": 128, "device": "cpu", "compiled": compiled},
         "validation": {"checks": 1, "rows": 8},
     }
-    return Setup(table, "mlp", with_budget(load_study(options), table.info))
+    return Setup(
+        table, NetworkSpec(table.info, "mlp", with_budget(load_study(options), table.info))
+    )
 
 
-def usual_step(own: Setup) -> float:
+def usual_step(work: Setup) -> float:
     """Seconds per model step. Its seeds would run one after another, so one stands for all."""
-    assert isinstance(own.dataset, Table)
-    train, validation, _ = usual.loaders(own.dataset, 0, own.settings)
-    module = usual.UsualModule(8, 0.2, own.settings, own.dataset.info.train_rows)
+    assert isinstance(work.dataset, Table)
+    train, validation, _ = usual.loaders(work.dataset, 0, work.network.settings)
+    module = usual.UsualModule(8, 0.2, work.network.settings, work.dataset.info.train_rows)
     start = time.perf_counter()
-    usual.trainer(own.settings, None).fit(module, train, validation)
+    usual.trainer(work.network.settings, None).fit(module, train, validation)
     return (time.perf_counter() - start) / STEPS
 
 
-def stacked_step(own: Setup, learning: Learning) -> float:
-    courses = [History(Member(seed), [0.2] * 3, STEPS) for seed in range(SEEDS)]
-    return sum(fit.seconds for fit in fit_stack(own, learning, courses)) / (SEEDS * STEPS)
+def stacked_step(work: Setup, rule: str) -> float:
+    specs = [FitSpec(seed, rule, Given(0.2)) for seed in range(SEEDS)]
+    return sum(record.seconds for record, _ in fit(work, specs)) / (SEEDS * STEPS)
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    paths = {"torch": setup(False), **({"compiled": setup(True)} if library.load() else {})}
+    paths = {"torch": setup(False)}
+    if not isinstance(library.load(), str):
+        paths["compiled"] = setup(True)
     contenders: dict[str, Callable[[], float]] = {"usual fixed": partial(usual_step, setup(False))}
-    for path, own in paths.items():
-        contenders |= {f"{path} {m}": partial(stacked_step, own, how) for m, how in METHODS.items()}
-    with training_state():
+    for path, work in paths.items():
+        contenders |= {
+            f"{path} {m}": partial(stacked_step, work, how) for m, how in METHODS.items()
+        }
+    with training_state(), silence_lightning():
         rounds = [{name: run() for name, run in contenders.items()} for _ in range(1 + ROUNDS)][1:]
-    seconds = {name: statistics.median(own[name] for own in rounds) for name in contenders}
+    seconds = {name: statistics.median(times[name] for times in rounds) for name in contenders}
 
     print(describe(torch.device("cpu")))
     print(f"{'':26}{'us/step':>8}{'x usual speed':>15}{'x fixed cost':>14}")
-    for name, own_seconds in seconds.items():
+    for name, taken in seconds.items():
         fixed = seconds[f"{name.split()[0]} fixed"]
-        speed = seconds["usual fixed"] / own_seconds
-        print(f"{name:26}{1e6 * own_seconds:8.0f}{speed:15.1f}{own_seconds / fixed:14.2f}")
+        speed = seconds["usual fixed"] / taken
+        print(f"{name:26}{1e6 * taken:8.0f}{speed:15.1f}{taken / fixed:14.2f}")
 
 
 if __name__ == "__main__":

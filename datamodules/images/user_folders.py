@@ -66,7 +66,7 @@ def load(source: ImageSource) -> ImageSet:
         f"Split {'by its folders' if in_parts else 'at random, once for all seeds'}: "
         f"{len(train):,} train, {len(validation):,} validate and {len(test):,} test.",
         f"They come in {sizes:,} size{'s' * (sizes > 1)}, and are read at {size[0]} x {size[1]} "
-        "unless files.size says otherwise.",
+        "unless images.size says otherwise.",
     )
     digest = hashlib.sha256(repr(content).encode()).hexdigest()
     return ImageSet(train, validation, test, classes, digest, size, task, notes)

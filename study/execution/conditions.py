@@ -106,7 +106,7 @@ def _check_names(kind: str, names: Sequence[str], known: Mapping[str, object]) -
         if base not in known and not is_code(base):
             raise unknown(kind, base, known)
         if step not in (None, *STEPS):
-            raise unknown("post-hoc step", step, STEPS or ["(none)"])
+            raise unknown("post-hoc step", step, STEPS)
         if step and method_for(name).estimator:
             raise InputError(f"{base} is no network, so it takes no post-hoc step.")
     if len(set(map(short_name, names))) < len(names):

@@ -1,23 +1,185 @@
-"""A folder that a release wrote opens whole in every later one."""
+"""What a release stored opens whole in every later one.
 
+The folders under fixtures/format-1 were written by the first release, from the files of
+tests/examples.py, and so were the predictions and tables beside them.
+"""
+
+import io
+import json
 import shutil
 
+import mlflow.pyfunc
 import pandas as pd
 import pytest
+import yaml
 
+from datamodules.core.errors import InputError
 from study import load_results
 from study.analysis.selection import Selection
+from study.config import later_keys, loading
+from study.config.keys import STUDY_KEYS
+from study.core.requests import FitRequest
+from study.driver.preparation import prepare
+from study.engines.lightning.module import DropoutModule
+from study.predict.command import Wanted, find_model, for_images, for_table
 from study.report.contents import all_tables
 from study.store.folder import StudyFolder
-from study.store.runs import FORMAT
-from tests.helpers import ROOT, record
+from study.store.runs import MACHINE_KEYS
+from study.store.tables import StudyTables
+from study.tracking.entries import run_entry
+from tests import examples
+from tests.helpers import ROOT, record, trained
+
+FIXTURES = ROOT / "tests/fixtures/format-1"
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_folder_of_each_format_reports_and_goes_on(version, tmp_path):
-    folder = shutil.copytree(ROOT / f"tests/fixtures/format-{version}", tmp_path / "study")
-    written = pd.read_csv(folder / "results.csv").dropna(axis=1)
-    pd.testing.assert_frame_equal(load_results(folder)[written.columns], written, check_dtype=False)
-    assert [row[-1] for row in all_tables(Selection([StudyFolder(folder)]))[0].rows] == ["1", "1"]
-    extended, _ = record(folder, "seeds=2", source=folder)
-    assert extended.results.status.tolist() == ["ok"] * 8
+@pytest.fixture
+def copy_of(tmp_path):
+    """A folder of the first release, beside the files that its config names."""
+    examples.houses().to_csv(tmp_path / "houses.csv", index=False)
+    examples.pets(tmp_path / "pets")
+    for card in FIXTURES.glob("finished/models/*/model.json"):
+        for code in json.loads(card.read_text())["own"].values():
+            for name, text in code["sources"] if isinstance(code, dict) else ():
+                (tmp_path / name).write_text(text)
+
+    def copy_of(name):
+        folder = shutil.copytree(FIXTURES / name, tmp_path / name)
+        config = folder / "config.yaml"
+        config.write_text(config.read_text().replace("/example", str(tmp_path)))
+        return folder
+
+    return copy_of
+
+
+def assert_tables_as_written(folder, name):
+    tables = StudyTables.of(StudyFolder(folder))
+    for path in (FIXTURES / name).glob("*.csv"):
+        written = pd.read_csv(path, dtype={"rates": str}).drop(columns="run_id", errors="ignore")
+        found = getattr(tables, path.stem)[written.columns].replace("", None)
+        written = written.dropna(axis=1, how="all")
+        pd.testing.assert_frame_equal(
+            found[written.columns], written, check_dtype=False, rtol=1e-12
+        )
+
+
+@pytest.mark.parametrize("name", ["diabetes", "finished"])
+def test_a_folder_gives_the_same_values_and_trains_nothing(name, copy_of):
+    assert_tables_as_written(folder := copy_of(name), name)
+    stamps = [run_entry(run).stamp for run in StudyFolder(folder).finished_runs()]
+    for _ in ("as format 1", "as format 2"):
+        tables, jobs = record(folder, source=folder)
+        assert not jobs
+        assert [run_entry(run).stamp for run in tables.runs] == stamps  # MLflow keeps its runs.
+        assert_tables_as_written(folder, name)
+
+
+def test_the_report_gives_the_same_tables():
+    tables = {
+        table.name: table for table in all_tables(Selection([StudyFolder(FIXTURES / "finished")]))
+    }
+    for path in FIXTURES.glob("tables/*.csv"):
+        found = pd.read_csv(io.StringIO(tables[path.stem].csv()))
+        pd.testing.assert_frame_equal(found, pd.read_csv(path), rtol=1e-12)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("predictions/*")), ids=lambda path: path.stem)
+def test_a_kept_model_predicts_the_same(path, tmp_path):
+    dataset, method = path.stem.split("-", 1)
+    model, _ = find_model(FIXTURES / "finished", Wanted(dataset, None, method, None))
+    if dataset == "pets":
+        for_images(model, examples.pets(tmp_path / "pets"), tmp_path / "out.csv")
+    else:
+        examples.houses().to_csv(tmp_path / "houses.csv", index=False)
+        for_table(model, tmp_path / "houses.csv", [], tmp_path / "out.csv")
+    found = pd.read_csv(tmp_path / "out.csv")[:5]
+    pd.testing.assert_frame_equal(found, pd.read_csv(path), rtol=1e-4, atol=1e-6)
+
+
+def test_mlflow_finds_the_loader_that_a_kept_model_names():
+    run = load_results(FIXTURES / "finished").query("method == 'ensemble'").iloc[0]
+    found = mlflow.pyfunc.load_model(str(FIXTURES / "finished" / run.kept_model))
+    expected = pd.read_csv(FIXTURES / "predictions/houses-ensemble.csv").prediction
+    assert list(found.predict(examples.houses()).prediction[:5]) == pytest.approx(
+        list(expected), 1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("test.samples=7", 0),
+        ("methods=none+scaled,search+scaled,concrete-heldout+scaled,ensemble+scaled", 0),
+        ("search.trials=4", 1),
+        ("seeds=2", 1 + 3 + 1 + 1),
+    ],
+)
+def test_its_fits_serve_new_evaluations_and_longer_studies(change, expected, copy_of):
+    folder = copy_of("finished")
+    sweep = ["sweep=null"] * bool(expected)
+    tables, jobs = record(folder, "datasets=houses", change, *sweep, source=folder)
+    assert (trained(jobs), set(tables.results.status)) == (expected, {"ok"})
+    if change == "test.samples=7":  # Without dropout, the number of samples changes nothing.
+        before, after = (
+            t.query("inference == 'mean'")
+            for t in (load_results(FIXTURES / "finished"), tables.results)
+        )
+        assert list(after.nll) == pytest.approx(list(before.query("dataset == 'houses'").nll), 1e-5)
+
+
+def test_runs_that_its_last_plan_did_not_list_are_found_again(copy_of):
+    manifest = json.loads(((folder := copy_of("finished")) / "study.json").read_text())
+    (folder / "study.json").write_text(json.dumps(manifest | {"arms": manifest["arms"][:1]}))
+    assert not record(folder, source=folder)[1]
+
+
+def test_a_killed_study_goes_on_from_its_last_step(copy_of, monkeypatch):
+    """It was killed in the eleventh step of a search's third trial."""
+    folder, step, taken = copy_of("killed"), DropoutModule.training_step, []
+    record(folder.with_name("warm-up"), "methods=none", "train.steps=1", source=folder)
+    monkeypatch.setattr(DropoutModule, "training_step", lambda m, b: taken.append(1) or step(m, b))
+    tables, jobs = record(folder, source=folder)
+    assert (trained(jobs), len(taken)) == (1, 10)
+    assert sum(isinstance(job.requests[0], FitRequest) for job in jobs) == 1
+    unbroken = pd.read_csv(FIXTURES / "unbroken.csv")
+    assert list(tables.results.nll) == pytest.approx(list(unbroken.nll), rel=1e-3)
+
+
+def test_a_stored_config_keeps_its_meaning_when_the_defaults_change(copy_of, tmp_path, monkeypatch):
+    """As if `model.activation` had been added since, with a new default, and `train.lr` changed."""
+    config = yaml.safe_load((path := copy_of("finished") / "config.yaml").read_text())
+    monkeypatch.setitem(later_keys.LATER_KEYS, "model.activation", config.pop("model.activation"))
+    path.write_text(yaml.safe_dump(config))
+    conf = shutil.copytree(loading.CONF, tmp_path / "conf")
+    defaults = (conf / "defaults.yaml").read_text()
+    (conf / "defaults.yaml").write_text(
+        defaults.replace("silu", "relu").replace("lr: 0.", "lr: 0.0")
+    )
+    monkeypatch.setattr(loading, "CONF", conf)
+    fresh, stored = loading.load_study({}), loading.load_study(path.parent)
+    assert (fresh.model.activation, stored.model.activation) == ("relu", "silu")
+    assert fresh.train.lr < stored.train.lr == config["train.lr"]
+
+
+def test_adding_a_key_retrains_nothing(tmp_path, monkeypatch):
+    def keys():
+        return prepare({"methods": "fixed"}, out=tmp_path).manifest.arms[0].runs
+
+    with monkeypatch.context() as patch:  # As if it did not exist yet.
+        patch.setattr("study.execution.plan.MACHINE_KEYS", (*MACHINE_KEYS, "train.warmup"))
+        before = keys()
+    assert keys() != before
+    monkeypatch.setitem(later_keys.LATER_KEYS, "train.warmup", loading.load_study({}).train.warmup)
+    assert keys() == before
+
+
+def test_every_key_since_the_first_release_has_its_old_value_on_file():
+    first = yaml.safe_load((FIXTURES / "finished/config.yaml").read_text())
+    assert set(STUDY_KEYS) - set(first) == set(later_keys.LATER_KEYS), "study/config/later_keys.py"
+
+
+def test_a_model_of_a_later_format_is_refused(tmp_path):
+    folder = shutil.copytree(next(FIXTURES.glob("finished/models/*")), tmp_path / "model")
+    (folder / "model.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match="format 99"):
+        find_model(folder, Wanted(None, None, None, None))

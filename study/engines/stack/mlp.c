@@ -109,12 +109,12 @@ static void drop(const Stack *stack, const Pass *pass, Layer *layer, const uint1
     float threshold = sigmoid(-logit) * 65536 - 0.5f, sharpness = -1 / stack->temperature;
     int rows = pass->rows, stride = pass->stride, count = layer->fan_in * stride;
     for (int k = 0; k < layer->fan_in; k++) {
-        const uint16_t *restrict own = draws + k * rows;
+        const uint16_t *restrict unit = draws + k * rows;
         float *restrict line = keep + k * stride;
         if (masks == MASKS_RELAXED)
-            for (int r = 0; r < rows; r++) line[r] = logistic[own[r]];
+            for (int r = 0; r < rows; r++) line[r] = logistic[unit[r]];
         else
-            for (int r = 0; r < rows; r++) line[r] = own[r] < threshold;
+            for (int r = 0; r < rows; r++) line[r] = unit[r] < threshold;
         for (int r = rows; r < stride; r++) line[r] = 0;
     }
     if (masks == MASKS_RELAXED)
