@@ -1,14 +1,18 @@
 """The docs' examples run, and their reference matches the schema."""
 
 import re
+import sys
+from types import ModuleType
 
 import pandas as pd
 import pytest
 from torch import nn
 
 from datamodules.core.limits import LIMITS
+from study import metrics
 from study.config.reference import reference
 from study.engines.machine import silence_lightning
+from study.methods import METHODS
 from tests import examples
 from tests.helpers import ROOT, record
 
@@ -72,6 +76,24 @@ def test_each_route_of_the_guide_runs(name, problems, tmp_path, monkeypatch):
     if name == "model":
         (tmp_path / "net.py").unlink()
         assert run_example("own.md", "import mlflow")["predictions"].test_row.sum() == 8
+
+
+def test_the_architectures_metric_and_method_run(tmp_path, monkeypatch):
+    page = (ROOT / "docs/architecture.md").read_text()
+    names = {**vars(metrics)}
+    for package, name, code in re.findall(
+        r"```python\n# study/(\w+)/(\w+)\.py\n(.*?)```", page, re.S
+    ):
+        names[name] = module = ModuleType(f"study.{package}.{name}")
+        exec(code, vars(module))
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+    lines = re.findall(r'```python\n"([\w-]+)": (.*),\n```', page)
+    for registry, (name, entry) in zip((metrics.METRICS, METHODS), lines, strict=True):
+        monkeypatch.setitem(registry, name, eval(entry, names))
+    tables, _ = record(tmp_path, "methods=two-rates,concrete", "metric=mae", "refit=true")
+    assert (tables.results.mae / tables.results.rmse).between(0.7, 0.95).all()
+    best = tables.trials.loc[tables.trials.groupby("seed").validation_score.idxmin()]
+    assert set(tables.dropout.query("method == 'two-rates'").p_start) == set(best.p)
 
 
 def test_links_between_pages_lead_somewhere():

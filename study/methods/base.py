@@ -17,6 +17,12 @@ It is replayed from the records after an interruption, so it must ask for the sa
 """
 
 
+def best_of(fits: Sequence[Fit]) -> Fit:
+    """By validation loss, among those that ended well; the last one if none did."""
+    ended = [fit for fit in fits if fit.status == "ok"]
+    return min(ended, key=lambda fit: fit.validation_loss or 0.0, default=fits[-1])
+
+
 @dataclass(frozen=True)
 class Method:
     summary: str

@@ -7,7 +7,7 @@ from functools import partial
 from study.config.schema import Settings
 from study.core.records import Fit
 from study.core.specs import FitSpec, Given, PredictorSpec
-from study.methods.base import Method, Procedure
+from study.methods.base import Method, Procedure, best_of
 from study.methods.trial import PastTrial, Space, Trial
 
 
@@ -17,20 +17,20 @@ def _search(layerwise: bool, settings: Settings, seed: int, seeds: Sequence[int]
     space = Space(options.low, options.high, options.first, layerwise, options.startup, warmup)
     trials: list[Fit] = []
     history: tuple[PastTrial, ...] = ()
-    best, to_beat = None, math.inf
     for number in range(options.trials):
         # The first needs no sampler, so it is the same fit as that of any method at this rate.
         first = Given(min(max(options.first, options.low), options.high))
         rates = Trial(searching, space, history) if number else first
-        spec = FitSpec(searching, "fixed", rates, to_beat=to_beat if best else None)
-        (trial,) = yield [spec]
+        to_beat = min(
+            (fit.validation_loss or 0.0 for fit in trials if fit.status == "ok"), default=None
+        )
+        (trial,) = yield [FitSpec(searching, "fixed", rates, to_beat=to_beat)]
         trials.append(trial)
         history += (PastTrial.of(trial),)
-        if trial.status == "ok" and (loss := trial.validation_loss or 0.0) < to_beat:
-            best, to_beat = trial, loss
-    if best and seed != searching:
+    best = best_of(trials)
+    if best.status == "ok" and seed != searching:
         (best,) = yield [FitSpec(seed, "fixed", Given(best.start_rates))]
-    return PredictorSpec([best or trials[-1]], trials)
+    return PredictorSpec([best], trials)
 
 
 def _method(summary: str, layerwise: bool) -> Method:
