@@ -1,9 +1,9 @@
 """Training and validation batches, under Lightning's names but without its slow import."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 from torch import Tensor
@@ -17,6 +17,8 @@ from datamodules.core.splits import Indices
 Batch = tuple[Tensor, Tensor]
 """Inputs (rows, ...) and targets (rows, ...)."""
 
+TRAIN_ORDER, HELDOUT_ORDER = "order", "heldout order"
+
 
 @dataclass(frozen=True)
 class Batches:
@@ -26,7 +28,7 @@ class Batches:
     count: int
 
     def __iter__(self) -> Iterator[Batch]:
-        return islice(self.stream(), self.count)
+        return itertools.islice(self.stream(), self.count)
 
     def __len__(self) -> int:
         return self.count
@@ -45,15 +47,22 @@ class Preprocessing:
 
 
 class DataModule(ABC):
-    """A split, a scaler and a batch order for each member. Only a stack has several members."""
+    """A split, a scaler and a batch order for each member. Only a stack has several members.
+
+    The parts are row numbers. A table's have a leading member axis.
+    """
 
     input: Input
-    train_targets: int
-    """N in the loss: training rows, or labelled training pixels."""
     target_scaler: Scaler | None = None
 
-    def __init__(self, members: Sequence[Member], loading: LoaderSettings) -> None:
+    def __init__(
+        self, train: Indices, heldout: Indices, members: Sequence[Member], loading: LoaderSettings
+    ) -> None:
         self.members, self.loading = tuple(members), loading
+        self.train_rows = np.hstack([train, heldout]) if loading.refit else train
+        self.heldout_rows = heldout
+        self.train_targets: int = self.train_rows.shape[-1]
+        """N in the loss: training rows, or labelled training pixels."""
 
     @property
     def target_scales(self) -> list[float]:
@@ -67,40 +76,45 @@ class DataModule(ABC):
     def train_dataloader(self, skip: int = 0) -> Batches:
         return Batches(lambda: self.train_batches(skip), self.loading.steps - skip)
 
-    @abstractmethod
     def train_batches(self, skip: int = 0) -> Iterator[Batch]:
         """Endless shuffled batches of training rows, less the first `skip`."""
+        return self._shuffled(self.train_rows, self.loading.batch_size, TRAIN_ORDER, skip)
 
-    @abstractmethod
     def train_pass(self) -> Iterator[Batch]:
-        """Each training row once."""
+        return self.in_order(self.train_rows)
 
-    @abstractmethod
     def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
         """Endless shuffled batches of validation rows, less the first `skip`."""
+        return self._shuffled(self.heldout_rows, size, HELDOUT_ORDER, skip)
 
-    @abstractmethod
     def val_dataloader(self) -> Iterator[Batch]:
         """The same validation rows at every call."""
+        return self.in_order(evenly_spaced(self.heldout_rows, self.loading.validation_rows))
 
-    def shuffled(self, rows: Indices, size: int, purpose: str) -> Iterator[Indices]:
-        """Endless (members, size) batches of `rows`, each row once per pass.
+    @abstractmethod
+    def in_order(self, rows: Indices) -> Iterator[Batch]:
+        """Each of these rows once."""
 
-        A pass's last batch is filled from the next pass, so all batches have one size.
-        """
+    @abstractmethod
+    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
+        """The batch of these (members, size) rows, at this step of a shuffled stream."""
+
+    def _shuffled(self, rows: Indices, size: int, purpose: str, skip: int) -> Iterator[Batch]:
+        """Each row once per pass. The next pass fills the last batch, so all have one size."""
+        rows = np.atleast_2d(rows)
         size = min(size, rows.shape[1])
         generators = [np.random.default_rng(member.seed_for(purpose)) for member in self.members]
         queue = rows[:, :0]
-        while True:
+        for step in itertools.count():
             if queue.shape[1] < size:
                 passes = [rng.permutation(row) for rng, row in zip(generators, rows, strict=True)]
                 queue = np.hstack([queue, passes])
-            yield queue[:, :size]
+            if step >= skip:
+                yield self._step_batch(queue[:, :size], purpose, step)
             queue = queue[:, size:]
 
 
-def evenly_spaced(frames: Iterable[int], count: int) -> list[int]:
+def evenly_spaced(frames: Indices, count: int) -> Indices:
     """Neighbouring frames of a film are alike, so a few are taken from all along it."""
-    numbers = list(frames)
-    count = min(count, len(numbers))
-    return [numbers[(2 * part + 1) * len(numbers) // (2 * count)] for part in range(count)]
+    count = min(count, len(frames))
+    return frames[[(2 * part + 1) * len(frames) // (2 * count) for part in range(count)]]

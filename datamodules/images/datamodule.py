@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 
 import numpy as np
 import torch
@@ -10,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pixel_unshuffle
 
-from datamodules.core.datamodule import Batch, DataModule, Preprocessing, evenly_spaced
+from datamodules.core.datamodule import TRAIN_ORDER, Batch, DataModule, Preprocessing
 from datamodules.core.descriptions import Input, LoaderSettings
 from datamodules.core.seeding import Member
+from datamodules.core.splits import Indices
 from datamodules.images.files import Pixels
 from datamodules.images.frame_cache import FrameCache
 
@@ -37,46 +37,33 @@ class ImageDataModule(DataModule):
         member: Member,
         loading: LoaderSettings,
     ) -> None:
-        super().__init__([member], loading)
+        super().__init__(np.arange(counts[0]), np.arange(counts[0], sum(counts)), [member], loading)
         self.cache, self.segmenting, self.member = cache, segmenting, member
         self.transforms = loading.transforms
         self.cell = self.transforms.backbone.cell if self.transforms.backbone else 1
-        self.train_frames = np.arange(sum(counts) if loading.refit else counts[0])
-        self.validation_frames = np.arange(counts[0], sum(counts))
-        self.train_targets = sum(map(cache.labelled, self.train_frames.tolist()))
+        self.train_targets = sum(map(cache.labelled, self.train_rows.tolist()))
         self.input = Input(tuple(self._example(0)[0].shape))
 
     def preprocessing(self) -> Preprocessing:
         return Preprocessing({}, size=self.cache.size)
 
-    def train_batches(self, skip: int = 0) -> Iterator[Batch]:
-        order = self.shuffled(self.train_frames[None], self.loading.batch_size, "order")
-        cropped_steps = (1 - self.transforms.full_frames) * self.loading.steps
-        for step, (frames,) in islice(enumerate(order), skip, None):
-            crop = self.transforms.crop if step < cropped_steps else None
-            yield self._augmented(frames, crop, f"training {step}")
-
-    def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
-        order = self.shuffled(self.validation_frames[None], size, "heldout order")
-        for step, (frames,) in islice(enumerate(order), skip, None):
-            yield self._augmented(frames, self.transforms.crop, f"heldout {step}")
-
-    def val_dataloader(self) -> Iterator[Batch]:
-        return self.in_order(evenly_spaced(self.validation_frames, self.loading.validation_rows))
-
-    def train_pass(self) -> Iterator[Batch]:
-        return self.in_order(list(self.train_frames))
-
-    def in_order(self, frames: Sequence[int]) -> Iterator[Batch]:
+    def in_order(self, rows: Indices) -> Iterator[Batch]:
         size = max(1, _EVALUATION_PIXELS // math.prod(self.cache.size))
-        for first in range(0, len(frames), size):
-            yield _stacked([self._example(number) for number in frames[first : first + size]])
+        for first in range(0, len(rows), size):
+            yield _stacked([self._example(number) for number in rows[first : first + size]])
 
-    def _augmented(self, frames: Iterable[int], crop: int | None, purpose: str) -> Batch:
+    def alone(self, number: int) -> Batch:
+        return _stacked([self._example(number)])
+
+    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
         """Each batch has its own generator, so a resumed training sees the same ones."""
-        generator = np.random.default_rng(self.member.seed_for(purpose))
+        training = purpose == TRAIN_ORDER
+        cropped_steps = (1 - self.transforms.full_frames) * self.loading.steps
+        crop = None if training and step >= cropped_steps else self.transforms.crop
+        stream = f"training {step}" if training else f"heldout {step}"
+        generator = np.random.default_rng(self.member.seed_for(stream))
         examples = []
-        for number in frames:
+        for number in rows[0]:
             flipped = generator.random() < 0.5 and number < self.cache.flippable
             examples.append(self._example(number, flipped, crop, generator.random(2)))
         return _stacked(examples)
@@ -107,9 +94,8 @@ def network_input(image: Pixels, features: NDArray[np.float16] | None) -> Tensor
     if features is None:
         return x
     colours = pixel_unshuffle(x, len(image) // len(features)).permute(1, 2, 0)
-    return torch.cat([torch.from_numpy(np.array(features)).to(x.dtype), colours], 2).permute(
-        2, 0, 1
-    )
+    tokens = torch.from_numpy(np.array(features)).to(x.dtype)
+    return torch.cat([tokens, colours], 2).permute(2, 0, 1)
 
 
 def _stacked(examples: Sequence[Batch]) -> Batch:

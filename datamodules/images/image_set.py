@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
+import numpy as np
+
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, LoaderSettings
 from datamodules.core.errors import InputError
@@ -96,12 +98,12 @@ class ImageSet(Dataset):
         from datamodules.core.datamodule import evenly_spaced
         from datamodules.core.test_set import TestSet
 
-        numbers = range(len(self.frames) - len(self.test), len(self.frames))
+        numbers = np.arange(len(self.frames) - len(self.test), len(self.frames))
         shown = evenly_spaced(numbers, _EXAMPLES * data.segmenting)
         pixels = data.cache.pixels
         return TestSet(
             lambda: data.in_order(numbers),
-            examples=lambda: ((pixels(n)[..., :3], next(data.in_order([n]))) for n in shown),
+            examples=lambda: ((pixels(n)[..., :3], data.alone(n)) for n in shown),
         )
 
     def _cache(self, loading: LoaderSettings) -> FrameCache:

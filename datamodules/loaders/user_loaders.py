@@ -5,23 +5,16 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.core.datamodule import Batch, DataModule, evenly_spaced
+from datamodules.core.datamodule import Batch, DataModule
 from datamodules.core.dataset import Dataset
-from datamodules.core.descriptions import (
-    VOID,
-    DatasetInfo,
-    Input,
-    Layout,
-    LoaderSettings,
-    TaskName,
-)
+from datamodules.core.descriptions import VOID, DatasetInfo, Input, Layout, LoaderSettings, TaskName
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.scaling import Scaler
@@ -81,36 +74,19 @@ class LoaderDataModule(DataModule):
     def __init__(
         self, dataset: UserLoaders, members: Sequence[Member], loading: LoaderSettings
     ) -> None:
-        super().__init__(members, loading)
+        super().__init__(dataset.examples.train, dataset.examples.validation, members, loading)
         self.examples, self.input = dataset.examples, dataset.input
-        self.train_rows = self.examples.train
-        if loading.refit:
-            self.train_rows = np.hstack([self.train_rows, self.examples.validation])
-        self.train_targets = len(self.train_rows)
         if dataset.info.task == "segmentation":
             self.train_targets = int(dataset.targets[self.train_rows].sum())
         if dataset.info.task == "regression":
             self.target_scaler = Scaler.fit(dataset.targets, self.train_rows[None])
 
-    def train_batches(self, skip: int = 0) -> Iterator[Batch]:
-        return self._drawn(self.train_rows, self.loading.batch_size, "order", skip)
-
-    def train_pass(self) -> Iterator[Batch]:
-        return self.in_order(self.train_rows)
-
-    def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
-        return self._drawn(self.examples.validation, size, "heldout order", skip)
-
-    def val_dataloader(self) -> Iterator[Batch]:
-        return self.in_order(evenly_spaced(self.examples.validation, self.loading.validation_rows))
-
-    def in_order(self, rows: Sequence[int] | Indices) -> Iterator[Batch]:
+    def in_order(self, rows: Indices) -> Iterator[Batch]:
         return map(self._scaled, self.examples.in_order(rows))
 
-    def _drawn(self, rows: Indices, size: int, purpose: str, skip: int) -> Iterator[Batch]:
-        (member,), order = self.members, enumerate(self.shuffled(rows[None], size, purpose))
-        for step, (drawn,) in islice(order, skip, None):
-            yield self._scaled(self.examples.batch(drawn, member.seed_for(f"{purpose} {step}")))
+    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
+        seed = self.members[0].seed_for(f"{purpose} {step}")
+        return self._scaled(self.examples.batch(rows[0], seed))
 
     def _scaled(self, batch: Batch) -> Batch:
         x, y = batch

@@ -1,7 +1,6 @@
 """Scales and batches a table's rows, for one network or for a stack of them."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,16 +36,12 @@ class TableStack(DataModule):
     """Tensors have a leading member axis. Members share the table, and scale what they draw."""
 
     def __init__(self, rows: Rows, members: Sequence[Member], loading: LoaderSettings) -> None:
-        super().__init__(members, loading)
-        self.rows, self.train_rows = rows, rows.train
-        self.input = Input((sum(column.inputs for column in rows.columns),))
+        train = rows.train
         if loading.train_rows:
-            pairs = zip(members, self.train_rows, strict=True)
-            self.train_rows = np.stack([_drawn(*pair)[: loading.train_rows] for pair in pairs])
-        if loading.refit:
-            self.train_rows = np.hstack([self.train_rows, rows.validation])
-        self.train_targets = self.train_rows.shape[1]
-
+            pairs = zip(members, train, strict=True)
+            train = np.stack([_drawn(*pair)[: loading.train_rows] for pair in pairs])
+        super().__init__(train, rows.validation, members, loading)
+        self.rows, self.input = rows, Input((sum(column.inputs for column in rows.columns),))
         if rows.pixel_max is None:
             self.encoder = Encoder.fit(rows.columns, rows.features, self.train_rows)
         else:
@@ -58,23 +53,15 @@ class TableStack(DataModule):
         tensors = super().preprocessing().tensors | self.encoder.state
         return Preprocessing(tensors, self.rows.columns, self.rows.fingerprint)
 
-    def train_batches(self, skip: int = 0) -> Iterator[Batch]:
-        order = self.shuffled(self.train_rows, self.loading.batch_size, "order")
-        return map(self._batch, islice(order, skip, None))
-
-    def train_pass(self) -> Iterator[Batch]:
-        return self.in_order(self.train_rows)
-
-    def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
-        order = self.shuffled(self.rows.validation, size, "heldout order")
-        return map(self._batch, islice(order, skip, None))
-
     def val_dataloader(self) -> Iterator[Batch]:
-        return self.in_order(self.rows.validation[:, : self.loading.validation_rows])
+        return self.in_order(self.heldout_rows[:, : self.loading.validation_rows])
 
     def in_order(self, rows: Indices) -> Iterator[Batch]:
         for start in range(0, rows.shape[1], _EVALUATION_ROWS):
             yield self._batch(rows[:, start : start + _EVALUATION_ROWS])
+
+    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
+        return self._batch(rows)
 
     def _batch(self, rows: Indices) -> Batch:
         features = self.encoder(torch.from_numpy(self.rows.features.take(rows, axis=0)))
