@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
-from datamodules.core.downloads import RemoteFile, fetch
+from datamodules.core.downloads import fetch
 from datamodules.core.errors import InputError
 from datamodules.images.files import Legend, MaskedImage, image_files
 from datamodules.images.image_set import ImageSet, files_digest
@@ -34,11 +34,11 @@ def load(data_dir: Path) -> ImageSet:
         _download(root)
     train, validation, test = (_pairs(root, part) for part in FRAMES)
     files = [path for pair in train + validation + test for path in pair.files]
-    return ImageSet(train, validation, test, CLASSES, content_digest(root, files), _SIZE)
+    return ImageSet(train, validation, test, CLASSES, _content_digest(files), _SIZE)
 
 
-def content_digest(root: Path, files: Iterable[Path]) -> str:
-    return files_digest(sorted(files, key=lambda path: path.relative_to(root).as_posix()))
+def _content_digest(files: Iterable[Path]) -> str:
+    return files_digest(sorted(files, key=Path.as_posix))
 
 
 def _pairs(root: Path, part: str) -> tuple[MaskedImage, ...]:
@@ -52,7 +52,7 @@ def _pairs(root: Path, part: str) -> tuple[MaskedImage, ...]:
 
 
 def _download(root: Path) -> None:
-    archive = fetch(RemoteFile("camvid.tar.gz", (URL,), checksum=None), root.parent)
+    archive = fetch(root.with_name("camvid.tar.gz"), [URL], checksum=None)
     folders = {part + suffix for part in FRAMES for suffix in ("", "annot")}
     corrupt = f"{archive} is a corrupt download. Delete it to try again from {URL}."
     try:
@@ -64,7 +64,7 @@ def _download(root: Path) -> None:
                 if wanted and entry.isfile() and (content := tar.extractfile(entry)):
                     (unpacked / folder).mkdir(parents=True, exist_ok=True)
                     (unpacked / folder / name).write_bytes(content.read())
-            if content_digest(unpacked, unpacked.glob("*/*")) != CONTENT_SHA256:
+            if _content_digest(unpacked.glob("*/*")) != CONTENT_SHA256:
                 raise InputError(corrupt)
             unpacked.rename(root)
     except (tarfile.TarError, EOFError, zlib.error) as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.core.downloads import RemoteFile, fetch
+from datamodules.core.downloads import fetch
 from datamodules.core.errors import InputError
 from datamodules.core.splits import Fixed
 from datamodules.tables.table import Table
@@ -99,6 +99,5 @@ def _labelled_images(
 
 
 def _fetch(name: str, file: str, data_dir: Path) -> Path:
-    path = f"{name}/{file}"
-    urls = tuple(mirror + file for mirror in _MIRRORS[name])
-    return fetch(RemoteFile(path, urls, f"md5:{_MD5[path]}"), data_dir)
+    urls = [mirror + file for mirror in _MIRRORS[name]]
+    return fetch(data_dir / name / file, urls, "md5:" + _MD5[f"{name}/{file}"])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.core.downloads import RemoteFile, fetch
+from datamodules.core.downloads import fetch
 from datamodules.core.errors import InputError
 from datamodules.core.splits import Resampled
 from datamodules.tables.table import Table
@@ -26,55 +26,37 @@ class UciSet(NamedTuple):
     rows: int
     target: int
     """The target's column. The features are the columns before it."""
-    sha256: str
     splits: int = 20
 
 
 SETS = {
-    "boston": UciSet(
-        "bostonHousing", 506, 13, "baadf72995725d76efe787b664e1f083388c79ba21ef9a7990d87f774184735a"
-    ),
-    "concrete": UciSet(
-        "concrete", 1030, 8, "43d290fd2c2a399ad7e62c45cab5337ba94ece69ebdcf5875aa668cb886243de"
-    ),
-    "energy": UciSet(
-        "energy", 768, 8, "7f8bf024cea437267d56be99b7af7bb3faebec8a7bccfbb20d06d52d9372a950"
-    ),
-    "kin8nm": UciSet(
-        "kin8nm", 8192, 8, "a694ce0c7a21390f2bd2a205c36f2482cd974637a207038696716e22f3bbe810"
-    ),
-    "naval": UciSet(
-        "naval-propulsion-plant",
-        11934,
-        16,
-        "de0ea69da1efaab8b9655ffed828547d10dd68c1fb8c6e0163e6a988def393a6",
-    ),
-    "power": UciSet(
-        "power-plant", 9568, 4, "daebd20c408dfc5c4979604f240e891be162c3a5d00d662380aa669044a1fb31"
-    ),
-    "protein": UciSet(
-        "protein-tertiary-structure",
-        45730,
-        9,
-        "d35f332707e8a73f21e021039250a1e7b26e14f7dd826a0337ffa8e8e48b9727",
-        splits=5,
-    ),
-    "wine": UciSet(
-        "wine-quality-red",
-        1599,
-        11,
-        "3ba41eaf4ab562088cf47b5c9dca2b4de2a330c3ee38a7920b4527a09574d5c1",
-    ),
-    "yacht": UciSet(
-        "yacht", 308, 6, "00dfecc0fc01ddd4c90b558a3ac11b246df8ebcfea130724223475a9a67f0ea1"
-    ),
+    "boston": UciSet("bostonHousing", 506, 13),
+    "concrete": UciSet("concrete", 1030, 8),
+    "energy": UciSet("energy", 768, 8),
+    "kin8nm": UciSet("kin8nm", 8192, 8),
+    "naval": UciSet("naval-propulsion-plant", 11934, 16),
+    "power": UciSet("power-plant", 9568, 4),
+    "protein": UciSet("protein-tertiary-structure", 45730, 9, splits=5),
+    "wine": UciSet("wine-quality-red", 1599, 11),
+    "yacht": UciSet("yacht", 308, 6),
+}
+SHA256 = {
+    "boston": "baadf72995725d76efe787b664e1f083388c79ba21ef9a7990d87f774184735a",
+    "concrete": "43d290fd2c2a399ad7e62c45cab5337ba94ece69ebdcf5875aa668cb886243de",
+    "energy": "7f8bf024cea437267d56be99b7af7bb3faebec8a7bccfbb20d06d52d9372a950",
+    "kin8nm": "a694ce0c7a21390f2bd2a205c36f2482cd974637a207038696716e22f3bbe810",
+    "naval": "de0ea69da1efaab8b9655ffed828547d10dd68c1fb8c6e0163e6a988def393a6",
+    "power": "daebd20c408dfc5c4979604f240e891be162c3a5d00d662380aa669044a1fb31",
+    "protein": "d35f332707e8a73f21e021039250a1e7b26e14f7dd826a0337ffa8e8e48b9727",
+    "wine": "3ba41eaf4ab562088cf47b5c9dca2b4de2a330c3ee38a7920b4527a09574d5c1",
+    "yacht": "00dfecc0fc01ddd4c90b558a3ac11b246df8ebcfea130724223475a9a67f0ea1",
 }
 
 
 def load(name: str, data_dir: Path) -> Table:
     spec = SETS[name]
     url = _URL.format(folder=spec.folder)
-    path = fetch(RemoteFile(f"uci/{name}.txt", (url,), f"sha256:{spec.sha256}"), data_dir)
+    path = fetch(data_dir / "uci" / f"{name}.txt", [url], f"sha256:{SHA256[name]}")
 
     def damaged(cause: object) -> InputError:
         return InputError(

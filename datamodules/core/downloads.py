@@ -2,22 +2,12 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from datamodules.core.errors import InputError
-
-
-@dataclass(frozen=True)
-class RemoteFile:
-    """A file's place below the data directory, its addresses, and its `algorithm:digest`."""
-
-    path: str
-    urls: tuple[str, ...]
-    checksum: str | None
-    """None where the caller checks the content itself."""
 
 
 def data_directory(chosen: str | Path | None = None) -> Path:
@@ -32,9 +22,11 @@ def cache_directory() -> Path:
     return Path(chosen).expanduser() if chosen else user_cache_path("concrete-dropout-study")
 
 
-def fetch(file: RemoteFile, data_dir: Path) -> Path:
-    """The file's local path. One that is already there is used as it is."""
-    target = data_dir / file.path
+def fetch(target: Path, urls: Sequence[str], checksum: str | None) -> Path:
+    """Download `target` from the first address that works, unless it is there already.
+
+    `checksum` is `algorithm:digest`, or None where the caller checks the content itself.
+    """
     if target.exists():
         return target
 
@@ -43,15 +35,15 @@ def fetch(file: RemoteFile, data_dir: Path) -> Path:
 
     pooch.get_logger().setLevel(logging.WARNING)
     failures = []
-    for url in file.urls:
+    for url in urls:
         try:
             # pooch renames the download into place only once its checksum is right.
-            pooch.retrieve(url, file.checksum, target.name, target.parent, progressbar=True)
+            pooch.retrieve(url, checksum, target.name, target.parent, progressbar=True)
         except RequestException as error:
             status = getattr(error.response, "status_code", None)
             failures.append(f"{url} ({f'HTTP {status}' if status else 'no connection'})")
         except ValueError:
-            failures.append(f"{url} (corrupt download: its checksum is not {file.checksum})")
+            failures.append(f"{url} (corrupt download: its checksum is not {checksum})")
         except OSError as error:
             raise InputError(
                 f"Cannot write {target}: {error.strerror}. Choose another --data-dir, "

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from datamodules.builtin import mnist, uci
-from datamodules.core.downloads import RemoteFile, data_directory, fetch
+from datamodules.core.downloads import data_directory, fetch
 from datamodules.core.errors import InputError
 from tests.helpers import file_server
 
@@ -23,19 +23,19 @@ def server(tmp_path):
 
 
 def test_a_download_falls_back_to_the_next_mirror(server, tmp_path, capsys):
-    file = RemoteFile("a/b.txt", (f"{server}/absent", f"{server}/bad", f"{server}/good"), CHECKSUM)
-    assert fetch(file, tmp_path / "data").read_bytes() == b"right"
+    urls = [f"{server}/absent", f"{server}/bad", f"{server}/good"]
+    assert fetch(tmp_path / "data/a/b.txt", urls, CHECKSUM).read_bytes() == b"right"
     assert "100%" in capsys.readouterr().err
 
 
 def test_a_corrupt_download_leaves_nothing(server, tmp_path):
     with pytest.raises(InputError, match="corrupt download"):
-        fetch(RemoteFile("b.txt", (f"{server}/bad",), CHECKSUM), tmp_path / "data")
+        fetch(tmp_path / "data/b.txt", [f"{server}/bad"], CHECKSUM)
     assert not list((tmp_path / "data").iterdir())
 
 
 def test_a_file_that_is_there_is_used_as_it_is(server, tmp_path):
-    assert fetch(RemoteFile("bad", (f"{server}/good",), CHECKSUM), tmp_path).read_text() == "wrong"
+    assert fetch(tmp_path / "bad", [f"{server}/good"], CHECKSUM).read_text() == "wrong"
 
 
 def test_without_a_network_the_message_names_address_and_place(tmp_path):
@@ -43,7 +43,7 @@ def test_without_a_network_the_message_names_address_and_place(tmp_path):
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/b.txt"
         with pytest.raises(InputError) as error:
-            fetch(RemoteFile("a/b.txt", (url,), CHECKSUM), tmp_path)
+            fetch(tmp_path / "a/b.txt", [url], CHECKSUM)
     assert f"{url} (no connection)" in str(error.value)
     assert str(tmp_path / "a" / "b.txt") in str(error.value)
 
@@ -101,7 +101,7 @@ def test_mnist_keeps_its_official_test_set(tmp_path, server, monkeypatch):
 def test_the_real_uci_files_have_the_pinned_checksums(name, real_data):
     spec, loaded = uci.SETS[name], uci.load(name, real_data)
     content = (real_data / "uci" / f"{name}.txt").read_bytes()
-    assert hashlib.sha256(content).hexdigest() == spec.sha256
+    assert hashlib.sha256(content).hexdigest() == uci.SHA256[name]
     first = [float(word) for word in content.splitlines()[0].split()]
     assert [*loaded.features[0], loaded.targets[0]] == first[: spec.target + 1]
 
