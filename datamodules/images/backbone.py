@@ -52,9 +52,8 @@ class Backbone:
         model = _model(self.source)
         rows, columns = (side // self.cell for side in image.shape[:2])
         patch = model.config.patch_size
-        resized = Image.fromarray(image).resize(
-            (columns * patch, rows * patch), Image.Resampling.BICUBIC
-        )
+        size = columns * patch, rows * patch
+        resized = Image.fromarray(image).resize(size, Image.Resampling.BICUBIC)
         pixels = torch.tensor((np.asarray(resized) / 255 - _IMAGENET_MEAN) / _IMAGENET_STD)
         pixels = pixels.permute(2, 0, 1)[None].to(model.device, model.dtype)
         with torch.inference_mode(), autocast(model.device, mixed):

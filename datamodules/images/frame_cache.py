@@ -49,9 +49,8 @@ class FrameCache:
             missing = [number for number in numbers if not self._path(number, "json").exists()]
             label = "Backbone features" if self.transforms.backbone else "Reading frames"
             if missing:  # A bar takes a semaphore, which a stopped worker would be blamed for.
-                for number in tqdm(
-                    missing, label, unit="frame", leave=False, delay=2, disable=None
-                ):
+                bar = tqdm(missing, label, unit="frame", leave=False, delay=2, disable=None)
+                for number in bar:
                     self._make(number)
             release_model()
         return float(sum(self._about(number)["seconds"] for number in numbers))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from datamodules.core.test_set import TestSet
     from datamodules.images.datamodule import ImageDataModule
 
+ImageTask = Literal["segmentation", "classification"]
 _EXAMPLES = 3
 
 
@@ -34,7 +35,7 @@ class ImageSet(Dataset):
     digest: str
     size: tuple[int, int]
     """The width and height that all frames are brought to, unless `images.size` is set."""
-    task: Literal["segmentation", "classification"] = "segmentation"
+    task: ImageTask = "segmentation"
     notes: tuple[str, ...] = ()
 
     @property
@@ -63,9 +64,8 @@ class ImageSet(Dataset):
             raise InputError("images.crop is for segmentation. Images to classify stay whole.")
         if shown.crop and shown.crop > min(width, height):
             raise InputError(f"images.crop={shown.crop} does not fit frames of {width} x {height}.")
-        if shown.backbone and any(
-            n % shown.backbone.cell for n in (width, height, shown.crop or 0)
-        ):
+        sides = width, height, shown.crop or 0
+        if shown.backbone and any(side % shown.backbone.cell for side in sides):
             raise InputError(
                 f"backbone.cell={shown.backbone.cell} must divide images.crop and both sides of "
                 f"the frames, {width} x {height}."

@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from datamodules.core.sources import ImageSource
 from datamodules.core.splits import PART_NAMES, Assigned, Split, Stratified
 from datamodules.images import files
 from datamodules.images.files import LabelledImage, Legend, MaskedImage, Size
-from datamodules.images.image_set import ImageSet, files_digest
+from datamodules.images.image_set import ImageSet, ImageTask, files_digest
 from datamodules.tables.cells import natural_order
 from datamodules.tables.features import named
 
@@ -38,7 +37,8 @@ def load(source: ImageSource) -> ImageSet:
         )
     places = [path.relative_to(root).parts for path in paths]
     in_parts = all(len(place) > 1 and place[0].lower() in PART_NAMES for place in places)
-    size, sizes = _size(paths, task := _task(source))
+    task: ImageTask = "segmentation" if masks else "classification"
+    size, sizes = _size(paths, task)
 
     frames: Sequence[LabelledImage | MaskedImage]
     if masks:
@@ -70,10 +70,6 @@ def load(source: ImageSource) -> ImageSet:
     )
     digest = hashlib.sha256(repr(content).encode()).hexdigest()
     return ImageSet(train, validation, test, classes, digest, size, task, notes)
-
-
-def _task(source: ImageSource) -> Literal["classification", "segmentation"]:
-    return "segmentation" if source.masks else "classification"
 
 
 def _images_in(folder: Path) -> list[Path]:

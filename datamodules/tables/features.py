@@ -73,9 +73,8 @@ class Features:
         advice = f"Mend or empty the cell, or say categorical={name} or ignore={name}."
         values = self._cells.days(name) if kind == "date" else self._cells.numbers(name, advice)
         gaps = bool(np.isnan(values[self._kept]).any())
-        return Column(
-            name, "date" if kind == "date" else "number", (), gaps, self._cells.forms.get(name, "")
-        ), values
+        form = self._cells.forms.get(name, "")
+        return Column(name, "date" if kind == "date" else "number", (), gaps, form), values
 
     def _reason_to_drop(self, column: Column, values: Numbers, forced: bool) -> str | None:
         distinct = len(pd.unique(values))

@@ -7,9 +7,10 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from statistics import mode
 
 import pandas as pd
 
@@ -22,6 +23,7 @@ Row = tuple[int, list[str]]
 
 _DELIMITERS = "\t;|,"
 _OPENING_ROWS, _CELLS_PER_CHUNK = 200, 500_000
+_reader = partial(csv.reader, skipinitialspace=True)
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,9 @@ def _workbook(path: Path, names: set[str], chosen: str | None) -> Sheet:
     def rows(title: str) -> Iterator[Row]:
         book[title].reset_dimensions()  # Some programs record a wrong size.
         values = book[title].iter_rows(values_only=True)
-        return _filled(enumerate(([_as_text(v) for v in row] for row in values), 1))
+        # Python writes floats exactly, and dates in ISO form.
+        texts = (["" if value is None else str(value) for value in row] for row in values)
+        return _filled(enumerate(texts, 1))
 
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
@@ -106,18 +110,12 @@ def _workbook(path: Path, names: set[str], chosen: str | None) -> Sheet:
         raise InputError(f"Cannot read {path} as an .xlsx workbook: {error}") from None
 
 
-def _as_text(value: object) -> str:
-    """Python writes floats exactly, and dates in ISO form."""
-    return "" if value is None else str(value)
-
-
 def _delimited(path: Path, names: set[str]) -> Sheet:
     def fit(delimiter: str) -> tuple[int, float]:
-        rows = list(_filled(enumerate(csv.reader(opening, **_dialect(delimiter)))))
-        width, count = (
-            Counter(len(cells) for _, cells in rows).most_common(1)[0] if rows else (0, 0)
-        )
-        return _hits(rows, names), (width > 1) * count / max(1, len(rows))
+        rows = list(_filled(enumerate(_reader(opening, delimiter=delimiter))))
+        widths = [len(cells) for _, cells in rows] or [0]
+        usual = mode(widths)
+        return _hits(rows, names), (usual > 1) * widths.count(usual) / len(widths)
 
     with open_text(path) as file:
         opening = list(islice(file, _OPENING_ROWS))
@@ -126,17 +124,12 @@ def _delimited(path: Path, names: set[str]) -> Sheet:
         reader = csv.reader([])
         try:
             delimiter = max(_DELIMITERS, key=fit)
-            reader = csv.reader(chain(opening, file), strict=True, **_dialect(delimiter))
-            rows = _filled(enumerate(reader, 1))
-            return _assemble(rows, names, str(path), delimiter)
+            reader = _reader(chain(opening, file), delimiter=delimiter, strict=True)
+            return _assemble(_filled(enumerate(reader, 1)), names, str(path), delimiter)
         except csv.Error as error:
             raise InputError(
                 f"Cannot read {path} up to line {reader.line_num}: {error}. Is a quote left open?"
             ) from None
-
-
-def _dialect(delimiter: str) -> dict[str, Any]:
-    return {"delimiter": delimiter, "skipinitialspace": True}
 
 
 def _filled(rows: Iterable[Row]) -> Iterator[Row]:
@@ -157,7 +150,7 @@ def _assemble(rows: Iterator[Row], names: set[str], origin: str, delimiter: str 
     if len(opening) < 2:
         raise InputError(f"{origin} has no rows below a header.")
     # A title is narrower than the table, even if it holds a column's name.
-    usual = Counter(_used(cells) for _, cells in opening).most_common(1)[0][0]
+    usual = mode(_used(cells) for _, cells in opening)
     wide = [place for place, row in enumerate(opening) if _used(row[1]) >= min(usual, 2)]
     place = max(wide, key=lambda i: (_hits([opening[i]], names), _used(opening[i][1]) >= usual - 1))
     header, width = opening[place][1], max(len(cells) for _, cells in opening[place:])

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,6 @@ from datamodules.core.splits import Assigned, Fixed, Grouped, Indices, Resampled
 if TYPE_CHECKING:
     from datamodules.core.test_set import TestSet
     from datamodules.tables.datamodule import Rows, TableDataModule, TableStack
-
-
-class Origin(NamedTuple):
-    """Where a table's rows stand in a user's file, and a fingerprint of that file's features."""
-
-    rows: Indices
-    fingerprint: str
 
 
 def fingerprint(array: NDArray[Any]) -> str:
@@ -47,7 +40,10 @@ class Table(Dataset):
     outliers: NDArray[Any] | None = None
     """Rows from another distribution, on which the model should be unsure."""
     named_columns: tuple[Column, ...] = ()
-    origin: Origin | None = None
+    file_rows: Indices | None = None
+    """Where the rows stand in a user's file."""
+    file_fingerprint: str = ""
+    """Of that file's features."""
     notes: tuple[str, ...] = ()
 
     @cached_property
@@ -103,7 +99,7 @@ class Table(Dataset):
             lambda: data.in_order(rows),
             data.target_scales[0],
             outliers=lambda: () if outliers is None else data.inputs(outliers),
-            file_rows=self.origin.rows[rows[0]] if self.origin else None,
+            file_rows=None if self.file_rows is None else self.file_rows[rows[0]],
         )
 
     def _rows(self, members: Sequence[Member]) -> "Rows":
@@ -111,5 +107,4 @@ class Table(Dataset):
 
         train, validation, _ = self.split(len(self.targets), [member.seed for member in members])
         about = self.columns, not self.classes, self.pixel_max
-        source = self.origin.fingerprint if self.origin else ""
-        return Rows(self.features, self.targets, train, validation, *about, source)
+        return Rows(self.features, self.targets, train, validation, *about, self.file_fingerprint)

@@ -16,7 +16,7 @@ from datamodules.core.splits import PART_NAMES, Assigned, Grouped, Resampled, Ru
 from datamodules.tables.cells import Cells, natural_order
 from datamodules.tables.features import Features, has_case_twins, named
 from datamodules.tables.sheet import read_sheet
-from datamodules.tables.table import Origin, Table, fingerprint
+from datamodules.tables.table import Table, fingerprint
 
 LEAST_ROWS = 20
 _MOST_WHOLE_CLASSES = 10
@@ -58,7 +58,8 @@ def load(source: TableSource) -> Table:
         classes,
         split,
         named_columns=tuple(features.columns),
-        origin=Origin(np.flatnonzero(kept), fingerprint(all_rows)),
+        file_rows=np.flatnonzero(kept),
+        file_fingerprint=fingerprint(all_rows),
         notes=tuple(notes),
     )
 
