@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -31,13 +32,7 @@ SETTING_KEYS = tuple(key for key, _ in fields(Settings))
 
 
 def flatten(config: Section) -> Flat:
-    flat: Flat = {}
-    for name, value in config:
-        if isinstance(value, Section):
-            flat |= {f"{name}.{key}": inner for key, inner in flatten(value).items()}
-        else:
-            flat[name] = value
-    return flat
+    return {key: attrgetter(key)(config) for key, _ in fields(type(config))}
 
 
 def validate(section: type[S], flat: Mapping[str, Any], where: str = "") -> S:

@@ -1,36 +1,26 @@
 """The tables of docs/config.md, made from the schema: `python -m study.config.reference`."""
 
-from collections.abc import Sequence
-
-from pydantic.fields import FieldInfo
-
-from datamodules.core.sources import SOURCES
-from study.config.keys import as_typed, fields, flatten
+from datamodules.core.sources import SOURCES, Section
+from study.config.keys import Flat, as_typed, fields, flatten
 from study.config.loading import load_study
 from study.config.schema import Study
 
 
 def reference() -> str:
     defaults = flatten(load_study({}))
-    tables = [
-        _table(
-            "Key",
-            [(k, None if k == "name" else as_typed(defaults[k]), f) for k, f in fields(Study)],
-        )
-    ]
+    del defaults["name"]  # It follows the study's file.
+    tables = [_table("Key", Study, defaults)]
     for marker, source in SOURCES.items():
-        rows = [
-            (k, None if f.is_required() else as_typed(f.get_default(call_default_factory=True)), f)
-            for k, f in fields(source)
-        ]
-        tables.append(_table(f"Key of a `{marker}` under `data`", rows))
+        title = f"Key of a `{marker}` under `data`"
+        tables.append(_table(title, source, dict(source.model_construct())))
     return "\n".join(tables)
 
 
-def _table(title: str, rows: Sequence[tuple[str, str | None, FieldInfo]]) -> str:
+def _table(title: str, section: type[Section], defaults: Flat) -> str:
     lines = [f"| {title} | Default | Meaning |", "| :-- | :-- | :-- |"]
-    for key, default, field in rows:
-        lines.append(f"| `{key}` | {f'`{default}`' if default else ''} | {field.description} |")
+    for key, field in fields(section):
+        default = f"`{as_typed(defaults[key])}`" if key in defaults else ""
+        lines.append(f"| `{key}` | {default} | {field.description} |")
     return "\n".join(lines) + "\n"
 
 
