@@ -85,8 +85,8 @@ class LoaderDataModule(DataModule):
         return map(self._scaled, self.examples.in_order(rows))
 
     def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
-        seed = self.members[0].seed_for(f"{purpose} {step}")
-        return self._scaled(self.examples.batch(rows[0], seed))
+        (member,) = self.members
+        return self._scaled(self.examples.batch(rows[0], member.seed_for(f"{purpose} {step}")))
 
     def _scaled(self, batch: Batch) -> Batch:
         x, y = batch
