@@ -1,9 +1,9 @@
 """A study's records as tidy tables: the CSV files, and the report's only input."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,23 @@ RUN_IDS = "mlflow-runs.json"
 
 CELL = list(Cell._fields)
 ARM = CELL[:-1]
+_ABOUT = ("task", "status", "seconds", "trainings", "steps", "stack", "device", "run_id")
+_TRIAL_FLOATS = ("validation_nll", "test_nll", "validation_score", "test_score", "seconds")
 
 Rows = Iterator[Sequence[Any]]
+RowsOfRun = Callable[["StudyTables", Run], Rows]
+
+
+def _table(
+    *columns: str, floats: Iterable[str] = ()
+) -> Callable[[RowsOfRun], cached_property[pd.DataFrame]]:
+    """Makes a method that yields one run's rows a property: all runs' rows, after their cells."""
+
+    def build(tables: "StudyTables", rows: RowsOfRun) -> pd.DataFrame:
+        data = [(*run.cell, *row) for run in tables.runs for row in rows(tables, run)]
+        return pd.DataFrame(data, columns=[*CELL, *columns]).astype(dict.fromkeys(floats, float))
+
+    return lambda rows: cached_property(partial(build, rows=rows))
 
 
 class StudyTables:
@@ -52,126 +67,81 @@ class StudyTables:
         for name in ("results", "dropout", "trials"):
             write_table(getattr(self, name), folder / f"{name}.csv")
 
-    @cached_property
-    def results(self) -> pd.DataFrame:
+    @_table("inference", *_ABOUT, *METRICS, "diagnostics", "kept_model", "engine", floats=METRICS)
+    def results(self, run: Run) -> Rows:
         """One row per run and inference."""
+        task, final = self.manifest.datasets[run.arm.dataset].task, run.final[0]
+        about = task, run.status, *run.cost.values(), final.device, self._run_ids.get(run.label)
+        model = "/".join(run.model.parts[-2:]) if run.model else None
+        more = ";".join(diagnose(run)), model, final.engine or None
+        for inference in INFERENCES:
+            metrics = run.scores[inference].metrics if run.scores else {}
+            yield inference, *about, *map(metrics.get, METRICS), *more
 
-        def rows(run: Run) -> Rows:
-            task, final = self.manifest.datasets[run.arm.dataset].task, run.final[0]
-            about = task, run.status, *run.cost.values(), final.device, self._run_ids.get(run.label)
-            model = "/".join(run.model.parts[-2:]) if run.model else None
-            more = ";".join(diagnose(run)), model, final.engine or None
-            for inference in INFERENCES:
-                metrics = run.scores[inference].metrics if run.scores else {}
-                yield inference, *about, *map(metrics.get, METRICS), *more
-
-        about = ["task", "status", "seconds", "trainings", "steps", "stack", "device", "run_id"]
-        more = ["diagnostics", "kept_model", "engine"]
-        table = self._table(rows, "inference", *about, *METRICS, *more)
-        return table.astype(dict.fromkeys(METRICS, float))
-
-    @cached_property
-    def dropout(self) -> pd.DataFrame:
+    @_table("layer", "p_start", "p", "p_last")
+    def dropout(self, run: Run) -> Rows:
         """One row per run and layer."""
+        if (fit := run.chosen).checks:
+            last = fit.checks[-1].rates
+            kept = fit.best.rates if fit.status == "ok" else [float("nan")] * len(last)
+            yield from zip(fit.layers, fit.start_rates, kept, last, strict=True)
 
-        def rows(run: Run) -> Rows:
-            if (fit := run.chosen).checks:
-                last = fit.checks[-1].rates
-                kept = fit.best.rates if fit.status == "ok" else [float("nan")] * len(last)
-                yield from zip(fit.layers, fit.start_rates, kept, last, strict=True)
-
-        return self._table(rows, "layer", "p_start", "p", "p_last")
-
-    @cached_property
-    def trials(self) -> pd.DataFrame:
+    @_table("trial", "status", "p", "rates", *_TRIAL_FLOATS, "steps", floats=("p", *_TRIAL_FLOATS))
+    def trials(self, run: Run) -> Rows:
         """One row per trial. Only a trial that beat all before it has a test score."""
+        for number, trial in enumerate(run.trials):
+            rates, loss = trial.start_rates, trial.validation_loss
+            evaluation = run.trial_evaluations.get(number)
+            tested = evaluation.scores.get(run.arm.inference) if evaluation else None
+            yield (
+                number,
+                trial.status,
+                rates[0] if len(set(rates)) == 1 else None,
+                " ".join(f"{rate:.6g}" for rate in rates),
+                trial.validation_nll,
+                tested and tested.metrics["nll"],
+                loss and loss * METRICS[run.arm.metric].sign,
+                tested and tested.metrics[run.arm.metric],
+                trial.seconds,
+                trial.steps,
+            )
 
-        def rows(run: Run) -> Rows:
-            for number, trial in enumerate(run.trials):
-                rates, loss = trial.start_rates, trial.validation_loss
-                evaluation = run.trial_evaluations.get(number)
-                tested = evaluation.scores.get(run.arm.inference) if evaluation else None
-                yield (
-                    number,
-                    trial.status,
-                    rates[0] if len(set(rates)) == 1 else None,
-                    " ".join(f"{rate:.6g}" for rate in rates),
-                    trial.validation_nll,
-                    tested and tested.metrics["nll"],
-                    loss and loss * METRICS[run.arm.metric].sign,
-                    tested and tested.metrics[run.arm.metric],
-                    trial.seconds,
-                    trial.steps,
-                )
-
-        numbers = ("validation_nll", "test_nll", "validation_score", "test_score", "seconds")
-        table = self._table(rows, "trial", "status", "p", "rates", *numbers, "steps")
-        return table.astype(dict.fromkeys(("p", *numbers), float))
-
-    @cached_property
-    def trajectories(self) -> pd.DataFrame:
+    @_table("layer", "step", "p")
+    def trajectories(self, run: Run) -> Rows:
         """Learned rates by layer and step."""
+        if run.arm.role == "learned" and (fit := run.chosen).status == "ok":
+            for step, rates in fit.rate_path:
+                yield from ((layer, step, p) for layer, p in zip(fit.layers, rates, strict=True))
 
-        def rows(run: Run) -> Rows:
-            if run.arm.role == "learned" and (fit := run.chosen).status == "ok":
-                for step, rates in fit.rate_path:
-                    yield from (
-                        (layer, step, p) for layer, p in zip(fit.layers, rates, strict=True)
-                    )
-
-        return self._table(rows, "layer", "step", "p")
-
-    @cached_property
-    def reliability(self) -> pd.DataFrame:
+    @_table("inference", "bin", "expected", "observed", "count")
+    def reliability(self, run: Run) -> Rows:
         """The bins of each reliability curve."""
+        for inference, scores in run.scores.items():
+            curve = scores.reliability
+            bins = zip(curve.expected, curve.observed, curve.counts, strict=True)
+            yield from ((inference, number, *values) for number, values in enumerate(bins))
 
-        def rows(run: Run) -> Rows:
-            for inference, scores in run.scores.items():
-                curve = scores.reliability
-                bins = zip(curve.expected, curve.observed, curve.counts, strict=True)
-                yield from ((inference, number, *values) for number, values in enumerate(bins))
-
-        return self._table(rows, "inference", "bin", "expected", "observed", "count")
-
-    @cached_property
-    def retention(self) -> pd.DataFrame:
+    @_table("inference", "retained", "error")
+    def retention(self, run: Run) -> Rows:
         """The error among the most certain predictions, by retained share."""
+        for inference, scores in run.scores.items():
+            for share, error in zip(RETAINED_SHARES, scores.retention, strict=True):
+                yield inference, share, error
 
-        def rows(run: Run) -> Rows:
-            for inference, scores in run.scores.items():
-                points = zip(RETAINED_SHARES, scores.retention, strict=True)
-                yield from ((inference, *point) for point in points)
+    @_table("inference", "class", "iou")
+    def class_iou(self, run: Run) -> Rows:
+        classes = self.manifest.datasets[run.arm.dataset].classes
+        for inference, scores in run.scores.items():
+            for name, iou in zip(classes, scores.class_iou, strict=False):
+                yield inference, name, iou
 
-        return self._table(rows, "inference", "retained", "error")
+    @_table("episode", "return", "random_return", "epistemic")
+    def episodes(self, run: Run) -> Rows:
+        for number, episode in enumerate(run.chosen.episodes, 1):
+            yield number, episode.reward, episode.random_reward, episode.epistemic
 
-    @cached_property
-    def class_iou(self) -> pd.DataFrame:
-        def rows(run: Run) -> Rows:
-            classes = self.manifest.datasets[run.arm.dataset].classes
-            for inference, scores in run.scores.items():
-                yield from (
-                    (inference, *pair) for pair in zip(classes, scores.class_iou, strict=False)
-                )
-
-        return self._table(rows, "inference", "class", "iou")
-
-    @cached_property
-    def episodes(self) -> pd.DataFrame:
-        def rows(run: Run) -> Rows:
-            for number, episode in enumerate(run.chosen.episodes, 1):
-                yield number, episode.reward, episode.random_reward, episode.epistemic
-
-        return self._table(rows, "episode", "return", "random_return", "epistemic")
-
-    @cached_property
-    def episode_rates(self) -> pd.DataFrame:
-        def rows(run: Run) -> Rows:
-            fit = run.chosen
-            for number, check in enumerate(fit.checks if fit.episodes else (), 1):
-                yield from ((number, *pair) for pair in zip(fit.layers, check.rates, strict=True))
-
-        return self._table(rows, "episode", "layer", "p")
-
-    def _table(self, rows: Callable[[Run], Rows], *columns: str) -> pd.DataFrame:
-        data = [(*run.cell, *row) for run in self.runs for row in rows(run)]
-        return pd.DataFrame(data, columns=[*CELL, *columns])
+    @_table("episode", "layer", "p")
+    def episode_rates(self, run: Run) -> Rows:
+        fit = run.chosen
+        for number, check in enumerate(fit.checks if fit.episodes else (), 1):
+            yield from ((number, *pair) for pair in zip(fit.layers, check.rates, strict=True))
