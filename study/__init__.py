@@ -32,10 +32,8 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """Import torch only when a name needs it: the command line and the report do not."""
     if name in __all__:
-        return getattr(
-            import_module("study.rates.learn_rates" if name == "LearnRates" else "study.dropout"),
-            name,
-        )
+        module = "study.rates.learn_rates" if name == "LearnRates" else "study.dropout"
+        return getattr(import_module(module), name)
     raise AttributeError(f"module 'study' has no attribute {name!r}")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
+from typer import Argument, Option
 
 from datamodules.core.errors import Halted, InputError
 
@@ -27,47 +28,43 @@ class Interrupted(BaseException):
 def run(
     study: Annotated[
         str | None,
-        typer.Argument(
-            help="A name from `list`, a YAML file, or a study folder.", show_default="quick"
-        ),
+        Argument(help="A name from `list`, a YAML file, or a study folder.", show_default="quick"),
     ] = None,
     settings: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as seeds=10.")
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as seeds=10.")
     ] = None,
-    table: Annotated[Path | None, typer.Option(help="Your CSV, TSV, xlsx or Parquet file.")] = None,
-    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="What to predict.")] = None,
-    images: Annotated[Path | None, typer.Option(help="Your images, in a folder per class.")] = None,
-    masks: Annotated[
-        Path | None, typer.Option(help="Masks that make --images a segmentation.")
-    ] = None,
+    table: Annotated[Path | None, Option(help="Your CSV, TSV, xlsx or Parquet file.")] = None,
+    target: Annotated[str | None, Option(metavar="COLUMN", help="What to predict.")] = None,
+    images: Annotated[Path | None, Option(help="Your images, in a folder per class.")] = None,
+    masks: Annotated[Path | None, Option(help="Masks that make --images a segmentation.")] = None,
     model: Annotated[
-        str | None, typer.Option(metavar="FILE:FUNCTION", help="Your network. This runs its code.")
+        str | None, Option(metavar="FILE:FUNCTION", help="Your network. This runs its code.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="The study folder.", show_default="runs/<study>")
+        Path | None, Option(help="The study folder.", show_default="runs/<study>")
     ] = None,
     data_dir: Annotated[
         Path | None,
-        typer.Option(help="Where datasets are kept.", show_default="STUDY_DATA_DIR, or your cache"),
+        Option(help="Where datasets are kept.", show_default="STUDY_DATA_DIR, or your cache"),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the plan, estimate its time, and stop.")
+        bool, Option("--dry-run", help="Print the plan, estimate its time, and stop.")
     ] = False,
     redo: Annotated[
-        list[str] | None, typer.Option(metavar="METHOD", help="Train this method again.")
+        list[str] | None, Option(metavar="METHOD", help="Train this method again.")
     ] = None,
     workers: Annotated[
         int | None,
-        typer.Option(
+        Option(
             min=0, help="Processes that train; 0 for this one.", show_default="one per GPU or core"
         ),
     ] = None,
     scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster instead.")
+        str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster instead.")
     ] = None,
     tracking_uri: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="URI",
             help="An MLflow server.",
             show_default="MLFLOW_TRACKING_URI, or the folder's store",
@@ -102,22 +99,18 @@ def run(
 
 @app.command()
 def predict(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder, or a model's.")],
-    out: Annotated[
-        Path, typer.Option(help="A .csv, .tsv, .xlsx or .parquet file; for masks, a folder.")
-    ],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A study's folder, or a model's.")],
+    out: Annotated[Path, Option(help="A .csv, .tsv, .xlsx or .parquet file; for masks, a folder.")],
     settings: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[KEY=VALUE]...", help="How to read the table: sheet, decimal, dates."
-        ),
+        Argument(metavar="[KEY=VALUE]...", help="How to read the table: sheet, decimal, dates."),
     ] = None,
-    table: Annotated[Path | None, typer.Option(help="Rows with the study's columns.")] = None,
-    images: Annotated[Path | None, typer.Option(help="An image, or a folder of them.")] = None,
-    method: Annotated[str | None, typer.Option(show_default="the learned one")] = None,
-    seed: Annotated[int | None, typer.Option(show_default="the first")] = None,
-    dataset: Annotated[str | None, typer.Option(help="If the study has several.")] = None,
-    model: Annotated[str | None, typer.Option(help="If the study has several.")] = None,
+    table: Annotated[Path | None, Option(help="Rows with the study's columns.")] = None,
+    images: Annotated[Path | None, Option(help="An image, or a folder of them.")] = None,
+    method: Annotated[str | None, Option(show_default="the learned one")] = None,
+    seed: Annotated[int | None, Option(show_default="the first")] = None,
+    dataset: Annotated[str | None, Option(help="If the study has several.")] = None,
+    model: Annotated[str | None, Option(help="If the study has several.")] = None,
 ) -> None:
     """Predict with a kept model, with its uncertainty."""
     source = table or images
@@ -135,13 +128,13 @@ def predict(
 def report(
     arguments: Annotated[
         list[str],
-        typer.Argument(
+        Argument(
             metavar="DIR... [KEY=VALUE]...",
             help="Study folders. Keys: datasets, methods, labels.NAME, width, rope.METRIC.",
         ),
     ],
     out: Annotated[
-        Path | None, typer.Option(help="Where the report goes.", show_default="DIR/report")
+        Path | None, Option(help="Where the report goes.", show_default="DIR/report")
     ] = None,
 ) -> None:
     """Rebuild a report, of an unfinished study too, or join several folders in one."""
@@ -166,10 +159,10 @@ def report(
 def ui(
     folder: Annotated[
         Path | None,
-        typer.Argument(metavar="[DIR]", help="A study folder.", show_default="the latest in runs/"),
+        Argument(metavar="[DIR]", help="A study folder.", show_default="the latest in runs/"),
     ] = None,
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, show_default="5000, or any free one")
+        int | None, Option(min=1, max=65535, show_default="5000, or any free one")
     ] = None,
 ) -> None:
     """Open a study's runs in the MLflow UI, on 127.0.0.1."""
