@@ -4,15 +4,15 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from pathlib import Path
 
-from rich import box
+import rich.box
+import rich.table
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-from rich.table import Table as RichTable
 from rich.text import Text
 
 from study.analysis.selection import Selection
@@ -24,7 +24,8 @@ from study.report.formats import Table
 from study.report.tables import headline_tables
 from study.report.verdicts import answers
 from study.store.folder import StudyFolder
-from study.store.runs import BASE, Manifest
+from study.store.runs import Manifest
+from study.tracking.entries import arm_name
 
 
 def console() -> Console:
@@ -40,9 +41,10 @@ def say(text: str = "") -> None:
 
 def command(*words: str | Path) -> str:
     """A command line that works as this program was started."""
-    script = sys.argv[0].endswith("run_study.py")
-    program = [_interpreter(), sys.argv[0]] if script else [_on_path("run-study")]
-    return shlex.join([*program, *map(str, words)])
+    python = Path(sys.executable)
+    if sys.argv[0].endswith("run_study.py"):
+        return shlex.join([_on_path("python", python), sys.argv[0], *map(str, words)])
+    return shlex.join([_on_path("run-study", python.with_name("run-study")), *map(str, words)])
 
 
 def announce(
@@ -76,9 +78,7 @@ def show_plan(loads: Sequence[Workload]) -> None:
         arm = load.planned.arm
         budget = (arm.settings.get(f"train.{key}", 0) for key in ("steps", "batch_size"))
         numbers = (len(arm.runs), *budget, load.reused, load.to_train)
-        rows.append(
-            [arm.dataset, arm.model, arm.method, arm.condition, *(f"{n:,}" for n in numbers)]
-        )
+        rows.append([*arm.series, arm.condition, *(f"{n:,}" for n in numbers)])
     show(Table("plan", "Plan", header, rows, labels=4))
 
 
@@ -91,18 +91,18 @@ def show_forecast(seconds: float, workers: int) -> None:
     )
 
 
-def show(grid: Table) -> None:
-    table = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for column, name in enumerate(grid.header):
-        table.add_column(name, justify="left" if column < grid.labels else "right", overflow="fold")
-    for row, starts_group in grid.grouped_rows():
-        if starts_group and table.row_count:
-            table.add_section()
-        table.add_row(*(Text(cell.text, style="bold" if cell.bold else "") for cell in row))
-    say(f"\n{grid.title}")
-    console().print(table)
-    if grid.note:
-        console().print(grid.note, style="dim")
+def show(table: Table) -> None:
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for place, name in enumerate(table.header):
+        drawn.add_column(name, justify="left" if place < table.labels else "right", overflow="fold")
+    for row, starts_group in table.grouped_rows():
+        if starts_group and drawn.row_count:
+            drawn.add_section()
+        drawn.add_row(*(Text(cell.text, style="bold" if cell.bold else "") for cell in row))
+    say(f"\n{table.title}")
+    console().print(drawn)
+    if table.note:
+        console().print(table.note, style="dim")
 
 
 def conclude(selection: Selection, folder: Path, server_link: str | None) -> None:
@@ -117,8 +117,8 @@ def conclude(selection: Selection, folder: Path, server_link: str | None) -> Non
 
 
 def show_summary(selection: Selection) -> None:
-    for grid in headline_tables(selection):
-        show(grid)
+    for table in headline_tables(selection):
+        show(table)
     if found := findings(selection):
         say("\nDiagnostics")
     for finding in found:
@@ -132,46 +132,34 @@ def waiting(task: str) -> AbstractContextManager[object]:
     return console().status(task)
 
 
-class Tracker:
-    """Progress in steps. In a pipe or a log, a line for each twentieth of the work."""
-
-    def __init__(self, progress: Progress, total: int) -> None:
-        self._progress, self._total = progress, total
-        self._task = progress.add_task("Starting", total=total, left="")
-        self._done, self._start = 0, time.monotonic()
-
-    def update(self, done: int, job: Job) -> None:
-        before, self._done = self._done, max(self._done, min(self._total, done))
-        if not self._done:
-            return
-        seconds = (time.monotonic() - self._start) * (self._total - self._done) / self._done
-        left = f"about {timedelta(seconds=round(seconds))} left"
-        arm = job.planned.arm
-        name = f"{arm.dataset} {arm.model} {arm.method}" + (
-            "" if arm.condition == BASE else f" {arm.condition}"
-        )
-        self._progress.update(self._task, completed=self._done, description=name, left=left)
-        if self._progress.disable and 20 * self._done // self._total > 20 * before // self._total:
-            say(f"{self._done / self._total:4.0%} trained, {left} ({name})")
-
-
 @contextmanager
-def tracking_progress(total: int) -> Iterator[Tracker]:
+def tracking_progress(total: int) -> Iterator[Callable[[int, Job], None]]:
+    """Progress in steps. In a pipe or a log, a line for each twentieth of the work."""
     columns = BarColumn(), TaskProgressColumn(), "{task.fields[left]}"
     description = TextColumn("{task.description}", markup=False)
     terminal = console()
     live = terminal.is_terminal or terminal.is_jupyter
+    done, start = 0, time.monotonic()
+
+    def update(steps: int, job: Job) -> None:
+        nonlocal done
+        before, done = done, max(done, min(total, steps))
+        if not done:
+            return
+        seconds = (time.monotonic() - start) * (total - done) / done
+        left = f"about {timedelta(seconds=round(seconds))} left"
+        name = arm_name(job.planned.arm)
+        bar.update(task, completed=done, description=name, left=left)
+        if not live and 20 * done // total > 20 * before // total:
+            say(f"{done / total:4.0%} trained, {left} ({name})")
+
     with Progress(*columns, description, console=terminal, transient=True, disable=not live) as bar:
-        yield Tracker(bar, total)
+        task = bar.add_task("Starting", total=total, left="")
+        yield update
 
 
-def _interpreter() -> str:
-    return _on_path("python", Path(sys.executable))
-
-
-def _on_path(name: str, path: Path | None = None) -> str:
+def _on_path(name: str, path: Path) -> str:
     """The bare name if the shell would find this program by it, or else the program's path."""
-    path = path or Path(sys.executable).with_name(name)
     if shutil.which(name) == str(path) or not path.exists():
         return name
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

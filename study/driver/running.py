@@ -123,13 +123,11 @@ def _prepare_data(prepared: Prepared, elsewhere: bool) -> dict[str, float]:
     plans = [load.planned for load in prepared.unfinished]
     setups = {(p.arm.dataset, p.setup.network.loading().transforms): p.setup for p in plans}
     for (dataset, transforms), setup in setups.items():
-        if not (elsewhere and transforms.backbone) and (
-            seconds := setup.dataset.prepare(setup.network.loading())
-        ):
-            features[dataset] = seconds
-            console.say(
-                f"The backbone's features of {dataset} took {seconds:,.0f} s, once for all."
-            )
+        if elsewhere and transforms.backbone:
+            continue
+        if took := setup.dataset.prepare(setup.network.loading()):
+            features[dataset] = took
+            console.say(f"The backbone's features of {dataset} took {took:,.0f} s, once for all.")
     return features
 
 
@@ -142,10 +140,10 @@ def _halting(folder: Path) -> Iterator[None]:
 
 
 def _train(prepared: Prepared, pool: Workers, mirror: Mirror) -> None:
-    with console.tracking_progress(sum(load.steps for load in prepared.loads)) as tracker:
+    with console.tracking_progress(sum(load.steps for load in prepared.loads)) as progress:
         scheduler = Scheduler(prepared.loads, prepared.folder)
         try:
-            scheduler.run(pool, tracker.update, lambda run: mirror.add(run_entry(run)), console.say)
+            scheduler.run(pool, progress, lambda run: mirror.add(run_entry(run)), console.say)
         finally:
             pool.close()  # Now, so that no worker holds memory or trains on during what follows.
     prepared.folder.drop_spare_checkpoints()

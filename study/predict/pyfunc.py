@@ -32,10 +32,9 @@ class PyfuncModel:
             return table.set_axis(frame.index)
         if card.size:
             paths = [Path(path) for path in np.ravel(data)]
-            segmenting = card.info.task == "segmentation"
-            return (
-                [segment(model, path) for path in paths] if segmenting else classify(model, paths)
-            )
+            if card.info.task == "segmentation":
+                return [segment(model, path) for path in paths]
+            return classify(model, paths)
         dtype = torch.int64 if card.input.integer else torch.get_default_dtype()
         return predict_batches(model, torch.tensor(np.asarray(data), dtype=dtype).split(32))
 

@@ -10,7 +10,7 @@ from study.config.keys import as_typed
 from study.core.records import Fit, Status
 from study.metrics import METRICS
 from study.store.diagnostics import diagnose
-from study.store.runs import BASE, Run
+from study.store.runs import BASE, Arm, Run
 
 _STATUS: dict[Status, str] = {
     "ok": "FINISHED",
@@ -39,14 +39,15 @@ class Entry:
     """Identifies its content. An entry whose stamp is already there is not written again."""
 
 
+def arm_name(arm: Arm) -> str:
+    return " ".join(arm.series if arm.condition == BASE else (*arm.series, arm.condition))
+
+
 def run_entry(run: Run) -> Entry:
     cell = {name: str(value) for name, value in run.cell._asdict().items()}
-    condition = "" if run.arm.condition == BASE else f" {run.arm.condition}"
     tags = {**cell, "kind": "run", "diagnostics": ", ".join(diagnose(run)), "role": run.arm.role}
     errors = (record.error for record in (*run.final, run.evaluation) if record and record.error)
-    tags |= _about(
-        run.final[0].model_copy(update={"status": run.status, "error": next(errors, None)})
-    )
+    tags |= _about(run.final[0], run.status, next(errors, None))
     tags |= {f"version.{name}": version for name, version in run.versions.items()}
     if "commit" in run.versions:
         tags["mlflow.source.git.commit"] = run.versions["commit"]
@@ -62,20 +63,18 @@ def run_entry(run: Run) -> Entry:
     for step, rates in path if run.arm.role == "learned" else path[:1] + path[1:][-1:]:
         metrics += [(f"p/{layer}", p, step) for layer, p in zip(fit.layers, rates, strict=True)]
 
+    is_first = run.seed == next(iter(run.arm.runs)) and run.arm.condition == BASE
     return Entry(
-        name=f"{run.arm.dataset} {run.arm.model} {run.arm.method}{condition} seed {run.seed}",
+        name=f"{arm_name(run.arm)} seed {run.seed}",
         started=min(fit.started for fit in run.fits),
         ended=max(fit.ended for fit in run.fits),
         status=_STATUS[run.status],
         params=cell | {key: as_typed(value) for key, value in run.arm.settings.items()},
         tags=tags,
         metrics=metrics,
-        children=[
-            _trial_entry(number, trial, cell, run.arm.metric)
-            for number, trial in enumerate(run.trials)
-        ],
+        children=[_trial_entry(n, fit, cell, run.arm.metric) for n, fit in enumerate(run.trials)],
         # The first seed's only, as an artifact is a second copy.
-        model=run.model if run.seed == next(iter(run.arm.runs)) and not condition else None,
+        model=run.model if is_first else None,
         label=run.label,
         stamp=run.stamp,
     )
@@ -108,24 +107,21 @@ def _trial_entry(number: int, trial: Fit, cell: dict[str, str], metric: str) -> 
     rates = {f"p/{n}": str(p) for n, p in zip(trial.layers, trial.start_rates, strict=True)}
     shared = len(set(trial.start_rates)) == 1
     params = {"trial": str(number)} | ({"p": str(trial.start_rates[0])} if shared else rates)
+    cost = [("seconds", trial.seconds, 0), ("steps", trial.steps, 0)]
     return Entry(
         name=f"trial {number}",
         started=trial.started,
         ended=trial.ended,
         status=_STATUS[trial.status],
         params=params,
-        tags={**cell, "kind": "trial", **_about(trial)},
-        metrics=[
-            ("seconds", trial.seconds, 0),
-            ("steps", trial.steps, 0),
-            *_validation_curve(trial, metric),
-        ],
+        tags={**cell, "kind": "trial", **_about(trial, trial.status, trial.error)},
+        metrics=cost + _validation_curve(trial, metric),
     )
 
 
-def _about(fit: Fit) -> dict[str, str]:
-    error = {"error": fit.error[-4000:]} if fit.error else {}
-    return {"status": fit.status, "device": fit.device, "engine": fit.engine, **error}
+def _about(fit: Fit, status: Status, error: str | None) -> dict[str, str]:
+    cause = {"error": error[-4000:]} if error else {}
+    return {"status": status, "device": fit.device, "engine": fit.engine, **cause}
 
 
 def _validation_curve(fit: Fit, metric: str) -> list[tuple[str, float, int]]:

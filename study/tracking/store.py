@@ -79,8 +79,7 @@ def _relocate_artifacts(engine: sqlalchemy.Engine, root: str) -> None:
         for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
             query = f"SELECT {column} FROM {table} WHERE {column} LIKE 'file:%/mlartifacts%'"
             stored = connection.scalars(sqlalchemy.text(query))
-            for old in {uri.rpartition("/mlartifacts")[0] + "/mlartifacts" for uri in stored} - {
-                root
-            }:
+            roots = {uri.rpartition("/mlartifacts")[0] + "/mlartifacts" for uri in stored}
+            for old in roots - {root}:
                 update = f"UPDATE {table} SET {column} = replace({column}, :old, :new)"
                 connection.execute(sqlalchemy.text(update), {"old": old, "new": root})

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -55,14 +55,10 @@ def _free_port(wanted: int | None) -> int:
 
 
 def _answers(port: int) -> bool:
-    connection = HTTPConnection(_HOST, port, timeout=5)
-    try:
+    with suppress(OSError), closing(HTTPConnection(_HOST, port, timeout=5)) as connection:
         connection.request("GET", "/health")
         return connection.getresponse().status == 200
-    except OSError:
-        return False
-    finally:
-        connection.close()
+    return False
 
 
 def _stop(server: psutil.Popen) -> None:
