@@ -30,7 +30,8 @@ def break_even(problem: Problem, learned: str, searched: str) -> BreakEven | Non
     single = without_posthoc(results[(results.method == learned) & (results.status == "ok")])
     trials = without_posthoc(problem.base(problem.selection.trials))
     trials = trials[(trials.method == searched) & trials.seed.isin(single.seed)]
-    if (arm := problem.arm(searched)).settings.get("search.shared"):
+    arm = next(arm for arm in problem.base_arms if arm.method == searched)
+    if arm.settings.get("search.shared"):
         trials = trials[trials.seed == next(iter(arm.runs))]  # The others repeat its trials.
     trials = trials.groupby("seed").filter(_best_are_tested, sign=sign)
     if trials.test_score.isna().all():

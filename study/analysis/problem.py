@@ -86,9 +86,6 @@ class Problem:
     def lost_seeds(self, method: str) -> int:
         return int(((self.results.method == method) & (self.results.status != "ok")).sum())
 
-    def arm(self, method: str) -> Arm:
-        return next(arm for arm in self.base_arms if arm.method == method)
-
     def rows(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[(table.dataset == self.dataset) & (table.model == self.model)]
 

@@ -7,16 +7,7 @@ from study.store.runs import BASE
 from study.store.tables import CELL, StudyTables
 
 _METHOD = ["dataset", "model", "method"]
-_COLUMNS = [
-    "layer",
-    "starts",
-    "seeds",
-    "nll_spread",
-    "logit_spread",
-    "p_low",
-    "p_high",
-    "collapsed",
-]
+_COLUMNS = ["layer", "starts", "seeds", "nll_spread", "logit_spread", "p_low", "p_high"]
 
 
 def varies_start(conditions: "pd.Series[str]") -> "pd.Series[bool]":
@@ -40,8 +31,7 @@ def robustness(tables: StudyTables) -> pd.DataFrame:
             logits, medians = rates.map(logit), rates.median()
             spreads = nll.max() - nll.min(), (logits.max(axis=1) - logits.min(axis=1)).mean()
             rows.append((*key, len(nll), len(wide), *spreads, medians.min(), medians.max()))
-    spread = pd.DataFrame(rows, columns=_METHOD + _COLUMNS[:-1])
+    spread = pd.DataFrame(rows, columns=_METHOD + _COLUMNS)
     # Rates that all went to 0 agree, but that is not robustness.
-    return spread.assign(
-        collapsed=spread.groupby(_METHOD).p_high.transform("max") < COLLAPSED_BELOW
-    )
+    spread["collapsed"] = spread.groupby(_METHOD).p_high.transform("max") < COLLAPSED_BELOW
+    return spread

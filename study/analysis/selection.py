@@ -57,9 +57,9 @@ class Selection(StudyTables):
         return sorted({fit.device for run in self.runs for fit in run.fits} - {""})
 
     def _selected(self, arms: list[Arm]) -> list[Arm]:
-        datasets, models, methods = (
-            list(dict.fromkeys(a.series[i] for a in arms)) for i in range(3)
-        )
+        datasets = list(dict.fromkeys(arm.dataset for arm in arms))
+        models = list(dict.fromkeys(arm.model for arm in arms))
+        methods = list(dict.fromkeys(arm.method for arm in arms))
         for kind, wanted, present in (
             ("dataset", self.options.datasets or (), datasets),
             ("method", self.options.methods or (), methods),
@@ -71,14 +71,11 @@ class Selection(StudyTables):
         chosen = [arm for arm in arms if arm.dataset in datasets and arm.method in methods]
         if not chosen:
             raise InputError("None of those methods was run on those datasets.")
-        return sorted(
-            chosen,
-            key=lambda a: (
-                datasets.index(a.dataset),
-                models.index(a.model),
-                methods.index(a.method),
-            ),
-        )
+
+        def place(arm: Arm) -> tuple[int, int, int]:
+            return datasets.index(arm.dataset), models.index(arm.model), methods.index(arm.method)
+
+        return sorted(chosen, key=place)
 
 
 def _joined_arms(manifests: Sequence[Manifest]) -> list[Arm]:

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from matplotlib import rc_context
 from pydantic import Field, ValidationError
 
 from datamodules.core.errors import InputError
@@ -119,7 +120,7 @@ def _digest(problem: Problem) -> str:
 
 def _draw(problem: Problem, folder: Path) -> list[Picture]:
     pictures = []
-    with style.paper_style():
+    with rc_context(style.PAPER):
         for kind, plot in plots(problem).items():
             if figure := plot.draw(problem):
                 name = _file_name(f"{kind}-{problem.stem}")

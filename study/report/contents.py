@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 
 from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
-from study.report import episodes, figures, segmentation, sweeps
+from study.report import episodes, figures, segmentation
 from study.report.formats import Table
 from study.report.style import LOWEST_RATE
+from study.report.sweeps import sweep_figure, swept_keys
 from study.report.tables import further_tables, headline_tables
 from study.report.verdicts import comparison_tables
 
@@ -73,12 +74,11 @@ PLOTS = {
 def plots(problem: Problem) -> dict[str, Plot]:
     """A sweep is what its study is about, so its figure comes first."""
     caption = "The score is the mean ± standard error over seeds; the other lines are medians."
-    return {
-        f"sweep-{key}": Plot(
-            partial(sweeps.sweep_figure, key=key), f"The sweep of {key}. {caption}"
-        )
-        for key in sweeps.swept_keys(problem)
-    } | PLOTS
+    swept = {
+        f"sweep-{key}": Plot(partial(sweep_figure, key=key), f"The sweep of {key}. {caption}")
+        for key in swept_keys(problem.arms)
+    }
+    return swept | PLOTS
 
 
 def all_tables(selection: Selection) -> list[Table]:

@@ -68,9 +68,7 @@ def reliability(problem: Problem) -> Figure | None:
     band = curves.groupby("bin")[["expected", "count"]].median()
     count = np.ceil(band["count"] * min(1, distinct / bins.seed.nunique()))
     low, high = (binom.ppf(tail, count, band.expected) / count for tail in (0.025, 0.975))
-    floor = ax.fill_between(
-        band.expected, low, high, color="0.88", linewidth=0, label="noise floor"
-    )
+    floor = ax.fill_between(band.expected, low, high, color="0.88", lw=0, label="noise floor")
     ax.plot([0, 1], [0, 1], color="0.3", linewidth=0.5)
     chart.lines(ax, curves, "expected", "observed", estimator=None)
     if not info.classes:
@@ -168,7 +166,6 @@ def retention(problem: Problem) -> Figure | None:
     (ax,) = chart.axes
     chart.lines(ax, errors, "retained", "error")
     units = {"regression": "RMSE (target units)", "control": "RMSE (standardised)"}
-    ax.set(
-        xlabel="share of predictions retained", ylabel=units.get(problem.info.task, "error rate")
-    )
+    unit = units.get(problem.info.task, "error rate")
+    ax.set(xlabel="share of predictions retained", ylabel=unit)
     return chart.with_legend(errors.method)

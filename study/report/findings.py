@@ -29,9 +29,8 @@ def findings(selection: Selection) -> list[Finding]:
             for method, rows in often.groupby("method", sort=False)
         ]
         if places:
-            found.append(
-                Finding(f"{finding[0].upper()}{finding[1:]}: {'; '.join(places)}.", advice)
-            )
+            summary = f"{finding[0].upper()}{finding[1:]}: {'; '.join(places)}."
+            found.append(Finding(summary, advice))
     if diverged := int((results.status == "diverged").sum()):
         summary = f"Runs that diverged, and are left out of the means: {diverged}."
         found.append(Finding(summary, "Try a lower train.lr."))

@@ -92,9 +92,8 @@ def panel(problem: Problem) -> Figure | None:
 
     height, width, _ = pictures.decode(examples[0].pictures["frame"]).shape
     inches = 2 * problem.selection.options.width
-    figure = Figure(
-        (inches, len(examples) * inches / 5 * height / width + 1.2), layout="constrained"
-    )
+    size = inches, len(examples) * inches / 5 * height / width + 1.2
+    figure = Figure(size, layout="constrained")
     figure.get_layout_engine().set(h_pad=0.015, w_pad=0.015, hspace=0, wspace=0)  # type: ignore[union-attr, call-arg]
     figure.suptitle(f"{problem.name}: {problem.selection.label(run.arm.method)}, seed {run.seed}")
     panels = figure.subplots(len(examples), 5, squeeze=False).T
@@ -116,10 +115,8 @@ def panel(problem: Problem) -> Figure | None:
                 image, ax=axes, location="bottom", pad=0.01, shrink=0.85, panchor=False
             )
             bar.set_label("nats")
-    key = [
-        Patch(color=c, label=n)
-        for c, n in zip([*colours, "black"], [*classes, "void"], strict=True)
-    ]
+    named = zip([*colours, "black"], [*classes, "void"], strict=True)
+    key = [Patch(color=colour, label=name) for colour, name in named]
     panels[0][-1].legend(
         handles=key[:24],
         loc="upper left",

@@ -2,12 +2,10 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 import pandas as pd
 import seaborn as sns
 from matplotlib.artist import Artist
@@ -22,6 +20,23 @@ from study.report.palette import looks
 
 LOWEST_RATE = 1e-5
 """Collapsed rates are drawn here, or they would squeeze the others off the axis."""
+
+PAPER: dict[Any, Any] = {
+    **sns.axes_style("ticks"),
+    **sns.plotting_context("paper", font_scale=0.8),
+    **dict.fromkeys(("font.size", "axes.labelsize", "axes.titlesize"), 8),
+    **dict.fromkeys(("figure.labelsize", "figure.titlesize"), 8),
+    **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), 7),
+    "font.sans-serif": ["DejaVu Sans"],  # Ships with matplotlib, so all machines agree.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    **{f"{axis}tick.major.{k}": v for axis in "xy" for k, v in (("size", 3), ("width", 0.6))},
+    "lines.linewidth": 1.1,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
+    "text.parse_math": False,  # A name with dollar signs stays text.
+}
 
 _LETTERS_PER_INCH = 15
 _COMPACT: dict[str, Any] = {
@@ -72,43 +87,9 @@ class Chart:
         return self.figure
 
 
-@contextmanager
-def paper_style() -> Iterator[None]:
-    sizes = (
-        "font.size",
-        "axes.labelsize",
-        "axes.titlesize",
-        "figure.titlesize",
-        "figure.labelsize",
-    )
-    small = ("xtick.labelsize", "ytick.labelsize", "legend.fontsize")
-    settings = {
-        **sns.axes_style("ticks"),
-        **sns.plotting_context("paper", font_scale=0.8),
-        **dict.fromkeys(sizes, 8),
-        **dict.fromkeys(small, 7),
-        "font.sans-serif": ["DejaVu Sans"],  # Ships with matplotlib, so all machines agree.
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.linewidth": 0.6,
-        **{f"{axis}tick.major.{k}": v for axis in "xy" for k, v in (("size", 3), ("width", 0.6))},
-        "lines.linewidth": 1.1,
-        "lines.markersize": 4,
-        "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
-        "text.parse_math": False,  # A name with dollar signs stays text.
-    }
-    with mpl.rc_context(settings):
-        yield
-
-
 def legend_above(ax: Axes, handles: Sequence[Artist]) -> None:
-    place: dict[str, Any] = {
-        "loc": "lower center",
-        "bbox_to_anchor": (0.5, 1),
-        "borderaxespad": 0,
-        "borderpad": 0,
-    }
-    ax.legend(handles=handles, ncols=4, fontsize=6, **place, **_COMPACT | {"handlelength": 2})
+    tight = _COMPACT | {"handlelength": 2, "borderaxespad": 0, "borderpad": 0, "fontsize": 6}
+    ax.legend(handles=handles, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), **tight)
 
 
 def short(layer: str) -> str:

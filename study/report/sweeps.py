@@ -20,8 +20,8 @@ from study.store.tables import CELL
 _DASHES: tuple[Any, ...] = ("", (4, 1.5), (1, 1), (4, 1, 1, 1))
 
 
-def swept_keys(problem: Problem) -> list[str]:
-    return list(dict.fromkeys(arm.swept_key for arm in problem.arms if arm.swept_key))
+def swept_keys(arms: list[Arm]) -> list[str]:
+    return list(dict.fromkeys(arm.swept_key for arm in arms if arm.swept_key))
 
 
 def sweep_table(selection: Selection, key: str) -> Table:

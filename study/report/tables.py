@@ -11,7 +11,7 @@ from study.metrics import METRICS
 from study.report import columns, published
 from study.report.formats import Cell, Table
 from study.report.numbers import MISSING, significant
-from study.report.sweeps import sweep_table
+from study.report.sweeps import sweep_table, swept_keys
 from study.store.tables import ARM
 
 _MOST_LAYERS = 6
@@ -27,13 +27,12 @@ def further_tables(selection: Selection) -> list[Table]:
     arms, main = selection.manifest.arms, columns.main_metrics(selection)
     others = [name for name in METRICS if name not in main]
     overviews = dict.fromkeys([*(arm.metric for arm in arms), "nll", "rmse"])
-    swept = dict.fromkeys(arm.swept_key for arm in arms)
     return [
         *(_overview(selection, metric) for metric in overviews),
         _published(selection),
         _scores(selection, "results-more", "Further metrics", others),
         _scores(selection, "results-mean", "Results with dropout off", main, dropout_off=True),
-        *(sweep_table(selection, key) for key in swept if key),
+        *(sweep_table(selection, key) for key in swept_keys(arms)),
     ]
 
 
@@ -84,16 +83,12 @@ def _overview(selection: Selection, metric: str) -> Table:
 
 
 def _published(selection: Selection) -> Table:
-    rows: list[list[Cell | str]] = [
-        [
-            METRICS[metric].label,
-            selection.label(name),
-            *(Cell(f, float(f)) if f else MISSING for f in figures),
-        ]
-        for metric, by_dataset in published.UCI.items()
-        for name, figures in by_dataset.items()
-        if (info := selection.manifest.datasets.get(name)) and info.published_splits
-    ]
+    rows: list[list[Cell | str]] = []
+    for metric, by_dataset in published.UCI.items():
+        for name, figures in by_dataset.items():
+            if (info := selection.manifest.datasets.get(name)) and info.published_splits:
+                cells = (Cell(figure, float(figure)) if figure else MISSING for figure in figures)
+                rows.append([METRICS[metric].label, selection.label(name), *cells])
     header = ["Metric", "Dataset", *published.UCI_HEADER]
     return Table("published", "Published figures", header, rows, 2, published.UCI_SOURCES)
 
@@ -122,9 +117,8 @@ def _robustness(selection: Selection) -> Table:
             last = f"{worst.layer}: {significant(worst.p_low, 2)} to {significant(worst.p_high, 2)}"
             spreads = columns.number_cell(worst.nll_spread), columns.number_cell(worst.logit_spread)
             last = "collapsed to 0" if worst.collapsed else last
-            rows.append(
-                [problem.name, selection.label(str(method)), str(worst.starts), *spreads, last]
-            )
+            labels = problem.name, selection.label(str(method))
+            rows.append([*labels, str(worst.starts), *spreads, last])
     header = ["Dataset", "Method", "Starts", "NLL spread", "Logit spread", "Last p"]
     note = (
         "A spread is the largest value less the smallest across starting rates: of the mean test "
@@ -135,7 +129,5 @@ def _robustness(selection: Selection) -> Table:
 
 
 def _median(rates: "pd.Series[float]") -> Cell:
-    low, median, high = (
-        significant(float(rates.quantile(share)), 2) for share in (0.25, 0.5, 0.75)
-    )
+    low, median, high = (significant(rate, 2) for rate in rates.quantile([0.25, 0.5, 0.75]))
     return Cell(median if low == high else f"{median} ({low} to {high})", rates.median())

@@ -96,13 +96,12 @@ def _finding(comparison: Comparison, metric: str, learned: str, baseline: str) -
     size = f"{significant(abs(comparison.mean), 2)}{unit} {direction}"
     if comparison.seeds == 1:
         return f"On one seed, the test {name} of {learned} is {size} than that of {baseline}."
+    undecided = "is at least as good as" if comparison.no_worse else "cannot be ranked against"
     relation = {
         "better": "is better than",
         "equivalent": "is equivalent to",
         "worse": "is worse than",
-        "undecided": "is at least as good as"
-        if comparison.no_worse
-        else "cannot be ranked against",
+        "undecided": undecided,
     }[comparison.verdict]
     return (
         f"{learned} {relation} {baseline}, where differences within ±{comparison.rope:.3g}{unit} "
@@ -154,9 +153,8 @@ def _comparison_table(selection: Selection, metric: str) -> Table:
     rope = getattr(selection.options.rope, metric)
     region = f"{100 * rope:g}% of the baseline's mean" if METRICS[metric].relative else f"{rope:g}"
     note = f"Region of equivalence: ±{region} (rope.{metric}). {INTERVAL_NOTE}"
-    return Table(
-        f"paired-{metric}", f"Paired differences in {heading(metric)}", header, rows, 3, note
-    )
+    title = f"Paired differences in {heading(metric)}"
+    return Table(f"paired-{metric}", title, header, rows, 3, note)
 
 
 def _comparison_cells(comparison: Comparison) -> list[Cell | str]:
