@@ -10,6 +10,7 @@ import study.tracking  # noqa: F401 - turns MLflow's telemetry off before any te
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"  # For workers too, since tests run side by side.
 
 
 @pytest.fixture(autouse=True)
