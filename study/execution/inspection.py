@@ -54,7 +54,7 @@ def _check_output(output: object, y: torch.Tensor, setup: Setup, culprit: str) -
     if found not in allowed:
         raise InputError(f"{culprit} returns {found}, but this {task} needs {allowed[0]}.")
     step: Any = getattr(output, "grad_fn", None)
-    while type(step).__name__.startswith(("Squeeze", "Transforms")):
+    while type(step).__name__.startswith(("Squeeze", "View")):
         step = step.next_functions[0][0]
     if task != "regression" and type(step).__name__.startswith(("Softmax", "Sigmoid")):
         raise InputError(f"{culprit} returns probabilities. It should return their logits.")

@@ -134,8 +134,9 @@ def test_a_fault_in_the_code_is_named_before_training(write_net, change, referen
         prepare(TINY, [f"models={reference}"], "out")
 
 
-def test_probabilities_are_not_taken_for_logits(write_net):
-    study = write_net(outputs="outputs), nn.Softmax(1")
+@pytest.mark.parametrize("after", ["", "), nn.Unflatten(1, (2, 5)), nn.Flatten("])
+def test_probabilities_are_not_taken_for_logits(write_net, after):
+    study = write_net(outputs=f"outputs), nn.Softmax(1{after}")
     with pytest.raises(InputError, match="returns probabilities"):
         prepare(TINY, [*study, "datasets=digits"], "out")
 
