@@ -40,17 +40,11 @@ class RateRule(Callback):
         """Called before each step of the weights, when the logits hold the loss's gradient."""
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._layers = {layer: layer.training_masks for layer in dropout_layers(module).values()}
-        self.logits = [
-            layer.logit for layer in self._layers if isinstance(layer.logit, nn.Parameter)
-        ]
-        for layer in self._layers:
+        layers = dropout_layers(module).values()
+        self.logits = [layer.logit for layer in layers if isinstance(layer.logit, nn.Parameter)]
+        for layer in layers:
             if isinstance(layer.logit, nn.Parameter) or self.masks == "off":
                 layer.training_masks = self.masks
-
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        for layer, masks in self._layers.items():
-            layer.training_masks = masks
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, index: int) -> None:
         self._due = True  # Once per batch, however many optimisers there are.

@@ -32,6 +32,8 @@ class LearnRates(HeldoutRates):
         targets: N. By default, the training set's length times the targets of one example.
     """
 
+    masks = "relaxed"  # Under true masks a logit has no part in the loss, which DDP refuses.
+
     def __init__(
         self,
         length_scale: float = 1.0,
@@ -54,11 +56,10 @@ class LearnRates(HeldoutRates):
             every=every,
             samples=samples,
         )
-        self._heldout, self._rule = heldout, ElboRates if heldout is None else HeldoutRates
-        vars(self)["masks"] = self._rule.masks
+        self._heldout = heldout
 
     def update_rates(self, trainer: Trainer, module: LightningModule) -> None:
-        self._rule.update_rates(self, trainer, module)
+        (ElboRates if self._heldout is None else HeldoutRates).update_rates(self, trainer, module)
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, index: int) -> None:
         super().on_train_batch_start(trainer, module, batch, index)

@@ -64,6 +64,15 @@ def test_heldout_rates_follow_the_validation_rows():
     assert rates[0] < 0.05 < 0.3 < rates[1]
 
 
+def test_a_users_weights_train_under_relaxed_masks_with_heldout_rates_too():
+    """DDP refuses a loss that a parameter has no part in, as a logit has none in a true mask."""
+    x, y, module, reached = torch.randn(8, 4), torch.arange(8) % 2, Module(), []
+    logit = module.network[0].logit
+    module.on_after_backward = lambda: reached.append(logit.grad is not None)
+    fit(module, DataLoader(TensorDataset(x, y), 8), LearnRates(heldout=[(x, y)]), epochs=2)
+    assert reached == [True, True]
+
+
 def test_the_combined_nll_of_classes_pixels_and_numbers():
     logits = torch.tensor([[[0.9, 0.1]], [[0.5, 0.5]]]).log()
     assert combined_nll(logits, torch.tensor([0])) == pytest.approx(0.356675, abs=1e-5)
