@@ -92,5 +92,6 @@ def train(
 
 def load(spec: NetworkSpec, example: Input, member: Member, state: State | None) -> Network:
     network, _ = build_network(spec, example, member)
-    network.load_state_dict(state or network.state_dict())
+    if state is not None:
+        network.load_state_dict(state)
     return network.to(choose_device(spec.settings.train.device)).eval()

@@ -86,7 +86,7 @@ def train(
 
 def load(spec: NetworkSpec, example: Input, member: Member, state: State | None) -> OneMember:
     stack, _ = _build(spec, example, [member], [[0.1] * len(layer_names(spec, example))])
-    if state:
+    if state is not None:
         stack.load_state_dict({name: values[None] for name, values in state.items()})
     return OneMember(stack)
 

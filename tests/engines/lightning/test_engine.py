@@ -8,6 +8,7 @@ from torch.nn import functional
 from datamodules.core.seeding import Member
 from study import kl_divergence
 from study.dropout.sampling import forcing
+from study.engines.lightning import engine
 from study.models.building import build_network
 from tests.helpers import fit, setup_of, table, tiny
 
@@ -54,6 +55,13 @@ def test_it_minimises_the_mean_nll_plus_kl_over_n(rule, classes, rows, batch, fl
 
     torch.testing.assert_close(trained.state, dict(model.state_dict()), rtol=0, atol=1e-9)
     assert any(abs(layer.p - 0.2) > 0.005 for layer in model.layers.values()) == (rule != "fixed")
+
+
+def test_missing_weights_are_not_made_up():
+    spec = setup_of(table(), tiny()).network
+    example = table().datamodule(Member(0), spec.loading()).input
+    with pytest.raises(RuntimeError, match="Missing key"):
+        engine.load(spec, example, Member(0), {})
 
 
 def test_slurm_variables_do_not_reach_the_trainer(monkeypatch):
