@@ -38,7 +38,8 @@ class Given:
     rates: float | Sequence[float]
 
     def start(self, layers: Sequence[str]) -> tuple[list[float], None]:
-        rates = self.describe()
+        if len(rates := self.describe()) not in (1, len(layers)):
+            raise ValueError(f"{len(rates)} rates were given for {len(layers)} layers.")
         return rates * (len(layers) // len(rates)), None
 
     def describe(self) -> list[float]:

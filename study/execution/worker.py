@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 from datamodules.core.dataset import Dataset
 from study.config.budget import with_budget
@@ -63,35 +64,28 @@ def start_process(driver: int) -> None:
 
 
 def execute(setup: Setup, requests: Sequence[Request], saves: Path) -> list[Record]:
-    """A crash becomes the requests' record, so that the study goes on."""
+    """A crash becomes the record of a stack's fits, or of one evaluation, and the study goes on."""
     from study.execution import jobs
 
-    started, train = time.time(), setup.network.settings.train
+    first, started, train = requests[0], time.time(), setup.network.settings.train
+    if isinstance(first, EvaluationRequest) and len(requests) > 1:
+        return [record for request in requests for record in execute(setup, [request], saves)]
     try:
-        if not (fits := [request for request in requests if isinstance(request, FitRequest)]):
-            return [jobs.evaluate(setup, r) for r in requests if isinstance(r, EvaluationRequest)]
-        if (engine := engine_for(setup.network, fits[0].spec.rule)) != "estimator":
+        if isinstance(first, EvaluationRequest):
+            return [jobs.evaluate(setup, first)]
+        if (engine := engine_for(setup.network, first.spec.rule)) != "estimator":
             _warm_up(engine, setup.network.info.layout == "images", train.device, train.compiled)
         started = time.time()
-        return list(jobs.fit(setup, fits, saves))
+        return list(jobs.fit(setup, cast(Sequence[FitRequest], requests), saves))
     except Exception:
         return failures(requests, started, traceback.format_exc())
 
 
 def failures(requests: Sequence[Request], started: float, error: str) -> list[Record]:
-    ended, kind = time.time(), Fit if isinstance(requests[0], FitRequest) else Evaluation
+    kind, ended = Fit if isinstance(requests[0], FitRequest) else Evaluation, time.time()
     lost = (ended - started) / len(requests)
-    return [
-        kind(
-            key=request.key,
-            status="failed",
-            error=error,
-            seconds=lost,
-            started=started,
-            ended=ended,
-        )
-        for request in requests
-    ]
+    crash = kind(status="failed", error=error, seconds=lost, started=started, ended=ended)
+    return [crash.model_copy(update={"key": request.key}) for request in requests]
 
 
 @cache

@@ -12,7 +12,7 @@ from study.store.folder import StudyFolder
 
 @dataclass
 class Workload:
-    """One arm's fits. One that several arms share counts for the first of them."""
+    """One arm's fits. One that several arms share counts for the first that waits for it."""
 
     planned: PlannedArm
     seeds: list[int] = field(default_factory=list)
@@ -30,8 +30,9 @@ class Workload:
 
 
 def workloads(plan: Sequence[PlannedArm], folder: StudyFolder) -> list[Workload]:
-    loads, missing = [Workload(planned) for planned in plan], set[str]()
+    loads = [Workload(planned) for planned in plan]
     owners: dict[str, Workload] = {}
+    missing: dict[str, Workload] = {}
     for load in loads:
         for seed, key in load.planned.arm.runs.items():
             run = folder.run(load.planned.arm, seed)
@@ -42,20 +43,20 @@ def workloads(plan: Sequence[PlannedArm], folder: StudyFolder) -> list[Workload]
                 fits = _walk(load, PendingRun(load.planned, seed, folder), missing)
             load.needed += len(fits)
             owners |= {fit: load for fit in fits if fit not in owners}
-    for key, load in owners.items():
+    for key, load in (owners | missing).items():
         load.to_train += key in missing
         load.reused += key not in missing
     return loads
 
 
-def _walk(load: Workload, run: PendingRun, missing: set[str]) -> list[str]:
+def _walk(load: Workload, run: PendingRun, missing: dict[str, Workload]) -> list[str]:
     def answer(request: Request) -> Record:
         if found := run.folder.answers(request):
             return found
         load.to_evaluate = True
         if isinstance(request, EvaluationRequest):
             return Evaluation()
-        missing.add(request.key)
+        missing.setdefault(request.key, load)
         # It stands in for a fit that went well, with a rate that no other has.
         check = Check(step=1, nll=0.0, rates=[int(request.key[:12], 16) / 16**12])
         return Fit(key=request.key, start_rates=check.rates, checks=[check], kept=0)

@@ -6,6 +6,8 @@ import pytest
 
 from study.core.specs import FitSpec, Given, PredictorSpec
 from study.driver.preparation import prepare
+from study.execution import jobs as work
+from study.execution.forecast import forecast
 from study.methods import METHODS
 from study.methods.base import Method
 from study.metrics import METRICS, NUMBERS, Metric
@@ -105,6 +107,25 @@ def test_a_crashed_evaluation_is_tried_again_without_training(tmp_path, monkeypa
         assert set(record(tmp_path, "keep_models=0")[0].results.status) == {"failed"}
     tables, jobs = record(tmp_path, "keep_models=0")
     assert (trained(jobs), set(tables.results.status)) == (0, {"ok"})
+
+
+def test_a_crashed_evaluation_spares_the_others_of_its_job(tmp_path, monkeypatch):
+    evaluate = work.evaluate
+    monkeypatch.setattr(work, "evaluate", lambda s, r: 1 / r.fits[0].spec.seed and evaluate(s, r))
+    assert mc(record(tmp_path)[0]).status.tolist() == ["failed", "ok"]
+
+
+def test_weights_that_were_not_kept_count_for_the_arm_that_needs_them(tmp_path):
+    record(tmp_path, "methods=none", "keep_models=0")
+    loads = prepare(tmp_path, ["methods=none,none+scaled"]).loads
+    assert [load.to_train for load in loads] == [0, 2]
+    assert forecast(loads, 1) > 0
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_rates_that_do_not_match_the_layers_are_refused(count):
+    with pytest.raises(ValueError, match=f"{count} rates were given for 3 layers"):
+        Given([0.1, 0.2, 0.3, 0.4][:count]).start(["input", "hidden1", "hidden2"])
 
 
 def test_no_code_outside_the_methods_holds_a_methods_name():
