@@ -56,10 +56,9 @@ class PendingRun:
                 best, wanted[number] = loss, self._evaluation([trial])
         if _all_ok(final):
             request = self._evaluation(final, planned.step or answer.step, chosen)
-            keep_model = (
-                kept and planned.arm.condition == BASE and bool(planned.setup.network.info.rows)
-            )
-            wanted[_ANSWER] = replace(request, keep_model=keep_model)
+            keep = kept and planned.arm.condition == BASE and planned.setup.network.info.rows > 0
+            keep = keep and not self.folder.weights.model(request.key)  # None is written twice.
+            wanted[_ANSWER] = replace(request, keep_model=keep)
         wanted = yield from self._with_weights(wanted)
         # Where the answer is a trial, the later request stands for both.
         evaluations = yield list({request.key: request for request in wanted.values()}.values())

@@ -53,8 +53,6 @@ class Scheduler:
         ]
         self.cohorts = [cohort for _, cohort in sorted(ranked, key=lambda pair: pair[0])]
         self.running: dict[Future[list[Record]], Job] = {}
-        self.crashed: dict[str, Record] = {}
-        """In this process. They count as answers now, and the next run tries them again."""
 
     def run(
         self,
@@ -79,7 +77,6 @@ class Scheduler:
             for future in ended:
                 job, records = self.running.pop(future), future.result()
                 self.folder.add(records)
-                self.crashed |= {r.key: r for r in records if r.status == "failed"}
                 if (first := records[0]).status != "failed":  # Or its retry may resume.
                     shutil.rmtree(self._saves(job), ignore_errors=True)
                 if isinstance(first, Fit) and first.fallback and first.fallback not in fallbacks:
@@ -88,13 +85,10 @@ class Scheduler:
                 done += job.steps
                 on_progress(done, job)
 
-    def _answer(self, request: Request) -> Record | None:
-        return self.crashed.get(request.key) or self.folder.answers(request)
-
     def _advance(self, cohort: list[PendingRun], on_run: Callable[[Run], None]) -> None:
-        while cohort and all(self._answer(r) for run in cohort for r in run.requests):
+        while cohort and all(self.folder.answers(r) for run in cohort for r in run.requests):
             for run in cohort:
-                run.receive([self._answer(request) for request in run.requests])
+                run.receive([self.folder.answers(request) for request in run.requests])
             arm = cohort[0].planned.arm
             done = {run.seed: run.record for run in cohort if run.record}
             cohort[:] = [run for run in cohort if not run.record]
@@ -120,7 +114,8 @@ class Scheduler:
                 kinds.setdefault(kind, {}).setdefault(request.key, request)
             for requests in (list(by_key.values()) for by_key in kinds.values()):
                 for chunk in _chunks(requests, planned.stack_size(_spec(requests[0]))):
-                    if missing := [r for r in chunk if r.key not in busy and not self._answer(r)]:
+                    idle = (request for request in chunk if request.key not in busy)
+                    if missing := [request for request in idle if not self.folder.answers(request)]:
                         busy.update(request.key for request in missing)
                         yield Job(planned, missing)
 

@@ -46,6 +46,7 @@ class StudyFolder:
         self.damaged: list[Path] = []
         """Records that cannot be read. They stay in place, and count as missing."""
         self._files = 0
+        self._added: set[str] = set()
         self.weights = Weights(self.path)
         self.previous = self._read_manifest()
         """The plan that the folder held when it was opened, if any."""
@@ -95,6 +96,7 @@ class StudyFolder:
         for record in records:
             self.weights.write(record.files)
             record.files.clear()
+            self._added.add(record.key)
         fits = [record for record in records if isinstance(record, Fit)]
         evaluations = [record for record in records if isinstance(record, Evaluation)]
         file = RecordFile(fits=fits, evaluations=evaluations, runs=dict(runs))
@@ -103,7 +105,10 @@ class StudyFolder:
         self._index(file)
 
     def answers(self, request: Request) -> Record | None:
-        """The record that makes this work needless. A crash may have been the machine's fault."""
+        """The record that makes this work needless.
+
+        A crash does so only until the folder is opened again: it may have been the machine's fault.
+        """
         found: Record | None
         if isinstance(request, EvaluationRequest):
             found = evaluation = self.evaluations.get(request.key)
@@ -111,9 +116,10 @@ class StudyFolder:
             lacks = lacks or self.lacks_metrics(evaluation)
         else:
             found = self.fits.get(request.key)
-            wants = request.needs_weights and found and found.status == "ok"
-            lacks = bool(wants) and not self.weights.has(request.key)
-        return found if found and found.status != "failed" and not lacks else None
+            lacks = request.needs_weights and not self.weights.has(request.key)
+        if found and found.status == "failed":
+            return found if found.key in self._added else None
+        return None if found and found.status == "ok" and lacks else found
 
     def lacks_metrics(self, evaluation: Evaluation | None) -> bool:
         """Whether a metric is newer than the evaluation, and can be had without training."""

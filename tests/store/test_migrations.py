@@ -18,9 +18,12 @@ from study import load_results
 from study.analysis.selection import Selection
 from study.config import later_keys, loading
 from study.config.keys import STUDY_KEYS
-from study.core.requests import FitRequest
+from study.core.records import Evaluation
+from study.core.requests import EvaluationRequest, FitRequest
+from study.core.specs import FitSpec
 from study.driver.preparation import prepare
 from study.engines.lightning.module import DropoutModule
+from study.metrics import METRICS
 from study.predict.command import Wanted, find_model, for_images, for_table
 from study.report.contents import all_tables
 from study.store.folder import StudyFolder
@@ -125,6 +128,23 @@ def test_its_fits_serve_new_evaluations_and_longer_studies(change, expected, cop
             for t in (load_results(FIXTURES / "finished"), tables.results)
         )
         assert list(after.nll) == pytest.approx(list(before.query("dataset == 'houses'").nll), 1e-5)
+
+
+def test_a_new_metric_leaves_its_kept_models_as_they_are(copy_of, monkeypatch):
+    folder = copy_of("finished")
+    before = {path: path.read_bytes() for path in folder.glob("models/*/*")}
+    monkeypatch.setitem(METRICS, "again", METRICS["rmse"])
+    results = record(folder, "datasets=houses", "sweep=null", source=folder)[0].results
+    assert list(results.again) == pytest.approx(list(results.rmse))
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_a_crashed_evaluation_is_not_taken_for_the_fit_with_its_key(copy_of):
+    folder = StudyFolder(copy_of("finished"))
+    fit = FitRequest(next(iter(folder.evaluations)), FitSpec(0))
+    folder.add([Evaluation(key=fit.key, status="failed")])
+    assert folder.answers(fit).status == "ok"
+    assert folder.answers(EvaluationRequest(fit.key, (fit,))).status == "failed"
 
 
 def test_runs_that_its_last_plan_did_not_list_are_found_again(copy_of):
