@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -9,11 +10,28 @@ import numpy as np
 
 from datamodules.core.seeding import Member
 from study.core.records import Fit
-from study.core.specs import FitSpec, Setup
+from study.core.specs import STOP, FitSpec, Setup
 from study.engines import ENGINES, engine_for, stack
 from study.engines.checks import History, OnStep, State
-from study.engines.heartbeat import Heartbeat
 from study.engines.machine import choose_device, describe, training_state
+
+_HEARTBEAT_SECONDS = 5
+
+
+class Heartbeat:
+    """Tells the driver how far a long job has come, through a small file, and hears of a stop."""
+
+    def __init__(self, folder: Path | None, members: int) -> None:
+        self.folder, self.members, self._last = folder, members, time.monotonic()
+
+    def __call__(self, steps: int) -> None:
+        if self.folder and time.monotonic() - self._last >= _HEARTBEAT_SECONDS:
+            self._last = time.monotonic()
+            if (self.folder / STOP).exists():
+                raise RuntimeError("The driver has stopped.")
+            with suppress(OSError):  # A full disk is for the driver to report.
+                self.folder.mkdir(parents=True, exist_ok=True)
+                (self.folder / "0.steps").write_text(str(steps * self.members))
 
 
 def fit(
@@ -32,7 +50,8 @@ def fit(
     network = setup.network.with_settings(specs[0].settings)
     loading = network.loading(refit)
     name = engine or engine_for(network, rule)
-    module, members = import_module(ENGINES[name]), [Member(s.seed, s.replica) for s in specs]
+    module = import_module(ENGINES[name])
+    members = [Member(spec.seed, spec.replica) for spec in specs]
     setup.dataset.prepare(loading)
     started, clock = time.time(), time.perf_counter()
     with training_state():
@@ -52,11 +71,8 @@ def fit(
         on_step = on_step or Heartbeat(saves, len(specs))
         ran_on, fallback = module.train(network, data, rule, histories, on_step, saves)
     seconds, ended = time.perf_counter() - clock, time.time()
-    if (
-        name == "lightning"
-        and network.model in stack.MODELS
-        and (why := stack.lacks(network, rule))
-    ):
+    why = network.model in stack.MODELS and stack.lacks(network, rule)
+    if why and name == "lightning":
         fallback = f"MLPs train one by one in Lightning, since the stack engine lacks {why}."
 
     steps = np.array([history.checks[-1].step if history.checks else 1 for history in histories])

@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 from study.core.keys import digest
 from study.core.records import Fit
 from study.core.requests import EvaluationRequest, FitRequest, Request
-from study.core.specs import FitSpec, PredictorSpec
+from study.core.specs import FitSpec, Given, PredictorSpec
 from study.execution.plan import PlannedArm
-from study.methods.refit import refit
 from study.store.folder import StudyFolder
 from study.store.runs import BASE, RunRecord
 from study.store.versions import versions
@@ -41,12 +40,12 @@ class PendingRun:
             self.requests, self.record = (), end.value
 
     def _run(self) -> Steps[RunRecord]:
-        planned, answer = self.planned, (yield from self._method())
+        planned = self.planned
+        answer = yield from self._method()
         chosen = final = answer.fits
         self._check(chosen)
         if planned.setup.network.settings.refit and _all_ok(chosen):
-            as_is = planned.method.as_is
-            final = yield from self._fit([refit(self._asked[f.key].spec, f, as_is) for f in chosen])
+            final = yield from self._fit([self._refit(fit) for fit in chosen])
 
         # Each trial that beat all before it is tested too, for the break-even curve.
         wanted: dict[int, EvaluationRequest] = {}
@@ -99,6 +98,14 @@ class PendingRun:
         self._fits |= {fit.key: fit for fit in fits}
         return fits
 
+    def _refit(self, chosen: Fit) -> FitSpec:
+        """On the validation rows too: the same schedule at the chosen rates, to the chosen step."""
+        spec = replace(self._asked[chosen.key].spec, refit=True, to_beat=None)
+        if not chosen.checks:  # An estimator has neither.
+            return spec
+        rule = "fixed" if self.planned.method.as_is or any(chosen.best.rates) else "off"
+        return replace(spec, rule=rule, rates=Given(chosen.best.rates), last_step=chosen.best.step)
+
     def _evaluation(
         self, fits: Sequence[Fit], step: str | None = None, tuned_on: Sequence[Fit] = ()
     ) -> EvaluationRequest:
@@ -117,11 +124,10 @@ class PendingRun:
         self, wanted: dict[int, EvaluationRequest]
     ) -> Steps[dict[int, EvaluationRequest]]:
         """Trains again the fits whose weights an evaluation needs, and which were not kept."""
-        folder = self.folder
 
         def lacking(request: EvaluationRequest) -> list[FitRequest]:
-            needs = () if folder.answers(request) else request.needs
-            return [fit for fit in needs if not folder.weights.has(fit.key)]
+            needs = () if self.folder.answers(request) else request.needs
+            return [fit for fit in needs if not self.folder.weights.has(fit.key)]
 
         if _ANSWER in wanted and lacking(wanted[_ANSWER]):  # A trial's test alone is not worth it.
             again = {fit.key: fit for request in wanted.values() for fit in lacking(request)}
