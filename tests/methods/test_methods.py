@@ -7,6 +7,7 @@ from datamodules.catalog import DATASETS, Entry
 from datamodules.core.errors import InputError
 from datamodules.core.splits import Fixed
 from datamodules.tables.table import Table
+from study.execution import jobs as work
 from study.methods.trial import PastTrial, Space, Trial
 from tests.helpers import ALL_METHODS, record, table, trained
 
@@ -63,7 +64,9 @@ def test_without_pruning_every_trial_runs_to_the_end(tmp_path):
     assert (tidy.trials.steps == 20).all()
 
 
-def test_a_refit_repeats_the_choice_on_more_rows_and_pays_for_it(tmp_path):
+def test_a_refit_repeats_the_choice_on_more_rows_and_pays_for_it(tmp_path, monkeypatch):
+    fit_step = work._fit_step  # Timed anew for a refit, and its noise exceeds a tiny fit's time.
+    monkeypatch.setattr(work, "_fit_step", lambda *arguments: 0 * fit_step(*arguments))
     tidy, jobs = record(
         tmp_path, EVERY_METHOD, "sweep.refit=true", "ensemble.size=2", "train.lr=0.3"
     )
