@@ -46,7 +46,7 @@ class StudyFolder:
         self.damaged: list[Path] = []
         """Records that cannot be read. They stay in place, and count as missing."""
         self._files = 0
-        self._added: set[str] = set()
+        self._crashed: set[str] = set()
         self.weights = Weights(self.path)
         self.previous = self._read_manifest()
         """The plan that the folder held when it was opened, if any."""
@@ -96,7 +96,7 @@ class StudyFolder:
         for record in records:
             self.weights.write(record.files)
             record.files.clear()
-            self._added.add(record.key)
+        self._crashed |= {record.key for record in records if record.status == "failed"}
         fits = [record for record in records if isinstance(record, Fit)]
         evaluations = [record for record in records if isinstance(record, Evaluation)]
         file = RecordFile(fits=fits, evaluations=evaluations, runs=dict(runs))
@@ -118,7 +118,7 @@ class StudyFolder:
             found = self.fits.get(request.key)
             lacks = request.needs_weights and not self.weights.has(request.key)
         if found and found.status == "failed":
-            return found if found.key in self._added else None
+            return found if found.key in self._crashed else None
         return None if found and found.status == "ok" and lacks else found
 
     def lacks_metrics(self, evaluation: Evaluation | None) -> bool:
