@@ -34,7 +34,8 @@ def live(setup: Setup, spec: FitSpec) -> tuple[Fit, State]:
         bounds = environment.action_space.low, environment.action_space.high
         seen = _episode(environment, member, 0)
         for number in range(1, options.episodes + 1):
-            fit, state = (model := Dynamics(setup, spec, seen)).fit()
+            model = Dynamics(setup, spec, seen)
+            fit, state = model.fit()
             kept = fit.best if fit.status == "ok" else fit.checks[-1]
             steps = fit.steps + (checks[-1].step if checks else 0)
             checks.append(kept.model_copy(update={"step": steps}))
@@ -42,9 +43,8 @@ def live(setup: Setup, spec: FitSpec) -> tuple[Fit, State]:
                 break
             model.load({f"0/{name}": tensor for name, tensor in state.items()})
             generator = np.random.default_rng(member.seed_for(f"plans {number}"))
-            new = _episode(
-                environment, member, number, Planner(model.sample, bounds, options, generator)
-            )
+            planner = Planner(model.sample, bounds, options, generator)
+            new = _episode(environment, member, number, planner)
 
             pause = time.perf_counter()
             episode = Episode(

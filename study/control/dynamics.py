@@ -61,12 +61,12 @@ class Dynamics:
     @torch.no_grad()
     def sample(self, causes: Array) -> Array:
         """The expected effects, under a new dropout mask for each row."""
-        ((network, masks),), scaler = self._predictor.networks, self._data.target_scaler
+        ((network, masks),) = self._predictor.networks
+        scaler = self._data.target_scaler
         assert scaler
         x = self._data.encoder(torch.from_numpy(self._rows(causes))[None])[0]
-        means = (
-            network(x.to(self._predictor.device), masks)[:, 0].cpu() * scaler.scale + scaler.mean
-        )
+        standardised = network(x.to(self._predictor.device), masks)[:, 0].cpu()
+        means = standardised * scaler.scale + scaler.mean
         return np.asarray(means.numpy().reshape(len(causes), -1) * self._scale + self._mean)
 
     def score(self, unseen: Transitions) -> dict[Inference, Scores]:

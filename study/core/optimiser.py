@@ -11,6 +11,5 @@ def schedule(train: Train, step: int) -> float:
     """The share of the peak learning rates at this step, counted from 0."""
     steps = int(train.steps)
     share = min(1.0, (step + 1) / max(1.0, train.warmup * steps))
-    return (
-        share * (1 + math.cos(math.pi * step / steps)) / 2 if train.schedule == "cosine" else share
-    )
+    cosine = (1 + math.cos(math.pi * step / steps)) / 2
+    return share * cosine if train.schedule == "cosine" else share

@@ -128,8 +128,8 @@ class NetworkSpec:
     def backbone(self) -> Backbone | None:
         if self.model != "pretrained-head" or self.estimator:
             return None
-        source, cell, blocks = (value for _, value in self.settings.backbone)
-        return Backbone(source, cell, tuple(blocks))
+        options = self.settings.backbone
+        return Backbone(options.source, options.cell, tuple(options.blocks))
 
     def with_settings(self, changes: Mapping[str, Any]) -> "NetworkSpec":
         if not changes:

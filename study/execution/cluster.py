@@ -89,7 +89,8 @@ class Cluster(Workers):
     def close(self) -> None:
         if self._closed:
             return
-        jobs, self._closed = list(self._busy), True
+        jobs = list(self._busy)
+        self._closed = True
         self._supervisors.shutdown(cancel_futures=True)
         with suppress(Exception):  # The scheduler may be gone.
             self._client.run(_release, jobs, on_error="ignore", callback_timeout=5)

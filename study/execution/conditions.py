@@ -69,15 +69,12 @@ def _variants(config: Study, dataset: str, info: DatasetInfo) -> Iterator[Varian
         choices = ", ".join(suitable) or "a model of your own"
         raise InputError(f"None of the models suits {dataset}. It takes: {choices}.")
     kept = config.seeds if config.keep_models == "all" else config.seeds[: config.keep_models]
-    for model, method, (key, condition, settings) in product(
-        models, config.methods, _conditions(config)
-    ):
+    conditions = _conditions(config)
+    for model, method, (key, condition, settings) in product(models, config.methods, conditions):
         _check_task(dataset, info.task, method, settings)
         entry = method_for(method)
-        if (is_code(model) or not entry.as_is) and key in (
-            None,
-            *run_keys(info.task, model, entry),
-        ):
+        reads_key = key is None or key in run_keys(info.task, model, entry)
+        if reads_key and (is_code(model) or not entry.as_is):
             yield Variant(dataset, model, method, condition, settings, config.seeds, kept)
 
 

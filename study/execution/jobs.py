@@ -91,9 +91,7 @@ def _fit_step(predictor: Predictor, base: Predictor, data: DataModule) -> float:
 
 def _weights(request: EvaluationRequest, fits: Sequence[FitRequest]) -> State:
     checkpoints = (request.checkpoints[fit.key] for fit in fits)
-    states = (
-        with_prefix(checkpoint.prefix, load(checkpoint.content)) for checkpoint in checkpoints
-    )
+    states = (with_prefix(prefix, load(content)) for content, prefix in checkpoints)
     return {f"{place}/{n}": t for place, state in enumerate(states) for n, t in state.items()}
 
 

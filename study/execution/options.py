@@ -15,9 +15,8 @@ _DATA_KEYS = ("train.rows", "images", "validation.rows", "metric", "inference", 
 
 @cache
 def run_keys(task: TaskName, model: str, method: Method) -> tuple[str, ...]:
-    return _keys(
-        task, model, method, ("refit", "test", *method.options, *RULES[method.rule].options)
-    )
+    options = ("refit", "test", *method.options, *RULES[method.rule].options)
+    return _keys(task, model, method, options)
 
 
 @cache

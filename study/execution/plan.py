@@ -47,28 +47,22 @@ class PlannedArm:
         """The most such fits that train together."""
         network = self.setup.network.with_settings(spec.settings if spec else {})
         engine = engine_for(network, spec.rule if spec else self.method.rule)
-        return (
-            network.settings.train.stack
-            if engine == "stack" and self.setup.dataset.stackable
-            else 1
-        )
+        stacks = engine == "stack" and self.setup.dataset.stackable
+        return network.settings.train.stack if stacks else 1
 
     def fit_key(self, spec: FitSpec) -> str:
         """It holds no method's name, so that methods share fits."""
         if (kind := digest([spec.rule, dict(spec.settings)])) not in self._digests:
             network = self.setup.network.with_settings(spec.settings)
-            keys, values = (
-                fit_keys(network.info.task, network.model, self.method, spec.rule),
-                flatten(network.settings),
-            )
+            keys = fit_keys(network.info.task, network.model, self.method, spec.rule)
+            values = flatten(network.settings)
             if undeclared := [key for key in keys if key not in self.arm.settings]:
                 raise ValueError(f"{self.arm.method} must list {undeclared[0]} among its options.")
             settings = _determining({key: values[key] for key in keys})
             self._digests[kind] = digest({**self.origin, "rule": spec.rule, "settings": settings})
         member = {"seed": spec.seed, "replica": spec.replica, "rates": spec.rates.describe()}
-        return digest(
-            {"of": self._digests[kind], **member, "refit": spec.refit, "last": spec.last_step}
-        )
+        extent = {"refit": spec.refit, "last": spec.last_step}
+        return digest({"of": self._digests[kind], **member, **extent})
 
 
 def load_datasets(study: Study, data_dir: Path) -> dict[str, Dataset]:
@@ -99,9 +93,10 @@ def _plan(
     redone: Mapping[str, int],
     folder: StudyFolder,
 ) -> PlannedArm:
-    info, model, method = dataset.info, short_name(variant.model), method_for(variant.method)
+    info, method = dataset.info, method_for(variant.method)
     reference, step = split_name(variant.method)
-    base, settings = short_name(reference), with_budget(variant.settings, info)
+    model, base = short_name(variant.model), short_name(reference)
+    settings = with_budget(variant.settings, info)
     user_code = UserCode(code.get(variant.model), code.get(reference), method.as_is)
     network = NetworkSpec(info, model, settings, user_code, method.estimator)
     dataset.check(network.loading())
@@ -128,7 +123,7 @@ def _plan(
     origin |= {name: value for name, value in special.items() if value}
 
     first_seed = variant.seeds[0] if read.get("search.shared") else None
-    format_1 = Format1Keys(folder, versions, info.digest, model, base, redone.get(base, 0), read)
+    format_1 = Format1Keys(folder, (versions, info.digest, model, base, redone.get(base, 0)), read)
     run = {**origin, "method": [base, step], "settings": _determining(read), "first": first_seed}
     arm = Arm(
         dataset=variant.dataset,

@@ -39,6 +39,9 @@ class Probabilities:
         """The mutual information between the class and the masks."""
         return (self.entropy - self.aleatoric).clamp(min=0)
 
+    def of(self, targets: Tensor) -> Tensor:
+        return self.probabilities.gather(1, targets[:, None])[:, 0]
+
     def nll(self, targets: Tensor) -> Tensor:
         return _nll(self.log_probabilities, targets, self.void)
 

@@ -19,9 +19,8 @@ class Auroc(Scorer[Probabilities]):
     def compute(self) -> float:
         scores, truth = map(torch.cat, zip(*self.batches, strict=True))
         present = truth.unique().tolist()
-        return sum(auroc(scores[truth != c, c], scores[truth == c, c]) for c in present) / len(
-            present
-        )
+        areas = [auroc(scores[truth != c, c], scores[truth == c, c]) for c in present]
+        return sum(areas) / len(areas)
 
 
 def auroc(negatives: Tensor, positives: Tensor) -> float:

@@ -58,8 +58,7 @@ class Gap(Scorer[Mixture | Probabilities]):
 
     def update(self, prediction: Mixture | Probabilities, targets: Tensor) -> None:
         if isinstance(prediction, Probabilities):
-            of_truth = prediction.probabilities.gather(1, targets[:, None])[:, 0]
-            self.bins.add(prediction.probabilities.T.flatten(), of_truth)
+            self.bins.add(prediction.probabilities.T.flatten(), prediction.of(targets))
             return
         covered = _narrowest_interval(prediction, targets)[:, None] <= NOMINAL_COVERAGES
         self.bins.counts += len(targets)

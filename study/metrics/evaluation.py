@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from study.likelihoods.base import Prediction
 from study.metrics import METRICS
 from study.metrics.auroc import auroc
 from study.metrics.retention import Retention
-from study.metrics.scorer import Scorer, scorer_for
+from study.metrics.scorer import scorer_for
 
 Predict = Callable[[Tensor], Prediction]
 
@@ -31,31 +31,29 @@ class Predicts(Protocol):
 
 def evaluate(predictor: Predicts, test_set: TestSet) -> dict[Inference, Scores]:
     mean = _under("mean", predictor, test_set)
-    return {
-        "mc": _under("mc", predictor, test_set) if predictor.has_dropout else mean,
-        "mean": mean,
-    }
+    mc = _under("mc", predictor, test_set) if predictor.has_dropout else mean
+    return {"mc": mc, "mean": mean}
 
 
 def score(batches: Iterable[tuple[Prediction, Tensor]], info: DatasetInfo, scale: float) -> Scores:
     """Every metric of the task, from predictions and their targets."""
     names = [name for name, metric in METRICS.items() if info.task in metric.tasks]
     scorers = {name: scorer_for(name, len(info.classes), scale) for name in names}
-    everything: list[Scorer[Any] | Retention] = [
-        *scorers.values(),
-        Retention(len(info.classes), scale),
-    ]
+    retention = Retention(len(info.classes), scale)
     for prediction, targets in batches:
         points = prediction.points(targets)
-        for scorer in everything:
+        retention.update(*points)
+        for scorer in scorers.values():
             scorer.update(*points)
-    curves = {name: curve for scorer in everything for name, curve in scorer.curves().items()}
-    return Scores(metrics={name: scorer.compute() for name, scorer in scorers.items()}, **curves)
+    curves = {name: curve for scorer in scorers.values() for name, curve in scorer.curves().items()}
+    metrics = {name: scorer.compute() for name, scorer in scorers.items()}
+    return Scores(metrics=metrics, **curves, **retention.curves())
 
 
 def _under(inference: Inference, predictor: Predicts, test_set: TestSet) -> Scores:
     # One deterministic network has no epistemic uncertainty to rank by or to show.
-    uncertain, familiar = predictor.is_uncertain(inference), list[Tensor]()
+    uncertain = predictor.is_uncertain(inference)
+    familiar: list[Tensor] = []
 
     def predictions() -> Iterator[tuple[Prediction, Tensor]]:
         for x, y in test_set.batches():

@@ -45,7 +45,4 @@ class Accuracy(Mean[Probabilities]):
 
 class Brier(Mean[Probabilities]):
     def pointwise(self, prediction: Probabilities, targets: Tensor) -> Tensor:
-        probabilities = prediction.probabilities
-        return (
-            probabilities.square().sum(1) - 2 * probabilities.gather(1, targets[:, None])[:, 0] + 1
-        )
+        return prediction.probabilities.square().sum(1) - 2 * prediction.of(targets) + 1

@@ -64,7 +64,8 @@ class DenseNet(nn.Module):
             block = DenseBlock(channels, depth, shape.growth, dropout)
             channels = block.outputs
             skips.append(channels)
-            self.down.append(_stage(dense=block, pool=Unit(channels, channels, 1, dropout)))
+            pool = Unit(channels, channels, 1, dropout)
+            self.down.append(nn.ModuleDict({"dense": block, "pool": pool}))
         self.middle = block = DenseBlock(channels, shape.depths[-1], shape.growth, dropout)
         self.up = nn.ModuleList()
         self.carried: list[int] = []
@@ -73,7 +74,7 @@ class DenseNet(nn.Module):
             # What reads it has a bias already, and one here slows the CPU's kernel tenfold.
             unpool = nn.ConvTranspose2d(block.new, block.new, 3, stride=2, bias=False)
             block = DenseBlock(block.new + skip, depth, shape.growth, dropout)
-            self.up.append(_stage(unpool=unpool, dense=block))
+            self.up.append(nn.ModuleDict({"unpool": unpool, "dense": block}))
         self.classifier = nn.Conv2d(block.outputs, classes, 1)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -92,7 +93,3 @@ class DenseNet(nn.Module):
 
 def build(spec: NetworkSpec, inputs: int, dropout: DropoutFactory) -> nn.Module:
     return DenseNet(SHAPES[spec.model], inputs, spec.outputs, dropout)
-
-
-def _stage(**parts: nn.Module) -> nn.Module:
-    return nn.ModuleDict(parts)

@@ -35,9 +35,8 @@ class Head(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         features, cells = x.split(self.channels, dim=1)
-        image = functional.pixel_shuffle(
-            cells.contiguous(memory_format=torch.channels_last), self.cell
-        )
+        cells = cells.contiguous(memory_format=torch.channels_last)
+        image = functional.pixel_shuffle(cells, self.cell)
         norms = iter(self.norms)
 
         def activated(values: Tensor) -> Tensor:

@@ -38,9 +38,8 @@ class Network(nn.Module):
         seed, code = self.member.seed_for(f"{self.purpose} {self.drawn}"), self.spec.code
         self.drawn += 1
         if code.as_is:
-            switch_user_dropout(
-                self.network, masks != "off" if masks else self.training, self.training
-            )
+            sampling = masks != "off" if masks else self.training
+            switch_user_dropout(self.network, sampling, self.training)
             masks = "off"
         with seeded(seed, x.device), forcing(self.network, masks) if masks else nullcontext():
             outputs: Tensor = self.network(x.contiguous() if code.model else x)

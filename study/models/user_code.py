@@ -63,9 +63,8 @@ class UserDropout(FixedDropout):
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         sampling = self.masks != "off"
         self.own.train(sampling)
-        call = (
-            getattr(self.own, "predict", self.own) if sampling and not self.training else self.own
-        )
+        predicting = sampling and not self.training
+        call = getattr(self.own, "predict", self.own) if predicting else self.own
         output: Tensor = call(x, *args, **kwargs)
         return output
 

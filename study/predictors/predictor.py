@@ -39,10 +39,9 @@ class Predictor:
         for place, network in enumerate(card.networks):
             state = with_prefix(f"{place}/", weights)
             # The tensors' names show which engine wrote them.
-            engine = (
-                "estimator" if spec.estimator else "stack" if "logits" in state else "lightning"
-            )
-            member, load = Member(card.seed, network.replica), import_module(ENGINES[engine]).load
+            engine = "stack" if "logits" in state else "lightning"
+            load = import_module(ENGINES["estimator" if spec.estimator else engine]).load
+            member = Member(card.seed, network.replica)
             sampler = load(spec.with_settings(network.settings), card.input, member, state)
             self.networks.append((sampler, "off" if network.rule == "off" else "bernoulli"))
         self.steps = nn.ModuleDict()

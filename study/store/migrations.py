@@ -71,14 +71,9 @@ def upgrade_card(old: Json) -> Json:
 
 
 class Folder(Protocol):
-    @property
-    def format_1_samples(self) -> Sequence[int]: ...
-
-    @property
-    def runs(self) -> Mapping[str, RunRecord]: ...
-
-    @property
-    def evaluations(self) -> Mapping[str, Evaluation]: ...
+    format_1_samples: list[int]
+    runs: dict[str, RunRecord]
+    evaluations: dict[str, Evaluation]
 
     def has_begun(self, fit: str) -> bool: ...
 
@@ -86,16 +81,8 @@ class Folder(Protocol):
 class Format1Keys:
     """The keys that one arm's work had in format 1. An answer is empty if the folder lacks it."""
 
-    def __init__(
-        self,
-        folder: Folder,
-        versions: Json,
-        data: str,
-        model: str,
-        method: str,
-        redone: int,
-        settings: Json,
-    ) -> None:
+    def __init__(self, folder: Folder, origin: Sequence[object], settings: Json) -> None:
+        """`origin` is the versions, the data's digest, the model, the method and its redos."""
         self.folder, self.settings = folder, settings
         self._scored: set[str] = set()
         kept = without_later_keys(settings)
@@ -103,7 +90,7 @@ class Format1Keys:
         # The number of test samples was part of a training's key. The arm's own comes first.
         before = folder.format_1_samples
         self._identities = [
-            _digest(versions, data, model, method, redone, shared | {"test.samples": samples})
+            _digest(*origin, shared | {"test.samples": samples})
             for samples in ([settings.get("test.samples"), *before] if before else [])
         ]
 

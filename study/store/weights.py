@@ -26,9 +26,8 @@ class Weights:
 
     def model(self, key: str | None) -> Path | None:
         """Its card is written last."""
-        return (
-            self.folder / MODELS / key if key and f"{MODELS}/{key}/{CARD}" in self._files else None
-        )
+        name = f"{MODELS}/{key}"
+        return self.folder / name if f"{name}/{CARD}" in self._files else None
 
     def note_model(self, key: str | None, fits: Sequence[str]) -> None:
         if (name := f"{MODELS}/{key}/{WEIGHTS}") in self._files:

@@ -60,9 +60,11 @@ def train(
     on_step: OnStep,
     saves: Path | None,
 ) -> tuple[str, None]:
-    (history,), settings = histories, spec.settings
+    (history,) = histories
+    settings = spec.settings
     network, _ = build_network(spec, data.input, history.member, history.start_rates)
-    module, kind = DropoutModule(network), resolve_name(f"study.rates.{RULES[rule].callback}")
+    module = DropoutModule(network)
+    kind = resolve_name(f"study.rates.{RULES[rule].callback}")
     arguments = kind.arguments(settings, data, module.likelihood)
     rates = kind(**arguments, kl=lambda _, length_scale: network.kl(length_scale))
     callbacks = [rates, Checks(history, data, rule, on_step)]

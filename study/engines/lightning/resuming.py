@@ -70,11 +70,8 @@ class SavedState(Callback):
         network.drawn = progress.masks_drawn
         self.module.first_step = self.rule.steps = progress.step
         history.state, history.earlier_seconds = self._parts.pop("kept"), progress.seconds
-        history.status, history.checks, history.kept = (
-            progress.status,
-            progress.checks,
-            progress.kept,
-        )
+        history.checks, history.kept = progress.checks, progress.kept
+        history.status = progress.status
         for check in history.checks:
             if history.pruner and check.loss is not None:
                 history.pruner(check.step, check.loss)

@@ -99,10 +99,8 @@ class MlpStack(nn.Module):
         per_layer = draws.unflatten(1, (-1, rows)).split(fan_ins, dim=1)
         for layer_draws, logit, scale in zip(per_layer, logits, inverse_keep(logits), strict=True):
             if masks == "relaxed":
-                yield (
-                    relaxed_keep(logit, logistic(layer_draws, logit.dtype), self.temperature),
-                    scale,
-                )
+                noise = logistic(layer_draws, logit.dtype)
+                yield relaxed_keep(logit, noise, self.temperature), scale
             else:
                 yield bernoulli_keep(layer_draws, logit), scale
 

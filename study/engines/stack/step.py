@@ -24,10 +24,8 @@ class TorchStep:
 
     def __init__(self, stack: MlpStack, spec: NetworkSpec, rule: str, targets: int) -> None:
         self.stack, self.settings, self.masks = stack, spec.settings, TRAINING_MASKS[rule]
-        self.likelihood, self.kl_scale = (
-            likelihood_for(spec.info),
-            spec.settings.kl_weight / targets,
-        )
+        self.likelihood = likelihood_for(spec.info)
+        self.kl_scale = spec.settings.kl_weight / targets
         groups = [{"params": [stack.weights]}, {"params": [stack.logits]}]
         # Adam skips a group that has no gradient.
         self.adam = torch.optim.Adam(groups, betas=ADAM_BETAS, eps=ADAM_EPSILON, fused=True)
