@@ -38,7 +38,8 @@ class Given:
     rates: float | Sequence[float]
 
     def start(self, layers: Sequence[str]) -> tuple[list[float], None]:
-        rates = self.describe()
+        if len(rates := self.describe()) not in (1, len(layers)):
+            raise ValueError(f"{len(rates)} rates were given for {len(layers)} layers.")
         return rates * (len(layers) // len(rates)), None
 
     def describe(self) -> list[float]:
@@ -127,8 +128,8 @@ class NetworkSpec:
     def backbone(self) -> Backbone | None:
         if self.model != "pretrained-head" or self.estimator:
             return None
-        source, cell, blocks = (value for _, value in self.settings.backbone)
-        return Backbone(source, cell, tuple(blocks))
+        options = self.settings.backbone
+        return Backbone(options.source, options.cell, tuple(options.blocks))
 
     def with_settings(self, changes: Mapping[str, Any]) -> "NetworkSpec":
         if not changes:
