@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -10,28 +9,11 @@ import numpy as np
 
 from datamodules.core.seeding import Member
 from study.core.records import Fit
-from study.core.specs import STOP, FitSpec, Setup
+from study.core.specs import FitSpec, Setup
 from study.engines import ENGINES, engine_for, stack
 from study.engines.checks import History, OnStep, State
+from study.engines.heartbeat import Heartbeat
 from study.engines.machine import choose_device, describe, training_state
-
-_HEARTBEAT_SECONDS = 5
-
-
-class Heartbeat:
-    """Tells the driver how far a long job has come, through a small file, and hears of a stop."""
-
-    def __init__(self, folder: Path | None, members: int) -> None:
-        self.folder, self.members, self._last = folder, members, time.monotonic()
-
-    def __call__(self, steps: int) -> None:
-        if self.folder and time.monotonic() - self._last >= _HEARTBEAT_SECONDS:
-            self._last = time.monotonic()
-            if (self.folder / STOP).exists():
-                raise RuntimeError("The driver has stopped.")
-            with suppress(OSError):  # A full disk is for the driver to report.
-                self.folder.mkdir(parents=True, exist_ok=True)
-                (self.folder / "0.steps").write_text(str(steps * self.members))
 
 
 def fit(

@@ -3,7 +3,7 @@ from contextlib import closing
 
 from study.core.specs import FitSpec
 from study.driver.preparation import prepare
-from study.engines import fitting
+from study.engines import heartbeat
 from study.execution import scheduler, worker
 from study.execution import workers as workers_module
 from study.execution.workers import Processes
@@ -33,7 +33,7 @@ def test_a_worker_that_always_dies_is_given_up_on(tmp_path, monkeypatch):
 
 
 def test_progress_moves_within_a_job(tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "_HEARTBEAT_SECONDS", 0)
+    monkeypatch.setattr(heartbeat, "_SECONDS", 0)
     monkeypatch.setattr(scheduler, "_POLL_SECONDS", 0.01)
     prepared, seen = prepare(TINY, ["train.steps=1000"], tmp_path), []
     prepared.folder.adopt(prepared.manifest)
