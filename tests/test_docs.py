@@ -10,9 +10,12 @@ from torch import nn
 
 from datamodules.core.limits import LIMITS
 from study import metrics
+from study.analysis.selection import Selection
 from study.config.reference import reference
 from study.engines.machine import silence_lightning
 from study.methods import METHODS
+from study.report.verdicts import answers
+from study.store.folder import StudyFolder
 from tests import examples
 from tests.helpers import ROOT, record
 
@@ -92,6 +95,10 @@ def test_the_architectures_metric_and_method_run(tmp_path, monkeypatch):
         monkeypatch.setitem(registry, name, eval(entry, names))
     tables, _ = record(tmp_path, "methods=two-rates,concrete", "metric=mae", "refit=true")
     assert (tables.results.mae / tables.results.rmse).between(0.7, 0.95).all()
+    assert set(tables.trials.settings) == {"train.clip=null"}
+    assert "chose train.clip=null" in " ".join(
+        answers(Selection([StudyFolder(tmp_path)]))[0].sentences
+    )
     best = tables.trials.loc[tables.trials.groupby("seed").validation_score.idxmin()]
     assert set(tables.dropout.query("method == 'two-rates'").p_start) == set(best.p)
 

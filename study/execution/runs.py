@@ -72,6 +72,7 @@ class PendingRun:
             evaluation=keys.pop(_ANSWER, None),
             trial_evaluations=keys,
             checkpoints=sorted({*needed, *(fit.key for fit in chosen)}) if kept else [],
+            changes={k: dict(r.spec.settings) for k, r in self._asked.items() if r.spec.settings},
             versions=versions(),
             crashed=any(r.status == "failed" for r in (*self._fits.values(), *evaluations)),
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from datamodules.core.seeding import Member
 from study.config.schema import Settings
-from study.core.specs import FitSpec, Given, PredictorSpec
+from study.core.specs import FitSpec, Given, PredictorSpec, Rates
 from study.methods.base import Method, Procedure
 
 
@@ -26,9 +26,12 @@ class RandomStart:
         return {"random": self.seed}
 
 
+def starting_rates(settings: Settings, seed: int) -> Rates:
+    return RandomStart(seed) if settings.init_p == "random" else Given(settings.init_p)
+
+
 def _learn(rule: str, settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    start = RandomStart(seed) if settings.init_p == "random" else Given(settings.init_p)
-    return PredictorSpec((yield [FitSpec(seed, rule, start)]))
+    return PredictorSpec((yield [FitSpec(seed, rule, starting_rates(settings, seed))]))
 
 
 def _method(summary: str, rule: str, in_paper: bool = False) -> Method:

@@ -53,6 +53,8 @@ def _answer(problem: Problem) -> Answer:
     advised = {"stop-searching": [learned], "keep-searching": [searched]}
     for method in advised.get(verdict, [learned, searched]):
         sentences.append(f"Rates to use with {label(method)}: {_rates(problem, method)}.")
+        chosen = problem.results.settings[problem.results.method == method].dropna()
+        sentences += [f"It most often chose {settings}." for settings in chosen.mode()[:1]]
     sentences += _against_references(problem)
     if problem.info.fixed_split:
         sentences.append("The split is fixed, so this holds for this test set.")

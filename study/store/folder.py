@@ -154,6 +154,7 @@ class StudyFolder:
                 trials=[fits[key] for key in record.trials],
                 trial_evaluations={n: evaluations[k] for n, k in record.trial_evaluations.items()},
                 versions=record.versions,
+                changes=record.changes,
                 model=self.weights.model(record.evaluation),
             )
         except KeyError:

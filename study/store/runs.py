@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from datamodules.core.descriptions import DatasetInfo
+from study.config.keys import as_typed
 from study.core.records import FORMAT, Evaluation, Fit, Inference, Plain, Scores, Status
 from study.methods import method_for
 from study.methods.base import Role
@@ -98,6 +99,8 @@ class RunRecord(Plain):
     trial_evaluations: dict[int, str]
     checkpoints: list[str]
     """The fits whose weights stay in the folder."""
+    changes: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """By fit, the settings that the method changed. Another may share the fit without any."""
     versions: dict[str, str]
     crashed: bool = False
     """Kept here, since a second try replaces the failed record before it replaces this one."""
@@ -128,6 +131,11 @@ class Run:
     versions: Mapping[str, str] = field(default_factory=dict)
     model: Path | None = None
     """The folder of its kept model."""
+    changes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def changed(self, fit: Fit) -> dict[str, str]:
+        """The settings that its method changed for this fit, as one would type them."""
+        return {key: as_typed(value) for key, value in self.changes.get(fit.key, {}).items()}
 
     @property
     def cell(self) -> Cell:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from study.core.records import INFERENCES, RETAINED_SHARES
+from study.core.records import INFERENCES, RETAINED_SHARES, Fit
 from study.metrics import METRICS
 from study.store.diagnostics import diagnose
 from study.store.folder import StudyFolder
@@ -22,6 +22,7 @@ RUN_IDS = "mlflow-runs.json"
 CELL = list(Cell._fields)
 ARM = CELL[:-1]
 _ABOUT = ("task", "status", "seconds", "trainings", "steps", "stack", "device", "run_id")
+_MORE = ("diagnostics", "kept_model", "engine", "settings")
 _TRIAL_FLOATS = ("validation_nll", "test_nll", "validation_score", "test_score", "seconds")
 
 Rows = Iterator[Sequence[Any]]
@@ -29,15 +30,20 @@ RowsOfRun = Callable[["StudyTables", Run], Rows]
 
 
 def _table(
-    *columns: str, floats: Iterable[str] = ()
+    *columns: str | Iterable[str], floats: Iterable[str] = ()
 ) -> Callable[[RowsOfRun], cached_property[pd.DataFrame]]:
     """Makes a method that yields one run's rows a property: all runs' rows, after their cells."""
 
     def build(tables: "StudyTables", rows: RowsOfRun) -> pd.DataFrame:
         data = [(*run.cell, *row) for run in tables.runs for row in rows(tables, run)]
-        return pd.DataFrame(data, columns=[*CELL, *columns]).astype(dict.fromkeys(floats, float))
+        names = [name for part in columns for name in ([part] if isinstance(part, str) else part)]
+        return pd.DataFrame(data, columns=CELL + names).astype(dict.fromkeys(floats, float))
 
     return lambda rows: cached_property(partial(build, rows=rows))
+
+
+def _changed(run: Run, fit: Fit) -> str | None:
+    return " ".join(f"{key}={value}" for key, value in run.changed(fit).items()) or None
 
 
 class StudyTables:
@@ -67,13 +73,13 @@ class StudyTables:
         for name in ("results", "dropout", "trials"):
             write_table(getattr(self, name), folder / f"{name}.csv")
 
-    @_table("inference", *_ABOUT, *METRICS, "diagnostics", "kept_model", "engine", floats=METRICS)
+    @_table("inference", _ABOUT, METRICS, _MORE, floats=METRICS)
     def results(self, run: Run) -> Rows:
         """One row per run and inference."""
         task, final = self.manifest.datasets[run.arm.dataset].task, run.final[0]
         about = task, run.status, *run.cost.values(), final.device, self._run_ids.get(run.label)
         model = "/".join(run.model.parts[-2:]) if run.model else None
-        more = ";".join(diagnose(run)), model, final.engine or None
+        more = ";".join(diagnose(run)), model, final.engine or None, _changed(run, final)
         for inference in INFERENCES:
             metrics = run.scores[inference].metrics if run.scores else {}
             yield inference, *about, *map(metrics.get, METRICS), *more
@@ -86,7 +92,16 @@ class StudyTables:
             kept = fit.best.rates if fit.status == "ok" else [float("nan")] * len(last)
             yield from zip(fit.layers, fit.start_rates, kept, last, strict=True)
 
-    @_table("trial", "status", "p", "rates", *_TRIAL_FLOATS, "steps", floats=("p", *_TRIAL_FLOATS))
+    @_table(
+        "trial",
+        "status",
+        "p",
+        "rates",
+        *_TRIAL_FLOATS,
+        "steps",
+        "settings",
+        floats=("p", *_TRIAL_FLOATS),
+    )
     def trials(self, run: Run) -> Rows:
         """One row per trial. Only a trial that beat all before it has a test score."""
         for number, trial in enumerate(run.trials):
@@ -104,6 +119,7 @@ class StudyTables:
                 tested and tested.metrics[run.arm.metric],
                 trial.seconds,
                 trial.steps,
+                _changed(run, trial),
             )
 
     @_table("layer", "step", "p")

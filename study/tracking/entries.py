@@ -64,15 +64,16 @@ def run_entry(run: Run) -> Entry:
         metrics += [(f"p/{layer}", p, step) for layer, p in zip(fit.layers, rates, strict=True)]
 
     is_first = run.seed == next(iter(run.arm.runs)) and run.arm.condition == BASE
+    settings = {key: as_typed(value) for key, value in run.arm.settings.items()}
     return Entry(
         name=f"{arm_name(run.arm)} seed {run.seed}",
         started=min(fit.started for fit in run.fits),
         ended=max(fit.ended for fit in run.fits),
         status=_STATUS[run.status],
-        params=cell | {key: as_typed(value) for key, value in run.arm.settings.items()},
+        params=cell | settings | run.changed(run.final[0]),
         tags=tags,
         metrics=metrics,
-        children=[_trial_entry(n, fit, cell, run.arm.metric) for n, fit in enumerate(run.trials)],
+        children=[_trial_entry(run, number, cell) for number in range(len(run.trials))],
         # The first seed's only, as an artifact is a second copy.
         model=run.model if is_first else None,
         label=run.label,
@@ -103,7 +104,8 @@ def summary_entry(runs: list[Run], robustness: pd.DataFrame, report: Path) -> En
     )
 
 
-def _trial_entry(number: int, trial: Fit, cell: dict[str, str], metric: str) -> Entry:
+def _trial_entry(run: Run, number: int, cell: dict[str, str]) -> Entry:
+    trial = run.trials[number]
     rates = {f"p/{n}": str(p) for n, p in zip(trial.layers, trial.start_rates, strict=True)}
     shared = len(set(trial.start_rates)) == 1
     params = {"trial": str(number)} | ({"p": str(trial.start_rates[0])} if shared else rates)
@@ -113,9 +115,9 @@ def _trial_entry(number: int, trial: Fit, cell: dict[str, str], metric: str) -> 
         started=trial.started,
         ended=trial.ended,
         status=_STATUS[trial.status],
-        params=params,
+        params=params | run.changed(trial),
         tags={**cell, "kind": "trial", **_about(trial, trial.status, trial.error)},
-        metrics=cost + _validation_curve(trial, metric),
+        metrics=cost + _validation_curve(trial, run.arm.metric),
     )
 
 

@@ -12,6 +12,7 @@ from study.methods import METHODS
 from study.methods.base import Method
 from study.metrics import METRICS, NUMBERS, Metric
 from study.predict.model import KeptModel
+from study.tracking.entries import run_entry
 from tests.helpers import ROOT, TINY, record, trained
 
 
@@ -46,6 +47,9 @@ def test_a_method_asks_for_fits_with_any_settings(tmp_path, register):
     direct, jobs = record(tmp_path, "methods=fixed", "train.lr=0.03", "model.hidden=3")
     assert not jobs  # It is the very same fit.
     assert list(asked.results.nll) == list(direct.results.nll)
+    assert set(asked.results.settings) == {"train.lr=0.03 model.hidden=3"}
+    assert direct.results.settings.isna().all()
+    assert run_entry(asked.runs[0]).params["train.lr"] == "0.03"
     assert set(asked.dropout.layer) == {"input", "hidden1"}
 
 
