@@ -38,3 +38,9 @@ def real_data():
     if not os.environ.get("STUDY_DATA_DIR"):
         pytest.skip("needs the real datasets in STUDY_DATA_DIR")
     return Path(os.environ["STUDY_DATA_DIR"]).resolve()
+
+
+def pytest_collection_modifyitems(items):
+    """The files that start whole programs go first, so that no core idles at the end."""
+    slow = "test_soak.py", "test_cli.py", "test_server.py", "test_workers.py", "test_cluster.py"
+    items.sort(key=lambda item: item.path.name not in slow)
