@@ -17,9 +17,9 @@ def _search(layerwise: bool, settings: Settings, seed: int, seeds: Sequence[int]
     space = Space(options.low, options.high, options.first, layerwise, options.startup, warmup)
     trials: list[Fit] = []
     history: tuple[PastTrial, ...] = ()
+    # Trial 0 needs no sampler, so it is the same fit as that of any method at this rate.
+    first = Given(min(max(options.first, options.low), options.high))
     for number in range(options.trials):
-        # The first needs no sampler, so it is the same fit as that of any method at this rate.
-        first = Given(min(max(options.first, options.low), options.high))
         rates = Trial(searching, space, history) if number else first
         to_beat = min(
             (fit.validation_loss or 0.0 for fit in trials if fit.status == "ok"), default=None

@@ -7,7 +7,7 @@ import torch
 from scipy.interpolate import CubicSpline
 from torch import Tensor, nn
 
-from study.likelihoods.categorical import Probabilities, entropy
+from study.likelihoods.categorical import Probabilities
 from study.likelihoods.gaussian import Mixture
 
 _LOG_FACTORS = np.linspace(-5, 5, 41)
@@ -39,8 +39,7 @@ class Scaled(nn.Module):
         if isinstance(scaled, Mixture):
             return scaled
         # A temperature adds no disagreement between samples, so the epistemic part stays.
-        total = entropy(scaled.probabilities, scaled.log_bound)
-        aleatoric = (total - prediction.epistemic).clamp(min=0)
+        aleatoric = (scaled.entropy - prediction.epistemic).clamp(min=0)
         return Probabilities(scaled.probabilities, scaled.log_bound, aleatoric, scaled.void)
 
 

@@ -30,10 +30,13 @@ class Checks(Callback):
     def __init__(self, history: History, data: DataModule, rule: str, on_step: OnStep) -> None:
         self.history, self.data, self.rule, self.on_step = history, data, rule, on_step
 
+    def on_train_start(self, trainer: Trainer, module: DropoutModule) -> None:  # type: ignore[override]
+        self.due = due_steps(module.network.spec, [self.history])
+
     def on_train_batch_end(self, trainer: Trainer, module: DropoutModule, *_: object) -> None:  # type: ignore[override]
         self.on_step(step := module.steps_done)
         network = module.network
-        if step not in due_steps(network.spec, [self.history]):
+        if step not in self.due:
             return
         losses: Losses = (None, None)
         if not self.data.loading.refit:
