@@ -10,16 +10,20 @@ per_dataset: null
 
 init_p: 0.1
 temperature: 0.1
-length_scale: 2.0
+length_scale: 1.0
 kl_weight: 1.0
+likelihood: student-t
 refit: false
 metric: nll
 inference: mc
 
 model:
-  hidden: [48, 48, 48]
+  hidden: auto
+  frequencies: auto
+  input_clip: 3.0
   activation: silu
   noise: heteroscedastic
+  grid_floor: true
   width: 64
   masks: channel
 convert:
@@ -39,11 +43,12 @@ train:
   steps: auto
   batch_size: auto
   rows: null
-  lr: 0.01
+  lr: 0.005
   rate_lr: 0.1
   schedule: cosine
   warmup: 0.02
   clip: 1.0
+  beta: 0.5
   stack: 20
   compiled: true
   precision: mixed
@@ -63,16 +68,17 @@ search:
   prune: true
   warmup: 0.3
   startup: 5
-  low: 0.0001
-  high: 0.7
+  low: 0.0
+  high: 0.9
   first: 0.2
   shared: false
 heldout:
   every: 4
   rows: auto
+  noise: gaussian
   samples: auto
-  low: 0.0001
-  high: 0.7
+  low: 0.0
+  high: 0.9
 ensemble:
   size: 5
 agent:

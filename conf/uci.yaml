@@ -4,5 +4,6 @@ methods: [none, fixed, search, search-layerwise, concrete, concrete-heldout, ens
 seeds: 20
 sweep:
   init_p: [0.01, 0.1, 0.5]
+  refit: [true] # The published protocol.
 per_dataset:
   protein: {seeds: 5} # It has five published splits.

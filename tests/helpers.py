@@ -18,6 +18,8 @@ import numpy as np
 
 from datamodules.tables.table import Table
 from study.config.budget import with_budget
+from study.config.keys import as_typed
+from study.config.later_keys import LATER_KEYS
 from study.config.loading import load_study
 from study.core.requests import Checkpoint, EvaluationRequest, FitRequest
 from study.core.specs import FitSpec, NetworkSpec, Setup
@@ -43,6 +45,7 @@ TINY = {
     "test.samples": 5,
     "search.trials": 3,
 }
+FIRST_RECIPE = [f"{key}={as_typed(value)}" for key, value in LATER_KEYS.items()]
 TIMINGS = ["seconds", "run_id"]
 ALL_METHODS = ",".join(name for name in METHODS if name != "as-is")
 
@@ -51,14 +54,14 @@ def tiny(*overrides):
     return with_budget(load_study(TINY, overrides), table().info)
 
 
-def table(classes=0, rows=120):
+def table(classes=0, rows=120, whole=False):
     generator = np.random.default_rng(0)
     x = generator.normal(3, 2, (rows, 4))
     y = np.sin(x[:, 0]) + x[:, 1] + generator.normal(0, 0.3, rows)
     if classes:
         labels = np.digitize(y, np.quantile(y, np.arange(1, classes) / classes))
         return Table(x, labels, tuple(map(str, range(classes))))
-    return Table(x, y)
+    return Table(x, y.round() if whole else y)
 
 
 def setup_of(dataset, settings, model="mlp"):

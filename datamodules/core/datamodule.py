@@ -1,6 +1,7 @@
 """Training and validation batches, under Lightning's names but without its slow import."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -46,6 +47,28 @@ class Preprocessing:
     """The width and height that images are brought to."""
 
 
+class Order:
+    """Each row once per pass. The next pass fills the last batch, so all have one size."""
+
+    def __init__(self, rows: Indices, size: int, members: Sequence[Member], purpose: str) -> None:
+        self._rows = np.atleast_2d(rows)
+        self.size = min(size, self._rows.shape[1])
+        self._generators = [np.random.default_rng(member.seed_for(purpose)) for member in members]
+        self._queue = self._rows[:, :0]
+
+    def take(self, batches: int) -> Indices:
+        """The next batches' rows, end to end: (members, batches * size)."""
+        count, (_, rows) = batches * self.size, self._rows.shape
+        if (passes := math.ceil((count - self._queue.shape[1]) / rows)) > 0:
+            shuffled = [
+                generator.permuted(np.tile(mine, (passes, 1)), axis=1).ravel()
+                for generator, mine in zip(self._generators, self._rows, strict=True)
+            ]
+            self._queue = np.hstack([self._queue, shuffled])
+        taken, self._queue = self._queue[:, :count], self._queue[:, count:]
+        return taken
+
+
 class DataModule(ABC):
     """A split, a scaler and a batch order for each member. Only a stack has several members.
 
@@ -69,6 +92,11 @@ class DataModule(ABC):
         """Per member, the size of one standardised target unit in the target's own units."""
         scaler = self.target_scaler
         return scaler.scale.flatten().tolist() if scaler else [1.0] * len(self.members)
+
+    @property
+    def target_steps(self) -> list[float]:
+        """Per member, the step of the grid that its standardised targets lie on, or 0."""
+        return [0.0] * len(self.members)
 
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(self.target_scaler.state("target") if self.target_scaler else {})
@@ -100,18 +128,11 @@ class DataModule(ABC):
         """The batch of these (members, size) rows, at this step of a shuffled stream."""
 
     def _shuffled(self, rows: Indices, size: int, purpose: str, skip: int) -> Iterator[Batch]:
-        """Each row once per pass. The next pass fills the last batch, so all have one size."""
-        rows = np.atleast_2d(rows)
-        size = min(size, rows.shape[1])
-        generators = [np.random.default_rng(member.seed_for(purpose)) for member in self.members]
-        queue = rows[:, :0]
+        order = Order(rows, size, self.members, purpose)
         for step in itertools.count():
-            if queue.shape[1] < size:
-                passes = [rng.permutation(row) for rng, row in zip(generators, rows, strict=True)]
-                queue = np.hstack([queue, passes])
+            batch = order.take(1)
             if step >= skip:
-                yield self._step_batch(queue[:, :size], purpose, step)
-            queue = queue[:, size:]
+                yield self._step_batch(batch, purpose, step)
 
 
 def evenly_spaced(frames: Indices, count: int) -> Indices:

@@ -46,6 +46,8 @@ class Input(NamedTuple):
 
     shape: tuple[int, ...]
     integer: bool = False
+    numbers: int = 0
+    """How many of a table's inputs, from the first, are standardised numbers."""
 
 
 class FeatureExtractor(Protocol):
@@ -88,3 +90,5 @@ class LoaderSettings:
     train_rows: int | None = None
     """Train on this many of a table's training rows, drawn by the seed."""
     transforms: Transforms = field(default_factory=Transforms)
+    input_clip: float | None = None
+    """A table's standardised numbers are bent smoothly, so as to stay within this."""

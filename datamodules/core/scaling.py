@@ -42,3 +42,12 @@ class Scaler:
     def __call__(self, values: Tensor) -> Tensor:
         # Narrowed last: float32 would lose small differences between large values.
         return (values - self.mean).div_(self.scale).to(torch.get_default_dtype())
+
+
+def grid_step(targets: NDArray[Any]) -> float:
+    """The usual distance to the next value if most targets are tied, as ratings are; else 0."""
+    values, counts = np.unique(targets, return_counts=True)
+    if len(values) < 2 or 2 * counts[counts > 1].sum() <= len(targets):
+        return 0.0
+    gaps = np.diff(values.astype(np.float64), prepend=-np.inf, append=np.inf)
+    return float(np.median(np.minimum(gaps[:-1], gaps[1:]).repeat(counts)))

@@ -11,7 +11,7 @@ from torch import Tensor
 from datamodules.core.columns import Column
 from datamodules.core.datamodule import Batch, DataModule, Preprocessing
 from datamodules.core.descriptions import Input, LoaderSettings
-from datamodules.core.scaling import Scaler
+from datamodules.core.scaling import Scaler, grid_step
 from datamodules.core.seeding import Member
 from datamodules.core.splits import Indices
 from datamodules.tables.encoding import Encoder
@@ -43,11 +43,18 @@ class TableStack(DataModule):
         super().__init__(train, rows.validation, members, loading)
         self.rows, self.input = rows, Input((sum(column.inputs for column in rows.columns),))
         if rows.pixel_max is None:
-            self.encoder = Encoder.fit(rows.columns, rows.features, self.train_rows)
+            clip = loading.input_clip
+            self.encoder = Encoder.fit(rows.columns, rows.features, self.train_rows, clip)
+            self.input = self.input._replace(numbers=len(self.encoder.numbers))
         else:
             scaler = Scaler(torch.tensor(0.0), torch.tensor(rows.pixel_max))
             self.encoder = Encoder(rows.columns, scaler.state("features"))
         self.target_scaler = Scaler.fit(rows.targets, self.train_rows) if rows.regression else None
+
+    @property
+    def target_steps(self) -> list[float]:
+        pairs = zip(self.train_rows, self.target_scales, strict=True)
+        return [grid_step(self.rows.targets[rows]) / scale for rows, scale in pairs]
 
     def preprocessing(self) -> Preprocessing:
         tensors = super().preprocessing().tensors | self.encoder.state
@@ -58,12 +65,12 @@ class TableStack(DataModule):
 
     def in_order(self, rows: Indices) -> Iterator[Batch]:
         for start in range(0, rows.shape[1], _EVALUATION_ROWS):
-            yield self._batch(rows[:, start : start + _EVALUATION_ROWS])
+            yield self.batch(rows[:, start : start + _EVALUATION_ROWS])
 
     def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
-        return self._batch(rows)
+        return self.batch(rows)
 
-    def _batch(self, rows: Indices) -> Batch:
+    def batch(self, rows: Indices) -> Batch:
         features = self.encoder(torch.from_numpy(self.rows.features.take(rows, axis=0)))
         targets = torch.from_numpy(self.rows.targets.take(rows))
         return features, self.target_scaler(targets) if self.target_scaler else targets.long()
@@ -76,8 +83,8 @@ class TableDataModule(TableStack):
         """Batches of further rows, which have no targets."""
         return (self.encoder(x[None])[0] for x in torch.tensor(features).split(_EVALUATION_ROWS))
 
-    def _batch(self, rows: Indices) -> Batch:
-        x, y = super()._batch(rows)
+    def batch(self, rows: Indices) -> Batch:
+        x, y = super().batch(rows)
         return x[0], y[0]
 
 

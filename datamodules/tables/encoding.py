@@ -23,13 +23,21 @@ class Encoder:
     def __init__(self, columns: Sequence[Column], state: Mapping[str, Tensor]) -> None:
         self.columns, self.state = columns, dict(state)
         self.scaler = Scaler.of(state, "features")
-        self._numbers = [i for i, column in enumerate(columns) if column.kind != "category"]
+        self.numbers = [i for i, column in enumerate(columns) if column.kind != "category"]
         self._gaps = [i for i, column in enumerate(columns) if column.gaps]
         self._categories = [i for i, column in enumerate(columns) if column.kind == "category"]
 
     @classmethod
-    def fit(cls, columns: Sequence[Column], values: NDArray[Any], rows: Indices) -> Self:
+    def fit(
+        cls,
+        columns: Sequence[Column],
+        values: NDArray[Any],
+        rows: Indices,
+        clip: float | None = None,
+    ) -> Self:
         state = Scaler.fit(values, rows).state("features")
+        if clip:
+            state["clip"] = torch.tensor(clip)
         for place, column in enumerate(columns):
             if column.kind == "category":
                 slots = [_slots(values[row, place].astype(np.int64), column) for row in rows]
@@ -38,9 +46,11 @@ class Encoder:
 
     def __call__(self, values: Tensor) -> Tensor:
         scaled = self.scaler(values)
+        if (clip := self.state.get("clip")) is not None:  # As in Holzmüller et al. (2024).
+            scaled = scaled.clamp_(-1e6, 1e6).mul_((scaled / clip).square_().add_(1).rsqrt_())
         if not (self._gaps or self._categories):
             return scaled
-        parts = [scaled[..., self._numbers].nan_to_num_(), values[..., self._gaps].isnan()]
+        parts = [scaled[..., self.numbers].nan_to_num_(), values[..., self._gaps].isnan()]
         for place in self._categories:
             slots = self.state[f"slots.{place}"].gather(1, values[..., place].long() + 1)
             parts.append(slots[..., None] == torch.arange(self.columns[place].inputs))

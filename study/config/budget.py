@@ -6,18 +6,26 @@ from datamodules.core.descriptions import DatasetInfo
 from study.config.keys import flatten, overridden
 from study.config.schema import Settings
 
+_MOST_WAVES = 160  # Or the first layer of a wide table would take nearly all the time.
+
 
 def with_budget(settings: Settings, info: DatasetInfo) -> Settings:
     rows = settings.train.rows or info.train_rows
     # 100 steps per root of the rows, in five hundreds.
     steps = min(max(500 * round(math.sqrt(rows) / 5), 3_000), 20_000)
-    rules = {  # For rows; for whole images; and for frames, which hold thousands of targets each.
+    large = rows >= 2_000
+    hidden = [64 if large else 48] * 3
+    frequencies = min(8 if large else 3, _MOST_WAVES // max(1, info.inputs))
+    # For rows; for whole images; and for frames, which hold thousands of targets each.
+    rules: dict[str, tuple[object, ...]] = {
+        "model.hidden": (hidden, hidden, hidden),
+        "model.frequencies": (frequencies, 0, 0),
         "train.steps": (steps, 1_000, 2_000),
         "train.batch_size": (64 if rows < 4_000 else 128, 32, 4),
         "validation.samples": (8, 4, 4),
         "validation.rows": (1_000, 250, 24),
         "test.samples": (100, 20, 10),
-        "heldout.rows": (32, 16, 2),
+        "heldout.rows": (16 if settings.heldout.noise == "gaussian" else 32, 16, 2),
         "heldout.samples": (8, 4, 2),
     }
     flat = flatten(settings)

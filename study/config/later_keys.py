@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-LATER_KEYS: dict[str, Any] = {}
+LATER_KEYS: dict[str, Any] = {
+    "likelihood": "gaussian",
+    "model.frequencies": 0,
+    "model.input_clip": None,
+    "model.grid_floor": False,
+    "train.beta": 0.0,
+    "heldout.noise": "relaxed",
+}
 """For each key that the first release lacked, the value at which all is as it was without it.
 
 Never change an entry. The default in conf/defaults.yaml may be another value, and may change.

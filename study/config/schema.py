@@ -48,12 +48,18 @@ Seeds = Annotated[
 
 
 class Model(Section):
-    hidden: Annotated[list[Count], BeforeValidator(listed)]
-    """The widths of the MLP's hidden layers."""
+    hidden: Literal["auto"] | Annotated[list[Count], BeforeValidator(listed)]
+    """The widths of the MLP's hidden layers. `auto` follows the number of training rows."""
+    frequencies: Annotated[int, Field(ge=0)] | Literal["auto"]
+    """Learned frequencies per number in the MLP's embedding. `auto` follows the table's size."""
+    input_clip: Positive | None
+    """A table's numbers are bent smoothly to stay within this many deviations; null for not."""
     activation: Literal["relu", "silu"]
     """The MLP's activation."""
     noise: Literal["heteroscedastic", "constant"]
     """Whether a regression's noise depends on the input or is one learned value."""
+    grid_floor: bool
+    """Where a table's targets lie on a grid, hold the noise's scale above half its step."""
     width: Count
     """Channels of SegNet's first stage and of the CNN's last; the pretrained head's scale."""
     masks: Literal["channel", "element"]
@@ -99,13 +105,15 @@ class Train(Section):
     lr: Positive
     """Adam's peak learning rate for the weights."""
     rate_lr: Positive
-    """Adam's peak learning rate for the logits of learned rates."""
+    """Adam's peak learning rate for the logits of learned rates; a Gaussian held-out step has 4 x."""
     schedule: Literal["cosine", "constant"]
     """How both learning rates change after the warm-up."""
     warmup: Share
     """The share of the steps over which the learning rates rise from 0."""
     clip: Positive | None
     """The largest norm of a network's weight gradient; null for no clipping."""
+    beta: Annotated[float, Field(ge=0, le=1)]
+    """A regression's rows count by their noise variance to this power; 0 for the plain NLL."""
     stack: Count
     """The most networks that train as one stack. 1 gives stand-alone times."""
     compiled: bool
@@ -140,7 +148,7 @@ class Fixed(Section):
 class Bounded(Section):
     """A section with a range of rates."""
 
-    low: Rate
+    low: Share
     high: Rate
 
     @model_validator(mode="after")
@@ -159,8 +167,8 @@ class Search(Bounded):
     """The share of the steps that a trial always gets before it may be pruned."""
     startup: Count
     """Trials that are drawn at random, and never pruned, before TPE takes over."""
-    low: Rate
-    """The lowest rate of the log-uniform range."""
+    low: Share
+    """The lowest rate of the log-uniform range. With 0, it has no dropout below 0.0001."""
     high: Rate
     """The highest rate of the range."""
     first: Rate
@@ -174,10 +182,12 @@ class Heldout(Bounded):
     """Weight steps per step of the rates."""
     rows: Count | Literal["auto"]
     """Validation rows, or frames, per step of the rates."""
+    noise: Literal["gaussian", "relaxed"]
+    """What stands in for the masks in those steps. `relaxed` has no gradient near a rate of 0."""
     samples: Annotated[int, Field(ge=2)] | Literal["auto"]
-    """Relaxed samples that are combined into one prediction."""
-    low: Rate
-    """The rates are held above this: near 0 a rate gets no gradient and could not come back."""
+    """Samples that are combined into one prediction."""
+    low: Share
+    """The rates are held above this."""
     high: Rate
     """And below this: a network that has lost its input learns nothing that would bring it back."""
 
@@ -204,11 +214,13 @@ class Settings(Section):
     init_p: Rate | Literal["random"]
     """Where learned rates start. `random` draws one start per layer, from 0.01 to 0.7."""
     temperature: Positive
-    """The temperature of the relaxed masks."""
+    """The temperature of the relaxed masks: those of `concrete`, and of `heldout.noise=relaxed`."""
     length_scale: NonNegative
     """The prior's length scale, which sets the weight penalty of every method."""
     kl_weight: NonNegative
     """The weight of the KL term in the loss. 1 is the paper's objective."""
+    likelihood: Literal["gaussian", "student-t"]
+    """The noise of a regression."""
     refit: bool
     """Retrain at the chosen rates and step count on the training and validation rows."""
     metric: Annotated[str, BeforeValidator(_lowered)]

@@ -121,6 +121,28 @@ class NetworkSpec:
         return len(self.info.classes) or (1 if self.settings.model.noise == "constant" else 2)
 
     @property
+    def hidden(self) -> list[int]:
+        widths = self.settings.model.hidden
+        assert widths != "auto"
+        return widths
+
+    @property
+    def likelihood(self) -> str:
+        """A name in `study.likelihoods.LIKELIHOODS`."""
+        if self.info.classes:
+            return "categorical"
+        return "gaussian" if self.estimator else self.settings.likelihood
+
+    @property
+    def has_floor(self) -> bool:
+        return self.settings.model.grid_floor and not self.info.classes
+
+    @property
+    def beta(self) -> float:
+        """Of the beta-NLL."""
+        return 0.0 if self.info.classes else self.settings.train.beta
+
+    @property
     def mixed(self) -> bool:
         return self.settings.train.precision == "mixed" and self.info.layout == "images"
 
@@ -142,7 +164,8 @@ class NetworkSpec:
         mixed, checked = train.precision == "mixed", int(self.settings.validation.rows)
         shown = Transforms(size, images.crop, images.full_frames, images.flip, self.backbone, mixed)
         steps, batch_size = int(train.steps), int(train.batch_size)
-        return LoaderSettings(steps, batch_size, checked, refit, train.rows, shown)
+        clip = self.settings.model.input_clip
+        return LoaderSettings(steps, batch_size, checked, refit, train.rows, shown, clip)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from study.dropout.maths import Masks, inverse_keep, layer_kl, logit_of, relaxed_keep
+from study.dropout.maths import Masks, gaussian_mask, inverse_keep, layer_kl, logit_of, relaxed_keep
 
 _Transposed = nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
 Layer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | _Transposed
@@ -80,6 +80,9 @@ class Dropout(nn.Module):
         if self.per == "channel" and not isinstance(self.layer, nn.Linear):
             spatial = len(self.layer.kernel_size)
             shape = shape[:-spatial] + (1,) * spatial
+        if masks in ("gaussian", "mirrored"):
+            noise = torch.randn(shape, dtype=logit.dtype, device=x.device)
+            return gaussian_mask(logit, noise if masks == "gaussian" else noise.neg_()).to(x.dtype)
         uniform = torch.rand(shape, dtype=logit.dtype, device=x.device)
         if masks == "relaxed":
             keep = relaxed_keep(logit, uniform.logit_(), self.temperature)

@@ -10,7 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-Masks = Literal["off", "bernoulli", "relaxed"]
+Masks = Literal["off", "bernoulli", "relaxed", "gaussian", "mirrored"]
+"""`gaussian` has a true mask's mean and variance, and `mirrored` is that with its noise negated."""
+
+NO_DROPOUT = 1e-6
+"""Where a learned rate stops on its way to 0. A stack drops nothing below 1 / 131,072."""
 
 # 1 - p is held above 1e-7, where float32 can no longer tell p from 1.
 _LARGEST_LOGIT = 16.0
@@ -18,6 +22,10 @@ _LARGEST_LOGIT = 16.0
 
 def logit_of(p: float) -> float:
     return math.log(p / (1 - p))
+
+
+def logit_bounds(low: float, high: float) -> tuple[float, float]:
+    return logit_of(low or min(NO_DROPOUT, high)), logit_of(high)
 
 
 def inverse_keep(logit: Tensor) -> Tensor:
@@ -28,6 +36,11 @@ def inverse_keep(logit: Tensor) -> Tensor:
 def relaxed_keep(logit: Tensor, logistic_noise: Tensor, temperature: float) -> Tensor:
     """1 - z, where z is the Concrete relaxation of "this unit is dropped"."""
     return torch.add(logit / -temperature, logistic_noise, alpha=-1 / temperature).sigmoid_()
+
+
+def gaussian_mask(logit: Tensor, normal_noise: Tensor) -> Tensor:
+    """Of mean 1 and variance p / (1 - p). Unlike a relaxed mask's, every element has a gradient."""
+    return 1 + (logit.clamp(max=_LARGEST_LOGIT) / 2).exp() * normal_noise
 
 
 def bernoulli_entropy(logit: Tensor) -> Tensor:

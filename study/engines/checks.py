@@ -84,7 +84,7 @@ def validate(
     network: Sampler, batches: Iterable[Batch], spec: NetworkSpec, rule: str, scales: list[float]
 ) -> list[Losses]:
     """For each member: there is one per target scale. The masks are the same at each call."""
-    settings, likelihood, members = spec.settings, likelihood_for(spec.info), len(scales)
+    settings, likelihood, members = spec.settings, likelihood_for(spec), len(scales)
     sampling = rule != "off" and settings.inference == "mc"
     masks: Masks = "bernoulli" if sampling else "off"
     passes = range(int(settings.validation.samples) if sampling else 1)

@@ -33,15 +33,17 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.ends: list[float] = []
+        self.steps: list[int] = []
 
     def __call__(self, steps: int) -> None:
         self.ends.append(_now())
+        self.steps.append(steps)
         if len(self.ends) > _LEAST_STEPS and self.ends[-1] - self.ends[0] > _LEAST_SECONDS:
             raise TimeoutError
 
     @property
     def per_step(self) -> float:
-        return (self.ends[-1] - self.ends[0]) / max(1, len(self.ends) - 1)
+        return (self.ends[-1] - self.ends[0]) / max(1, self.steps[-1] - self.steps[0])
 
 
 def forecast(loads: Sequence[Workload], workers: int) -> float:

@@ -30,7 +30,7 @@ def inspect(setup: Setup) -> list[str]:
         with evaluating(network):
             _check_output(network.network(x), y, setup, culprit)
             network(x, "bernoulli")
-        nll = likelihood_for(spec.info).nll(network(x, "bernoulli"), y).mean()
+        nll = likelihood_for(spec).nll(network(x, "bernoulli"), y).mean()
         (nll + network.kl(spec.settings.length_scale)).backward()
         random = not torch.equal(network(x, "off"), network(x, "off"))
     if code.method or code.as_is:

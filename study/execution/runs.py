@@ -141,11 +141,11 @@ class PendingRun:
         """Another seed's fit may have trained on this seed's test rows."""
         specs = [self._asked[fit.key].spec for fit in fits if fit.status == "ok"]
         loadings = (self.planned.setup.network.with_settings(s.settings).loading() for s in specs)
-        views = {(loading.train_rows, loading.transforms.size) for loading in loadings}
+        views = {(each.train_rows, each.transforms.size, each.input_clip) for each in loadings}
         if not fits or len(views) > 1 or any(spec.seed != self.seed for spec in specs):
             raise ValueError(
                 f"{self.planned.arm.method} must answer with fits of its own seed, which agree in "
-                "train.rows and images.size."
+                "train.rows, images.size and model.input_clip."
             )
 
 

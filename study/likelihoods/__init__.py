@@ -3,22 +3,20 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from datamodules.core.descriptions import VOID, DatasetInfo
+from datamodules.core.descriptions import VOID
+from study.core.specs import NetworkSpec
 
 if TYPE_CHECKING:
     from study.likelihoods.base import Likelihood
 
 LIKELIHOODS = {
     "gaussian": "study.likelihoods.gaussian:Gaussian",
+    "student-t": "study.likelihoods.student:StudentT",
     "categorical": "study.likelihoods.categorical:Categorical",
 }
 
 
-def likelihood_name(info: DatasetInfo) -> str:
-    return "categorical" if info.classes else "gaussian"
-
-
-def likelihood_for(info: DatasetInfo) -> "Likelihood[Any]":
-    build = resolve_name(LIKELIHOODS[likelihood_name(info)])
-    likelihood: Likelihood[Any] = build(VOID) if info.task == "segmentation" else build()
+def likelihood_for(spec: NetworkSpec) -> "Likelihood[Any]":
+    build = resolve_name(LIKELIHOODS[spec.likelihood])
+    likelihood: Likelihood[Any] = build(VOID) if spec.info.task == "segmentation" else build()
     return likelihood

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -13,6 +15,11 @@ VARIANCE_FLOOR = 1e-6
 """The least noise variance, as a share of the training targets' variance."""
 
 _BISECTIONS = 16
+
+
+def variance_of(raw: Tensor) -> Tensor:
+    # The cap keeps float32 finite on inputs far outside the training data.
+    return raw.clamp(max=30).exp() + VARIANCE_FLOOR
 
 
 def gaussian_nll(mean: Tensor, variance: Tensor, targets: Tensor) -> Tensor:
@@ -39,12 +46,11 @@ class Mixture:
         return (self.means - self.guess).square().mean(0)
 
     def nll(self, targets: Tensor) -> Tensor:
-        log_densities = -gaussian_nll(self.means, self.variances, targets)
-        return math.log(len(self.means)) - log_densities.logsumexp(0)
+        return math.log(len(self.means)) - (-self._sample_nlls(targets)).logsumexp(0)
 
-    def points(self, targets: Tensor) -> tuple["Mixture", Tensor]:
+    def points(self, targets: Tensor) -> tuple[Self, Tensor]:
         means, variances = (part.flatten(1).cpu() for part in (self.means, self.variances))
-        return Mixture(means, variances), targets.flatten().cpu()
+        return replace(self, means=means, variances=variances), targets.flatten().cpu()
 
     def cdf(self, targets: Tensor) -> Tensor:
         below: Tensor = torch.special.ndtr((targets - self.means) / self.variances.sqrt())
@@ -52,8 +58,7 @@ class Mixture:
 
     def quantile(self, share: float) -> Tensor:
         """By bisection, between the lowest and the highest of the samples' own quantiles."""
-        z = torch.special.ndtri(torch.tensor(share, dtype=torch.float64)).item()
-        low, high = (self.means + z * self.variances.sqrt()).aminmax(dim=0)
+        low, high = self._sample_quantiles(share).aminmax(dim=0)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             below = self.cdf(middle) < share
@@ -68,6 +73,12 @@ class Mixture:
             pairs = _mean_absolute(means[lag:] - means[:-lag], variances[lag:] + variances[:-lag])
             spread += 2 * pairs.sum(0)
         return _mean_absolute(targets - means, variances).mean(0) - spread / (2 * len(means) ** 2)
+
+    def _sample_nlls(self, targets: Tensor) -> Tensor:
+        return gaussian_nll(self.means, self.variances, targets)
+
+    def _sample_quantiles(self, share: float) -> Tensor:
+        return self.means + NormalDist().inv_cdf(share) * self.variances.sqrt()
 
 
 def _mean_absolute(mean: Tensor, variance: Tensor) -> Tensor:
@@ -93,5 +104,4 @@ class Gaussian(Likelihood[Mixture]):
 
 def _mean_and_variance(outputs: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     mean, raw = outputs.unbind(axis)
-    # The cap keeps float32 finite on inputs far outside the training data.
-    return mean, raw.clamp(max=30).exp() + VARIANCE_FLOOR
+    return mean, variance_of(raw)

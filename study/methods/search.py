@@ -18,9 +18,10 @@ def _search(layerwise: bool, settings: Settings, seed: int, seeds: Sequence[int]
     trials: list[Fit] = []
     history: tuple[PastTrial, ...] = ()
     # Trial 0 needs no sampler, so it is the same fit as that of any method at this rate.
-    first = Given(min(max(options.first, options.low), options.high))
+    given = [Given(min(max(options.first, options.low), options.high))]
+    given += [Given(0.0)] * (not options.low)  # By chance, all layers would seldom draw 0 at once.
     for number in range(options.trials):
-        rates = Trial(searching, space, history) if number else first
+        rates = given[number] if number < len(given) else Trial(searching, space, history)
         to_beat = min(
             (fit.validation_loss or 0.0 for fit in trials if fit.status == "ok"), default=None
         )

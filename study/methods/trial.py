@@ -28,6 +28,11 @@ class Space(NamedTuple):
     warmup_steps: int | None
     """None turns pruning off."""
 
+    @property
+    def least(self) -> float:
+        """A logarithmic range cannot hold 0. So it goes on below this, where a draw means 0."""
+        return min(0.0001, self.high / 10)
+
 
 class PastTrial(NamedTuple):
     status: Status
@@ -56,6 +61,7 @@ class Trial:
         names = list(layers) if self.space.layerwise else ["p"]
         trial = self._ask(names)
         rates = [trial.params[name] for name in names] * (len(layers) // len(names))
+        rates = [p if self.space.low or p >= self.space.least else 0.0 for p in rates]
 
         def pruner(step: int, loss: float) -> bool:
             trial.report(loss, step)
@@ -69,7 +75,8 @@ class Trial:
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         space = self.space
-        rate = optuna.distributions.FloatDistribution(space.low, space.high, log=True)
+        low, zero = space.low or space.least / 3, space.least / 2
+        rate = optuna.distributions.FloatDistribution(low, space.high, log=True)
         distributions: dict[str, optuna.distributions.BaseDistribution] = dict.fromkeys(names, rate)
         with warnings.catch_warnings(
             action="ignore", category=optuna.exceptions.ExperimentalWarning
@@ -88,7 +95,7 @@ class Trial:
             past_trial = create_trial(
                 state=TrialState.PRUNED if past.status == "pruned" else TrialState.COMPLETE,
                 value=math.inf if diverged else min(past.curve.values()),
-                params=dict(zip(names, past.rates, strict=False)),
+                params={name: p or zero for name, p in zip(names, past.rates, strict=False)},
                 distributions=distributions,
                 intermediate_values={} if diverged else past.curve,
             )

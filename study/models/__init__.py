@@ -14,7 +14,7 @@ class Model(NamedTuple):
     layout: Layout | None
     """None for any."""
     build: str
-    """`FILE:FUNCTION` in this package, from a `NetworkSpec`, the inputs and a `DropoutFactory`."""
+    """`FILE:FUNCTION` in this package, from a `NetworkSpec`, an `Input` and a `DropoutFactory`."""
     options: tuple[str, ...]
     """The keys and sections that only some models read, and this one does."""
 
@@ -22,7 +22,15 @@ class Model(NamedTuple):
         return info.task in self.tasks and self.layout in (None, info.layout)
 
 
-_MLP_KEYS = ("model.hidden", "model.activation", "train.stack", "train.compiled")
+_MLP_KEYS = (
+    "model.hidden",
+    "model.activation",
+    "model.frequencies",
+    "train.stack",
+    "train.compiled",
+)
+_TABLE_KEYS = ("train.rows", "model.input_clip", "model.grid_floor")
+_NOISE_KEYS = ("model.noise", "likelihood", "train.beta")
 _IMAGE_KEYS = ("images", "model.masks", "train.precision")
 
 
@@ -36,14 +44,14 @@ MODELS = {
         ("regression", "classification", "control"),
         "rows",
         "mlp:build",
-        (*_MLP_KEYS, "model.noise", "train.rows"),
+        (*_MLP_KEYS, *_TABLE_KEYS, *_NOISE_KEYS),
     ),
     "cnn": Model(
         "a small residual network for whole images",
         ("regression", "classification"),
         "images",
         "cnn:build",
-        (*_IMAGE_KEYS, "model.width", "model.noise"),
+        (*_IMAGE_KEYS, *_NOISE_KEYS, "model.width"),
     ),
     "densenet-small": _for_frames("a small FC-DenseNet", "densenet:build"),
     "densenet56": _for_frames("FC-DenseNet56", "densenet:build"),
@@ -60,7 +68,7 @@ USER_MODEL = Model(
     ("regression", "classification", "segmentation"),
     None,
     "",
-    (*_IMAGE_KEYS, "convert", "model.noise", "train.rows"),
+    (*_IMAGE_KEYS, *_TABLE_KEYS, *_NOISE_KEYS, "convert"),
 )
 
 

@@ -32,7 +32,7 @@ def build_network(
             built, skipped = user_network(code.model.load(), spec, example, dropout)
         else:
             build = resolve_name(f"study.models.{MODELS[spec.model].build}")
-            built = build(spec, example.shape[0], dropout).to(memory_format=torch.channels_last)
+            built = build(spec, example, dropout).to(memory_format=torch.channels_last)
             skipped = []
     network = Network(built, spec, member)
     for layer, rate in zip(network.layers.values(), rates, strict=False):

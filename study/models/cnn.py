@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from datamodules.core.descriptions import Input
 from study.core.specs import NetworkSpec
 from study.models.network import DropoutFactory
 
@@ -40,5 +41,5 @@ class Cnn(nn.Module):
         return logits
 
 
-def build(spec: NetworkSpec, inputs: int, dropout: DropoutFactory) -> nn.Module:
-    return Cnn(spec.settings.model.width, inputs, spec.outputs, dropout)
+def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Module:
+    return Cnn(spec.settings.model.width, example.shape[0], spec.outputs, dropout)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from datamodules.core.descriptions import Input
 from study.core.specs import NetworkSpec
 from study.models.network import DropoutFactory
 
@@ -91,5 +92,5 @@ class DenseNet(nn.Module):
         return logits
 
 
-def build(spec: NetworkSpec, inputs: int, dropout: DropoutFactory) -> nn.Module:
-    return DenseNet(SHAPES[spec.model], inputs, spec.outputs, dropout)
+def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Module:
+    return DenseNet(SHAPES[spec.model], example.shape[0], spec.outputs, dropout)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from datamodules.core.descriptions import Input
 from study.core.specs import NetworkSpec
 from study.models.network import DropoutFactory
 
@@ -54,6 +55,6 @@ class Head(nn.Module):
         return functional.interpolate(logits, image.shape[2:], mode="bilinear")
 
 
-def build(spec: NetworkSpec, inputs: int, dropout: DropoutFactory) -> nn.Module:
+def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Module:
     width, cell = spec.settings.model.width, spec.settings.backbone.cell
-    return Head(width, cell, inputs, spec.outputs, dropout)
+    return Head(width, cell, example.shape[0], spec.outputs, dropout)

@@ -12,6 +12,8 @@ from study.core.specs import NetworkSpec
 from study.dropout.layers import dropout_layers, kl_divergence
 from study.dropout.maths import Masks
 from study.dropout.sampling import forcing
+from study.likelihoods.regression import with_floor
+from study.models.periodic import Periodic, frequency_kl
 from study.models.user_code import UserDropout, switch_user_dropout
 
 DropoutFactory = Callable[[Any], nn.Module]
@@ -25,18 +27,24 @@ class Network(nn.Module):
     save is one counter, and the caller's random state is left alone.
     """
 
+    grid: Tensor | None
+    """The step of the grid that the training targets lie on."""
+
     def __init__(self, network: nn.Module, spec: NetworkSpec, member: Member) -> None:
         super().__init__()
         self.network, self.spec, self.member = network, spec, member
         # Joins a single output: as a regression's log variance, or as the first class's logit.
         self.constant = nn.Parameter(torch.zeros(()), requires_grad=not spec.info.classes)
+        self.dof = nn.Parameter(torch.zeros(())) if spec.likelihood == "student-t" else None
+        self.register_buffer("grid", torch.zeros(()) if spec.has_floor else None)
         self.layers = dropout_layers(network)
         self.purpose, self.drawn = "training masks", 0
 
     def forward(self, x: Tensor, masks: Masks | None = None) -> Tensor:
         """Without `masks`, dropout is on in training mode and off in evaluation mode."""
         seed, code = self.member.seed_for(f"{self.purpose} {self.drawn}"), self.spec.code
-        self.drawn += 1
+        # The mirrored pass that follows a Gaussian one needs the same seed.
+        self.drawn += not any(layer.forced_masks == "gaussian" for layer in self.layers.values())
         if code.as_is:
             sampling = masks != "off" if masks else self.training
             switch_user_dropout(self.network, sampling, self.training)
@@ -46,15 +54,20 @@ class Network(nn.Module):
         if outputs.ndim == (3 if self.spec.info.task == "segmentation" else 1):
             outputs = outputs[:, None]
         outputs = outputs.to(self.constant.dtype).contiguous()
-        if outputs.shape[1] > 1:
-            return outputs
-        pair = [outputs, self.constant.expand_as(outputs)]
-        return torch.cat(pair[::-1] if self.spec.info.classes else pair, dim=1)
+        if outputs.shape[1] == 1:
+            pair = [outputs, self.constant.expand_as(outputs)]
+            outputs = torch.cat(pair[::-1] if self.spec.info.classes else pair, dim=1)
+        if self.dof is not None:
+            outputs = torch.cat([outputs, self.dof.expand_as(outputs[:, :1])], dim=1)
+        return outputs if self.grid is None else with_floor(outputs, self.grid)
 
     def kl(self, length_scale: float) -> Tensor:
         if users := [layer for layer in self.layers.values() if isinstance(layer, UserDropout)]:
-            return torch.stack([layer.penalty(length_scale) for layer in users]).sum()
-        return kl_divergence(self.network, length_scale)
+            total = torch.stack([layer.penalty(length_scale) for layer in users]).sum()
+        else:
+            total = kl_divergence(self.network, length_scale)
+        embeddings = (part for part in self.network.children() if isinstance(part, Periodic))
+        return sum((frequency_kl(part.frequencies, length_scale) for part in embeddings), total)
 
     def weights(self) -> list[nn.Parameter]:
         """All that trains, but for the rates."""

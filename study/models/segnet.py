@@ -5,6 +5,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional
 
+from datamodules.core.descriptions import Input
 from study.core.specs import NetworkSpec
 from study.models.network import DropoutFactory
 
@@ -44,13 +45,13 @@ class SegNet(nn.Module):
         return logits
 
 
-def build(spec: NetworkSpec, inputs: int, dropout: DropoutFactory) -> nn.Module:
-    return SegNet(spec.settings.model.width, inputs, spec.outputs, dropout)
+def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Module:
+    return SegNet(spec.settings.model.width, example.shape[0], spec.outputs, dropout)
 
 
 def _stage(channels: list[int], dropout: DropoutFactory | None) -> nn.Sequential:
     stage = nn.Sequential()
-    for inputs, outputs in pairwise(channels):
+    for example.shape[0], outputs in pairwise(channels):
         convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
         nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
         stage.append(dropout(convolution) if dropout and not stage else convolution)

@@ -1,6 +1,7 @@
 """Temperature scaling (Guo et al. 2017), and its twin for numbers: one factor on the variance."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -46,6 +47,6 @@ class Scaled(nn.Module):
 def _scaled(prediction: Mixture | Probabilities, factor: float) -> Mixture | Probabilities:
     if isinstance(prediction, Mixture):
         means = torch.lerp(prediction.guess, prediction.means, factor**0.5)
-        return Mixture(means, factor * prediction.variances)
+        return replace(prediction, means=means, variances=factor * prediction.variances)
     logarithms = (prediction.log_probabilities / factor).log_softmax(1)
     return Probabilities(logarithms.exp(), logarithms, prediction.aleatoric, prediction.void)

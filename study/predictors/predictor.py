@@ -33,7 +33,7 @@ class Predictor:
     def __init__(self, spec: NetworkSpec, card: ModelCard, weights: State) -> None:
         self.spec, self.card, self.info = spec, card, spec.info
         self.device = choose_device(spec.settings.train.device)
-        self.likelihood = likelihood_for(spec.info)
+        self.likelihood = likelihood_for(spec)
         self.has_dropout = any(network.rule != "off" for network in card.networks)
         self.networks: list[tuple[Sampler, Masks]] = []
         for place, network in enumerate(card.networks):

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from datamodules.core.datamodule import DataModule
 from study.config.schema import Settings
-from study.dropout.maths import Masks, logit_of
+from study.dropout.maths import Masks
 from study.dropout.sampling import evaluating, forcing
 from study.likelihoods.base import Likelihood
 from study.rates.elbo import ElboRates
+from study.rates.stepping import HeldoutStep
 
 
 @dataclass(eq=False, kw_only=True)
@@ -25,9 +26,7 @@ class HeldoutRates(ElboRates):
     """Endless batches (x, y), less the given number of first ones."""
     nll: Callable[[Tensor, Any], Tensor]
     """Of stacked samples and their targets."""
-    every: int
-    samples: int
-    bounds: tuple[float, float] = (0.0001, 0.7)
+    step: HeldoutStep
     in_one_batch: bool = False
     """Whether the samples can be drawn in one pass, as where the first axis holds the rows."""
 
@@ -35,34 +34,43 @@ class HeldoutRates(ElboRates):
     def arguments(
         cls, settings: Settings, data: DataModule, likelihood: Likelihood[Any]
     ) -> dict[str, Any]:
-        options = settings.heldout
+        step = HeldoutStep.of(settings)
         return super().arguments(settings, data, likelihood) | {
-            "batches": partial(data.heldout_batches, int(options.rows)),
+            "batches": partial(data.heldout_batches, int(settings.heldout.rows)),
             "nll": lambda samples, y: likelihood.mean(likelihood.combined_nll(samples, y), y),
-            "every": options.every,
-            "samples": int(options.samples),
-            "bounds": (options.low, options.high),
+            "step": step,
+            "lr": step.lr,
             "in_one_batch": True,
         }
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         super().on_train_start(trainer, module)
-        self._batches = self.batches(math.ceil(self.steps / self.every))
+        self._batches = self.batches(math.ceil(self.steps / self.step.every))
 
     def update_rates(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.steps % self.every:
+        if self.steps % self.step.every:
             return
         x, y = trainer.strategy.batch_to_device(next(self._batches))
-        precision = trainer.precision_plugin.forward_context()
-        with evaluating(module), forcing(module, "relaxed"), precision:
-            if self.in_one_batch:
-                samples = module(torch.cat([x] * self.samples)).unflatten(0, (self.samples, -1))
-            else:
-                samples = torch.stack([module(x) for _ in range(self.samples)])
-            loss = self.nll(samples, y)
+        with evaluating(module), trainer.precision_plugin.forward_context():
+            loss = self.step.loss(lambda samples: self.nll(samples, y), self._samples(module, x))
         gradients = torch.autograd.grad(loss, self.logits, materialize_grads=True)
         for logit, gradient in zip(self.logits, gradients, strict=True):
             logit.grad = trainer.strategy.reduce(gradient)
-        super().update_rates(trainer, module)
-        for logit in self.logits:
-            logit.data.clamp_(*map(logit_of, self.bounds))
+        with self.step.stepping(self.logits, self.steps):
+            super().update_rates(trainer, module)
+
+    def _samples(self, module: LightningModule, x: Any) -> Tensor:
+        def draw(masks: Masks, count: int) -> Tensor:
+            with forcing(module, masks):
+                if not self.in_one_batch:
+                    return torch.stack([module(x) for _ in range(count)])
+                outputs: Tensor = module(torch.cat([x] * count))
+                return outputs.unflatten(0, (count, -1))
+
+        if self.step.noise == "relaxed":
+            return draw("relaxed", self.step.samples)
+        pairs, device = self.step.samples // 2, module.device
+        others = [] if device.type == "cpu" else [device]
+        with torch.random.fork_rng(others, device_type=device.type):  # So both draw the same noise.
+            first = draw("gaussian", pairs)
+        return torch.cat([first, draw("mirrored", pairs)])

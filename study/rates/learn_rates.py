@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from datamodules.core.descriptions import VOID
+from study.dropout.maths import logit_bounds
 from study.likelihoods.base import Likelihood
 from study.likelihoods.categorical import Categorical
 from study.likelihoods.gaussian import Gaussian, gaussian_nll
 from study.rates.elbo import ElboRates
 from study.rates.heldout import HeldoutRates
+from study.rates.stepping import HeldoutStep
 
 
 class LearnRates(HeldoutRates):
@@ -28,8 +30,9 @@ class LearnRates(HeldoutRates):
         nll: The loss of stacked samples and targets for `heldout`. The default is `combined_nll`.
         lr: The learning rate of the logits.
         every: Weight steps per held-out step.
-        samples: Relaxed samples per held-out step.
+        samples: Samples per held-out step.
         targets: N. By default, the training set's length times the targets of one example.
+        noise: What stands in for the masks in a held-out step, as in the key `heldout.noise`.
     """
 
     masks = "relaxed"  # Under true masks a logit has no part in the loss, which DDP refuses.
@@ -44,17 +47,20 @@ class LearnRates(HeldoutRates):
         every: int = 4,
         samples: int = 8,
         targets: int | None = None,
+        noise: Literal["gaussian", "relaxed"] = "gaussian",
     ) -> None:
         if every < 1 or samples < 2 or (targets is not None and targets < 1):
             raise ValueError("LearnRates needs every >= 1, samples >= 2 and targets >= 1.")
+        if noise not in ("gaussian", "relaxed"):
+            raise ValueError(f"noise must be 'gaussian' or 'relaxed', not {noise!r}.")
+        low, high, rising_from = (0, 0.9, 100) if noise == "gaussian" else (0.0001, 0.7, 0)
         super().__init__(
             length_scale=length_scale,
             targets=targets,
             lr=lr,
             batches=self._endless,
             nll=nll or combined_nll,
-            every=every,
-            samples=samples,
+            step=HeldoutStep(noise, samples, every, lr, logit_bounds(low, high), rising_from),
         )
         self._heldout = heldout
 

@@ -54,7 +54,8 @@ def test_a_search_pays_for_every_trial_and_answers_with_the_best(tmp_path):
         assert row.nll == best.test_nll
         assert (row.trainings, row.steps) == (8, trials.steps.sum())
         assert row.seconds == pytest.approx(trials.seconds.sum())
-        assert len(set(run.trials[1].start_rates)) == (1 if row.method == "search" else 3)
+        assert set(run.trials[1].start_rates) == {0}
+        assert len(set(run.trials[2].start_rates)) == (1 if row.method == "search" else 3)
     assert set(tidy.trials.query("trial == 0").p) == {0.2}
     assert tidy.trials.query("method == 'search' and trial == 1").p.nunique() == 2
 

@@ -66,6 +66,8 @@ def train(
     (history,) = histories
     settings = spec.settings
     network, _ = build_network(spec, data.input, history.member, history.start_rates)
+    if network.grid is not None:
+        network.grid.fill_(*data.target_steps)
     module = DropoutModule(network)
     kind = resolve_name(f"study.rates.{RULES[rule].callback}")
     arguments = kind.arguments(settings, data, module.likelihood)

@@ -9,6 +9,7 @@ from torch import Tensor
 from datamodules.core.datamodule import Batch
 from study.core.optimiser import ADAM_BETAS, ADAM_EPSILON, schedule
 from study.likelihoods import likelihood_for
+from study.likelihoods.regression import beta_weights
 from study.models.network import Network
 
 
@@ -18,7 +19,7 @@ class DropoutModule(LightningModule):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network, self.likelihood = network, likelihood_for(network.spec.info)
+        self.network, self.likelihood = network, likelihood_for(network.spec)
 
     @property
     def steps_done(self) -> int:
@@ -30,7 +31,11 @@ class DropoutModule(LightningModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         x, y = batch
-        return self.likelihood.mean(self.likelihood.nll(self(x), y), y)
+        outputs = self(x)
+        nll = self.likelihood.nll(outputs, y)
+        if beta := self.network.spec.beta:
+            nll = nll * beta_weights(outputs, beta)
+        return self.likelihood.mean(nll, y)
 
     def configure_optimizers(self) -> Any:
         train = self.network.spec.settings.train

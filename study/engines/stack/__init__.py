@@ -4,10 +4,9 @@ The tests hold it to that engine for every combination of these.
 """
 
 from study.core.specs import NetworkSpec
-from study.likelihoods import likelihood_name
 
 MODELS = ("mlp",)
-LIKELIHOODS = ("gaussian", "categorical")
+LIKELIHOODS = ("gaussian", "student-t", "categorical")
 ACTIVATIONS = ("relu", "silu")
 RULES = ("off", "fixed", "elbo", "heldout")
 
@@ -15,7 +14,7 @@ RULES = ("off", "fixed", "elbo", "heldout")
 def lacks(spec: NetworkSpec, rule: str) -> str | None:
     """What it would need to train one of its models in this way, and does not have."""
     for kind, wanted, supported in (
-        ("likelihood", likelihood_name(spec.info), LIKELIHOODS),
+        ("likelihood", spec.likelihood, LIKELIHOODS),
         ("activation", spec.settings.model.activation, ACTIVATIONS),
         ("rate rule", rule, RULES),
     ):

@@ -4,6 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* GCC would otherwise use half of each register in the loops that it vectorises. */
+#if defined(__AVX512F__) && !defined(__clang__)
+#pragma GCC target("prefer-vector-width=512")
+#endif
+
 /* A block of the product, BLOCK_ROWS by BLOCK_VECTORS, stays in the vector registers. */
 #if defined(__AVX512F__)
 enum { LANES = 16, BLOCK_VECTORS = 4, BLOCK_ROWS = 6 };
@@ -14,6 +19,7 @@ enum { LANES = 4, BLOCK_VECTORS = 2, BLOCK_ROWS = 6 };
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
 
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), may_alias));
 typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
@@ -40,6 +46,32 @@ INLINE float exponential(float x) {
     power.bits = (power.bits + 127) << 23;
     float tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720));
     return power.value * (1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * tail))));
+}
+
+/* log(x) as n log 2 + 2 atanh(z), for a positive x. */
+INLINE float logarithm(float x) {
+    union { float value; int32_t bits; } near_one = {x};
+    int32_t n = (near_one.bits - 0x3f3504f3) >> 23; /* Those are the bits of sqrt(1/2). */
+    near_one.bits -= n * (1 << 23);
+    float z = (near_one.value - 1) / (near_one.value + 1), q = z * z;
+    return n * 0.693147181f + 2 * z * (1 + q * (1.f / 3 + q * (1.f / 5 + q * (1.f / 7 + q / 9))));
+}
+
+/* Of an angle in turns, from the Taylor series of half the angle. */
+INLINE void sine_and_cosine(float turns, float *sine, float *cosine) {
+    const float rounder = 0x1.8p23f;
+    float half = (turns - (turns + rounder - rounder)) * 3.14159265f, q = half * half;
+    float s = 1.f / 120 - q * (1.f / 5040 - q * (1.f / 362880 - q * (1.f / 39916800)));
+    float c = 1.f / 24 - q * (1.f / 720 - q * (1.f / 40320 - q * (1.f / 3628800)));
+    s = half * (1 - q * (1.f / 6 - q * s)), c = 1 - q * (1.f / 2 - q * c);
+    *sine = 2 * s * c, *cosine = 1 - 2 * s * s;
+}
+
+static double digamma(double x) {
+    double shift = 0;
+    for (; x < 6; x++) shift += 1 / x;
+    double q = 1 / (x * x);
+    return log(x) - shift - 0.5 / x - q * (1. / 12 - q * (1. / 120 - q / 252));
 }
 
 INLINE float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
@@ -84,19 +116,48 @@ static void transpose(const float *values, int rows, int columns, int stride, fl
             result[j * result_stride + i] = values[i * stride + j];
 }
 
+/* The elements of a and b by turns, from each one's element `first` on. */
+INLINE Vector interleaved(Vector a, Vector b, const int first) {
+#ifdef __clang__
+    Vector result;
+    UNROLLED for (int i = 0; i < LANES; i++) result[i] = (i % 2 ? b : a)[first + i / 2];
+    return result;
+#else
+    int32_t __attribute__((vector_size(sizeof(Vector)))) places;
+    UNROLLED for (int i = 0; i < LANES; i++) places[i] = first + i / 2 + i % 2 * LANES;
+    return __builtin_shuffle(a, b, places);
+#endif
+}
+
+/* The same for lines of whole vectors, and faster. The result's lines are padded with zeros. */
+static void transpose_vectors(const float *values, int lines, int stride, float *result) {
+    for (int i = 0, width = padded(lines); i < lines; i += LANES)
+        for (int j = 0; j < stride; j += LANES) {
+            Vector tile[LANES], next[LANES];
+            UNROLLED for (int k = 0; k < LANES; k++)
+                tile[k] = i + k < lines ? *(Vector *)(values + (i + k) * stride + j) : (Vector){0};
+            UNROLLED for (int round = 1; round < LANES; round *= 2) {
+                UNROLLED for (int k = 0; k < LANES; k++)
+                    next[k] = interleaved(tile[k / 2], tile[(k + LANES) / 2], k % 2 * LANES / 2);
+                UNROLLED for (int k = 0; k < LANES; k++) tile[k] = next[k];
+            }
+            UNROLLED for (int k = 0; k < LANES; k++) *(Vector *)(result + (j + k) * width + i) = tile[k];
+        }
+}
+
 /* Inlined with constant sizes, so that the compiler unrolls it. */
 INLINE void multiply_block(Matrix a, const float *b, const float *bias, float *result, int stride,
                            int first, const int rows, const int vectors) {
-    Vector sums[BLOCK_ROWS][BLOCK_VECTORS];
-    for (int i = 0; i < rows; i++)
-        for (int v = 0; v < vectors; v++) sums[i][v] = (Vector){0} + (bias ? bias[first + i] : 0);
+    Vector sums[BLOCK_ROWS][4];
+    UNROLLED for (int i = 0; i < rows; i++)
+        UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (Vector){0} + (bias ? bias[first + i] : 0);
     const float *column = a.values + (size_t)first * a.row_step;
     for (int k = 0; k < a.columns; k++, column += a.column_step, b += stride)
-        for (int i = 0; i < rows; i++)
-            for (int v = 0; v < vectors; v++)
+        UNROLLED for (int i = 0; i < rows; i++)
+            UNROLLED for (int v = 0; v < vectors; v++)
                 sums[i][v] += column[(size_t)i * a.row_step] * ((const Vector *)b)[v];
-    for (int i = 0; i < rows; i++)
-        for (int v = 0; v < vectors; v++) ((Vector *)(result + (first + i) * stride))[v] = sums[i][v];
+    UNROLLED for (int i = 0; i < rows; i++)
+        UNROLLED for (int v = 0; v < vectors; v++) ((Vector *)(result + (first + i) * stride))[v] = sums[i][v];
 }
 
 INLINE void multiply_panel(Matrix a, const float *b, const float *bias, float *result, int stride,
@@ -109,18 +170,23 @@ INLINE void multiply_panel(Matrix a, const float *b, const float *bias, float *r
 }
 
 /* result = a b + bias, where the lines of b and of result are `stride` long. */
-static void multiply(Matrix a, const float *b, const float *bias, float *result, int stride) {
+__attribute__((noinline)) static void multiply(Matrix a, const float *b, const float *bias, float *result, int stride) {
     int j = 0;
     for (; j + BLOCK_VECTORS * LANES <= stride; j += BLOCK_VECTORS * LANES)
         multiply_panel(a, b + j, bias, result + j, stride, BLOCK_VECTORS);
-    for (; j < stride; j += LANES) multiply_panel(a, b + j, bias, result + j, stride, 1);
+    int left = (stride - j) / LANES;
+    if (left == 3) multiply_panel(a, b + j, bias, result + j, stride, 3);
+    if (left == 2) multiply_panel(a, b + j, bias, result + j, stride, 2);
+    if (left == 1) multiply_panel(a, b + j, bias, result + j, stride, 1);
 }
 
-/* torch.optim.Adam on gradient * scale. `moments` holds the first moments, then the second. */
-static void adam(const Adam *options, float *restrict values, const float *restrict gradient,
+/* torch.optim.Adam on gradient * scale, at a share of its rate. `moments` holds the first moments,
+ * then the second. */
+static void adam(Adam *options, float share, float *restrict values, const float *restrict gradient,
                  float scale, float *restrict moments, size_t count) {
+    options->step++;
     Adam o = *options;
-    float step_size = o.lr / (1 - pow(o.beta1, o.step));
+    float step_size = share * o.lr / (1 - pow(o.beta1, o.step));
     float correction = 1 / sqrt(1 - pow(o.beta2, o.step));
     for (size_t i = 0; i < count; i++) {
         float g = gradient[i] * scale;

@@ -9,15 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from datamodules.core.datamodule import Batch
-from study.core.optimiser import ADAM_BETAS, ADAM_EPSILON
+from study.core.optimiser import ADAM_BETAS, ADAM_EPSILON, schedule
 from study.core.specs import NetworkSpec
-from study.dropout.maths import Masks, logit_of
+from study.dropout.maths import Masks
 from study.engines.stack import library
 from study.engines.stack.network import MlpStack
-from study.engines.stack.noise import logistic_table
-from study.engines.stack.step import TRAINING_MASKS
+from study.engines.stack.noise import quantile_table
+from study.engines.stack.step import TRAINING_MASKS, Block
 from study.likelihoods.gaussian import VARIANCE_FLOOR
+from study.likelihoods.regression import least_variance
+from study.likelihoods.student import LEAST_DOF
+from study.models import periodic
+from study.rates.stepping import HeldoutStep
 
 # Above this many weights a member leaves the cache, and torch's threads pay off.
 _MOST_WEIGHTS_WITH_THREADS = 100_000
@@ -38,71 +41,88 @@ class CompiledMlpStack(MlpStack):
     def forward(self, x: Tensor, masks: Masks) -> Tensor:
         if torch.is_grad_enabled():
             return super().forward(x, masks)
-        outputs = torch.empty(len(x), self.shapes[-1][0] + self.sizes[-1], x.shape[1])
-        self.call("predict", self.batch(x), library.MASKS[masks], outputs.data_ptr())
-        return outputs
+        outputs = torch.empty(len(x), self.shapes[-1][0] + self.layout.free_outputs, x.shape[1])
+        self.call("predict", self.batches(x[:, None]), library.MASKS[masks], outputs.data_ptr())
+        return self.floored(outputs)
 
     def call(self, function: str, *arguments: Any) -> None:
+        layout, cpu = self.layout, torch.device("cpu")
         stack = library.Stack(
             members=len(self.members),
             layers=len(self.shapes),
-            free_outputs=self.sizes[-1],
-            silu={"relu": False, "silu": True}[self.activation],
+            free_outputs=layout.free_outputs,
+            silu={"relu": False, "silu": True}[layout.activation],
+            inputs=layout.inputs,
+            numbers=layout.numbers,
+            frequencies=layout.frequencies,
             widths=self._widths.data_ptr(),
             weights=self.weights.data_ptr(),
             logits=self.logits.data_ptr(),
             streams=self.noise.addresses.data_ptr(),
-            logistic=logistic_table(torch.float32, torch.device("cpu")).data_ptr(),
+            logistic=quantile_table("logistic", torch.float32, cpu).data_ptr(),
+            normal=quantile_table("normal", torch.float32, cpu).data_ptr(),
             temperature=self.temperature,
+            turns=periodic.TURNS,
         )
         if not getattr(library.load(), function)(stack, *arguments):
             raise MemoryError("The network and batch do not fit in memory.")
 
-    def batch(self, x: Tensor, y: Tensor | None = None) -> library.Batch:
+    def batches(self, x: Tensor, y: Tensor | None = None) -> library.Batches:
         # C trusts these sizes and types, so they are checked here.
         assert (x.dtype, len(x)) == (torch.float32, len(self.members))
-        assert x.shape[2] == self.shapes[0][1]
+        assert x.shape[3] == self.layout.inputs
         x = x.contiguous()
-        batch = library.Batch(rows=x.shape[1], x=x.data_ptr())
+        batches = library.Batches(rows=x.shape[2], count=x.shape[1], x=x.data_ptr())
         if y is not None:
-            assert y.shape == x.shape[:2]
-            y = y.contiguous()
-            setattr(batch, {torch.float32: "values", torch.int64: "labels"}[y.dtype], y.data_ptr())
-        batch.tensors = x, y  # They must outlive the call.
-        return batch
+            assert y.shape == x.shape[:3]
+            y, field = y.contiguous(), {torch.float32: "values", torch.int64: "labels"}[y.dtype]
+            setattr(batches, field, y.data_ptr())
+        batches.tensors = x, y  # They must outlive the call.
+        return batches
 
     @cached_property
     def _widths(self) -> Tensor:
-        return torch.tensor([self.shapes[0][1], *(rows for rows, _ in self.shapes)]).int()
+        return torch.tensor(self.layout.widths).int()
 
 
-class CompiledStep:
-    """`TorchStep` as one call into C. Adam is part of that call, so only its state is kept here."""
+class CompiledSteps:
+    """`TorchSteps` as one call into C. Adam is part of that call, so only its state is here."""
 
     def __init__(self, stack: Any, spec: NetworkSpec, rule: str, targets: int) -> None:
-        self.stack, self.train, settings = stack, spec.settings.train, spec.settings
+        settings, heldout = spec.settings, HeldoutStep.of(spec.settings)
+        self.stack, self.train = stack, settings.train
         self.moments = [torch.zeros(len(p), 2, p.shape[1]) for p in (stack.weights, stack.logits)]
-        adam = library.Adam(0.0, *ADAM_BETAS, ADAM_EPSILON, 0)
-        self.step = library.Step(
+        rate_lr = heldout.lr if rule == "heldout" else self.train.rate_lr
+        student = spec.likelihood == "student-t"
+        self.steps = library.Steps(
             masks=library.MASKS[TRAINING_MASKS[rule]],
-            samples=settings.heldout.samples,
+            heldout_masks=library.MASKS[heldout.noise],
+            samples=heldout.samples,
+            jackknife=heldout.jackknife,
+            every=heldout.every,
+            rising_from=heldout.rising_from,
             kl_scale=settings.kl_weight / targets,
             length_scale=settings.length_scale,
-            variance_floor=VARIANCE_FLOOR,
-            clip=settings.train.clip or math.inf,
-            lowest_logit=logit_of(settings.heldout.low),
-            highest_logit=logit_of(settings.heldout.high),
-            weight_adam=adam,
-            logit_adam=adam,
+            frequency_precision=periodic.PRECISION,
+            clip=self.train.clip or math.inf,
+            lowest_logit=heldout.bounds[0],
+            highest_logit=heldout.bounds[1],
+            noise=library.Noise(student, LEAST_DOF, VARIANCE_FLOOR, spec.beta),
+            weight_adam=library.Adam(self.train.lr, *ADAM_BETAS, ADAM_EPSILON, 0),
+            logit_adam=library.Adam(rate_lr, *ADAM_BETAS, ADAM_EPSILON, 0),
         )
 
-    def __call__(self, batch: Batch, heldout: Batch | None, share: float) -> None:
-        step, stack = self.step, self.stack
-        step.weight_adam.lr, step.logit_adam.lr = share * self.train.lr, share * self.train.rate_lr
-        step.weight_adam.step += 1
-        step.logit_adam.step += step.masks == library.MASKS["relaxed"] or heldout is not None
-        step.weight_moments, step.logit_moments = (moments.data_ptr() for moments in self.moments)
-        stack.call("train_step", step, stack.batch(*batch), heldout and stack.batch(*heldout))
+    def __call__(self, block: Block) -> None:
+        steps, stack = self.steps, self.stack
+        shares = torch.tensor([schedule(self.train, step) for step in block.steps])
+        grid = torch.zeros(len(stack.members)) if stack.grid is None else stack.grid
+        floors, heldout = least_variance(grid), block.heldout and stack.batches(*block.heldout)
+        steps.shares, steps.floors = shares.data_ptr(), floors.data_ptr()
+        steps.weight_moments, steps.logit_moments = (part.data_ptr() for part in self.moments)
+        stack.call("train", steps, stack.batches(*block.train), heldout)
+        steps.weight_adam.step += len(block.steps)
+        relaxed = steps.masks == library.MASKS["relaxed"]
+        steps.logit_adam.step += heldout.count if heldout else len(block.steps) * relaxed
 
     def keep(self, positions: Sequence[int]) -> None:
         self.moments = [moments[list(positions)] for moments in self.moments]

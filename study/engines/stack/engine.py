@@ -1,24 +1,28 @@
 """Trains a stack in a plain loop. A member leaves it when it ends, diverges or is pruned."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from datamodules.core.datamodule import Batch, DataModule
+from datamodules.core.datamodule import HELDOUT_ORDER, TRAIN_ORDER, Batch, DataModule, Order
 from datamodules.core.descriptions import Input
 from datamodules.core.seeding import Member
-from study.core.optimiser import schedule
+from datamodules.tables.datamodule import TableStack
 from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
 from study.engines.checks import History, Losses, OnStep, State, due_steps, validate
 from study.engines.machine import choose_device
-from study.engines.stack.compiled import CompiledMlpStack, CompiledStep, obstacle
+from study.engines.stack.compiled import CompiledMlpStack, CompiledSteps, obstacle
 from study.engines.stack.network import MlpStack
-from study.engines.stack.step import TorchStep
+from study.engines.stack.step import Block, TorchSteps
 from study.models import mlp
+
+_LONGEST_BLOCK = 50
+_MOST_VALUES = 1 << 15  # Of a member's inputs in one block.
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class OneMember:
 
 
 def layer_names(spec: NetworkSpec, example: Input) -> tuple[str, ...]:
-    return mlp.layer_names(spec.settings.model.hidden)
+    return mlp.layer_names(spec.hidden)
 
 
 def train(
@@ -47,22 +51,21 @@ def train(
     saves: object,
 ) -> tuple[str, str | None]:
     """It saves no state: a stack takes seconds, and is simply trained again."""
-    settings, active = spec.settings, list(range(len(histories)))
-    stack, why_not_c = _build(spec, data.input, data.members, [h.start_rates for h in histories])
+    assert isinstance(data, TableStack)
+    active, starts = list(range(len(histories))), [history.start_rates for history in histories]
+    grid = data.target_steps if spec.has_floor else None
+    stack, why_not_c = _build(spec, data.input, data.members, starts, grid)
     in_c = isinstance(stack, CompiledMlpStack)
-    step = (CompiledStep if in_c else TorchStep)(stack, spec, rule, data.train_targets)
-    heldout, due = data.heldout_batches(int(settings.heldout.rows)), due_steps(spec, histories)
-    device = stack.weights.device
+    steps = (CompiledSteps if in_c else TorchSteps)(stack, spec, rule, data.train_targets)
+    due, device = due_steps(spec, histories), stack.weights.device
 
     def of_active(batch: Batch) -> Batch:
         x, y = batch if len(active) == len(histories) else (batch[0][active], batch[1][active])
         return x.to(device), y.to(device)
 
-    for done, batch in enumerate(data.train_dataloader(), 1):
-        steps_rates = rule == "heldout" and (done - 1) % settings.heldout.every == 0
-        share = schedule(settings.train, done - 1)
-        step(of_active(batch), of_active(next(heldout)) if steps_rates else None, share)
-        on_step(done)
+    for span, batches, heldout in _blocks(spec, data, rule, due, _LONGEST_BLOCK if in_c else 1):
+        steps(Block(span, of_active(batches), heldout and of_active(heldout)))
+        on_step(done := span.stop)
         if done not in due:
             continue
         losses: list[Losses] = [(None, None)] * len(active)
@@ -80,25 +83,49 @@ def train(
         if len(staying) < len(active):
             active[:] = [active[place] for place in staying]
             stack.keep(staying)
-            step.keep(staying)
+            steps.keep(staying)
     return "stack-c" if in_c else "stack-torch", why_not_c and f"The C step is off: {why_not_c}."
 
 
 def load(spec: NetworkSpec, example: Input, member: Member, state: State | None) -> OneMember:
-    stack, _ = _build(spec, example, [member], [[0.1] * len(layer_names(spec, example))])
+    rates, grid = [0.1] * len(layer_names(spec, example)), [0.0] if spec.has_floor else None
+    stack, _ = _build(spec, example, [member], [rates], grid)
     if state is not None:
         stack.load_state_dict({name: values[None] for name, values in state.items()})
     return OneMember(stack)
 
 
+def _blocks(
+    spec: NetworkSpec, data: TableStack, rule: str, due: set[int], longest: int
+) -> Iterator[Block]:
+    """The datamodule's batches, read many at a time. A block ends at any step that is due."""
+    options, members = spec.settings.heldout, data.members
+    train = Order(data.train_rows, data.loading.batch_size, members, TRAIN_ORDER)
+    heldout = Order(data.heldout_rows, int(options.rows), members, HELDOUT_ORDER)
+    length = max(1, min(longest, _MOST_VALUES // (train.size * data.input.shape[0])))
+
+    def read(order: Order, count: int) -> Batch:
+        x, y = (part.unflatten(1, (count, -1)) for part in data.batch(order.take(count)))
+        return x, y
+
+    for start, check in pairwise([0, *sorted(due)]):
+        for first in range(start, check, length):
+            span = range(first, min(first + length, check))
+            count = sum(step % options.every == 0 for step in span) if rule == "heldout" else 0
+            yield Block(span, read(train, len(span)), read(heldout, count) if count else None)
+
+
 def _build(
-    spec: NetworkSpec, example: Input, members: Sequence[Member], rates: list[list[float]]
+    spec: NetworkSpec,
+    example: Input,
+    members: Sequence[Member],
+    rates: list[list[float]],
+    grid: list[float] | None,
 ) -> tuple[MlpStack, str | None]:
     """With the reason, if the step was meant to run in C and cannot."""
     settings, device = spec.settings, choose_device(spec.settings.train.device)
-    widths = [example.shape[0], *settings.model.hidden, spec.outputs]
-    why_not_c = obstacle(widths, device) if settings.train.compiled else None
+    layout = mlp.Layout.of(spec, example)
+    why_not_c = obstacle(layout.widths, device) if settings.train.compiled else None
     kind = CompiledMlpStack if settings.train.compiled and not why_not_c else MlpStack
-    start = torch.tensor(rates, dtype=torch.float64)
-    stack = kind(members, widths, start, settings.model.activation, settings.temperature)
-    return stack.to(device), why_not_c
+    start, steps = torch.tensor(rates, dtype=torch.float64), torch.tensor(grid) if grid else None
+    return kind(members, layout, start, settings.temperature, steps).to(device), why_not_c

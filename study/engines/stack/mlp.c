@@ -1,316 +1,128 @@
-/* The arithmetic of MlpStack.forward and TorchStep, one member at a time.
+/* The arithmetic of MlpStack.forward and TorchSteps, one member at a time.
  *
- * A small network fits in the cache, so one pass in C beats the hundred tensor operations that a
- * step takes in torch. The Python code is the definition: this file draws the same masks from the
- * same streams, and tests/engines holds it to the same results.
- *
- * Activations are [feature][row], with the rows padded to whole vectors.
+ * A small network fits in the cache, and stays there for many steps. That beats the hundred tensor
+ * operations that a step takes in torch. The Python code is the definition: this draws the same
+ * masks from the same streams, and tests/engines holds it to the same results.
  */
 #include "arithmetic.h"
+#include "losses.h"
+#include "passes.h"
 
-enum { MASKS_OFF, MASKS_BERNOULLI, MASKS_RELAXED };
-
-/* A weight gradient is made this many outputs at a time, so scratch grows with the width alone. */
-enum { GRADIENT_LINES = 8 * BLOCK_ROWS };
-
-/* NumPy's bitgen_t, as far as it is used here. */
-typedef struct { void *state; uint64_t (*next)(void *); } Stream;
-
-/* These three mirror the ctypes structures in library.py. */
+/* Like Stack, Adam and Noise, these mirror the ctypes structures in library.py. */
 typedef struct {
-    int members, layers, free_outputs, silu;
-    const int *widths;
-    float *weights, *logits;
-    Stream **streams;
-    const float *logistic; /* logit(u) for each 16-bit draw */
-    float temperature;
-} Stack;
-
-typedef struct {
-    int rows;
+    int rows, count; /* of a batch, and how many batches each member has */
     const float *x;
     const float *values;   /* the targets of a regression, */
     const int64_t *labels; /* or those of a classification */
-} Batch;
+} Batches;
 
 typedef struct {
-    int masks, samples;
-    float kl_scale, length_scale, variance_floor, clip, lowest_logit, highest_logit;
-    Adam weight_adam, logit_adam;
+    int masks, heldout_masks, samples, jackknife, every, rising_from;
+    float kl_scale, length_scale, frequency_precision, clip, lowest_logit, highest_logit;
+    Noise noise;
+    Adam weight_adam, logit_adam; /* at their peak rates, and before these steps */
     float *weight_moments, *logit_moments;
-} Step;
+    const float *floors; /* each member's further floor on the noise's variance */
+    const float *shares; /* the schedule's, at each step */
+} Steps;
 
-typedef struct {
-    int fan_in, fan_out, offset; /* offset: of its weights, then biases, in a member's row */
-    float *input;                /* masked and scaled */
-    float *keep, *slope;         /* the mask, and the derivative of the activation before it */
-    float scale;                 /* 1 / (1 - p) */
-} Layer;
+/* The gradients of the NLL of a member's batch. Several samples make one combined prediction. */
+static void differentiate(const Stack *stack, const Steps *steps, Pass *pass, int member,
+                          const Batches *batches, int batch, int masks, float *by_weight,
+                          float *by_logit) {
+    static const Group plain[] = {{0, 1, 1}}, jackknife[] = {{0, 1, 2}, {0, 2, -.5}, {1, 2, -.5}};
+    size_t first = ((size_t)member * batches->count + batch) * batches->rows;
+    forward(stack, pass, member, batches->x + first * stack->inputs, masks);
 
-/* Scratch memory for one pass, which the members use in turn. */
-typedef struct {
-    int rows, stride, features, outputs, weight_count;
-    Layer *layers;
-    float *output, *gradient, *spare, *transposed, *product;
-    uint16_t *draws;
-    void *memory;
-} Pass;
-
-static int open_pass(Pass *pass, const Stack *stack, int rows) {
-    size_t widest = 0, stride = padded(rows);
-    *pass = (Pass){.rows = rows, .stride = stride, .weight_count = stack->free_outputs};
-    pass->outputs = stack->widths[stack->layers] + stack->free_outputs;
-    for (int l = 0; l <= stack->layers; l++) {
-        size_t width = padded(stack->widths[l] + stack->free_outputs);
-        widest = width > widest ? width : widest;
-        if (l < stack->layers) pass->features += stack->widths[l];
+    Outputs *out = &pass->outputs;
+    Noise noise = steps->noise;
+    noise.variance_floor += steps->floors[member];
+    memset(out->gradient, 0, out->count * out->stride * sizeof(float));
+    if (batches->labels) softmax(out, batches->labels + first);
+    int groups = out->samples > 1 && steps->jackknife ? 3 : 1;
+    for (int g = 0; g < groups; g++) {
+        Group group = (groups > 1 ? jackknife : plain)[g];
+        if (batches->labels) add_categorical_gradient(out, batches->labels + first, group);
+        else if (out->samples > 1) add_combined_gradient(out, batches->values + first, &noise, group);
+        else regression_gradient(out, batches->values + first, &noise);
     }
-    size_t floats = (4 * pass->features + 4 * widest) * stride + GRADIENT_LINES * widest;
-    pass->memory = malloc(floats * sizeof(float) + sizeof(Vector) + stack->layers * sizeof(Layer));
-    if (!pass->memory) return 0;
-
-    pass->layers = pass->memory;
-    float *free_space = aligned(pass->layers + stack->layers);
-    for (int l = 0, offset = 0; l < stack->layers; l++) {
-        Layer *layer = &pass->layers[l];
-        *layer = (Layer){stack->widths[l], stack->widths[l + 1], offset};
-        layer->input = take(&free_space, layer->fan_in * stride);
-        layer->keep = take(&free_space, layer->fan_in * stride);
-        layer->slope = take(&free_space, layer->fan_in * stride);
-        offset += (layer->fan_in + 1) * layer->fan_out;
-        pass->weight_count = offset + stack->free_outputs;
-    }
-    pass->output = take(&free_space, widest * stride);
-    pass->gradient = take(&free_space, widest * stride);
-    pass->spare = take(&free_space, widest * stride);
-    pass->transposed = take(&free_space, widest * stride);
-    pass->product = take(&free_space, GRADIENT_LINES * widest);
-    pass->draws = (uint16_t *)free_space;
-    return 1;
+    backward(stack, pass, member, masks, by_weight, by_logit);
 }
 
-static void activate(Layer *layer, int stride, int silu) {
-    float *restrict value = layer->input, *restrict slope = layer->slope;
-    int count = layer->fan_in * stride;
-    if (silu)
-        for (int i = 0; i < count; i++) {
-            float gate = sigmoid(value[i]);
-            value[i] *= gate;
-            slope[i] = gate + value[i] * (1 - gate);
-        }
-    else
-        for (int i = 0; i < count; i++) value[i] *= slope[i] = value[i] > 0;
-}
-
-static void drop(const Stack *stack, const Pass *pass, Layer *layer, const uint16_t *draws,
-                 float logit, int masks) {
-    float *restrict keep = layer->keep, *restrict input = layer->input;
-    const float *restrict logistic = stack->logistic;
-    float threshold = sigmoid(-logit) * 65536 - 0.5f, sharpness = -1 / stack->temperature;
-    int rows = pass->rows, stride = pass->stride, count = layer->fan_in * stride;
-    for (int k = 0; k < layer->fan_in; k++) {
-        const uint16_t *restrict unit = draws + k * rows;
-        float *restrict line = keep + k * stride;
-        if (masks == MASKS_RELAXED)
-            for (int r = 0; r < rows; r++) line[r] = logistic[unit[r]];
-        else
-            for (int r = 0; r < rows; r++) line[r] = unit[r] < threshold;
-        for (int r = rows; r < stride; r++) line[r] = 0;
-    }
-    if (masks == MASKS_RELAXED)
-        for (int i = 0; i < count; i++) keep[i] = sigmoid((keep[i] + logit) * sharpness);
-    float scale = layer->scale = inverse_keep(logit);
-    for (int i = 0; i < count; i++) input[i] *= keep[i] * scale;
-}
-
-/* Fills pass->output. The pass's rows are the batch's, repeated as often as they fit. */
-static void forward(const Stack *stack, Pass *pass, int member, const Batch *batch, int masks) {
-    const float *weights = stack->weights + (size_t)member * pass->weight_count;
-    int rows = pass->rows, stride = pass->stride, inputs = stack->widths[0];
-    const uint16_t *draws = pass->draws;
-    if (masks != MASKS_OFF) {
-        Stream stream = *stack->streams[member];
-        for (int i = 0; i < pass->features * rows; i += 4) {
-            uint64_t word = stream.next(stream.state);
-            memcpy(pass->draws + i, &word, sizeof word);
-        }
-    }
-    const float *x = batch->x + (size_t)member * batch->rows * inputs;
-    for (int first = 0; first < rows; first += batch->rows)
-        transpose(x, batch->rows, inputs, inputs, pass->layers[0].input + first, stride);
-    clear_padding(pass->layers[0].input, inputs, rows, stride);
-
+static void add_kl_gradient(const Stack *stack, const Steps *steps, const Pass *pass,
+                            const float *restrict weights, const float *logits,
+                            float *restrict by_weight, float *by_logit) {
+    float decay = steps->kl_scale * square(steps->length_scale);
     for (int l = 0; l < stack->layers; l++) {
-        Layer *layer = &pass->layers[l];
-        if (l) activate(layer, stride, stack->silu);
-        if (masks != MASKS_OFF)
-            drop(stack, pass, layer, draws, stack->logits[member * stack->layers + l], masks);
-        draws += layer->fan_in * rows;
-        const float *matrix = weights + layer->offset;
-        multiply((Matrix){matrix, layer->fan_out, layer->fan_in, layer->fan_in, 1}, layer->input,
-                 matrix + layer->fan_out * layer->fan_in,
-                 l + 1 < stack->layers ? layer[1].input : pass->output, stride);
-    }
-    for (int f = 1; f <= stack->free_outputs; f++)
-        for (int r = 0; r < stride; r++)
-            pass->output[(pass->outputs - f) * stride + r] = weights[pass->weight_count - f];
-}
-
-/* The gradient of the mean NLL of the Gaussian with the samples' mean and total variance. */
-static void gaussian_gradient(Pass *pass, const float *targets, int rows, float variance_floor) {
-    int samples = pass->rows / rows;
-    const float *restrict means = pass->output, *restrict raw = means + pass->stride;
-    float *restrict by_mean = pass->gradient, *restrict by_raw = by_mean + pass->stride;
-    for (int i = 0; i < pass->rows; i++) by_raw[i] = exponential(raw[i] > 30 ? 30 : raw[i]);
-    for (int r = 0; r < rows; r++) {
-        float mean = 0, variance = 0;
-        for (int i = r; i < pass->rows; i += rows) mean += means[i];
-        mean /= samples;
-        for (int i = r; i < pass->rows; i += rows) variance += by_raw[i] + square(means[i] - mean);
-        float precision = 1 / (variance / samples + variance_floor);
-        float pull = (mean - targets[r]) * precision / pass->rows;
-        float by_variance = 0.5f * (precision / pass->rows - pull * pull * pass->rows);
-        for (int i = r; i < pass->rows; i += rows) {
-            by_mean[i] = pull + 2 * by_variance * (means[i] - mean);
-            by_raw[i] *= raw[i] > 30 ? 0 : by_variance;
-        }
-    }
-}
-
-/* The gradient of the mean NLL of the samples' mean probabilities. */
-static void categorical_gradient(Pass *pass, const int64_t *labels, int rows) {
-    int stride = pass->stride, classes = pass->outputs;
-    const float *restrict logits = pass->output;
-    float *restrict gradient = pass->gradient;
-    float *restrict peak = pass->spare, *restrict total = peak + stride, *share = total + stride;
-    for (int i = 0; i < stride; i++) peak[i] = logits[i], total[i] = 0;
-    for (int c = 1; c < classes; c++)
-        for (int i = 0; i < stride; i++) peak[i] = larger(peak[i], logits[c * stride + i]);
-    for (int c = 0; c < classes; c++)
-        for (int i = 0; i < stride; i++)
-            total[i] += gradient[c * stride + i] = exponential(logits[c * stride + i] - peak[i]);
-    /* A sample counts by its share of the true class's probability. */
-    for (int r = 0; r < rows; r++) {
-        float best = -INFINITY, sum = 0;
-        for (int i = r; i < pass->rows; i += rows)
-            best = larger(best, share[i] = logits[labels[r] * stride + i] - peak[i]);
-        for (int i = r; i < pass->rows; i += rows)
-            sum += share[i] = exponential(share[i] - best) / total[i];
-        for (int i = r; i < pass->rows; i += rows) {
-            gradient[labels[r] * stride + i] -= total[i];
-            share[i] /= sum * rows * total[i];
-        }
-    }
-    for (int c = 0; c < classes; c++)
-        for (int i = 0; i < pass->rows; i++) gradient[c * stride + i] *= share[i];
-}
-
-static void weight_gradient(Pass *pass, const Layer *layer, const float *gradient, float *result) {
-    int fan_in = layer->fan_in, fan_out = layer->fan_out, width = padded(fan_in);
-    transpose(layer->input, fan_in, pass->rows, pass->stride, pass->transposed, width);
-    clear_padding(pass->transposed, pass->rows, fan_in, width);
-    for (int o = 0; o < fan_out; o++) {
-        int line = o % GRADIENT_LINES, lines = clamp(fan_out - o, 0, GRADIENT_LINES);
-        if (!line)
-            multiply((Matrix){gradient + o * pass->stride, lines, pass->rows, pass->stride, 1},
-                     pass->transposed, NULL, pass->product, width);
-        memcpy(result + o * fan_in, pass->product + line * width, fan_in * sizeof(float));
-        result[fan_out * fan_in + o] = sum(gradient + o * pass->stride, pass->rows);
-    }
-}
-
-/* The gradients of the mean NLL. `by_weight` may be NULL; relaxed masks fill `by_logit`. */
-static void backward(const Stack *stack, Pass *pass, int member, const Batch *batch, int masks,
-                     float variance_floor, float *by_weight, float *by_logit) {
-    const float *weights = stack->weights + (size_t)member * pass->weight_count;
-    int stride = pass->stride, first = member * batch->rows;
-    forward(stack, pass, member, batch, masks);
-    if (batch->labels) categorical_gradient(pass, batch->labels + first, batch->rows);
-    else gaussian_gradient(pass, batch->values + first, batch->rows, variance_floor);
-    clear_padding(pass->gradient, pass->outputs, pass->rows, stride);
-
-    float *above = pass->gradient, *below = pass->spare;
-    for (int f = 1; by_weight && f <= stack->free_outputs; f++)
-        by_weight[pass->weight_count - f] = sum(above + (pass->outputs - f) * stride, stride);
-    for (int l = stack->layers - 1; l >= 0; l--) {
         const Layer *layer = &pass->layers[l];
-        const float *input = layer->input, *keep = layer->keep, *slope = layer->slope;
-        int count = layer->fan_in * stride;
-        if (by_weight) weight_gradient(pass, layer, above, by_weight + layer->offset);
-        if (!l && masks != MASKS_RELAXED) break;
-        multiply((Matrix){weights + layer->offset, layer->fan_in, layer->fan_out, 1, layer->fan_in},
-                 above, NULL, below, stride);
-        if (masks == MASKS_RELAXED) {
-            float logit = stack->logits[member * stack->layers + l], total = 0;
-            float by_scale = inverse_keep_slope(logit) / layer->scale;
-            float sharpness = 1 / stack->temperature;
-#pragma omp simd reduction(+ : total)
-            for (int i = 0; i < count; i++)
-                total += below[i] * input[i] * (by_scale - (1 - keep[i]) * sharpness);
-            by_logit[l] = total;
+        int count = layer->fan_in * layer->fan_out;
+        float logit = logits[l], scale = inverse_keep(logit);
+        for (int i = layer->offset; i < layer->offset + count; i++)
+            by_weight[i] += decay * scale * weights[i];
+        if (steps->masks != MASKS_RELAXED) continue;
+        float norm = squared_norm(weights + layer->offset, count);
+        float entropy_slope = -logit * sigmoid(logit) * sigmoid(-logit);
+        by_logit[l] += decay / 2 * norm * inverse_keep_slope(logit)
+                       - steps->kl_scale * layer->fan_in * entropy_slope;
+    }
+    for (int i = pass->free_offset + stack->free_outputs; i < pass->weight_count; i++)
+        by_weight[i] += decay * steps->frequency_precision * weights[i];
+}
+
+static void train_member(const Stack *stack, const Steps *steps, int member, Pass *pass,
+                         const Batches *batches, Pass *heldout_pass, const Batches *heldout,
+                         float *by_weight) {
+    size_t count = pass->weight_count, layers = stack->layers;
+    float *weights = stack->weights + member * count, *logits = stack->logits + member * layers;
+    float *by_logit = by_weight + count;
+    Adam weight_adam = steps->weight_adam, logit_adam = steps->logit_adam;
+    for (int step = 0, heldout_step = 0; step < batches->count; step++) {
+        int steps_rates = heldout && weight_adam.step % steps->every == 0;
+        differentiate(stack, steps, pass, member, batches, step, steps->masks, by_weight, by_logit);
+        add_kl_gradient(stack, steps, pass, weights, logits, by_weight, by_logit);
+        float norm = sqrtf(squared_norm(by_weight, count)), share = steps->shares[step];
+        float highest[layers];
+        if (steps_rates) {
+            differentiate(stack, steps, heldout_pass, member, heldout, heldout_step++,
+                          steps->heldout_masks, NULL, by_logit);
+            for (size_t l = 0; l < layers; l++) {
+                if (steps->heldout_masks == MASKS_GAUSSIAN) by_logit[l] *= exponential(-logits[l]);
+                highest[l] = weight_adam.step < steps->rising_from ? logits[l] : INFINITY;
+            }
         }
-        float scale = layer->scale;
-        if (l && masks == MASKS_OFF)
-            for (int i = 0; i < count; i++) below[i] *= slope[i];
-        else if (l)
-            for (int i = 0; i < count; i++) below[i] *= slope[i] * keep[i] * scale;
-        float *done = above;
-        above = below, below = done;
+        adam(&weight_adam, share, weights, by_weight, norm > steps->clip ? steps->clip / norm : 1,
+             steps->weight_moments + 2 * member * count, count);
+        if (steps_rates || steps->masks == MASKS_RELAXED)
+            adam(&logit_adam, share, logits, by_logit, 1, steps->logit_moments + 2 * member * layers,
+                 layers);
+        for (size_t l = 0; steps_rates && l < layers; l++)
+            logits[l] = clamp(logits[l] > highest[l] ? highest[l] : logits[l], steps->lowest_logit,
+                              steps->highest_logit);
     }
 }
 
-static void add_kl_gradient(const Step *step, const Layer *layer, const float *weights, float logit,
-                            float *by_weight, float *by_logit) {
-    int count = layer->fan_in * layer->fan_out;
-    float decay = step->kl_scale * square(step->length_scale), scale = inverse_keep(logit);
-    for (int i = layer->offset; i < layer->offset + count; i++)
-        by_weight[i] += decay * scale * weights[i];
-    if (step->masks != MASKS_RELAXED) return;
-    float entropy_slope = -logit * sigmoid(logit) * sigmoid(-logit);
-    *by_logit += decay / 2 * squared_norm(weights + layer->offset, count) * inverse_keep_slope(logit)
-                 - step->kl_scale * layer->fan_in * entropy_slope;
-}
-
-/* Writes outputs [member][output][row]. Like train_step, it returns 0 when memory runs out. */
-int predict(const Stack *stack, const Batch *batch, int masks, float *outputs) {
+/* Writes outputs [member][output][row]. Like `train`, it returns 0 when memory runs out. */
+int predict(const Stack *stack, const Batches *batch, int masks, float *outputs) {
     Pass pass;
-    if (!open_pass(&pass, stack, batch->rows)) return 0;
+    if (!open_pass(&pass, stack, batch->rows, 1)) return 0;
     for (int member = 0; member < stack->members; member++) {
-        forward(stack, &pass, member, batch, masks);
-        for (int o = 0; o < pass.outputs; o++, outputs += pass.rows)
+        forward(stack, &pass, member, batch->x + (size_t)member * batch->rows * stack->inputs, masks);
+        for (int o = 0; o < pass.outputs.count; o++, outputs += pass.rows)
             memcpy(outputs, pass.output + o * pass.stride, pass.rows * sizeof(float));
     }
     free(pass.memory);
     return 1;
 }
 
-/* One Adam step of every member. With `heldout` rows, the logits step on those. */
-int train_step(const Stack *stack, const Step *step, const Batch *batch, const Batch *heldout) {
+/* An Adam step of every member for each batch. With `heldout` batches, the logits step on those. */
+int train(const Stack *stack, const Steps *steps, const Batches *batches, const Batches *heldout) {
     Pass pass = {0}, heldout_pass = {0};
-    int ready = open_pass(&pass, stack, batch->rows);
-    if (ready && heldout) ready = open_pass(&heldout_pass, stack, heldout->rows * step->samples);
-    size_t count = pass.weight_count, layers = stack->layers;
-    float *by_weight = ready ? malloc((count + layers) * sizeof(float)) : NULL;
-    for (int member = 0; by_weight && member < stack->members; member++) {
-        float *weights = stack->weights + member * count, *logits = stack->logits + member * layers;
-        float *by_logit = by_weight + count;
-        backward(stack, &pass, member, batch, step->masks, step->variance_floor, by_weight, by_logit);
-        for (size_t l = 0; l < layers; l++)
-            add_kl_gradient(step, &pass.layers[l], weights, logits[l], by_weight, by_logit + l);
-        if (heldout)
-            backward(stack, &heldout_pass, member, heldout, MASKS_RELAXED, step->variance_floor,
-                     NULL, by_logit);
-
-        float norm = sqrtf(squared_norm(by_weight, count));
-        adam(&step->weight_adam, weights, by_weight, norm > step->clip ? step->clip / norm : 1,
-             step->weight_moments + 2 * member * count, count);
-        if (heldout || step->masks == MASKS_RELAXED)
-            adam(&step->logit_adam, logits, by_logit, 1, step->logit_moments + 2 * member * layers,
-                 layers);
-        for (size_t l = 0; heldout && l < layers; l++)
-            logits[l] = clamp(logits[l], step->lowest_logit, step->highest_logit);
-    }
-    ready = by_weight != NULL;
-    free(by_weight), free(pass.memory), free(heldout_pass.memory);
+    int ready = open_pass(&pass, stack, batches->rows, 1);
+    if (ready && heldout) ready = open_pass(&heldout_pass, stack, heldout->rows, steps->samples);
+    float *gradients = ready ? malloc((pass.weight_count + stack->layers) * sizeof(float)) : NULL;
+    for (int member = 0; gradients && member < stack->members; member++)
+        train_member(stack, steps, member, &pass, batches, &heldout_pass, heldout, gradients);
+    ready = gradients != NULL;
+    free(gradients), free(pass.memory), free(heldout_pass.memory);
     return ready;
 }

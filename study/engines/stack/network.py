@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.core.seeding import Member
-from study.dropout.maths import Masks, inverse_keep, layer_kl, relaxed_keep
-from study.engines.stack.noise import Noise, bernoulli_keep, logistic
-from study.models.mlp import ACTIVATIONS, initial_weights
+from study.dropout.maths import Masks, gaussian_mask, inverse_keep, layer_kl, relaxed_keep
+from study.engines.stack.noise import Noise, bernoulli_keep, quantiles
+from study.likelihoods.regression import with_floor
+from study.models.mlp import ACTIVATIONS, Layout, initial_weights
+from study.models.periodic import embed, frequency_kl, initial_frequencies
 
 
 class MlpStack(nn.Module):
@@ -20,42 +22,42 @@ class MlpStack(nn.Module):
     (members, features, rows), since narrow layers multiply faster with the rows last.
 
     Args:
-        widths: The input, hidden and output widths. A single output gets one learned noise value.
         rates: The starting rates, (members, layers).
+        grid: The step of the grid that each member's targets lie on, if the noise has a floor.
     """
 
     fan_ins: Tensor
+    grid: Tensor | None
 
     def __init__(
         self,
         members: Sequence[Member],
-        widths: Sequence[int],
+        layout: Layout,
         rates: Tensor,
-        activation: str,
         temperature: float,
+        grid: Tensor | None,
     ) -> None:
         super().__init__()
-        self.members = list(members)
-        self.activation = activation
-        self.activate = ACTIVATIONS[activation]()
+        self.members, self.layout, widths = list(members), layout, layout.widths
+        self.activate = ACTIVATIONS[layout.activation]()
         self.temperature = temperature
         self.shapes = [(fan_out, fan_in) for fan_in, fan_out in pairwise(widths)]
         self.sizes = [size for rows, columns in self.shapes for size in (rows * columns, rows)]
-        self.sizes.append(int(widths[-1] == 1))
+        self.sizes += [layout.free_outputs, layout.numbers * layout.frequencies]
         self.noise = self._noise("training masks")
 
-        weights = torch.stack([initial_weights(widths, m.seed_for("weights")) for m in members])
-        self.weights = nn.Parameter(nn.functional.pad(weights, (0, self.sizes[-1])))
+        self.weights = nn.Parameter(torch.stack([self._initial(member) for member in members]))
         # A rate of exactly 0 gets a finite logit, so that its entropy is 0 and not NaN.
-        self.logits = nn.Parameter(rates.logit().clamp(min=-1000).to(weights.dtype))
+        self.logits = nn.Parameter(rates.logit().clamp(min=-1000).to(self.weights.dtype))
+        self.register_buffer("grid", grid)
         self.register_buffer("fan_ins", torch.tensor(widths[:-1]), persistent=False)
 
     def forward(self, x: Tensor, masks: Masks) -> Tensor:
         """From (members, rows, inputs) to (members, outputs, rows)."""
         members, rows, _ = x.shape
-        *parts, free = self.weights.split(self.sizes, dim=1)
+        *parts, free, frequencies = self.weights.split(self.sizes, dim=1)
         dropout = None if masks == "off" else self._dropout(rows, masks)
-        hidden = x.mT.contiguous()
+        hidden = embed(x.mT, self._by_number(frequencies))
         for depth, shape in enumerate(self.shapes):
             weight, bias = parts[2 * depth].view(members, *shape), parts[2 * depth + 1]
             if depth:
@@ -65,14 +67,17 @@ class MlpStack(nn.Module):
                 # The weights take the 1 / (1 - p), being smaller than a batch of activations.
                 hidden, weight = hidden * keep, weight * scale
             hidden = torch.baddbmm(bias.unsqueeze(2), weight, hidden)
-        if free.numel():
-            return torch.cat([hidden, free.unsqueeze(2).expand(-1, -1, rows)], dim=1)
-        return hidden
+        return self.floored(torch.cat([hidden, free.unsqueeze(2).expand(-1, -1, rows)], dim=1))
+
+    def floored(self, outputs: Tensor) -> Tensor:
+        return outputs if self.grid is None else with_floor(outputs, self.grid[:, None, None])
 
     def kl(self, length_scale: float) -> Tensor:
-        matrices = (self.weights * self.weights).split(self.sizes, dim=1)[:-1:2]
+        matrices = (self.weights * self.weights).split(self.sizes, dim=1)[:-2:2]
         squared_norms = torch.stack([matrix.sum(1) for matrix in matrices], dim=1)
-        return layer_kl(squared_norms, self.logits, self.fan_ins, length_scale).sum(1)
+        layers = layer_kl(squared_norms, self.logits, self.fan_ins, length_scale).sum(1)
+        frequencies = self._by_number(self.weights.split(self.sizes, dim=1)[-1])
+        return layers + frequency_kl(frequencies, length_scale)
 
     @contextmanager
     def noise_for(self, purpose: str) -> Iterator[None]:
@@ -86,21 +91,38 @@ class MlpStack(nn.Module):
         """Drop all other members."""
         self.members = [self.members[position] for position in positions]
         self.noise.keep(positions)
+        self.grid = None if self.grid is None else self.grid[list(positions)]
         for parameter in self.parameters():
             parameter.grad = None
             parameter.data = parameter.data[list(positions)]
 
-    def _dropout(self, rows: int, masks: Masks) -> Iterator[tuple[Tensor, Tensor]]:
-        """Per layer, the mask (members, features, rows) and 1 / (1 - p) (members, 1, 1)."""
+    def _initial(self, member: Member) -> Tensor:
+        layout, seed = self.layout, member.seed_for("weights")
+        frequencies = initial_frequencies(layout.numbers, layout.frequencies, seed).flatten()
+        free = torch.zeros(layout.free_outputs)
+        return torch.cat([initial_weights(layout.widths, seed), free, frequencies])
+
+    def _by_number(self, frequencies: Tensor) -> Tensor:
+        return frequencies.unflatten(1, (self.layout.numbers, self.layout.frequencies))
+
+    def _dropout(self, rows: int, masks: Masks) -> Iterator[tuple[Tensor, Tensor | int]]:
+        """Per layer, the mask (members, features, rows) and 1 / (1 - p) (members, 1, 1).
+
+        Gaussian noise is drawn for the first half of the rows, and mirrored in the second.
+        """
+        rows = rows // 2 if masks == "gaussian" else rows
         fan_ins = [fan_in for _, fan_in in self.shapes]
         draws = self.noise.draw(sum(fan_ins) * rows).to(self.logits.device)
-        logits = self.logits if masks == "relaxed" else self.logits.detach()
+        logits = self.logits.detach() if masks == "bernoulli" else self.logits
         logits = logits.T[:, :, None, None]
         per_layer = draws.unflatten(1, (-1, rows)).split(fan_ins, dim=1)
         for layer_draws, logit, scale in zip(per_layer, logits, inverse_keep(logits), strict=True):
             if masks == "relaxed":
-                noise = logistic(layer_draws, logit.dtype)
+                noise = quantiles(layer_draws, "logistic", logit.dtype)
                 yield relaxed_keep(logit, noise, self.temperature), scale
+            elif masks == "gaussian":
+                noise = quantiles(layer_draws, "normal", logit.dtype)
+                yield gaussian_mask(logit, torch.cat([noise, -noise], dim=2)), 1
             else:
                 yield bernoulli_keep(layer_draws, logit), scale
 

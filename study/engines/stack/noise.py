@@ -6,10 +6,13 @@ of NumPy's SFC64 serves four units, so a rate takes effect in steps of 1 / 65,53
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
+
+Distribution = Literal["logistic", "normal"]
 
 _LEVELS = 1 << 16
 
@@ -17,8 +20,8 @@ _LEVELS = 1 << 16
 class Noise:
     def __init__(self, seeds: Sequence[int]) -> None:
         self._streams = [np.random.SFC64(seed) for seed in seeds]
-        self.addresses = torch.tensor([s.ctypes.bit_generator.value for s in self._streams])
-        """Of the streams' C structures, through which compiled code draws."""
+        self.addresses = torch.tensor([s.ctypes.state_address for s in self._streams])
+        """Of the streams' states, which compiled code steps itself."""
 
     def draw(self, count: int) -> Tensor:
         """Uniform 16-bit integers, (members, count)."""
@@ -35,13 +38,14 @@ def bernoulli_keep(draws: Tensor, logit: Tensor) -> Tensor:
     return draws.to(logit.dtype).lt_((-logit).sigmoid() * _LEVELS - 0.5)
 
 
-def logistic(draws: Tensor, dtype: torch.dtype) -> Tensor:
-    """logit(u) for each draw, looked up because the logarithm is slower."""
-    table = logistic_table(dtype, draws.device)
+def quantiles(draws: Tensor, of: Distribution, dtype: torch.dtype) -> Tensor:
+    """One for each draw, looked up because the formulas are slower."""
+    table = quantile_table(of, dtype, draws.device)
     return table.index_select(0, draws.int().view(-1)).view(draws.shape)
 
 
 @cache
-def logistic_table(dtype: torch.dtype, device: torch.device) -> Tensor:
+def quantile_table(of: Distribution, dtype: torch.dtype, device: torch.device) -> Tensor:
     midpoints = (torch.arange(_LEVELS, dtype=torch.float64) + 0.5) / _LEVELS
-    return midpoints.logit().to(device, dtype)
+    table: Tensor = {"logistic": torch.logit, "normal": torch.special.ndtri}[of](midpoints)
+    return table.to(device, dtype)

@@ -1,15 +1,19 @@
-"""One training step of a stack, in torch. It does what the Lightning engine and its rules do."""
+"""Training steps of a stack, in torch. They do what the Lightning engine and its rules do."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from datamodules.core.datamodule import Batch
-from study.core.optimiser import ADAM_BETAS, ADAM_EPSILON
+from study.core.optimiser import ADAM_BETAS, ADAM_EPSILON, schedule
 from study.core.specs import NetworkSpec
-from study.dropout.maths import Masks, logit_of
+from study.dropout.maths import Masks
 from study.engines.stack.network import MlpStack
 from study.likelihoods import likelihood_for
+from study.likelihoods.regression import beta_weights
+from study.rates.stepping import HeldoutStep
 
 TRAINING_MASKS: dict[str, Masks] = {
     "off": "off",
@@ -19,44 +23,65 @@ TRAINING_MASKS: dict[str, Masks] = {
 }
 
 
-class TorchStep:
+class Block(NamedTuple):
+    """Several steps' batches, as (members, batches, rows, ...)."""
+
+    steps: range
+    train: Batch
+    heldout: Batch | None
+    """For those of the steps at which the rates step too."""
+
+
+class TorchSteps:
     """Members' losses are summed, so each gets the gradient that it would get alone."""
 
     def __init__(self, stack: MlpStack, spec: NetworkSpec, rule: str, targets: int) -> None:
-        self.stack, self.settings, self.masks = stack, spec.settings, TRAINING_MASKS[rule]
-        self.likelihood = likelihood_for(spec.info)
+        self.stack, self.spec, self.masks = stack, spec, TRAINING_MASKS[rule]
+        self.likelihood, self.heldout = likelihood_for(spec), HeldoutStep.of(spec.settings)
         self.kl_scale = spec.settings.kl_weight / targets
+        self.rate_lr = self.heldout.lr if rule == "heldout" else spec.settings.train.rate_lr
         groups = [{"params": [stack.weights]}, {"params": [stack.logits]}]
         # Adam skips a group that has no gradient.
         self.adam = torch.optim.Adam(groups, betas=ADAM_BETAS, eps=ADAM_EPSILON, fused=True)
 
-    def __call__(self, batch: Batch, heldout: Batch | None, share: float) -> None:
-        """`share` is the schedule's, of the peak learning rates."""
-        stack, train, (x, y) = self.stack, self.settings.train, batch
-        for group, lr in zip(self.adam.param_groups, (train.lr, train.rate_lr), strict=True):
-            group["lr"] = share * lr
-        stack.logits.requires_grad_(self.masks == "relaxed")
-        nll = self.likelihood.nll(stack(x, self.masks), y).mean(1)
-        nll.add(stack.kl(self.settings.length_scale), alpha=self.kl_scale).sum().backward()
-        if train.clip and (gradient := stack.weights.grad) is not None:
-            norms = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
-            gradient.mul_((train.clip / norms).clamp_(max=1))
-        if heldout:
-            self._heldout_backward(heldout)
-        self.adam.step()
-        stack.weights.grad = stack.logits.grad = None
-        if heldout:
-            options = self.settings.heldout
-            stack.logits.data.clamp_(logit_of(options.low), logit_of(options.high))
+    def __call__(self, block: Block) -> None:
+        heldout = zip(*(part.unbind(1) for part in block.heldout or ()), strict=True)
+        for step, x, y in zip(block.steps, *(part.unbind(1) for part in block.train), strict=True):
+            train, logits = self.spec.settings.train, self.stack.logits
+            for group, lr in zip(self.adam.param_groups, (train.lr, self.rate_lr), strict=True):
+                group["lr"] = schedule(train, step) * lr
+            self._backward(x, y)
+            if block.heldout and step % self.heldout.every == 0:
+                self._heldout_backward(*next(heldout))
+                with self.heldout.stepping([logits], step):
+                    self.adam.step()
+            else:
+                self.adam.step()
+            self.stack.zero_grad()
 
     def keep(self, positions: Sequence[int]) -> None:
         for state in self.adam.state.values():
             for moment in ("exp_avg", "exp_avg_sq"):
                 state[moment] = state[moment][list(positions)]
 
-    def _heldout_backward(self, batch: Batch) -> None:
-        (x, y), count = batch, int(self.settings.heldout.samples)
+    def _backward(self, x: Tensor, y: Tensor) -> None:
+        stack, settings = self.stack, self.spec.settings
+        stack.logits.requires_grad_(self.masks == "relaxed")
+        outputs = stack(x, self.masks)
+        nll = self.likelihood.nll(outputs, y)
+        if self.spec.beta:
+            nll = nll * beta_weights(outputs, self.spec.beta)
+        nll.mean(1).add(stack.kl(settings.length_scale), alpha=self.kl_scale).sum().backward()
+        if settings.train.clip and (gradient := stack.weights.grad) is not None:
+            norms = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
+            gradient.mul_((settings.train.clip / norms).clamp_(max=1))
+
+    def _heldout_backward(self, x: Tensor, y: Tensor) -> None:
+        def nll(samples: Tensor) -> Tensor:
+            return self.likelihood.combined_nll(samples, y).mean(1).sum()
+
+        count = self.heldout.samples
         self.stack.logits.requires_grad_(True)
-        outputs = self.stack(torch.cat([x] * count, dim=1), "relaxed")
+        outputs = self.stack(torch.cat([x] * count, dim=1), self.heldout.noise)
         samples = outputs.unflatten(2, (count, -1)).movedim(2, 0)
-        self.likelihood.combined_nll(samples, y).mean(1).sum().backward(inputs=[self.stack.logits])
+        self.heldout.loss(nll, samples).backward(inputs=[self.stack.logits])

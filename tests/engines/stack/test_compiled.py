@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from study.engines.stack import library
-from tests.helpers import fit, record, table, tiny
+from tests.helpers import FIRST_RECIPE, fit, record, table, tiny
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -54,10 +54,12 @@ def test_a_very_wide_layer_needs_no_scratch_of_its_width_squared():
         ("model.hidden=70,33", "train.batch_size=83", "kl_weight=5"),
         ("model.hidden=[]", "train.batch_size=1", "train.clip=null", "temperature=0.67"),
         ("model.activation=relu", "model.noise=constant", "heldout.rows=3", "heldout.samples=3"),
+        ("likelihood=gaussian", "model.frequencies=5", "heldout.samples=2", "train.beta=1"),
+        (*FIRST_RECIPE, "heldout.samples=3"),
     ],
 )
 def test_c_and_torch_train_alike(classes, rule, overrides):
-    assert_paths_agree(table(classes), rule, *overrides)
+    assert_paths_agree(table(classes, whole=len(overrides) > 3), rule, *overrides)
 
 
 @needs_compiler

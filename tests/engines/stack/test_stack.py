@@ -10,24 +10,27 @@ from study.core.specs import UserCode
 from study.engines import engine_for, stack
 from study.engines.stack.noise import Noise, bernoulli_keep
 from study.models.network import Network
-from tests.helpers import fit, setup_of, table, tiny
-
-CLASSES = {"gaussian": 0, "categorical": 3}
+from tests.helpers import FIRST_RECIPE, fit, setup_of, table, tiny
 
 
 @pytest.fixture
 def _same_draws(monkeypatch):
     """Hands the plain layers the stack's 16-bit draws, from the stream that it would use."""
-    forward, streams = Network.forward, {}
+    forward, streams, latest = Network.forward, {}, {}
 
     def drawing(self, x, masks=None):
         if not self.drawn:
             streams[self.purpose] = Noise([self.member.seed_for(self.purpose)])
         widths = [layer.features for layer in self.layers.values()]
-        draws = (streams[self.purpose].draw(sum(widths) * len(x)).double() + 0.5) / 65536
-        per_layer = iter(draws.view(sum(widths), -1).split(widths))
+        if (seed := (self.purpose, self.drawn)) != latest.get(
+            "seed"
+        ):  # A mirrored pass repeats it.
+            draws = (streams[self.purpose].draw(sum(widths) * len(x)).double() + 0.5) / 65536
+            latest.update(seed=seed, draws=draws.view(sum(widths), -1).split(widths))
+        per_layer = iter(latest["draws"])
         with monkeypatch.context() as patch:
             patch.setattr(torch, "rand", lambda *_, **__: next(per_layer).T.clone())
+            patch.setattr(torch, "randn", lambda *_, **__: torch.special.ndtri(next(per_layer).T))
             return forward(self, x, masks)
 
     monkeypatch.setattr(Network, "forward", drawing)
@@ -38,16 +41,20 @@ def _same_draws(monkeypatch):
 @pytest.mark.parametrize("likelihood", stack.LIKELIHOODS)
 @pytest.mark.parametrize("rule", stack.RULES)
 def test_all_that_it_declares_trains_as_in_lightning(rule, likelihood, activation):
-    noise = "constant" if activation == "relu" else "heteroscedastic"
-    options = f"model={{activation: {activation}, noise: {noise}}}", "train.warmup=0.2"
-    settings = tiny(*options, "kl_weight=3", "train.clip=0.5", "heldout.high=0.21")
-    dataset = table(CLASSES[likelihood])
+    """With relu go the other choices that are not the default."""
+    options = ["train.warmup=0.2", "kl_weight=3", "train.clip=0.5", "heldout.high=0.21"]
+    options += [*FIRST_RECIPE, "model.noise=constant"] * (activation == "relu")
+    options += [f"likelihood={likelihood}"] * (likelihood != "categorical")
+    settings = tiny(*options, f"model.activation={activation}")
+    dataset = table(3 * (likelihood == "categorical"), whole=True)
     fast = fit(dataset, settings, rule, [4, 1])[1]
     (plain,) = fit(dataset, settings, rule, [1], engine="lightning")
     assert (fast.engine, plain.engine) == ("stack-torch", "lightning")
 
     weights = [values.flatten() for name, values in plain.state.items() if ".layer." in name]
-    weights += [plain.state["constant"][None]] * (noise == "constant" and not dataset.classes)
+    others = ["constant"] * (activation == "relu" and not dataset.classes)
+    others += ["dof", "network.embedding.frequencies"]
+    weights += [plain.state[name].flatten() for name in others if name in plain.state]
     # The tolerance is for the 1e-6 that torch's clipping adds to the norm.
     torch.testing.assert_close(fast.state["weights"], torch.cat(weights), rtol=0, atol=2e-6)
     for ours, theirs in zip(fast.checks, plain.checks, strict=True):
