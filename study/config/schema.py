@@ -105,7 +105,7 @@ class Train(Section):
     lr: Positive
     """Adam's peak learning rate for the weights."""
     rate_lr: Positive
-    """Adam's peak learning rate for the logits of learned rates; a Gaussian held-out step has 4 x."""
+    """Adam's peak learning rate for the logits. A Gaussian held-out step takes four times this."""
     schedule: Literal["cosine", "constant"]
     """How both learning rates change after the warm-up."""
     warmup: Share
@@ -168,7 +168,7 @@ class Search(Bounded):
     startup: Count
     """Trials that are drawn at random, and never pruned, before TPE takes over."""
     low: Share
-    """The lowest rate of the log-uniform range. With 0, it has no dropout below 0.0001."""
+    """The lowest rate of the log-uniform range. With 0, no dropout is tried second."""
     high: Rate
     """The highest rate of the range."""
     first: Rate

@@ -30,7 +30,7 @@ class Space(NamedTuple):
 
     @property
     def least(self) -> float:
-        """A logarithmic range cannot hold 0. So it goes on below this, where a draw means 0."""
+        """A logarithmic range cannot hold 0. It ends a little below this, where a layer's is 0."""
         return min(0.0001, self.high / 10)
 
 
@@ -61,7 +61,8 @@ class Trial:
         names = list(layers) if self.space.layerwise else ["p"]
         trial = self._ask(names)
         rates = [trial.params[name] for name in names] * (len(layers) // len(names))
-        rates = [p if self.space.low or p >= self.space.least else 0.0 for p in rates]
+        if self.space.layerwise and not self.space.low:
+            rates = [p if p >= self.space.least else 0.0 for p in rates]
 
         def pruner(step: int, loss: float) -> bool:
             trial.report(loss, step)

@@ -51,7 +51,7 @@ def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Modu
 
 def _stage(channels: list[int], dropout: DropoutFactory | None) -> nn.Sequential:
     stage = nn.Sequential()
-    for example.shape[0], outputs in pairwise(channels):
+    for inputs, outputs in pairwise(channels):
         convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
         nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
         stage.append(dropout(convolution) if dropout and not stage else convolution)

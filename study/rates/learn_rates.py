@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
@@ -15,7 +16,9 @@ from study.likelihoods.categorical import Categorical
 from study.likelihoods.gaussian import Gaussian, gaussian_nll
 from study.rates.elbo import ElboRates
 from study.rates.heldout import HeldoutRates
-from study.rates.stepping import HeldoutStep
+from study.rates.stepping import HeldoutStep, rising_from
+
+_LONG_TRAINING = 2_000  # Steps. A Trainer's limit is often far beyond where it will stop.
 
 
 class LearnRates(HeldoutRates):
@@ -53,16 +56,23 @@ class LearnRates(HeldoutRates):
             raise ValueError("LearnRates needs every >= 1, samples >= 2 and targets >= 1.")
         if noise not in ("gaussian", "relaxed"):
             raise ValueError(f"noise must be 'gaussian' or 'relaxed', not {noise!r}.")
-        low, high, rising_from = (0, 0.9, 100) if noise == "gaussian" else (0.0001, 0.7, 0)
+        bounds = logit_bounds(0, 0.9) if noise == "gaussian" else logit_bounds(0.0001, 0.7)
         super().__init__(
             length_scale=length_scale,
             targets=targets,
             lr=lr,
             batches=self._endless,
             nll=nll or combined_nll,
-            step=HeldoutStep(noise, samples, every, lr, logit_bounds(low, high), rising_from),
+            step=HeldoutStep(noise, samples, every, lr, bounds, 0),
         )
         self._heldout = heldout
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        super().on_train_start(trainer, module)
+        if self._heldout is not None and self.step.noise == "gaussian":
+            steps = trainer.estimated_stepping_batches  # -1 or infinite if it is not known.
+            known = int(steps) if 0 <= steps < _LONG_TRAINING else _LONG_TRAINING
+            self.step = replace(self.step, rising_from=rising_from(known))
 
     def update_rates(self, trainer: Trainer, module: LightningModule) -> None:
         (ElboRates if self._heldout is None else HeldoutRates).update_rates(self, trainer, module)

@@ -13,8 +13,11 @@ from study.dropout.maths import logit_bounds
 
 # A logit may have ten units to travel, and the weights should not wait for it.
 _FASTER = 4
-# An untrained network gains by any noise, and may never learn if its rates follow that.
-_SHARE_WITHOUT_RISING = 0.05
+
+
+def rising_from(steps: int) -> int:
+    """An untrained network gains by any noise, and may never learn if its rates follow that."""
+    return steps // 20
 
 
 @dataclass(frozen=True)
@@ -35,18 +38,15 @@ class HeldoutStep:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        options, train, gaussian = (
-            settings.heldout,
-            settings.train,
-            settings.heldout.noise == "gaussian",
-        )
+        options, train = settings.heldout, settings.train
+        gaussian = options.noise == "gaussian"
         return cls(
             options.noise,
             int(options.samples),
             options.every,
             train.rate_lr * (_FASTER if gaussian else 1),
             logit_bounds(options.low, options.high),
-            math.ceil(_SHARE_WITHOUT_RISING * int(train.steps)) if gaussian else 0,
+            rising_from(int(train.steps)) if gaussian else 0,
         )
 
     @property

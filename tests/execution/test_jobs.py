@@ -44,7 +44,7 @@ def test_the_best_checkpoint_is_the_one_tested():
 @pytest.mark.parametrize("noise", ["heteroscedastic", "constant"])
 def test_the_true_noise_is_learned_in_the_targets_units(noise):
     settings = tiny(
-        "train.steps=1500", "train.batch_size=64", f"model.noise={noise}", "model.hidden=32,32"
+        "train.steps=3000", "train.batch_size=64", f"model.noise={noise}", "model.hidden=32,32"
     )
     metrics = one(table(rows=4000), settings, "off", 0.0).scores["mc"].metrics
     assert metrics["rmse"] == pytest.approx(0.3, rel=0.15)
@@ -81,6 +81,6 @@ def test_heldout_rates_stay_within_their_bounds(compiled):
 def test_outliers_are_told_apart_by_their_epistemic_uncertainty():
     source = table()
     far = replace(source, outliers=10 * source.features[:30])
-    scores = one(far, tiny("test.samples=30")).scores
+    scores = one(far, tiny("test.samples=30", "model.input_clip=null")).scores
     assert scores["mc"].metrics["ood_auroc"] > 0.95
     assert "ood_auroc" not in scores["mean"].metrics

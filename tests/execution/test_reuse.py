@@ -38,7 +38,7 @@ def assert_same(first, second):
         (("sweep.init_p=0.1,0.3",), 2),
         (("refit=true",), 2 * 2),
         (("test.samples=7",), 0),
-        (("methods=fixed,search-layerwise",), 2 * 2),  # Both begin with the search's first trial.
+        (("methods=fixed,search-layerwise",), 2),  # Both begin with the same two trials.
         (("methods=none,ensemble",), 2 * 5),
         (("train.steps=21",), 8),
         (("train.stack=1",), 8),
@@ -90,7 +90,7 @@ def test_a_search_stopped_in_its_fourth_trial_resumes_to_the_same_six(tmp_path, 
     resumed, jobs = record(tmp_path / "broken", *settings)
     assert trained(jobs) == 2 * 3
     assert_same(resumed, record(tmp_path / "whole", *settings)[0])
-    assert resumed.trials.p.nunique() == 1 + 2 * 5
+    assert resumed.trials.p.nunique() == 2 + 2 * 4
 
 
 def test_a_diverged_training_is_recorded_and_the_study_goes_on(tmp_path):

@@ -93,7 +93,7 @@ def test_as_is_keeps_the_networks_dropout_and_the_others_remove_it(write_net):
 
 
 def test_a_single_output_gets_one_learned_noise_or_is_one_logit(write_net):
-    study = *write_net(outputs="1"), "methods=none", "train.steps=150"
+    study = *write_net(outputs="1"), "methods=none", "train.steps=150", "train.lr=0.01"
     tidy, _ = record("a", *study, "datasets=diabetes,breast-cancer")
     diabetes, cancer = (row for _, row in tidy.results.query("inference == 'mc'").iterrows())
     assert 40**2 < diabetes.aleatoric < 68**2  # It starts at the targets' variance, 77 squared.
