@@ -1,5 +1,5 @@
 # Every main method on bundled data, with three starting rates. Needs no network.
-datasets: [diabetes, digits, shapes]
+datasets: [terraces-1k, diabetes, digits, shapes]
 methods: [none, fixed, search, concrete, concrete-heldout]
 seeds: 5
 search:
@@ -9,6 +9,9 @@ train:
 sweep:
   init_p: [0.01, 0.1, 0.5]
 per_dataset:
+  terraces-1k: # A wide network on few noisy rows, where dropout matters.
+    model: {hidden: [128, 128]}
+    train: {rows: 300, steps: 1000}
   shapes: # A convolutional step costs a hundred times an MLP's.
     seeds: 2
     train: {steps: 100}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 from datamodules.core.errors import Halted, InputError
@@ -107,9 +108,9 @@ def _open_workers(prepared: Prepared, workers: int | str | None) -> Workers:
 
 def _gpus(prepared: Prepared) -> int:
     devices = {load.planned.setup.network.settings.train.device for load in prepared.unfinished}
-    if devices <= {"cpu"}:
+    if devices <= {"cpu"} or ("cuda" not in devices and version("torch").endswith("+cpu")):
         return 0
-    import torch  # Only when there is something to train.
+    import torch  # It takes seconds, for which the workers wait.
 
     if "cuda" in devices and not torch.cuda.is_available():
         raise InputError("train.device=cuda, but torch finds no CUDA GPU. Use train.device=auto.")

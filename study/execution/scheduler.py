@@ -39,8 +39,8 @@ class Job:
 class Scheduler:
     """A cohort is the seeds that share a stack. It moves on once all of them have their records.
 
-    The plan alone fixes the cohorts, so results depend neither on the number of workers nor on
-    interruptions. Early seeds and cheap arms go first: a study stopped halfway compares something.
+    A stack's members do not affect each other, so results depend neither on the number of workers
+    nor on interruptions. Early seeds and cheap arms go first: a study stopped halfway compares something.
     """
 
     def __init__(self, loads: Sequence[Workload], folder: StudyFolder) -> None:
@@ -69,6 +69,7 @@ class Scheduler:
             self.cohorts = [cohort for cohort in self.cohorts if cohort]
             if not self.cohorts:
                 return
+            self._split_for(workers.size)
             self._hand_out(workers)
             while not (ended := wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done):
                 jobs_at_work = list(self.running.values())
@@ -96,6 +97,15 @@ class Scheduler:
                 self.folder.add(runs={arm.runs[seed]: record for seed, record in done.items()})
             for finished in filter(None, (self.folder.run(arm, seed) for seed in done)):
                 on_run(finished)
+
+    def _split_for(self, workers: int) -> None:
+        """Rather two small stacks than an idle worker, as when only a search is left."""
+        busy = {request.key for job in self.running.values() for request in job.requests}
+        for cohort in self.cohorts:  # It grows, so a half may be halved again.
+            waits = all(request.key not in busy for run in cohort for request in run.requests)
+            while waits and len(cohort) > 1 and len(self.cohorts) < workers:
+                self.cohorts.append(cohort[len(cohort) // 2 :])
+                del cohort[len(cohort) // 2 :]
 
     def _hand_out(self, workers: Workers) -> None:
         jobs, size = self._waiting_jobs(), workers.size

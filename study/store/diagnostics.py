@@ -8,6 +8,7 @@ from study.store.runs import Run
 
 COLLAPSED_BELOW = 0.001
 _MOVING_LOGIT = 0.25  # About a quarter of a small rate.
+_MOVING_RATE = 0.1  # A rate that hardly matters wanders by less.
 _BOUND_MARGIN = 0.05  # Of the search's range, on its logarithmic scale.
 
 
@@ -61,7 +62,7 @@ def logit(p: float) -> float:
 
 def _moved(before: Sequence[float], after: Sequence[float]) -> bool:
     return any(
-        abs(logit(new) - logit(old)) > _MOVING_LOGIT and new >= COLLAPSED_BELOW
+        abs(logit(new) - logit(old)) > _MOVING_LOGIT and abs(new - old) > _MOVING_RATE
         for old, new in zip(before, after, strict=True)
     )
 

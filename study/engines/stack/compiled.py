@@ -13,9 +13,10 @@ from study.core.optimiser import ADAM_BETAS, ADAM_EPSILON, schedule
 from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
 from study.engines.stack import library
+from study.engines.stack.blocks import Block
 from study.engines.stack.network import MlpStack
 from study.engines.stack.noise import quantile_table
-from study.engines.stack.step import TRAINING_MASKS, Block
+from study.engines.stack.step import TRAINING_MASKS
 from study.likelihoods.gaussian import VARIANCE_FLOOR
 from study.likelihoods.regression import least_variance
 from study.likelihoods.student import LEAST_DOF

@@ -1,14 +1,13 @@
 """Trains a stack in a plain loop. A member leaves it when it ends, diverges or is pruned."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from datamodules.core.datamodule import HELDOUT_ORDER, TRAIN_ORDER, Batch, DataModule, Order
+from datamodules.core.datamodule import Batch, DataModule
 from datamodules.core.descriptions import Input
 from datamodules.core.seeding import Member
 from datamodules.tables.datamodule import TableStack
@@ -16,13 +15,11 @@ from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
 from study.engines.checks import History, Losses, OnStep, State, due_steps, validate
 from study.engines.machine import choose_device
+from study.engines.stack.blocks import Block, blocks
 from study.engines.stack.compiled import CompiledMlpStack, CompiledSteps, obstacle
 from study.engines.stack.network import MlpStack
-from study.engines.stack.step import Block, TorchSteps
+from study.engines.stack.step import TorchSteps
 from study.models import mlp
-
-_LONGEST_BLOCK = 50
-_MOST_VALUES = 1 << 15  # Of a member's inputs in one block.
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,8 @@ def train(
         x, y = batch if len(active) == len(histories) else (batch[0][active], batch[1][active])
         return x.to(device), y.to(device)
 
-    for span, batches, heldout in _blocks(spec, data, rule, due, _LONGEST_BLOCK if in_c else 1):
+    options = spec.settings.heldout if rule == "heldout" else None
+    for span, batches, heldout in blocks(data, options, due):
         steps(Block(span, of_active(batches), heldout and of_active(heldout)))
         on_step(done := span.stop)
         if done not in due:
@@ -93,26 +91,6 @@ def load(spec: NetworkSpec, example: Input, member: Member, state: State | None)
     if state is not None:
         stack.load_state_dict({name: values[None] for name, values in state.items()})
     return OneMember(stack)
-
-
-def _blocks(
-    spec: NetworkSpec, data: TableStack, rule: str, due: set[int], longest: int
-) -> Iterator[Block]:
-    """The datamodule's batches, read many at a time. A block ends at any step that is due."""
-    options, members = spec.settings.heldout, data.members
-    train = Order(data.train_rows, data.loading.batch_size, members, TRAIN_ORDER)
-    heldout = Order(data.heldout_rows, int(options.rows), members, HELDOUT_ORDER)
-    length = max(1, min(longest, _MOST_VALUES // (train.size * data.input.shape[0])))
-
-    def read(order: Order, count: int) -> Batch:
-        x, y = (part.unflatten(1, (count, -1)) for part in data.batch(order.take(count)))
-        return x, y
-
-    for start, check in pairwise([0, *sorted(due)]):
-        for first in range(start, check, length):
-            span = range(first, min(first + length, check))
-            count = sum(step % options.every == 0 for step in span) if rule == "heldout" else 0
-            yield Block(span, read(train, len(span)), read(heldout, count) if count else None)
 
 
 def _build(

@@ -1,15 +1,14 @@
 """Training steps of a stack, in torch. They do what the Lightning engine and its rules do."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from datamodules.core.datamodule import Batch
 from study.core.optimiser import ADAM_BETAS, ADAM_EPSILON, schedule
 from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
+from study.engines.stack.blocks import Block
 from study.engines.stack.network import MlpStack
 from study.likelihoods import likelihood_for
 from study.likelihoods.regression import beta_weights
@@ -21,15 +20,6 @@ TRAINING_MASKS: dict[str, Masks] = {
     "elbo": "relaxed",
     "heldout": "bernoulli",
 }
-
-
-class Block(NamedTuple):
-    """Several steps' batches, as (members, batches, rows, ...)."""
-
-    steps: range
-    train: Batch
-    heldout: Batch | None
-    """For those of the steps at which the rates step too."""
 
 
 class TorchSteps:
