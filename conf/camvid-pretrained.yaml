@@ -7,6 +7,7 @@ length_scale: 5
 images:
   crop: 120
 train:
+  lr: 0.01
   steps: 1600
   batch_size: 12
 validation:

@@ -10,6 +10,7 @@ images:
   size: [96, 72]
   crop: 64
 train:
+  lr: 0.01
   steps: 2400
   batch_size: 4
 validation:

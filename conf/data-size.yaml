@@ -3,10 +3,15 @@ datasets: [line]
 methods: [concrete]
 seeds: 5
 length_scale: 0.01
+# The paper's plain network and Gaussian NLL.
+likelihood: gaussian
 model:
+  frequencies: 0
+  input_clip: null
   hidden: [256, 256]
   activation: relu
 train:
+  beta: 0
   rows: 100
   steps: 2000
   batch_size: 20

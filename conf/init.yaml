@@ -9,5 +9,5 @@ sweep:
 per_dataset:
   shapes:
     seeds: 2
-    train: {steps: 300}
+    train: {steps: 300, lr: 0.01}
     validation: {checks: 10}

@@ -2,6 +2,7 @@
 datasets: [mnist]
 methods: [none, fixed, search, concrete, concrete-heldout]
 seeds: 3
+length_scale: 2
 model:
   hidden: [192, 192]
 train:

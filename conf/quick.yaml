@@ -14,7 +14,7 @@ per_dataset:
     train: {rows: 300, steps: 1000}
   shapes: # A convolutional step costs a hundred times an MLP's.
     seeds: 2
-    train: {steps: 100}
+    train: {steps: 100, lr: 0.01}
     validation: {checks: 5}
     search: {trials: 4, startup: 2, shared: true}
     sweep: {init_p: [0.1, 0.5]}

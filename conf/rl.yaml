@@ -5,9 +5,15 @@ seeds: 3
 length_scale: 0.1
 fixed:
   p: 0.05
+# The paper's plain network and Gaussian NLL.
+likelihood: gaussian
 model:
+  frequencies: 0
+  input_clip: null
   hidden: [64, 64]
 train:
+  beta: 0
+  lr: 0.01
   steps: 2000
 validation:
   checks: 5

@@ -3,9 +3,14 @@ datasets: [digits, friedman-2k]
 methods: [concrete]
 seeds: 3
 length_scale: 0.1
+# The paper's plain network and Gaussian NLL.
+likelihood: gaussian
 model:
+  frequencies: 0
+  input_clip: null
   hidden: [64, 64]
 train:
+  beta: 0
   steps: 2000
   lr: 0.003
 validation:

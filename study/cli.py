@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -209,6 +211,8 @@ def main() -> NoReturn:
     def interrupt(number: int, _frame: object) -> NoReturn:
         raise Interrupted(number)
 
+    gc.set_threshold(50_000)  # At the usual 700, collections take a sixth of the imports' time.
+    atexit.register(gc.freeze)  # And the last one takes seconds.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
     arguments = sys.argv[1:]

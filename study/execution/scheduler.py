@@ -40,7 +40,8 @@ class Scheduler:
     """A cohort is the seeds that share a stack. It moves on once all of them have their records.
 
     A stack's members do not affect each other, so results depend neither on the number of workers
-    nor on interruptions. Early seeds and cheap arms go first: a study stopped halfway compares something.
+    nor on interruptions. Early seeds and cheap arms go first: a study stopped halfway compares
+    something.
     """
 
     def __init__(self, loads: Sequence[Workload], folder: StudyFolder) -> None:

@@ -57,7 +57,7 @@ def test_a_search_pays_for_every_trial_and_answers_with_the_best(tmp_path):
         assert set(run.trials[1].start_rates) == {0}
         assert len(set(run.trials[2].start_rates)) == (1 if row.method == "search" else 3)
     assert set(tidy.trials.query("trial == 0").p) == {0.2}
-    assert tidy.trials.query("method == 'search' and trial == 1").p.nunique() == 2
+    assert tidy.trials.query("method == 'search' and trial == 2").p.nunique() == 2
 
 
 def test_without_pruning_every_trial_runs_to_the_end(tmp_path):
@@ -108,3 +108,10 @@ def test_a_shared_search_runs_once_and_needs_a_fixed_split(tmp_path, monkeypatch
     assert tidy.dropout.p.nunique() == 1
     assert tidy.results.query("inference == 'mc'").trainings.tolist() == [3, 4, 4]
     assert tidy.results.query("inference == 'mc'").nll.nunique() == 3
+
+
+def test_a_search_by_layer_reaches_no_dropout_and_rates_above_seven_tenths():
+    space = Space(0.0, 0.9, 0.2, True, 5, None)
+    rates = [p for seed in range(10) for p in Trial(seed, space, ()).start("abcdefghijklmnop")[0]]
+    assert 0.05 < rates.count(0) / len(rates) < 0.2
+    assert 0.0001 <= min(filter(None, rates)) < 0.7 < max(rates) <= 0.9

@@ -15,6 +15,7 @@ from tests.helpers import TINY, launch, record
 
 ANY = Wanted(None, None, None, None)
 SETTINGS = "methods=search,concrete-heldout,ensemble", "train.steps=150", "test.samples=200"
+SETTINGS += ("heldout.low=0.05",)  # Or 200 samples would hold too few dropped units to agree.
 
 
 def study_of(folder, /, *settings, **entry):

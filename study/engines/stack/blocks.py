@@ -56,6 +56,5 @@ def blocks(data: TableStack, heldout: Heldout | None, due: set[int]) -> Iterator
         for first in range(start, end, length):
             steps = range(first, min(first + length, end))
             count = sum(step % heldout.every == 0 for step in steps) if heldout else 0
-            yield Block(
-                steps, train(len(steps)), validation(count) if validation and count else None
-            )
+            for_rates = validation(count) if validation and count else None
+            yield Block(steps, train(len(steps)), for_rates)

@@ -96,3 +96,11 @@ def test_a_smaller_training_set_is_drawn_by_the_seed_and_sets_n():
     assert np.polyfit(line.features[:, 0], line.targets, 1) == pytest.approx([2, 8], abs=0.03)
     with pytest.raises(InputError, match="more than the table's 10000"):
         line.check(replace(LOADING, train_rows=10_001))
+
+
+def test_numbers_are_bent_to_stay_within_the_clip():
+    dataset, rows = table(), np.array([[3.0, 5, -40, 1e30]])
+    data = dataset.datamodule(Member(0), replace(LOADING, input_clip=3.0))
+    seen = dataset.features[data.train_rows[0]]
+    z = (rows - seen.mean(0)) / seen.std(0)
+    np.testing.assert_allclose(next(data.inputs(rows)), z / np.sqrt(1 + (z / 3) ** 2), rtol=1e-5)

@@ -10,7 +10,7 @@ from study import kl_divergence
 from study.dropout.sampling import forcing
 from study.engines.lightning import engine
 from study.models.building import build_network
-from tests.helpers import fit, setup_of, table, tiny
+from tests.helpers import FIRST_RECIPE, fit, setup_of, table, tiny
 
 
 def plain_nll(outputs, y):
@@ -26,7 +26,7 @@ def plain_nll(outputs, y):
 @pytest.mark.parametrize("rule", ["fixed", "elbo", "heldout"])
 def test_it_minimises_the_mean_nll_plus_kl_over_n(rule, classes, rows, batch, float64):
     options = "validation.checks=1", "train.warmup=0", "kl_weight=3", f"train.batch_size={batch}"
-    settings, dataset = tiny(*options), table(classes, rows)
+    settings, dataset = tiny(*options, *FIRST_RECIPE), table(classes, rows)
     (trained,) = fit(dataset, settings, rule, [1], engine="lightning")
 
     spec, train = setup_of(dataset, settings).network, settings.train
@@ -55,6 +55,35 @@ def test_it_minimises_the_mean_nll_plus_kl_over_n(rule, classes, rows, batch, fl
 
     torch.testing.assert_close(trained.state, dict(model.state_dict()), rtol=0, atol=1e-9)
     assert any(abs(layer.p - 0.2) > 0.005 for layer in model.layers.values()) == (rule != "fixed")
+
+
+def test_the_default_recipe_is_the_beta_nll_of_student_t_noise_on_an_embedding(float64):
+    options = "validation.checks=1", "train.warmup=0", "length_scale=0.7", "model.hidden=[]"
+    settings, dataset = tiny(*options), table(whole=True)
+    (trained,) = fit(dataset, settings, "off", [1], engine="lightning")
+
+    spec = setup_of(dataset, settings).network
+    data = dataset.datamodule(Member(1), spec.loading())
+    model, _ = build_network(spec, data.input, Member(1))
+    frequencies, layer = model.network.embedding.frequencies, model.network.input.layer
+    parameters = [frequencies, layer.weight, layer.bias, model.dof]
+    adam = torch.optim.Adam(parameters, settings.train.lr, betas=(0.9, 0.99))
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, 20)
+    half_a_whole_number = 0.5 / dataset.targets[data.train_rows].std()
+    for x, y in data.train_dataloader():
+        angles = (4 * torch.pi * x[:, :, None] * frequencies).flatten(1)
+        mean, raw = layer(torch.cat([x, angles.sin(), angles.cos()], 1)).T
+        scale = (raw.exp() + half_a_whole_number**2 + 1e-6).sqrt()
+        nll = -torch.distributions.StudentT(3 + (model.dof + 2).exp(), mean, scale).log_prob(y)
+        weights = (scale * (scale**-2).sum() / (1 / scale).sum()).detach()
+        kl = 0.7**2 / 2 * (layer.weight.square().sum() + 40 * frequencies.square().sum())
+        adam.zero_grad()
+        ((weights * nll).mean() + kl / data.train_targets).backward()
+        nn.utils.clip_grad_norm_(parameters, 1)
+        adam.step()
+        schedule.step()
+    expected = dict(model.state_dict(), grid=torch.tensor(2 * half_a_whole_number))
+    torch.testing.assert_close(trained.state, expected, rtol=0, atol=1e-9)
 
 
 def test_missing_weights_are_not_made_up():

@@ -83,3 +83,21 @@ def test_without_a_compiler_torch_trains_and_the_study_says_why_once(
     tables, _ = record(tmp_path, "methods=none,concrete")
     assert set(tables.results.engine) == {"stack-torch"}
     assert capsys.readouterr().out.count(f"The C step is off: {compiler} {reason}") == 1
+
+
+@needs_compiler
+def test_a_library_is_cached_for_its_own_processor_and_a_damaged_one_is_built_again(
+    monkeypatch, rebuilt, tmp_path
+):
+    monkeypatch.setenv("STUDY_CACHE_DIR", str(tmp_path))
+
+    def cached_after_loading():
+        library.load.cache_clear()
+        assert not isinstance(library.load(), str)
+        return {path: path.stat().st_size for path in tmp_path.glob("compiled/*")}
+
+    ((path, size),) = cached_after_loading().items()
+    path.write_text("damaged")
+    assert cached_after_loading() == {path: size}
+    monkeypatch.setenv("CC", "cc -D__ANOTHER_FEATURE__")
+    assert len(cached_after_loading()) == 2

@@ -8,6 +8,7 @@ import torch
 
 from study.core.specs import UserCode
 from study.engines import engine_for, stack
+from study.engines.stack import blocks
 from study.engines.stack.noise import Noise, bernoulli_keep
 from study.models.network import Network
 from tests.helpers import FIRST_RECIPE, fit, setup_of, table, tiny
@@ -102,3 +103,13 @@ def test_sixteen_bit_masks_drop_at_the_rate(p):
     every_draw = torch.arange(65536).to(torch.uint16)
     dropped = 1 - bernoulli_keep(every_draw, torch.tensor(p).logit()).mean().item()
     assert dropped == pytest.approx(p, abs=0.51 / 65536)
+
+
+@pytest.mark.parametrize("limit", ["_MOST_HELD", "_MOST_IN_A_BLOCK"])
+def test_how_batches_are_read_changes_nothing(limit, monkeypatch):
+    usual = fit(table(), tiny("heldout.every=3"), "heldout", [0, 1])
+    monkeypatch.setattr(blocks, limit, 0)
+    for one, other in zip(
+        usual, fit(table(), tiny("heldout.every=3"), "heldout", [0, 1]), strict=True
+    ):
+        assert one.checks == other.checks

@@ -1,0 +1,51 @@
+"""scikit-learn's HistGradientBoosting, at its defaults, on the splits of finished studies.
+
+The arguments are study folders of tables. A regression's noise is fitted on the validation rows.
+"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import log_loss
+
+from datamodules.core.downloads import data_directory
+from datamodules.tables.table import Table
+from study import load_results
+from study.config.loading import load_study
+from study.execution.plan import load_datasets
+
+
+def scores(table: Table, seed: int) -> dict[str, float]:
+    x, y = table.features, table.targets
+    train, validation, test = (rows[0] for rows in table.split(len(y), [seed]))
+    categories = [column.kind == "category" for column in table.columns]
+    kind = HistGradientBoostingClassifier if table.classes else HistGradientBoostingRegressor
+    model = kind(categorical_features=categories, random_state=seed).fit(x[train], y[train])
+    if table.classes:
+        return {"nll": log_loss(y[test], model.predict_proba(x[test]))}
+    errors, known = (model.predict(x[rows]) - y[rows] for rows in (test, validation))
+    nll = -norm.logpdf(errors, scale=np.sqrt(np.mean(known**2))).mean()
+    return {"nll": nll, "rmse": np.sqrt(np.mean(errors**2))}
+
+
+def main() -> None:
+    for folder in sys.argv[1:]:
+        study = load_study(folder)
+        results = load_results(folder).query("inference == 'mc' and condition == 'base'")
+        for name, table in load_datasets(study, data_directory(None)).items():
+            assert isinstance(table, Table)
+            trees = pd.DataFrame([scores(table, seed) for seed in study.seeds], study.seeds)
+            for method, runs in results[results.dataset == name].groupby("method"):
+                for metric, theirs in trees.items():
+                    ours = runs.set_index("seed")[metric]
+                    print(
+                        f"{name} {metric}: {method} {ours.mean():.3f}, boosting {theirs.mean():.3f}"
+                        f", difference {(ours - theirs).mean():+.3f} ± {(ours - theirs).sem():.3f}"
+                    )
+
+
+if __name__ == "__main__":
+    main()

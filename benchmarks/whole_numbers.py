@@ -1,0 +1,43 @@
+"""Whether an NLL on whole numbers owes anything to spikes of the density.
+
+It sets the NLL beside that of the probability within half a unit of each test target, which no
+spike can raise. The argument is the folder of a study on such a table, with its models kept.
+"""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from datamodules.core.downloads import data_directory
+from datamodules.core.seeding import Member
+from study import load_results
+from study.config.loading import load_study
+from study.execution.plan import load_datasets
+from study.likelihoods.gaussian import Mixture
+from study.predict.model import KeptModel
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    datasets = load_datasets(load_study(folder), data_directory(None))
+    rows = []
+    for _, run in (
+        load_results(folder).query("inference == 'mc'").dropna(subset="kept_model").iterrows()
+    ):
+        model, dataset = KeptModel(folder / run.kept_model), datasets[run.dataset]
+        loading = model.spec.loading(model.spec.settings.refit)
+        test_set = dataset.test_set(dataset.datamodule(Member(run.seed), loading))
+        half, masses = 0.5 / test_set.target_scale, []
+        with model.predicting("mc") as predict:
+            for x, y in test_set.batches():
+                prediction = predict(x)
+                assert isinstance(prediction, Mixture)
+                masses += (-(prediction.cdf(y + half) - prediction.cdf(y - half)).log()).tolist()
+        rows.append((run.dataset, run.method, run.nll, sum(masses) / len(masses)))
+    table = pd.DataFrame(rows, columns=["dataset", "method", "density", "probability"])
+    print(table.groupby(["dataset", "method"]).mean().round(3))
+
+
+if __name__ == "__main__":
+    main()
