@@ -38,9 +38,10 @@ def main() -> None:
         for name, table in load_datasets(study, data_directory(None)).items():
             assert isinstance(table, Table)
             trees = pd.DataFrame([scores(table, seed) for seed in study.seeds], study.seeds)
-            for method, runs in results[results.dataset == name].groupby("method"):
-                for metric, theirs in trees.items():
-                    ours = runs.set_index("seed")[metric]
+            for method in results.method.unique():
+                runs = results[(results.dataset == name) & (results.method == method)]
+                for metric in map(str, trees):
+                    ours, theirs = runs.set_index("seed")[metric], trees[metric]
                     print(
                         f"{name} {metric}: {method} {ours.mean():.3f}, boosting {theirs.mean():.3f}"
                         f", difference {(ours - theirs).mean():+.3f} ± {(ours - theirs).sem():.3f}"

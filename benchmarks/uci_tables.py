@@ -62,7 +62,7 @@ def _estimate(values: "pd.Series[float]") -> str:
 
 def _markdown(frame: pd.DataFrame) -> str:
     rows = [["Dataset", *frame], [":--", *["--:"] * frame.shape[1]], *frame.itertuples()]
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
 
 
 if __name__ == "__main__":

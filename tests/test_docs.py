@@ -6,18 +6,21 @@ from types import ModuleType
 
 import pandas as pd
 import pytest
+import yaml
 from torch import nn
 
 from datamodules.core.limits import LIMITS
 from study import metrics
 from study.analysis.selection import Selection
+from study.config.keys import SETTING_KEYS, flatten
+from study.config.loading import load_study
 from study.config.reference import reference
 from study.engines.machine import silence_lightning
 from study.methods import METHODS
 from study.report.verdicts import answers
 from study.store.folder import StudyFolder
 from tests import examples
-from tests.helpers import ROOT, record
+from tests.helpers import ROOT, TINY, record
 
 OWN = (ROOT / "docs/own.md").read_text()
 FILES = dict(re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", OWN, re.S))
@@ -112,3 +115,11 @@ def test_links_between_pages_lead_somewhere():
     ]
     assert len(links) > 10
     assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_plain_recipe_is_the_first_releases_defaults():
+    text = (ROOT / "docs/config.md").read_text().partition("## The plain recipe")[2]
+    plain = load_study(yaml.safe_load(text.split("```")[1].removeprefix("yaml")))
+    stored = load_study(ROOT / "tests/fixtures/format-1/diabetes")
+    differing = {key for key in SETTING_KEYS if flatten(plain)[key] != flatten(stored)[key]}
+    assert differing <= TINY.keys(), "those are the keys that the folder's study set"

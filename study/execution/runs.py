@@ -33,6 +33,11 @@ class PendingRun:
         self._steps = self._run()
         self.requests: Sequence[Request] = next(self._steps)
 
+    @property
+    def in_c(self) -> bool:
+        """Whether its fits so far have run in C, where a member's stack changes no rounding."""
+        return {fit.engine for fit in self._fits.values()} == {"stack-c"}
+
     def receive(self, records: Sequence[Any]) -> None:
         try:
             self.requests = self._steps.send(records)

@@ -39,9 +39,9 @@ class Job:
 class Scheduler:
     """A cohort is the seeds that share a stack. It moves on once all of them have their records.
 
-    A stack's members do not affect each other, so results depend neither on the number of workers
-    nor on interruptions. Early seeds and cheap arms go first: a study stopped halfway compares
-    something.
+    The plan fixes the cohorts, and only those in C are ever split. So results depend neither on the
+    number of workers nor on interruptions. Early seeds and cheap arms go first: a study stopped
+    halfway compares something.
     """
 
     def __init__(self, loads: Sequence[Workload], folder: StudyFolder) -> None:
@@ -104,7 +104,7 @@ class Scheduler:
         busy = {request.key for job in self.running.values() for request in job.requests}
         for cohort in self.cohorts:  # It grows, so a half may be halved again.
             waits = all(request.key not in busy for run in cohort for request in run.requests)
-            while waits and len(cohort) > 1 and len(self.cohorts) < workers:
+            while waits and cohort[0].in_c and len(cohort) > 1 and len(self.cohorts) < workers:
                 self.cohorts.append(cohort[len(cohort) // 2 :])
                 del cohort[len(cohort) // 2 :]
 

@@ -64,8 +64,7 @@ class HeldoutRates(ElboRates):
             with forcing(module, masks):
                 if not self.in_one_batch:
                     return torch.stack([module(x) for _ in range(count)])
-                outputs: Tensor = module(torch.cat([x] * count))
-                return outputs.unflatten(0, (count, -1))
+                return torch.unflatten(module(torch.cat([x] * count)), 0, (count, -1))
 
         if self.step.noise == "relaxed":
             return draw("relaxed", self.step.samples)

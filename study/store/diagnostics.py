@@ -70,6 +70,6 @@ def _moved(before: Sequence[float], after: Sequence[float]) -> bool:
 def _at_bound(rates: Sequence[float], run: Run) -> bool:
     low, high = run.arm.settings["search.low"], run.arm.settings["search.high"]
     if not low:  # Nothing lies below 0.
-        return max(rates) > (1 - _BOUND_MARGIN) * high
+        return max(rates) > (1 - _BOUND_MARGIN) * float(high)
     places = (math.log(rate / low) / math.log(high / low) for rate in rates)
     return any(min(place, 1 - place) < _BOUND_MARGIN for place in places)

@@ -11,6 +11,7 @@ from study import load_results
 from study.driver.preparation import prepare
 from study.execution import jobs as work
 from study.execution import plan
+from study.execution.workers import InProcess
 from study.store.folder import StudyFolder
 from tests.helpers import TIMINGS, TINY, record, table, trained, trial_number
 
@@ -172,3 +173,16 @@ def test_an_interrupted_redo_goes_on_with_the_same_command(tmp_path):
         record(tmp_path, "methods=search", redo=["search"], on_job=interrupt)
     assert trained(record(tmp_path, "methods=search", redo=["search"])[1]) == 2 * 2
     assert trained(record(tmp_path, "methods=search", redo=["search"])[1]) == 2 * 3
+
+
+@pytest.mark.parametrize("compiled", ["true", "false"])
+def test_a_search_in_c_is_split_for_idle_workers_and_gives_the_same(
+    compiled, tmp_path, monkeypatch
+):
+    settings = "methods=search", "seeds=5", "search.trials=4", f"train.compiled={compiled}"
+    whole, _ = record(tmp_path / "whole", *settings)
+    monkeypatch.setattr(InProcess, "size", 3)
+    split, jobs = record(tmp_path / "split", *settings)
+    assert (min(len(job.requests) for job in jobs if job.steps) < 5) == (compiled == "true")
+    assert list(whole.trials.validation_nll) == list(split.trials.validation_nll)
+    assert list(whole.results.nll) == list(split.results.nll)

@@ -103,7 +103,7 @@ class MlpStack(nn.Module):
         return torch.cat([initial_weights(layout.widths, seed), free, frequencies])
 
     def _by_number(self, frequencies: Tensor) -> Tensor:
-        return frequencies.unflatten(1, (self.layout.numbers, self.layout.frequencies))
+        return torch.unflatten(frequencies, 1, (self.layout.numbers, self.layout.frequencies))
 
     def _dropout(self, rows: int, masks: Masks) -> Iterator[tuple[Tensor, Tensor | int]]:
         """Per layer, the mask (members, features, rows) and 1 / (1 - p) (members, 1, 1).
