@@ -1,7 +1,8 @@
 """Model steps per second: a usual Lightning module against a stack of 20 seeds, on one thread.
 
-The network is 8-50-50-2 and a batch is 128 rows. The contenders take turns, and each figure is the
-median of its rounds, so a slow spell of the machine hits all alike.
+The network has 8 inputs with 3 frequencies each and two layers of 50, and a batch is 128 rows. The
+contenders take turns, and each figure is the median of its rounds, so a slow spell of the machine
+hits all alike.
 """
 
 import statistics
@@ -30,7 +31,7 @@ def setup(compiled: bool) -> Setup:
     x = np.random.default_rng(0).normal(size=(10_000, 8))
     table = Table(x, np.sin(x).sum(1))
     options = {
-        "model.hidden": [50, 50],
+        "model": {"hidden": [50, 50], "frequencies": 3},
         "train": {"steps": STEPS, "batch_size": 128, "device": "cpu", "compiled": compiled},
         "validation": {"checks": 1, "rows": 8},
     }

@@ -24,7 +24,7 @@ from study.config.budget import with_budget
 from study.config.loading import load_study
 
 DATASET, SEEDS, CORES = "terraces-1k", 20, 2
-WORK = [f"datasets={DATASET}", f"seeds={SEEDS}", "methods=search", "sweep=null"]
+WORK = [f"datasets={DATASET}", f"seeds={SEEDS}", "methods=search", "sweep=null", "per_dataset=null"]
 WORK += ["search.trials=10", "search.prune=false", "train.steps=3000", "train.device=cpu"]
 
 

@@ -1,7 +1,7 @@
 """The baseline: the script that a competent user would write with Lightning, Optuna and MLflow.
 
-It does the harness's work at the harness's settings, and nothing more. It has no progress bar, no
-logging per step and no checkpoint files, and it uses fused Adam.
+It does the harness's work with the harness's default recipe, and nothing more. It has no progress
+bar, no logging per step and no checkpoint files, and it uses fused Adam.
 """
 
 import copy
@@ -14,7 +14,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import MLFlowLogger
 from torch import Tensor, nn
-from torch.distributions import Normal
+from torch.distributions import StudentT
 from torch.utils.data import DataLoader, TensorDataset
 
 from datamodules.tables.table import Table
@@ -27,28 +27,38 @@ class UsualModule(LightningModule):
     def __init__(self, inputs: int, p: float, settings: Settings, rows: int) -> None:
         super().__init__()
         self.settings = settings
-        self.decay = settings.length_scale**2 / (2 * (1 - p) * rows)
+        self.decay, self.keep = settings.length_scale**2 / (2 * rows), 1 - p
+        frequencies = int(settings.model.frequencies)
+        self.frequencies = nn.Parameter(0.05 * torch.randn(inputs, frequencies))
+        self.dof = nn.Parameter(torch.tensor(2.0))
         activation = {"relu": nn.ReLU, "silu": nn.SiLU}[settings.model.activation]
         layers: list[nn.Module] = []
-        for fan_in, fan_out in pairwise([inputs, *settings.model.hidden, 2]):
+        for fan_in, fan_out in pairwise(
+            [inputs * (1 + 2 * frequencies), *map(int, settings.model.hidden), 2]
+        ):
             layers += [activation(), nn.Dropout(p), nn.Linear(fan_in, fan_out)]
         self.network = nn.Sequential(*layers[1:])
         self.matrices = [layer.weight for layer in layers if isinstance(layer, nn.Linear)]
         self.best_nll, self.best_state = math.inf, self.state_dict()
 
-    def log_density(self, x: Tensor, y: Tensor) -> Tensor:
-        mean, raw = self.network(x).unbind(-1)
-        density: Tensor = Normal(mean, (raw.exp() + 1e-6).sqrt(), validate_args=False).log_prob(y)
-        return density
+    def forward(self, x: Tensor) -> Any:
+        angles = (4 * math.pi * x[..., None] * self.frequencies).flatten(-2)
+        mean, raw = self.network(torch.cat([x, angles.sin(), angles.cos()], -1)).unbind(-1)
+        return StudentT(3 + self.dof.exp(), mean, (raw.exp() + 1e-6).sqrt(), validate_args=False)
 
     def mc_nll(self, batch: list[Tensor], samples: int) -> Tensor:
         self.network.train()
-        densities = self.log_density(batch[0].expand(samples, -1, -1), batch[1])
+        densities: Tensor = self(batch[0].expand(samples, -1, -1)).log_prob(batch[1])
         return (math.log(samples) - densities.logsumexp(0)).mean()
 
     def training_step(self, batch: list[Tensor]) -> Tensor:
-        penalty = sum(matrix.square().sum() for matrix in self.matrices)
-        return self.decay * penalty - self.log_density(*batch).mean()
+        penalty = sum(matrix.square().sum() for matrix in self.matrices) / self.keep
+        penalty += 40 * self.frequencies.square().sum()
+        noise = self(batch[0])
+        scale = noise.scale.detach()
+        weights = scale * (scale**-2).sum() / (1 / scale).sum()
+        loss: Tensor = self.decay * penalty - (weights * noise.log_prob(batch[1])).mean()
+        return loss
 
     def validation_step(self, batch: list[Tensor]) -> None:
         nll = self.mc_nll(batch, int(self.settings.validation.samples))
@@ -69,6 +79,7 @@ def loaders(table: Table, seed: int, settings: Settings) -> tuple[Loader, Loader
         torch.tensor((values - values[parts[0]].mean(0)) / values[parts[0]].std(0)).float()
         for values in (table.features, table.targets)
     )
+    x = x / (1 + (x / 3) ** 2).sqrt()
     parts[1] = parts[1][: int(settings.validation.rows)]
     train, validation, test = (TensorDataset(x[rows], y[rows]) for rows in parts)
     return (
@@ -101,7 +112,7 @@ def search(table: Table, seed: int, settings: Settings, tracking_uri: str) -> fl
     modules = []
 
     def objective(trial: optuna.Trial) -> float:
-        p = trial.suggest_float("p", settings.search.low, settings.search.high, log=True)
+        p = trial.suggest_float("p", settings.search.low or 0.0001, settings.search.high, log=True)
         torch.manual_seed(seed)
         module = UsualModule(table.info.inputs, p, settings, table.info.train_rows)
         logger = MLFlowLogger("usual", tracking_uri=tracking_uri)

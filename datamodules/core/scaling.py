@@ -45,9 +45,13 @@ class Scaler:
 
 
 def grid_step(targets: NDArray[Any]) -> float:
-    """The usual distance to the next value if most targets are tied, as ratings are; else 0."""
-    values, counts = np.unique(targets, return_counts=True)
-    if len(values) < 2 or 2 * counts[counts > 1].sum() <= len(targets):
+    """The usual distance between tied values if most targets are tied, as ratings are; else 0.
+
+    It is at most 1.5 deviations, or a floor of half of it would be as wide as knowing nothing.
+    """
+    values, counts = np.unique(targets.astype(np.float64), return_counts=True)
+    tied = values[counts > 1]
+    if len(tied) < 2 or 2 * counts[counts > 1].sum() <= len(targets):
         return 0.0
-    gaps = np.diff(values.astype(np.float64), prepend=-np.inf, append=np.inf)
-    return float(np.median(np.minimum(gaps[:-1], gaps[1:]).repeat(counts)))
+    gaps = np.diff(tied, prepend=-np.inf, append=np.inf)
+    return float(min(np.median(np.minimum(gaps[:-1], gaps[1:])), 1.5 * targets.std()))

@@ -135,7 +135,8 @@ class NetworkSpec:
 
     @property
     def has_floor(self) -> bool:
-        return self.settings.model.grid_floor and not self.info.classes
+        info = self.info
+        return self.settings.model.grid_floor and info.layout == "rows" and not info.classes
 
     @property
     def beta(self) -> float:

@@ -11,6 +11,7 @@ from study.models import MODELS, USER_MODEL, Model, model_for
 from study.rates import RULES, Rule
 
 _DATA_KEYS = ("train.rows", "images", "validation.rows", "metric", "inference", "refit")
+_REGRESSION_KEYS = ("likelihood", "train.beta", "model.grid_floor")
 
 
 @cache
@@ -33,6 +34,7 @@ def _keys(task: TaskName, model: str, method: Method, options: Iterable[str]) ->
         key
         for key in SETTING_KEYS
         if _among(key, read) or not _among(key, optional)
+        if task in ("regression", "control") or key not in _REGRESSION_KEYS
         if not method.estimator or _among(key, (*_DATA_KEYS, *method.options))
     )
 

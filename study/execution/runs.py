@@ -35,7 +35,7 @@ class PendingRun:
 
     @property
     def in_c(self) -> bool:
-        """Whether its fits so far have run in C, where a member's stack changes no rounding."""
+        """Whether its fits so far ran in C, where a member's weights owe nothing to its stack."""
         return {fit.engine for fit in self._fits.values()} == {"stack-c"}
 
     def receive(self, records: Sequence[Any]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import Self
 
@@ -32,6 +32,12 @@ class Mixture:
 
     means: Tensor
     variances: Tensor
+    floor: float = field(default=0.0, kw_only=True)
+    """What a post-hoc step must hold each squared scale above."""
+
+    @property
+    def scales(self) -> Tensor:
+        return self.variances.sqrt()
 
     @property
     def guess(self) -> Tensor:
@@ -53,7 +59,7 @@ class Mixture:
         return replace(self, means=means, variances=variances), targets.flatten().cpu()
 
     def cdf(self, targets: Tensor) -> Tensor:
-        below: Tensor = torch.special.ndtr((targets - self.means) / self.variances.sqrt())
+        below: Tensor = torch.special.ndtr((targets - self.means) / self.scales)
         return below.mean(0)
 
     def quantile(self, share: float) -> Tensor:
@@ -78,7 +84,7 @@ class Mixture:
         return gaussian_nll(self.means, self.variances, targets)
 
     def _sample_quantiles(self, share: float) -> Tensor:
-        return self.means + NormalDist().inv_cdf(share) * self.variances.sqrt()
+        return self.means + NormalDist().inv_cdf(share) * self.scales
 
 
 def _mean_absolute(mean: Tensor, variance: Tensor) -> Tensor:

@@ -96,7 +96,9 @@ class Trial:
             past_trial = create_trial(
                 state=TrialState.PRUNED if past.status == "pruned" else TrialState.COMPLETE,
                 value=math.inf if diverged else min(past.curve.values()),
-                params={name: p or zero for name, p in zip(names, past.rates, strict=False)},
+                params={
+                    name: max(p or zero, low) for name, p in zip(names, past.rates, strict=False)
+                },
                 distributions=distributions,
                 intermediate_values={} if diverged else past.curve,
             )

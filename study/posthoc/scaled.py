@@ -47,6 +47,7 @@ class Scaled(nn.Module):
 def _scaled(prediction: Mixture | Probabilities, factor: float) -> Mixture | Probabilities:
     if isinstance(prediction, Mixture):
         means = torch.lerp(prediction.guess, prediction.means, factor**0.5)
-        return replace(prediction, means=means, variances=factor * prediction.variances)
+        factors = (prediction.floor / prediction.scales.square()).clamp(min=factor)
+        return replace(prediction, means=means, variances=factors * prediction.variances)
     logarithms = (prediction.log_probabilities / factor).log_softmax(1)
     return Probabilities(logarithms.exp(), logarithms, prediction.aleatoric, prediction.void)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pkgutil import resolve_name
 
@@ -23,6 +24,8 @@ from study.engines.checks import Sampler, State
 from study.engines.machine import choose_device
 from study.likelihoods import likelihood_for
 from study.likelihoods.base import Prediction
+from study.likelihoods.gaussian import Mixture
+from study.likelihoods.regression import least_variance
 from study.methods import METHODS
 from study.posthoc import STEPS
 
@@ -35,6 +38,8 @@ class Predictor:
         self.device = choose_device(spec.settings.train.device)
         self.likelihood = likelihood_for(spec)
         self.has_dropout = any(network.rule != "off" for network in card.networks)
+        grid = weights.get("0/grid")
+        self.floor = 0.0 if grid is None else least_variance(grid).item()
         self.networks: list[tuple[Sampler, Masks]] = []
         for place, network in enumerate(card.networks):
             state = with_prefix(f"{place}/", weights)
@@ -71,6 +76,8 @@ class Predictor:
         @torch.no_grad()
         def predict(x: Tensor) -> Prediction:
             prediction: Prediction = self.likelihood.combine(samples(x.to(self.device)))
+            if isinstance(prediction, Mixture):
+                prediction = replace(prediction, floor=self.floor)
             return self.steps[inference](prediction) if self.steps else prediction
 
         with ExitStack() as streams:

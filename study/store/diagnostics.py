@@ -8,7 +8,7 @@ from study.store.runs import Run
 
 COLLAPSED_BELOW = 0.001
 _MOVING_LOGIT = 0.25  # About a quarter of a small rate.
-_MOVING_RATE = 0.1  # A rate that hardly matters wanders by less.
+_WANDERING = 0.1  # The held-out rule moves even a rate that hardly matters, by less than this.
 _BOUND_MARGIN = 0.05  # Of the search's range, on its logarithmic scale.
 
 
@@ -46,9 +46,11 @@ def diagnose(run: Run) -> list[str]:
         return []
     last = fit.checks[-1]
     earlier = [check.rates for check in fit.checks if check.step <= 0.75 * last.step]
+    least_move = _WANDERING if run.arm.settings.get("heldout.noise") == "gaussian" else 0.0
+    moved = _moved((earlier or [fit.start_rates])[-1], last.rates, least_move)
     found = {
         "p-collapsed": learns and max(last.rates) < COLLAPSED_BELOW,
-        "p-moving": _moved((earlier or [fit.start_rates])[-1], last.rates) and learns,
+        "p-moving": learns and moved,
         "best-step-last": len(fit.checks) > 1 and fit.best.step == last.step,
         "p-at-bound": "search.low" in run.arm.settings and _at_bound(fit.start_rates, run),
     }
@@ -60,9 +62,11 @@ def logit(p: float) -> float:
     return math.log(max(p, 1e-300)) - math.log(max(1 - p, 1e-16))
 
 
-def _moved(before: Sequence[float], after: Sequence[float]) -> bool:
+def _moved(before: Sequence[float], after: Sequence[float], least: float) -> bool:
     return any(
-        abs(logit(new) - logit(old)) > _MOVING_LOGIT and abs(new - old) > _MOVING_RATE
+        abs(logit(new) - logit(old)) > _MOVING_LOGIT
+        and new >= COLLAPSED_BELOW
+        and abs(new - old) > least
         for old, new in zip(before, after, strict=True)
     )
 

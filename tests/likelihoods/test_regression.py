@@ -17,8 +17,10 @@ from tests.helpers import setup_of, tiny, train_and_test
         ([10, 10, 10, 20, 20, 20, 30, 30, 30, 30.01], 10),
         ([0.1, 0.25, 0.25, 0.7, 1.3], 0),
         ([2, 2, 2], 0),
+        ([0] * 30 + [99, 99, 100, 100, 101, 101, 107], 1),
+        ([0] * 8 + [1, 1], 0.6),
     ],
-    ids=["whole", "halves", "a stray value", "few ties", "one value"],
+    ids=["whole", "halves", "a stray value", "few ties", "one value", "mostly 0", "a rare 1"],
 )
 def test_the_step_of_a_grid(targets, step):
     assert grid_step(np.array(targets)) == pytest.approx(step)
@@ -31,9 +33,10 @@ def test_no_density_beats_knowing_the_whole_number_for_certain(step, likelihood)
     labels = np.arange(300) % 3
     dataset = Table(np.eye(3)[labels], step * labels.astype(float))
 
-    def nll(floor):
+    def nll(floor, posthoc=None):
         options = "train.steps=1000", f"likelihood={likelihood}", f"model.grid_floor={floor}"
-        _, scores = train_and_test(setup_of(dataset, tiny(*options)), FitSpec(0))
+        _, scores = train_and_test(setup_of(dataset, tiny(*options)), FitSpec(0), step=posthoc)
         return scores["mc"].metrics["nll"] - np.log(step)
 
     assert nll(False) < -1 < np.log(0.5 * np.sqrt(2 * np.pi)) < nll(True) < 0.35
+    assert nll(True, "scaled") > 0.22

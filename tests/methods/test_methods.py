@@ -115,3 +115,8 @@ def test_a_search_by_layer_reaches_no_dropout_and_rates_above_seven_tenths():
     rates = [p for seed in range(10) for p in Trial(seed, space, ()).start("abcdefghijklmnop")[0]]
     assert 0.05 < rates.count(0) / len(rates) < 0.2
     assert 0.0001 <= min(filter(None, rates)) < 0.7 < max(rates) <= 0.9
+
+
+def test_a_first_rate_below_the_range_does_not_stop_the_sampler(tmp_path):
+    tidy, _ = record(tmp_path, "methods=search", "search.first=0.00001", "search.trials=4")
+    assert set(tidy.trials.status) == {"ok"}

@@ -1,20 +1,21 @@
 """The datamodule's batches, read many at a time, since one step is too short to repay a call."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from datamodules.core.datamodule import HELDOUT_ORDER, TRAIN_ORDER, Batch, Order
-from datamodules.core.splits import Indices
+from datamodules.core.datamodule import HELDOUT_ORDER, TRAIN_ORDER, Batch, DataModule, Order
 from datamodules.tables.datamodule import TableStack
 from study.config.schema import Heldout
 
 _MOST_STEPS = 50
 _MOST_IN_A_BLOCK = 1 << 16  # Inputs of one member.
-_MOST_HELD = 1 << 23  # Inputs of all members.
+_MOST_UPDATES = 1 << 22  # Of single weights, so that progress shows and a stop is heard.
+_MOST_HELD = 1 << 23  # Inputs of all members. A table that has no more is encoded only once.
 
 
 class Block(NamedTuple):
@@ -26,35 +27,41 @@ class Block(NamedTuple):
     """For those of the steps at which the rates step too."""
 
 
-class Reader:
-    """It encodes the rows once if they are few enough to hold, and else each time."""
-
-    def __init__(self, data: TableStack, rows: Indices, size: int, purpose: str) -> None:
-        self.data, self.held = data, None
-        if rows.size * data.input.shape[0] <= _MOST_HELD:
-            self.held = [part.flatten(0, 1) for part in data.batch(rows)]
-            rows = np.arange(rows.size).reshape(rows.shape)
-        self.order = Order(rows, size, data.members, purpose)
-
-    def __call__(self, batches: int) -> Batch:
-        rows = self.order.take(batches)
-        if self.held:
-            x, y = (part.index_select(0, torch.from_numpy(rows.ravel())) for part in self.held)
-        else:
-            x, y = self.data.batch(rows)
-        shape = len(rows), batches, self.order.size
-        return x.reshape(*shape, -1), y.reshape(shape)
-
-
-def blocks(data: TableStack, heldout: Heldout | None, due: set[int]) -> Iterator[Block]:
-    """A block ends at each step that is due."""
-    train = Reader(data, data.train_rows, data.loading.batch_size, TRAIN_ORDER)
-    validation = heldout and Reader(data, data.heldout_rows, int(heldout.rows), HELDOUT_ORDER)
-    fitting = _MOST_IN_A_BLOCK // (train.order.size * data.input.shape[0])
-    length = max(1, min(_MOST_STEPS, fitting))
+def blocks(
+    data: DataModule, heldout: Heldout | None, due: set[int], weights: int
+) -> Iterator[Block]:
+    """A block ends at each step that is due, and is short for a stack of many `weights`."""
+    train = _reader(data, None)
+    validation = _reader(data, int(heldout.rows)) if heldout else None
+    inputs = data.loading.batch_size * data.input.shape[0]
+    length = max(1, min(_MOST_STEPS, _MOST_IN_A_BLOCK // inputs, _MOST_UPDATES // weights))
     for start, end in pairwise([0, *sorted(due)]):
         for first in range(start, end, length):
             steps = range(first, min(first + length, end))
             count = sum(step % heldout.every == 0 for step in steps) if heldout else 0
             for_rates = validation(count) if validation and count else None
             yield Block(steps, train(len(steps)), for_rates)
+
+
+def _reader(data: DataModule, heldout_size: int | None) -> Callable[[int], Batch]:
+    """Gives the next so many batches: of validation rows if they have a size, or else training."""
+    rows = data.heldout_rows if heldout_size else data.train_rows
+    if isinstance(data, TableStack) and rows.size * data.input.shape[0] <= _MOST_HELD:
+        purpose = HELDOUT_ORDER if heldout_size else TRAIN_ORDER
+        places = np.arange(rows.size).reshape(rows.shape)
+        order = Order(places, heldout_size or data.loading.batch_size, data.members, purpose)
+        return partial(_from_memory, data.batch(rows), order)
+    stream = data.heldout_batches(heldout_size) if heldout_size else data.train_batches()
+    return partial(_from_stream, stream)
+
+
+def _from_memory(encoded: Batch, order: Order, count: int) -> Batch:
+    places = torch.from_numpy(order.take(count).ravel())
+    x, y = (part.flatten(0, 1).index_select(0, places) for part in encoded)
+    shape = len(encoded[0]), count, order.size
+    return x.view(*shape, -1), y.view(shape)
+
+
+def _from_stream(stream: Iterator[Batch], count: int) -> Batch:
+    x, y = (torch.stack(parts, dim=1) for parts in zip(*islice(stream, count), strict=True))
+    return x, y

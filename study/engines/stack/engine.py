@@ -10,7 +10,6 @@ from torch import Tensor
 from datamodules.core.datamodule import Batch, DataModule
 from datamodules.core.descriptions import Input
 from datamodules.core.seeding import Member
-from datamodules.tables.datamodule import TableStack
 from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
 from study.engines.checks import History, Losses, OnStep, State, due_steps, validate
@@ -48,7 +47,6 @@ def train(
     saves: object,
 ) -> tuple[str, str | None]:
     """It saves no state: a stack takes seconds, and is simply trained again."""
-    assert isinstance(data, TableStack)
     active, starts = list(range(len(histories))), [history.start_rates for history in histories]
     grid = data.target_steps if spec.has_floor else None
     stack, why_not_c = _build(spec, data.input, data.members, starts, grid)
@@ -61,7 +59,7 @@ def train(
         return x.to(device), y.to(device)
 
     options = spec.settings.heldout if rule == "heldout" else None
-    for span, batches, heldout in blocks(data, options, due):
+    for span, batches, heldout in blocks(data, options, due, stack.weights.numel()):
         steps(Block(span, of_active(batches), heldout and of_active(heldout)))
         on_step(done := span.stop)
         if done not in due:
