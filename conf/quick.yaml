@@ -1,4 +1,4 @@
-# Every main method on bundled data, with three starting rates. Needs no network.
+# Every main method on bundled data, with three starts on the tables. Needs no network.
 datasets: [terraces-1k, diabetes, digits, shapes]
 methods: [none, fixed, search, concrete, concrete-heldout]
 seeds: 5
@@ -17,4 +17,4 @@ per_dataset:
     train: {steps: 100, lr: 0.01}
     validation: {checks: 5}
     search: {trials: 4, startup: 2, shared: true}
-    sweep: {init_p: [0.1, 0.5]}
+    sweep: null

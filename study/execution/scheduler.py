@@ -109,14 +109,16 @@ class Scheduler:
                 del cohort[len(cohort) // 2 :]
 
     def _hand_out(self, workers: Workers) -> None:
-        jobs, size = self._waiting_jobs(), workers.size
+        size = workers.size
+        # One worker starts at the far end, or the last search would run with nothing beside it.
+        jobs = self._waiting_jobs([*self.cohorts[-1:] * (size > 1), *self.cohorts])
         while len(self.running) < size and (job := next(jobs, None)):
             requests = [self._with_checkpoints(request) for request in job.requests]
             self.running[workers.submit(job.planned.setup, requests, self._saves(job))] = job
 
-    def _waiting_jobs(self) -> Iterator[Job]:
+    def _waiting_jobs(self, cohorts: Sequence[list[PendingRun]]) -> Iterator[Job]:
         busy = {request.key for job in self.running.values() for request in job.requests}
-        for cohort in self.cohorts:
+        for cohort in cohorts:
             planned = cohort[0].planned
             kinds: dict[object, dict[str, Request]] = {}
             for request in (request for run in cohort for request in run.requests):

@@ -47,7 +47,7 @@ def test_a_server_that_goes_down_in_mid_study_ends_up_with_every_run(tmp_path, m
     with ExitStack() as server:
         server.enter_context(serving(team, "study", port))
         monkeypatch.setattr(work, "fit", stop_and_restart)
-        settings = ["methods=none,concrete,search"]
+        settings = ["methods=none,concrete,search", "search.low=0.0001"]  # TPE draws trial 1.
         results = run_study(TINY, settings, tmp_path / "a", workers=0, tracking_uri=uri)
         monkeypatch.setattr(work, "fit", train)
         assert Counter(run.data.tags["kind"] for run in runs()) == {
