@@ -3,9 +3,11 @@
 import base64
 import hashlib
 import re
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+import loky
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib import rc_context
 from pydantic import Field, ValidationError
@@ -58,11 +60,13 @@ def build_report(selection: Selection, out: Path) -> Path:
         for suffix, text in (("md", table.markdown()), ("tex", table.latex()), ("csv", table.csv()))
     }
     about = {_digest(problem): problem for problem in problems(selection)}
-    pictures = {}
-    for digest, problem in about.items():
+    pictures: dict[str, list[Picture]] = {}
+    for digest in about:
         kept = before.pictures.get(digest)
         intact = kept and all((out / name).exists() for p in kept for name in p.files)
-        pictures[digest] = kept if kept and intact else _draw(problem, out / "figures")
+        pictures[digest] = kept if kept and intact else []
+    missing = {digest: about[digest] for digest, drawn in pictures.items() if not drawn}
+    pictures |= zip(missing, _draw_all(list(missing.values()), out / "figures"), strict=True)
 
     loader = FileSystemLoader(Path(__file__).parent)
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
@@ -116,6 +120,18 @@ def _digest(problem: Problem) -> str:
     choices = problem.selection.options, looks(problem.selection.methods)
     inputs = problem.stem, problem.arms, runs, choices, code
     return hashlib.sha256(repr(inputs).encode()).hexdigest()
+
+
+def _draw_all(wanted: Sequence[Problem], folder: Path) -> list[list[Picture]]:
+    """A process takes as long to start as a problem to draw, so each gets two at least."""
+    processes = min(int(loky.cpu_count()), len(wanted) // 2)
+    if processes < 2:
+        return [_draw(problem, folder) for problem in wanted]
+    pool = loky.ProcessPoolExecutor(processes)
+    try:
+        return list(pool.map(_draw, wanted, [folder] * len(wanted)))
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
 def _draw(problem: Problem, folder: Path) -> list[Picture]:

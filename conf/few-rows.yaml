@@ -1,0 +1,14 @@
+# A wide MLP on 2,000 rows of Fashion-MNIST: learned rates from three starts, against fixed ones.
+datasets: [fashion-mnist]
+methods: [none, fixed, concrete-heldout]
+seeds: 3
+model:
+  hidden: [256, 256]
+train:
+  rows: 2000
+  steps: 2000
+test:
+  samples: 20
+sweep:
+  init_p: [0.01, 0.1, 0.5]
+  fixed.p: [0.1, 0.2, 0.3, 0.4, 0.5]
