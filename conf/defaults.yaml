@@ -58,6 +58,7 @@ validation:
   checks: 20
   samples: auto
   rows: auto
+  calibration: auto
 test:
   samples: auto
 

@@ -83,7 +83,10 @@ class DataModule(ABC):
     ) -> None:
         self.members, self.loading = tuple(members), loading
         self.train_rows = np.hstack([train, heldout]) if loading.refit else train
-        self.heldout_rows = heldout
+        places = np.arange(heldout.shape[-1])
+        apart = evenly_spaced(places, min(loading.calibration_rows, len(places) // 2))
+        self.heldout_rows = np.delete(heldout, apart, axis=-1)
+        self.calibration_rows = heldout[..., apart]
         self.train_targets: int = self.train_rows.shape[-1]
         """N in the loss: training rows, or labelled training pixels."""
 
@@ -118,6 +121,10 @@ class DataModule(ABC):
     def val_dataloader(self) -> Iterator[Batch]:
         """The same validation rows at every call."""
         return self.in_order(evenly_spaced(self.heldout_rows, self.loading.validation_rows))
+
+    def calibration_pass(self) -> Iterator[Batch]:
+        """The validation rows that nothing else reads, but for a refit."""
+        return self.in_order(self.calibration_rows)
 
     @abstractmethod
     def in_order(self, rows: Indices) -> Iterator[Batch]:

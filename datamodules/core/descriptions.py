@@ -92,3 +92,5 @@ class LoaderSettings:
     transforms: Transforms = field(default_factory=Transforms)
     input_clip: float | None = None
     """A table's standardised numbers are bent smoothly, so as to stay within this."""
+    calibration_rows: int = 0
+    """Validation rows that are held apart from checks and rates; at most half of them."""

@@ -16,6 +16,9 @@ def with_budget(settings: Settings, info: DatasetInfo) -> Settings:
     large = rows >= 2_000
     hidden = [64 if large else 48] * 3
     frequencies = min(8 if large else 3, _MOST_WAVES // max(1, info.inputs))
+    # One short of a multiple of 20, so that one of their scores is the 95% quantile exactly.
+    apart = 20 * min(max(info.validation_rows // 80, 1), 25) - 1
+    apart *= 2 * apart <= info.validation_rows
     # For rows; for whole images; and for frames, which hold thousands of targets each.
     rules: dict[str, tuple[object, ...]] = {
         "model.hidden": (hidden, hidden, hidden),
@@ -24,6 +27,7 @@ def with_budget(settings: Settings, info: DatasetInfo) -> Settings:
         "train.batch_size": (64 if rows < 4_000 else 128, 32, 4),
         "validation.samples": (8, 4, 4),
         "validation.rows": (1_000, 250, 24),
+        "validation.calibration": (apart, apart, 0),
         "test.samples": (100, 20, 10),
         "heldout.rows": (16 if settings.heldout.noise == "gaussian" else 32, 16, 2),
         "heldout.samples": (8, 4, 2),

@@ -10,6 +10,7 @@ LATER_KEYS: dict[str, Any] = {
     "model.grid_floor": False,
     "train.beta": 0.0,
     "heldout.noise": "relaxed",
+    "validation.calibration": 0,
 }
 """For each key that the first release lacked, the value at which all is as it was without it.
 

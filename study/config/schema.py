@@ -133,6 +133,8 @@ class Validation(Section):
     """MC samples per check."""
     rows: Count | Literal["auto"]
     """The most validation rows, or frames, per check."""
+    calibration: Annotated[int, Field(ge=0)] | Literal["auto"]
+    """Validation rows held apart for `+conformal`, up to half of them. `auto` is about a quarter."""
 
 
 class Test(Section):

@@ -30,6 +30,7 @@ def live(setup: Setup, spec: FitSpec) -> tuple[Fit, State]:
     started, clock = time.time(), time.perf_counter()
     checks: list[Check] = []
     episodes: list[Episode] = []
+    passes = 0
     with setup.dataset.make() as environment, training_state():
         bounds = environment.action_space.low, environment.action_space.high
         seen = _episode(environment, member, 0)
@@ -37,6 +38,7 @@ def live(setup: Setup, spec: FitSpec) -> tuple[Fit, State]:
             model = Dynamics(setup, spec, seen)
             fit, state = model.fit()
             kept = fit.best if fit.status == "ok" else fit.checks[-1]
+            passes += fit.passes or 0
             steps = fit.steps + (checks[-1].step if checks else 0)
             checks.append(kept.model_copy(update={"step": steps}))
             if fit.status != "ok":
@@ -60,7 +62,7 @@ def live(setup: Setup, spec: FitSpec) -> tuple[Fit, State]:
             seen += new
 
     life = {"checks": checks, "kept": len(checks) - 1, "episodes": episodes, "started": started}
-    times = {"seconds": time.perf_counter() - clock, "ended": time.time()}
+    times = {"seconds": time.perf_counter() - clock, "ended": time.time(), "passes": passes}
     return fit.model_copy(update=life | times), state
 
 

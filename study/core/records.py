@@ -84,6 +84,8 @@ class Record(Plain):
     status: Status = "ok"
     seconds: float = 0.0
     """What its method is charged: a fit's share of its stack's time, or a post-hoc step's."""
+    passes: int | None = None
+    """The same in examples through the network: 1 forwards, and 2 more backwards."""
     started: float = 0.0
     ended: float = 0.0
     error: str | None = None

@@ -165,8 +165,9 @@ class NetworkSpec:
         mixed, checked = train.precision == "mixed", int(self.settings.validation.rows)
         shown = Transforms(size, images.crop, images.full_frames, images.flip, self.backbone, mixed)
         steps, batch_size = int(train.steps), int(train.batch_size)
-        clip = self.settings.model.input_clip
-        return LoaderSettings(steps, batch_size, checked, refit, train.rows, shown, clip)
+        clip = None if self.estimator else self.settings.model.input_clip
+        apart = int(self.settings.validation.calibration)
+        return LoaderSettings(steps, batch_size, checked, refit, train.rows, shown, clip, apart)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from study.engines import ENGINES, engine_for, stack
 from study.engines.checks import History, OnStep, State
 from study.engines.heartbeat import Heartbeat
 from study.engines.machine import choose_device, describe, training_state
+from study.engines.passes import passes
 
 
 def fit(
@@ -66,6 +67,7 @@ def fit(
             checks=history.checks,
             kept=history.kept,
             seconds=history.earlier_seconds + seconds * taken / steps.sum(),
+            passes=passes(network, data, rule, history.checks),
             stack=np.minimum(steps, taken).sum() / taken,
             started=started,
             ended=ended,

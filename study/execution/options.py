@@ -10,7 +10,8 @@ from study.methods.base import Method
 from study.models import MODELS, USER_MODEL, Model, model_for
 from study.rates import RULES, Rule
 
-_DATA_KEYS = ("train.rows", "images", "validation.rows", "metric", "inference", "refit")
+_DATA_KEYS = ("train.rows", "images", "validation.rows", "validation.calibration")
+_ESTIMATOR_KEYS = (*_DATA_KEYS, "metric", "inference", "refit")
 _REGRESSION_KEYS = ("likelihood", "train.beta", "model.grid_floor")
 
 
@@ -35,7 +36,7 @@ def _keys(task: TaskName, model: str, method: Method, options: Iterable[str]) ->
         for key in SETTING_KEYS
         if _among(key, read) or not _among(key, optional)
         if task in ("regression", "control") or key not in _REGRESSION_KEYS
-        if not method.estimator or _among(key, (*_DATA_KEYS, *method.options))
+        if not method.estimator or _among(key, (*_ESTIMATOR_KEYS, *method.options))
     )
 
 
