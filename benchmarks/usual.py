@@ -68,7 +68,7 @@ class UsualModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         train = self.settings.train
-        adam = torch.optim.Adam(self.parameters(), train.lr, betas=(0.9, 0.99), fused=True)
+        adam = torch.optim.Adam(self.parameters(), float(train.lr), betas=(0.9, 0.99), fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, int(train.steps))
         return {"optimizer": adam, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

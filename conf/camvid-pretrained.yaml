@@ -1,7 +1,7 @@
 # A dropout head on frozen DINOv2 features of CamVid at 480 x 360. Needs the extra `pretrained`.
 datasets: [camvid]
 models: [pretrained-head]
-methods: [none, fixed, search, concrete, concrete-heldout]
+methods: [constant, none, none+scaled, fixed, search, concrete, concrete-heldout]
 seeds: 3
 length_scale: 5
 images:

@@ -1,7 +1,7 @@
 # A small DenseNet and SegNet from scratch on CamVid, at a fifth of its width. Runs on a CPU.
 datasets: [camvid]
 models: [densenet-small, segnet]
-methods: [none, fixed, search, concrete, concrete-heldout]
+methods: [constant, none, none+scaled, fixed, search, concrete, concrete-heldout]
 seeds: 3
 length_scale: 16 # A weight decay of 1e-4 at this size.
 model:

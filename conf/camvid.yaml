@@ -1,7 +1,7 @@
 # The paper's setting: FC-DenseNet103 from scratch on CamVid. Needs a GPU; try --dry-run first.
 datasets: [camvid]
 models: [densenet103]
-methods: [none, fixed, search, concrete, concrete-heldout]
+methods: [constant, none, none+scaled, fixed, search, concrete, concrete-heldout]
 seeds: 3
 length_scale: 80 # A weight decay of 1e-4 over CamVid's 61 million labelled pixels.
 images:

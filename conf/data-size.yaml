@@ -1,6 +1,6 @@
 # Claim: with more data, epistemic uncertainty and p fall, and the noise estimate nears the truth.
 datasets: [line]
-methods: [concrete]
+methods: [constant, none+scaled, concrete]
 seeds: 5
 length_scale: 0.01
 # The paper's plain network and Gaussian NLL.

@@ -2,7 +2,7 @@
 datasets: [diabetes, digits]
 data: null
 models: [mlp, cnn, densenet-small]
-methods: [none, fixed, search, concrete, concrete-heldout]
+methods: [constant, none, none+scaled, fixed, search, concrete, concrete-heldout]
 seeds: 5
 keep_models: all
 sweep: null
@@ -16,6 +16,8 @@ likelihood: student-t
 refit: false
 metric: nll
 inference: mc
+tune: null
+shift: []
 
 model:
   hidden: auto
@@ -64,6 +66,8 @@ test:
 
 fixed:
   p: 0.2
+grid:
+  rates: [0.0, 0.05, 0.1, 0.25, 0.5]
 search:
   trials: 20
   prune: true

@@ -2,7 +2,7 @@
 datasets:
   [diabetes, breast-cancer, growth-300, friedman-500, terraces-1k, friedman-2k, bands-2k,
    arm-8k, friedman-10k, terraces-40k]
-methods: [none, search, concrete, concrete-heldout]
+methods: [constant, none, none+scaled, search, concrete, concrete-heldout]
 seeds: 10
 sweep:
   refit: [true]

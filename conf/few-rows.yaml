@@ -1,6 +1,6 @@
 # A wide MLP on 2,000 rows of Fashion-MNIST: learned rates from three starts, against fixed ones.
 datasets: [fashion-mnist]
-methods: [none, fixed, concrete-heldout]
+methods: [constant, none, none+scaled, fixed, concrete-heldout]
 seeds: 3
 model:
   hidden: [256, 256]

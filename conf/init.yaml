@@ -1,6 +1,6 @@
 # Claim: the converged rates do not depend on where they start.
 datasets: [friedman-2k, digits, shapes]
-methods: [concrete, concrete-heldout]
+methods: [constant, none+scaled, concrete, concrete-heldout]
 seeds: 5
 model:
   hidden: [128, 128]

@@ -1,6 +1,6 @@
 # The effect of the prior's length scale, and of the relaxation's temperature.
 datasets: [digits, friedman-2k]
-methods: [concrete, concrete-heldout]
+methods: [constant, none+scaled, concrete, concrete-heldout]
 seeds: 5
 sweep:
   length_scale: [0.01, 0.1, 0.5, 2, 5]

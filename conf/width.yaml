@@ -1,6 +1,6 @@
 # Claim: wider layers push p towards 0.5.
 datasets: [digits, friedman-2k]
-methods: [concrete]
+methods: [constant, none+scaled, concrete]
 seeds: 3
 length_scale: 0.1
 # The paper's plain network and Gaussian NLL.

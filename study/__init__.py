@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from study.api import load_results, run_study
+from study.api import load_predictions, load_results, load_verdicts, run_study
 
 if TYPE_CHECKING:
     from study.dropout import (
@@ -22,7 +22,9 @@ __all__ = [
     "convert",
     "dropout_rates",
     "kl_divergence",
+    "load_predictions",
     "load_results",
+    "load_verdicts",
     "mc_predict",
     "run_study",
     "to_plain_dropout",

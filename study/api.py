@@ -47,3 +47,30 @@ def load_results(folder: str | Path) -> "pd.DataFrame":
     from study.store.tables import StudyTables
 
     return StudyTables.of(StudyFolder.existing(folder)).results
+
+
+def load_verdicts(folder: str | Path) -> "pd.DataFrame":
+    """The rows of verdicts.csv, from the records: three answers for each dataset and model."""
+    from study.analysis.selection import Selection
+    from study.analysis.verdicts import verdicts
+    from study.store.folder import StudyFolder
+
+    return verdicts(Selection([StudyFolder.existing(folder)]))
+
+
+def load_predictions(
+    folder: str | Path, dataset: str | None = None, method: str | None = None
+) -> "pd.DataFrame":
+    """A row for each run, kind of inference and test example; of one dataset or method if named."""
+    from datamodules.core.errors import unknown
+    from study.store.folder import StudyFolder
+    from study.store.predictions import predictions
+
+    study = StudyFolder.existing(folder)
+    runs = study.finished_runs()
+    for kind, name in (("dataset", dataset), ("method", method)):
+        present = dict.fromkeys(getattr(arm, kind) for arm in study.manifest.arms)
+        if name is not None and name not in present:
+            raise unknown(kind, name, present)
+        runs = [run for run in runs if name in (None, getattr(run.arm, kind))]
+    return predictions(runs, study.manifest)

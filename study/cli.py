@@ -94,7 +94,7 @@ def run(
     if dry_run:
         running.preview(prepared, workers)
         return
-    runs = running.execute(prepared, place, server).runs
+    runs = running.execute(prepared, place, server).all_runs
     if any(run.crashed or run.status != "ok" for run in runs):
         raise typer.Exit(1)
 

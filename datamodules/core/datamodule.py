@@ -97,6 +97,11 @@ class DataModule(ABC):
         return scaler.scale.flatten().tolist() if scaler else [1.0] * len(self.members)
 
     @property
+    def target_centre(self) -> float:
+        """Of the first member."""
+        return self.target_scaler.mean.flatten()[0].item() if self.target_scaler else 0.0
+
+    @property
     def target_steps(self) -> list[float]:
         """Per member, the step of the grid that its standardised targets lie on, or 0."""
         return [0.0] * len(self.members)

@@ -24,6 +24,15 @@ class Dataset(ABC):
         return False
 
     @property
+    def shifts(self) -> tuple[str, ...]:
+        """Those that it can be tested under."""
+        return ()
+
+    def with_gaps(self, seeds: Sequence[int]) -> tuple["Dataset", list[int]]:
+        """For the shift `gap`: the data so split, and those of the seeds whose gaps differ."""
+        raise NotImplementedError
+
+    @property
     @abstractmethod
     def info(self) -> DatasetInfo: ...
 

@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 TaskName = Literal["regression", "classification", "segmentation", "control"]
 Layout = Literal["rows", "images", "other"]
 """What one example is: a vector, an image with its channels first, or anything else."""
+Shift = Literal["gap", "noise", "blur", "contrast"]
 
+SEVERITIES = (1, 2, 3, 4, 5)
+"""Of each shift of images."""
 VOID = 255
 """The label of a pixel that counts neither in the loss nor in the metrics."""
 

@@ -113,7 +113,25 @@ class Assigned(_ByLabel):
         return Split(*(np.broadcast_to(part, (len(seeds), len(part))) for part in parts))
 
 
-Rule = Resampled | Fixed | Stratified | Grouped | Assigned
+class Gaps(_ByLabel):
+    """The gap splits of Foong et al. (2019): the middle third of one feature's values tests.
+
+    The labels are the rows' ranks, (features, rows), and the seeds take the features in turn. A
+    fifth of the other rows validate, so no choice is made in the gap.
+    """
+
+    def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
+        known = rows - rows // 3
+        return _cut(np.stack([self._order(seed, known) for seed in seeds]), int(0.8 * known), known)
+
+    def _order(self, seed: int, known: int) -> Indices:
+        generator, ranks = _generator(seed), self.labels[seed % len(self.labels)]
+        ordered = np.lexsort((generator.permutation(len(ranks)), ranks))
+        low, middle, high = np.split(ordered, [known // 2, known // 2 + len(ranks) - known])
+        return np.concatenate([generator.permutation(np.concatenate([low, high])), middle])
+
+
+Rule = Resampled | Fixed | Stratified | Grouped | Assigned | Gaps
 
 
 def _usual_starts(rows: int) -> tuple[int, int]:

@@ -1,7 +1,8 @@
 """Test examples. Only an evaluation may import this."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +18,16 @@ class TestSet:
 
     batches: Callable[[], Iterable[Batch]]
     """Every test example, in order."""
+    rows: Indices
+    """Their places from 0: in a table or a user's file, or else among the test examples."""
     target_scale: float = 1.0
+    target_centre: float = 0.0
+    targets: NDArray[Any] | None = None
+    """A regression's, in their own units."""
+    files: Sequence[str] = ()
+    shifted: Callable[[str, int], Iterable[Batch]] = lambda shift, severity: ()
+    """The same images under one of the dataset's shifts."""
     outliers: Callable[[], Iterable[Tensor]] = tuple
     """Inputs from another distribution."""
     examples: Callable[[], Iterable[tuple[NDArray[np.uint8], Batch]]] = tuple
     """A few images to show, each with its batch of one."""
-    file_rows: Indices | None = None
-    """Where the examples stand in a user's table."""

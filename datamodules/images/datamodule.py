@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pixel_unshuffle
 
+from datamodules.core.corruptions import corrupted
 from datamodules.core.datamodule import TRAIN_ORDER, Batch, DataModule, Preprocessing
 from datamodules.core.descriptions import Input, LoaderSettings
 from datamodules.core.seeding import Member
@@ -47,10 +48,13 @@ class ImageDataModule(DataModule):
     def preprocessing(self) -> Preprocessing:
         return Preprocessing({}, size=self.cache.size)
 
-    def in_order(self, rows: Indices) -> Iterator[Batch]:
+    def in_order(self, rows: Indices, shift: tuple[str, int] | None = None) -> Iterator[Batch]:
         size = max(1, _EVALUATION_PIXELS // math.prod(self.cache.size))
         for first in range(0, len(rows), size):
-            yield _stacked([self._example(number) for number in rows[first : first + size]])
+            numbers = rows[first : first + size]
+            yield _stacked(
+                [self._shifted(n, *shift) if shift else self._example(n) for n in numbers]
+            )
 
     def alone(self, number: int) -> Batch:
         return _stacked([self._example(number)])
@@ -67,6 +71,12 @@ class ImageDataModule(DataModule):
             flipped = generator.random() < 0.5 and number < self.cache.flippable
             examples.append(self._example(number, flipped, crop, generator.random(2)))
         return _stacked(examples)
+
+    def _shifted(self, number: int, shift: str, severity: int) -> Batch:
+        shares = corrupted(self.cache.pixels(number)[..., :3] / 255, number, shift, severity)
+        image, backbone = (255 * shares).round().astype(np.uint8), self.transforms.backbone
+        features = backbone.features(image, self.transforms.mixed) if backbone else None
+        return network_input(image, features), self._example(number)[1]
 
     def _example(
         self,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
+from datamodules.core.corruptions import LEVELS
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, LoaderSettings
 from datamodules.core.errors import InputError
@@ -41,6 +42,10 @@ class ImageSet(Dataset):
     @property
     def frames(self) -> tuple[Frame, ...]:
         return self.train + self.validation + self.test
+
+    @property
+    def shifts(self) -> tuple[str, ...]:
+        return tuple(LEVELS)
 
     @cached_property
     def info(self) -> DatasetInfo:
@@ -103,6 +108,11 @@ class ImageSet(Dataset):
         pixels = data.cache.pixels
         return TestSet(
             lambda: data.in_order(numbers),
+            np.arange(len(numbers)),
+            files=[
+                f"{path.parent.name}/{path.name}" for frame in self.test for path in frame.files[:1]
+            ],
+            shifted=lambda *shift: data.in_order(numbers, shift),
             examples=lambda: ((pixels(n)[..., :3], data.alone(n)) for n in shown),
         )
 

@@ -65,7 +65,9 @@ class UserLoaders(Dataset):
         return LoaderStack(self, members, loading)
 
     def test_set(self, data: "LoaderDataModule") -> TestSet:
-        return TestSet(lambda: data.in_order(self.examples.test), data.target_scales[0])
+        rows, units = self.examples.test, (data.target_scales[0], data.target_centre)
+        targets = self.targets[rows] if self.info.task == "regression" else None
+        return TestSet(lambda: data.in_order(rows), np.arange(len(rows)), *units, targets)
 
 
 class LoaderDataModule(DataModule):

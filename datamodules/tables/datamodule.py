@@ -83,6 +83,10 @@ class TableDataModule(TableStack):
         """Batches of further rows, which have no targets."""
         return (self.encoder(x[None])[0] for x in torch.tensor(features).split(_EVALUATION_ROWS))
 
+    def altered(self, rows: Indices, features: NDArray[Any]) -> Iterator[Batch]:
+        """These rows' targets, with other features."""
+        return zip(self.inputs(features), (y for _, y in self.in_order(rows)), strict=True)
+
     def batch(self, rows: Indices) -> Batch:
         x, y = super().batch(rows)
         return x[0], y[0]

@@ -1,8 +1,9 @@
 """A dataset that fits in memory as rows of numbers."""
 
 import hashlib
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.core.columns import Column
+from datamodules.core.corruptions import LEVELS, corrupted
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, LoaderSettings
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
-from datamodules.core.splits import Assigned, Fixed, Grouped, Indices, Resampled, Rule
+from datamodules.core.splits import Assigned, Fixed, Gaps, Grouped, Indices, Resampled, Rule
 
 if TYPE_CHECKING:
     from datamodules.core.test_set import TestSet
@@ -36,7 +38,7 @@ class Table(Dataset):
     classes: tuple[str, ...] = ()
     split: Rule = field(default_factory=Resampled)
     pixel_max: float | None = None
-    """Pixels are divided by this. Standardising them would blow up the nearly blank ones."""
+    """Pixels, of a square image, are divided by this. Standardising would blow up blank ones."""
     outliers: NDArray[Any] | None = None
     """Rows from another distribution, on which the model should be unsure."""
     named_columns: tuple[Column, ...] = ()
@@ -54,6 +56,28 @@ class Table(Dataset):
     @property
     def stackable(self) -> bool:
         return not isinstance(self.split, Grouped)
+
+    @property
+    def shifts(self) -> tuple[str, ...]:
+        return tuple(LEVELS) if self.pixel_max else ("gap",) * bool(self._gap_features)
+
+    def with_gaps(self, seeds: Sequence[int]) -> tuple["Table", list[int]]:
+        count = len(self._gap_features)
+        first_seeds = {seed % count: seed for seed in reversed(seeds)}
+        return self._gapped, [seed for seed in seeds if seed in first_seeds.values()]
+
+    @cached_property
+    def _gap_features(self) -> list[int]:
+        """The numbers that have a middle."""
+        numbers = (i for i, column in enumerate(self.columns) if column.kind != "category")
+        return [
+            i for i in numbers if len(np.unique(self.features[:, i])) > 2 + self.columns[i].gaps
+        ]
+
+    @cached_property
+    def _gapped(self) -> "Table":
+        ranks = [np.unique(self.features[:, i], return_inverse=True)[1] for i in self._gap_features]
+        return replace(self, split=Gaps(np.stack(ranks)))
 
     @cached_property
     def info(self) -> DatasetInfo:
@@ -97,10 +121,20 @@ class Table(Dataset):
         rows, outliers = self.split(len(self.targets), [data.members[0].seed]).test, self.outliers
         return TestSet(
             lambda: data.in_order(rows),
+            rows[0] if self.file_rows is None else self.file_rows[rows[0]],
             data.target_scales[0],
+            data.target_centre,
+            targets=None if self.classes else self.targets[rows[0]],
+            shifted=lambda *shift: data.altered(rows, self._corrupted(rows[0], *shift)),
             outliers=lambda: () if outliers is None else data.inputs(outliers),
-            file_rows=None if self.file_rows is None else self.file_rows[rows[0]],
         )
+
+    def _corrupted(self, rows: Indices, shift: str, severity: int) -> NDArray[np.float32]:
+        assert self.pixel_max
+        side = math.isqrt(self.features.shape[1])
+        images = self.features[rows].reshape(-1, side, side, 1) / self.pixel_max
+        changed = [corrupted(*pair, shift, severity) for pair in zip(images, rows, strict=True)]
+        return np.array(changed, np.float32).reshape(len(rows), -1) * self.pixel_max
 
     def _rows(self, members: Sequence[Member]) -> "Rows":
         from datamodules.tables.datamodule import Rows

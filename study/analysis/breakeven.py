@@ -13,8 +13,10 @@ class BreakEven(NamedTuple):
     """A search's curve beside a learned method's score and cost, as means over shared seeds."""
 
     curve: pd.DataFrame
-    """By trial: the test `score` of the best trial so far on validation, and the `cost` so far."""
+    """By trial: the test `score` of the best trial so far on validation, its standard `error`,
+    and the `cost` so far."""
     score: float
+    error: float
     cost: float
     unit: str
     match: int | None
@@ -22,11 +24,12 @@ class BreakEven(NamedTuple):
 
 
 def break_even(problem: Problem, learned: str, searched: str) -> BreakEven | None:
-    if any(arm.settings["refit"] for arm in problem.base_arms):
+    if any(arm.settings.get("refit") for arm in problem.base_arms):
         return None  # Only a search's winner is refitted, so its trials cannot be compared.
     results, sign = problem.results, METRICS[problem.metric].sign
-    # A stack's seconds depend on how full it was, so steps are the fair measure then.
-    unit = "steps" if (results["stack"] > 1).any() or results.device.nunique() > 1 else "seconds"
+    # A stack's seconds depend on how full it was, so passes are the fair measure then.
+    counted = "passes" if results.passes.notna().all() else "steps"
+    unit = counted if (results["stack"] > 1).any() or results.device.nunique() > 1 else "seconds"
     single = without_posthoc(results[(results.method == learned) & (results.status == "ok")])
     trials = without_posthoc(problem.base(problem.selection.trials))
     trials = trials[(trials.method == searched) & trials.seed.isin(single.seed)]
@@ -39,9 +42,13 @@ def break_even(problem: Problem, learned: str, searched: str) -> BreakEven | Non
     by_seed = trials.groupby("seed")
     path = trials.assign(score=by_seed.test_score.ffill(), cost=by_seed[unit].cumsum())
     curve = path.groupby("trial")[["score", "cost"]].mean(skipna=False)
-    score, cost = single[single.seed.isin(trials.seed)][[problem.metric, unit]].mean()
+    curve["error"] = path.groupby("trial").score.sem()
+    single = single[single.seed.isin(trials.seed)]
+    # The choice of a learning rate is the same for both, and is not among the search's trials.
+    cost = (single[unit] - single.get(f"shared_{unit}", 0)).mean()
+    score, error = single[problem.metric].agg(["mean", "sem"])
     match = min(curve.index[sign * (curve.score - score) <= 0], default=None)
-    return BreakEven(curve, score, cost, unit, match)
+    return BreakEven(curve, score, error, cost, unit, match)
 
 
 def _best_are_tested(trials: pd.DataFrame, sign: int) -> bool:

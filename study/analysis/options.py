@@ -16,6 +16,8 @@ _ROPES: dict[str, Any] = {
     name: (NonNegative, metric.rope) for name, metric in METRICS.items() if metric.rope is not None
 }
 Rope = create_model("Rope", __base__=Section, **_ROPES)
+CLASS_NLL_SHARE = 0.05
+"""Of the baseline's NLL. For classes it narrows the default region, which may exceed all of it."""
 
 
 class Options(Section):

@@ -1,19 +1,23 @@
 """One dataset with one model: what a figure, or a group of table rows, is about."""
 
-import hashlib
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
 
 from datamodules.core.descriptions import DatasetInfo
+from study.analysis.options import CLASS_NLL_SHARE
 from study.analysis.selection import Selection
-from study.analysis.statistics import Comparison
-from study.methods import method_for, rank
+from study.analysis.statistics import Comparison, Verdict
+from study.core.keys import file_stem
+from study.methods import CHANCE, NO_DROPOUT, method_for, rank, split_name
 from study.methods.base import Role
 from study.metrics import METRICS
+from study.posthoc import STEPS
 from study.store.runs import BASE, Arm, Run
+
+_HEADLINES = ("miou", "accuracy", "rmse")
+_MOST_CURVES = 6
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,8 @@ class Problem:
 
     @property
     def stem(self) -> str:
-        """For file names, which labels do not change. A digest keeps unusual names apart."""
-        name = "-".join(self._names)
-        safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", name)[:60]
-        return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+        """For file names, which labels do not change."""
+        return file_stem("-".join(self._names))
 
     @property
     def info(self) -> DatasetInfo:
@@ -62,6 +64,10 @@ class Problem:
         """One row per finished run of the base condition."""
         return self.base(self.selection.results)
 
+    @cached_property
+    def _by_method(self) -> dict[object, pd.DataFrame]:
+        return dict(iter(self.results.groupby("method")))
+
     @property
     def metric(self) -> str:
         """What the study goes by."""
@@ -70,6 +76,22 @@ class Problem:
     @property
     def inference(self) -> str:
         return self.base_arms[0].inference
+
+    @cached_property
+    def with_controls(self) -> "Problem":
+        """With those that the answers need, though the report may not show them."""
+        whole = self.selection.with_controls
+        return self if whole is self.selection else Problem(whole, self.dataset, self.model)
+
+    @cached_property
+    def finished(self) -> list[str]:
+        """The methods that have finished a run, in the study's order."""
+        return list(self.results.method.unique())
+
+    @property
+    def pair(self) -> list[str]:
+        """The learned and the searched method that a verdict goes by, as far as there are any."""
+        return self.learned[:1] + self.searched[:1]
 
     @property
     def learned(self) -> list[str]:
@@ -80,8 +102,33 @@ class Problem:
         return sorted(self.methods("searched"), key=lambda method: (rank(method), method))
 
     def methods(self, role: Role) -> list[str]:
-        """Those that have finished a run, in the study's order."""
-        return [name for name in self.results.method.unique() if method_for(name).role == role]
+        return [name for name in self.finished if method_for(name).role == role]
+
+    def planned(self, role: Role) -> list[str]:
+        return sorted((arm.method for arm in self.base_arms if arm.role == role), key=rank)
+
+    def is_echo(self, method: str) -> bool:
+        """Whether it repeats the distribution of another method here, as a conformal step does."""
+        base, step = split_name(method)
+        refit = any(arm.settings.get("refit") for arm in self.base_arms)
+        return step in STEPS and STEPS[step].calibrates and base in self.finished and not refit
+
+    def drawn(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows of as many methods as one panel can show.
+
+        They are those of the three answers, the other learned ones, and the best without dropout.
+        """
+        shown = [m for m in self.finished if m != CHANCE] or self.finished
+        if len(shown) > _MOST_CURVES and not self.selection.options.methods:
+            means = METRICS[self.metric].sign * self.results.groupby("method")[self.metric].mean()
+            rivals = (m for m in means.sort_values().index if method_for(m).rule == "off")
+            rivals = (
+                m for m in rivals if m != split_name(NO_DROPOUT)[0] or NO_DROPOUT not in shown
+            )
+            learned = (m for m in self.learned if not rank(m)[0])
+            ranked = dict.fromkeys([*self.pair, NO_DROPOUT, *learned, *rivals])
+            shown = [m for m in ranked if m in shown and not self.is_echo(m)][:_MOST_CURVES]
+        return table[table.method.isin(shown)]
 
     def lost_seeds(self, method: str) -> int:
         return int(((self.results.method == method) & (self.results.status != "ok")).sum())
@@ -100,8 +147,21 @@ class Problem:
         return rates[rates.method.isin(self.learned + self.searched)].dropna(subset="p")
 
     def compare(self, method: str, against: str, metric: str) -> Comparison | None:
-        runs, baseline = (self.results[self.results.method == name] for name in (method, against))
-        return self.paired(runs, baseline, metric)
+        if method not in self._by_method or against not in self._by_method:
+            return None
+        return self.paired(self._by_method[method], self._by_method[against], metric)
+
+    def worse_headline(self, method: str, against: str) -> str | None:
+        """A metric that readers look at first, if its mean is worse by more than its region."""
+        found = {metric: self.compare(method, against, metric) for metric in _HEADLINES}
+        worse = (m for m, each in found.items() if each and each.gain < -each.rope)
+        return next((metric for metric in worse if metric != self.metric), None)
+
+    def verdict(self, method: str, against: str, metric: str | None = None) -> Verdict:
+        found = self.compare(method, against, metric or self.metric)
+        if not found or (found.verdict == "equivalent" and self.worse_headline(method, against)):
+            return "undecided"
+        return found.verdict
 
     def paired(self, runs: pd.DataFrame, against: pd.DataFrame, metric: str) -> Comparison | None:
         """Over the seeds for which both have the metric, if there are any."""
@@ -109,11 +169,14 @@ class Problem:
         differences = (scores - baseline).dropna()
         if differences.empty:
             return None
-        info, rope = self.info, getattr(self.selection.options.rope, metric, 0.0)
+        info, ropes = self.info, self.selection.options.rope
+        rope = getattr(ropes, metric, 0.0) * (baseline.mean() if METRICS[metric].relative else 1)
+        if metric == "nll" and info.classes and metric not in ropes.model_fields_set:  # type: ignore[attr-defined]
+            rope = min(rope, CLASS_NLL_SHARE * baseline.mean())
         return Comparison.of(
             differences,
             correlation=info.test_rows / info.rows if info.resampled else 0.0,
-            rope=rope * baseline.mean() if METRICS[metric].relative else rope,
+            rope=float(rope),
             lower_is_better=METRICS[metric].better == "lower",
         )
 

@@ -1,6 +1,6 @@
 """The runs of one or more folders, joined and selected, as tidy tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import pandas as pd
@@ -8,34 +8,51 @@ import pandas as pd
 from datamodules.core.errors import InputError, unknown
 from study.analysis.options import Options
 from study.config.keys import as_typed
+from study.methods import CHANCE, NO_DROPOUT
 from study.store.folder import StudyFolder
-from study.store.runs import MACHINE_KEYS, Arm, Cell, Manifest, Run
+from study.store.runs import BASE, MACHINE_KEYS, Arm, Cell, Manifest, Run
 from study.store.tables import ARM, StudyTables
 
 # The size of a stack changes the times, which are labelled, and otherwise only the rounding.
-_MAY_DIFFER = (*MACHINE_KEYS, "train.stack")
+_MAY_DIFFER = (*MACHINE_KEYS, "train.stack", "shift")
 
 
 class Selection(StudyTables):
     def __init__(self, folders: Sequence[StudyFolder], options: Options | None = None) -> None:
         self.options = options or Options()
-        self.sources = [folder.manifest for folder in folders]
+        self._folders, self.sources = folders, [folder.manifest for folder in folders]
         _refuse_conflicts(folders)
-        arms = self._selected(_joined_arms(self.sources))
+        arms = self._selected(_joined_arms(arm for m in self.sources for arm in m.arms))
+        gaps = {
+            arm.series: arm for arm in _joined_arms(a for m in self.sources for a in m.gap_arms)
+        }
+        gap_arms = [
+            gaps[arm.series] for arm in arms if arm.condition == BASE and arm.series in gaps
+        ]
         datasets = {name: info for m in self.sources for name, info in m.datasets.items()}
         manifest = Manifest(
             name=" + ".join(dict.fromkeys(m.name for m in self.sources)),
             config={},
             datasets={arm.dataset: datasets[arm.dataset] for arm in arms},
             arms=arms,
+            gap_arms=gap_arms,
             redone={},
             data_dir=None,
             feature_seconds={k: v for m in self.sources for k, v in m.feature_seconds.items()},
             notes={k: v for m in self.sources for k, v in m.notes.items()},
         )
-        runs = _joined_runs(folders)
-        cells = (arm.cell(seed) for arm in arms for seed in arm.runs)
-        super().__init__(manifest, [runs[cell] for cell in cells if cell in runs])
+        super().__init__(
+            manifest, _joined_runs(folders, arms), _joined_runs(folders, gap_arms, True)
+        )
+
+    @cached_property
+    def with_controls(self) -> "Selection":
+        present = {arm.method for manifest in self.sources for arm in manifest.arms}
+        hidden = [m for m in (CHANCE, NO_DROPOUT) if m in present and m not in self.methods]
+        if not (hidden and self.options.methods):
+            return self
+        methods = [*self.options.methods, *(m for m in hidden if m not in self.options.methods)]
+        return Selection(self._folders, self.options.model_copy(update={"methods": methods}))
 
     def label(self, name: str) -> str:
         return self.options.labels.get(name, name)
@@ -78,28 +95,29 @@ class Selection(StudyTables):
         return sorted(chosen, key=place)
 
 
-def _joined_arms(manifests: Sequence[Manifest]) -> list[Arm]:
+def _joined_arms(arms: Iterable[Arm]) -> list[Arm]:
     joined: dict[object, Arm] = {}
-    for arm in (arm for manifest in manifests for arm in manifest.arms):
+    for arm in arms:
         first = joined.get((arm.series, arm.condition), arm)
         joined[arm.series, arm.condition] = first.model_copy(update={"runs": first.runs | arm.runs})
     return list(joined.values())
 
 
-def _joined_runs(folders: Sequence[StudyFolder]) -> dict[Cell, Run]:
+def _joined_runs(folders: Sequence[StudyFolder], arms: list[Arm], gaps: bool = False) -> list[Run]:
     """A run may stand in two folders, as in a copy, if both give the same result."""
 
     def result(run: Run) -> object:
-        return {inference: scores.metrics for inference, scores in run.scores.items()}
+        return {inference: scores.metrics.get("nll") for inference, scores in run.scores.items()}
 
     runs: dict[Cell, Run] = {}
     origins: dict[Cell, StudyFolder] = {}
     for folder in folders:
-        for run in folder.finished_runs():
+        for run in folder.finished_runs(gaps):
             first, origin = runs.setdefault(run.cell, run), origins.setdefault(run.cell, folder)
             if first is not run and result(first) != result(run):
                 raise _conflict(origin, folder, f"they hold different results for {run.label}")
-    return runs
+    cells = (arm.cell(seed) for arm in arms for seed in arm.runs)
+    return [runs[cell] for cell in cells if cell in runs]
 
 
 def _refuse_conflicts(folders: Sequence[StudyFolder]) -> None:

@@ -1,46 +1,155 @@
-"""Whether to keep searching for the rate, for each dataset and model."""
+"""The three questions, in order: does it learn, does dropout help, is learning p as good?"""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import pandas as pd
 
 from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
-from study.analysis.statistics import Comparison
+from study.analysis.statistics import Comparison, Forecast
+from study.methods import CHANCE, FIRST_LEARNED, FIRST_SEARCHED, NO_DROPOUT, method_for
+from study.store.diagnostics import OVERFIT_EARLY
 
-Verdict = Literal["stop-searching", "keep-searching", "undecided"]
+Reason = Literal["missing", "unfinished", "unlearned", "learning-rate", "headline", "lost", "agent"]
 
-
-class Decision(NamedTuple):
-    learned: str
-    searched: str
-    comparison: Comparison
-    verdict: Verdict
+_CALIBRATION = ("ece", "calibration_rmse")  # By these, nothing beats a constant.
+_AGENT_ROPE = 0.05  # Of a random policy's return.
 
 
-def decide(problem: Problem) -> Decision | None:
-    """None until a learned and a searched method have finished the same seed."""
-    if not (problem.learned and problem.searched):
-        return None
+@dataclass(frozen=True)
+class Answer:
+    value: str = "undecided"
+    reason: Reason | None = None
+    """What kept the interval from deciding, if anything did."""
+    names: tuple[str, ...] = ()
+    """The methods that are missing or unfinished, or the headline metric that is worse."""
+    method: str | None = None
+    against: str | None = None
+    metric: str | None = None
+    comparison: Comparison | None = None
+    forecast: Forecast | None = None
+
+    def withheld(self, reason: Reason, *names: str) -> "Answer":
+        return replace(self, value="undecided", reason=reason, names=names, forecast=None)
+
+
+class Answers(NamedTuple):
+    learns: Answer
+    dropout_helps: Answer
+    verdict: Answer
+
+
+def decide(problem: Problem) -> Answers:
+    problem = problem.with_controls
+    if problem.info.task == "control":
+        return Answers(_agent_learns(problem), Answer(reason="agent"), Answer(reason="agent"))
+    learns, helps, verdict = _learns(problem), _dropout_helps(problem), _verdict(problem)
+    found = learns.comparison
+    if found and found.gain <= found.rope:
+        verdict = replace(verdict.withheld("unlearned"), value="void")
+        return Answers(learns, helps.withheld("unlearned"), verdict)
+    if learns.value != "yes" and verdict.reason != "missing":
+        verdict = verdict.withheld(learns.reason or "unlearned", *learns.names)
+    return Answers(learns, helps, verdict)
+
+
+def either_is_better(comparisons: Sequence[Comparison]) -> tuple[str, int]:
+    """Yes if one is better beyond the region, no if none is; and the one that shows it."""
+    places = range(len(comparisons))
+    if better := [place for place in places if comparisons[place].verdict == "better"]:
+        return "yes", better[0]
+    unclear = [place for place in places if not comparisons[place].no_better]
+    best = max(unclear or places, key=lambda place: comparisons[place].gain)
+    return "undecided" if unclear else "no", best
+
+
+def is_as_good(comparison: Comparison) -> str:
+    if comparison.no_worse:
+        return "stop-searching"
+    return "keep-searching" if comparison.verdict == "worse" else "undecided"
+
+
+def _learns(problem: Problem) -> Answer:
+    networks = [m for m in problem.finished if not method_for(m).estimator]
+    metric = "nll" if problem.metric in _CALIBRATION else problem.metric
+    return _beats(problem, problem.pair or networks[:2], CHANCE, metric)
+
+
+def _dropout_helps(problem: Problem) -> Answer:
+    dropping = [m for m in problem.finished if method_for(m).rule != "off"]
+    answer = _beats(problem, problem.pair or dropping[:2], NO_DROPOUT, problem.metric)
+    runs = problem.results[problem.results.method == NO_DROPOUT]
+    suspect = runs.diagnostics.str.contains(OVERFIT_EARLY) | (runs.status == "diverged")
+    if answer.value == "yes" and 2 * suspect.sum() >= len(runs):
+        return answer.withheld("learning-rate")
+    return answer
+
+
+def _beats(problem: Problem, methods: Sequence[str], against: str, metric: str) -> Answer:
+    """Each of at most two methods gets 2.5% of the room for a wrong yes."""
+    found = {m: each for m in methods if (each := problem.compare(m, against, metric))}
+    if not found:
+        return _lacking(problem, *[FIRST_LEARNED] * (not methods), against)
+    value, place = either_is_better(list(found.values()))
+    method, comparison = list(found.items())[place]
+    forecast = comparison.forecast(comparison.rope) if value == "undecided" else None
+    return Answer(value, None, (), method, against, metric, comparison, forecast)
+
+
+def _verdict(problem: Problem) -> Answer:
     # Fixed beforehand. Taking whichever scored best on the test rows would flatter learned rates.
-    learned, searched = problem.learned[0], problem.searched[0]
-    comparison = problem.compare(learned, searched, problem.metric)
-    if comparison is None:
-        return None
-    if comparison.no_worse and problem.lost_seeds(learned) <= problem.lost_seeds(searched):
-        return Decision(learned, searched, comparison, "stop-searching")
-    verdict: Verdict = "keep-searching" if comparison.verdict == "worse" else "undecided"
-    return Decision(learned, searched, comparison, verdict)
+    learned = next(iter(problem.learned or problem.planned("learned")), FIRST_LEARNED)
+    searched = next(iter(problem.searched or problem.planned("searched")), FIRST_SEARCHED)
+    if not (comparison := problem.compare(learned, searched, problem.metric)):
+        return _lacking(problem, learned, searched)
+    value = is_as_good(comparison)
+    forecast = comparison.forecast(-comparison.rope) if value == "undecided" else None
+    answer = Answer(value, None, (), learned, searched, problem.metric, comparison, forecast)
+    if value != "keep-searching" and (worse := problem.worse_headline(learned, searched)):
+        return answer.withheld("headline", worse)
+    if value == "stop-searching" and problem.lost_seeds(learned) > problem.lost_seeds(searched):
+        return answer.withheld("lost")
+    return answer
+
+
+def _lacking(problem: Problem, *needed: str) -> Answer:
+    planned = {arm.method for arm in problem.base_arms}
+    if missing := tuple(method for method in needed if method not in planned):
+        return Answer(reason="missing", names=missing)
+    return Answer(reason="unfinished")
+
+
+def _agent_learns(problem: Problem) -> Answer:
+    method = next(iter(problem.learned or problem.finished), None)
+    runs = problem.results[problem.results.method == method].dropna(subset="return")
+    if runs.empty:
+        return Answer(reason="unfinished")
+    rope = _AGENT_ROPE * abs(runs.random_return.mean())
+    comparison = Comparison.of(runs["return"] - runs.random_return, 0.0, rope, False)
+    value, _ = either_is_better([comparison])
+    return Answer(value, None, (), method, "a random policy", "return", comparison)
+
+
+_FIELDS = ("method", "against", "metric", "difference", "low", "high", "rope", "seeds", "reason")
 
 
 def verdicts(selection: Selection) -> pd.DataFrame:
-    """One row per dataset and model, blank where there is no pair to compare."""
+    """One row per dataset and model. docs/study-folder.md describes the columns."""
     rows = []
     for problem in problems(selection):
-        row: dict[str, object] = {"dataset": problem.dataset, "model": problem.model}
-        if found := decide(problem):
-            low, high = found.comparison.interval
-            row |= found._asdict() | {"difference": found.comparison.mean, "low": low, "high": high}
-        rows.append(row)
-    columns = ["dataset", "model", "learned", "searched", "difference", "low", "high", "verdict"]
-    return pd.DataFrame(rows, columns=columns)
+        answers = decide(problem)
+        missing = (name for a in answers if a.reason == "missing" for name in a.names)
+        row = [problem.dataset, problem.model, *(answer.value for answer in answers)]
+        row.append(",".join(dict.fromkeys(missing)) or None)  # type: ignore[arg-type]
+        rows.append([*row, *(value for answer in answers for value in _evidence(answer))])
+    evidence = (f"{question}_{field}" for question in Answers._fields for field in _FIELDS)
+    return pd.DataFrame(rows, columns=["dataset", "model", *Answers._fields, "missing", *evidence])
+
+
+def _evidence(answer: Answer) -> list[object]:
+    found = answer.comparison
+    numbers = (found.mean, *found.interval, found.rope) if found else (float("nan"),) * 4
+    seeds = found.seeds if found else 0
+    return [answer.method, answer.against, answer.metric, *numbers, seeds, answer.reason]

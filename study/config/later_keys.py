@@ -11,6 +11,9 @@ LATER_KEYS: dict[str, Any] = {
     "train.beta": 0.0,
     "heldout.noise": "relaxed",
     "validation.calibration": 0,
+    "tune": {},
+    "shift": [],
+    "grid.rates": [0.0, 0.05, 0.1, 0.25, 0.5],
 }
 """For each key that the first release lacked, the value at which all is as it was without it.
 

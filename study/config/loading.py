@@ -22,6 +22,8 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package, where it cannot clash with a user's own conf/.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _PER_DATASET_KEYS = (*SETTING_KEYS, "models", "methods", "seeds", "keep_models", "sweep")
+_MAPS = ("sweep", "tune")  # From a key to its values.
+_VARIED_KEYS = tuple(key for key in SETTING_KEYS if key not in ("tune", "shift"))
 
 
 def shipped_studies() -> dict[str, Path]:
@@ -107,23 +109,23 @@ def _set(flat: Flat, key: str, value: Any, base: Path) -> None:
 def _assign(flat: Flat, key: str, value: Any, allowed: Sequence[str]) -> None:
     """Set one key, which may be dotted and may hold a map of further keys."""
     head, _, rest = key.partition(".")
-    if head in ("sweep", "per_dataset") and head in allowed:
+    if head in (*_MAPS, "per_dataset") and head in allowed:
         if not rest:
             if not isinstance(value, Mapping | None):
                 raise InputError(f"{head} should be a map, or null for none, not {value!r}.")
             flat[head] = {}
         entries = flat.setdefault(head, {})
         for inner, item in {rest: value}.items() if rest else (value or {}).items():
-            (_assign_sweep if head == "sweep" else _assign_dataset)(entries, str(inner), item)
+            (_assign_values if head in _MAPS else _assign_dataset)(entries, str(inner), item)
     else:
         flat.update(_leaves(key, value, allowed))
 
 
-def _assign_sweep(sweep: Flat, key: str, value: Any) -> None:
-    for leaf, values in _leaves(key, value, SETTING_KEYS):
-        sweep[leaf] = values
+def _assign_values(entries: Flat, key: str, value: Any) -> None:
+    for leaf, values in _leaves(key, value, _VARIED_KEYS):
+        entries[leaf] = values
         if values is None:
-            del sweep[leaf]
+            del entries[leaf]
 
 
 def _assign_dataset(per_dataset: dict[str, Flat], key: str, value: Any) -> None:
@@ -136,11 +138,12 @@ def _assign_dataset(per_dataset: dict[str, Flat], key: str, value: Any) -> None:
 
 def _overrule(entry: Flat, key: str, value: Any) -> None:
     """Make a key from the command line win over one dataset's own settings."""
-    if key.startswith("sweep.") and "sweep" in entry:
-        _assign(entry, key, value, _PER_DATASET_KEYS)
-    elif key == "sweep":
+    head = key.partition(".")[0]
+    if key in _MAPS:
         entry.pop(key, None)
-    elif not key.startswith(("sweep.", "per_dataset", "data.")):
+    elif head in _MAPS and head in entry:
+        _assign(entry, key, value, _PER_DATASET_KEYS)
+    elif head not in (*_MAPS, "per_dataset", "data"):
         for leaf, _ in _leaves(key, value, STUDY_KEYS):
             entry.pop(leaf, None)
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from datamodules.core.descriptions import Shift
 from datamodules.core.sources import Name, Section, listed
 
 
@@ -22,6 +23,10 @@ def _counted(value: object) -> object:
 
 def _lowered(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
+
+
+def _none_or_listed(value: object) -> object:
+    return [] if value is None else listed(value)
 
 
 def _distinct(values: list[Any]) -> list[Any]:
@@ -102,8 +107,8 @@ class Train(Section):
     """Rows per step. `auto` follows the number of training rows."""
     rows: Annotated[int, Field(ge=2)] | None
     """Train on this many of a table's training rows, drawn by the seed; null for all."""
-    lr: Positive
-    """Adam's peak learning rate for the weights."""
+    lr: Positive | Literal["auto"]
+    """Adam's peak learning rate for the weights. `auto` chooses one per seed, for all methods."""
     rate_lr: Positive
     """Adam's peak learning rate for the logits. A Gaussian held-out step takes four times this."""
     schedule: Literal["cosine", "constant"]
@@ -134,7 +139,7 @@ class Validation(Section):
     rows: Count | Literal["auto"]
     """The most validation rows, or frames, per check."""
     calibration: Annotated[int, Field(ge=0)] | Literal["auto"]
-    """Validation rows held apart for `+conformal`, up to half of them. `auto` is about a quarter."""
+    """Validation rows held apart for `+conformal`: half at most, and a quarter or so by `auto`."""
 
 
 class Test(Section):
@@ -145,6 +150,13 @@ class Test(Section):
 class Fixed(Section):
     p: Share
     """The rate of the method `fixed`, and the one that a method of your own is given."""
+
+
+class Grid(Section):
+    rates: Annotated[
+        list[Share], Field(min_length=1), BeforeValidator(listed), AfterValidator(_distinct)
+    ]
+    """The rates that the method `grid` tries."""
 
 
 class Bounded(Section):
@@ -162,13 +174,13 @@ class Bounded(Section):
 
 class Search(Bounded):
     trials: Count
-    """Trials per search."""
+    """Trials per search, and per method under `tune`."""
     prune: bool
     """Stop a trial whose best validation score is worse than the median of the finished ones."""
     warmup: Share
     """The share of the steps that a trial always gets before it may be pruned."""
     startup: Count
-    """Trials that are drawn at random, and never pruned, before TPE takes over."""
+    """Trials that are drawn at random, and never pruned, before the sampler takes over."""
     low: Share
     """The lowest rate of the log-uniform range. With 0, no dropout is tried second."""
     high: Rate
@@ -214,7 +226,7 @@ class Settings(Section):
     """All that determines one method's result on one dataset and seed."""
 
     init_p: Rate | Literal["random"]
-    """Where learned rates start. `random` draws one start per layer, from 0.01 to 0.7."""
+    """Where learned and annealed rates start. `random` draws one per layer, from 0.01 to 0.7."""
     temperature: Positive
     """The temperature of the relaxed masks: those of `concrete`, and of `heldout.noise=relaxed`."""
     length_scale: NonNegative
@@ -229,6 +241,10 @@ class Settings(Section):
     """What the checkpoint, the search and the verdict go by."""
     inference: Literal["mc", "mean"]
     """Whether they go by sampled masks, or by the network with dropout off."""
+    tune: dict[str, Annotated[list[Any], BeforeValidator(listed)]]
+    """A map from a key to a range's two ends, or to a list. Every network method searches it."""
+    shift: Annotated[list[Shift], BeforeValidator(_none_or_listed), AfterValidator(_distinct)]
+    """Shifted test sets: `gap` for tables; `noise`, `blur` and `contrast` for images."""
     model: Model
     convert: Convert
     images: Images
@@ -237,13 +253,14 @@ class Settings(Section):
     validation: Validation
     test: Test
     fixed: Fixed
+    grid: Grid
     search: Search
     heldout: Heldout
     ensemble: Ensemble
     agent: Agent
 
 
-METHOD_OPTIONS = ("init_p", "refit", "fixed", "search", "ensemble")
+METHOD_OPTIONS = ("init_p", "refit", "tune", "shift", "fixed", "grid", "search", "ensemble")
 """The keys and sections that decide which fits a method asks for, but not what one gives."""
 
 

@@ -1,12 +1,13 @@
 """Finished fits and evaluations: what a job returns, and what the study folder records."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Inference = Literal["mc", "mean"]
 Status = Literal["ok", "pruned", "diverged", "failed"]
+Metrics = dict[Inference, dict[str, float]]
 
 FORMAT = 2
 """Of the study folder and of kept models. docs/study-folder.md describes it."""
@@ -90,7 +91,7 @@ class Record(Plain):
     ended: float = 0.0
     error: str | None = None
     files: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
-    """A checkpoint or a kept model on its way to the study folder, by its path there."""
+    """A checkpoint, a kept model or predictions on their way to the study folder, by path."""
 
 
 class Fit(Record):
@@ -98,6 +99,8 @@ class Fit(Record):
 
     layers: list[str] = Field(default_factory=list)
     start_rates: list[float] = Field(default_factory=list)
+    tuned: dict[str, Any] = Field(default_factory=dict)
+    """The settings that were drawn for it."""
     checks: list[Check] = Field(default_factory=list)
     kept: int | None = None
     """Which check's weights were kept."""
@@ -140,5 +143,7 @@ class Evaluation(Record):
     fits: list[str] = Field(default_factory=list)
     """The keys of those that it pools, in the order of its kept model's networks."""
     scores: dict[Inference, Scores] = Field(default_factory=dict)
+    shifted: list[Metrics] = Field(default_factory=list)
+    """In place of scores, for an evaluation under a shift: by severity."""
     known_metrics: list[str] = Field(default_factory=list)
     """All that existed when it was made, so that one which is added later is noticed."""

@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 from study.core.specs import FitSpec
 
-CHECKPOINTS, MODELS = "checkpoints", "models"
+CHECKPOINTS, MODELS, ROWS = "checkpoints", "models", "rows"
 """Where their files go in the study folder."""
 
 
 def checkpoint_file(fit: str) -> str:
     return f"{CHECKPOINTS}/{fit}.safetensors"
+
+
+def rows_file(evaluation: str) -> str:
+    return f"{ROWS}/{evaluation}.safetensors"
 
 
 class Checkpoint(NamedTuple):
@@ -35,7 +39,9 @@ class EvaluationRequest:
     step: str | None = None
     tuned_on: tuple[FitRequest, ...] = ()
     """The fits that the step is fitted to. A refit has no validation rows left for that."""
+    shift: str | None = None
     keep_model: bool = False
+    keep_rows: bool = False
     checkpoints: dict[str, Checkpoint] = field(default_factory=dict, repr=False)
     """By the fit's key. They are added when the job is handed out."""
 

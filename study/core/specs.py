@@ -57,6 +57,8 @@ class FitSpec:
     rates: Rates = field(default=Given(0.0))
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Config keys that differ from the study's, such as `{"train.lr": 0.001}`."""
+    tuning: Callable[[], Mapping[str, Any]] | None = None
+    """Draws more of them where it trains. The description of `rates` must cover it."""
     replica: int = 0
     """Another number gives other initial weights, batches and masks on the same split."""
     refit: bool = False

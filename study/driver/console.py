@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.text import Text
 
+from study.analysis.problem import problems
 from study.analysis.selection import Selection
 from study.config.keys import as_typed
 from study.execution.scheduler import Job
@@ -22,7 +23,7 @@ from study.execution.workload import Workload
 from study.report.findings import findings
 from study.report.formats import Table
 from study.report.tables import headline_tables
-from study.report.verdicts import answers
+from study.report.verdicts import QUESTIONS, remarks, statements
 from study.store.folder import StudyFolder
 from study.store.runs import Manifest
 from study.tracking.entries import arm_name
@@ -56,7 +57,7 @@ def announce(
     for problem, sentences in notes.items():
         say(f"{problem}: " + "\n  ".join(sentences))
     reused, to_train = (sum(getattr(load, n) for load in loads) for n in ("reused", "to_train"))
-    runs = sum(len(arm.runs) for arm in manifest.arms)
+    runs = sum(len(arm.runs) for arm in (*manifest.arms, *manifest.gap_arms))
     say(f"Study {manifest.name} in {folder.path}: {runs:,} runs.")
     say(f"Trainings: {reused:,} to reuse, {to_train:,} to train.")
     if previous := folder.previous:
@@ -78,7 +79,7 @@ def show_plan(loads: Sequence[Workload]) -> None:
         arm = load.planned.arm
         budget = (arm.settings.get(f"train.{key}", 0) for key in ("steps", "batch_size"))
         numbers = (len(arm.runs), *budget, load.reused, load.to_train)
-        rows.append([*arm.series, arm.condition, *(f"{n:,}" for n in numbers)])
+        rows.append([*arm.series, arm.shift or arm.condition, *(f"{n:,}" for n in numbers)])
     show(Table("plan", "Plan", header, rows, labels=4))
 
 
@@ -96,7 +97,7 @@ def show(table: Table) -> None:
     for place, name in enumerate(table.header):
         drawn.add_column(name, justify="left" if place < table.labels else "right", overflow="fold")
     for row, starts_group in table.grouped_rows():
-        if starts_group and drawn.row_count:
+        if starts_group and drawn.row_count and table.labels < len(table.header):
             drawn.add_section()
         drawn.add_row(*(Text(cell.text, style="bold" if cell.bold else "") for cell in row))
     say(f"\n{table.title}")
@@ -107,7 +108,7 @@ def show(table: Table) -> None:
 
 def conclude(selection: Selection, folder: Path, server_link: str | None) -> None:
     show_summary(selection)
-    crashes = {r.error for run in selection.runs for r in run.records if r.error}
+    crashes = {r.error for run in selection.all_runs for r in run.records if r.error}
     for cause in sorted({error.strip().splitlines()[-1] for error in crashes}):
         say(f"\nA training failed, and the next run will try it again: {cause}")
     opener = {"darwin": "open", "win32": "start"}.get(sys.platform, "xdg-open")
@@ -123,9 +124,20 @@ def show_summary(selection: Selection) -> None:
         say("\nDiagnostics")
     for finding in found:
         console().print(f"- {finding.summary} {finding.advice}")
-    say("\nVerdict")
-    for answer in answers(selection):
-        console().print(f"- {answer.problem}: {answer.headline}. {' '.join(answer.sentences)}")
+    said = {
+        problem.name: (statements(problem), remarks(problem)) for problem in problems(selection)
+    }
+    for name, (answers, more) in said.items():
+        say(f"\n{name}")
+        for each in answers:
+            console().print(f"- {each.question} {each.headline}. {' '.join(each.sentences)}")
+        for remark in more:
+            console().print(f"- {remark}")
+    rows = [
+        [name, *(f"{each.headline} ({each.hint})".removesuffix(" ()") for each in answers)]
+        for name, (answers, _) in said.items()
+    ]
+    show(Table("verdicts", "Verdict", ["Dataset", *QUESTIONS], rows, labels=4))
 
 
 def waiting(task: str) -> AbstractContextManager[object]:

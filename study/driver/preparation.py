@@ -49,7 +49,7 @@ def prepare(
         data_dir = previous.data_dir
     datasets = load_datasets(study, data_directory(data_dir))
     info = {name: dataset.info for name, dataset in datasets.items()}
-    wanted = variants(study, info)
+    wanted = variants(study, datasets)
     redone = _redone(folder, wanted, redo)
     planned = plan(wanted, datasets, redone, folder)
     loads = workloads(planned, folder)
@@ -60,7 +60,8 @@ def prepare(
         name=study.name,
         config=flatten(study),
         datasets={arm.dataset: info[arm.dataset] for arm in arms},
-        arms=arms,
+        arms=[arm for arm in arms if not arm.shift],
+        gap_arms=[arm for arm in arms if arm.shift],
         redone=redone,
         data_dir=str(data_directory(data_dir).resolve()) if data_dir else None,
         notes=notes,

@@ -8,6 +8,7 @@ from pathlib import Path
 from datamodules.core.errors import Halted, InputError
 from study.analysis.robustness import robustness
 from study.analysis.selection import Selection
+from study.analysis.verdicts import verdicts
 from study.driver import console
 from study.driver.preparation import Prepared
 from study.execution.cluster import Cluster
@@ -15,6 +16,7 @@ from study.execution.scheduler import Scheduler
 from study.execution.workers import Workers, default_count, local_workers
 from study.report.build import build_report
 from study.store.folder import StudyFolder
+from study.store.spreadsheets import write_table
 from study.store.tables import StudyTables
 from study.tracking.entries import run_entry, summary_entry
 from study.tracking.mirror import Mirror
@@ -60,6 +62,7 @@ def execute(
                     _report(selection, folder.path / "report", mirror)
             finally:  # Last, when MLflow's run ids are known; and after an interruption too.
                 tables = StudyTables.of(folder)
+                write_table(verdicts(Selection([folder])), folder.path / "verdicts.csv")
                 tables.write(folder.path)
     console.conclude(selection, folder.path, mirror.link)
     return tables
@@ -70,7 +73,7 @@ def mirroring(folder: StudyFolder, server: Server | None = None) -> Iterator[Mir
     """A mirror that begins with the runs that the folder already holds."""
     mirror = Mirror(folder.path, folder.manifest, server)
     try:
-        for run in folder.finished_runs():
+        for run in (*folder.finished_runs(), *folder.finished_runs(gaps=True)):
             mirror.add(run_entry(run))
         yield mirror
         with console.waiting("Writing to MLflow"):

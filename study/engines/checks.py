@@ -33,6 +33,9 @@ class Sampler(Protocol):
 
     def noise_for(self, purpose: str) -> AbstractContextManager[None]: ...
 
+    def features(self, x: Tensor) -> Tensor:
+        """What its last layer reads with dropout off, (rows, features, ...)."""
+
 
 @dataclass
 class History:
@@ -101,5 +104,5 @@ def validate(
             total += likelihood.combine(samples).nll(y).reshape(members, -1).sum(1).cpu()
             points += int(likelihood.labelled(y)) / members
     nlls = total / points + torch.tensor(scales, dtype=torch.float64).log()
-    losses = [METRICS[metric].sign * scorer.compute() for scorer in scorers]
+    losses = [METRICS[metric].sign * (scorer.compute() or 0.0) for scorer in scorers]
     return list(zip_longest(nlls.tolist(), losses))

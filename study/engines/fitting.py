@@ -30,13 +30,16 @@ def fit(
     In the folder `saves` a job leaves its progress, and a long one the state to resume from.
     """
     ((rule, refit),) = {(spec.rule, spec.refit) for spec in specs}
-    network = setup.network.with_settings(specs[0].settings)
+    drawing = time.perf_counter()
+    tuned = dict(specs[0].tuning()) if specs[0].tuning else {}  # Such a fit trains alone.
+    drawing = time.perf_counter() - drawing
+    network = setup.network.with_settings({**specs[0].settings, **tuned})
     loading = network.loading(refit)
     name = engine or engine_for(network, rule)
     module = import_module(ENGINES[name])
     members = [Member(spec.seed, spec.replica) for spec in specs]
     setup.dataset.prepare(loading)
-    started, clock = time.time(), time.perf_counter()
+    started, clock = time.time(), time.perf_counter() - drawing
     with training_state():
         if name == "stack":
             data = setup.dataset.stacked(members, loading)
@@ -64,6 +67,7 @@ def fit(
             status=history.status,
             layers=list(layers),
             start_rates=history.start_rates,
+            tuned=tuned,
             checks=history.checks,
             kept=history.kept,
             seconds=history.earlier_seconds + seconds * taken / steps.sum(),

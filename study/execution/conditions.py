@@ -5,12 +5,14 @@ from itertools import product
 from typing import NamedTuple
 
 from datamodules.catalog import DATASETS
+from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, TaskName
 from datamodules.core.errors import InputError, unknown
 from datamodules.core.limits import check_limit
 from datamodules.core.user_code import is_code, short_name
-from study.config.keys import SETTING_KEYS, as_typed, flatten, validate
+from study.config.keys import SETTING_KEYS, as_typed, flatten, overridden, validate
 from study.config.schema import Settings, Study
+from study.config.tuning import checked_tune
 from study.config.user_files import source
 from study.execution.options import run_keys
 from study.methods import METHODS, method_for, split_name
@@ -30,6 +32,8 @@ class Variant(NamedTuple):
     settings: Settings
     seeds: list[int]
     kept_seeds: list[int]
+    gap: bool = False
+    """Whether it trains and tests on the dataset's gap splits."""
 
 
 def check(study: Study) -> None:
@@ -44,25 +48,51 @@ def check(study: Study) -> None:
         for _, _, settings in _conditions(config):
             if METRICS.get(settings.metric, Metric("")).rope is None:
                 raise unknown("metric", settings.metric, _criteria())
+        for key in config.sweep.keys() & config.tune.keys():
+            raise InputError(f"{key} is both swept and tuned. Choose one of the two.")
         _check_names("model", config.models, MODELS)
         _check_names("method", config.methods, METHODS)
         if any(method_for(name).as_is for name in config.methods) and not _has_user_model(study):
             raise InputError("as-is trains a network of your own. Name one with --model FILE:NAME.")
 
 
-def variants(study: Study, info: Mapping[str, DatasetInfo]) -> list[Variant]:
+def variants(study: Study, datasets: Mapping[str, Dataset]) -> list[Variant]:
+    """A method or a shift goes to the datasets that it suits, and must suit one of them."""
     found, trainings = [], 0
-    for dataset in study.datasets:
-        for variant in _variants(_for_dataset(study, dataset), dataset, info[dataset]):
-            settings, keys = variant.settings, method_for(variant.method).options
+    configs = {name: _for_dataset(study, name) for name in study.datasets}
+    for name, config in configs.items():
+        for variant in _variants(config, name, datasets[name]):
+            settings = variant.settings
+            keys = (*method_for(variant.method).options, *["search"] * bool(settings.tune))
             sizes = {"search": settings.search.trials, "ensemble": settings.ensemble.size}
             trainings += len(variant.seeds) * max((sizes.get(key, 1) for key in keys), default=1)
             check_limit("planned trainings", trainings, "The study", "Lower its seeds or trials.")
             found.append(variant)
+    possible = {shift for dataset in datasets.values() for shift in dataset.shifts}
+    for shift in (s for config in configs.values() for s in config.shift if s not in possible):
+        raise InputError(
+            f"shift={shift} suits none of the datasets. gap needs a table with numbers; noise, "
+            "blur and contrast need images, other than those of a datamodule."
+        )
+    for name, config in configs.items():
+        for method in config.methods:
+            if all(_misfit(method, datasets[other].info) for other in configs):
+                raise InputError(
+                    f"{method} {_misfit(method, datasets[name].info)}, such as {name}."
+                )
     return found
 
 
-def _variants(config: Study, dataset: str, info: DatasetInfo) -> Iterator[Variant]:
+def _misfit(method: str, info: DatasetInfo) -> str | None:
+    if method_for(method).tables_only and info.layout != "rows":
+        return "is for tables, and takes no other data"
+    if (step := split_name(method)[1]) and STEPS[step].calibrates and info.task == "segmentation":
+        return "needs exchangeable rows, and so takes no segmentation"
+    return None
+
+
+def _variants(config: Study, dataset: str, data: Dataset) -> Iterator[Variant]:
+    info, shifts = data.info, config.shift and [s for s in config.shift if s in data.shifts]
     models = [name for name in config.models if model_for(name).suits(info)]
     if not models:
         suitable = [name for name, model in MODELS.items() if model.suits(info)]
@@ -72,10 +102,17 @@ def _variants(config: Study, dataset: str, info: DatasetInfo) -> Iterator[Varian
     conditions = _conditions(config)
     for model, method, (key, condition, settings) in product(models, config.methods, conditions):
         _check_task(dataset, info.task, method, settings)
-        entry = method_for(method)
-        reads_key = key is None or key in run_keys(info.task, model, entry)
-        if reads_key and (is_code(model) or not entry.as_is):
-            yield Variant(dataset, model, method, condition, settings, config.seeds, kept)
+        if key and key not in run_keys(info.task, model, method, settings):
+            continue
+        if _misfit(method, info) or (method_for(method).as_is and not is_code(model)):
+            continue
+        mine = [] if key else shifts  # Only the base condition is shifted.
+        settings = settings.model_copy(update={"shift": [s for s in mine if s != "gap"]})
+        yield (variant := Variant(dataset, model, method, condition, settings, config.seeds, kept))
+        if "gap" in mine:
+            yield variant._replace(
+                settings=overridden(settings, {"search.shared": False}), gap=True
+            )
 
 
 def _check_task(dataset: str, task: TaskName, method: str, settings: Settings) -> None:
@@ -85,10 +122,11 @@ def _check_task(dataset: str, task: TaskName, method: str, settings: Settings) -
             f"{', '.join(choices)}; per_dataset.{dataset}.metric sets one for it alone."
         )
     agents = [name for name, entry in METHODS.items() if entry.acts]
-    if task == "control" and (method not in agents or settings.refit or settings.train.rows):
+    choosing = settings.refit or settings.train.rows or settings.tune or settings.train.lr == "auto"
+    if task == "control" and (method not in agents or choosing):
         raise InputError(
             f"{dataset} is a control task. It takes the methods {', '.join(agents)}, and "
-            "neither refit nor train.rows."
+            "none of refit, train.rows, tune and train.lr=auto."
         )
 
 
@@ -123,6 +161,7 @@ def _for_dataset(study: Study, dataset: str) -> Study:
 def _conditions(study: Study) -> Iterator[tuple[str | None, str, Settings]]:
     """The base, then each swept value that differs from it, with the key that was varied."""
     base = {key: value for key, value in flatten(study).items() if key in SETTING_KEYS}
+    base["tune"] = checked_tune(validate(Settings, base))
     yield None, BASE, validate(Settings, base)
     for key, values in study.sweep.items():
         seen = [base[key]]

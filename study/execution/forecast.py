@@ -56,7 +56,7 @@ def forecast(loads: Sequence[Workload], workers: int) -> float:
     try:
         for load in (load for load in loads if load.steps):
             arm, setup, network = load.planned.arm, load.planned.setup, load.planned.setup.network
-            size = min(load.planned.stack_size(), len(load.seeds))
+            size = 1 if network.settings.tune else min(load.planned.stack_size(), len(load.seeds))
             data = arm.dataset, network.loading().transforms
             # Arms that differ only in their method share one timing.
             work = [getattr(network.settings, section) for section in _WORK]
@@ -80,7 +80,7 @@ def _estimate(setup: Setup, stack_size: int) -> Estimate:
         short = Setup(setup.dataset, setup.network.with_settings({"agent.episodes": 1}))
         fit, _ = live(short, FitSpec(0, "elbo", Given(0.1)))
         return Estimate(fit.seconds * settings.agent.episodes, 0.0)
-    network = setup.network.with_settings({"validation.checks": 1})
+    network = setup.network.with_settings({"validation.checks": 1, "train.lr": 1e-4})
     loading = network.loading()
     small = setup.dataset.sample(loading.batch_size)
     preparation = small.prepare(loading) * info.rows / small.info.rows

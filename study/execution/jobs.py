@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load, save
@@ -12,13 +13,15 @@ from datamodules.core.datamodule import DataModule
 from datamodules.core.seeding import Member
 from study.control import agent
 from study.core.model_card import PREPROCESSING, WEIGHTS
-from study.core.records import INFERENCES, Evaluation, Fit
-from study.core.requests import MODELS, EvaluationRequest, FitRequest, checkpoint_file
+from study.core.records import Evaluation, Fit
+from study.core.requests import MODELS, EvaluationRequest, FitRequest, checkpoint_file, rows_file
 from study.core.specs import Setup
 from study.engines import fitting
 from study.engines.checks import State
 from study.engines.machine import training_state
 from study.metrics import METRICS, evaluation
+from study.metrics.rows import RowLog
+from study.posthoc import STEPS
 from study.predictors.predictor import Predictor, describe_model, with_prefix
 
 
@@ -38,33 +41,37 @@ def fit(setup: Setup, requests: Sequence[FitRequest], saves: Path | None = None)
 
 
 def evaluate(setup: Setup, request: EvaluationRequest) -> Evaluation:
-    started, seconds, files = time.time(), 0.0, {}
+    started = time.time()
     with training_state():
         if setup.network.info.task == "control":
-            scores = agent.score(setup, request.fits[0].spec, _weights(request, request.fits))
+            spec, weights = request.fits[0].spec, _weights(request, request.fits)
+            found: dict[str, Any] = {"scores": agent.score(setup, spec, weights)}
         else:
-            predictor, data, weights = _load(setup, request, request.fits, request.step)
-            if request.step:
-                seconds = _fit_step(predictor, *_load(setup, request, request.tuned_on)[:2])
-            test_set = setup.dataset.test_set(data)
-            scores = evaluation.evaluate(predictor, test_set)
-            if request.keep_model:
-                weights |= {f"step/{n}": t for n, t in predictor.steps.state_dict().items()}
-                fitted = data.preprocessing().tensors
-                if test_set.file_rows is not None:
-                    fitted["test_rows"] = torch.from_numpy(test_set.file_rows)
-                files = {WEIGHTS: _bytes(weights), PREPROCESSING: _bytes(fitted)}
-                files |= predictor.card.files()
-    return Evaluation(
-        key=request.key,
-        fits=[fit.key for fit in request.fits],
-        scores=scores,
-        known_metrics=list(METRICS),
-        seconds=seconds,
-        started=started,
-        ended=time.time(),
-        files={f"{MODELS}/{request.key}/{name}": content for name, content in files.items()},
-    )
+            found = _test(setup, request)
+    found |= {"key": request.key, "started": started, "ended": time.time()}
+    return Evaluation(fits=[fit.key for fit in request.fits], known_metrics=list(METRICS), **found)
+
+
+def _test(setup: Setup, request: EvaluationRequest) -> dict[str, Any]:
+    predictor, data, weights = _load(setup, request, request.fits, request.step)
+    cost = _fit_step(setup, request, predictor, data) if request.step else {}
+    test_set = setup.dataset.test_set(data)
+    if request.shift:
+        return {"shifted": evaluation.evaluate_shifted(predictor, test_set, request.shift)}
+    log = RowLog(test_set) if request.keep_rows else None
+    scores = evaluation.evaluate(predictor, test_set, log)
+    files = {rows_file(request.key): log.file()} if log else {}
+    if request.keep_model:
+        fitted = data.preprocessing().tensors
+        if predictor.card.fingerprint:
+            fitted["test_rows"] = torch.from_numpy(test_set.rows)
+        model = {
+            WEIGHTS: _bytes(weights | predictor.posthoc_state()),
+            PREPROCESSING: _bytes(fitted),
+        }
+        model |= predictor.card.files()
+        files |= {f"{MODELS}/{request.key}/{name}": content for name, content in model.items()}
+    return {"scores": scores, "files": files, **cost}
 
 
 def _load(
@@ -79,14 +86,21 @@ def _load(
     return Predictor(setup.network, card, weights), data, weights
 
 
-def _fit_step(predictor: Predictor, base: Predictor, data: DataModule) -> float:
-    """For both kinds of inference. Returns the seconds of the one that the study goes by."""
-    seconds = {}
-    for inference in INFERENCES:
-        clock = time.perf_counter()
-        predictor.fit_step(inference, base, data)
-        seconds[inference] = time.perf_counter() - clock
-    return seconds[predictor.spec.settings.inference]
+def _fit_step(
+    setup: Setup, request: EvaluationRequest, predictor: Predictor, data: DataModule
+) -> dict[str, float]:
+    """For both kinds of inference. Returns the cost of the one that the study goes by."""
+    base, base_data, _ = _load(setup, request, request.tuned_on)
+    clock, inference = time.perf_counter(), predictor.spec.settings.inference
+    if STEPS[str(request.step)].linearises:
+        base.measure_curvatures(base_data)
+        predictor.curvatures = base.curvatures
+        if request.fits != request.tuned_on:
+            predictor.measure_curvatures(data)
+    predictor.fit_step(inference, base, base_data)
+    cost = {"seconds": time.perf_counter() - clock, "passes": base.passes + predictor.passes}
+    predictor.fit_step("mean" if inference == "mc" else "mc", base, base_data)
+    return cost
 
 
 def _weights(request: EvaluationRequest, fits: Sequence[FitRequest]) -> State:

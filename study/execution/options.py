@@ -5,29 +5,38 @@ from functools import cache
 
 from datamodules.core.descriptions import TaskName
 from study.config.keys import SETTING_KEYS
-from study.config.schema import METHOD_OPTIONS
+from study.config.schema import METHOD_OPTIONS, Settings
+from study.methods import method_for, split_name
 from study.methods.base import Method
 from study.models import MODELS, USER_MODEL, Model, model_for
+from study.posthoc import STEPS
 from study.rates import RULES, Rule
 
 _DATA_KEYS = ("train.rows", "images", "validation.rows", "validation.calibration")
-_ESTIMATOR_KEYS = (*_DATA_KEYS, "metric", "inference", "refit")
+_ESTIMATOR_KEYS = (*_DATA_KEYS, "metric", "inference", "refit", "shift")
+_TUNING_KEYS = (
+    "tune",
+    *(f"search.{key}" for key in ("trials", "prune", "warmup", "startup", "shared")),
+)
 _REGRESSION_KEYS = ("likelihood", "train.beta", "model.grid_floor")
 
 
-@cache
-def run_keys(task: TaskName, model: str, method: Method) -> tuple[str, ...]:
-    options = ("refit", "test", *method.options, *RULES[method.rule].options)
-    return _keys(task, model, method, options)
+def run_keys(task: TaskName, model: str, name: str, settings: Settings) -> tuple[str, ...]:
+    method, step = method_for(name), split_name(name)[1]
+    options = ("test", "shift", *method.options, *RULES[method.rule].options)
+    options += () if step and STEPS[step].calibrates else ("refit",)
+    keys = _keys(task, model, method, options)
+    tuning = not set(keys).isdisjoint(settings.tune)
+    return _keys(task, model, method, (*options, *_TUNING_KEYS)) if tuning else keys
 
 
-@cache
 def fit_keys(task: TaskName, model: str, method: Method, rule: str) -> tuple[str, ...]:
     """An agent scores each episode as it goes, so the test's settings are part of its fit."""
     return _keys(task, model, method, (*RULES[rule].options, *["test"] * (task == "control")))
 
 
-def _keys(task: TaskName, model: str, method: Method, options: Iterable[str]) -> tuple[str, ...]:
+@cache
+def _keys(task: TaskName, model: str, method: Method, options: tuple[str, ...]) -> tuple[str, ...]:
     entries: list[Model | Rule] = [*MODELS.values(), USER_MODEL, *RULES.values()]
     optional = {"agent", "test", *METHOD_OPTIONS, *(o for entry in entries for o in entry.options)}
     read = {*options, *model_for(model).options, *["agent"] * (task == "control")}

@@ -21,12 +21,14 @@ from study.execution.conditions import Variant
 from study.execution.options import fit_keys, run_keys
 from study.methods import method_for, split_name
 from study.methods.base import Method
+from study.posthoc import STEPS
 from study.store.folder import StudyFolder
 from study.store.migrations import Format1Keys
 from study.store.runs import MACHINE_KEYS, Arm
 
 ALGORITHM = 1
 """Raise this whenever a change to training or scoring changes a result."""
+_LEAST_CALIBRATION = 19  # With fewer, a 95% set would have to hold everything.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,12 @@ class PlannedArm:
         network = self.setup.network.with_settings(spec.settings if spec else {})
         engine = engine_for(network, spec.rule if spec else self.method.rule)
         stacks = engine == "stack" and self.setup.dataset.stackable
-        return network.settings.train.stack if stacks else 1
+        return network.settings.train.stack if stacks and not (spec and spec.tuning) else 1
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether its predictions are kept row by row."""
+        return not self.arm.shift and self.setup.network.info.task != "control"
 
     def fit_key(self, spec: FitSpec) -> str:
         """It holds no method's name, so that methods share fits."""
@@ -93,15 +100,23 @@ def _plan(
     redone: Mapping[str, int],
     folder: StudyFolder,
 ) -> PlannedArm:
+    settings, seeds = with_budget(variant.settings, dataset.info), variant.seeds
+    if variant.gap:  # With the whole table's budget, so that only the split differs.
+        dataset, seeds = dataset.with_gaps(seeds)
     info, method = dataset.info, method_for(variant.method)
     reference, step = split_name(variant.method)
     model, base = short_name(variant.model), short_name(reference)
-    settings = with_budget(variant.settings, info)
+    values = flatten(settings)
+    read = {key: values[key] for key in run_keys(info.task, model, variant.method, settings)}
+    tune = {key: space for key, space in settings.tune.items() if key in read}
+    settings = settings.model_copy(update={"tune": tune})
     user_code = UserCode(code.get(variant.model), code.get(reference), method.as_is)
     network = NetworkSpec(info, model, settings, user_code, method.estimator)
     dataset.check(network.loading())
-    values = flatten(settings)
-    read = {key: values[key] for key in run_keys(info.task, model, method)}
+    if step and STEPS[step].calibrates:
+        _check_calibration(
+            variant, min(network.loading().calibration_rows, info.validation_rows // 2)
+        )
     if read.get("search.shared") and not info.fixed_split:
         raise InputError(
             f"search.shared needs a fixed split, but {variant.dataset} is split anew for each "
@@ -122,7 +137,7 @@ def _plan(
     }
     origin |= {name: value for name, value in special.items() if value}
 
-    first_seed = variant.seeds[0] if read.get("search.shared") else None
+    first_seed = seeds[0] if read.get("search.shared") else None
     format_1 = Format1Keys(folder, (versions, info.digest, model, base, redone.get(base, 0)), read)
     run = {**origin, "method": [base, step], "settings": _determining(read), "first": first_seed}
     arm = Arm(
@@ -133,11 +148,21 @@ def _plan(
         settings=read | versions,
         runs={
             seed: (not step and format_1.run(first_seed, seed)) or digest(run | {"seed": seed})
-            for seed in variant.seeds
+            for seed in seeds
         },
+        shift="gap" if variant.gap else None,
     )
     kept = frozenset(variant.kept_seeds)
     return PlannedArm(arm, Setup(dataset, network), method, step, kept, origin, format_1)
+
+
+def _check_calibration(variant: Variant, rows: int) -> None:
+    if rows < _LEAST_CALIBRATION:
+        raise InputError(
+            f"{variant.method} needs {_LEAST_CALIBRATION} validation rows that fitted nothing, and "
+            f"{variant.dataset} holds {rows} apart. Raise validation.calibration, which can take "
+            "up to half of the validation rows, and trains all methods anew."
+        )
 
 
 def _determining(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """One run, request by request: its method's fits, any refit, and then the evaluations."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from study.core.keys import digest
@@ -10,12 +11,19 @@ from study.core.records import Fit
 from study.core.requests import EvaluationRequest, FitRequest, Request
 from study.core.specs import FitSpec, Given, PredictorSpec
 from study.execution.plan import PlannedArm
+from study.methods.learning_rate import choose_learning_rate
+from study.methods.search import tuned
+from study.posthoc import STEPS
+from study.rates import RULES
 from study.store.folder import StudyFolder
 from study.store.runs import BASE, RunRecord
 from study.store.versions import versions
 
 _ANSWER = -1
 """In place of a trial's number, for the evaluation of the method's own answer."""
+
+Wanted = dict[int | str, EvaluationRequest]
+"""By a trial's number, or by a shift's name."""
 
 T = TypeVar("T")
 Steps = Generator[Sequence[Request], Sequence[Any], T]
@@ -30,6 +38,8 @@ class PendingRun:
         self.record: RunRecord | None = None
         self._asked: dict[str, FitRequest] = {}
         self._fits: dict[str, Fit] = {}
+        self._learning_rates: dict[int, float] = {}
+        self._shared: list[str] = []
         self._steps = self._run()
         self.requests: Sequence[Request] = next(self._steps)
 
@@ -49,20 +59,22 @@ class PendingRun:
         answer = yield from self._method()
         chosen = final = answer.fits
         self._check(chosen)
-        if planned.setup.network.settings.refit and _all_ok(chosen):
+        if planned.arm.settings.get("refit") and _all_ok(chosen):
             final = yield from self._fit([self._refit(fit) for fit in chosen])
 
         # Each trial that beat all before it is tested too, for the break-even curve.
-        wanted: dict[int, EvaluationRequest] = {}
+        wanted: Wanted = {}
         best, kept = math.inf, self.seed in planned.kept_seeds
-        for number, trial in enumerate(answer.trials):
+        for number, trial in enumerate(() if planned.arm.shift else answer.trials):
             if trial.status == "ok" and (loss := trial.validation_loss or 0.0) < best:
                 best, wanted[number] = loss, self._evaluation([trial])
         if _all_ok(final):
             request = self._evaluation(final, planned.step or answer.step, chosen)
-            keep = kept and planned.arm.condition == BASE and planned.setup.network.info.rows > 0
+            keep = kept and planned.arm.condition == BASE and planned.keeps_rows
             keep = keep and not self.folder.weights.model(request.key)  # None is written twice.
-            wanted[_ANSWER] = replace(request, keep_model=keep)
+            wanted[_ANSWER] = replace(request, keep_model=keep, keep_rows=planned.keeps_rows)
+            for shift in planned.setup.network.settings.shift:
+                wanted[shift] = replace(request, key=digest([request.key, shift]), shift=shift)
         wanted = yield from self._with_weights(wanted)
         # Where the answer is a trial, the later request stands for both.
         evaluations = yield list({request.key: request for request in wanted.values()}.values())
@@ -75,7 +87,9 @@ class PendingRun:
             chosen=[fit.key for fit in chosen],
             final=[fit.key for fit in final],
             evaluation=keys.pop(_ANSWER, None),
-            trial_evaluations=keys,
+            trial_evaluations={n: key for n, key in keys.items() if isinstance(n, int)},
+            shifted={name: key for name, key in keys.items() if isinstance(name, str)},
+            shared=self._shared,
             checkpoints=sorted({*needed, *(fit.key for fit in chosen)}) if kept else [],
             changes={k: dict(r.spec.settings) for k, r in self._asked.items() if r.spec.settings},
             versions=versions(),
@@ -83,15 +97,22 @@ class PendingRun:
         )
 
     def _method(self) -> Steps[PredictorSpec]:
-        settings, seeds = self.planned.setup.network.settings, list(self.planned.arm.runs)
-        procedure, fits = self.planned.method.procedure(settings, self.seed, seeds), None
-        while True:
-            try:
-                specs = next(procedure) if fits is None else procedure.send(fits)
-            except StopIteration as end:
-                answer: PredictorSpec = end.value
-                return answer
-            fits = yield from self._fit(specs)
+        settings, method = self.planned.setup.network.settings, self.planned.method
+        start = partial(tuned, method) if settings.tune and not method.tunes else method.procedure
+        procedure = start(settings, self.seed, list(self.planned.arm.runs))
+        return (yield from _follow(procedure, self._fit_at_learning_rate))
+
+    def _fit_at_learning_rate(self, specs: Sequence[FitSpec]) -> Steps[Sequence[Fit]]:
+        if self.planned.arm.settings.get("train.lr") == "auto":
+            if (seed := specs[0].seed) not in self._learning_rates:
+                before = set(self._fits)
+                self._learning_rates[seed] = yield from _follow(
+                    choose_learning_rate(seed), self._fit
+                )
+                self._shared += [key for key in self._fits if key not in before]
+            lr = self._learning_rates[seed]
+            specs = [replace(spec, settings={"train.lr": lr, **spec.settings}) for spec in specs]
+        return (yield from self._fit(specs))
 
     def _fit(self, specs: Sequence[FitSpec]) -> Steps[Sequence[Fit]]:
         keys = self.planned.format_1.fits(specs, list(self._fits.values()))
@@ -100,15 +121,19 @@ class PendingRun:
 
     def _ask(self, requests: Sequence[FitRequest]) -> Steps[Sequence[Fit]]:
         fits: Sequence[Fit] = yield requests
-        self._asked |= {request.key: request for request in requests}
+        for request, fit in zip(requests, fits, strict=True):
+            spec = replace(request.spec, settings={**request.spec.settings, **fit.tuned})
+            self._asked[request.key] = replace(request, spec=spec)
         self._fits |= {fit.key: fit for fit in fits}
         return fits
 
     def _refit(self, chosen: Fit) -> FitSpec:
         """On the validation rows too: the same schedule at the chosen rates, to the chosen step."""
-        spec = replace(self._asked[chosen.key].spec, refit=True, to_beat=None)
+        spec = replace(self._asked[chosen.key].spec, refit=True, to_beat=None, tuning=None)
         if not chosen.checks:  # An estimator has neither.
             return spec
+        if RULES[spec.rule].scheduled:
+            return replace(spec, rates=Given(chosen.start_rates), last_step=chosen.best.step)
         rule = "fixed" if self.planned.method.as_is or any(chosen.best.rates) else "off"
         return replace(spec, rule=rule, rates=Given(chosen.best.rates), last_step=chosen.best.step)
 
@@ -118,6 +143,7 @@ class PendingRun:
         pooled = tuple(self._asked[fit.key] for fit in fits)
         tuned = tuple(self._asked[fit.key] for fit in tuned_on) if step else ()
         sampling = any(request.spec.rule != "off" for request in pooled)
+        sampling |= bool(step and STEPS[step].linearises)
         description = {
             "fits": [request.key for request in pooled],
             "step": step and [step, [request.key for request in tuned]],
@@ -126,16 +152,15 @@ class PendingRun:
         key = (not step and self.planned.format_1.evaluation(fits[0].key)) or digest(description)
         return EvaluationRequest(key, pooled, step, tuned)
 
-    def _with_weights(
-        self, wanted: dict[int, EvaluationRequest]
-    ) -> Steps[dict[int, EvaluationRequest]]:
+    def _with_weights(self, wanted: Wanted) -> Steps[Wanted]:
         """Trains again the fits whose weights an evaluation needs, and which were not kept."""
 
         def lacking(request: EvaluationRequest) -> list[FitRequest]:
             needs = () if self.folder.answers(request) else request.needs
             return [fit for fit in needs if not self.folder.weights.has(fit.key)]
 
-        if _ANSWER in wanted and lacking(wanted[_ANSWER]):  # A trial's test alone is not worth it.
+        # A trial's test alone is not worth it.
+        if any(lacking(r) for place, r in wanted.items() if place == _ANSWER or r.shift):
             again = {fit.key: fit for request in wanted.values() for fit in lacking(request)}
             yield from self._ask(
                 [FitRequest(k, replace(r.spec, to_beat=None), True) for k, r in again.items()]
@@ -152,6 +177,20 @@ class PendingRun:
                 f"{self.planned.arm.method} must answer with fits of its own seed, which agree in "
                 "train.rows, images.size and model.input_clip."
             )
+
+
+def _follow(
+    procedure: Generator[Sequence[FitSpec], Sequence[Fit], T],
+    fit: Callable[[Sequence[FitSpec]], Steps[Sequence[Fit]]],
+) -> Steps[T]:
+    fits = None
+    while True:
+        try:
+            specs = next(procedure) if fits is None else procedure.send(fits)
+        except StopIteration as end:
+            answer: T = end.value
+            return answer
+        fits = yield from fit(specs)
 
 
 def _all_ok(fits: Sequence[Fit]) -> bool:

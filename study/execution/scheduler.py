@@ -123,7 +123,13 @@ class Scheduler:
             kinds: dict[object, dict[str, Request]] = {}
             for request in (request for run in cohort for request in run.requests):
                 spec = _spec(request)
-                kind = type(request), spec.rule, spec.refit, digest(dict(spec.settings))
+                kind = (
+                    type(request),
+                    spec.rule,
+                    spec.refit,
+                    bool(spec.tuning),
+                    digest(dict(spec.settings)),
+                )
                 kinds.setdefault(kind, {}).setdefault(request.key, request)
             for requests in (list(by_key.values()) for by_key in kinds.values()):
                 for chunk in _chunks(requests, planned.stack_size(_spec(requests[0]))):

@@ -36,7 +36,9 @@ def workloads(plan: Sequence[PlannedArm], folder: StudyFolder) -> list[Workload]
     for load in loads:
         for seed, key in load.planned.arm.runs.items():
             run = folder.run(load.planned.arm, seed)
-            if run and not run.crashed and not folder.lacks_metrics(run.evaluation):
+            if run and not (
+                run.crashed or folder.is_outdated(run.evaluation, load.planned.keeps_rows)
+            ):
                 fits = folder.runs[key].fits
             else:
                 load.seeds.append(seed)

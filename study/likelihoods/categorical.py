@@ -21,10 +21,14 @@ class Probabilities:
     aleatoric: Tensor
     """The samples' mean entropy."""
     void: int | None = None
+    bound: float | None = None
+    """A conformal set holds the classes whose nonconformity is at most this."""
+    chosen: Tensor | None = None
+    """The likeliest class from before a temperature, whose rounding can make two classes tie."""
 
     @cached_property
     def guess(self) -> Tensor:
-        return self.probabilities.max(1).indices
+        return self.probabilities.max(1).indices if self.chosen is None else self.chosen
 
     @cached_property
     def log_probabilities(self) -> Tensor:
@@ -39,6 +43,25 @@ class Probabilities:
         """The mutual information between the class and the masks."""
         return (self.entropy - self.aleatoric).clamp(min=0)
 
+    @property
+    def members(self) -> Tensor:
+        """Of each row's 95% set: the conformal one, or the likeliest classes up to that share."""
+        if self.bound is not None:
+            return -self.log_probabilities <= self.bound
+        ordered = self.probabilities.sort(1, descending=True).values
+        last = (ordered.cumsum(1) < 0.95).sum(1, keepdim=True).clamp(max=ordered.shape[1] - 1)
+        return self.probabilities >= ordered.gather(1, last)
+
+    def covers(self, targets: Tensor) -> Tensor:
+        """Whether the target is among `members`, without their sort."""
+        if self.bound is not None:
+            return self.nonconformity(targets) <= self.bound
+        likelier = self.probabilities > self.of(targets)[:, None]
+        return (self.probabilities * likelier).sum(1) < 0.95
+
+    def nonconformity(self, targets: Tensor) -> Tensor:
+        return self.nll(targets)
+
     def of(self, targets: Tensor) -> Tensor:
         return self.probabilities.gather(1, targets[:, None])[:, 0]
 
@@ -52,9 +75,12 @@ class Probabilities:
             """The classes stay first in memory, where sums over them are fast."""
             return values.transpose(0, 1).flatten(1).index_select(1, labelled).cpu().T
 
-        aleatoric, targets = (part.flatten()[labelled].cpu() for part in (self.aleatoric, targets))
-        parts = by_class(self.probabilities), by_class(self.log_bound), aleatoric
-        return Probabilities(*parts), targets
+        def listed(values: Tensor) -> Tensor:
+            return values.flatten()[labelled].cpu()
+
+        parts = by_class(self.probabilities), by_class(self.log_bound), listed(self.aleatoric)
+        chosen = None if self.chosen is None else listed(self.chosen)
+        return Probabilities(*parts, bound=self.bound, chosen=chosen), listed(targets)
 
 
 class Categorical(Likelihood[Probabilities]):

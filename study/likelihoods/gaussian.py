@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import NormalDist
 from typing import Self
 
@@ -34,6 +35,10 @@ class Mixture:
     variances: Tensor
     floor: float = field(default=0.0, kw_only=True)
     """What a post-hoc step must hold each squared scale above."""
+    widening: Tensor | float = field(default=0.0, kw_only=True)
+    """The part of the variances that is epistemic, by row."""
+    bound: float | None = field(default=None, kw_only=True)
+    """A conformal interval holds the targets whose nonconformity is at most this."""
 
     @property
     def scales(self) -> Tensor:
@@ -45,18 +50,39 @@ class Mixture:
 
     @property
     def aleatoric(self) -> Tensor:
-        return self.variances.mean(0)
+        return self.variances.mean(0) - self.widening
 
     @property
     def epistemic(self) -> Tensor:
-        return (self.means - self.guess).square().mean(0)
+        return (self.means - self.guess).square().mean(0) + self.widening
+
+    @property
+    def information(self) -> Tensor:
+        """Fisher's, about each sample's mean."""
+        return 1 / self.variances
+
+    @cached_property
+    def interval(self) -> tuple[Tensor, Tensor]:
+        """Of 95%: the central one, or the conformal one."""
+        if self.bound is None:
+            return self.quantile(0.025), self.quantile(0.975)
+        reach = self.bound * (self.aleatoric + self.epistemic).sqrt()
+        return self.guess - reach, self.guess + reach
+
+    def nonconformity(self, targets: Tensor) -> Tensor:
+        return (targets - self.guess).abs() / (self.aleatoric + self.epistemic).sqrt()
 
     def nll(self, targets: Tensor) -> Tensor:
         return math.log(len(self.means)) - (-self._sample_nlls(targets)).logsumexp(0)
 
     def points(self, targets: Tensor) -> tuple[Self, Tensor]:
         means, variances = (part.flatten(1).cpu() for part in (self.means, self.variances))
-        return replace(self, means=means, variances=variances), targets.flatten().cpu()
+        parts = {
+            "means": means,
+            "variances": variances,
+            "widening": torch.as_tensor(self.widening).cpu(),
+        }
+        return replace(self, **parts), targets.flatten().cpu()  # type: ignore[arg-type]
 
     def cdf(self, targets: Tensor) -> Tensor:
         below: Tensor = torch.special.ndtr((targets - self.means) / self.scales)

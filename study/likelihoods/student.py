@@ -42,6 +42,10 @@ class StudentMixture(Mixture):
     def scales(self) -> Tensor:
         return (self.variances * (1 - 2 / self.dof)).sqrt()
 
+    @property
+    def information(self) -> Tensor:
+        return (self.dof + 1) / (self.dof + 3) / self.scales.square()
+
     def points(self, targets: Tensor) -> tuple[Self, Tensor]:
         mixture, targets = super().points(targets)
         return replace(mixture, dof=self.dof.flatten(1).cpu()), targets

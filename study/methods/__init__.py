@@ -1,6 +1,6 @@
 """Every method that a study can name. Within a role, the one that a verdict goes by is first."""
 
-from study.methods import baselines, concrete, constant, search
+from study.methods import baselines, boosting, concrete, constant, linear, search
 from study.methods.base import Method
 from study.posthoc import STEPS
 
@@ -9,12 +9,21 @@ METHODS = {
     "fixed": baselines.FIXED,
     "search": search.SEARCH,
     "search-layerwise": search.LAYERWISE,
+    "search-gp": search.GAUSSIAN_PROCESS,
+    "grid": search.GRID,
     "concrete-heldout": concrete.HELDOUT,
     "concrete": concrete.CONCRETE,
     "ensemble": baselines.ENSEMBLE,
+    "annealed": concrete.ANNEALED,
+    "heldout-fixed": concrete.HELDOUT_FIXED,
     "as-is": baselines.AS_IS,
     "constant": constant.CONSTANT,
+    "linear": linear.LINEAR,
+    "boosting": boosting.BOOSTING,
 }
+CHANCE, NO_DROPOUT = "constant", "none+scaled"
+"""What a network must beat to have learned, and what dropout must beat to have helped."""
+FIRST_LEARNED, FIRST_SEARCHED = "concrete-heldout", "search"
 
 
 def split_name(name: str) -> tuple[str, str | None]:

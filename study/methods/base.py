@@ -37,6 +37,9 @@ class Method:
     """What it fits, if not the study's network."""
     as_is: bool = False
     """Whether it leaves a user's network with the dropout that it has."""
+    tunes: bool = False
+    """Whether it searches the keys of `tune` itself, beside its rates."""
+    tables_only: bool = False
     acts: bool = False
     """Whether an agent can use it: it asks for one fit, and chooses nothing by validation."""
     in_paper: bool = False

@@ -1,4 +1,4 @@
-"""The methods that learn their rates in one training."""
+"""The methods that learn their rates in one training, and two controls for their gain."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from datamodules.core.seeding import Member
 from study.config.schema import Settings
 from study.core.specs import FitSpec, Given, PredictorSpec, Rates
 from study.methods.base import Method, Procedure
+from study.rates import RULES
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,13 @@ def _learn(rule: str, settings: Settings, seed: int, seeds: Sequence[int]) -> Pr
     return PredictorSpec((yield [FitSpec(seed, rule, starting_rates(settings, seed))]))
 
 
+def _copy_rates(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
+    (learned,) = yield [FitSpec(seed, "heldout", starting_rates(settings, seed))]
+    if learned.status != "ok":
+        return PredictorSpec([learned])
+    return PredictorSpec((yield [FitSpec(seed, "fixed", Given(learned.best.rates))]))
+
+
 def _method(summary: str, rule: str, in_paper: bool = False) -> Method:
     procedure = partial(_learn, rule)
     return Method(summary, "learned", procedure, rule, ("init_p",), acts=True, in_paper=in_paper)
@@ -41,3 +49,17 @@ def _method(summary: str, rule: str, in_paper: bool = False) -> Method:
 
 HELDOUT = _method("rates learned from validation batches", "heldout")
 CONCRETE = _method("rates learned by the paper's objective", "elbo", in_paper=True)
+ANNEALED = Method(
+    "a schedule from init_p down to 0",
+    "control",
+    partial(_learn, "annealed"),
+    "annealed",
+    ("init_p",),
+)
+HELDOUT_FIXED = Method(
+    "a new training at the rates of concrete-heldout",
+    "control",
+    _copy_rates,
+    "fixed",
+    ("init_p", *RULES["heldout"].options),
+)

@@ -1,16 +1,10 @@
 """The reference that ignores its inputs. A method that does not beat it has learned nothing."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
-from study.config.schema import Settings
-from study.core.specs import FitSpec, PredictorSpec
-from study.methods.base import Method, Procedure
-
-Array = NDArray[Any]
+from study.methods.estimators import Array, Batches, reference
 
 
 class Constant:
@@ -18,7 +12,7 @@ class Constant:
 
     name = "constant"
 
-    def fit(self, batches: Iterable[tuple[Array, Array]], classes: int) -> dict[str, Array]:
+    def fit(self, batches: Batches, classes: int) -> dict[str, Array]:
         counts = np.ones(classes)  # One more of each, so that a class it has not seen is possible.
         for _, y in batches:
             if classes:
@@ -32,11 +26,4 @@ class Constant:
         return np.moveaxis(np.broadcast_to(outputs, (len(x), *shape, len(outputs))), -1, 1)
 
 
-def _procedure(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    """Its noise, or its temperature, is fitted on the validation rows."""
-    return PredictorSpec((yield [FitSpec(seed)]), step="scaled")
-
-
-CONSTANT = Method(
-    "the same prediction for every input", "reference", _procedure, "off", estimator=Constant()
-)
+CONSTANT = reference("the same prediction for every input", Constant(), tables_only=False)

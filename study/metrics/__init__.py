@@ -35,7 +35,7 @@ METRICS = {
     "rmse": Metric("RMSE", "lower", NUMBERS, "pointwise:Rmse", "target units", 0.02, True),
     "nll": Metric("NLL", "lower", ALL, "pointwise:Nll", "nats", rope=0.05),
     "crps": Metric("CRPS", "lower", NUMBERS, "pointwise:Crps", "target units", 0.02, True),
-    "coverage_95": Metric("95% coverage", None, NUMBERS, "calibration:Coverage"),
+    "coverage_95": Metric("95% coverage", None, ALL, "calibration:Coverage"),
     "accuracy": Metric("Accuracy", "higher", CLASSES, "pointwise:Accuracy", rope=0.01),
     "auroc": Metric("AUROC", "higher", ROWS, "auroc:Auroc", rope=0.01),
     "miou": Metric("mIoU", "higher", PIXELS, "iou:MeanIou", rope=0.01),
@@ -44,6 +44,8 @@ METRICS = {
     "calibration_rmse": Metric("Calibration RMSE", "lower", ALL, "calibration:Gap", rope=0.01),
     "epistemic": Metric("Epistemic", None, ALL, "pointwise:Epistemic"),
     "aleatoric": Metric("Aleatoric", None, ALL, "pointwise:Aleatoric"),
+    "width_95": Metric("95% width", None, NUMBERS, "calibration:Width", "target units"),
+    "set_size_95": Metric("95% set size", None, ROWS, "calibration:SetSize"),
     # These need more than a prediction and its target: outliers, or an agent's episodes.
     "ood_auroc": Metric("OOD AUROC", "higher"),
     "return": Metric("Return", "higher"),

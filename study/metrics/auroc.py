@@ -8,7 +8,7 @@ from study.metrics.scorer import Scorer
 
 
 class Auroc(Scorer[Probabilities]):
-    """Each class against the rest, averaged over those that occur."""
+    """Each class against the rest, averaged over those that occur. One class alone has none."""
 
     def __init__(self, classes: int, scale: float) -> None:
         self.batches: list[tuple[Tensor, Tensor]] = []
@@ -16,11 +16,11 @@ class Auroc(Scorer[Probabilities]):
     def update(self, prediction: Probabilities, targets: Tensor) -> None:
         self.batches.append((prediction.probabilities, targets))
 
-    def compute(self) -> float:
+    def compute(self) -> float | None:
         scores, truth = map(torch.cat, zip(*self.batches, strict=True))
         present = truth.unique().tolist()
         areas = [auroc(scores[truth != c, c], scores[truth == c, c]) for c in present]
-        return sum(areas) / len(areas)
+        return sum(areas) / len(areas) if len(present) > 1 else None
 
 
 def auroc(negatives: Tensor, positives: Tensor) -> float:

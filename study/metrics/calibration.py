@@ -33,9 +33,24 @@ class Bins:
         return Reliability(expected=expected, observed=observed, counts=self.counts.tolist())
 
 
-class Coverage(Mean[Mixture]):
-    def pointwise(self, prediction: Mixture, targets: Tensor) -> Tensor:
+class Coverage(Mean[Mixture | Probabilities]):
+    def pointwise(self, prediction: Mixture | Probabilities, targets: Tensor) -> Tensor:
+        if isinstance(prediction, Probabilities):
+            return prediction.covers(targets)
+        if prediction.bound is not None:
+            return prediction.nonconformity(targets) <= prediction.bound
         return _narrowest_interval(prediction, targets) <= NOMINAL_COVERAGES[-1]
+
+
+class Width(Mean[Mixture]):
+    def pointwise(self, prediction: Mixture, targets: Tensor) -> Tensor:
+        low, high = prediction.interval
+        return (high - low).double() * self.scale
+
+
+class SetSize(Mean[Probabilities]):
+    def pointwise(self, prediction: Probabilities, targets: Tensor) -> Tensor:
+        return prediction.members.sum(1)
 
 
 class Ece(Scorer[Probabilities]):

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from datamodules.core.descriptions import DatasetInfo
+from datamodules.core.descriptions import SEVERITIES, DatasetInfo
 from datamodules.core.test_set import TestSet
 from study.core import pictures
-from study.core.records import Example, Inference, Scores
+from study.core.records import Example, Inference, Metrics, Scores
 from study.likelihoods.base import Prediction
 from study.metrics import METRICS
 from study.metrics.auroc import auroc
 from study.metrics.retention import Retention
+from study.metrics.rows import RowLog
 from study.metrics.scorer import scorer_for
 
 Predict = Callable[[Tensor], Prediction]
@@ -29,13 +32,27 @@ class Predicts(Protocol):
     def predicting(self, inference: Inference) -> AbstractContextManager[Predict]: ...
 
 
-def evaluate(predictor: Predicts, test_set: TestSet) -> dict[Inference, Scores]:
-    mean = _under("mean", predictor, test_set)
-    mc = _under("mc", predictor, test_set) if predictor.has_dropout else mean
+def evaluate(
+    predictor: Predicts, test_set: TestSet, log: RowLog | None = None
+) -> dict[Inference, Scores]:
+    mean = _under("mean", predictor, test_set, log)
+    mc = _under("mc", predictor, test_set, log) if predictor.has_dropout else mean
     return {"mc": mc, "mean": mean}
 
 
-def score(batches: Iterable[tuple[Prediction, Tensor]], info: DatasetInfo, scale: float) -> Scores:
+def evaluate_shifted(predictor: Predicts, test_set: TestSet, shift: str) -> list[Metrics]:
+    """For each severity."""
+    plain = replace(test_set, outliers=tuple, examples=tuple)
+    shifted = (replace(plain, batches=partial(test_set.shifted, shift, s)) for s in SEVERITIES)
+    return [{i: s.metrics for i, s in evaluate(predictor, each).items()} for each in shifted]
+
+
+def score(
+    batches: Iterable[tuple[Prediction, Tensor]],
+    info: DatasetInfo,
+    scale: float,
+    log: Callable[[Prediction, Tensor, Tensor], None] | None = None,
+) -> Scores:
     """Every metric of the task, from predictions and their targets."""
     names = [name for name, metric in METRICS.items() if info.task in metric.tasks]
     scorers = {name: scorer_for(name, len(info.classes), scale) for name in names}
@@ -43,14 +60,19 @@ def score(batches: Iterable[tuple[Prediction, Tensor]], info: DatasetInfo, scale
     for prediction, targets in batches:
         points = prediction.points(targets)
         retention.update(*points)
+        if log:
+            log(*points, targets)
         for scorer in scorers.values():
             scorer.update(*points)
     curves = {name: curve for scorer in scorers.values() for name, curve in scorer.curves().items()}
-    metrics = {name: scorer.compute() for name, scorer in scorers.items()}
+    values = {name: scorer.compute() for name, scorer in scorers.items()}
+    metrics = {name: value for name, value in values.items() if value is not None}
     return Scores(metrics=metrics, **curves, **retention.curves())
 
 
-def _under(inference: Inference, predictor: Predicts, test_set: TestSet) -> Scores:
+def _under(
+    inference: Inference, predictor: Predicts, test_set: TestSet, log: RowLog | None
+) -> Scores:
     # One deterministic network has no epistemic uncertainty to rank by or to show.
     uncertain = predictor.is_uncertain(inference)
     familiar: list[Tensor] = []
@@ -64,7 +86,8 @@ def _under(inference: Inference, predictor: Predicts, test_set: TestSet) -> Scor
 
     with predictor.predicting(inference) as predict:
         unfamiliar = [predict(x).epistemic for x in test_set.outliers()] if uncertain else []
-        scores = score(predictions(), predictor.info, test_set.target_scale)
+        logging = partial(log.add, inference) if log else None
+        scores = score(predictions(), predictor.info, test_set.target_scale, logging)
         scores.examples.extend(_examples(predict, test_set) if uncertain else ())
     if unfamiliar:
         scores.metrics["ood_auroc"] = auroc(torch.cat(familiar), torch.cat(unfamiliar))

@@ -25,7 +25,8 @@ class Scorer(ABC, Generic[P]):
     def update(self, prediction: P, targets: Tensor) -> None: ...
 
     @abstractmethod
-    def compute(self) -> float: ...
+    def compute(self) -> float | None:
+        """None where the points do not define it."""
 
     def curves(self) -> dict[str, Any]:
         """Further fields of `Scores` that it has gathered on the way."""

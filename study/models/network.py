@@ -1,15 +1,16 @@
 """Any network as the study runs it: with seeded masks, and outputs that suit the likelihood."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import unfold
 
 from datamodules.core.seeding import Member
 from study.core.specs import NetworkSpec
-from study.dropout.layers import dropout_layers, kl_divergence
+from study.dropout.layers import Layer, dropout_layers, kl_divergence
 from study.dropout.maths import Masks
 from study.dropout.sampling import forcing
 from study.likelihoods.regression import with_floor
@@ -60,6 +61,30 @@ class Network(nn.Module):
         if self.dof is not None:
             outputs = torch.cat([outputs, self.dof.expand_as(outputs[:, :1])], dim=1)
         return outputs if self.grid is None else with_floor(outputs, self.grid)
+
+    def features(self, x: Tensor) -> Tensor:
+        """What the last layer to be called reads, with dropout off: (rows, features, ...)."""
+        last: list[Any] = []
+
+        def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+            last[:] = layer, inputs[0], output
+
+        with ExitStack() as hooks:
+            for layer in (part for part in self.network.modules() if isinstance(part, Layer)):
+                hooks.enter_context(layer.register_forward_hook(note))
+            outputs = self(x, "off")
+        if not last:
+            raise ValueError("+laplace needs a network that calls a Linear or a convolution last.")
+        layer, features, output = last
+        if isinstance(layer, nn.Linear):
+            features = features.movedim(-1, 1)
+        elif isinstance(layer, nn.Conv2d) and not isinstance(layer.padding, str):
+            patches = unfold(
+                features, layer.kernel_size, layer.dilation, layer.padding, layer.stride
+            )
+            features = patches.unflatten(2, output.shape[2:])
+        # With one prediction per row, the places that are left are taken to be averaged.
+        return features if features.ndim == outputs.ndim else features.flatten(2).mean(2)  # type: ignore[no-any-return]
 
     def kl(self, length_scale: float) -> Tensor:
         if users := [layer for layer in self.layers.values() if isinstance(layer, UserDropout)]:

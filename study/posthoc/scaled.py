@@ -41,7 +41,7 @@ class Scaled(nn.Module):
             return scaled
         # A temperature adds no disagreement between samples, so the epistemic part stays.
         aleatoric = (scaled.entropy - prediction.epistemic).clamp(min=0)
-        return Probabilities(scaled.probabilities, scaled.log_bound, aleatoric, scaled.void)
+        return replace(scaled, aleatoric=aleatoric, chosen=prediction.guess)
 
 
 def _scaled(prediction: Mixture | Probabilities, factor: float) -> Mixture | Probabilities:

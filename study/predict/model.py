@@ -1,25 +1,19 @@
 """A kept model, loaded from its folder."""
 
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor
 
 from datamodules.core.errors import InputError
 from datamodules.core.scaling import Scaler
 from study.core.model_card import CARD, PREPROCESSING, WEIGHTS, ModelCard
+from study.core.rows import Arrays, named_columns
 from study.likelihoods.base import Prediction
-from study.likelihoods.categorical import Probabilities
-from study.likelihoods.gaussian import Mixture
+from study.metrics.rows import described
 from study.predictors.predictor import Predictor, network_spec
 from study.store.migrations import upgrade_card
 from study.store.reading import read_stored
-
-Columns = dict[str, NDArray[Any]]
 
 
 class KeptModel(Predictor):
@@ -34,26 +28,9 @@ class KeptModel(Predictor):
         super().__init__(network_spec(card), card, weights)
         self.inference = self.spec.settings.inference
 
-    def columns(self, prediction: Prediction) -> Columns:
+    def columns(self, prediction: Prediction) -> Arrays:
         """Each row's prediction and uncertainties."""
-        parts = {"aleatoric": prediction.aleatoric, "epistemic": prediction.epistemic}
-        if isinstance(prediction, Probabilities):
-            classes, probabilities = self.card.info.classes, prediction.probabilities.unbind(1)
-            named = {f"probability_{c}": p for c, p in zip(classes, probabilities, strict=True)}
-            guess = np.array(classes, dtype=object)[_array(prediction.guess)]
-            return {"prediction": guess} | {n: _array(v) for n, v in (named | parts).items()}
-        assert isinstance(prediction, Mixture)
+        if classes := self.card.info.classes:
+            return named_columns(described(prediction), classes)
         scaler = Scaler.of(self.fitted, "target")
-        mean, scale = scaler.mean.item(), scaler.scale.item()
-        places = {
-            "prediction": prediction.guess,
-            "lower_95": prediction.quantile(0.025),
-            "upper_95": prediction.quantile(0.975),
-        }
-        return {name: _array(v.double()) * scale + mean for name, v in places.items()} | {
-            name: _array(v.double()) * scale**2 for name, v in parts.items()
-        }
-
-
-def _array(values: Tensor) -> NDArray[Any]:
-    return values.cpu().numpy()
+        return described(prediction, scaler.mean.item(), scaler.scale.item())

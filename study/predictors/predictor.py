@@ -1,10 +1,11 @@
 """Trained networks whose predictions are pooled, with any post-hoc step on top."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from pkgutil import resolve_name
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,10 +25,12 @@ from study.engines.checks import Sampler, State
 from study.engines.machine import choose_device
 from study.likelihoods import likelihood_for
 from study.likelihoods.base import Prediction
+from study.likelihoods.categorical import Probabilities
 from study.likelihoods.gaussian import Mixture
 from study.likelihoods.regression import least_variance
 from study.methods import METHODS
 from study.posthoc import STEPS
+from study.posthoc.laplace import Curvature, LastLayer, Linearised
 
 
 class Predictor:
@@ -49,35 +52,61 @@ class Predictor:
             member = Member(card.seed, network.replica)
             sampler = load(spec.with_settings(network.settings), card.input, member, state)
             self.networks.append((sampler, "off" if network.rule == "off" else "bernoulli"))
+        self.passes = 0
+        """Examples through its networks so far."""
         self.steps = nn.ModuleDict()
         """The post-hoc step, fitted for each kind of inference."""
         if card.step:
             kind = resolve_name(f"study.posthoc.{STEPS[card.step].module}")
             self.steps.update({inference: kind() for inference in INFERENCES})
             self.steps.load_state_dict(with_prefix("step/", weights) or self.steps.state_dict())
+        states = (
+            with_prefix(f"curvature/{place}/", weights) for place in range(len(self.networks))
+        )
+        self.curvatures = [
+            Curvature(**{n: t.to(self.device) for n, t in s.items()}) for s in states if s
+        ]
+
+    def posthoc_state(self) -> State:
+        state = {f"step/{name}": tensor for name, tensor in self.steps.state_dict().items()}
+        for place, curvature in enumerate(self.curvatures):
+            state |= {f"curvature/{place}/{n}": t for n, t in curvature._asdict().items()}
+        return state
 
     def is_uncertain(self, inference: Inference) -> bool:
-        return len(self.networks) > 1 or (self.has_dropout and inference == "mc")
+        sampling = self.has_dropout and inference == "mc"
+        return sampling or len(self.networks) > 1 or bool(self.curvatures)
 
     @contextmanager
     def predicting(
         self, inference: Inference, purpose: str = "test masks"
-    ) -> Iterator[Callable[[Tensor], Prediction]]:
+    ) -> Iterator[Callable[[Tensor], Any]]:
         """Gives a function of inputs. Its masks are the same each time, so a result repeats."""
         sampling = self.has_dropout and inference == "mc"
-        passes = range(int(self.spec.settings.test.samples) if sampling else 1)
+        draws = int(self.spec.settings.test.samples) if sampling or self.curvatures else 1
+        passes = range(draws if sampling else 1)
 
-        def samples(x: Tensor) -> Iterator[Tensor]:
-            for network, masks in (pair for _ in passes for pair in self.networks):
-                with autocast(self.device, True) if self.spec.mixed else ExitStack():
-                    outputs = network(x, masks if sampling else "off")
-                yield outputs
+        def sample(x: Tensor, network: Sampler, masks: Masks) -> Tensor:
+            return self._run(network, x, masks if sampling else "off")
 
         @torch.no_grad()
-        def predict(x: Tensor) -> Prediction:
-            prediction: Prediction = self.likelihood.combine(samples(x.to(self.device)))
-            if isinstance(prediction, Mixture):
-                prediction = replace(prediction, floor=self.floor)
+        def predict(x: Tensor) -> Any:
+            x = x.to(self.device)
+            prediction: Prediction | Linearised
+            if self.curvatures:
+                layers = [
+                    LastLayer(
+                        curvature,
+                        self._run(pair[0].features, x),
+                        [sample(x, *pair) for _ in passes],
+                    )
+                    for curvature, pair in zip(self.curvatures, self.networks, strict=True)
+                ]
+                prediction = Linearised(layers, self._combine, draws)
+            else:
+                prediction = self._combine(
+                    sample(x, *pair) for _ in passes for pair in self.networks
+                )
             return self.steps[inference](prediction) if self.steps else prediction
 
         with ExitStack() as streams:
@@ -85,11 +114,33 @@ class Predictor:
                 streams.enter_context(network.noise_for(purpose))
             yield predict
 
+    @torch.no_grad()
+    def measure_curvatures(self, data: DataModule) -> None:
+        def batches(network: Sampler) -> Iterator[tuple[Tensor, Mixture | Probabilities]]:
+            for x in (x.to(self.device) for x, _ in data.train_pass()):
+                yield self._run(network.features, x), self._combine([self._run(network, x, "off")])
+
+        self.curvatures = [Curvature.of(batches(network)) for network, _ in self.networks]
+
     def fit_step(self, inference: Inference, base: "Predictor", data: DataModule) -> None:
-        """To what `base`, which has no step, predicts for the validation rows."""
+        """To what `base`, which has no step, predicts for validation rows."""
+        step = STEPS[str(self.card.step)]
+        rows = data.calibration_pass() if step.calibrates else data.val_dataloader()
         with base.predicting(inference, "validation masks") as predict:
-            batches = (predict(x).points(y.to(self.device)) for x, y in data.val_dataloader())
+            pairs = ((predict(x), y.to(self.device)) for x, y in rows)
+            batches = pairs if step.linearises else (each.points(y) for each, y in pairs)
             self.steps[inference].fit(batches)  # type: ignore[operator]
+
+    def _run(self, function: Callable[..., Tensor], x: Tensor, *masks: Masks) -> Tensor:
+        self.passes += 0 if self.spec.estimator else len(x)
+        with autocast(self.device, True) if self.spec.mixed else nullcontext():
+            return function(x, *masks)
+
+    def _combine(self, samples: Iterable[Tensor]) -> Mixture | Probabilities:
+        prediction: Mixture | Probabilities = self.likelihood.combine(samples)
+        return (
+            replace(prediction, floor=self.floor) if isinstance(prediction, Mixture) else prediction
+        )
 
 
 def describe_model(

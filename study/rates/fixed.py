@@ -1,6 +1,6 @@
 """Rates that stay where they start, and what every rule does: add the KL term's gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -26,6 +26,7 @@ class RateRule(Callback):
     """N."""
     kl_weight: float = 1.0
     kl: Callable[[Any, float], Tensor] = kl_divergence
+    start_rates: Sequence[float] = ()
     steps: int = 0
 
     @classmethod

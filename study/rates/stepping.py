@@ -1,4 +1,4 @@
-"""One held-out step of the rates, as both engines take it."""
+"""How the rates step, in both engines: by a schedule, or on held-out rows."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +18,12 @@ _FASTER = 4
 def rising_from(steps: int) -> int:
     """An untrained network gains by any noise, and may never learn if its rates follow that."""
     return steps // 20
+
+
+def annealed_logits(start: Tensor, steps: Sequence[int], total: int) -> Tensor:
+    """From rates (..., layers) to their logits after each of these steps, (..., steps, layers)."""
+    left = 1 - (start.new_tensor(steps)[:, None] + 1) / total
+    return (start.unsqueeze(-2) * left).logit().clamp(min=-1000)
 
 
 @dataclass(frozen=True)

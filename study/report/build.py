@@ -5,7 +5,9 @@ import hashlib
 import re
 from collections.abc import Sequence
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import loky
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -19,10 +21,12 @@ from study.config.keys import as_typed
 from study.core.atomic import write_atomically
 from study.core.records import Plain
 from study.report import style
-from study.report.contents import all_tables, plots
+from study.report.contents import OVERVIEW, all_tables, plots, tables_of
 from study.report.findings import findings, protocol
+from study.report.formats import Table
+from study.report.paired import overview
 from study.report.palette import looks
-from study.report.verdicts import answers
+from study.report.verdicts import QUESTIONS, Statement, remarks, statements
 from study.store.versions import versions
 
 _INVENTORY = ".inventory.json"
@@ -36,6 +40,16 @@ class Picture(Plain):
     @property
     def files(self) -> list[str]:
         return [f"figures/{self.name}.{suffix}" for suffix in ("png", "pdf")]
+
+
+class Section(NamedTuple):
+    """What the page says about one problem."""
+
+    name: str
+    statements: list[Statement]
+    remarks: list[str]
+    pictures: list[Picture]
+    tables: list[Table]
 
 
 class Inventory(Plain):
@@ -54,12 +68,13 @@ class Inventory(Plain):
 def build_report(selection: Selection, out: Path) -> Path:
     """Returns the page's path."""
     before, tables = _open(out), all_tables(selection)
+    about = {_digest(problem): problem for problem in problems(selection)}
+    own_tables = {digest: tables_of(problem) for digest, problem in about.items()}
     texts = {
         f"tables/{_file_name(table.name)}.{suffix}": text
-        for table in tables
+        for table in chain(tables, *own_tables.values())
         for suffix, text in (("md", table.markdown()), ("tex", table.latex()), ("csv", table.csv()))
     }
-    about = {_digest(problem): problem for problem in problems(selection)}
     pictures: dict[str, list[Picture]] = {}
     for digest in about:
         kept = before.pictures.get(digest)
@@ -67,15 +82,22 @@ def build_report(selection: Selection, out: Path) -> Path:
         pictures[digest] = kept if kept and intact else []
     missing = {digest: about[digest] for digest, drawn in pictures.items() if not drawn}
     pictures |= zip(missing, _draw_all(list(missing.values()), out / "figures"), strict=True)
+    with rc_context(style.PAPER):
+        style.save(overview(selection), out / "figures" / "overview")
+    opening = Picture(name="overview", caption=OVERVIEW, wide=False)
+    sections = [
+        Section(p.name, statements(p), remarks(p), pictures[digest], own_tables[digest])
+        for digest, p in about.items()
+    ]
 
     loader = FileSystemLoader(Path(__file__).parent)
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     texts["index.html"] = templates.get_template("page.html").render(
         name=selection.manifest.name,
-        answers=answers(selection),
+        overview=opening,
+        questions=QUESTIONS,
+        sections=sections,
         tables=tables,
-        opened=["results", *(f"paired-{problem.metric}" for problem in about.values())],
-        pictures=[(about[digest].name, drawn) for digest, drawn in pictures.items()],
         png=lambda picture: base64.b64encode((out / picture.files[0]).read_bytes()).decode(),
         findings=findings(selection),
         protocol=protocol(selection),
@@ -86,7 +108,7 @@ def build_report(selection: Selection, out: Path) -> Path:
     )
     for name, text in texts.items():
         write_atomically(out / name, text)
-    after = Inventory(texts=list(texts), pictures=pictures)
+    after = Inventory(texts=[*texts, *opening.files], pictures=pictures)
     stale = before.files - after.files
     for path in out.glob("*/*"):
         if path.relative_to(out).as_posix() in stale:
@@ -115,7 +137,8 @@ def _open(out: Path) -> Inventory:
 
 
 def _digest(problem: Problem) -> str:
-    runs = [(run.label, run.stamp) for run in problem.runs]
+    pair = problem.dataset, problem.model
+    runs = [(r.label, r.stamp) for r in problem.selection.all_runs if r.arm.series[:2] == pair]
     code = versions()["code"], version("matplotlib"), version("seaborn")
     choices = problem.selection.options, looks(problem.selection.methods)
     inputs = problem.stem, problem.arms, runs, choices, code

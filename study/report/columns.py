@@ -14,7 +14,8 @@ from study.store.runs import Arm
 
 SPREAD_NOTE = "Test mean ± standard error over seeds."
 SCORE_NOTE = (
-    f"{SPREAD_NOTE} Bold: the best, and those whose paired 95% interval against it holds 0."
+    f"{SPREAD_NOTE} Bold: the best, and those that are within the region of equivalence of it "
+    "and whose paired 95% interval against it holds 0."
 )
 _MAIN = ("nll", "rmse", "accuracy", "miou", "return", "random_return", "calibration_rmse")
 _ARROWS = {"lower": " ↓", "higher": " ↑", None: ""}
@@ -31,7 +32,7 @@ def heading(metric: str) -> str:
 
 def header(metrics: Iterable[str], cost: bool = True) -> list[str]:
     """Above the scores and `effort_cells`."""
-    return [*map(heading, metrics), *["Seconds", "Steps"] * cost, "Seeds"]
+    return [*map(heading, metrics), *["Seconds", "Steps", "Passes"] * cost, "Seeds"]
 
 
 def estimate_cell(values: "pd.Series[float]", bold: bool = False) -> Cell:
@@ -48,8 +49,10 @@ def score_cells(
     if (better := METRICS[metric].better) and means.count() > 1:
         best = groups[int(means.argmin() if better == "lower" else means.argmax())]
         for place, runs in enumerate(groups):
-            found = problem.paired(runs, best, metric)
-            bold[place] = runs is best or bool(found and found.seeds > 1 and not found.tells_apart)
+            if found := problem.paired(runs, best, metric):
+                # A wide interval alone earns nothing.
+                near = abs(found.mean) <= (found.rope or Estimate.of(best[metric]).error)
+                bold[place] = not found.mean or (near and found.seeds > 1 and not found.tells_apart)
     return [estimate_cell(scale * runs[metric], b) for runs, b in zip(groups, bold, strict=True)]
 
 
@@ -75,11 +78,23 @@ def _cost_cells(selection: Selection, runs: pd.DataFrame) -> list[Cell]:
     devices = set(runs.device)
     if letters := [letter for letter, name in _hardware(selection).items() if name in devices]:
         text += f" ({', '.join(letters)})"
-    return [Cell(text, seconds), number_cell(runs.steps.mean(), 1)]
+    passes = runs.passes.mean(skipna=False)
+    return [Cell(text, seconds), number_cell(runs.steps.mean(), 1), Cell(_count(passes), passes)]
+
+
+def _count(passes: float) -> str:
+    return f"{significant(passes / 1e6, 2)}M" if passes >= 1e5 else significant(passes, 1)
 
 
 def cost_note(selection: Selection, results: pd.DataFrame) -> str:
-    note = "Cost is per seed, and counts every trial."
+    note = "Cost is per seed, and counts every trial. Passes are examples through the network."
+    if len(shared := results[results.shared_passes > 0].groupby("dataset", sort=False)):
+        parts = (
+            f"{significant(runs.shared_seconds.mean(), 2)} s and "
+            f"{_count(runs.shared_passes.mean())} passes on {selection.label(str(name))}"
+            for name, runs in shared
+        )
+        note += f" Of each network's cost, train.lr=auto took {'; '.join(parts)}."
     if (results["stack"] > 1).any():
         note += " † Amortised over a stack of seeds; train.stack=1 gives stand-alone times."
     return note + "".join(f" ({letter}) {name}." for letter, name in _hardware(selection).items())

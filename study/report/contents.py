@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from study.analysis.problem import Problem, problems
+from study.analysis.problem import Problem
 from study.analysis.selection import Selection
-from study.report import episodes, figures, segmentation
+from study.report import episodes, figures, paired, segmentation, shifts
 from study.report.formats import Table
+from study.report.rows import rows_table
 from study.report.style import LOWEST_RATE
 from study.report.sweeps import sweep_figure, swept_keys
 from study.report.tables import further_tables, headline_tables
-from study.report.verdicts import comparison_tables
 
 
 class Plot(NamedTuple):
@@ -23,7 +23,13 @@ class Plot(NamedTuple):
 
 
 _FLOOR = f"cut off at {LOWEST_RATE:g}"
+_FOREST = "95% intervals; a full dot is decided; the scale is logarithmic beyond the grey region"
+OVERVIEW = (
+    "The gain over a constant prediction, over a scaled network without dropout, and of learned "
+    f"rates over the search. {_FOREST}."
+)
 PLOTS = {
+    "paired": Plot(paired.forest, f"Differences paired by seed. {_FOREST} of equivalence."),
     "cost": Plot(
         figures.score_against_cost,
         "The test score (mean ± standard error) against the cost of one seed.",
@@ -31,7 +37,8 @@ PLOTS = {
     "break-even": Plot(
         figures.break_even_curves,
         "The test score of the search's best trial so far, chosen on validation, against its cost "
-        "so far. A learned method is one point. Means over the seeds that searched.",
+        "so far. A learned method is one point. Mean ± standard error over the "
+        "seeds that searched.",
     ),
     "landscape": Plot(
         figures.landscape,
@@ -40,24 +47,33 @@ PLOTS = {
     ),
     "rates": Plot(
         figures.rate_trajectories,
-        f"Each layer's rate from each start: median over seeds, {_FLOOR}.",
+        f"Each layer's rate from each start: median and quartiles over seeds, {_FLOOR}.",
     ),
     "reliability": Plot(
         figures.reliability,
-        "Reliability, pooled over seeds. A calibrated model stays in the grey band at 95% of the "
-        "points; the band treats points as independent.",
+        "Reliability, pooled over seeds, ± standard error. A calibrated model stays in the "
+        "grey band at 95% of the points; the band treats points as independent.",
     ),
     "retention": Plot(
         figures.retention,
-        "The error that is left when the least certain predictions are dropped: mean over seeds.",
+        "The error left when the least certain predictions are dropped: mean ± standard error.",
+    ),
+    "shift": Plot(
+        shifts.corruption_figure,
+        "Shifted test images, from severity 0 for none: mean ± standard error.",
+    ),
+    "gap": Plot(
+        shifts.gap_figure,
+        "Random splits against gap splits, which test on the middle third of one feature: median "
+        "and quartiles over seeds.",
     ),
     "episodes": Plot(
         episodes.learning_curves,
         "Each episode's return, and the epistemic uncertainty about its transitions before the "
-        "model has trained on them. Means over seeds, the return with its standard error.",
+        "model has trained on them. Mean ± standard error over seeds.",
     ),
     "episode-rates": Plot(
-        episodes.rates_by_episode, f"Each layer's rate by episode: median over seeds, {_FLOOR}."
+        episodes.rates_by_episode, f"Each layer's rate by episode: median and quartiles, {_FLOOR}."
     ),
     "depth": Plot(
         segmentation.rates_by_depth,
@@ -73,7 +89,9 @@ PLOTS = {
 
 def plots(problem: Problem) -> dict[str, Plot]:
     """A sweep is what its study is about, so its figure comes first."""
-    caption = "The score is the mean ± standard error over seeds; the other lines are medians."
+    caption = (
+        "The score is the mean ± standard error over seeds; the rest are medians and quartiles."
+    )
     swept = {
         f"sweep-{key}": Plot(partial(sweep_figure, key=key), f"The sweep of {key}. {caption}")
         for key in swept_keys(problem.arms)
@@ -82,9 +100,14 @@ def plots(problem: Problem) -> dict[str, Plot]:
 
 
 def all_tables(selection: Selection) -> list[Table]:
-    tables = headline_tables(selection)
-    for problem in problems(selection):
-        if problem.info.task == "segmentation":
-            tables += [segmentation.iou_table(problem), segmentation.class_table(problem)]
-    tables += comparison_tables(selection) + further_tables(selection)
+    """Those that span the datasets."""
+    tables = [*headline_tables(selection), shifts.shift_table(selection)]
+    tables += paired.comparison_tables(selection) + further_tables(selection)
+    return [table for table in tables if table.rows]
+
+
+def tables_of(problem: Problem) -> list[Table]:
+    tables = [rows_table(problem)]
+    if problem.info.task == "segmentation":
+        tables = [segmentation.iou_table(problem), segmentation.class_table(problem), *tables]
     return [table for table in tables if table.rows]

@@ -16,7 +16,7 @@ def learning_curves(problem: Problem) -> Figure | None:
     random = episodes.groupby("episode").random_return.mean()
     baseline = returns.plot(random, color="0.4", linestyle=":", label="random policy")
     returns.set(ylabel="return\n(summed reward)")
-    chart.lines(uncertainty, episodes, "episode", "epistemic")
+    chart.lines(uncertainty, episodes, "episode", "epistemic", errorbar="se")
     uncertainty.set(ylabel="epistemic variance\n(standardised)", xlabel="episode")
     if (episodes.epistemic > 0).all():
         uncertainty.set(yscale="log")
@@ -32,7 +32,9 @@ def rates_by_episode(problem: Problem) -> Figure | None:
     rates = rates.assign(p=rates.p.clip(lower=style.LOWEST_RATE))
     chart = style.Chart(problem, columns=rates.layer.nunique())
     for ax, layer in zip(chart.axes, rates.layer.unique(), strict=True):
-        chart.lines(ax, rates[rates.layer == layer], "episode", "p", estimator="median")
+        chart.lines(
+            ax, rates[rates.layer == layer], "episode", "p", estimator="median", errorbar=("pi", 50)
+        )
         ax.set(title=layer, xticks=sorted({1, rates.episode.max()}))
     style.rate_axis(chart.axes[0])
     return chart.with_legend(rates.method)

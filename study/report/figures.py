@@ -1,5 +1,7 @@
 """The figures that every dataset gets."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import seaborn as sns
@@ -9,10 +11,11 @@ from scipy.stats import binom
 from study.analysis.breakeven import break_even
 from study.analysis.problem import Problem, spaced, without_posthoc
 from study.analysis.robustness import varies_start
-from study.methods import rank
+from study.methods import CHANCE, rank
 from study.metrics import METRICS
 from study.report import style
 from study.report.numbers import Estimate
+from study.report.palette import dashes
 from study.report.style import LOWEST_RATE, Chart
 
 _MOST_GUIDES = 6
@@ -20,11 +23,13 @@ _MOST_GUIDES = 6
 
 def score_against_cost(problem: Problem) -> Figure | None:
     results = problem.results.query("status == 'ok'")
-    if results.empty:
+    shown = [m for m in problem.finished if m != CHANCE and not problem.is_echo(m)]
+    if (results := results[results.method.isin(shown or problem.finished)]).empty:
         return None
+    counted = "passes" if results.passes.notna().all() else "steps"
     chart, groups = Chart(problem, columns=2), results.groupby("method", sort=False)
     seconds = "seconds (amortised)" if (results["stack"] > 1).any() else "seconds"
-    for ax, cost, label in zip(chart.axes, ("seconds", "steps"), (seconds, "steps"), strict=True):
+    for ax, cost, label in zip(chart.axes, ("seconds", counted), (seconds, counted), strict=True):
         for method, runs in groups:
             (color, marker), x = chart.looks[str(method)], runs[cost].mean()
             score, error = Estimate.of(runs[problem.metric])
@@ -36,7 +41,7 @@ def score_against_cost(problem: Problem) -> Figure | None:
 
 
 def break_even_curves(problem: Problem) -> Figure | None:
-    pairs = [(learned, searched) for learned in problem.learned for searched in problem.searched]
+    pairs = product(problem.learned, problem.searched)
     by_pair = {pair: found for pair in pairs if (found := break_even(problem, *pair))}
     if not by_pair:
         return None
@@ -46,9 +51,15 @@ def break_even_curves(problem: Problem) -> Figure | None:
     (ax,) = chart.axes
     paths = pd.concat(curves, names=["method"]).reset_index()
     chart.lines(ax, paths, "cost", "score", drawstyle="steps-post", estimator=None)
+    for method, curve in curves.items():
+        ends = curve.score - curve.error, curve.score + curve.error
+        ax.fill_between(
+            curve.cost, *ends, step="post", color=chart.looks[method].color, alpha=0.13, lw=0
+        )
     for method, point in points.items():
         color, marker = chart.looks[method]
-        ax.axhline(point.score, color=color, linestyle=":", linewidth=0.8)
+        ax.axhline(point.score, color=color, linewidth=0.5)
+        ax.vlines(point.cost, point.score - point.error, point.score + point.error, color)
         ax.plot(point.cost, point.score, marker=marker, color=color, markersize=6)
     ax.set(xscale="log", xlabel=f"cumulative cost ({point.unit})")
     ax.set(ylabel=METRICS[problem.metric].axis("test"))
@@ -57,7 +68,7 @@ def break_even_curves(problem: Problem) -> Figure | None:
 
 
 def reliability(problem: Problem) -> Figure | None:
-    bins = problem.base(problem.selection.reliability)
+    bins = problem.drawn(problem.base(problem.selection.reliability))
     if bins.empty:
         return None
     curves, info, chart = pool_bins(bins), problem.info, Chart(problem, height=3.1)
@@ -71,6 +82,12 @@ def reliability(problem: Problem) -> Figure | None:
     floor = ax.fill_between(band.expected, low, high, color="0.88", lw=0, label="noise floor")
     ax.plot([0, 1], [0, 1], color="0.3", linewidth=0.5)
     chart.lines(ax, curves, "expected", "observed", estimator=None)
+    errors = bins[bins["count"] > 0].groupby(["method", "bin"])["observed"].sem().rename("error")
+    for method, curve in curves.join(errors, ["method", "bin"]).groupby("method"):
+        ends = curve.observed - curve.error, curve.observed + curve.error
+        ax.fill_between(
+            curve.expected, *ends, color=chart.looks[str(method)].color, alpha=0.13, lw=0
+        )
     if not info.classes:
         ax.set(xlabel="nominal coverage", ylabel="observed coverage")
     else:
@@ -93,18 +110,35 @@ def rate_trajectories(problem: Problem) -> Figure | None:
     if paths.empty or problem.info.task == "control":
         return None
     shown, last = spaced(list(paths.layer.unique()), 4), int(paths.step.max())
-    medians = paths.groupby(["layer", "method", "condition", "step"]).p.median()
+    by_step = (
+        paths.assign(p=paths.p.clip(lower=LOWEST_RATE))
+        .groupby(["layer", "method", "condition", "step"])
+        .p
+    )
+    quartiles = (
+        by_step.quantile(np.array([0.25, 0.5, 0.75]))
+        .unstack()
+        .set_axis(["low", "p", "high"], axis=1)
+    )
     rates, searched = problem.chosen_rates(), _single_rate_trials(problem)[0]
     found = rates[rates.method == searched].p.clip(lower=LOWEST_RATE)
     chart, extra = Chart(problem, columns=len(shown)), []
     for ax, layer in zip(chart.axes, shown, strict=True):
-        path = medians.clip(lower=LOWEST_RATE).xs(layer).reset_index()
-        chart.lines(
-            ax, path, "step", "p", units="condition", estimator=None, markers=False, linewidth=0.9
-        )
+        for (method, _), path in quartiles.xs(layer).reset_index().groupby(["method", "condition"]):
+            color, marker = chart.looks[str(method)]
+            ax.plot(
+                path.step,
+                path.p,
+                color=color,
+                marker=marker,
+                markevery=[len(path) // 2],
+                markersize=3,
+                linewidth=0.9,
+            )
+            ax.fill_between(path.step, path.low, path.high, color=color, alpha=0.1, linewidth=0)
         if searched and len(found):
             color, label = chart.looks[searched].color, problem.selection.label(searched)
-            extra = [ax.axhline(found.median(), color=color, linestyle=":", label=label)]
+            extra = [ax.axhline(found.median(), color=color, dashes=dashes(searched), label=label)]
         ax.set(yscale="log", title=style.short(layer), xlabel="step")
         ax.set_xticks([0, last], ["0", style.plain_number(last)])
     style.rate_axis(chart.axes[0])
@@ -159,12 +193,12 @@ def landscape(problem: Problem) -> Figure | None:
 
 
 def retention(problem: Problem) -> Figure | None:
-    errors = problem.base(problem.selection.retention)
+    errors = problem.drawn(problem.base(problem.selection.retention))
     if errors.empty:
         return None
     chart = Chart(problem)
     (ax,) = chart.axes
-    chart.lines(ax, errors, "retained", "error")
+    chart.lines(ax, errors, "retained", "error", errorbar="se")
     units = {"regression": "RMSE (target units)", "control": "RMSE (standardised)"}
     unit = units.get(problem.info.task, "error rate")
     ax.set(xlabel="share of predictions retained", ylabel=unit)

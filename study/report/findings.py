@@ -34,13 +34,13 @@ def findings(selection: Selection) -> list[Finding]:
     if diverged := int((results.status == "diverged").sum()):
         summary = f"Runs that diverged, and are left out of the means: {diverged}."
         found.append(Finding(summary, "Try a lower train.lr."))
-    if crashed := sum(run.crashed for run in selection.runs):
+    if crashed := sum(run.crashed for run in selection.all_runs):
         summary = f"Runs in which a training crashed: {crashed}."
         found.append(Finding(summary, "MLflow's `error` tag has the cause. A rerun tries again."))
     if len(selection.devices) > 1:
         summary = f"Times come from different hardware: {'; '.join(selection.devices)}."
         found.append(Finding(summary, "Compare steps, which do not depend on the machine."))
-    if missing := selection.planned_runs - len(selection.runs):
+    if missing := selection.planned_runs - len(selection.all_runs):
         summary = f"Runs that have not finished: {missing} of {selection.planned_runs}."
         found.append(Finding(summary, "Run the study again to complete it."))
     return found
@@ -85,6 +85,8 @@ def _protocol(info: DatasetInfo, arm: Arm) -> str:
 
 def _budget(info: DatasetInfo, settings: Mapping[str, Any]) -> str:
     budget = f"; {settings['train.steps']:,} steps of {settings['train.batch_size']}."
-    if (checked := settings["validation.rows"]) < info.validation_rows:
+    if apart := min(settings.get("validation.calibration", 0), info.validation_rows // 2):
+        budget += f" {apart:,} validation examples are held apart for conformal sets."
+    if (checked := settings["validation.rows"]) < info.validation_rows - apart:
         budget += f" Checks and searches read {checked:,} validation examples; held-out rates, all."
     return budget

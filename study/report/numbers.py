@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
 
     def __str__(self) -> str:
         """The error to two significant digits, and the mean to the same place."""
-        if not (math.isfinite(self.mean) and 0 < self.error < math.inf):
+        if not (math.isfinite(self.mean) and 1e-9 * abs(self.mean) < self.error < math.inf):
             return significant(self.mean, 3)
         if abs(self.mean) >= 1e6:
             return f"{self.mean:.2e} ± {self.error:.1e}"

@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from study.analysis.problem import Problem
-from study.report.palette import looks
+from study.report.palette import dashes, looks
 
 LOWEST_RATE = 1e-5
 """Collapsed rates are drawn here, or they would squeeze the others off the axis."""
@@ -41,7 +42,7 @@ PAPER: dict[Any, Any] = {
 _LETTERS_PER_INCH = 15
 _COMPACT: dict[str, Any] = {
     "frameon": False,
-    "handlelength": 1.3,
+    "handlelength": 2,
     "handletextpad": 0.4,
     "columnspacing": 0.8,
     "labelspacing": 0.2,
@@ -52,14 +53,21 @@ class Chart:
     """A figure of one problem. Panels in a row share their y axis, and in a column their x axis."""
 
     def __init__(
-        self, problem: Problem, rows: int = 1, columns: int = 1, height: float = 2.6
+        self,
+        problem: Problem,
+        rows: int = 1,
+        columns: int = 1,
+        height: float = 2.6,
+        share_y: bool = True,
     ) -> None:
         width = problem.selection.options.width
         self._label, self._letters = problem.selection.label, round(_LETTERS_PER_INCH * width)
         self.looks = looks(problem.selection.methods)
         self.figure = Figure(figsize=(width, height), layout="constrained")
         self.figure.suptitle(textwrap.fill(problem.name, self._letters))
-        axes = self.figure.subplots(rows, columns, sharex="col", sharey="row", squeeze=False)
+        axes = self.figure.subplots(
+            rows, columns, sharex="col", sharey="row" if share_y else False, squeeze=False
+        )
         self.axes: list[Axes] = list(axes.flat)
 
     def lines(self, ax: Axes, table: pd.DataFrame, x: str, y: str, **options: Any) -> None:
@@ -68,21 +76,29 @@ class Chart:
             "style": "method",
             "palette": {method: look.color for method, look in self.looks.items()},
             "markers": {method: look.marker for method, look in self.looks.items()},
-            "dashes": False,
+            "dashes": {method: dashes(method) for method in self.looks},
             "markersize": 3,
             "markeredgewidth": 0,
             "errorbar": None,
-            "err_kws": {"linewidth": 0},
+            "err_kws": {"linewidth": 0, "alpha": 0.13},
         }
         sns.lineplot(table, x=x, y=y, hue="method", legend=False, ax=ax, **defaults | options)
 
     def with_legend(self, methods: Iterable[str], extra: Sequence[Artist] = ()) -> Figure:
         """Below the panels, in as many columns as fit."""
-        keys = {method: Line2D([], [], **self.looks[method]._asdict()) for method in methods}
+        keys = {
+            method: Line2D(
+                [], [], linestyle=(0, dashes(method) or ()), **self.looks[method]._asdict()
+            )
+            for method in dict.fromkeys(methods)
+        }
         texts = [*map(self._label, keys), *(str(artist.get_label()) for artist in extra)]
-        columns = max(1, min(len(texts), self._letters // (max(map(len, texts)) + 1)))
+        # A key is as wide as five letters, and the legend's letters are smaller than the title's.
+        widths = accumulate(sorted((len(text) + 5 for text in texts), reverse=True))
+        columns = max(1, sum(width <= 1.25 * self._letters for width in widths))
         texts = [textwrap.fill(text, self._letters - 6) for text in texts]
         handles = [*keys.values(), *extra]
+        self.figure.set_figheight(self.figure.get_figheight() + 0.12 * (len(texts) // columns - 2))
         self.figure.legend(handles, texts, loc="outside lower center", ncols=columns, **_COMPACT)
         return self.figure
 
@@ -98,6 +114,8 @@ def short(layer: str) -> str:
 
 
 def plain_number(value: float, _position: object = None) -> str:
+    if value >= 1e6:
+        return f"{value / 1e6:g}M"
     return f"{value / 1e3:g}k" if value >= 1e3 else f"{value:g}"
 
 

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from study.analysis.problem import Problem, problems, spaced, without_posthoc
 from study.analysis.selection import Selection
 from study.config.keys import as_typed
-from study.methods import rank
+from study.methods import CHANCE, rank
 from study.metrics import METRICS
 from study.report import columns, style
 from study.report.formats import Cell, Table
@@ -46,6 +46,7 @@ def sweep_figure(problem: Problem, key: str) -> Figure | None:
     varied, values = {arm.method for arm in arms}, {a.condition: a.settings[key] for a in arms}
     order = list(values)
     results = problem.rows(problem.selection.judged).query("status == 'ok'")
+    varied = {m for m in varied if m != CHANCE and not problem.is_echo(m)} or varied
     results = results[results.method.isin(varied) & results.condition.isin(order)]
     if results.empty:
         return None
@@ -79,7 +80,13 @@ def _dashed(chart: style.Chart, ax: Axes, table: pd.DataFrame, by: str) -> None:
     if table.empty:
         return
     dashes = dict(zip(table[by].unique(), _DASHES, strict=False))
-    medians = {"estimator": "median", "style": by, "dashes": dashes, "markers": False}
+    medians: dict[str, Any] = {
+        "estimator": "median",
+        "style": by,
+        "dashes": dashes,
+        "markers": False,
+    }
+    medians["errorbar"] = "pi", 50
     for method, rows in table.groupby("method", sort=False):
         # A post-hoc step has its base's colour, so only a marker sets it apart.
         marker = chart.looks[str(method)].marker if rank(str(method))[0] else ""

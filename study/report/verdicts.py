@@ -1,124 +1,177 @@
-"""The answer for each dataset, in plain sentences: keep searching, stop searching, or undecided."""
+"""The three answers for each dataset, in plain sentences."""
 
-from itertools import product
 from typing import NamedTuple
 
 from study.analysis.breakeven import BreakEven, break_even
-from study.analysis.problem import Problem, problems
-from study.analysis.selection import Selection
-from study.analysis.statistics import CERTAINTY, MOST_SEEDS, Comparison
-from study.analysis.verdicts import decide
+from study.analysis.problem import Problem
+from study.analysis.statistics import LEAST_SEEDS, Comparison
+from study.analysis.verdicts import Answer, decide
+from study.methods import CHANCE
 from study.metrics import METRICS
-from study.report.columns import heading, main_metrics, number_cell
-from study.report.formats import Cell, Table
-from study.report.numbers import MISSING, significant
+from study.report.numbers import significant
 
+QUESTIONS = ("Does it learn?", "Does dropout help?", "Is learning p as good as searching?")
 _MOST_RATES = 6
 
-INTERVAL_NOTE = (
-    "Differences are paired by seed, and judged by the Bayesian correlated t-test (Benavoli et al. "
-    f"2017); a verdict needs a probability of {CERTAINTY}. On resampled splits the 95% interval is "
-    "wider than the customary standard error of the differences suggests, since the seeds' "
-    "training sets overlap and so are not independent evidence. On a fixed split, a verdict holds "
-    "for that test set."
-)
 
-
-class Answer(NamedTuple):
-    problem: str
-    headline: str
+class Statement(NamedTuple):
+    question: str
+    value: str
+    """As in verdicts.csv."""
+    hint: str
+    """In a few words, what would decide it."""
     sentences: list[str]
 
+    @property
+    def headline(self) -> str:
+        return self.value.replace("-", " ").capitalize()
 
-def answers(selection: Selection) -> list[Answer]:
-    return [_answer(problem) for problem in problems(selection)]
 
-
-def _answer(problem: Problem) -> Answer:
-    decision, label = decide(problem), problem.selection.label
-    if decision is None:
-        return Answer(problem.name, "No verdict", _without_a_verdict(problem))
-    learned, searched, comparison, verdict = decision
-    sentences = [_finding(comparison, problem.metric, label(learned), label(searched))]
-    sentences += [
-        f"That leaves out the {count} seed{'s' * (count > 1)} on which {label(method)} diverged "
-        "or crashed."
-        for method in (learned, searched)
-        if (count := problem.lost_seeds(method))
+def statements(problem: Problem) -> list[Statement]:
+    _, helps, verdict = answers = decide(problem)
+    more = [[], _about_learning_rate(problem, helps), _advice(problem, verdict)]
+    return [
+        Statement(question, a.value, _hint(a), [*_evidence(problem, a), *_why(problem, a), *rest])
+        for question, a, rest in zip(QUESTIONS, answers, more, strict=True)
     ]
-    if verdict == "undecided" and not comparison.no_worse:
-        sentences.append(_more_seeds(comparison))
-    if found := break_even(problem, learned, searched):
-        sentences.append(_search_cost(found))
+
+
+def remarks(problem: Problem) -> list[str]:
+    """How the rivals did, and how far the answers reach."""
+    label, metric = problem.selection.label, problem.metric
+    found = [
+        _finding(problem.verdict(learned, rival), comparison, metric, label(learned), label(rival))
+        for learned in problem.learned[:1]
+        for rival in problem.methods("reference")
+        if rival != CHANCE and (comparison := problem.compare(learned, rival, metric))
+    ]
+    return (
+        found
+        + ["The split is fixed, so all this holds for this test set."] * problem.info.fixed_split
+    )
+
+
+def _hint(answer: Answer) -> str:
+    if answer.reason == "missing":
+        return f"add {', '.join(answer.names)}"
+    if answer.reason == "headline":
+        return f"its {METRICS[answer.names[0]].label} is worse"
+    if answer.reason:
+        return {
+            "unfinished": "no seed has finished",
+            "unlearned": "not shown to learn",
+            "learning-rate": "the learning rate may be too high",
+            "lost": "some seeds diverged",
+            "agent": "not asked of an agent",
+        }[answer.reason]
+    if answer.forecast:
+        return (
+            f"try {answer.forecast.seeds} seeds" if answer.forecast.likely else "too close to call"
+        )
+    return "run more seeds" * (answer.value == "undecided")
+
+
+def _evidence(problem: Problem, answer: Answer) -> list[str]:
+    if not (found := answer.comparison):
+        return []
+    method, against = (problem.selection.label(str(m)) for m in (answer.method, answer.against))
+    blocked = answer.reason == "headline" and found.verdict != "better"
+    relation = None if blocked or answer.reason == "unlearned" else found.verdict
+    return [_finding(relation, found, str(answer.metric), method, against)] + [
+        f"That leaves out the {count} seed{'s' * (count > 1)} on which "
+        f"{problem.selection.label(name)} diverged or crashed."
+        for name in map(str, (answer.method, answer.against))
+        if (count := problem.with_controls.lost_seeds(name))
+    ]
+
+
+def _why(problem: Problem, answer: Answer) -> list[str]:
+    """What keeps it undecided or void."""
+    if answer.reason == "missing":
+        return [f"The study lacks {' and '.join(answer.names)}. Add that to its methods."]
+    if answer.reason == "unfinished":
+        return ["No seed has a score from both of the methods that it takes."]
+    if answer.reason == "unlearned":
+        return ["That means nothing until the network is shown to beat a constant prediction."]
+    if answer.reason == "agent":
+        return ["An agent takes neither a search nor a post-hoc step. Compare the returns."]
+    if answer.reason == "learning-rate":
+        return [
+            "But the learning rate is the likely cause: without dropout the network diverged, or "
+            "was past its best within the first tenth of its steps. Run with train.lr=auto."
+        ]
+    if answer.reason == "headline":
+        metric = answer.names[0]
+        found = problem.compare(str(answer.method), str(answer.against), metric)
+        size = significant(abs(found.mean), 2) if found else ""
+        return [f"Its {METRICS[metric].label} is worse by {size}, so it does not count as equal."]
+    if answer.reason or answer.value != "undecided" or not answer.comparison:
+        return []
+    if not (forecast := answer.forecast):
+        return ["Run more seeds."]
+    chance = f"a chance of about {5 * round(20 * forecast.chance)}%"
+    if forecast.likely:
+        return [f"With {forecast.seeds} seeds there is {chance} to decide it."]
+    cause = ", since resampled splits reuse the same rows" * bool(answer.comparison.correlation)
+    return [f"Even {forecast.seeds} seeds have only {chance} to decide it{cause}."]
+
+
+def _about_learning_rate(problem: Problem, helps: Answer) -> list[str]:
+    arms = (arm for arm in problem.with_controls.base_arms if arm.method == helps.against)
+    return [
+        f"That is at train.lr={arm.settings['train.lr']:g}; train.lr=auto would test that rate."
+        for arm in arms
+        if helps.value == "yes" and not arm.tunes_learning_rate
+    ]
+
+
+def _advice(problem: Problem, verdict: Answer) -> list[str]:
+    if not (verdict.method and verdict.against) or verdict.value == "void":
+        return []
+    learned, searched, label = verdict.method, verdict.against, problem.selection.label
+    found = break_even(problem, learned, searched)
+    sentences = [_search_cost(found)] if found else []
     advised = {"stop-searching": [learned], "keep-searching": [searched]}
-    for method in advised.get(verdict, [learned, searched]):
+    for method in advised.get(verdict.value, [learned, searched]):
         sentences.append(f"Rates to use with {label(method)}: {_rates(problem, method)}.")
         chosen = problem.results.settings[problem.results.method == method].dropna()
         sentences += [f"It most often chose {settings}." for settings in chosen.mode()[:1]]
-    sentences += _against_references(problem)
-    if problem.info.fixed_split:
-        sentences.append("The split is fixed, so this holds for this test set.")
-    return Answer(problem.name, verdict.replace("-", " ").capitalize(), sentences)
-
-
-def _against_references(problem: Problem) -> list[str]:
-    label, metric = problem.selection.label, problem.metric
-    return [
-        _finding(comparison, metric, label(learned), label(reference))
-        for learned in problem.learned[:1]
-        for reference in problem.methods("reference")
-        if (comparison := problem.compare(learned, reference, metric))
-    ]
-
-
-def _without_a_verdict(problem: Problem) -> list[str]:
-    if problem.learned and problem.searched:
-        return ["No seed has finished with both methods."]
-    metric = "return" if problem.info.task == "control" else problem.metric
-    means = problem.results.groupby("method", sort=False)[metric].mean().dropna()
-    listed = [f"{problem.selection.label(str(m))} {significant(v, 3)}" for m, v in means.items()]
-    needs = "A verdict needs results from both a search and a learned method."
-    needs += f" Mean {METRICS[metric].label}: {', '.join(listed)}." if listed else ""
-    return [needs, *_against_references(problem)]
+    return sentences
 
 
 def _search_cost(found: BreakEven) -> str:
     last = len(found.curve) - 1 if found.match is None else found.match
     trials = f"{last + 1} trial{'s' * int(last > 0)}"
     cost = f"{significant(found.curve.cost[last] / found.cost, 2)} times the "
-    cost += "time" if found.unit == "seconds" else "steps"
+    cost += "time" if found.unit == "seconds" else found.unit
     if found.match is None:
         return f"The search did not match it in {trials}, which took {cost}."
     return f"The search needed {trials} and {cost} to match it."
 
 
-def _finding(comparison: Comparison, metric: str, learned: str, baseline: str) -> str:
-    direction = "higher" if comparison.mean > 0 else "lower"
+def _finding(verdict: str | None, found: Comparison, metric: str, method: str, against: str) -> str:
     name, unit = METRICS[metric].label, " nats" * (metric == "nll")
-    size = f"{significant(abs(comparison.mean), 2)}{unit} {direction}"
-    if comparison.seeds == 1:
-        return f"On one seed, the test {name} of {learned} is {size} than that of {baseline}."
-    undecided = "is at least as good as" if comparison.no_worse else "cannot be ranked against"
-    relation = {
-        "better": "is better than",
-        "equivalent": "is equivalent to",
-        "worse": "is worse than",
-        "undecided": undecided,
-    }[comparison.verdict]
-    return (
-        f"{learned} {relation} {baseline}, where differences within ±{comparison.rope:.3g}{unit} "
-        f"do not count: its test {name} is {size} (95% interval of the difference "
-        f"{_interval(comparison)}, {comparison.seeds} seeds)."
+    size = f"{significant(abs(found.mean), 2)}{unit} {'higher' if found.mean > 0 else 'lower'}"
+    if found.seeds == 1:
+        return f"On one seed, the test {name} of {method} is {size} than that of {against}."
+    relations = {"better": "beats", "equivalent": "is equivalent to", "worse": "loses to"}
+    relation = relations.get(str(verdict), "cannot be ranked against")
+    if verdict == "undecided" and found.no_worse:
+        relation = "is at least as good as"
+    elif verdict == "undecided" and found.no_better:
+        relation = "is no better than"
+    few = f" Equivalence needs {LEAST_SEEDS} seeds." * (
+        found.seeds < LEAST_SEEDS and verdict == "undecided"
     )
-
-
-def _more_seeds(comparison: Comparison) -> str:
-    if comparison.seeds == 1:
-        return "One seed gives no interval; run more."
-    if seeds := comparison.seeds_to_decide():
-        return f"If the differences go on like these, about {seeds} seeds would decide it."
-    cause = "resampled splits reuse the same rows" if comparison.correlation else "it is so close"
-    return f"More seeds are unlikely to decide it, not even {MOST_SEEDS:,}, since {cause}."
+    opening = (
+        f"{method} {relation} {against}: its test {name}"
+        if verdict
+        else f"Against {against}, the test {name} of {method}"
+    )
+    return (
+        f"{opening} is {size} (95% interval {interval_text(found)} over {found.seeds} seeds; "
+        f"±{significant(found.rope, 2)} does not count).{few}"
+    )
 
 
 def _rates(problem: Problem, method: str) -> str:
@@ -133,37 +186,5 @@ def _rates(problem: Problem, method: str) -> str:
     return ", ".join(f"{name} {significant(p, 2)}" for name, p in zip(names, medians, strict=True))
 
 
-def _interval(comparison: Comparison) -> str:
+def interval_text(comparison: Comparison) -> str:
     return " to ".join(significant(end, 2) for end in comparison.interval)
-
-
-def comparison_tables(selection: Selection) -> list[Table]:
-    metrics = [metric for metric in main_metrics(selection) if METRICS[metric].rope is not None]
-    return [_comparison_table(selection, metric) for metric in metrics]
-
-
-def _comparison_table(selection: Selection, metric: str) -> Table:
-    """Every learned method against every searched method and every reference."""
-    rows = [
-        [problem.name, *map(selection.label, pair), *_comparison_cells(comparison)]
-        for problem in problems(selection)
-        for pair in product(problem.learned, problem.searched + problem.methods("reference"))
-        if (comparison := problem.compare(*pair, metric))
-    ]
-    header = ["Dataset", "Method", "Against", "Difference", "95% interval"]
-    header += ["P(better)", "P(equal)", "P(worse)", "Verdict"]
-    rope = getattr(selection.options.rope, metric)
-    region = f"{100 * rope:g}% of the baseline's mean" if METRICS[metric].relative else f"{rope:g}"
-    note = f"Region of equivalence: ±{region} (rope.{metric}). {INTERVAL_NOTE}"
-    title = f"Paired differences in {heading(metric)}"
-    return Table(f"paired-{metric}", title, header, rows, 3, note)
-
-
-def _comparison_cells(comparison: Comparison) -> list[Cell | str]:
-    unclear = comparison.verdict == "undecided" and comparison.no_worse
-    return [
-        number_cell(comparison.mean),
-        Cell(_interval(comparison) if comparison.seeds > 1 else MISSING, span=comparison.interval),
-        *(Cell(f"{p:.2f}" if p >= 0 else MISSING, p) for p in comparison.chances.values()),
-        comparison.verdict + " (no worse)" * unclear,
-    ]

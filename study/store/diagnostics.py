@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from study.methods import method_for
 from study.store.runs import Run
 
 COLLAPSED_BELOW = 0.001
+OVERFIT_EARLY = "overfit-early"
 _MOVING_LOGIT = 0.25  # About a quarter of a small rate.
 _WANDERING = 0.1  # The held-out rule moves even a rate that hardly matters, by less than this.
 _BOUND_MARGIN = 0.05  # Of the search's range, on its logarithmic scale.
@@ -32,6 +34,15 @@ DIAGNOSTICS = {
         "the best validation step was the last one",
         "Training may have stopped too early. Try more train.steps.",
     ),
+    OVERFIT_EARLY: Diagnostic(
+        "without dropout the network was past its best within the first tenth of its steps",
+        "The learning rate may be too high, and dropout would then only repair that. Try "
+        "train.lr=auto.",
+    ),
+    "one-class": Diagnostic(
+        "the test rows hold only one class, so there is no AUROC",
+        "Use more rows, or another split.",
+    ),
     "p-at-bound": Diagnostic(
         "the search's best rate lies at a bound of its range",
         "Try a lower search.low or a higher search.high. At the lower bound, compare with none.",
@@ -48,10 +59,13 @@ def diagnose(run: Run) -> list[str]:
     earlier = [check.rates for check in fit.checks if check.step <= 0.75 * last.step]
     least_move = _WANDERING if run.arm.settings.get("heldout.noise") == "gaussian" else 0.0
     moved = _moved((earlier or [fit.start_rates])[-1], last.rates, least_move)
+    metrics = [scores.metrics for scores in run.scores.values()]
     found = {
         "p-collapsed": learns and max(last.rates) < COLLAPSED_BELOW,
         "p-moving": learns and moved,
         "best-step-last": len(fit.checks) > 1 and fit.best.step == last.step,
+        OVERFIT_EARLY: method_for(run.arm.method).rule == "off" and _overfit_early(run),
+        "one-class": any("brier" in m and not {"auroc", "miou"} & m.keys() for m in metrics),
         "p-at-bound": "search.low" in run.arm.settings and _at_bound(fit.start_rates, run),
     }
     return [name for name, applies in found.items() if applies]
@@ -69,6 +83,13 @@ def _moved(before: Sequence[float], after: Sequence[float], least: float) -> boo
         and abs(new - old) > least
         for old, new in zip(before, after, strict=True)
     )
+
+
+def _overfit_early(run: Run) -> bool:
+    """Its best may then lie between two checks. A rate that was chosen on validation is sound."""
+    fit = run.chosen
+    early = fit.best.step <= max(fit.checks[0].step, fit.steps / 10) and fit.best.step < fit.steps
+    return early and not run.arm.tunes_learning_rate
 
 
 def _at_bound(rates: Sequence[float], run: Run) -> bool:

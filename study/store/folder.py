@@ -98,7 +98,7 @@ class StudyFolder:
             record.files.clear()
         self._crashed |= {record.key for record in records if record.status == "failed"}
         fits = [record for record in records if isinstance(record, Fit)]
-        evaluations = [record for record in records if isinstance(record, Evaluation)]
+        evaluations = [self._with_old_scores(r) for r in records if isinstance(r, Evaluation)]
         file = RecordFile(fits=fits, evaluations=evaluations, runs=dict(runs))
         self._files += 1
         write_atomically(self.path / "records" / f"{self._files:06}.json", file.model_dump_json())
@@ -113,7 +113,7 @@ class StudyFolder:
         if isinstance(request, EvaluationRequest):
             found = evaluation = self.evaluations.get(request.key)
             lacks = request.keep_model and not self.weights.model(request.key)
-            lacks = lacks or self.lacks_metrics(evaluation)
+            lacks = lacks or self.is_outdated(evaluation, request.keep_rows)
         else:
             found = self.fits.get(request.key)
             lacks = request.needs_weights and not self.weights.has(request.key)
@@ -121,11 +121,13 @@ class StudyFolder:
             return found if found.key in self._crashed else None
         return None if found and found.status == "ok" and lacks else found
 
-    def lacks_metrics(self, evaluation: Evaluation | None) -> bool:
-        """Whether a metric is newer than the evaluation, and can be had without training."""
-        if evaluation is None or METRICS.keys() <= set(evaluation.known_metrics):
+    def is_outdated(self, evaluation: Evaluation | None, with_rows: bool) -> bool:
+        """Whether it lacks a newer metric, or its rows, and they can be had without training."""
+        if evaluation is None:
             return False
-        return all(map(self.weights.has, evaluation.fits))
+        lacks = not METRICS.keys() <= set(evaluation.known_metrics)
+        lacks |= with_rows and not self.weights.rows(evaluation.key)
+        return lacks and all(map(self.weights.has, evaluation.fits))
 
     def unfinished(self, key: str) -> Path:
         return self.path / "unfinished" / key
@@ -156,15 +158,29 @@ class StudyFolder:
                 versions=record.versions,
                 changes=record.changes,
                 model=self.weights.model(record.evaluation),
+                rows=self.weights.rows(record.evaluation),
+                shifted={name: evaluations[key] for name, key in record.shifted.items()},
+                shared=[fits[key] for key in record.shared],
             )
         except KeyError:
             return None
         # A second try may have mended the crash, and not have got to the end.
         return None if record.crashed and not run.crashed else run
 
-    def finished_runs(self) -> list[Run]:
-        runs = (self.run(arm, seed) for arm in self.manifest.arms for seed in arm.runs)
-        return [run for run in runs if run]
+    def finished_runs(self, gaps: bool = False) -> list[Run]:
+        arms = self.manifest.gap_arms if gaps else self.manifest.arms
+        return [run for arm in arms for seed in arm.runs if (run := self.run(arm, seed))]
+
+    def _with_old_scores(self, new: Evaluation) -> Evaluation:
+        """A result that is on record stays to the last digit, when more is added to it."""
+        if not (old := self.evaluations.get(new.key)):
+            return new
+        scores = {
+            kind: each.model_copy(update={"metrics": each.metrics | old.scores[kind].metrics})
+            for kind, each in new.scores.items()
+            if kind in old.scores
+        }
+        return new.model_copy(update={"scores": new.scores | scores})
 
     def _read_manifest(self) -> Manifest | None:
         path = self.path / MANIFEST

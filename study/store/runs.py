@@ -1,6 +1,7 @@
 """What a study folder holds, as data. docs/study-folder.md describes the format."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,6 +41,8 @@ class Arm(Plain):
     """Those that the method reads, by dotted key, with the versions of algorithm and code."""
     runs: dict[int, str]
     """Each seed's run key."""
+    shift: str | None = None
+    """`gap` for one on the gap splits, which have fits of their own."""
 
     @property
     def series(self) -> tuple[str, str, str]:
@@ -59,6 +62,12 @@ class Arm(Plain):
         return "mean" if self.settings["inference"] == "mean" else "mc"
 
     @property
+    def tunes_learning_rate(self) -> bool:
+        return self.settings.get("train.lr") == "auto" or "train.lr" in self.settings.get(
+            "tune", ()
+        )
+
+    @property
     def role(self) -> Role:
         return method_for(self.method).role
 
@@ -76,6 +85,7 @@ class Manifest(Plain):
     config: dict[str, Any]
     datasets: dict[str, DatasetInfo]
     arms: list[Arm]
+    gap_arms: list[Arm] = Field(default_factory=list)
     redone: dict[str, int]
     """How often each method was forced to train again. It is part of that method's keys."""
     data_dir: str | None
@@ -97,6 +107,10 @@ class RunRecord(Plain):
     """The chosen fits, or their refits."""
     evaluation: str | None
     trial_evaluations: dict[int, str]
+    shifted: dict[str, str] = Field(default_factory=dict)
+    """Its evaluation under each shift of images."""
+    shared: list[str] = Field(default_factory=list)
+    """The fits that chose `train.lr=auto`."""
     checkpoints: list[str]
     """The fits whose weights stay in the folder."""
     changes: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -132,6 +146,10 @@ class Run:
     model: Path | None = None
     """The folder of its kept model."""
     changes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    rows: Path | None = None
+    """The file of its predictions."""
+    shifted: Mapping[str, Evaluation] = field(default_factory=dict)
+    shared: Sequence[Fit] = ()
 
     def changed(self, fit: Fit) -> dict[str, str]:
         """The settings that its method changed for this fit, as one would type them."""
@@ -143,11 +161,12 @@ class Run:
 
     @property
     def label(self) -> str:
-        return "/".join(map(str, self.cell))
+        return "/".join(map(str, (*self.cell, *filter(None, [self.arm.shift]))))
 
     @property
     def records(self) -> list[Fit | Evaluation]:
-        return [*self.fits, *filter(None, [self.evaluation]), *self.trial_evaluations.values()]
+        evaluations = self.evaluation, *self.trial_evaluations.values(), *self.shifted.values()
+        return [*self.fits, *filter(None, evaluations)]
 
     @property
     def status(self) -> Status:
@@ -177,4 +196,12 @@ class Run:
             "trainings": sum(max(1, len(fit.episodes)) for fit in fits),
             "steps": steps,
             "stack": sum(fit.stack * fit.steps for fit in fits) / steps if steps else 1.0,
+            "passes": passes(fits) + ((self.evaluation and self.evaluation.passes) or 0),
+            "shared_seconds": sum(fit.seconds for fit in self.shared),
+            "shared_passes": passes(self.shared),
         }
+
+
+def passes(fits: Iterable[Fit]) -> float:
+    """NaN for those of format 1, which did not count them."""
+    return sum(math.nan if fit.passes is None and fit.checks else fit.passes or 0 for fit in fits)

@@ -13,6 +13,7 @@ from study.core.records import INFERENCES, RETAINED_SHARES, Fit
 from study.metrics import METRICS
 from study.store.diagnostics import diagnose
 from study.store.folder import StudyFolder
+from study.store.predictions import write_predictions
 from study.store.runs import Cell, Manifest, Run
 from study.store.spreadsheets import write_table
 
@@ -21,8 +22,10 @@ RUN_IDS = "mlflow-runs.json"
 
 CELL = list(Cell._fields)
 ARM = CELL[:-1]
-_ABOUT = ("task", "status", "seconds", "trainings", "steps", "stack", "device", "run_id")
-_MORE = ("diagnostics", "kept_model", "engine", "settings")
+_COST = ("seconds", "trainings", "steps", "stack")
+_PASSES = ("passes", "shared_seconds", "shared_passes")
+_ABOUT = ("task", "status", *_COST, "device", "run_id")
+_MORE = ("diagnostics", "kept_model", "engine", "settings", *_PASSES)
 _TRIAL_FLOATS = ("validation_nll", "test_nll", "validation_score", "test_score", "seconds")
 
 Rows = Iterator[Sequence[Any]]
@@ -30,12 +33,13 @@ RowsOfRun = Callable[["StudyTables", Run], Rows]
 
 
 def _table(
-    *columns: str | Iterable[str], floats: Iterable[str] = ()
+    *columns: str | Iterable[str], floats: Iterable[str] = (), gaps: bool = False
 ) -> Callable[[RowsOfRun], cached_property[pd.DataFrame]]:
     """Makes a method that yields one run's rows a property: all runs' rows, after their cells."""
 
     def build(tables: "StudyTables", rows: RowsOfRun) -> pd.DataFrame:
-        data = [(*run.cell, *row) for run in tables.runs for row in rows(tables, run)]
+        runs = tables.all_runs if gaps else tables.runs
+        data = [(*run.cell, *row) for run in runs for row in rows(tables, run)]
         names = [name for part in columns for name in ([part] if isinstance(part, str) else part)]
         return pd.DataFrame(data, columns=CELL + names).astype(dict.fromkeys(floats, float))
 
@@ -50,39 +54,59 @@ class StudyTables:
     """The finished runs of a plan."""
 
     def __init__(
-        self, manifest: Manifest, runs: list[Run], run_ids: Mapping[str, str] | None = None
+        self,
+        manifest: Manifest,
+        runs: list[Run],
+        gap_runs: Sequence[Run] = (),
+        run_ids: Mapping[str, str] | None = None,
     ) -> None:
         self.manifest, self.runs, self._run_ids = manifest, runs, run_ids or {}
+        self.all_runs = [*runs, *gap_runs]
 
     @staticmethod
     def of(folder: StudyFolder) -> "StudyTables":
         run_ids = {}
         with suppress(OSError, ValueError):
             run_ids = json.loads((folder.path / RUN_IDS).read_bytes())
-        return StudyTables(folder.manifest, folder.finished_runs(), run_ids)
+        return StudyTables(
+            folder.manifest, folder.finished_runs(), folder.finished_runs(gaps=True), run_ids
+        )
 
     @property
     def planned_runs(self) -> int:
-        return sum(len(arm.runs) for arm in self.manifest.arms)
+        return sum(len(arm.runs) for arm in (*self.manifest.arms, *self.manifest.gap_arms))
 
     @property
     def incomplete(self) -> bool:
-        return sum(run.status == "ok" for run in self.runs) < self.planned_runs
+        return sum(run.status == "ok" for run in self.all_runs) < self.planned_runs
 
     def write(self, folder: Path) -> None:
-        for name in ("results", "dropout", "trials"):
+        for name in ("results", "dropout", "trials", "shift"):
             write_table(getattr(self, name), folder / f"{name}.csv")
+        write_predictions(self.runs, self.manifest, folder / "predictions")
 
     @_table("inference", _ABOUT, METRICS, _MORE, floats=METRICS)
     def results(self, run: Run) -> Rows:
         """One row per run and inference."""
         task, final = self.manifest.datasets[run.arm.dataset].task, run.final[0]
-        about = task, run.status, *run.cost.values(), final.device, self._run_ids.get(run.label)
+        cost, run_id = run.cost, self._run_ids.get(run.label)
+        about = task, run.status, *map(cost.get, _COST), final.device, run_id
         model = "/".join(run.model.parts[-2:]) if run.model else None
         more = ";".join(diagnose(run)), model, final.engine or None, _changed(run, final)
         for inference in INFERENCES:
             metrics = run.scores[inference].metrics if run.scores else {}
-            yield inference, *about, *map(metrics.get, METRICS), *more
+            yield inference, *about, *map(metrics.get, METRICS), *more, *map(cost.get, _PASSES)
+
+    @_table("inference", "shift", "severity", METRICS, floats=METRICS, gaps=True)
+    def shift(self, run: Run) -> Rows:
+        """One row per run, inference, shift and severity. A gap has one severity."""
+        for inference in INFERENCES:
+            if run.arm.shift:
+                metrics = run.scores[inference].metrics if run.scores else {}
+                yield inference, run.arm.shift, 1, *map(metrics.get, METRICS)
+            for name, evaluation in run.shifted.items():
+                for severity, found in enumerate(evaluation.shifted, 1):
+                    yield inference, name, severity, *map(found[inference].get, METRICS)
 
     @_table("layer", "p_start", "p", "p_last")
     def dropout(self, run: Run) -> Rows:
@@ -100,7 +124,8 @@ class StudyTables:
         *_TRIAL_FLOATS,
         "steps",
         "settings",
-        floats=("p", *_TRIAL_FLOATS),
+        "passes",
+        floats=("p", "passes", *_TRIAL_FLOATS),
     )
     def trials(self, run: Run) -> Rows:
         """One row per trial. Only a trial that beat all before it has a test score."""
@@ -116,10 +141,11 @@ class StudyTables:
                 trial.validation_nll,
                 tested and tested.metrics["nll"],
                 loss and loss * METRICS[run.arm.metric].sign,
-                tested and tested.metrics[run.arm.metric],
+                tested and tested.metrics.get(run.arm.metric),
                 trial.seconds,
                 trial.steps,
                 _changed(run, trial),
+                trial.passes,
             )
 
     @_table("layer", "step", "p")

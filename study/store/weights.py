@@ -1,11 +1,11 @@
-"""Where a study folder keeps weights: in a fit's checkpoint, or in a kept model that pools it."""
+"""Where a study folder keeps tensors: fits' checkpoints, kept models, and predicted rows."""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from study.core.atomic import write_atomically
 from study.core.model_card import CARD, WEIGHTS
-from study.core.requests import CHECKPOINTS, MODELS, Checkpoint, checkpoint_file
+from study.core.requests import CHECKPOINTS, MODELS, ROWS, Checkpoint, checkpoint_file, rows_file
 
 
 class Weights:
@@ -16,7 +16,8 @@ class Weights:
         """By a fit's key, a kept model's file and the prefix of the fit's tensors there."""
 
     def scan(self) -> None:
-        paths = (*self.folder.glob(f"{CHECKPOINTS}/*"), *self.folder.glob(f"{MODELS}/*/*"))
+        patterns = f"{CHECKPOINTS}/*", f"{MODELS}/*/*", f"{ROWS}/*"
+        paths = (path for pattern in patterns for path in self.folder.glob(pattern))
         self._files = {path.relative_to(self.folder).as_posix() for path in paths}
 
     def write(self, files: Mapping[str, bytes]) -> None:
@@ -28,6 +29,10 @@ class Weights:
         """Its card is written last."""
         name = f"{MODELS}/{key}"
         return self.folder / name if f"{name}/{CARD}" in self._files else None
+
+    def rows(self, key: str | None) -> Path | None:
+        name = rows_file(str(key))
+        return self.folder / name if name in self._files else None
 
     def note_model(self, key: str | None, fits: Sequence[str]) -> None:
         if (name := f"{MODELS}/{key}/{WEIGHTS}") in self._files:

@@ -1,6 +1,7 @@
 """What each MLflow run holds, as plain data."""
 
 import hashlib
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,22 +41,32 @@ class Entry:
 
 
 def arm_name(arm: Arm) -> str:
-    return " ".join(arm.series if arm.condition == BASE else (*arm.series, arm.condition))
+    variation = arm.shift or arm.condition
+    return " ".join(arm.series if variation == BASE else (*arm.series, variation))
 
 
 def run_entry(run: Run) -> Entry:
     cell = {name: str(value) for name, value in run.cell._asdict().items()}
-    tags = {**cell, "kind": "run", "diagnostics": ", ".join(diagnose(run)), "role": run.arm.role}
+    tags = {
+        **cell,
+        "kind": run.arm.shift or "run",
+        "diagnostics": ", ".join(diagnose(run)),
+        "role": run.arm.role,
+    }
     errors = (record.error for record in (*run.final, run.evaluation) if record and record.error)
     tags |= _about(run.final[0], run.status, next(errors, None))
     tags |= {f"version.{name}": version for name, version in run.versions.items()}
     if "commit" in run.versions:
         tags["mlflow.source.git.commit"] = run.versions["commit"]
 
-    fit, metrics = run.chosen, [(name, value, 0) for name, value in run.cost.items()]
+    fit = run.chosen
+    metrics = [(name, value, 0) for name, value in run.cost.items() if not math.isnan(value)]
     for inference, scores in run.scores.items():
-        prefix = "test" if inference == "mc" else "test_mean"
+        prefix = (run.arm.shift or "test") + "_mean" * (inference == "mean")
         metrics += [(f"{prefix}/{name}", value, 0) for name, value in scores.metrics.items()]
+    for shift, evaluation in run.shifted.items():
+        for severity, found in enumerate(evaluation.shifted, 1):
+            metrics += [(f"{shift}/{n}", v, severity) for n, v in found[run.arm.inference].items()]
     metrics += _validation_curve(fit, run.arm.metric)
     for number, episode in enumerate(fit.episodes, 1):
         metrics += [(f"episode/{name}", value, number) for name, value in episode]

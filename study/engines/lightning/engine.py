@@ -71,6 +71,7 @@ def train(
     module = DropoutModule(network)
     kind = resolve_name(f"study.rates.{RULES[rule].callback}")
     arguments = kind.arguments(settings, data, module.likelihood)
+    arguments["start_rates"] = history.start_rates
     rates = kind(**arguments, kl=lambda _, length_scale: network.kl(length_scale))
     callbacks = [rates, Checks(history, data, rule, on_step)]
     if saves:

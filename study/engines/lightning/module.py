@@ -43,7 +43,7 @@ class DropoutModule(LightningModule):
         fused = "mixed" not in self.trainer.precision
         adam = torch.optim.Adam(
             self.network.weights(),
-            train.lr,
+            float(train.lr),
             ADAM_BETAS,
             ADAM_EPSILON,
             fused=fused,

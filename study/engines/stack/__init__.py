@@ -8,7 +8,7 @@ from study.core.specs import NetworkSpec
 MODELS = ("mlp",)
 LIKELIHOODS = ("gaussian", "student-t", "categorical")
 ACTIVATIONS = ("relu", "silu")
-RULES = ("off", "fixed", "elbo", "heldout")
+RULES = ("off", "fixed", "annealed", "elbo", "heldout")
 
 
 def lacks(spec: NetworkSpec, rule: str) -> str | None:

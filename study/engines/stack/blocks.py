@@ -25,6 +25,8 @@ class Block(NamedTuple):
     train: Batch
     heldout: Batch | None
     """For those of the steps at which the rates step too."""
+    logits: torch.Tensor | None = None
+    """Where a schedule puts them after each step, (members, steps, layers)."""
 
 
 def blocks(

@@ -109,7 +109,7 @@ class CompiledSteps:
             lowest_logit=heldout.bounds[0],
             highest_logit=heldout.bounds[1],
             noise=library.Noise(student, LEAST_DOF, VARIANCE_FLOOR, spec.beta),
-            weight_adam=library.Adam(self.train.lr, *ADAM_BETAS, ADAM_EPSILON, 0),
+            weight_adam=library.Adam(float(self.train.lr), *ADAM_BETAS, ADAM_EPSILON, 0),
             logit_adam=library.Adam(rate_lr, *ADAM_BETAS, ADAM_EPSILON, 0),
         )
 
@@ -119,6 +119,7 @@ class CompiledSteps:
         grid = torch.zeros(len(stack.members)) if stack.grid is None else stack.grid
         floors, heldout = least_variance(grid), block.heldout and stack.batches(*block.heldout)
         steps.shares, steps.floors = shares.data_ptr(), floors.data_ptr()
+        steps.logit_path = None if block.logits is None else block.logits.data_ptr()
         steps.weight_moments, steps.logit_moments = (part.data_ptr() for part in self.moments)
         stack.call("train", steps, stack.batches(*block.train), heldout)
         steps.weight_adam.step += len(block.steps)

@@ -19,6 +19,7 @@ from study.engines.stack.compiled import CompiledMlpStack, CompiledSteps, obstac
 from study.engines.stack.network import MlpStack
 from study.engines.stack.step import TorchSteps
 from study.models import mlp
+from study.rates.stepping import annealed_logits
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class OneMember:
 
     def noise_for(self, purpose: str) -> AbstractContextManager[None]:
         return self.stack.noise_for(purpose)
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.stack.features(x[None])[0].T
 
 
 def layer_names(spec: NetworkSpec, example: Input) -> tuple[str, ...]:
@@ -59,8 +63,12 @@ def train(
         return x.to(device), y.to(device)
 
     options = spec.settings.heldout if rule == "heldout" else None
-    for span, batches, heldout in blocks(data, options, due, stack.weights.numel()):
-        steps(Block(span, of_active(batches), heldout and of_active(heldout)))
+    for span, batches, heldout, _ in blocks(data, options, due, stack.weights.numel()):
+        path = None
+        if rule == "annealed":
+            start = torch.tensor(starts, dtype=torch.float64)[active]
+            path = annealed_logits(start, span, data.loading.steps).to(stack.logits)
+        steps(Block(span, of_active(batches), heldout and of_active(heldout), path))
         on_step(done := span.stop)
         if done not in due:
             continue

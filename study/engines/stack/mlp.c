@@ -24,6 +24,7 @@ typedef struct {
     float *weight_moments, *logit_moments;
     const float *floors; /* each member's further floor on the noise's variance */
     const float *shares; /* the schedule's, at each step */
+    const float *logit_path; /* if there is one, each member's logits after each step */
 } Steps;
 
 /* The gradients of the NLL of a member's batch. Several samples make one combined prediction. */
@@ -98,6 +99,9 @@ static void train_member(const Stack *stack, const Steps *steps, int member, Pas
         for (size_t l = 0; steps_rates && l < layers; l++)
             logits[l] = clamp(logits[l] > highest[l] ? highest[l] : logits[l], steps->lowest_logit,
                               steps->highest_logit);
+        if (steps->logit_path)
+            memcpy(logits, steps->logit_path + ((size_t)member * batches->count + step) * layers,
+                   layers * sizeof(float));
     }
 }
 

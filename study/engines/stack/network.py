@@ -69,6 +69,14 @@ class MlpStack(nn.Module):
             hidden = torch.baddbmm(bias.unsqueeze(2), weight, hidden)
         return self.floored(torch.cat([hidden, free.unsqueeze(2).expand(-1, -1, rows)], dim=1))
 
+    def features(self, x: Tensor) -> Tensor:
+        """What the last layer reads with dropout off, (members, features, rows)."""
+        *parts, _, frequencies = self.weights.split(self.sizes, dim=1)
+        hidden = embed(x.mT, self._by_number(frequencies))
+        for shape, weight, bias in zip(self.shapes[:-1], parts[::2], parts[1::2], strict=False):
+            hidden = self.activate(weight.view(-1, *shape) @ hidden + bias.unsqueeze(2))
+        return hidden
+
     def floored(self, outputs: Tensor) -> Tensor:
         return outputs if self.grid is None else with_floor(outputs, self.grid[:, None, None])
 

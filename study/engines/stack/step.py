@@ -17,6 +17,7 @@ from study.rates.stepping import HeldoutStep
 TRAINING_MASKS: dict[str, Masks] = {
     "off": "off",
     "fixed": "bernoulli",
+    "annealed": "bernoulli",
     "elbo": "relaxed",
     "heldout": "bernoulli",
 }
@@ -38,7 +39,9 @@ class TorchSteps:
         heldout = zip(*(part.unbind(1) for part in block.heldout or ()), strict=True)
         for step, x, y in zip(block.steps, *(part.unbind(1) for part in block.train), strict=True):
             train, logits = self.spec.settings.train, self.stack.logits
-            for group, lr in zip(self.adam.param_groups, (train.lr, self.rate_lr), strict=True):
+            for group, lr in zip(
+                self.adam.param_groups, (float(train.lr), self.rate_lr), strict=True
+            ):
                 group["lr"] = schedule(train, step) * lr
             self._backward(x, y)
             if block.heldout and step % self.heldout.every == 0:
@@ -48,6 +51,8 @@ class TorchSteps:
             else:
                 self.adam.step()
             self.stack.zero_grad()
+            if block.logits is not None:
+                logits.data.copy_(block.logits[:, step - block.steps.start])
 
     def keep(self, positions: Sequence[int]) -> None:
         for state in self.adam.state.values():

@@ -1,0 +1,79 @@
+"""What a predictor said about each test row. An image's pixels are averaged."""
+
+import json
+import math
+
+import numpy as np
+import torch
+from safetensors.numpy import save
+from torch import Tensor
+
+from datamodules.core.descriptions import VOID
+from datamodules.core.test_set import TestSet
+from study.core.records import Inference
+from study.core.rows import Arrays
+from study.likelihoods.base import Prediction
+from study.likelihoods.categorical import Probabilities
+from study.likelihoods.gaussian import Mixture
+
+_MOST_CLASSES = 100  # With more, the probabilities of all rows would outweigh the study.
+
+
+def described(prediction: Prediction, centre: float = 0.0, scale: float = 1.0) -> Arrays:
+    """In the target's own units."""
+    if isinstance(prediction, Probabilities):
+        columns = {"prediction": prediction.guess, "probabilities": prediction.probabilities}
+        if prediction.bound is not None:
+            columns["set_95"] = prediction.members
+        spreads = prediction.aleatoric, prediction.epistemic
+    else:
+        assert isinstance(prediction, Mixture)
+        places = zip(
+            ("prediction", "lower_95", "upper_95"),
+            (prediction.guess, *prediction.interval),
+            strict=True,
+        )
+        columns = {name: values.double() * scale + centre for name, values in places}
+        spreads = prediction.aleatoric.double() * scale**2, prediction.epistemic.double() * scale**2
+    columns |= zip(("aleatoric", "epistemic"), spreads, strict=True)
+    return {name: values.cpu().numpy() for name, values in columns.items()}
+
+
+class RowLog:
+    """Gathers them batch by batch, for the file that the study folder keeps."""
+
+    def __init__(self, test_set: TestSet) -> None:
+        self.test_set = test_set
+        self._batches: dict[Inference, list[Arrays]] = {}
+
+    def add(self, inference: Inference, points: Prediction, truth: Tensor, targets: Tensor) -> None:
+        """`points` and `truth` are the batch's labelled points, and `targets` its own."""
+        centre, scale = self.test_set.target_centre, self.test_set.target_scale
+        nll = points.nll(truth) + math.log(scale)
+        if targets.ndim == 1:
+            arrays = {
+                "target": truth.numpy(),
+                **described(points, centre, scale),
+                "nll": nll.numpy(),
+            }
+            if isinstance(points, Probabilities) and points.probabilities.shape[1] > _MOST_CLASSES:
+                arrays = {name: values for name, values in arrays.items() if values.ndim == 1}
+        else:
+            counts = (targets != VOID).flatten(1).sum(1).tolist()
+            pixels = {"accuracy": points.guess == truth, "nll": nll}
+            pixels |= {"aleatoric": points.aleatoric, "epistemic": points.epistemic}
+            arrays = {
+                name: torch.stack([image.mean() for image in values.double().split(counts)]).numpy()
+                for name, values in pixels.items()
+            }
+        self._batches.setdefault(inference, []).append(arrays)
+
+    def file(self) -> bytes:
+        """Its tensors are named `INFERENCE/COLUMN`. Without dropout there is only `mean`."""
+        test_set, tensors = self.test_set, {"row": np.ascontiguousarray(self.test_set.rows)}
+        for inference, batches in self._batches.items():
+            arrays = {name: np.concatenate([b[name] for b in batches]) for name in batches[0]}
+            if test_set.targets is not None:  # Exactly, and not as float32 has rounded them.
+                arrays["target"] = test_set.targets
+            tensors |= {f"{inference}/{n}": np.ascontiguousarray(v) for n, v in arrays.items()}
+        return save(tensors, {"files": json.dumps(test_set.files)})

@@ -1,0 +1,114 @@
+"""A Laplace approximation of the last layer's posterior, with a Kronecker-factored curvature.
+
+The curvature is the Fisher information of the training rows. For a regression it is exact, and
+covers the weights of the mean. The prior is Gaussian, with a precision from the validation rows.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from study.likelihoods.categorical import Probabilities
+from study.likelihoods.gaussian import Mixture
+
+PRECISIONS = [10 ** (half / 2) for half in range(-6, 17)]
+
+
+class Curvature(NamedTuple):
+    """The eigenvectors of both factors, and the products of their eigenvalues."""
+
+    by_feature: Tensor
+    by_output: Tensor
+    values: Tensor
+    """(outputs, features and bias)"""
+
+    @classmethod
+    def of(cls, batches: Iterable[tuple[Tensor, Mixture | Probabilities]]) -> Self:
+        """From the last layer's inputs (rows, features, ...), with what the network predicts."""
+        features, outputs, count = torch.zeros(()).double(), torch.zeros(()).double(), 0
+        for inputs, prediction in batches:
+            phi = _with_bias(inputs).movedim(1, -1).flatten(0, -2)
+            if isinstance(prediction, Mixture):
+                weights, p = prediction.information[0, :, None], None
+                outputs, count = phi.new_ones(1, 1), 1
+            else:
+                p = prediction.probabilities.movedim(1, -1).flatten(0, -2).double()
+                weights = phi.new_tensor(len(p) / len(phi))  # Several pixels may share features.
+                outputs, count = outputs + p.sum(0).diag() - p.T @ p, count + len(p)
+            features = features + phi.T @ (weights * phi)
+        (a, by_feature), (g, by_output) = map(torch.linalg.eigh, (features, outputs / count))
+        return cls(by_feature, by_output, g.clamp(min=0).outer(a.clamp(min=0)))
+
+    def variances(self, inputs: Tensor, precision: float) -> Tensor:
+        """Of the outputs along `by_output`, (rows, outputs, ...)."""
+        loadings = (_with_bias(inputs).movedim(1, -1) @ self.by_feature).square()
+        return (loadings @ (1 / (self.values + precision)).T).movedim(-1, 1)
+
+
+class LastLayer(NamedTuple):
+    """One network on one batch."""
+
+    curvature: Curvature
+    inputs: Tensor
+    """With dropout off."""
+    samples: Sequence[Tensor]
+    """The network's outputs, under any masks."""
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """A prediction that still lacks the prior's precision."""
+
+    layers: Sequence[LastLayer]
+    combine: Callable[[Iterable[Tensor]], Mixture | Probabilities]
+    draws: int
+    """Of each network's logits. A regression needs none: the variance is added to its own."""
+
+    def at(self, precision: float) -> Mixture | Probabilities:
+        if len(self.layers[0].curvature.by_output) > 1:
+            return self.combine(s for layer in self.layers for s in self._logits(layer, precision))
+        mixture = self.combine(sample for layer in self.layers for sample in layer.samples)
+        assert isinstance(mixture, Mixture)
+        each = [layer.curvature.variances(layer.inputs, precision)[:, 0] for layer in self.layers]
+        added = (
+            torch.stack(each).to(mixture.means).repeat_interleave(len(self.layers[0].samples), 0)
+        )
+        return replace(mixture, variances=mixture.variances + added, widening=added.mean(0))
+
+    def _logits(self, layer: LastLayer, precision: float) -> Iterator[Tensor]:
+        """The draws come in opposite pairs, and are the same for every row."""
+        shape, directions = layer.samples[0].shape, layer.curvature.by_output.to(layer.samples[0])
+        scales = layer.curvature.variances(layer.inputs, precision).sqrt().to(directions)
+        if scales.shape != shape:
+            scales = interpolate(scales, shape[2:], mode="bilinear")
+        half = torch.randn(
+            (self.draws + 1) // 2, shape[1], generator=torch.Generator().manual_seed(0)
+        )
+        for noise, logits in zip(torch.cat([half, -half]).to(scales), cycle(layer.samples)):
+            yield logits + torch.einsum("ci,ni...->nc...", directions * noise, scales)
+
+
+class Laplace(nn.Module):
+    precision: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("precision", torch.ones((), dtype=torch.float64))
+
+    def fit(self, batches: Iterable[tuple[Linearised, Tensor]]) -> None:
+        totals = torch.zeros(len(PRECISIONS), dtype=torch.float64)
+        for linearised, targets in batches:
+            totals += torch.stack([linearised.at(p).nll(targets).sum() for p in PRECISIONS]).cpu()
+        self.precision.fill_(PRECISIONS[int(totals.nan_to_num(torch.inf).argmin())])
+
+    def forward(self, linearised: Linearised) -> Mixture | Probabilities:
+        return linearised.at(self.precision.item())
+
+
+def _with_bias(inputs: Tensor) -> Tensor:
+    return torch.cat([inputs, torch.ones_like(inputs[:, :1])], dim=1).double()
