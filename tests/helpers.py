@@ -47,7 +47,7 @@ TINY = {
 }
 FIRST_RECIPE = [f"{key}={as_typed(value)}" for key, value in LATER_KEYS.items()]
 TIMINGS = ["seconds", "run_id"]
-ALL_METHODS = ",".join(name for name in METHODS if name != "as-is")
+ALL_METHODS = ",".join(name for name in METHODS if name not in ("as-is", "search-gp"))
 
 
 def tiny(*overrides):

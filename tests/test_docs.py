@@ -11,13 +11,14 @@ from torch import nn
 
 from datamodules.core.limits import LIMITS
 from study import metrics
+from study.analysis.problem import problems as problems_of
 from study.analysis.selection import Selection
 from study.config.keys import SETTING_KEYS, flatten
 from study.config.loading import load_study
 from study.config.reference import reference
 from study.engines.machine import silence_lightning
 from study.methods import METHODS
-from study.report.verdicts import answers
+from study.report.verdicts import statements
 from study.store.folder import StudyFolder
 from tests import examples
 from tests.helpers import ROOT, TINY, record
@@ -100,7 +101,7 @@ def test_the_architectures_metric_and_method_run(tmp_path, monkeypatch):
     assert (tables.results.mae / tables.results.rmse).between(0.7, 0.95).all()
     assert set(tables.trials.settings) == {"train.clip=null"}
     assert "chose train.clip=null" in " ".join(
-        answers(Selection([StudyFolder(tmp_path)]))[0].sentences
+        statements(problems_of(Selection([StudyFolder(tmp_path)]))[0])[2].sentences
     )
     best = tables.trials.loc[tables.trials.groupby("seed").validation_score.idxmin()]
     assert set(tables.dropout.query("method == 'two-rates'").p_start) == set(best.p)

@@ -106,15 +106,17 @@ def _joined_arms(arms: Iterable[Arm]) -> list[Arm]:
 def _joined_runs(folders: Sequence[StudyFolder], arms: list[Arm], gaps: bool = False) -> list[Run]:
     """A run may stand in two folders, as in a copy, if both give the same result."""
 
-    def result(run: Run) -> object:
-        return {inference: scores.metrics.get("nll") for inference, scores in run.scores.items()}
+    def agree(one: Run, other: Run) -> bool:
+        """One of them may have gained newer metrics since."""
+        pairs = ((one.scores[kind].metrics, other.scores[kind].metrics) for kind in one.scores)
+        return one.scores.keys() == other.scores.keys() and all(a | b == b | a for a, b in pairs)
 
     runs: dict[Cell, Run] = {}
     origins: dict[Cell, StudyFolder] = {}
     for folder in folders:
         for run in folder.finished_runs(gaps):
             first, origin = runs.setdefault(run.cell, run), origins.setdefault(run.cell, folder)
-            if first is not run and result(first) != result(run):
+            if first is not run and not agree(first, run):
                 raise _conflict(origin, folder, f"they hold different results for {run.label}")
     cells = (arm.cell(seed) for arm in arms for seed in arm.runs)
     return [runs[cell] for cell in cells if cell in runs]

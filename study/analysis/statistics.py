@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
-LEVEL = 0.95
-"""Of the interval, which decides only if all of it lies on one side of the region's edge."""
 LEAST_SEEDS = 3
 """For a claim that a difference is too small to matter. Two seeds may agree by luck."""
 _SEED_COUNTS, _LIKELY, _FUTURES = (3, 5, 10, 20, 50, 100), 0.8, 10_000
@@ -42,6 +40,8 @@ class Comparison:
     rope: float
     """Differences smaller than this do not matter."""
     lower_is_better: bool = True
+    level: float = 0.95
+    """Of the interval, which decides only if all of it lies on one side of the region's edge."""
 
     @classmethod
     def of(
@@ -128,4 +128,4 @@ class Comparison:
         return math.sqrt(1 / seeds + self.correlation / (1 - self.correlation))
 
     def _margin(self, deviation: Any, seeds: int) -> Any:
-        return stdtrit(seeds - 1, (1 + LEVEL) / 2) * deviation * self._share(seeds)
+        return stdtrit(seeds - 1, (1 + self.level) / 2) * deviation * self._share(seeds)

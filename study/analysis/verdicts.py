@@ -55,14 +55,18 @@ def decide(problem: Problem) -> Answers:
     return Answers(learns, helps, verdict)
 
 
-def either_is_better(comparisons: Sequence[Comparison]) -> tuple[str, int]:
-    """Yes if one is better beyond the region, no if none is; and the one that shows it."""
+def either_is_better(comparisons: Sequence[Comparison]) -> tuple[str, int, Comparison]:
+    """Yes if one is better beyond the region, no if none is; and the one that shows it.
+
+    Two methods have two chances of a false yes, so each gets a wider interval (Bonferroni).
+    """
     places = range(len(comparisons))
+    comparisons = [replace(each, level=1 - (1 - each.level) / len(places)) for each in comparisons]
     if better := [place for place in places if comparisons[place].verdict == "better"]:
-        return "yes", better[0]
+        return "yes", better[0], comparisons[better[0]]
     unclear = [place for place in places if not comparisons[place].no_better]
     best = max(unclear or places, key=lambda place: comparisons[place].gain)
-    return "undecided" if unclear else "no", best
+    return "undecided" if unclear else "no", best, comparisons[best]
 
 
 def is_as_good(comparison: Comparison) -> str:
@@ -82,20 +86,19 @@ def _dropout_helps(problem: Problem) -> Answer:
     answer = _beats(problem, problem.pair or dropping[:2], NO_DROPOUT, problem.metric)
     runs = problem.results[problem.results.method == NO_DROPOUT]
     suspect = runs.diagnostics.str.contains(OVERFIT_EARLY) | (runs.status == "diverged")
-    if answer.value == "yes" and 2 * suspect.sum() >= len(runs):
+    gains = answer.comparison and answer.comparison.gain > answer.comparison.rope
+    if gains and 2 * suspect.sum() >= len(runs):
         return answer.withheld("learning-rate")
     return answer
 
 
 def _beats(problem: Problem, methods: Sequence[str], against: str, metric: str) -> Answer:
-    """Each of at most two methods gets 2.5% of the room for a wrong yes."""
     found = {m: each for m in methods if (each := problem.compare(m, against, metric))}
     if not found:
         return _lacking(problem, *[FIRST_LEARNED] * (not methods), against)
-    value, place = either_is_better(list(found.values()))
-    method, comparison = list(found.items())[place]
+    value, place, comparison = either_is_better(list(found.values()))
     forecast = comparison.forecast(comparison.rope) if value == "undecided" else None
-    return Answer(value, None, (), method, against, metric, comparison, forecast)
+    return Answer(value, None, (), list(found)[place], against, metric, comparison, forecast)
 
 
 def _verdict(problem: Problem) -> Answer:
@@ -128,7 +131,7 @@ def _agent_learns(problem: Problem) -> Answer:
         return Answer(reason="unfinished")
     rope = _AGENT_ROPE * abs(runs.random_return.mean())
     comparison = Comparison.of(runs["return"] - runs.random_return, 0.0, rope, False)
-    value, _ = either_is_better([comparison])
+    value, *_ = either_is_better([comparison])
     return Answer(value, None, (), method, "a random policy", "return", comparison)
 
 

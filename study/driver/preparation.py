@@ -10,10 +10,10 @@ from datamodules.core.downloads import data_directory
 from datamodules.core.errors import InputError, unknown
 from datamodules.core.user_code import short_name
 from study.config.keys import flatten
-from study.config.loading import Override, Source, load_study, study_folder
+from study.config.loading import Override, Source, load_study, shipped_studies, study_folder
 from study.config.schema import Study
 from study.driver import console
-from study.execution.conditions import Variant, check, variants
+from study.execution.conditions import Variant, check, unsuited, variants
 from study.execution.plan import load_datasets, plan
 from study.execution.workload import Workload, workloads
 from study.methods import split_name
@@ -50,6 +50,12 @@ def prepare(
     datasets = load_datasets(study, data_directory(data_dir))
     info = {name: dataset.info for name, dataset in datasets.items()}
     wanted = variants(study, datasets)
+    # A shipped study may be given other datasets, and then goes without what does not suit them.
+    inherited = study_folder(source) or (isinstance(source, str) and source in shipped_studies())
+    typed = {item.partition("=")[0].strip() for item in overrides if isinstance(item, str)}
+    for key, reason in unsuited(study, datasets).items():
+        if key in typed or not (inherited and wanted):
+            raise InputError(reason)
     redone = _redone(folder, wanted, redo)
     planned = plan(wanted, datasets, redone, folder)
     loads = workloads(planned, folder)

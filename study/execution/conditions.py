@@ -57,42 +57,45 @@ def check(study: Study) -> None:
 
 
 def variants(study: Study, datasets: Mapping[str, Dataset]) -> list[Variant]:
-    """A method or a shift goes to the datasets that it suits, and must suit one of them."""
+    """A method or a shift goes to the datasets that it suits."""
     found, trainings = [], 0
-    configs = {name: _for_dataset(study, name) for name in study.datasets}
-    for name, config in configs.items():
-        for variant in _variants(config, name, datasets[name]):
+    for name in study.datasets:
+        for variant in _variants(_for_dataset(study, name), name, datasets[name]):
             settings = variant.settings
             keys = (*method_for(variant.method).options, *["search"] * bool(settings.tune))
             sizes = {"search": settings.search.trials, "ensemble": settings.ensemble.size}
             trainings += len(variant.seeds) * max((sizes.get(key, 1) for key in keys), default=1)
             check_limit("planned trainings", trainings, "The study", "Lower its seeds or trials.")
             found.append(variant)
+    return found
+
+
+def unsuited(study: Study, datasets: Mapping[str, Dataset]) -> dict[str, str]:
+    """By key, why one of its methods or shifts suits none of the datasets."""
+    configs = [_for_dataset(study, name) for name in study.datasets]
     possible = {shift for dataset in datasets.values() for shift in dataset.shifts}
-    for shift in (s for config in configs.values() for s in config.shift if s not in possible):
-        raise InputError(
+    found = {}
+    for shift in (shift for config in configs for shift in config.shift if shift not in possible):
+        found["shift"] = (
             f"shift={shift} suits none of the datasets. gap needs a table with numbers; noise, "
             "blur and contrast need images, other than those of a datamodule."
         )
-    for name, config in configs.items():
-        for method in config.methods:
-            if all(_misfit(method, datasets[other].info) for other in configs):
-                raise InputError(
-                    f"{method} {_misfit(method, datasets[name].info)}, such as {name}."
-                )
+    for method in (method for config in configs for method in config.methods):
+        if all(misfits := [_misfit(method, dataset.info) for dataset in datasets.values()]):
+            found["methods"] = f"{method} suits none of the datasets: it {misfits[0]}."
     return found
 
 
 def _misfit(method: str, info: DatasetInfo) -> str | None:
     if method_for(method).tables_only and info.layout != "rows":
-        return "is for tables, and takes no other data"
+        return "is for tables"
     if (step := split_name(method)[1]) and STEPS[step].calibrates and info.task == "segmentation":
         return "needs exchangeable rows, and so takes no segmentation"
     return None
 
 
 def _variants(config: Study, dataset: str, data: Dataset) -> Iterator[Variant]:
-    info, shifts = data.info, config.shift and [s for s in config.shift if s in data.shifts]
+    info, shifts = data.info, [shift for shift in config.shift if shift in data.shifts]
     models = [name for name in config.models if model_for(name).suits(info)]
     if not models:
         suitable = [name for name, model in MODELS.items() if model.suits(info)]

@@ -12,6 +12,9 @@ from study.likelihoods.categorical import Probabilities
 from study.likelihoods.gaussian import Mixture
 
 _LOG_FACTORS = np.linspace(-5, 5, 41)
+# The deviation of a prior on a log temperature below 0. A few rows without an error would
+# otherwise ask for a temperature of 0, and the first wrong test row would cost hundreds of nats.
+_SHARPENING = 0.5
 
 
 class Scaled(nn.Module):
@@ -25,10 +28,12 @@ class Scaled(nn.Module):
 
     def fit(self, batches: Iterable[tuple[Mixture | Probabilities, Tensor]]) -> None:
         """The NLL is summed on a grid and interpolated, so that no prediction has to be held."""
-        totals = np.zeros(len(_LOG_FACTORS))
+        totals, classes = np.zeros(len(_LOG_FACTORS)), False
         for prediction, targets in batches:
             scaled = (_scaled(prediction, factor) for factor in np.exp(_LOG_FACTORS))
             totals += [each.nll(targets).double().sum().item() for each in scaled]
+            classes = isinstance(prediction, Probabilities)
+        totals += classes * (_LOG_FACTORS.clip(max=0) / _SHARPENING) ** 2 / 2
         best = int(np.nanargmin(totals))
         near = slice(max(0, best - 2), best + 3)
         fine = np.linspace(_LOG_FACTORS[near][0], _LOG_FACTORS[near][-1], 1001)

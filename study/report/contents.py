@@ -23,13 +23,13 @@ class Plot(NamedTuple):
 
 
 _FLOOR = f"cut off at {LOWEST_RATE:g}"
-_FOREST = "95% intervals; a full dot is decided; the scale is logarithmic beyond the grey region"
+_FOREST = "Bars are intervals, and a full dot is decided; the scale is logarithmic beyond the grey"
 OVERVIEW = (
     "The gain over a constant prediction, over a scaled network without dropout, and of learned "
-    f"rates over the search. {_FOREST}."
+    f"rates over the search. {_FOREST} region."
 )
 PLOTS = {
-    "paired": Plot(paired.forest, f"Differences paired by seed. {_FOREST} of equivalence."),
+    "paired": Plot(paired.forest, f"Differences paired by seed. {_FOREST} region of equivalence."),
     "cost": Plot(
         figures.score_against_cost,
         "The test score (mean ± standard error) against the cost of one seed.",

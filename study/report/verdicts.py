@@ -97,8 +97,9 @@ def _why(problem: Problem, answer: Answer) -> list[str]:
         return ["An agent takes neither a search nor a post-hoc step. Compare the returns."]
     if answer.reason == "learning-rate":
         return [
-            "But the learning rate is the likely cause: without dropout the network diverged, or "
-            "was past its best within the first tenth of its steps. Run with train.lr=auto."
+            "The learning rate is the likely cause of that gain: without dropout the network "
+            "diverged, or was past its best within the first tenth of its steps. Run with "
+            "train.lr=auto."
         ]
     if answer.reason == "headline":
         metric = answer.names[0]
@@ -169,8 +170,8 @@ def _finding(verdict: str | None, found: Comparison, metric: str, method: str, a
         else f"Against {against}, the test {name} of {method}"
     )
     return (
-        f"{opening} is {size} (95% interval {interval_text(found)} over {found.seeds} seeds; "
-        f"±{significant(found.rope, 2)} does not count).{few}"
+        f"{opening} is {size} ({100 * found.level:g}% interval {interval_text(found)} over "
+        f"{found.seeds} seeds; ±{significant(found.rope, 2)} does not count).{few}"
     )
 
 

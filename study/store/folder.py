@@ -119,6 +119,7 @@ class StudyFolder:
             lacks = request.needs_weights and not self.weights.has(request.key)
         if found and found.status == "failed":
             return found if found.key in self._crashed else None
+        lacks = lacks and not (isinstance(found, Evaluation) and found.key in self._crashed)
         return None if found and found.status == "ok" and lacks else found
 
     def is_outdated(self, evaluation: Evaluation | None, with_rows: bool) -> bool:
@@ -173,14 +174,16 @@ class StudyFolder:
 
     def _with_old_scores(self, new: Evaluation) -> Evaluation:
         """A result that is on record stays to the last digit, when more is added to it."""
-        if not (old := self.evaluations.get(new.key)):
+        old = self.evaluations.get(new.key)
+        if not old or old.status != "ok" or old.shifted:
             return new
+        if new.status != "ok":
+            return old
         scores = {
-            kind: each.model_copy(update={"metrics": each.metrics | old.scores[kind].metrics})
-            for kind, each in new.scores.items()
-            if kind in old.scores
+            kind: each.model_copy(update={"metrics": new.scores[kind].metrics | each.metrics})
+            for kind, each in old.scores.items()
         }
-        return new.model_copy(update={"scores": new.scores | scores})
+        return old.model_copy(update={"scores": scores, "known_metrics": new.known_metrics})
 
     def _read_manifest(self) -> Manifest | None:
         path = self.path / MANIFEST

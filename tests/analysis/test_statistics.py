@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from benchmarks import verdicts as simulation
 from study.analysis.statistics import Comparison
 from study.report.numbers import Estimate, significant
 
@@ -13,8 +14,9 @@ def test_the_correlated_t_test_on_a_worked_case():
     found = Comparison.of(DIFFERENCES, correlation=0.1, rope=0.01)
     assert list(found.chances.values()) == pytest.approx([0.001951, 0.041204, 0.956845], abs=1e-6)
     assert found.interval == pytest.approx((0.006502, 0.053498), abs=1e-6)
-    assert found.verdict == "worse"
-    assert Comparison.of(DIFFERENCES, 0.1, 0.01, lower_is_better=False).verdict == "better"
+    assert found.verdict == "undecided"  # The interval reaches into the region.
+    assert Comparison.of(DIFFERENCES, 0.1, 0.006).verdict == "worse"
+    assert Comparison.of(DIFFERENCES, 0.1, 0.006, lower_is_better=False).verdict == "better"
 
 
 def test_on_a_fixed_split_it_is_the_paired_t_test():
@@ -26,7 +28,8 @@ def test_on_a_fixed_split_it_is_the_paired_t_test():
     ("differences", "verdict"),
     [
         ([0.0] * 3, "equivalent"),
-        ([1.0] * 3, "worse"),
+        ([0.0] * 2, "undecided"),
+        ([1.0] * 2, "worse"),
         ([-1.0], "undecided"),
         ([-1, 1], "undecided"),
     ],
@@ -53,9 +56,19 @@ def test_two_equal_methods_are_seldom_called_different():
 
 
 def test_more_seeds_decide_only_what_the_overlap_allows():
-    fixed, resampled = (Comparison(0.0, 0.12, 5, correlation, 0.05) for correlation in (0.0, 0.1))
-    needed = next(n for n in range(2, 99) if stats.t.ppf(0.95, n - 1) * 0.12 / n**0.5 <= 0.05)
-    assert (fixed.seeds_to_decide(), resampled.seeds_to_decide()) == (needed, None)
+    fixed, resampled = (Comparison(0.0, 0.12, 20, correlation, 0.05) for correlation in (0.0, 0.1))
+    assert fixed.forecast(-0.05).chance > 0.7 > 0.2 > resampled.forecast(-0.05).chance
+
+
+@pytest.mark.parametrize("seeds", [2, 5, 20])
+def test_at_the_regions_edge_few_decided_answers_are_wrong(seeds):
+    assert 0.01 < max(simulation.wrong_shares(seeds, "normal", trials=1500).values()) <= 0.05
+
+
+@pytest.mark.parametrize("seeds", [2, 5])
+def test_the_forecast_holds_as_often_as_it_says(seeds):
+    forecasts = simulation.forecasts(seeds, trials=500)
+    assert forecasts.held.mean() == pytest.approx(forecasts.said.mean(), abs=0.06)
 
 
 @pytest.mark.parametrize(

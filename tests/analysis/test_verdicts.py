@@ -2,23 +2,119 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
+from study import load_verdicts
 from study.analysis.breakeven import break_even
 from study.analysis.problem import problems
+from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
-from tests.helpers import ROOT
-from tests.report.made_up import WOBBLE, selection
+from study.report.verdicts import statements
+from study.store.folder import StudyFolder
+from tests.helpers import ROOT, record
+from tests.report.made_up import CONTROLS, WOBBLE, selection
+
+PAIR = ("search", "concrete-heldout")
+TIE = 0.01 * WOBBLE
 
 
-def test_each_dataset_has_a_row_with_its_difference_and_verdict():
-    gaps = {"tie": 0.01 * WOBBLE, "loss": 0.01 * WOBBLE + 0.3, "noisy": WOBBLE, "lost": [np.nan]}
-    found = verdicts(selection(gaps)).set_index("dataset")
-    assert list(found.verdict.fillna("")) == ["stop-searching", "keep-searching", "undecided", ""]
+def row(gap=TIE, *options, methods=(*CONTROLS, *PAIR), **kinds):
+    return verdicts(selection({"d": gap}, *options, methods=methods, **kinds)).iloc[0]
+
+
+def test_each_dataset_has_a_row_with_its_answers_and_their_intervals():
+    gaps = {"tie": TIE, "loss": TIE + 0.3, "noisy": WOBBLE, "lost": [np.nan] * 3}
+    found = verdicts(selection(gaps, methods=(*CONTROLS, *PAIR))).set_index("dataset")
+    assert list(found.verdict) == ["stop-searching", "keep-searching", "undecided", "undecided"]
+    assert set(found.learns) == set(found.dropout_helps) == {"yes"}
     loss = found.loc["loss"]
-    assert (loss.learned, loss.searched) == ("concrete-heldout", "search")
-    assert loss.low < loss.difference < loss.high
-    assert loss.difference == pytest.approx(0.3)
+    assert (loss.verdict_method, loss.verdict_against) == PAIR[::-1]
+    margin = stats.t.ppf(0.975, 9) * np.std(TIE, ddof=1) * (1 / 10 + 1 / 9) ** 0.5
+    assert [loss.verdict_low, loss.verdict_high] == pytest.approx([0.3 - margin, 0.3 + margin])
+    assert [loss.learns_difference, loss.dropout_helps_difference] == pytest.approx([-4.7, -0.7])
+
+
+@pytest.mark.parametrize(
+    ("constant", "scaled", "expected"),
+    [
+        (5, TIE, ("yes", "no", "stop-searching")),
+        (5, 0.05 + WOBBLE, ("yes", "undecided", "stop-searching")),
+        (TIE, 1, ("no", "undecided", "void")),
+        (WOBBLE, 1, ("undecided", "undecided", "void")),
+        (0.3 + WOBBLE, 1, ("undecided", "yes", "undecided")),
+    ],
+)
+def test_the_questions_are_answered_in_order(constant, scaled, expected):
+    found = row(offsets={"constant": constant, "none+scaled": scaled})
+    assert (found.learns, found.dropout_helps, found.verdict) == expected
+
+
+def test_a_search_that_learns_is_kept_when_learned_rates_learn_nothing():
+    found = row(TIE + 5)
+    assert (found.learns, found.learns_method, found.verdict) == ("yes", "search", "keep-searching")
+
+
+@pytest.mark.parametrize(
+    ("methods", "expected"),
+    [
+        (PAIR, ("undecided", "undecided", "undecided", "constant,none+scaled")),
+        (("constant", "none", *PAIR), ("yes", "undecided", "stop-searching", "none+scaled")),
+        ((*CONTROLS, "fixed"), ("yes", "yes", "undecided", "concrete-heldout,search")),
+    ],
+)
+def test_a_study_without_a_control_is_undecided_and_names_it(methods, expected):
+    assert (
+        tuple(row(methods=methods)[["learns", "dropout_helps", "verdict", "missing"]]) == expected
+    )
+
+
+def test_controls_count_though_the_report_hides_them():
+    assert row(TIE, "methods=search,concrete-heldout").verdict == "stop-searching"
+
+
+@pytest.mark.parametrize(
+    ("seeds", "nll", "miou", "expected"),
+    [
+        (2, 0.092, 0.876, "undecided"),
+        (2, 0.076, 0.9, "undecided"),
+        (10, 0.076, 0.876, "undecided"),
+        (10, 0.092, 0.9, "keep-searching"),
+        (10, 0.076, 0.9, "stop-searching"),
+    ],
+)
+def test_equivalence_needs_seeds_a_relative_region_and_an_equal_miou(seeds, nll, miou, expected):
+    gap = (nll - 0.076 + 0.002 * WOBBLE)[:seeds]
+    assert row(gap, level=[0.076] * 10, mious=(0.9, miou), fixed_split=True).verdict == expected
+
+
+def test_a_region_in_nats_that_was_asked_for_holds_for_classes_too():
+    found = row([0.016] * 10, "rope.nll=0.05", level=[0.076] * 10, mious=(0.9, 0.9))
+    assert (found.verdict, found.verdict_rope) == ("stop-searching", 0.05)
+
+
+@pytest.mark.parametrize("signal", [0, 1])
+def test_a_table_of_noise_is_void_and_one_with_a_signal_is_learned(tmp_path, signal):
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame(generator.normal(size=(400, 3)), columns=["a", "b", "target"])
+    frame.assign(target=frame.target + 3 * signal * frame.a).to_csv(tmp_path / "t.csv", index=False)
+    study = {"data": {"t": {"table": str(tmp_path / "t.csv"), "target": "target"}}}
+    record(tmp_path / "out", "search.trials=2", "train.steps=200", source=study)
+    found = load_verdicts(tmp_path / "out").iloc[0]
+    assert (found.learns == "yes", found.verdict == "void") == (signal, not signal)
+    assert pd.isna(found.missing)
+
+
+def test_dropout_is_not_credited_with_repairing_a_learning_rate(tmp_path):
+    study = "datasets=terraces-1k", "train.rows=200", "model.hidden=64,64", "train.steps=600"
+    study += "methods=constant,none+scaled,concrete-heldout", "seeds=10", "train.batch_size=64"
+    record(tmp_path, *study, "validation.checks=2", "train.lr=0.02", "length_scale=0.1")
+    found = load_verdicts(tmp_path).iloc[0]
+    assert found.dropout_helps_difference < -found.dropout_helps_rope
+    assert (found.dropout_helps, found.dropout_helps_reason) == ("undecided", "learning-rate")
+    (problem,) = problems(Selection([StudyFolder(tmp_path)]))
+    assert "learning rate is the likely cause" in statements(problem)[1].sentences[1]
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,8 @@ def leaks(tmp_path, monkeypatch):
 @pytest.mark.parametrize("engine", ["stack", "lightning"])
 def test_no_method_reads_a_tables_test_rows(leaks, engine, monkeypatch):
     monkeypatch.setattr(stack, "MODELS", stack.MODELS * (engine == "stack"))
-    assert leaks(tables(), f"methods={ALL_METHODS},concrete+scaled") == []
+    steps = "concrete+scaled,concrete+laplace"
+    assert leaks(tables(), f"methods={ALL_METHODS},{steps}") == []
 
 
 def test_no_fit_reads_test_frames(leaks):

@@ -10,7 +10,9 @@ from tests.helpers import record
 
 
 def test_numbers_get_the_training_mean_and_the_validation_rows_noise(tmp_path):
-    tables, _ = record(tmp_path, "methods=constant", "seeds=1", "sweep.train.lr=0.1")
+    tables, _ = record(
+        tmp_path, "methods=constant", "seeds=1", "sweep.train.lr=0.1", "validation.calibration=0"
+    )
     diabetes = DATASETS["diabetes"].load(None)
     train, validation, test = (diabetes.targets[rows[0]] for rows in diabetes.split(442, [0]))
     mean = DummyRegressor().fit(train, train).predict([0])

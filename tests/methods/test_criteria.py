@@ -5,9 +5,10 @@ import pytest
 from datamodules.core.errors import InputError
 from datamodules.core.splits import Fixed
 from datamodules.tables.table import Table
+from study.analysis.problem import problems
 from study.analysis.selection import Selection
 from study.core.specs import FitSpec, Given
-from study.report.verdicts import answers
+from study.report.verdicts import statements
 from study.store.folder import StudyFolder
 from tests.helpers import record, setup_of, table, tiny, train_and_test
 
@@ -35,8 +36,10 @@ def test_the_search_and_the_verdict_go_by_it(tmp_path):
     best = tidy.trials.loc[tidy.trials.groupby("seed").validation_score.idxmax()]
     results = tidy.results.query("inference == 'mean'").groupby("method").accuracy
     assert list(best.test_score) == list(results.get_group("search"))
-    (answer,) = answers(Selection([StudyFolder(tmp_path)]))
-    assert f"test Accuracy is {abs(results.mean().diff().iloc[-1]):.2g}" in answer.sentences[0]
+    answer = statements(problems(Selection([StudyFolder(tmp_path)]))[0])[2]
+    assert (
+        f"Accuracy of concrete is {abs(results.mean().diff().iloc[-1]):.2g}" in answer.sentences[0]
+    )
 
 
 def test_a_metric_must_suit_the_task(tmp_path):

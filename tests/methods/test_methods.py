@@ -67,7 +67,7 @@ def test_without_pruning_every_trial_runs_to_the_end(tmp_path):
 
 def test_a_refit_repeats_the_choice_on_more_rows_and_pays_for_it(tmp_path, monkeypatch):
     fit_step = work._fit_step  # Timed anew for a refit, and its noise exceeds a tiny fit's time.
-    monkeypatch.setattr(work, "_fit_step", lambda *arguments: 0 * fit_step(*arguments))
+    monkeypatch.setattr(work, "_fit_step", lambda *arguments: fit_step(*arguments) | {"seconds": 0})
     tidy, jobs = record(
         tmp_path, EVERY_METHOD, "sweep.refit=true", "ensemble.size=2", "train.lr=0.3"
     )

@@ -26,13 +26,30 @@ def test_the_temperature_is_the_one_that_scipy_finds(truth):
     prediction = Categorical().combine(logits)
     logarithms = prediction.probabilities.double().log().numpy()
     y = torch.multinomial(torch.tensor(special.softmax(logarithms / truth, 1)), 1)[:, 0]
+
+    def nll(t):
+        return log_loss(y, special.softmax(logarithms / t, 1))
+
     best = optimize.minimize_scalar(
-        lambda t: log_loss(y, special.softmax(logarithms / t, 1)), bounds=(0.05, 20)
+        lambda t: 2000 * nll(t) + 2 * min(np.log(t), 0) ** 2, bounds=(0.05, 20)
     )
     step = fitted(prediction, y)
     assert step.factor.item() == pytest.approx(best.x, rel=2e-3) == pytest.approx(truth, rel=0.2)
-    assert step(prediction).nll(y).mean().item() == pytest.approx(best.fun, abs=1e-5)
+    assert step(prediction).nll(y).mean().item() == pytest.approx(nll(best.x), abs=1e-5)
     assert torch.equal(step(prediction).guess, prediction.guess)
+
+
+def test_rows_without_an_error_do_not_ask_for_a_temperature_of_zero():
+    prediction = Categorical().combine([torch.tensor([[0.0, 5.0]] * 50)])
+    assert 0.7 < fitted(prediction, torch.ones(50).long()).factor < 1
+
+
+def test_a_temperature_changes_no_guess_even_where_it_rounds_two_classes_together():
+    prediction = Categorical().combine([torch.tensor([[0.0, 3e-7, -1.0]])])
+    (step := Scaled()).factor.fill_(100)
+    scaled, _ = step(prediction).points(torch.tensor([1]))
+    assert scaled.probabilities[0, 0] == scaled.probabilities[0, 1]
+    assert scaled.guess == prediction.guess == 1
 
 
 def test_one_gaussians_factor_is_the_mean_squared_z_score():
@@ -54,6 +71,7 @@ def test_a_mixture_is_stretched_about_its_mean():
 @pytest.mark.parametrize("refit", ["false", "true"])
 def test_it_trains_nothing_more_and_cures_overconfidence(tmp_path, refit):
     overfit = "model.hidden=64,64", "train.steps=500", "length_scale=0", "validation.checks=1"
+    overfit += ("validation.calibration=0",)
     overfit += "datasets=diabetes,breast-cancer", "train.rows=40", f"refit={refit}"
     record(tmp_path, "methods=none", *overfit)
     tables, jobs = record(tmp_path, "methods=none,none+scaled", *overfit)

@@ -56,14 +56,13 @@ def test_the_table_holds_the_means_and_errors_of_the_results(study, labelled):
 
 
 def test_figures_have_the_chosen_width_and_the_page_needs_no_other_file(labelled):
-    kinds = ["break-even", "cost", "landscape", "rates", "reliability", "retention", "sweep-init_p"]
-    assert sorted(p.stem for p in labelled.glob("figures/*.pdf")) == [
-        f"{k}-diabetes" for k in kinds
-    ]
+    kinds = ["break-even", "cost", "landscape", "paired", "rates", "reliability", "retention"]
+    names = {"overview", "sweep-init_p-diabetes", *(f"{kind}-diabetes" for kind in kinds)}
+    assert {path.stem for path in labelled.glob("figures/*.pdf")} == names
     with Image.open(labelled / "figures/cost-diabetes.png") as image:
         assert image.width == 5 * 300
     links = re.findall(r'(?:src|href)="(.{5})', (labelled / "index.html").read_text())
-    assert links == ["data:"] * len(kinds)
+    assert links == ["data:"] * len(names)
 
 
 def test_names_stay_text(labelled):
@@ -123,7 +122,7 @@ def test_folders_from_two_machines_are_joined_and_labelled(tmp_path, monkeypatch
     joined = selection(tmp_path / "a", tmp_path / "b", options=["methods=concrete,fixed"])
     results = all_tables(joined)[0]
     assert [(row[1], row[-1]) for row in results.rows] == [("concrete", "2"), ("fixed", "3")]
-    assert [row[-3].text.partition(" ")[2] for row in results.rows] == ["(B)", "(A, B)"]
+    assert [row[-4].text.partition(" ")[2] for row in results.rows] == ["(B)", "(A, B)"]
     assert "(B) cuda (H100)" in results.note
     assert any("different hardware" in finding.summary for finding in findings(joined))
 

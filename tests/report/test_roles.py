@@ -11,7 +11,7 @@ from study.report.build import build_report
 from study.report.contents import PLOTS, all_tables
 from study.report.findings import protocol
 from study.report.palette import looks
-from study.report.verdicts import answers
+from study.report.verdicts import statements
 from tests.report.made_up import WOBBLE, selection
 
 GAPS = {"d": 0.01 * WOBBLE}
@@ -39,13 +39,11 @@ def legend(study, kind):
 def test_pairs_follow_roles_and_ranks():
     methods = "none", "a-mean", "a-learner", "concrete", "a-searcher", "mine.Net"
     study = selection(GAPS, methods=methods)
-    assert verdicts(study)[["learned", "searched"]].to_numpy().tolist() == [
-        ["concrete", "a-searcher"]
-    ]
+    assert problems(study)[0].pair == ["concrete", "a-searcher"]
     assert [row[1:3] for row in table(study, "paired-nll").rows] == [
         [learned, baseline]
         for learned in ("concrete", "a-learner")
-        for baseline in ("a-searcher", "a-mean", "mine.Net")
+        for baseline in ("a-searcher", "none", "a-mean", "mine.Net")
     ]
     assert legend(study, "landscape") == ["a-searcher", "concrete", "a-learner"]
 
@@ -67,13 +65,13 @@ def test_every_method_has_a_marker_to_itself_and_a_step_has_its_bases_colour():
 def test_a_posthoc_step_is_scored_but_does_not_repeat_its_bases_rates_and_trials():
     methods = ["search+scaled", "concrete-heldout+scaled", "search", "concrete"]
     study = selection(GAPS, methods=methods)
-    assert verdicts(study).learned.item() == "concrete"
+    assert verdicts(study).verdict_method.item() == "concrete"
     assert legend(study, "cost") == legend(study, "retention") == methods
     assert table(study, "rates").header[2:] == ["search", "concrete"]
     for kind in ("landscape", "break-even", "rates"):
         assert set(legend(study, kind)) == {"search", "concrete"}
-    (answer,) = answers(selection(GAPS, methods=methods[:2]))
-    assert "concrete-heldout+scaled: 0.030 in every layer" in answer.sentences[-1]
+    answer = statements(problems(selection(GAPS, methods=methods[:2]))[0])[2]
+    assert "concrete-heldout+scaled: 0.030 in every layer" in answer.sentences[-2]
 
 
 @pytest.mark.parametrize("others", [(), ("search", "concrete")])

@@ -4,15 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from study.analysis.problem import problems
 from study.report.contents import all_tables
 from study.report.figures import pool_bins
-from study.report.verdicts import answers
-from tests.report.made_up import WOBBLE, selection
+from study.report.verdicts import remarks, statements
+from tests.report.made_up import CONTROLS, WOBBLE, selection
 
 
 def said(gap, *options, **kinds):
-    (answer,) = answers(selection({"d": gap}, *options, **kinds))
-    return f"{answer.headline}. {' '.join(answer.sentences)}"
+    methods = (*CONTROLS, "search", "concrete-heldout")
+    (problem,) = problems(selection({"d": gap}, *options, methods=methods, **kinds))
+    answer = statements(problem)[2]
+    return " ".join([f"{answer.headline}.", *answer.sentences, *remarks(problem)])
 
 
 @pytest.mark.parametrize(
@@ -21,15 +24,15 @@ def said(gap, *options, **kinds):
         (0.01 * WOBBLE, ["Stop searching.", "is equivalent to", "0.030 in every layer"]),
         (
             0.01 * WOBBLE - 0.3,
-            ["Stop searching.", "is better than", "did not match it in 3 trials"],
+            ["Stop searching.", "beats search", "did not match it in 3 trials"],
         ),
         (0.05 * WOBBLE - 0.05, ["Stop searching.", "is at least as good as"]),
         (0.01 * WOBBLE + 0.3, ["Keep searching.", "needed 3 trials and 1.5 times the time"]),
         (0.01 * WOBBLE + 2, ["needed 1 trial and 0.50 times the time", "Rates to use with search"]),
-        (0.07 * WOBBLE, ["Undecided.", "seeds would decide it"]),
-        (0.5 * WOBBLE, ["Undecided.", "More seeds are unlikely to decide it"]),
+        ([0.0, 0.001], ["Undecided.", "Equivalence needs 3 seeds", "With 3 seeds there is a"]),
+        (0.5 * WOBBLE, ["Undecided.", "Even 100 seeds have only a chance"]),
         ([0.0] * 4 + [np.nan] * 2, ["Undecided.", "2 seeds on which concrete-heldout diverged"]),
-        ([0.3], ["Undecided.", "One seed gives no interval"]),
+        ([0.3], ["Undecided.", "On one seed", "until the network is shown to beat"]),
     ],
 )
 def test_the_answer_in_words(gap, phrases):
@@ -39,10 +42,10 @@ def test_the_answer_in_words(gap, phrases):
 
 def test_the_region_the_split_and_stacking_change_the_answer():
     assert said(0.01 * WOBBLE + 0.3, "rope.nll=0.5").startswith("Stop")
-    on_one_split = said(0.07 * WOBBLE, fixed_split=True)
+    on_one_split = said(0.06 * WOBBLE, fixed_split=True)
     assert on_one_split.startswith("Stop")
     assert "holds for this test set" in on_one_split
-    assert "3.0 times the steps" in said(0.01 * WOBBLE + 0.3, stack=10)
+    assert "3.0 times the passes" in said(0.01 * WOBBLE + 0.3, stack=10)
 
 
 def test_bold_marks_the_best_and_its_ties_and_ranks_are_averaged():
@@ -53,8 +56,15 @@ def test_bold_marks_the_best_and_its_ties_and_ranks_are_averaged():
     assert [cell.value for cell in ranks] == pytest.approx([5 / 3, 4 / 3])
 
 
+def test_bold_does_not_reward_variance_and_identical_scores_tie():
+    study = selection({"noisy": 3 * WOBBLE + 0.5, "same": [0.0]})
+    table = next(table for table in all_tables(study) if table.name == "nll")
+    assert [[cell.bold for cell in row[1:]] for row in table.rows[:2]] == [[1, 0], [1, 1]]
+    assert [cell.value for cell in table.rows[2][1:]] == [1.25, 1.75]
+
+
 def test_a_diverged_seed_is_named_and_does_not_lower_the_cost():
-    *_, seconds, _, seeds = all_tables(selection({"d": [0.0, np.nan]}))[0].rows[1]
+    *_, seconds, _, _, seeds = all_tables(selection({"d": [0.0, np.nan]}))[0].rows[1]
     assert (seconds.value, seeds) == (1.0, "1 of 2 (1 diverged)")
 
 

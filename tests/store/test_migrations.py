@@ -70,9 +70,9 @@ def assert_tables_as_written(folder, name):
 def test_a_folder_gives_the_same_values_and_trains_nothing(name, copy_of):
     assert_tables_as_written(folder := copy_of(name), name)
     stamps = [run_entry(run).stamp for run in StudyFolder(folder).finished_runs()]
-    for _ in ("as format 1", "as format 2"):
+    for again in (False, True):  # The first run adds the kept models' predictions.
         tables, jobs = record(folder, source=folder)
-        assert not jobs
+        assert not (jobs if again else trained(jobs))
         assert [run_entry(run).stamp for run in tables.runs] == stamps  # MLflow keeps its runs.
         assert_tables_as_written(folder, name)
 
@@ -83,7 +83,8 @@ def test_the_report_gives_the_same_tables():
     }
     for path in FIXTURES.glob("tables/*.csv"):
         found = pd.read_csv(io.StringIO(tables[path.stem].csv()))
-        pd.testing.assert_frame_equal(found, pd.read_csv(path), rtol=1e-12)
+        written = pd.read_csv(path)
+        pd.testing.assert_frame_equal(found[written.columns], written, rtol=1e-12)
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("predictions/*")), ids=lambda path: path.stem)
@@ -150,7 +151,7 @@ def test_a_crashed_evaluation_is_not_taken_for_the_fit_with_its_key(copy_of):
 def test_runs_that_its_last_plan_did_not_list_are_found_again(copy_of):
     manifest = json.loads(((folder := copy_of("finished")) / "study.json").read_text())
     (folder / "study.json").write_text(json.dumps(manifest | {"arms": manifest["arms"][:1]}))
-    assert not record(folder, source=folder)[1]
+    assert not trained(record(folder, source=folder)[1])
 
 
 def test_a_killed_study_goes_on_from_its_last_step(copy_of, monkeypatch):

@@ -61,7 +61,7 @@ def test_all_that_it_declares_trains_as_in_lightning(rule, likelihood, activatio
     for ours, theirs in zip(fast.checks, plain.checks, strict=True):
         assert [ours.nll, *ours.rates] == pytest.approx([theirs.nll, *theirs.rates], abs=1e-5)
     moved = max(abs(p - fast.start_rates[0]) for p in fast.checks[-1].rates) > 0.005
-    assert moved == (rule in ("elbo", "heldout"))
+    assert moved == (rule in ("annealed", "elbo", "heldout"))
 
 
 def test_it_is_chosen_by_what_it_declares(monkeypatch):
