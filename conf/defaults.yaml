@@ -2,7 +2,7 @@
 datasets: [diabetes, digits]
 data: null
 models: [mlp, cnn, densenet-small]
-methods: [constant, none, none+scaled, fixed, search, concrete, concrete-heldout]
+methods: [constant, none, none+scaled, none-slow+scaled, fixed, search, concrete, concrete-heldout]
 seeds: 5
 keep_models: all
 sweep: null

@@ -1,6 +1,6 @@
 # A wider MLP on MNIST. For Fashion-MNIST, add datasets=fashion-mnist.
 datasets: [mnist]
-methods: [constant, none, none+scaled, fixed, search, concrete, concrete-heldout]
+methods: [constant, none, none+scaled, none-slow+scaled, fixed, search, concrete, concrete-heldout]
 seeds: 3
 length_scale: 2
 model:

@@ -1,6 +1,6 @@
 # Every main method on bundled data, with three starts on the tables. Needs no network.
 datasets: [terraces-1k, diabetes, digits, shapes]
-methods: [constant, linear, none, none+scaled, fixed, search, concrete, concrete-heldout]
+methods: [constant, linear, none, none+scaled, none-slow+scaled, fixed, search, concrete, concrete-heldout]
 seeds: 5
 search:
   trials: 10

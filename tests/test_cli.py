@@ -78,7 +78,7 @@ def test_heavy_libraries_load_only_when_needed(code, heavy):
 def test_a_dry_run_counts_the_trainings_and_writes_nothing(call, tmp_path):
     status, out, _ = call("--dry-run", "datasets=diabetes", "seeds=2", "search.trials=4")
     assert status == 0
-    assert f"0 to reuse, {2 * (1 + 4 + 3 + 3)} to train" in out  # `fixed` is the first trial.
+    assert f"0 to reuse, {2 * (4 + 4 + 3 + 3)} to train" in out  # `fixed` is the first trial.
     assert re.search(r"Estimated time: about \d+ seconds", out)
     assert not list(tmp_path.iterdir())
 

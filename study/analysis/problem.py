@@ -1,5 +1,6 @@
 """One dataset with one model: what a figure, or a group of table rows, is about."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -129,6 +130,12 @@ class Problem:
             ranked = dict.fromkeys([*self.pair, NO_DROPOUT, *learned, *rivals])
             shown = [m for m in ranked if m in shown and not self.is_echo(m)][:_MOST_CURVES]
         return table[table.method.isin(shown)]
+
+    def validation_loss(self, method: str) -> float:
+        """The mean over seeds. It is infinite if one of them diverged, and NaN without runs."""
+        fits = (r.chosen for r in self.runs if (r.arm.method, r.arm.condition) == (method, BASE))
+        losses = [fit.validation_loss if fit.status == "ok" else math.inf for fit in fits]
+        return float(pd.Series(losses, dtype=float).mean())
 
     def lost_seeds(self, method: str) -> int:
         return int(((self.results.method == method) & (self.results.status != "ok")).sum())

@@ -8,7 +8,7 @@ import pandas as pd
 from datamodules.core.errors import InputError, unknown
 from study.analysis.options import Options
 from study.config.keys import as_typed
-from study.methods import CHANCE, NO_DROPOUT
+from study.methods import CHANCE, NO_DROPOUT, SLOWER
 from study.store.folder import StudyFolder
 from study.store.runs import BASE, MACHINE_KEYS, Arm, Cell, Manifest, Run
 from study.store.tables import ARM, StudyTables
@@ -48,7 +48,7 @@ class Selection(StudyTables):
     @cached_property
     def with_controls(self) -> "Selection":
         present = {arm.method for manifest in self.sources for arm in manifest.arms}
-        hidden = [m for m in (CHANCE, NO_DROPOUT) if m in present and m not in self.methods]
+        hidden = [m for m in (CHANCE, NO_DROPOUT, SLOWER) if m in present and m not in self.methods]
         if not (hidden and self.options.methods):
             return self
         methods = [*self.options.methods, *(m for m in hidden if m not in self.options.methods)]

@@ -9,10 +9,19 @@ import pandas as pd
 from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
 from study.analysis.statistics import Comparison, Forecast
-from study.methods import CHANCE, FIRST_LEARNED, FIRST_SEARCHED, NO_DROPOUT, method_for
+from study.methods import CHANCE, FIRST_LEARNED, FIRST_SEARCHED, NO_DROPOUT, SLOWER, method_for
 from study.store.diagnostics import OVERFIT_EARLY
 
-Reason = Literal["missing", "unfinished", "unlearned", "learning-rate", "headline", "lost", "agent"]
+Reason = Literal[
+    "missing",
+    "unfinished",
+    "unlearned",
+    "learning-rate",
+    "overfit-early",
+    "headline",
+    "lost",
+    "agent",
+]
 
 _CALIBRATION = ("ece", "calibration_rmse")  # By these, nothing beats a constant.
 _AGENT_ROPE = 0.05  # Of a random policy's return.
@@ -22,7 +31,7 @@ _AGENT_ROPE = 0.05  # Of a random policy's return.
 class Answer:
     value: str = "undecided"
     reason: Reason | None = None
-    """What kept the interval from deciding, if anything did."""
+    """What bears on it beside the interval."""
     names: tuple[str, ...] = ()
     """The methods that are missing or unfinished, or the headline metric that is worse."""
     method: str | None = None
@@ -46,8 +55,7 @@ def decide(problem: Problem) -> Answers:
     if problem.info.task == "control":
         return Answers(_agent_learns(problem), Answer(reason="agent"), Answer(reason="agent"))
     learns, helps, verdict = _learns(problem), _dropout_helps(problem), _verdict(problem)
-    found = learns.comparison
-    if found and found.gain <= found.rope:
+    if learns.comparison and not _gains(learns):
         verdict = replace(verdict.withheld("unlearned"), value="void")
         return Answers(learns, helps.withheld("unlearned"), verdict)
     if learns.value != "yes" and verdict.reason != "missing":
@@ -82,14 +90,23 @@ def _learns(problem: Problem) -> Answer:
 
 
 def _dropout_helps(problem: Problem) -> Answer:
-    dropping = [m for m in problem.finished if method_for(m).rule != "off"]
-    answer = _beats(problem, problem.pair or dropping[:2], NO_DROPOUT, problem.metric)
-    runs = problem.results[problem.results.method == NO_DROPOUT]
+    methods = problem.pair or [m for m in problem.finished if method_for(m).rule != "off"][:2]
+    answer = plain = _beats(problem, methods, NO_DROPOUT, problem.metric)
+    if problem.validation_loss(SLOWER) < problem.validation_loss(NO_DROPOUT):
+        answer = _beats(problem, methods, SLOWER, problem.metric)
+        if _gains(plain) and not _gains(answer):
+            return replace(answer, reason="learning-rate", forecast=None)
+    runs = problem.results[problem.results.method == answer.against]
     suspect = runs.diagnostics.str.contains(OVERFIT_EARLY) | (runs.status == "diverged")
-    gains = answer.comparison and answer.comparison.gain > answer.comparison.rope
-    if gains and 2 * suspect.sum() >= len(runs):
-        return answer.withheld("learning-rate")
+    # Where both rates were tried and the higher did better, it is not too high.
+    untested = answer.against == SLOWER or SLOWER not in problem.finished
+    if _gains(answer) and untested and 2 * suspect.sum() >= len(runs):
+        return answer.withheld("overfit-early")
     return answer
+
+
+def _gains(answer: Answer) -> bool:
+    return bool(answer.comparison and answer.comparison.gain > answer.comparison.rope)
 
 
 def _beats(problem: Problem, methods: Sequence[str], against: str, metric: str) -> Answer:

@@ -16,6 +16,7 @@ METHODS = {
     "ensemble": baselines.ENSEMBLE,
     "annealed": concrete.ANNEALED,
     "heldout-fixed": concrete.HELDOUT_FIXED,
+    "none-slow": baselines.NONE_SLOW,
     "as-is": baselines.AS_IS,
     "constant": constant.CONSTANT,
     "linear": linear.LINEAR,
@@ -23,6 +24,8 @@ METHODS = {
 }
 CHANCE, NO_DROPOUT = "constant", "none+scaled"
 """What a network must beat to have learned, and what dropout must beat to have helped."""
+SLOWER = "none-slow+scaled"
+"""It takes the place of the latter where it does better on the validation rows."""
 FIRST_LEARNED, FIRST_SEARCHED = "concrete-heldout", "search"
 
 

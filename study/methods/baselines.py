@@ -11,6 +11,13 @@ def _none(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
     return PredictorSpec((yield [FitSpec(seed)]))
 
 
+def _none_slow(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
+    """A learning rate that is chosen on validation rows needs no such test."""
+    lr = settings.train.lr
+    slower = {} if lr == "auto" or "train.lr" in settings.tune else {"train.lr": lr / 10}
+    return PredictorSpec((yield [FitSpec(seed, settings=slower)]))
+
+
 def _fixed(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
     return PredictorSpec((yield [FitSpec(seed, "fixed", Given(settings.fixed.p))]))
 
@@ -26,6 +33,7 @@ def _ensemble(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
 
 
 NONE = Method("no dropout", "control", _none, "off", acts=True, in_paper=True)
+NONE_SLOW = Method("no dropout, at a tenth of train.lr", "control", _none_slow, "off")
 FIXED = Method(
     "one given rate, fixed.p", "control", _fixed, "fixed", ("fixed",), acts=True, in_paper=True
 )

@@ -1,5 +1,8 @@
 """A small residual network that classifies images of any size."""
 
+from contextlib import nullcontext
+
+import torch
 from torch import Tensor, nn
 
 from datamodules.core.descriptions import Input
@@ -17,7 +20,11 @@ class Block(nn.Module):
         self.norms = nn.ModuleList(nn.BatchNorm2d(outputs) for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.norms[0](self.reduce(x)).relu()
+        # On some CPUs, torch's bfloat16 gradient of a strided convolution on one pixel is garbage.
+        lone = min(x.shape[2:]) == 1 and x.dtype == torch.bfloat16
+        with torch.autocast(x.device.type, enabled=False) if lone else nullcontext():
+            x = self.reduce(x.float() if lone else x)
+        x = self.norms[0](x).relu()
         return (x + self.norms[1](self.refine(x))).relu()  # type: ignore[no-any-return]
 
 

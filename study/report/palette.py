@@ -22,6 +22,7 @@ _PALETTES = {
         Look("#CC79A7", "v"),
         Look("#882255", "h"),
         Look("#117733", "p"),
+        Look("#555555", (4, 1, 0)),
     ],
     "reference": [
         Look("#000000", "<"),
@@ -40,7 +41,7 @@ def dashes(method: str) -> Any:
 
 def looks(methods: Iterable[str]) -> dict[str, Look]:
     """Those past their palette's end take spare looks. METHOD+STEP takes only a spare marker."""
-    stars = ((points, 1, angle) for points in count(4) for angle in (0, 180 / points))
+    stars = ((points, 1, angle) for points in count(5) for angle in (0, 180 / points))
     colours, markers = cycle(_SPARE_COLOURS), chain("*", stars)
     bases = {name: split_name(name)[0] for name in methods}
     found: dict[str, Look] = {}

@@ -6,7 +6,7 @@ from study.analysis.breakeven import BreakEven, break_even
 from study.analysis.problem import Problem
 from study.analysis.statistics import LEAST_SEEDS, Comparison
 from study.analysis.verdicts import Answer, decide
-from study.methods import CHANCE
+from study.methods import CHANCE, NO_DROPOUT, SLOWER
 from study.metrics import METRICS
 from study.report.numbers import significant
 
@@ -60,7 +60,8 @@ def _hint(answer: Answer) -> str:
         return {
             "unfinished": "no seed has finished",
             "unlearned": "not shown to learn",
-            "learning-rate": "the learning rate may be too high",
+            "learning-rate": "a lower learning rate does as well",
+            "overfit-early": "the learning rate may be too high",
             "lost": "some seeds diverged",
             "agent": "not asked of an agent",
         }[answer.reason]
@@ -97,6 +98,11 @@ def _why(problem: Problem, answer: Answer) -> list[str]:
         return ["An agent takes neither a search nor a post-hoc step. Compare the returns."]
     if answer.reason == "learning-rate":
         return [
+            f"Its gain over {problem.selection.label(NO_DROPOUT)} is larger, but the learning rate "
+            "is the likely cause: a tenth of it gives as much. Run with train.lr=auto."
+        ]
+    if answer.reason == "overfit-early":
+        return [
             "The learning rate is the likely cause of that gain: without dropout the network "
             "diverged, or was past its best within the first tenth of its steps. Run with "
             "train.lr=auto."
@@ -118,6 +124,8 @@ def _why(problem: Problem, answer: Answer) -> list[str]:
 
 
 def _about_learning_rate(problem: Problem, helps: Answer) -> list[str]:
+    if SLOWER in problem.with_controls.finished:
+        return []
     arms = (arm for arm in problem.with_controls.base_arms if arm.method == helps.against)
     return [
         f"That is at train.lr={arm.settings['train.lr']:g}; train.lr=auto would test that rate."

@@ -106,14 +106,17 @@ def test_a_table_of_noise_is_void_and_one_with_a_signal_is_learned(tmp_path, sig
     assert pd.isna(found.missing)
 
 
-def test_dropout_is_not_credited_with_repairing_a_learning_rate(tmp_path):
-    study = "datasets=terraces-1k", "train.rows=200", "model.hidden=64,64", "train.steps=600"
-    study += "methods=constant,none+scaled,concrete-heldout", "seeds=10", "train.batch_size=64"
-    record(tmp_path, *study, "validation.checks=2", "train.lr=0.02", "length_scale=0.1")
-    found = load_verdicts(tmp_path).iloc[0]
-    assert found.dropout_helps_difference < -found.dropout_helps_rope
-    assert (found.dropout_helps, found.dropout_helps_reason) == ("undecided", "learning-rate")
+@pytest.mark.parametrize(
+    ("control", "reason"), [("", "overfit-early"), (",none-slow+scaled", "learning-rate")]
+)
+def test_dropout_is_not_credited_with_repairing_a_learning_rate(tmp_path, control, reason):
+    """At ten times the default rate, a network without dropout is past its best at once."""
+    methods = f"methods=constant,none+scaled,concrete-heldout{control}"
+    record(tmp_path, "datasets=diabetes", methods, "train.lr=0.05", "train.steps=1000", source={})
     (problem,) = problems(Selection([StudyFolder(tmp_path)]))
+    assert problem.compare("concrete-heldout", "none+scaled", "nll").gain > 0.05
+    found = load_verdicts(tmp_path).iloc[0]
+    assert (found.dropout_helps == "yes", found.dropout_helps_reason) == (False, reason)
     assert "learning rate is the likely cause" in statements(problem)[1].sentences[1]
 
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -23,7 +24,7 @@ def expand(source, *overrides):
         name: DatasetInfo(task, "", 1, (), 9, 9, 9, False, layout=layout.get(task, "rows"))
         for name, task in tasks.items()
     }
-    return variants(study, info)
+    return variants(study, {n: SimpleNamespace(info=each, shifts=()) for n, each in info.items()})
 
 
 @pytest.mark.parametrize("name", shipped_studies())
@@ -64,7 +65,7 @@ def test_values_as_people_type_them(override, key, value):
         ("per_dataset.bostn.seeds=2", "The nearest is 'boston'"),
         ("methods=Concrete", "The nearest is 'concrete'"),
         ("methods=none,none", "each entry once"),
-        ("models=segnet", "None of the models suits diabetes. It takes: mlp"),
+        ("models=segnet", "None of the models suits terraces-1k. It takes: mlp"),
         ("models=mlp,segnt", "The nearest is 'segnet'"),
         ("datasets=[]", "at least 1 item"),
         ("init_p=1.5", "init_p=1.5 is not valid: it should be less than 1"),

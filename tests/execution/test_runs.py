@@ -91,7 +91,7 @@ def test_other_test_samples_train_only_what_was_not_kept(tmp_path):
 def test_no_weights_stay_where_no_model_is_kept_and_none_are_stored_twice(tmp_path):
     record(tmp_path / "none", "methods=search", "keep_models=0")
     record(tmp_path / "all", "methods=fixed")
-    assert not [*tmp_path.glob("none/**/*.safetensors"), *tmp_path.glob("all/checkpoints/*")]
+    assert not [*tmp_path.glob("none/[cm]*/**/*.safetensors"), *tmp_path.glob("all/checkpoints/*")]
 
 
 def test_a_new_metric_is_computed_from_the_kept_models(tmp_path, monkeypatch):

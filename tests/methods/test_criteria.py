@@ -37,9 +37,7 @@ def test_the_search_and_the_verdict_go_by_it(tmp_path):
     results = tidy.results.query("inference == 'mean'").groupby("method").accuracy
     assert list(best.test_score) == list(results.get_group("search"))
     answer = statements(problems(Selection([StudyFolder(tmp_path)]))[0])[2]
-    assert (
-        f"Accuracy of concrete is {abs(results.mean().diff().iloc[-1]):.2g}" in answer.sentences[0]
-    )
+    assert f"test Accuracy is {abs(results.mean().diff().iloc[-1]):.2g}" in answer.sentences[0]
 
 
 def test_a_metric_must_suit_the_task(tmp_path):

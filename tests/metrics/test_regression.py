@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scoringrules
 import torch
-from scipy import stats
+from scipy import optimize, stats
 
 from datamodules.core.descriptions import DatasetInfo
 from study.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian, Mixture
@@ -64,6 +64,13 @@ def test_metrics_agree_with_scipy_and_scoringrules(batch):
     means, sigmas, y = scale * means, scale * sigmas, scale * y
     cdf, levels = stats.norm.cdf(y, means, sigmas).mean(0), np.arange(1, 20) / 20
     covered = np.array([((cdf >= (1 - c) / 2) & (cdf <= (1 + c) / 2)).mean() for c in levels])
+
+    def quantile(row, share):
+        below = stats.norm(means[:, row], sigmas[:, row]).cdf
+        return optimize.brentq(lambda value: below(value).mean() - share, -99, 99)
+
+    widths = [quantile(row, 0.975) - quantile(row, 0.025) for row in range(40)]
+    assert found.pop("width_95") == pytest.approx(np.mean(widths), rel=1e-4)
     assert found == pytest.approx(
         {
             "rmse": np.sqrt(((means.mean(0) - y) ** 2).mean()),

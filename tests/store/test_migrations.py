@@ -61,6 +61,8 @@ def assert_tables_as_written(folder, name):
         written = pd.read_csv(path, dtype={"rates": str}).drop(columns="run_id", errors="ignore")
         found = getattr(tables, path.stem)[written.columns].replace("", None)
         written = written.dropna(axis=1, how="all")
+        if "coverage_95" in written:  # Classes had none then.
+            found["coverage_95"] = found.coverage_95.where(found.task == "regression")
         pd.testing.assert_frame_equal(
             found[written.columns], written, check_dtype=False, rtol=1e-12
         )
@@ -84,6 +86,8 @@ def test_the_report_gives_the_same_tables():
     for path in FIXTURES.glob("tables/*.csv"):
         found = pd.read_csv(io.StringIO(tables[path.stem].csv()))
         written = pd.read_csv(path)
+        if "Against" in written:  # It now has the controls too.
+            found = found[found.Against.isin(written.Against)].reset_index(drop=True)
         pd.testing.assert_frame_equal(found[written.columns], written, rtol=1e-12)
 
 
@@ -143,6 +147,7 @@ def test_a_new_metric_leaves_its_kept_models_as_they_are(copy_of, monkeypatch):
 def test_a_crashed_evaluation_is_not_taken_for_the_fit_with_its_key(copy_of):
     folder = StudyFolder(copy_of("finished"))
     fit = FitRequest(next(iter(folder.evaluations)), FitSpec(0))
+    del folder.evaluations[fit.key]
     folder.add([Evaluation(key=fit.key, status="failed")])
     assert folder.answers(fit).status == "ok"
     assert folder.answers(EvaluationRequest(fit.key, (fit,))).status == "failed"

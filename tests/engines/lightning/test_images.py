@@ -15,6 +15,7 @@ from study.core.specs import FitSpec, Given
 from study.engines import fitting
 from study.engines.lightning import engine
 from study.engines.lightning.module import DropoutModule
+from study.methods import METHODS
 from study.models.building import build_network
 from tests.helpers import ALL_METHODS, TINY, record, setup_of, train_and_test
 
@@ -40,7 +41,8 @@ def few_shapes(monkeypatch):
 
 def test_every_method_trains_and_scores_frames(tmp_path, few_shapes):
     study = "datasets=shapes", "models=segnet", "seeds=1", "search.trials=2", "ensemble.size=2"
-    tidy, _ = record(tmp_path, *study, *SMALL, f"methods={ALL_METHODS}", "refit=true")
+    methods = ",".join(name for name in ALL_METHODS.split(",") if not METHODS[name].tables_only)
+    tidy, _ = record(tmp_path, *study, *SMALL, f"methods={methods}", "refit=true")
     assert set(tidy.results.status) == {"ok"}
     assert tidy.results.miou.between(0, 1).all()
     learned = tidy.dropout[tidy.dropout.method.str.startswith("concrete")]
