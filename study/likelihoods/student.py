@@ -7,7 +7,7 @@ network learns one value of the last for all rows.
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -72,11 +72,15 @@ class StudentMixture(Mixture):
 
     def _standard_cdf(self, z: Tensor) -> Tensor:
         """Interpolated, to within 1e-6, since the exact function takes fifty times as long."""
-        table = self._by_sample(_cdf_table)
+        table = self._cdf_tables
         place = (z.double().asinh() / _REACH + 1) * (_KNOTS - 1) / 2
         knot = place.nan_to_num().clamp(0, _KNOTS - 2).long()
         share = (place - knot).clamp(0, 1).to(z)
         return table.gather(1, knot).lerp(table.gather(1, knot + 1), share)
+
+    @cached_property
+    def _cdf_tables(self) -> Tensor:
+        return self._by_sample(_cdf_table)
 
     def _by_sample(self, table: Callable[[float], np.ndarray]) -> Tensor:
         distinct, of_sample = self.dof[:, 0].unique(return_inverse=True)
