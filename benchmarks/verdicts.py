@@ -14,7 +14,15 @@ from study.analysis.statistics import Comparison
 from study.analysis.verdicts import either_is_better, is_as_good
 
 SEEDS, TEST_SHARE, JUST = (2, 5, 20), 0.1, 1e-6
-WORLDS = ("normal", "fixed split", "heavy tails", "skewed", "resampled fits")
+WORLDS = (
+    "normal",
+    "fixed split",
+    "heavy tails",
+    "skewed",
+    "rare failures",
+    "one skewed noise",
+    "resampled fits",
+)
 _ROWS = 200
 
 
@@ -23,10 +31,16 @@ def errors(world: str, seeds: int, trials: int, methods: int) -> NDArray[Any]:
     generator, shape = np.random.default_rng(0), (methods, trials, seeds)
     if world == "resampled fits":
         return np.stack([_regressions(generator, seeds, methods) for _ in range(trials)], axis=1)
-    own = {
-        "heavy tails": generator.standard_t(3, shape) / 3**0.5,
-        "skewed": generator.exponential(size=shape) - 1,
-    }.get(world, generator.normal(size=shape))
+    own = generator.normal(size=shape)
+    if world == "heavy tails":
+        own = generator.standard_t(3, shape) / 3**0.5
+    elif world == "skewed":  # The learned method alone, or the differences would be symmetric.
+        own[1] = generator.exponential(size=shape[1:]) - 1
+    elif world == "rare failures":
+        own[1] += 10 * ((generator.random(shape[1:]) < 0.05) - 0.05)
+    elif world == "one skewed noise":
+        own = np.zeros(shape)
+        own[1] = generator.exponential(size=shape[1:]) - 1
     shared = _correlation(world) ** 0.5 * generator.normal(size=(methods, trials, 1))
     return np.asarray(shared + (1 - _correlation(world)) ** 0.5 * own)
 
@@ -42,7 +56,7 @@ def _regressions(generator: np.random.Generator, seeds: int, methods: int) -> ND
 
 
 def _correlation(world: str) -> float:
-    return 0.0 if world == "fixed split" else TEST_SHARE
+    return 0.0 if world in ("fixed split", "one skewed noise") else TEST_SHARE
 
 
 def wrong_shares(seeds: int, world: str, trials: int = 10_000) -> dict[str, float]:

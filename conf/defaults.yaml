@@ -80,6 +80,7 @@ search:
 heldout:
   every: 4
   rows: auto
+  pool: checked
   noise: gaussian
   samples: auto
   low: 0.0

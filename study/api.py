@@ -1,5 +1,6 @@
 """Running a study from Python. The imports are late, to keep `import study` light."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -73,4 +74,10 @@ def load_predictions(
         if name is not None and name not in present:
             raise unknown(kind, name, present)
         runs = [run for run in runs if name in (None, getattr(run.arm, kind))]
+    if lacking := dict.fromkeys(run.arm.method for run in runs if run.scores and not run.rows):
+        warnings.warn(
+            f"Some runs of {', '.join(lacking)} have no predictions, as their weights were not "
+            "kept. --redo trains them again.",
+            stacklevel=2,
+        )
     return predictions(runs, study.manifest)

@@ -91,6 +91,15 @@ class DataModule(ABC):
         """N in the loss: training rows, or labelled training pixels."""
 
     @property
+    def checked_rows(self) -> Indices:
+        return evenly_spaced(self.heldout_rows, self.loading.validation_rows)
+
+    @property
+    def rate_rows(self) -> Indices:
+        """Those that held-out rates learn from."""
+        return self.heldout_rows if self.loading.rates_read_all else self.checked_rows
+
+    @property
     def target_scales(self) -> list[float]:
         """Per member, the size of one standardised target unit in the target's own units."""
         scaler = self.target_scaler
@@ -121,11 +130,11 @@ class DataModule(ABC):
 
     def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
         """Endless shuffled batches of validation rows, less the first `skip`."""
-        return self._shuffled(self.heldout_rows, size, HELDOUT_ORDER, skip)
+        return self._shuffled(self.rate_rows, size, HELDOUT_ORDER, skip)
 
     def val_dataloader(self) -> Iterator[Batch]:
         """The same validation rows at every call."""
-        return self.in_order(evenly_spaced(self.heldout_rows, self.loading.validation_rows))
+        return self.in_order(self.checked_rows)
 
     def calibration_pass(self) -> Iterator[Batch]:
         """The validation rows that nothing else reads, but for a refit."""

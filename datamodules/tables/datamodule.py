@@ -60,8 +60,9 @@ class TableStack(DataModule):
         tensors = super().preprocessing().tensors | self.encoder.state
         return Preprocessing(tensors, self.rows.columns, self.rows.fingerprint)
 
-    def val_dataloader(self) -> Iterator[Batch]:
-        return self.in_order(self.heldout_rows[:, : self.loading.validation_rows])
+    @property
+    def checked_rows(self) -> Indices:
+        return self.heldout_rows[:, : self.loading.validation_rows]
 
     def in_order(self, rows: Indices) -> Iterator[Batch]:
         for start in range(0, rows.shape[1], _EVALUATION_ROWS):

@@ -16,6 +16,7 @@ Reason = Literal[
     "missing",
     "unfinished",
     "unlearned",
+    "noise-shape",
     "learning-rate",
     "overfit-early",
     "headline",
@@ -55,7 +56,7 @@ def decide(problem: Problem) -> Answers:
     if problem.info.task == "control":
         return Answers(_agent_learns(problem), Answer(reason="agent"), Answer(reason="agent"))
     learns, helps, verdict = _learns(problem), _dropout_helps(problem), _verdict(problem)
-    if learns.comparison and not _gains(learns):
+    if learns.reason == "noise-shape" or (learns.comparison and not _gains(learns)):
         verdict = replace(verdict.withheld("unlearned"), value="void")
         return Answers(learns, helps.withheld("unlearned"), verdict)
     if learns.value != "yes" and verdict.reason != "missing":
@@ -86,16 +87,26 @@ def is_as_good(comparison: Comparison) -> str:
 def _learns(problem: Problem) -> Answer:
     networks = [m for m in problem.finished if not method_for(m).estimator]
     metric = "nll" if problem.metric in _CALIBRATION else problem.metric
-    return _beats(problem, problem.pair or networks[:2], CHANCE, metric)
+    methods = problem.pair or networks[:2]
+    answer = _beats(problem, methods, CHANCE, metric)
+    # A network's noise can take a skewed target's shape, and so gain without reading its inputs.
+    errors = [each for m in methods if (each := problem.compare(m, CHANCE, "rmse"))]
+    if _gains(answer) and errors and all(each.gain <= each.rope for each in errors):
+        return answer.withheld("noise-shape")
+    return answer
 
 
 def _dropout_helps(problem: Problem) -> Answer:
     methods = problem.pair or [m for m in problem.finished if method_for(m).rule != "off"][:2]
-    answer = plain = _beats(problem, methods, NO_DROPOUT, problem.metric)
+    plain, slower = (_beats(problem, methods, c, problem.metric) for c in (NO_DROPOUT, SLOWER))
+    answer, other = plain, slower
     if problem.validation_loss(SLOWER) < problem.validation_loss(NO_DROPOUT):
-        answer = _beats(problem, methods, SLOWER, problem.metric)
-        if _gains(plain) and not _gains(answer):
-            return replace(answer, reason="learning-rate", forecast=None)
+        answer, other = slower, plain
+        if _gains(plain) and not _gains(slower) and 2 * _gain(slower) < _gain(plain):
+            return replace(slower, reason="learning-rate", forecast=None)
+    # The validation loss is from before the scaling, so it may have chosen the weaker control.
+    if answer.value == "yes" and other.comparison and other.value != "yes":
+        return replace(other, value="undecided")
     runs = problem.results[problem.results.method == answer.against]
     suspect = runs.diagnostics.str.contains(OVERFIT_EARLY) | (runs.status == "diverged")
     # Where both rates were tried and the higher did better, it is not too high.
@@ -103,6 +114,10 @@ def _dropout_helps(problem: Problem) -> Answer:
     if _gains(answer) and untested and 2 * suspect.sum() >= len(runs):
         return answer.withheld("overfit-early")
     return answer
+
+
+def _gain(answer: Answer) -> float:
+    return answer.comparison.gain if answer.comparison else 0.0
 
 
 def _gains(answer: Answer) -> bool:

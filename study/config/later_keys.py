@@ -10,6 +10,7 @@ LATER_KEYS: dict[str, Any] = {
     "model.grid_floor": False,
     "train.beta": 0.0,
     "heldout.noise": "relaxed",
+    "heldout.pool": "all",
     "validation.calibration": 0,
     "tune": {},
     "shift": [],

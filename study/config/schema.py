@@ -196,6 +196,8 @@ class Heldout(Bounded):
     """Weight steps per step of the rates."""
     rows: Count | Literal["auto"]
     """Validation rows, or frames, per step of the rates."""
+    pool: Literal["checked", "all"]
+    """Whether they come from the validation rows that every method's checks read, or from all."""
     noise: Literal["gaussian", "relaxed"]
     """What stands in for the masks in those steps. `relaxed` has no gradient near a rate of 0."""
     samples: Annotated[int, Field(ge=2)] | Literal["auto"]

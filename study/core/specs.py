@@ -169,7 +169,10 @@ class NetworkSpec:
         steps, batch_size = int(train.steps), int(train.batch_size)
         clip = None if self.estimator else self.settings.model.input_clip
         apart = int(self.settings.validation.calibration)
-        return LoaderSettings(steps, batch_size, checked, refit, train.rows, shown, clip, apart)
+        read_all = self.settings.heldout.pool == "all"
+        return LoaderSettings(
+            steps, batch_size, checked, refit, train.rows, shown, clip, apart, read_all
+        )
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,16 @@ _BOTH_WAYS = 3  # A forward pass counts 1, and a backward pass 2.
 def passes(spec: NetworkSpec, data: DataModule, rule: str, checks: Sequence[Check]) -> int:
     """Of the weights' steps, the rates' steps and the checks."""
     settings, loading = spec.settings, data.loading
-    steps, heldout = checks[-1].step if checks else 0, data.heldout_rows.shape[-1]
+    steps = checks[-1].step if checks else 0
     total = _BOTH_WAYS * steps * min(loading.batch_size, data.train_rows.shape[-1])
     if rule == "heldout":
-        step, rows = HeldoutStep.of(settings), min(int(settings.heldout.rows), heldout)
+        step, rows = (
+            HeldoutStep.of(settings),
+            min(int(settings.heldout.rows), data.rate_rows.shape[-1]),
+        )
         total += _BOTH_WAYS * math.ceil(steps / step.every) * rows * step.samples
     if not loading.refit:
         sampling = rule != "off" and settings.inference == "mc"
         samples = int(settings.validation.samples) if sampling else 1
-        total += len(checks) * min(loading.validation_rows, heldout) * samples
+        total += len(checks) * data.checked_rows.shape[-1] * samples
     return int(total)

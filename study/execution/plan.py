@@ -90,7 +90,8 @@ def plan(
 ) -> list[PlannedArm]:
     names = {name for v in variants for name in (v.model, split_name(v.method)[0])}
     code = {name: Code.read(name) for name in names if is_code(name)}
-    return [_plan(v, datasets[v.dataset], code, redone, folder) for v in variants]
+    arms = (_plan(v, datasets[v.dataset], code, redone, folder) for v in variants)
+    return [arm for arm in arms if arm]
 
 
 def _plan(
@@ -99,7 +100,8 @@ def _plan(
     code: Mapping[str, Code],
     redone: Mapping[str, int],
     folder: StudyFolder,
-) -> PlannedArm:
+) -> PlannedArm | None:
+    """None for a gap split that has too few rows left to calibrate on."""
     settings, seeds = with_budget(variant.settings, dataset.info), variant.seeds
     if variant.gap:  # With the whole table's budget, so that only the split differs.
         dataset, seeds = dataset.with_gaps(seeds)
@@ -114,9 +116,10 @@ def _plan(
     network = NetworkSpec(info, model, settings, user_code, method.estimator)
     dataset.check(network.loading())
     if step and STEPS[step].calibrates:
-        _check_calibration(
-            variant, min(network.loading().calibration_rows, info.validation_rows // 2)
-        )
+        apart = min(network.loading().calibration_rows, info.validation_rows // 2)
+        if variant.gap and apart < _LEAST_CALIBRATION:
+            return None
+        _check_calibration(variant, apart)
     if read.get("search.shared") and not info.fixed_split:
         raise InputError(
             f"search.shared needs a fixed split, but {variant.dataset} is split anew for each "

@@ -39,7 +39,7 @@ class Predictor:
     def __init__(self, spec: NetworkSpec, card: ModelCard, weights: State) -> None:
         self.spec, self.card, self.info = spec, card, spec.info
         self.device = choose_device(spec.settings.train.device)
-        self.likelihood = likelihood_for(spec)
+        self.likelihood = likelihood_for(spec.with_settings(card.networks[0].settings))
         self.has_dropout = any(network.rule != "off" for network in card.networks)
         grid = weights.get("0/grid")
         self.floor = 0.0 if grid is None else least_variance(grid).item()

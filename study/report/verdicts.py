@@ -60,6 +60,7 @@ def _hint(answer: Answer) -> str:
         return {
             "unfinished": "no seed has finished",
             "unlearned": "not shown to learn",
+            "noise-shape": "its RMSE is a constant's",
             "learning-rate": "a lower learning rate does as well",
             "overfit-early": "the learning rate may be too high",
             "lost": "some seeds diverged",
@@ -94,6 +95,8 @@ def _why(problem: Problem, answer: Answer) -> list[str]:
         return ["No seed has a score from both of the methods that it takes."]
     if answer.reason == "unlearned":
         return ["That means nothing until the network is shown to beat a constant prediction."]
+    if answer.reason == "noise-shape":
+        return ["But its RMSE is no better, so the gain may lie in the shape of its noise alone."]
     if answer.reason == "agent":
         return ["An agent takes neither a search nor a post-hoc step. Compare the returns."]
     if answer.reason == "learning-rate":

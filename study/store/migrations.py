@@ -23,6 +23,7 @@ _METRICS = [
     *("calibration_rmse", "epistemic", "aleatoric", "ood_auroc", "return", "random_return"),
 ]
 _MACHINE_KEYS = ("train.device", "train.compiled", "train.save_minutes", "backbone.source")
+_EVALUATION_KEYS = ("shift",)
 _RUN_KEYS = ("refit", "search.trials", "search.shared")
 
 
@@ -86,7 +87,8 @@ class Format1Keys:
         self.folder, self.settings = folder, settings
         self._scored: set[str] = set()
         kept = without_later_keys(settings)
-        shared = {k: v for k, v in kept.items() if k not in _MACHINE_KEYS + _RUN_KEYS}
+        apart = _MACHINE_KEYS + _EVALUATION_KEYS + _RUN_KEYS
+        shared = {key: value for key, value in kept.items() if key not in apart}
         # The number of test samples was part of a training's key. The arm's own comes first.
         before = folder.format_1_samples
         self._identities = [
@@ -95,6 +97,8 @@ class Format1Keys:
         ]
 
     def run(self, first_seed: int | None, seed: int) -> str | None:
+        if any(map(self.settings.get, _EVALUATION_KEYS)):
+            return None
         choices = [self.settings.get(key) for key in _RUN_KEYS]
         keys = (_digest(identity, choices, first_seed, seed) for identity in self._identities[:1])
         return next((key for key in keys if key in self.folder.runs), None)

@@ -106,6 +106,28 @@ def test_a_table_of_noise_is_void_and_one_with_a_signal_is_learned(tmp_path, sig
     assert pd.isna(found.missing)
 
 
+def test_the_shape_of_a_skewed_noise_is_not_learning(tmp_path):
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame(generator.normal(size=(1000, 3)), columns=["a", "b", "target"])
+    frame.assign(target=np.exp(frame.target)).to_csv(tmp_path / "t.csv", index=False)
+    study = {"data": {"t": {"table": str(tmp_path / "t.csv"), "target": "target"}}}
+    record(tmp_path / "out", "methods=constant,concrete-heldout", "train.steps=300", source=study)
+    found = load_verdicts(tmp_path / "out").iloc[0]
+    assert found.learns_difference < -0.1
+    assert (found.learns, found.learns_reason, found.verdict) == (
+        "undecided",
+        "noise-shape",
+        "void",
+    )
+
+
+def test_dropout_must_beat_both_controls():
+    methods = (*CONTROLS, "none-slow+scaled", *PAIR)
+    for slower, expected in ((1, "yes"), (TIE, "undecided")):
+        offsets = {"constant": 5, "none+scaled": 1, "none-slow+scaled": slower}
+        assert row(methods=methods, offsets=offsets).dropout_helps == expected
+
+
 @pytest.mark.parametrize(
     ("control", "reason"), [("", "overfit-early"), (",none-slow+scaled", "learning-rate")]
 )

@@ -74,3 +74,12 @@ def test_a_shift_that_suits_nothing_is_refused_unless_a_shipped_study_brought_it
     with pytest.raises(InputError, match="should be 'gap'"):
         record(tmp_path, "shift=blurr")
     assert prepare("uci", ["datasets=digits", "seeds=1"], tmp_path).manifest.gap_arms == []
+
+
+def test_a_gap_that_leaves_too_few_rows_to_calibrate_goes_without_conformal(tmp_path):
+    np.savetxt(tmp_path / "t.csv", IMAGE.reshape(-1, 2)[:250], "%f", ",", header="a,y", comments="")
+    study = {"data": {"t": {"table": str(tmp_path / "t.csv"), "target": "y"}}}
+    manifest = prepare(
+        study, ["methods=none,none+conformal", "shift=gap"], tmp_path / "out"
+    ).manifest
+    assert (len(manifest.arms), [arm.method for arm in manifest.gap_arms]) == (2, ["none"])

@@ -188,3 +188,12 @@ def test_passes_are_the_examples_that_went_through_the_network(tmp_path, monkeyp
     )
     tables, _ = record(tmp_path, f"methods={method}", "seeds=1")
     assert tables.results.passes[0] == sum(counted) > 20 * 16 * 3
+
+
+def test_a_tuned_likelihood_is_scored_as_it_was_trained(tmp_path):
+    tuned, _ = record(tmp_path / "a", "tune.likelihood=gaussian,student-t")
+    chosen = mc(tuned).settings.str.extract(r"likelihood=(\S+)")[0].fillna("student-t")
+    assert "gaussian" in set(chosen)
+    for key, likelihood in chosen.items():
+        given, _ = record(tmp_path / likelihood, f"likelihood={likelihood}")
+        assert mc(tuned).nll[key] == pytest.approx(mc(given).nll[key], abs=1e-4)

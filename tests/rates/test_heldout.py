@@ -1,6 +1,7 @@
 """The held-out rule's gradient against formulas, and where its rates go."""
 
 import math
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -8,12 +9,13 @@ import torch
 from torch import nn
 
 from datamodules.builtin import generated
+from datamodules.core.seeding import Member
 from datamodules.tables.table import Table
 from study import ConcreteDropout, LearnRates
 from study.config.budget import with_budget
 from study.config.loading import load_study
 from study.rates.stepping import HeldoutStep
-from tests.helpers import fit, tiny
+from tests.helpers import fit, setup_of, table, tiny
 from tests.rates.test_learn_rates import Module
 
 
@@ -82,3 +84,12 @@ def test_no_rate_rises_in_the_first_twentieth():
         [[c.rates for c in f.checks] for f in fit(dataset, settings, "heldout", [0, 1, 2], starts)]
     )
     assert paths[:, 0].max() <= 1.0001e-5 < paths[:, 1:].max()
+
+
+@pytest.mark.parametrize(("pool", "rows"), [("checked", 5), ("all", 22)])
+def test_the_rates_read_the_rows_that_the_checks_do(pool, rows):
+    settings = tiny("validation.rows=5", f"heldout.pool={pool}")
+    data = table().datamodule(Member(0), setup_of(table(), settings).network.loading())
+    checked = {value for _, y in data.val_dataloader() for value in y.tolist()}
+    read = {value for _, y in islice(data.heldout_batches(4), 20) for value in y.tolist()}
+    assert (len(checked), len(read), checked <= read) == (5, rows, True)

@@ -135,6 +135,11 @@ def test_its_fits_serve_new_evaluations_and_longer_studies(change, expected, cop
         assert list(after.nll) == pytest.approx(list(before.query("dataset == 'houses'").nll), 1e-5)
 
 
+def test_a_shift_of_its_images_trains_nothing(copy_of):
+    tables, jobs = record(folder := copy_of("finished"), "shift=blur", source=folder)
+    assert (trained(jobs), set(tables.shift.dataset)) == (0, {"pets"})
+
+
 def test_a_new_metric_leaves_its_kept_models_as_they_are(copy_of, monkeypatch):
     folder = copy_of("finished")
     before = {path: path.read_bytes() for path in folder.glob("models/*/*")}
