@@ -2,13 +2,8 @@
 
 from study.dropout.conversion import convert
 from study.dropout.exporting import to_plain_dropout
-from study.dropout.layers import (
-    ConcreteDropout,
-    Dropout,
-    FixedDropout,
-    dropout_rates,
-    kl_divergence,
-)
+from study.dropout.kl import kl_divergence
+from study.dropout.layers import ConcreteDropout, Dropout, FixedDropout, dropout_rates
 from study.dropout.sampling import mc_predict
 
 __all__ = [

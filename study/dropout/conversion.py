@@ -3,35 +3,36 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+import torch
 from torch import nn
-from torch.nn.modules.dropout import _DropoutNd as PlainDropout
-from torch.nn.parameter import is_lazy
 
-from study.dropout.layers import ConcreteDropout, Dropout, Granularity, Layer
+from study.dropout.calling import call
+from study.dropout.kl import centre_prior
+from study.dropout.layers import ConcreteDropout, Granularity, Wrapper, dropout_layers
+from study.dropout.pairing import pair
+from study.dropout.patterns import Patterns, matching, tie_rates
+from study.dropout.places import Place, find_places
+from study.dropout.sampling import evaluating, forcing
+from study.dropout.sites import Site
+from study.dropout.state_keys import forgive_missing_rate, hide_child
 from study.dropout.tracing import observed_calls, supposed_calls
-
-Patterns = str | Sequence[str]
-Where = Literal["all", "dropout"]
-
-_IMAGE_CHANNELS = 4
+from study.dropout.wrapping import Choice, Where, choose_wrappers
 
 
-class Choice(NamedTuple):
-    """Which layers get dropout. See `convert`."""
+class Start(NamedTuple):
+    """Of the rates that are learned in place."""
 
-    include: Patterns = ()
-    exclude: Patterns = ()
-    where: Where = "all"
-    per: Granularity = "channel"
+    p: float | None = None
+    """None for each dropout's own."""
+    temperature: float = 0.1
 
 
 def convert(
     model: nn.Module,
-    p: float = 0.1,
+    p: float | None = None,
     *,
     include: Patterns = (),
     exclude: Patterns = (),
@@ -39,25 +40,38 @@ def convert(
     temperature: float = 0.1,
     per: Granularity = "channel",
     example: Any = None,
+    tie: Patterns | bool = (),
+    pretrained: bool | None = None,
 ) -> nn.Module:
-    """A copy with `ConcreteDropout` on its Linear and convolution layers.
+    """A copy with learned dropout. Its `state_dict` has the original keys, and a logit per rate.
 
-    The dropout that this replaces is removed, so in evaluation mode the output is unchanged. A
-    layer that cannot take dropout is skipped with a warning.
+    In evaluation mode its output is unchanged. What cannot be converted is named in a warning.
 
     Args:
-        p: The starting rate.
+        p: The starting rate. By default 0.1, or in place each dropout's own.
         include: Shell-style patterns for the names of layers, or of their parents. By default all.
         exclude: Patterns for layers to leave as they are, with the dropout before them.
-        where: "dropout" converts only the layers that come after a dropout module today.
+        where: "all" puts a rate on the input of each Linear and convolution layer, instead of the
+            dropout there. "dropout" takes only the layers that come after a dropout module.
+            "in-place" learns the rate of each dropout that the model has, where it stands.
         per: Whether convolutions lose channels or elements. An image loses only elements.
-        example: An input, or a tuple of them. With it, the layers' order and which of them are
-            called are observed, and not inferred.
+        example: An input, a tuple of them, or a dict of keywords. With it, the layers' order and
+            which of them are called are observed, and not inferred.
+        tie: Patterns, each for layers that share one rate. True ties a rate across numbered blocks.
+        pretrained: Whether the prior is centred on the weights as they are, and not on 0. By
+            default it is, in place, for a model from transformers' `from_pretrained`.
     """
-    layer = partial(ConcreteDropout, p=p, temperature=temperature)
-    converted, skipped = rewire(
-        deepcopy(model), layer, Choice(include, exclude, where, per), example
-    )
+    wrap = partial(ConcreteDropout, p=0.1 if p is None else p, temperature=temperature)
+    choice, before = Choice(include, exclude, where, per, tie), dropout_layers(model).keys()
+    converted, skipped = rewire(deepcopy(model), wrap, choice, example, Start(p, temperature))
+    for name, layer in dropout_layers(converted).items():
+        if isinstance(layer, Wrapper) and name not in before:
+            layer.keeps_keys = True
+            hide_child(layer, "layer")
+    if pretrained is None and where == "in-place":
+        pretrained = any(vars(module).get("name_or_path") for module in model.modules())
+    if pretrained:
+        centre_prior(converted)
     if skipped:
         warnings.warn(f"convert skipped {'; '.join(skipped)}.", stacklevel=2)
     return converted
@@ -65,120 +79,76 @@ def convert(
 
 def rewire(
     model: nn.Module,
-    wrap: Callable[..., Dropout],
+    wrap: Callable[..., Wrapper],
     choice: Choice,
     example: Any = None,
+    start: Start = Start(),  # noqa: B008 - immutable
     keep_plain_dropout: bool = False,
 ) -> tuple[nn.Module, list[str]]:
-    """Wrap the chosen layers in place. Returns the model, and why layers were skipped."""
-    if choice.where not in ("all", "dropout"):
-        raise ValueError(f"where must be 'all' or 'dropout', not {choice.where!r}.")
+    """Converts the model itself. Returns it, and why parts of it were skipped."""
+    if choice.where not in get_args(Where):
+        raise ValueError(f"where must be 'all', 'dropout' or 'in-place', not {choice.where!r}.")
     calls = supposed_calls(model) if example is None else observed_calls(model, example)
-    names = _candidates(model)
-    obstacles = _obstacles(model, names, None if example is None else set(calls))
-    order = [module for module in calls if module in names and module not in obstacles]
-    fed = _fed_by_dropout(calls, set(order))
-    wanted = _matching(names, choice.include) if choice.include else set(names)
-    wanted -= _matching(names, choice.exclude)
-    skipped = [f"{names[layer][0]} ({why})" for layer, why in obstacles.items() if layer in wanted]
-    chosen = [layer for layer in dict.fromkeys(order) if layer in wanted]
-    if choice.where == "dropout":
-        chosen = [layer for layer in chosen if any(layer in layers for layers in fed.values())]
-    if not chosen:
-        after = " after a dropout module" * (choice.where == "dropout")
-        raise ValueError(f"The model has no Linear or convolution layer{after} to convert.")
-
+    places, obstacles = find_places(model)
     changes: dict[nn.Module, nn.Module] = {}
-    for layer in chosen:
-        # A dropped channel would be a third of an image.
-        on_image = layer is order[0] and getattr(layer, "in_channels", 99) <= _IMAGE_CHANNELS
-        changes[layer] = wrapper = wrap(layer, per="element" if on_image else choice.per)
-        wrapper.has_run, wrapper.training = example is not None, layer.training
-    if not keep_plain_dropout:
-        changes |= _removals(model, fed, set(chosen), everything=wanted == set(names))
+    if choice.where == "in-place":
+        places = _chosen(places, choice, obstacles)
+        skipped = [f"{name} ({why})" for name, why in obstacles.items()]
+    else:
+        wrapping = choose_wrappers(model, wrap, choice, calls, example is not None)
+        changes, skipped = {**wrapping.wrappers}, wrapping.skipped
+        leftovers = set() if keep_plain_dropout else wrapping.leftovers
+        places = [place for place in places if place.holder in leftovers and place.rate]
+        changes |= {} if keep_plain_dropout else _without(wrapping.replaced)
+    paths = {module: name for name, module in model.named_modules()}
+    sites = []
+    for place in places:
+        pairing = pair(place, model, calls)
+        pairs = ", ".join(f"{paths[module]}.{name}".lstrip(".") for module, name in pairing.weights)
+        sites.append(site := Site(place, pairing, pairs, *start))
+        if choice.where != "in-place":
+            forgive_missing_rate(site)
+    for site in sites:
+        changes |= site.install()
     _disable_fused_paths(model)
-    return replaced(model, changes), skipped
+    model = replaced(model, changes)
+    if sites and example is not None:
+        skipped += _remove_idle(model, sites, example)
+    tie_rates(model, choice.tie)
+    return model, skipped
 
 
-def _candidates(model: nn.Module) -> dict[nn.Module, list[str]]:
-    """The layers that have no learned dropout yet, each with all its names."""
-    wrapped = {module.layer for module in model.modules() if isinstance(module, Dropout)}
-    names: dict[nn.Module, list[str]] = {}
-    for name, module in model.named_modules(remove_duplicate=False):
-        if isinstance(module, Layer) and module not in wrapped:
-            names.setdefault(module, []).append(name)
-    return names
+def _chosen(places: Sequence[Place], choice: Choice, obstacles: Mapping[str, str]) -> list[Place]:
+    names = {place: [place.name] for place in places}
+    wanted = matching(names, choice.include) if choice.include and places else set(places)
+    if not (wanted := wanted - matching(names, choice.exclude if places else ())):
+        reasons = "".join(f" Not {name}: {why}." for name, why in obstacles.items())
+        raise ValueError(
+            f"The model has no dropout to learn in place.{reasons} With 'all' for where, its "
+            "Linear and convolution layers get some."
+        )
+    return [place for place in places if place in wanted]
 
 
-def _obstacles(
-    model: nn.Module, names: Mapping[nn.Module, list[str]], called: set[nn.Module] | None
-) -> dict[nn.Module, str]:
-    projections = {
-        module.out_proj for module in model.modules() if isinstance(module, nn.MultiheadAttention)
-    }
-    owners: dict[Any, nn.Module] = {}
-    found: dict[nn.Module, str] = {}
-    for layer in names:
-        weight: Any = dict(layer.named_parameters()).get("weight", layer)
-        if layer in projections:
-            found[layer] = "attention reads its weight directly"
-        elif called is not None and layer not in called:
-            found[layer] = "the model never calls it"
-        elif is_lazy(weight):
-            found[layer] = "it is lazy, and needs an example"
-        elif (owner := owners.setdefault(weight, layer)) is not layer:
-            found[layer] = f"it shares the weight of {names[owner][0]}"
-    return found
+def _remove_idle(model: nn.Module, sites: Sequence[Site], example: Any) -> list[str]:
+    with torch.no_grad(), torch.random.fork_rng([]), evaluating(model), forcing(model, "bernoulli"):
+        call(model, example)
+    idle = [site for site in sites if not site.has_run]
+    replaced(model, {a: b for site in idle for a, b in site.remove(site.own_rate).items()})
+    if not dropout_layers(model):
+        raise ValueError("The model has no dropout to learn in place: it calls none of its own.")
+    return [f"{site.place.name} (the model never calls it)" for site in idle]
 
 
-def _matching(names: Mapping[nn.Module, list[str]], patterns: Patterns) -> set[nn.Module]:
-    found: set[nn.Module] = set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        forms = pattern, f"{pattern}.*"
-        matches = {
-            m for m, paths in names.items() if any(fnmatchcase(n, f) for n in paths for f in forms)
-        }
-        if not matches:
-            known = ", ".join(first for first, *_ in list(names.values())[:20])
-            raise ValueError(f"The pattern '{pattern}' matches no layer. They begin: {known}.")
-        found |= matches
-    return found
-
-
-def _fed_by_dropout(
-    calls: Sequence[nn.Module], layers: set[nn.Module]
-) -> dict[nn.Module, set[nn.Module]]:
-    """For each plain dropout module, the layers that are next to run after it."""
-    fed: dict[nn.Module, set[nn.Module]] = {}
-    waiting: list[nn.Module] = []
-    for module in calls:
-        if isinstance(module, PlainDropout):
-            waiting.append(module)
-        elif module in layers:
-            while waiting:
-                fed.setdefault(waiting.pop(), set()).add(module)
-    return fed
-
-
-def _removals(
-    model: nn.Module,
-    fed: Mapping[nn.Module, set[nn.Module]],
-    chosen: set[nn.Module],
-    everything: bool,
-) -> dict[nn.Module, nn.Module]:
-    """Where no pattern spares a layer, no old dropout stays: not even attention's or an RNN's."""
-    plain = [module for module in model.modules() if isinstance(module, PlainDropout)]
-    for module in model.modules() if everything else ():
+def _without(dropouts: set[nn.Module]) -> dict[nn.Module, nn.Module]:
+    changes: dict[nn.Module, nn.Module] = {}
+    for module in dropouts:
         if isinstance(module, nn.MultiheadAttention | nn.RNNBase):
             module.dropout = 0.0
-    removed = [m for m in plain if everything or (m in fed and fed[m] <= chosen)]
-    return {module: _stand_in(module) for module in removed}
-
-
-def _stand_in(dropout: nn.Module) -> nn.Module:
-    identity = nn.Identity().train(dropout.training)
-    vars(identity)["p"] = 0.0  # Some parents read the rate and apply it themselves.
-    return identity
+        else:
+            changes[module] = identity = nn.Identity().train(module.training)
+            vars(identity)["p"] = 0.0  # Some parents read the rate and apply it themselves.
+    return changes
 
 
 def _disable_fused_paths(model: nn.Module) -> None:

@@ -6,15 +6,22 @@ from typing import Any
 from torch import Tensor, nn
 
 from study.dropout.conversion import replaced
-from study.dropout.layers import Dropout, working_layers
+from study.dropout.layers import Wrapper, dropout_layers, working_layers
+from study.dropout.sites import Site
+from study.dropout.state_keys import hide_child
 
 
 def to_plain_dropout(model: nn.Module) -> nn.Module:
-    """A copy in which each `ConcreteDropout` is torch's own dropout at the learned rate."""
+    """A copy with plain dropout at the learned rates, and a converted model's original keys."""
     model = deepcopy(model)
     working = set(working_layers(model).values())
-    layers = (module for module in model.modules() if isinstance(module, Dropout))
-    return replaced(model, {m: _plain(m) if m in working else m.layer for m in layers})
+    changes: dict[nn.Module, nn.Module] = {}
+    for layer in dropout_layers(model).values():
+        if isinstance(layer, Site):
+            changes |= layer.remove(layer.rate if layer in working else layer.own_rate)
+        elif isinstance(layer, Wrapper):
+            changes[layer] = _plain(layer) if layer in working else layer.layer
+    return replaced(model, changes)
 
 
 class _Lending(nn.Sequential):
@@ -32,9 +39,12 @@ class _Lending(nn.Sequential):
             return getattr(self[1], name)
 
 
-def _plain(wrapper: Dropout) -> nn.Module:
+def _plain(wrapper: Wrapper) -> nn.Module:
     layer, kind = wrapper.layer, nn.Dropout
     if wrapper.per == "channel" and not isinstance(layer, nn.Linear):
         kind = getattr(nn, f"Dropout{len(layer.kernel_size)}d")
     container = _Lending if wrapper.lends else nn.Sequential
-    return container(kind(wrapper.p), layer).train(wrapper.training)
+    pair = container(kind(wrapper.p), layer).train(wrapper.training)
+    if wrapper.keeps_keys:
+        hide_child(pair, "1")
+    return pair

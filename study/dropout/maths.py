@@ -54,3 +54,8 @@ def layer_kl(
     """l^2 |W|^2 / (2 (1 - p)) - K H(p), element by element."""
     penalty = length_scale**2 / 2 * squared_norm * inverse_keep(logit)
     return penalty - features * bernoulli_entropy(logit)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """At least float32: half precision is too coarse for small rates and for sums of squares."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

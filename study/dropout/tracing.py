@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
+from study.dropout.calling import call
 from study.dropout.sampling import evaluating
 
 
@@ -17,7 +18,7 @@ def observed_calls(model: nn.Module, example: Any) -> list[nn.Module]:
         for module in model.modules():
             hook = module.register_forward_pre_hook(lambda called, _: calls.append(called))
             hooks.enter_context(hook)
-        model(*example) if isinstance(example, tuple) else model(example)
+        call(model, example)
     return calls
 
 

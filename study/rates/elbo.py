@@ -39,7 +39,10 @@ class ElboRates(RateRule):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         super().on_train_start(trainer, module)
         if not self.logits:
-            raise ValueError("The module has no ConcreteDropout layer. Use convert(network).")
+            raise ValueError(
+                "The module has no rate to learn. Use convert(network), and freeze any layers "
+                "before that, or their rates freeze with them."
+            )
         self.adam = torch.optim.Adam(self.logits, self.lr, self.betas, foreach=True)
         if self._saved:
             self.adam.load_state_dict(self._saved)
@@ -48,6 +51,10 @@ class ElboRates(RateRule):
         assert self.adam
         if self.schedule:
             self.adam.param_groups[0]["lr"] = self.lr * self.schedule(self.steps)
+        if getattr(trainer.precision_plugin, "scaler", None):
+            gradients = (logit.grad for logit in self.logits if logit.grad is not None)
+            if not all(gradient.isfinite() for gradient in gradients):
+                return  # An overflow, for which the weights skip their step too.
         self.adam.step()
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor
+from torch import Tensor, nn
 
 from datamodules.core.datamodule import DataModule
 from study.config.schema import Settings
@@ -16,6 +16,7 @@ from study.dropout.maths import Masks
 from study.dropout.sampling import evaluating, forcing
 from study.likelihoods.base import Likelihood
 from study.rates.elbo import ElboRates
+from study.rates.fixed import loss_scale
 from study.rates.stepping import HeldoutStep
 
 
@@ -27,8 +28,6 @@ class HeldoutRates(ElboRates):
     nll: Callable[[Tensor, Any], Tensor]
     """Of stacked samples and their targets."""
     step: HeldoutStep
-    in_one_batch: bool = False
-    """Whether the samples can be drawn in one pass, as where the first axis holds the rows."""
 
     @classmethod
     def arguments(
@@ -40,7 +39,6 @@ class HeldoutRates(ElboRates):
             "nll": lambda samples, y: likelihood.mean(likelihood.combined_nll(samples, y), y),
             "step": step,
             "lr": step.lr,
-            "in_one_batch": True,
         }
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -50,26 +48,72 @@ class HeldoutRates(ElboRates):
     def update_rates(self, trainer: Trainer, module: LightningModule) -> None:
         if self.steps % self.step.every:
             return
-        x, y = trainer.strategy.batch_to_device(next(self._batches))
-        with evaluating(module), trainer.precision_plugin.forward_context():
-            loss = self.step.loss(lambda samples: self.nll(samples, y), self._samples(module, x))
-        gradients = torch.autograd.grad(loss, self.logits, materialize_grads=True)
-        for logit, gradient in zip(self.logits, gradients, strict=True):
-            logit.grad = trainer.strategy.reduce(gradient)
+        batch = trainer.strategy.batch_to_device(next(self._batches))
+        with evaluating(module):
+            gradients = self._gradients(trainer, module, batch)
+        for logit, gradient in zip(self.logits, trainer.strategy.reduce(gradients), strict=True):
+            logit.grad = gradient.to(logit.dtype)
         with self.step.stepping(self.logits, self.steps):
             super().update_rates(trainer, module)
 
-    def _samples(self, module: LightningModule, x: Any) -> Tensor:
+    def outputs(self, module: LightningModule, batch: Any, count: int) -> Tensor:
+        """(count, rows, outputs, ...), under the masks that are being forced."""
+        network = module if self.network is None else self.network
+        return torch.unflatten(network(torch.cat([batch[0]] * count)), 0, (count, -1))
+
+    def loss(self, samples: Tensor, batch: Any) -> Tensor:
+        return self.nll(samples, batch[1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Less a generator, and the module's methods that Lightning lends to its callbacks."""
+        return {k: v for k, v in vars(self).items() if k not in ("_batches", "log", "log_dict")}
+
+    def _gradients(self, trainer: Trainer, module: LightningModule, batch: Any) -> Tensor:
+        with trainer.precision_plugin.forward_context():
+            parts = self._samples(module, batch)
+            leaves = [part.detach().requires_grad_() for part in parts.values()]
+            loss = self.step.loss(lambda samples: self.loss(samples, batch), torch.cat(leaves))
+        scale, gradients = loss_scale(trainer), []
+        slopes = torch.autograd.grad(loss * scale, leaves)
+        for (masks, part), slope in zip(parts.items(), slopes, strict=True):
+            with forcing(module, masks):  # Activation checkpointing runs the pass again.
+                gradients.append(torch.stack(_backward(module, part, slope, self.logits)))
+        return torch.stack(gradients).sum(0) / scale
+
+    def _samples(self, module: LightningModule, batch: Any) -> dict[Masks, Tensor]:
         def draw(masks: Masks, count: int) -> Tensor:
             with forcing(module, masks):
-                if not self.in_one_batch:
-                    return torch.stack([module(x) for _ in range(count)])
-                return torch.unflatten(module(torch.cat([x] * count)), 0, (count, -1))
+                return self.outputs(module, batch, count)
 
         if self.step.noise == "relaxed":
-            return draw("relaxed", self.step.samples)
+            return {"relaxed": draw("relaxed", self.step.samples)}
         pairs, device = self.step.samples // 2, module.device
         others = [] if device.type == "cpu" else [device]
         with torch.random.fork_rng(others, device_type=device.type):  # So both draw the same noise.
             first = draw("gaussian", pairs)
-        return torch.cat([first, draw("mirrored", pairs)])
+        return {"gaussian": first, "mirrored": draw("mirrored", pairs)}
+
+
+def _backward(
+    module: nn.Module, output: Tensor, slope: Tensor, logits: list[Tensor]
+) -> list[Tensor]:
+    """The logits' gradients. Those that the weights hold for their own step stay as they are."""
+    if not _reenters(output):
+        return list(torch.autograd.grad(output, logits, slope, materialize_grads=True))
+    held = {parameter: parameter.grad for parameter in module.parameters()}
+    module.zero_grad()
+    output.backward(slope)
+    found = [torch.zeros_like(logit) if logit.grad is None else logit.grad for logit in logits]
+    for parameter, gradient in held.items():
+        parameter.grad = gradient
+    return found
+
+
+def _reenters(output: Tensor) -> bool:
+    """Whether it passed a reentrant checkpoint, which allows only a whole backward pass."""
+    seen, waiting = set(), [output.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return any(node.name() == "CheckpointFunctionBackward" for node in seen)

@@ -1,24 +1,25 @@
 """Learns a converted model's rates inside a user's own Lightning training."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any, Literal
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch import Tensor, nn
 
-from datamodules.core.descriptions import VOID
+from study.dropout.calling import logits_of
+from study.dropout.layers import dropout_layers
 from study.dropout.maths import logit_bounds
-from study.likelihoods.base import Likelihood
-from study.likelihoods.categorical import Categorical
-from study.likelihoods.gaussian import Gaussian, gaussian_nll
+from study.rates.batches import forward, rows_of, targets_of, targets_per_row
 from study.rates.elbo import ElboRates
 from study.rates.heldout import HeldoutRates
+from study.rates.losses import Kind, combined_nll, has_classes_last, kind_of, predicts_next
 from study.rates.stepping import HeldoutStep, rising_from
 
 _LONG_TRAINING = 2_000  # Steps. A Trainer's limit is often far beyond where it will stop.
+_MOST_BATCHES = 1_000  # That are read to tell classes from numbers.
 
 
 class LearnRates(HeldoutRates):
@@ -28,13 +29,15 @@ class LearnRates(HeldoutRates):
 
     Args:
         length_scale: The prior's, which sets the weight penalty.
-        heldout: Validation batches (x, y). The rates then learn from these, through the module's
-            `forward`, as in `concrete-heldout`. Without them they follow the paper's objective.
-        nll: The loss of stacked samples and targets for `heldout`. The default is `combined_nll`.
+        heldout: Validation batches: tuples that end in the targets, or dicts. The rates then learn
+            from these, through the module's `forward`, as in `concrete-heldout`. Without them
+            they follow the paper's objective.
+        nll: The loss of stacked samples and targets for `heldout`. The default takes classes
+            or numbers.
         lr: The learning rate of the logits.
         every: Weight steps per held-out step.
         samples: Samples per held-out step.
-        targets: N. By default, the training set's length times the targets of one example.
+        targets: N. By default, the training rows times the labelled targets of one.
         noise: What stands in for the masks in a held-out step, as in the key `heldout.noise`.
     """
 
@@ -62,30 +65,70 @@ class LearnRates(HeldoutRates):
             targets=targets,
             lr=lr,
             batches=self._endless,
-            nll=nll or combined_nll,
+            nll=nll or self._combined_nll,
             step=HeldoutStep(noise, samples, every, lr, bounds, 0),
         )
         self._heldout = heldout
+        self._kind: Kind | None = None
+        self._tokens: tuple[bool, bool] | None = None
+        """Whether the outputs have their classes last, and whether each predicts the next label."""
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         super().on_train_start(trainer, module)
+        learning = [each for each in dropout_layers(module).values() if each.logit.requires_grad]
+        self._switches = [*learning, *(each.switch for each in learning if each.switch is not None)]
         if self._heldout is not None and self.step.noise == "gaussian":
             steps = trainer.estimated_stepping_batches  # -1 or infinite if it is not known.
             known = int(steps) if 0 <= steps < _LONG_TRAINING else _LONG_TRAINING
             self.step = replace(self.step, rising_from=rising_from(known))
 
-    def update_rates(self, trainer: Trainer, module: LightningModule) -> None:
-        (ElboRates if self._heldout is None else HeldoutRates).update_rates(self, trainer, module)
-
     def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, index: int) -> None:
         super().on_train_batch_start(trainer, module, batch, index)
+        # A pretrained or frozen part comes in evaluation mode, which hides its rates from the loss.
+        for part in self._switches:
+            part.training = True
         if self.targets is None:
-            try:
-                rows = len(trainer.train_dataloader.dataset)  # type: ignore[union-attr]
-            except (AttributeError, TypeError):
-                raise ValueError("The training set has no length. Give targets=N.") from None
-            y = batch[-1] if isinstance(batch, tuple | list) else None
-            self.targets = rows * (y[0].numel() if isinstance(y, Tensor) else 1)
+            each = torch.tensor(float(targets_per_row(targets_of(batch))), device=module.device)
+            self.targets = rows_of(trainer.train_dataloader) * float(trainer.strategy.reduce(each))
+
+    def update_rates(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._heldout is not None:
+            return super().update_rates(trainer, module)
+        if self.steps == 0 and all(logit.grad is None for logit in self.logits):
+            raise ValueError(
+                "The loss depends on no rate. Does training_step use the converted network, in "
+                "training mode and with gradients?"
+            )
+        return ElboRates.update_rates(self, trainer, module)
+
+    def outputs(self, module: LightningModule, batch: Any, count: int) -> Tensor:
+        """One pass each, since a user's rows need not lie along the first axis."""
+        if (y := targets_of(batch)) is None and self.nll == self._combined_nll:
+            raise ValueError(
+                "heldout needs targets: as a tuple's last part, or in a dict as labels, label, "
+                "targets, target or y."
+            )
+        outputs = [forward(_network(module), batch) for _ in range(count)]
+        if self._tokens is None and self.nll == self._combined_nll:
+            last = has_classes_last(outputs[0], y)
+            self._tokens = last, last and y.ndim == 2 and predicts_next(outputs[0], batch, y)
+        return torch.stack([logits_of(output) for output in outputs])
+
+    def loss(self, samples: Tensor, batch: Any) -> Tensor:
+        raw = self.nll != self._combined_nll and not isinstance(batch, Mapping)
+        return self.nll(samples, batch[-1] if raw else targets_of(batch))
+
+    def _combined_nll(self, samples: Tensor, y: Tensor) -> Tensor:
+        classes_last, shifted = self._tokens or (False, False)
+        samples = samples.movedim(-1, 2) if classes_last else samples
+        samples, y = (samples[..., :-1], y[:, 1:]) if shifted else (samples, y)
+        return combined_nll(samples, y, self._kind_of_targets)
+
+    def _kind_of_targets(self) -> Kind:
+        """Of all held-out batches, since one batch of numbers may hold only 0 and 1."""
+        assert self._heldout is not None
+        self._kind = self._kind or kind_of(map(targets_of, islice(self._heldout, _MOST_BATCHES)))
+        return self._kind
 
     def _endless(self, skip: int) -> Iterator[Any]:
         while True:
@@ -96,25 +139,11 @@ class LearnRates(HeldoutRates):
                 raise ValueError("heldout gave no batch. It must be a loader or a list, for reuse.")
 
 
-def combined_nll(samples: Tensor, y: Tensor) -> Tensor:
-    """The NLL of the combined prediction of samples (samples, rows, outputs, ...).
-
-    Integer targets take logits, with 255 for void in a mask, and so do floats that are all 0 or 1.
-    Other floats take a mean and a log variance, or means alone, whose noise is then what their
-    spread leaves of the error.
-    """
-    if samples[0].numel() == y.numel() and y.is_floating_point():
-        means = samples.reshape(len(samples), *y.shape)
-        if ((y == 0) | (y == 1)).all():
-            return math.log(len(means)) - logsigmoid(means * (2 * y - 1)).logsumexp(0).mean()
-        mean, spread = means.mean(0), means.var(0, correction=0)
-        error = (y - mean).square().mean().detach()
-        noise = (error - spread.mean().detach()).clamp(min=0.1 * error + 1e-12)
-        return gaussian_nll(mean, spread + noise, y).mean()
-    outputs, targets = samples.movedim(2, 1).flatten(2)[:, None], y.reshape(1, -1)
-    if outputs.shape[3] != y.numel() or (y.is_floating_point() and outputs.shape[2] != 2):
-        shapes = f"Outputs {tuple(samples.shape[1:])} with targets {tuple(y.shape)}"
-        raise ValueError(f"{shapes} need an nll= of your own.")
-    classes = Categorical(VOID if y.ndim > 1 else None)
-    likelihood: Likelihood[Any] = Gaussian() if y.is_floating_point() else classes
-    return likelihood.mean(likelihood.combined_nll(outputs, targets), targets)
+def _network(module: LightningModule) -> nn.Module:
+    """Many modules have no `forward`, and call their one network in `training_step`."""
+    if type(module).forward is not LightningModule.forward:
+        return module
+    converted = [child for child in module.children() if dropout_layers(child)]
+    if len(converted) != 1:
+        raise ValueError("With heldout, the module needs a forward that gives logits or means.")
+    return converted[0]

@@ -20,7 +20,8 @@ from tests.rates.test_learn_rates import Module
 
 
 def mirrored_samples(module, x, samples):
-    return LearnRates(heldout=[], samples=samples)._samples(module, x)
+    parts = LearnRates(heldout=[], samples=samples)._samples(module, (x, x[:, 0]))
+    return torch.cat(list(parts.values()))
 
 
 @pytest.mark.parametrize("p", [1e-6, 1e-3, 0.2, 0.85])

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from study import LearnRates, convert, dropout_rates, kl_divergence
 from study.engines.machine import silence_lightning
-from study.rates.learn_rates import combined_nll
+from study.rates.losses import combined_nll
 
 
 class Module(lightning.LightningModule):

@@ -1,0 +1,48 @@
+"""The KL term of a whole model."""
+
+import math
+from collections.abc import Collection
+
+import torch
+from torch import Tensor, nn
+
+from study.dropout.layers import dropout_layers, working_layers
+from study.dropout.maths import bernoulli_entropy, inverse_keep, widened
+
+
+def kl_divergence(model: nn.Module, length_scale: float) -> Tensor:
+    """The KL term summed over the model's dropout layers. It needs no forward pass.
+
+    Divide it by the number of training targets and add it to the mean NLL.
+    """
+    if not 0 <= length_scale < math.inf:
+        raise ValueError(f"The length scale must be 0 or more, not {length_scale}.")
+    layers = working_layers(model).values()
+    if not layers:
+        raise ValueError("The model has no ConcreteDropout layer, so it has no KL term.")
+    logits = torch.stack([widened(layer.logit) for layer in layers])
+    entropy = logits.new_tensor([layer.features for layer in layers]) @ bernoulli_entropy(logits)
+    # A weight under several masks counts once, with the variance of them all.
+    spread: dict[Tensor, tuple[Tensor | None, Tensor]] = {}
+    for layer, factor in zip(layers, inverse_keep(logits), strict=True):
+        for weight, centre in layer.paired_weights():
+            spread[weight] = centre, factor * spread[weight][1] if weight in spread else factor
+    distance = sum(_mean_square(weight, *masked) for weight, masked in spread.items())
+    return length_scale**2 / 2 * distance - entropy
+
+
+def centre_prior(model: nn.Module, fresh: Collection[Tensor] = ()) -> None:
+    """On the weights as they are, but for the `fresh` ones. No `state_dict` holds the copies."""
+    for layer in dropout_layers(model).values():
+        for place, (weight, _) in enumerate(list(layer.paired_weights())):
+            if weight not in set(fresh):
+                layer.register_buffer(f"centre{place}", weight.detach().clone(), persistent=False)
+
+
+def _mean_square(weight: Tensor, centre: Tensor | None, factor: Tensor) -> Tensor:
+    """E |masked weight - centre|^2, for masks with a mean of 1 and a mean square of `factor`."""
+    weight = widened(weight)
+    norm = weight.square().sum()
+    return (
+        factor * norm if centre is None else (weight - centre).square().sum() + (factor - 1) * norm
+    )
