@@ -1,7 +1,7 @@
 # What every study starts from. docs/config.md explains each key.
 datasets: [diabetes, digits]
 data: null
-models: [mlp, cnn, densenet-small]
+models: [mlp, cnn, densenet-small, gpt]
 methods: [constant, none, none+scaled, none-slow+scaled, fixed, search, concrete, concrete-heldout]
 seeds: 5
 keep_models: all
@@ -27,11 +27,19 @@ model:
   noise: heteroscedastic
   grid_floor: true
   width: 64
+  depth: 4
+  heads: 4
+  context: 64
   masks: channel
 convert:
   include: []
   exclude: []
-  where: all
+  where: auto
+  tie: auto
+  leftovers: learned
+pretrained:
+  lr_share: 0.01
+  tokens: null
 images:
   size: null
   crop: null

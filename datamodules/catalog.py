@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from datamodules.builtin import bundled, camvid, generated, mnist, shapes, uci
+from datamodules.builtin import bundled, camvid, generated, mnist, shapes, text, uci
 from datamodules.builtin.environment import Environment
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import TaskName
@@ -21,6 +21,10 @@ class Entry(NamedTuple):
 
 def load_user_data(source: Source) -> Dataset:
     """The imports are late, since pandas and torch would slow `list` down."""
+    if isinstance(source, TableSource) and source.text is not None:
+        from datamodules.text import user_texts
+
+        return user_texts.load(source)
     if isinstance(source, TableSource):
         from datamodules.tables import user_table
 
@@ -46,6 +50,8 @@ DATASETS = {
     "line": _offline("regression", "y = 2x + 8 + unit noise, generated", generated.line),
     "pendulum": _offline("control", "Gymnasium's Pendulum-v1", Environment, "Pendulum-v1"),
     "camvid": Entry("segmentation", "701 road scenes", camvid.load),
+    "shakespeare": Entry("language", "1.1 million characters", text.shakespeare),
+    "banking77": Entry("classification", "13,083 questions to a bank", text.banking77),
     **{
         name: Entry("regression", f"{spec.rows:,} rows, UCI", partial(uci.load, name))
         for name, spec in uci.SETS.items()

@@ -37,10 +37,17 @@ def run(
     ] = None,
     table: Annotated[Path | None, Option(help="Your CSV, TSV, xlsx or Parquet file.")] = None,
     target: Annotated[str | None, Option(metavar="COLUMN", help="What to predict.")] = None,
+    text: Annotated[
+        str | None, Option(metavar="COLUMN", help="Predict it from this column's text.")
+    ] = None,
     images: Annotated[Path | None, Option(help="Your images, in a folder per class.")] = None,
     masks: Annotated[Path | None, Option(help="Masks that make --images a segmentation.")] = None,
     model: Annotated[
-        str | None, Option(metavar="FILE:FUNCTION", help="Your network. This runs its code.")
+        str | None,
+        Option(
+            metavar="FILE:NAME",
+            help="Your network or LightningModule, whose code it runs; or hf:NAME.",
+        ),
     ] = None,
     out: Annotated[
         Path | None, Option(help="The study folder.", show_default="runs/<study>")
@@ -84,7 +91,7 @@ def run(
     if study and _is_setting(study):
         typed.insert(0, study)
         study = None
-    data = data_options(table, target, images, masks, named=not study)
+    data = data_options(table, target, text, images, masks, named=not study)
     overrides: list[Override] = [*data, *typed]
     if model:
         overrides.append(("models", model))
@@ -187,7 +194,7 @@ def list_choices() -> None:
     from study.config.loading import shipped_studies
     from study.methods import METHODS
     from study.methods.baselines import USER_METHOD
-    from study.models import MODELS, USER_MODEL
+    from study.models import MODELS, PRETRAINED_MODEL, USER_MODEL
     from study.posthoc import STEPS
 
     headlines = {
@@ -197,7 +204,13 @@ def list_choices() -> None:
     for title, entries in (
         ("Studies", headlines),
         ("Datasets", {name: f"{entry.task}, {entry.summary}" for name, entry in DATASETS.items()}),
-        ("Models", {name: model.summary for name, model in (MODELS | {"": USER_MODEL}).items()}),
+        (
+            "Models",
+            {
+                name: model.summary
+                for name, model in (MODELS | {"hf:NAME": PRETRAINED_MODEL, "": USER_MODEL}).items()
+            },
+        ),
         ("Methods", {name: m.summary for name, m in (METHODS | {"": USER_METHOD}).items()}),
         ("Post-hoc steps", {f"METHOD+{name}": step.summary for name, step in STEPS.items()}),
     ):

@@ -7,7 +7,7 @@ from typing import Literal
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: Literal["number", "date", "category"] = "number"
+    kind: Literal["number", "date", "category", "text"] = "number"
     levels: tuple[str, ...] = ()
     """A category's labels. The table holds their indices, and -1 for any other."""
     gaps: bool = False

@@ -82,6 +82,10 @@ class DataModule(ABC):
         self, train: Indices, heldout: Indices, members: Sequence[Member], loading: LoaderSettings
     ) -> None:
         self.members, self.loading = tuple(members), loading
+        if loading.train_rows:
+            pairs = zip(members, np.atleast_2d(train), strict=True)
+            drawn = np.stack([_drawn(*pair)[: loading.train_rows] for pair in pairs])
+            train = drawn if train.ndim == 2 else drawn[0]
         self.train_rows = np.hstack([train, heldout]) if loading.refit else train
         places = np.arange(heldout.shape[-1])
         apart = evenly_spaced(places, min(loading.calibration_rows, len(places) // 2))
@@ -160,3 +164,8 @@ def evenly_spaced(frames: Indices, count: int) -> Indices:
     """Neighbouring frames of a film are alike, so a few are taken from all along it."""
     count = min(count, len(frames))
     return frames[[(2 * part + 1) * len(frames) // (2 * count) for part in range(count)]]
+
+
+def _drawn(member: Member, rows: Indices) -> Indices:
+    """The rows in a random order. An ensemble's members must agree, so only the seed counts."""
+    return np.random.default_rng(Member(member.seed).seed_for("rows")).permutation(rows)

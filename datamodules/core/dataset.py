@@ -51,6 +51,10 @@ class Dataset(ABC):
     def check(self, loading: LoaderSettings) -> None:  # noqa: B027 - most have nothing to check
         """Raise an InputError if the data cannot be loaded in this way."""
 
+    def notes_on(self, loading: LoaderSettings) -> list[str]:
+        """What the user should know about loading it in this way."""
+        return []
+
     def prepare(self, loading: LoaderSettings) -> float:
         """Do the work that all fits share. Returns the seconds that features took, ever."""
         return 0.0

@@ -6,15 +6,20 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-TaskName = Literal["regression", "classification", "segmentation", "control"]
-Layout = Literal["rows", "images", "other"]
-"""What one example is: a vector, an image with its channels first, or anything else."""
+from datamodules.core.pretrained import Tokenizer
+
+TaskName = Literal["regression", "classification", "segmentation", "language", "control"]
+Layout = Literal["rows", "images", "text", "tokens", "other"]
+"""What one example is: a vector, an image with its channels first, a text, a row of tokens that
+each have a target, or anything else."""
 Shift = Literal["gap", "noise", "blur", "contrast"]
 
 SEVERITIES = (1, 2, 3, 4, 5)
 """Of each shift of images."""
 VOID = 255
 """The label of a pixel that counts neither in the loss nor in the metrics."""
+IGNORED = -100
+"""The same for a token, as in torch's losses."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,11 @@ class DatasetInfo:
     def resampled(self) -> bool:
         """Whether the seeds draw their splits from the same rows."""
         return self.rows > 0 and not self.fixed_split
+
+    @property
+    def void(self) -> int | None:
+        """Where an example has many targets, the label of those that do not count."""
+        return {"segmentation": VOID, "language": IGNORED}.get(self.task)
 
     @property
     def rows(self) -> int:
@@ -67,7 +77,7 @@ class FeatureExtractor(Protocol):
 
 @dataclass(frozen=True)
 class Transforms:
-    """How frames are shown to a network. Tables ignore it."""
+    """How frames and texts are shown to a network. Tables ignore it."""
 
     size: tuple[int, int] | None = None
     """Width and height."""
@@ -78,6 +88,7 @@ class Transforms:
     backbone: FeatureExtractor | None = None
     mixed: bool = False
     """Whether the backbone may compute in bfloat16."""
+    tokenizer: Tokenizer | None = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +102,7 @@ class LoaderSettings:
     refit: bool = False
     """Train on the training and validation rows together."""
     train_rows: int | None = None
-    """Train on this many of a table's training rows, drawn by the seed."""
+    """Train on this many of the training rows, drawn by the seed."""
     transforms: Transforms = field(default_factory=Transforms)
     input_clip: float | None = None
     """A table's standardised numbers are bent smoothly, so as to stay within this."""
@@ -99,3 +110,5 @@ class LoaderSettings:
     """Validation rows that are held apart from checks and rates; at most half of them."""
     rates_read_all: bool = False
     """Whether held-out rates also read the validation rows that no check does."""
+    context: int = 64
+    """The tokens in a window of one long text."""

@@ -32,6 +32,8 @@ class TableSource(Section):
     """A CSV, TSV, xlsx or Parquet file."""
     target: Name
     """The column to predict."""
+    text: Name | None = None
+    """A column of text. It is then the only input, for a model `hf:NAME`."""
     task: Literal["auto", "regression", "classification"] = "auto"
     """`auto` takes text, two values, or at most 10 whole numbers, for classes."""
     split: Literal["auto", "random", "stratified"] = "auto"

@@ -16,9 +16,15 @@ from types import ModuleType
 from typing import Any, Self
 
 from datamodules.core.errors import InputError, unknown
+from datamodules.core.user_imports import OURS, Renaming, clashes
 
+PRETRAINED = "hf:"
 _PACKAGE_DIRECTORY = 5  # modulefinder's code for one
 _unpacked: list[TemporaryDirectory[str]] = []
+
+
+def is_pretrained(name: str) -> bool:
+    return name.startswith(PRETRAINED)
 
 
 def is_code(name: str) -> bool:
@@ -27,6 +33,11 @@ def is_code(name: str) -> bool:
 
 def short_name(reference: str) -> str:
     """What results call it: `net.build` for `models/net.py:build`. Other names are kept."""
+    if (
+        is_pretrained(reference)
+        and (folder := Path(reference.removeprefix(PRETRAINED))).is_absolute()
+    ):
+        return PRETRAINED + folder.name
     file, _, name = reference.rpartition(":")
     return f"{Path(file).stem}.{name}" if ".py:" in reference else reference
 
@@ -111,14 +122,19 @@ def _module(code: Code) -> ModuleType:
     path = _folder(code) / Path(code.path).name
     for name, _ in code.sources:  # An earlier version of a neighbour may still be loaded.
         module_name = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        if name != path.name and module_name.partition(".")[0] not in ("study", "datamodules"):
+        if name != path.name and module_name.partition(".")[0] not in OURS:
             sys.modules.pop(module_name, None)
     with suppress(ValueError):
         sys.path.remove(str(path.parent))
-    sys.path.insert(0, str(path.parent))
     importlib.invalidate_caches()
     module = sys.modules[f"own_{code.digest}"] = ModuleType(f"own_{code.digest}")
     module.__file__ = str(path)
+    if clashes(path.parent, files := dict(code.sources).keys() - {path.name}):
+        # It stays off the search path, where a new worker would take its packages for ours.
+        sys.meta_path.insert(0, finder := Renaming(path.parent, files, f"beside_{code.digest}"))
+        vars(module)["__builtins__"] = finder.builtins
+    else:
+        sys.path.insert(0, str(path.parent))
     with blamed(code.path):
         exec(compile(dict(code.sources)[path.name], code.path, "exec"), vars(module))
     return module

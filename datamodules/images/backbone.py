@@ -1,11 +1,8 @@
 """A frozen, pretrained vision transformer that turns frames into features."""
 
-import hashlib
 import json
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from datamodules.core.errors import InputError
+from datamodules.core.hub import locate, transformers
 
-_FILES = ("config.json", "*.safetensors")
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -68,48 +65,13 @@ def release_model() -> None:
     _model.cache_clear()
 
 
-@cache
 def _locate(source: str) -> tuple[Path, str]:
-    if not find_spec("transformers"):
-        raise InputError(
-            "A pretrained backbone needs the extra `pretrained`. In the project's folder, run: "
-            "pip install -c constraints.txt '.[pretrained]'"
-        )
-    folder = Path(source).expanduser()
-    if not folder.is_dir():
-        folder = _from_hub(source)
-    if not all(any(folder.glob(pattern)) for pattern in _FILES):
-        raise InputError(f"The backbone {source} lacks config.json or .safetensors weights.")
-    digest = hashlib.sha256()
-    for path in sorted(path for pattern in _FILES for path in folder.glob(pattern)):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return folder, digest.hexdigest()
-
-
-def _from_hub(name: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    with suppress(Exception):  # A copy that is there already needs no network.
-        folder = Path(snapshot_download(name, allow_patterns=list(_FILES), local_files_only=True))
-        if all(any(folder.glob(pattern)) for pattern in _FILES):
-            return folder
-    try:
-        return Path(snapshot_download(name, allow_patterns=list(_FILES)))
-    except Exception as error:  # Its errors share no base class.
-        raise InputError(
-            f"backbone.source={name} is not a folder, and could not be downloaded from "
-            f"https://huggingface.co/{name} ({type(error).__name__}). Give the path of a folder "
-            "that holds its config.json and model.safetensors."
-        ) from error
+    return locate(source, f"backbone.source={source}")
 
 
 @cache
 def _model(source: str) -> Any:
     import torch
-    import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    model = transformers.AutoModel.from_pretrained(_locate(source)[0], use_safetensors=True)
+    model = transformers().AutoModel.from_pretrained(_locate(source)[0], use_safetensors=True)
     return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()

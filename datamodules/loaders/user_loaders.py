@@ -14,7 +14,15 @@ from torch import Tensor
 
 from datamodules.core.datamodule import Batch, DataModule
 from datamodules.core.dataset import Dataset
-from datamodules.core.descriptions import VOID, DatasetInfo, Input, Layout, LoaderSettings, TaskName
+from datamodules.core.descriptions import (
+    IGNORED,
+    VOID,
+    DatasetInfo,
+    Input,
+    Layout,
+    LoaderSettings,
+    TaskName,
+)
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.scaling import Scaler
@@ -34,7 +42,7 @@ class UserLoaders(Dataset):
     described: DatasetInfo
     input: Input
     targets: np.ndarray[Any, Any]
-    """For each example, its target; for a mask, its number of labelled pixels."""
+    """For each example, its target; for a mask or tokens, its number of labels."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -78,7 +86,7 @@ class LoaderDataModule(DataModule):
     ) -> None:
         super().__init__(dataset.examples.train, dataset.examples.validation, members, loading)
         self.examples, self.input = dataset.examples, dataset.input
-        if dataset.info.task == "segmentation":
+        if dataset.info.void:
             self.train_targets = int(dataset.targets[self.train_rows].sum())
         if dataset.info.task == "regression":
             self.target_scaler = Scaler.fit(dataset.targets, self.train_rows[None])
@@ -118,15 +126,19 @@ def _survey(examples: Examples, arguments: str) -> UserLoaders:
     with blamed(str(code)):
         first, y = examples.batch([0], 0)
         task = _task(y, first, code)
+        void = {"segmentation": VOID, "language": IGNORED}.get(task)
         for x, y in chain.from_iterable(map(examples.in_order, parts)):
             if not (x.isfinite().all() and y.isfinite().all()):
                 raise InputError(f"{code} gives an example that holds NaN or infinity.")
             digest.update(x.numpy().tobytes() + y.numpy().tobytes())
-            targets.append((y != VOID).flatten(1).sum(1) if task == "segmentation" else y)
+            targets.append((y != void).flatten(1).sum(1) if void else y)
             labels.update(() if task == "regression" else y.unique().tolist())
-    labels -= {VOID} if task == "segmentation" else set()
+            labels.update(x.unique().tolist() if task == "language" else ())
+    labels -= {void}
     if labels and (min(labels) < 0 or max(labels) < 1):
-        raise InputError(f"The labels of {code} should be 0, 1, ... with {VOID} for void pixels.")
+        raise InputError(
+            f"The labels of {code} should be 0, 1, ... with {void or VOID} for void ones."
+        )
     check_limit("classes", count := max(labels, default=-1) + 1, code)
 
     layouts: dict[int, Layout] = {2: "rows", 4: "images"} if first.is_floating_point() else {}
@@ -134,7 +146,7 @@ def _survey(examples: Examples, arguments: str) -> UserLoaders:
     sizes = len(parts[0]), len(parts[1]), len(parts[2])
     digest.update(repr((arguments, sizes)).encode())
     classes = tuple(map(str, range(count)))
-    layout = layouts.get(first.ndim, "other")
+    layout = "tokens" if task == "language" else layouts.get(first.ndim, "other")
     info = DatasetInfo(
         task, digest.hexdigest(), given.shape[0], classes, *sizes, True, layout=layout
     )
@@ -147,8 +159,10 @@ def _task(y: Tensor, x: Tensor, code: Code) -> TaskName:
         return "regression" if y.is_floating_point() else "classification"
     if y.ndim == 3 and not y.is_floating_point():
         return "segmentation"
+    if y.ndim == 2 and y.shape == x.shape and not (y.is_floating_point() or x.is_floating_point()):
+        return "language"
     raise InputError(
         f"{code} gives an input of shape {tuple(x.shape[1:])} with a target of shape "
-        f"{tuple(y.shape[1:])}. An input needs an axis, and a target is one float, one integer, or "
-        "a mask of integers."
+        f"{tuple(y.shape[1:])}. An input needs an axis, and a target is one float, one integer, "
+        "a mask of integers, or a token for each of the input's."
     )

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -36,11 +35,7 @@ class TableStack(DataModule):
     """Tensors have a leading member axis. Members share the table, and scale what they draw."""
 
     def __init__(self, rows: Rows, members: Sequence[Member], loading: LoaderSettings) -> None:
-        train = rows.train
-        if loading.train_rows:
-            pairs = zip(members, train, strict=True)
-            train = np.stack([_drawn(*pair)[: loading.train_rows] for pair in pairs])
-        super().__init__(train, rows.validation, members, loading)
+        super().__init__(rows.train, rows.validation, members, loading)
         self.rows, self.input = rows, Input((sum(column.inputs for column in rows.columns),))
         if rows.pixel_max is None:
             clip = loading.input_clip
@@ -91,8 +86,3 @@ class TableDataModule(TableStack):
     def batch(self, rows: Indices) -> Batch:
         x, y = super().batch(rows)
         return x[0], y[0]
-
-
-def _drawn(member: Member, rows: Indices) -> Indices:
-    """The rows in a random order. An ensemble's members must agree, so only the seed counts."""
-    return np.random.default_rng(Member(member.seed).seed_for("rows")).permutation(rows)

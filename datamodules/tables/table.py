@@ -14,7 +14,6 @@ from datamodules.core.columns import Column
 from datamodules.core.corruptions import LEVELS, corrupted
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, LoaderSettings
-from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from datamodules.core.splits import Assigned, Fixed, Gaps, Grouped, Indices, Resampled, Rule
 
@@ -95,13 +94,6 @@ class Table(Dataset):
             fixed_split=isinstance(self.split, Fixed | Assigned),
             published_splits=self.split.published if isinstance(self.split, Resampled) else None,
         )
-
-    def check(self, loading: LoaderSettings) -> None:
-        if (loading.train_rows or 0) > self.info.train_rows:
-            raise InputError(
-                f"train.rows={loading.train_rows} is more than the table's "
-                f"{self.info.train_rows} training rows."
-            )
 
     # The imports below are late, since torch would slow planning down.
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,9 +23,42 @@ _MOST_WHOLE_CLASSES = 10
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum(me)?|average|mean):?", re.IGNORECASE)
 
 
+class Labelled(NamedTuple):
+    cells: Cells
+    kept: NDArray[np.bool_]
+    """Which of the sheet's rows have a target."""
+    targets: NDArray[Any]
+    classes: tuple[str, ...]
+    split: Rule
+    notes: list[str]
+
+
 def load(source: TableSource) -> Table:
+    cells, kept, targets, classes, split, (task, *how) = read_labelled(source)
+    features = _features(source, cells, kept, targets.astype(np.float64))
+    all_rows = np.column_stack(features.values)
+    values = all_rows if kept.all() else all_rows[kept]
+    notes = [
+        f"{len(targets):,} rows, {values.shape[1]:,} features. {task}",
+        *how,
+        *features.notes,
+        *_row_notes(values, targets, classes, int((~kept).sum())),
+    ]
+    return Table(
+        values,
+        targets,
+        classes,
+        split,
+        named_columns=tuple(features.columns),
+        file_rows=np.flatnonzero(kept),
+        file_fingerprint=fingerprint(all_rows),
+        notes=tuple(notes),
+    )
+
+
+def read_labelled(source: TableSource) -> Labelled:
     sheet = read_sheet(Path(source.table), [source.target], source.sheet)
-    totals = _totals(sheet.cells)
+    totals = [] if source.text else _totals(sheet.cells)
     sheet = replace(sheet, cells=sheet.cells.drop(totals)) if totals else sheet
     cells, name = Cells(sheet, source.decimal, source.dates), sheet.find(source.target)
     targets, classes = _target(cells, name, source.task)
@@ -40,28 +73,15 @@ def load(source: TableSource) -> Table:
         raise InputError(f"The target '{name}' of {sheet.origin} is constant: nothing to learn.")
 
     split, how = _split(source, cells, kept, targets, bool(classes))
-    features = _features(source, cells, kept, targets)
-    all_rows = np.column_stack(features.values)
-    values = all_rows if kept.all() else all_rows[kept]
     task = f"classification into {named(classes)}" if classes else "regression"
     notes = [
-        f"{len(targets):,} rows, {values.shape[1]:,} features. The target '{name}' is for {task}"
+        f"The target '{name}' is for {task}"
         + (" (task= changes that)." if source.task == "auto" else "."),
         f"Split {how}.",
         *(f"Left out row {row}, which holds totals." for row in totals),
-        *features.notes,
-        *_row_notes(values, targets, classes, int((~kept).sum())),
     ]
-    return Table(
-        values,
-        targets.astype(np.int64) if classes else targets,
-        classes,
-        split,
-        named_columns=tuple(features.columns),
-        file_rows=np.flatnonzero(kept),
-        file_fingerprint=fingerprint(all_rows),
-        notes=tuple(notes),
-    )
+    targets = targets.astype(np.int64) if classes else targets
+    return Labelled(cells, kept, targets, classes, split, notes)
 
 
 def _totals(cells: pd.DataFrame) -> list[Any]:

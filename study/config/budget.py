@@ -1,15 +1,18 @@
-"""The rules that turn `auto` into numbers. Only a dataset's size and task enter them."""
+"""The rules that turn `auto` into numbers. Only the size and kind of data and model enter."""
 
 import math
 
 from datamodules.core.descriptions import DatasetInfo
+from datamodules.core.user_code import is_pretrained
 from study.config.keys import flatten, overridden
 from study.config.schema import Settings
 
 _MOST_WAVES = 160  # Or the first layer of a wide table would take nearly all the time.
+_KINDS = {"images": 1, "text": 3, "tokens": 4}
 
 
-def with_budget(settings: Settings, info: DatasetInfo) -> Settings:
+def with_budget(settings: Settings, info: DatasetInfo, model: str = "") -> Settings:
+    pretrained = is_pretrained(model)
     rows = settings.train.rows or info.train_rows
     # 100 steps per root of the rows, in five hundreds.
     steps = min(max(500 * round(math.sqrt(rows) / 5), 3_000), 20_000)
@@ -19,20 +22,23 @@ def with_budget(settings: Settings, info: DatasetInfo) -> Settings:
     # One short of a multiple of 20, so that one of their scores is the 95% quantile exactly.
     apart = 20 * min(max(info.validation_rows // 80, 1), 25) - 1
     apart *= 2 * apart <= info.validation_rows
-    # For rows; for whole images; and for frames, which hold thousands of targets each.
+    passes = min(max(50 * round(6 * rows / 32 / 50), 200), 5_000)  # Some six, of 32 texts a step.
+    # For rows; whole images; frames, which hold thousands of targets each; texts; and windows.
     rules: dict[str, tuple[object, ...]] = {
-        "model.hidden": (hidden, hidden, hidden),
-        "model.frequencies": (frequencies, 0, 0),
-        "train.steps": (steps, 1_000, 2_000),
-        "train.batch_size": (64 if rows < 4_000 else 128, 32, 4),
-        "validation.samples": (8, 4, 4),
-        "validation.rows": (1_000, 250, 24),
-        "validation.calibration": (apart, apart, 0),
-        "test.samples": (100, 20, 10),
-        "heldout.rows": (16 if settings.heldout.noise == "gaussian" else 32, 16, 2),
-        "heldout.samples": (8, 4, 2),
+        "model.hidden": (hidden,) * 5,
+        "model.frequencies": (frequencies, 0, 0, 0, 0),
+        "train.steps": (steps, passes if pretrained else 1_000, 2_000, passes, 2_000),
+        "train.batch_size": (64 if rows < 4_000 else 128, 32, 4, 32, 32),
+        "validation.samples": (8, 4, 4, 4, 4),
+        "validation.rows": (1_000, 250, 24, 250, 128),
+        "validation.calibration": (apart, apart, 0, apart, 0),
+        "test.samples": (100, 20, 10, 20, 20),
+        "heldout.rows": (16 if settings.heldout.noise == "gaussian" else 32, 16, 2, 8, 4),
+        "heldout.samples": (8, 4, 2, 4, 4),
+        "convert.where": ("in-place" if pretrained else "all",) * 5,
+        "convert.tie": (pretrained or model == "gpt" or [],) * 5,
     }
     flat = flatten(settings)
-    kind = 2 if info.task == "segmentation" else int(info.layout == "images")
+    kind = 2 if info.task == "segmentation" else _KINDS.get(info.layout, 0)
     chosen = {key: values[kind] for key, values in rules.items() if flat[key] == "auto"}
     return overridden(settings, chosen)

@@ -6,7 +6,7 @@ from typing import Any
 
 from datamodules.core.errors import InputError, unknown
 from datamodules.core.sources import TABLE_SUFFIXES, listed
-from datamodules.core.user_code import is_code
+from datamodules.core.user_code import is_code, is_pretrained
 from study.config.keys import SETTING_KEYS, STUDY_KEYS, Flat, validate
 from study.config.later_keys import as_stored
 from study.config.parsing import parse_override, read_yaml
@@ -69,7 +69,7 @@ def load_study(source: Source, overrides: Sequence[Override] = ()) -> Study:
         flat["datasets"] = list(flat["data"])
     # A list of methods in the same place as the model, or in a later one, is meant as it stands.
     chosen = "methods" in typed or ("methods" in document and "models" not in typed)
-    user_model = any(isinstance(name, str) and is_code(name) for name in flat["models"])
+    user_model = any(is_code(name) or is_pretrained(name) for name in map(str, flat["models"]))
     if user_model and not chosen and "as-is" not in flat["methods"]:
         flat["methods"] = ["as-is", *flat["methods"]]
     return validate(Study, flat)

@@ -66,7 +66,13 @@ class Model(Section):
     grid_floor: bool
     """Where a table's targets lie on a grid, hold the noise's scale above half its step."""
     width: Count
-    """Channels of SegNet's first stage and of the CNN's last; the pretrained head's scale."""
+    """Channels of SegNet's first stage, the CNN's last and the GPT; the pretrained head's scale."""
+    depth: Count
+    """The GPT's blocks."""
+    heads: Count
+    """Its heads of attention, which must divide `model.width`."""
+    context: Count
+    """The characters in a window of `shakespeare`."""
     masks: Literal["channel", "element"]
     """Whether a convolution's input loses whole channels or single elements."""
 
@@ -76,8 +82,19 @@ class Convert(Section):
     """Patterns for the layers of your own network that get dropout; empty for all."""
     exclude: Annotated[list[Name], BeforeValidator(listed)]
     """Patterns for its layers that stay as they are."""
-    where: Literal["all", "dropout"]
-    """`dropout` takes only the layers that come after a dropout module today."""
+    where: Literal["auto", "all", "dropout", "in-place"]
+    """As for [`convert`](python.md#convert). `auto` is `in-place` for `hf:NAME`, else `all`."""
+    tie: Literal["auto"] | bool | Annotated[list[Name], BeforeValidator(listed)]
+    """Patterns for layers that share a rate. `auto` ties the blocks of `hf:NAME` and `gpt`."""
+    leftovers: Literal["learned", "removed"]
+    """Dropout that no new rate replaces, as an LSTM's: `learned` gives it a rate in place."""
+
+
+class Pretrained(Section):
+    lr_share: NonNegative
+    """The share of `train.lr` that the pretrained weights of `hf:NAME` get; 0 freezes them."""
+    tokens: Annotated[int, Field(ge=4)] | None
+    """Texts are cut to this many tokens; null for as many as the model reads."""
 
 
 class Images(Section):
@@ -106,7 +123,7 @@ class Train(Section):
     batch_size: Count | Literal["auto"]
     """Rows per step. `auto` follows the number of training rows."""
     rows: Annotated[int, Field(ge=2)] | None
-    """Train on this many of a table's training rows, drawn by the seed; null for all."""
+    """Train on this many rows, drawn by the seed, or on a text's first characters; null for all."""
     lr: Positive | Literal["auto"]
     """Adam's peak learning rate for the weights. `auto` chooses one per seed, for all methods."""
     rate_lr: Positive
@@ -124,7 +141,7 @@ class Train(Section):
     compiled: bool
     """Run an MLP's steps in C where the machine has a compiler. Only the rounding differs."""
     precision: Literal["float32", "mixed"]
-    """`mixed` runs convolutions and the backbone in bfloat16, where the hardware has it."""
+    """`mixed` runs networks for images and text in bfloat16, where the hardware has it."""
     save_minutes: NonNegative
     """How often a network that trains alone saves the state that it can resume from."""
     device: Literal["auto", "cpu", "cuda"]
@@ -249,6 +266,7 @@ class Settings(Section):
     """Shifted test sets: `gap` for tables; `noise`, `blur` and `contrast` for images."""
     model: Model
     convert: Convert
+    pretrained: Pretrained
     images: Images
     backbone: Backbone
     train: Train
@@ -276,7 +294,7 @@ class Study(Settings):
     data: dict[str, dict[str, Any]]
     """A map from a name to [data of your own](own.md)."""
     models: Names
-    """The models: from `list`, or `FILE.py:FUNCTION`. Each dataset gets those that suit it."""
+    """The models: from `list`, `FILE.py:NAME` or `hf:NAME`. A dataset gets those that suit it."""
     methods: Names
     """The methods: from `list`, or `FILE.py:CLASS`. With a model of your own, `as-is` joins."""
     seeds: Seeds

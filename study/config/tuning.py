@@ -8,7 +8,14 @@ from study.config.keys import as_typed, flatten, overridden
 from study.config.schema import Settings
 
 TUNABLE = (
-    *("length_scale", "kl_weight", "temperature", "likelihood", "heldout.every"),
+    *(
+        "length_scale",
+        "kl_weight",
+        "temperature",
+        "likelihood",
+        "heldout.every",
+        "pretrained.lr_share",
+    ),
     *(
         f"train.{key}"
         for key in ("lr", "rate_lr", "batch_size", "schedule", "warmup", "clip", "beta")

@@ -7,7 +7,7 @@ from typing import Any
 
 from datamodules.core.errors import InputError, unknown
 from datamodules.core.sources import PATH_KEYS, SOURCES, Source, listed
-from datamodules.core.user_code import is_code
+from datamodules.core.user_code import PRETRAINED, is_code, is_pretrained
 from study.config.keys import Flat, validate
 
 SOURCE_KEYS = tuple(key for kind in SOURCES.values() for key in kind.model_fields)
@@ -49,6 +49,9 @@ def source(name: str, entry: Flat) -> Source:
 
 def with_anchored_code(names: Any, base: Path) -> Any:
     def anchor(name: Any) -> Any:
+        if isinstance(name, str) and is_pretrained(name):
+            folder = anchored(source := name.removeprefix(PRETRAINED), base)
+            return PRETRAINED + folder if source and Path(folder).is_dir() else name
         return anchored(name, base) if isinstance(name, str) and is_code(name) else name
 
     return [anchor(name) for name in listed(names)]
@@ -60,14 +63,21 @@ def anchored(path: str, base: Path) -> str:
 
 
 def data_options(
-    table: Path | None, target: str | None, images: Path | None, masks: Path | None, named: bool
+    table: Path | None,
+    target: str | None,
+    text: str | None,
+    images: Path | None,
+    masks: Path | None,
+    named: bool,
 ) -> list[tuple[str, Any]]:
     """The settings that these options stand for. With `named`, the study's name too."""
     if bool(table) != (target is not None) or (masks and not images) or (table and images):
         raise InputError("Give --table FILE with --target COLUMN, or --images DIR (and --masks).")
+    if text is not None and not table:
+        raise InputError("--text names a column of --table FILE.")
     if not (path := table or images):
         return []
     name = Path(anchored(str(path), Path())).stem.replace(".", "-") or "data"
-    given = {"table": table, "target": target, "folder": images, "masks": masks}
+    given = {"table": table, "target": target, "text": text, "folder": images, "masks": masks}
     entry = {key: str(value) for key, value in given.items() if value is not None}
     return [("data", {name: entry}), ("datasets", [name]), *[("name", name)] * named]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, LoaderSettings, Transforms
+from datamodules.core.pretrained import Pretrained, Tokenizer
 from datamodules.core.user_code import Code
 from datamodules.images.backbone import Backbone
 from study.config.budget import with_budget
@@ -104,6 +105,7 @@ class UserCode:
     method: Code | None = None
     as_is: bool = False
     """Whether the model keeps its own dropout."""
+    pretrained: Pretrained | None = None
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,14 @@ class NetworkSpec:
 
     @property
     def mixed(self) -> bool:
-        return self.settings.train.precision == "mixed" and self.info.layout == "images"
+        large = self.info.layout in ("images", "text", "tokens")
+        return large and self.settings.train.precision == "mixed"
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        if not (self.code.pretrained and (tokenizer := self.code.pretrained.tokenizer)):
+            return None
+        return replace(tokenizer, longest=self.settings.pretrained.tokens or tokenizer.longest)
 
     @property
     def backbone(self) -> Backbone | None:
@@ -163,15 +172,28 @@ class NetworkSpec:
 
     def loading(self, refit: bool = False) -> LoaderSettings:
         train, images = self.settings.train, self.settings.images
-        size = (images.size[0], images.size[1]) if images.size else None
+        pixels = self.code.pretrained.pixels if self.code.pretrained else None
+        own_size = pixels.size if pixels else None
+        size = (images.size[0], images.size[1]) if images.size else own_size
         mixed, checked = train.precision == "mixed", int(self.settings.validation.rows)
-        shown = Transforms(size, images.crop, images.full_frames, images.flip, self.backbone, mixed)
+        shown = Transforms(
+            size, images.crop, images.full_frames, images.flip, self.backbone, mixed, self.tokenizer
+        )
         steps, batch_size = int(train.steps), int(train.batch_size)
         clip = None if self.estimator else self.settings.model.input_clip
         apart = int(self.settings.validation.calibration)
         read_all = self.settings.heldout.pool == "all"
         return LoaderSettings(
-            steps, batch_size, checked, refit, train.rows, shown, clip, apart, read_all
+            steps,
+            batch_size,
+            checked,
+            refit,
+            train.rows,
+            shown,
+            clip,
+            apart,
+            read_all,
+            self.settings.model.context,
         )
 
 

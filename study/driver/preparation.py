@@ -112,8 +112,10 @@ def _inspect_user_code(loads: Sequence[Workload]) -> dict[str, list[str]]:
     seen = set()
     for arm, setup in ((load.planned.arm, load.planned.setup) for load in loads if load.steps):
         code, settings = setup.network.code, setup.network.settings
+        if setup.network.estimator:
+            continue
         shape = arm.dataset, code, repr((settings.model, settings.convert, settings.images))
-        if (code.model or code.method) and (arm.model, shape) not in seen:
+        if (code.model or code.method or code.pretrained) and (arm.model, shape) not in seen:
             from study.execution.inspection import inspect
 
             seen.add((arm.model, shape))

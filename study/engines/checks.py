@@ -51,6 +51,8 @@ class History:
     state: State = field(default_factory=dict)
     earlier_seconds: float = 0.0
     """Of a training that was taken up again."""
+    further_passes: int = 0
+    """Beside those of the steps and the checks."""
 
     @property
     def ended(self) -> bool:

@@ -71,7 +71,7 @@ def fit(
             checks=history.checks,
             kept=history.kept,
             seconds=history.earlier_seconds + seconds * taken / steps.sum(),
-            passes=passes(network, data, rule, history.checks),
+            passes=passes(network, data, rule, history.checks) + history.further_passes,
             stack=np.minimum(steps, taken).sum() / taken,
             started=started,
             ended=ended,

@@ -9,7 +9,7 @@ from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, TaskName
 from datamodules.core.errors import InputError, unknown
 from datamodules.core.limits import check_limit
-from datamodules.core.user_code import is_code, short_name
+from datamodules.core.user_code import is_code, is_pretrained, short_name
 from study.config.keys import SETTING_KEYS, as_typed, flatten, overridden, validate
 from study.config.schema import Settings, Study
 from study.config.tuning import checked_tune
@@ -20,6 +20,8 @@ from study.metrics import METRICS, Metric
 from study.models import MODELS, model_for
 from study.posthoc import STEPS
 from study.store.runs import BASE
+
+_TEXT_MODEL = "a pretrained one, such as --model hf:sentence-transformers/all-MiniLM-L6-v2"
 
 
 class Variant(NamedTuple):
@@ -89,8 +91,8 @@ def unsuited(study: Study, datasets: Mapping[str, Dataset]) -> dict[str, str]:
 def _misfit(method: str, info: DatasetInfo) -> str | None:
     if method_for(method).tables_only and info.layout != "rows":
         return "is for tables"
-    if (step := split_name(method)[1]) and STEPS[step].calibrates and info.task == "segmentation":
-        return "needs exchangeable rows, and so takes no segmentation"
+    if (step := split_name(method)[1]) and STEPS[step].calibrates and info.void:
+        return "needs exchangeable rows, and so takes no segmentation and no language"
     return None
 
 
@@ -99,7 +101,8 @@ def _variants(config: Study, dataset: str, data: Dataset) -> Iterator[Variant]:
     models = [name for name in config.models if model_for(name).suits(info)]
     if not models:
         suitable = [name for name, model in MODELS.items() if model.suits(info)]
-        choices = ", ".join(suitable) or "a model of your own"
+        other = _TEXT_MODEL if info.layout == "text" else "a model of your own"
+        choices = ", ".join(suitable) or other
         raise InputError(f"None of the models suits {dataset}. It takes: {choices}.")
     kept = config.seeds if config.keep_models == "all" else config.seeds[: config.keep_models]
     conditions = _conditions(config)
@@ -107,7 +110,7 @@ def _variants(config: Study, dataset: str, data: Dataset) -> Iterator[Variant]:
         _check_task(dataset, info.task, method, settings)
         if key and key not in run_keys(info.task, model, method, settings):
             continue
-        if _misfit(method, info) or (method_for(method).as_is and not is_code(model)):
+        if _misfit(method, info) or (method_for(method).as_is and model in MODELS):
             continue
         mine = [] if key else shifts  # Only the base condition is shifted.
         settings = settings.model_copy(update={"shift": [s for s in mine if s != "gap"]})
@@ -141,7 +144,7 @@ def _criteria(task: TaskName | None = None) -> list[str]:
 def _check_names(kind: str, names: Sequence[str], known: Mapping[str, object]) -> None:
     for name in names:
         base, step = split_name(name) if kind == "method" else (name, None)
-        if base not in known and not is_code(base):
+        if base not in known and not (is_code(base) or (kind == "model" and is_pretrained(base))):
             raise unknown(kind, base, known)
         if step not in (None, *STEPS):
             raise unknown("post-hoc step", step, STEPS)
@@ -153,7 +156,7 @@ def _check_names(kind: str, names: Sequence[str], known: Mapping[str, object]) -
 
 def _has_user_model(study: Study) -> bool:
     models = (name for dataset in study.datasets for name in _for_dataset(study, dataset).models)
-    return any(map(is_code, models))
+    return any(name not in MODELS for name in models)
 
 
 def _for_dataset(study: Study, dataset: str) -> Study:

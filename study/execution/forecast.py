@@ -102,8 +102,10 @@ def _estimate(setup: Setup, stack_size: int) -> Estimate:
     # A step on whole frames costs more than one on crops, by their pixels.
     crop, whole = loading.transforms.crop, loading.transforms.full_frames
     steps = loading.steps * (1 + whole * (y[0].numel() / crop**2 - 1) if crop and whole < 1 else 1)
-    checked = min(info.validation_rows, loading.validation_rows) * int(settings.validation.samples)
-    tested = info.test_rows * (int(settings.test.samples) + 1)
+    checked = data.checked_rows.shape[-1] if info.task == "language" else info.validation_rows
+    share = data.heldout_rows.shape[-1] / info.validation_rows if info.task == "language" else 1
+    checked = min(checked, loading.validation_rows) * int(settings.validation.samples)
+    tested = share * info.test_rows * (int(settings.test.samples) + 1)
     passes = checked * settings.validation.checks + tested
     return Estimate(steps * stopwatch.per_step / stack_size + passes * per_pass, preparation)
 

@@ -7,11 +7,15 @@ import torch
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from datamodules.core.user_code import blamed
-from study.core.specs import Setup
+from study.core.specs import FitSpec, Setup
+from study.dropout.calling import logits_of
+from study.dropout.layers import dropout_layers
 from study.dropout.sampling import evaluating
+from study.engines import fitting
 from study.likelihoods import likelihood_for
 from study.models.building import build_network
-from study.models.user_code import example_batch
+from study.models.pretrained import FineTuned
+from study.models.user_code import example_batch, has_own_step
 
 _ROWS = 3
 
@@ -24,18 +28,32 @@ def inspect(setup: Setup) -> list[str]:
     data = small.datamodule(Member(0), spec.loading())
     x, y = example_batch(data.input, _ROWS), next(data.val_dataloader())[1]
     y = torch.zeros((_ROWS, *y.shape[1:]), dtype=y.dtype)
-    culprit = " with ".join(str(part) for part in (code.model, code.method) if part)
+    culprit = " with ".join(
+        str(part) for part in (code.model, code.pretrained, code.method) if part
+    )
     with blamed(f"{culprit}, on a batch of shape {tuple(x.shape)},"):
         network, skipped = build_network(spec, data.input, Member(0))
         with evaluating(network):
-            _check_output(network.network(x), y, setup, culprit)
+            _check_output(logits_of(network.network(x)), y, setup, culprit)
             network(x, "bernoulli")
         nll = likelihood_for(spec).nll(network(x, "bernoulli"), y).mean()
         (nll + network.kl(spec.settings.length_scale)).backward()
         random = not torch.equal(network(x, "off"), network(x, "off"))
+        if has_own_step(network.network):
+            _try_own_step(Setup(small, spec))
     if code.method or code.as_is:
         return []
-    notes = [f"Dropout goes on {len(network.layers)} layers."]
+    places, rates = len(dropout_layers(network)), len(network.layers)
+    notes = [
+        f"Dropout goes on {places} layers" + (f", with {rates} rates." if rates < places else ".")
+    ]
+    notes += setup.dataset.notes_on(spec.loading())
+    if isinstance(network.network, FineTuned) and (lacking := network.network.lacking):
+        notes.append(
+            f"The checkpoint lacks these weights, which start at random: {', '.join(lacking)}."
+        )
+    if has_own_step(network.network):
+        notes.append("It trains with its own training_step and optimiser.")
     notes += [f"Skipped {reason}." for reason in skipped]
     if random:
         notes.append(
@@ -45,10 +63,17 @@ def inspect(setup: Setup) -> list[str]:
     return notes
 
 
+def _try_own_step(setup: Setup) -> None:
+    brief = {"train.steps": 2, "train.lr": 1e-6, "validation.checks": 1, "validation.rows": 2}
+    fitting.fit(Setup(setup.dataset, setup.network.with_settings(brief)), [FitSpec(0)])
+
+
 def _check_output(output: object, y: torch.Tensor, setup: Setup, culprit: str) -> None:
     outputs, task = setup.network.outputs, setup.dataset.info.task
     allowed = [(len(y), outputs, *y.shape[1:])]
-    if outputs <= 2:  # A mean without its noise, or one logit for two classes.
+    if task == "language":
+        allowed = [(*y.shape, outputs)]
+    elif outputs <= 2:  # A mean without its noise, or one logit for two classes.
         allowed += [(len(y), 1, *y.shape[1:]), tuple(y.shape)]
     found = tuple(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
     if found not in allowed:

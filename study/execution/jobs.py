@@ -58,7 +58,7 @@ def _test(setup: Setup, request: EvaluationRequest) -> dict[str, Any]:
     test_set = setup.dataset.test_set(data)
     if request.shift:
         return {"shifted": evaluation.evaluate_shifted(predictor, test_set, request.shift)}
-    log = RowLog(test_set) if request.keep_rows else None
+    log = RowLog(test_set, predictor.info.void) if request.keep_rows else None
     scores = evaluation.evaluate(predictor, test_set, log)
     files = {rows_file(request.key): log.file()} if log else {}
     if request.keep_model:

@@ -8,11 +8,11 @@ from study.config.keys import SETTING_KEYS
 from study.config.schema import METHOD_OPTIONS, Settings
 from study.methods import method_for, split_name
 from study.methods.base import Method
-from study.models import MODELS, USER_MODEL, Model, model_for
+from study.models import MODELS, PRETRAINED_MODEL, USER_MODEL, Model, model_for
 from study.posthoc import STEPS
 from study.rates import RULES, Rule
 
-_DATA_KEYS = ("train.rows", "images", "validation.rows", "validation.calibration")
+_DATA_KEYS = ("train.rows", "images", "model.context", "validation.rows", "validation.calibration")
 _ESTIMATOR_KEYS = (*_DATA_KEYS, "metric", "inference", "refit", "shift")
 _TUNING_KEYS = (
     "tune",
@@ -24,6 +24,7 @@ _REGRESSION_KEYS = ("likelihood", "train.beta", "model.grid_floor")
 def run_keys(task: TaskName, model: str, name: str, settings: Settings) -> tuple[str, ...]:
     method, step = method_for(name), split_name(name)[1]
     options = ("test", "shift", *method.options, *RULES[method.rule].options)
+    options += ("train.rows",) * bool(settings.train.rows)
     options += () if step and STEPS[step].calibrates else ("refit",)
     keys = _keys(task, model, method, options)
     tuning = not set(keys).isdisjoint(settings.tune)
@@ -37,7 +38,7 @@ def fit_keys(task: TaskName, model: str, method: Method, rule: str) -> tuple[str
 
 @cache
 def _keys(task: TaskName, model: str, method: Method, options: tuple[str, ...]) -> tuple[str, ...]:
-    entries: list[Model | Rule] = [*MODELS.values(), USER_MODEL, *RULES.values()]
+    entries: list[Model | Rule] = [*MODELS.values(), USER_MODEL, PRETRAINED_MODEL, *RULES.values()]
     optional = {"agent", "test", *METHOD_OPTIONS, *(o for entry in entries for o in entry.options)}
     read = {*options, *model_for(model).options, *["agent"] * (task == "control")}
     return tuple(
@@ -45,6 +46,7 @@ def _keys(task: TaskName, model: str, method: Method, options: tuple[str, ...]) 
         for key in SETTING_KEYS
         if _among(key, read) or not _among(key, optional)
         if task in ("regression", "control") or key not in _REGRESSION_KEYS
+        if task == "language" or key != "model.context"
         if not method.estimator or _among(key, (*_ESTIMATOR_KEYS, *method.options))
     )
 

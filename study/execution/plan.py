@@ -8,7 +8,9 @@ from typing import Any
 from datamodules.catalog import DATASETS, load_user_data
 from datamodules.core.dataset import Dataset
 from datamodules.core.errors import InputError
-from datamodules.core.user_code import Code, is_code, short_name
+from datamodules.core.pretrained import Pretrained
+from datamodules.core.user_code import Code, is_code, is_pretrained, short_name
+from datamodules.tables.table import Table
 from study.config.budget import with_budget
 from study.config.keys import flatten
 from study.config.later_keys import without_later_keys
@@ -90,7 +92,8 @@ def plan(
 ) -> list[PlannedArm]:
     names = {name for v in variants for name in (v.model, split_name(v.method)[0])}
     code = {name: Code.read(name) for name in names if is_code(name)}
-    arms = (_plan(v, datasets[v.dataset], code, redone, folder) for v in variants)
+    hub = {name: Pretrained.read(name) for name in names if is_pretrained(name)}
+    arms = (_plan(v, datasets[v.dataset], code, hub.get(v.model), redone, folder) for v in variants)
     return [arm for arm in arms if arm]
 
 
@@ -98,11 +101,12 @@ def _plan(
     variant: Variant,
     dataset: Dataset,
     code: Mapping[str, Code],
+    pretrained: Pretrained | None,
     redone: Mapping[str, int],
     folder: StudyFolder,
 ) -> PlannedArm | None:
     """None for a gap split that has too few rows left to calibrate on."""
-    settings, seeds = with_budget(variant.settings, dataset.info), variant.seeds
+    settings, seeds = with_budget(variant.settings, dataset.info, variant.model), variant.seeds
     if variant.gap:  # With the whole table's budget, so that only the split differs.
         dataset, seeds = dataset.with_gaps(seeds)
     info, method = dataset.info, method_for(variant.method)
@@ -112,8 +116,9 @@ def _plan(
     read = {key: values[key] for key in run_keys(info.task, model, variant.method, settings)}
     tune = {key: space for key, space in settings.tune.items() if key in read}
     settings = settings.model_copy(update={"tune": tune})
-    user_code = UserCode(code.get(variant.model), code.get(reference), method.as_is)
+    user_code = UserCode(code.get(variant.model), code.get(reference), method.as_is, pretrained)
     network = NetworkSpec(info, model, settings, user_code, method.estimator)
+    _check_network(variant, network)
     dataset.check(network.loading())
     if step and STEPS[step].calibrates:
         apart = min(network.loading().calibration_rows, info.validation_rows // 2)
@@ -126,7 +131,11 @@ def _plan(
             "seed, so a shared rate would have seen test rows. Set search.shared=false."
         )
     # Shown with the settings, so that folders that differ in them are not joined.
-    parts = {"backbone": network.backbone, "model": user_code.model, base: user_code.method}
+    parts = {
+        "backbone": network.backbone,
+        "model": user_code.model or pretrained,
+        base: user_code.method,
+    }
     versions: dict[str, Any] = {"algorithm": ALGORITHM}
     versions |= {f"{name}.digest": part.digest for name, part in parts.items() if part}
     origin = versions | {
@@ -136,6 +145,7 @@ def _plan(
     special = {
         "as_is": method.as_is,
         "given_rate": user_code.method and [settings.fixed.p],
+        "drawn": not isinstance(dataset, Table) and settings.train.rows,
         "redone": base in redone and [base, redone[base]],
     }
     origin |= {name: value for name, value in special.items() if value}
@@ -157,6 +167,24 @@ def _plan(
     )
     kept = frozenset(variant.kept_seeds)
     return PlannedArm(arm, Setup(dataset, network), method, step, kept, origin, format_1)
+
+
+def _check_network(variant: Variant, network: NetworkSpec) -> None:
+    settings, info, pretrained = network.settings, network.info, network.code.pretrained
+    if (settings.train.rows or 0) > info.train_rows:
+        raise InputError(
+            f"train.rows={settings.train.rows} is more than the {info.train_rows} training rows "
+            f"of {variant.dataset}."
+        )
+    if network.model == "gpt" and settings.model.width % settings.model.heads:
+        raise InputError(f"model.heads={settings.model.heads} must divide model.width.")
+    if network.model == "gpt" and network.code.method:
+        raise InputError("A method of your own wraps layers, but gpt has its dropout in place.")
+    if pretrained and (reads := "text" if pretrained.tokenizer else "images") != info.layout:
+        raise InputError(f"{pretrained} reads {reads}, but {variant.dataset} holds {info.layout}.")
+    longest = pretrained.tokenizer.longest if pretrained and pretrained.tokenizer else None
+    if longest and (settings.pretrained.tokens or 0) > longest:
+        raise InputError(f"pretrained.tokens is more than the {longest} that {pretrained} reads.")
 
 
 def _check_calibration(variant: Variant, rows: int) -> None:

@@ -3,7 +3,6 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from datamodules.core.descriptions import VOID
 from study.core.specs import NetworkSpec
 
 if TYPE_CHECKING:
@@ -18,5 +17,5 @@ LIKELIHOODS = {
 
 def likelihood_for(spec: NetworkSpec) -> "Likelihood[Any]":
     build = resolve_name(LIKELIHOODS[spec.likelihood])
-    likelihood: Likelihood[Any] = build(VOID) if spec.info.task == "segmentation" else build()
+    likelihood: Likelihood[Any] = build(spec.info.void)
     return likelihood

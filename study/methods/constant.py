@@ -16,7 +16,7 @@ class Constant:
         counts = np.ones(classes)  # One more of each, so that a class it has not seen is possible.
         for _, y in batches:
             if classes:
-                counts += np.bincount(y.ravel(), minlength=classes)[:classes]  # Less any void.
+                counts += np.bincount(y[y >= 0], minlength=classes)[:classes]  # Less any void.
         # A regression's targets are standardised: their mean is 0, and so is their log variance.
         outputs = np.log(counts / counts.sum()) if classes else np.zeros(2)
         return {"outputs": outputs, "shape": np.array(y.shape[1:], np.int64)}

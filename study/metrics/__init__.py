@@ -6,7 +6,8 @@ This file is free of torch, since the report reads it. So it names each scorer b
 from typing import Literal, NamedTuple
 
 NUMBERS, ROWS, PIXELS = ("regression", "control"), ("classification",), ("segmentation",)
-CLASSES, ALL = ROWS + PIXELS, NUMBERS + ROWS + PIXELS
+CLASSES = (*ROWS, *PIXELS, "language")
+ALL = NUMBERS + CLASSES
 
 
 class Metric(NamedTuple):

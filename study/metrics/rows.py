@@ -1,4 +1,4 @@
-"""What a predictor said about each test row. An image's pixels are averaged."""
+"""What a predictor said about each test row. An image's pixels are averaged, and so are tokens."""
 
 import json
 import math
@@ -8,7 +8,6 @@ import torch
 from safetensors.numpy import save
 from torch import Tensor
 
-from datamodules.core.descriptions import VOID
 from datamodules.core.test_set import TestSet
 from study.core.records import Inference
 from study.core.rows import Arrays
@@ -42,8 +41,8 @@ def described(prediction: Prediction, centre: float = 0.0, scale: float = 1.0) -
 class RowLog:
     """Gathers them batch by batch, for the file that the study folder keeps."""
 
-    def __init__(self, test_set: TestSet) -> None:
-        self.test_set = test_set
+    def __init__(self, test_set: TestSet, void: int | None = None) -> None:
+        self.test_set, self.void = test_set, void
         self._batches: dict[Inference, list[Arrays]] = {}
 
     def add(self, inference: Inference, points: Prediction, truth: Tensor, targets: Tensor) -> None:
@@ -59,7 +58,8 @@ class RowLog:
             if isinstance(points, Probabilities) and points.probabilities.shape[1] > _MOST_CLASSES:
                 arrays = {name: values for name, values in arrays.items() if values.ndim == 1}
         else:
-            counts = (targets != VOID).flatten(1).sum(1).tolist()
+            labelled = torch.ones_like(targets) if self.void is None else targets != self.void
+            counts = labelled.flatten(1).sum(1).tolist()
             pixels = {"accuracy": points.guess == truth, "nll": nll}
             pixels |= {"aleatoric": points.aleatoric, "epistemic": points.epistemic}
             arrays = {

@@ -6,20 +6,20 @@ This file is free of torch, since planning reads it. So it names each builder by
 from typing import NamedTuple
 
 from datamodules.core.descriptions import DatasetInfo, Layout, TaskName
+from datamodules.core.user_code import is_pretrained
 
 
 class Model(NamedTuple):
     summary: str
     tasks: tuple[TaskName, ...]
-    layout: Layout | None
-    """None for any."""
+    layouts: tuple[Layout, ...]
     build: str
     """`FILE:FUNCTION` in this package, from a `NetworkSpec`, an `Input` and a `DropoutFactory`."""
     options: tuple[str, ...]
     """The keys and sections that only some models read, and this one does."""
 
     def suits(self, info: DatasetInfo) -> bool:
-        return info.task in self.tasks and self.layout in (None, info.layout)
+        return info.task in self.tasks and info.layout in self.layouts
 
 
 _MLP_KEYS = (
@@ -32,24 +32,25 @@ _MLP_KEYS = (
 _TABLE_KEYS = ("train.rows", "model.input_clip", "model.grid_floor")
 _NOISE_KEYS = ("model.noise", "likelihood", "train.beta")
 _IMAGE_KEYS = ("images", "model.masks", "train.precision")
+_TOKEN_KEYS = ("model.context", "train.rows", "train.precision")
 
 
 def _for_frames(summary: str, build: str, *options: str) -> Model:
-    return Model(summary, ("segmentation",), "images", build, (*_IMAGE_KEYS, *options))
+    return Model(summary, ("segmentation",), ("images",), build, (*_IMAGE_KEYS, *options))
 
 
 MODELS = {
     "mlp": Model(
         "a multilayer perceptron; its seeds train as one stack",
         ("regression", "classification", "control"),
-        "rows",
+        ("rows",),
         "mlp:build",
         (*_MLP_KEYS, *_TABLE_KEYS, *_NOISE_KEYS),
     ),
     "cnn": Model(
         "a small residual network for whole images",
         ("regression", "classification"),
-        "images",
+        ("images",),
         "cnn:build",
         (*_IMAGE_KEYS, *_NOISE_KEYS, "model.width"),
     ),
@@ -61,16 +62,30 @@ MODELS = {
     "pretrained-head": _for_frames(
         "a head on a frozen backbone", "head:build", "model.width", "backbone"
     ),
+    "gpt": Model(
+        "a small GPT, for the next token",
+        ("language",),
+        ("tokens",),
+        "gpt:build",
+        ("model.width", "model.depth", "model.heads", *_TOKEN_KEYS, "convert.tie"),
+    ),
 }
 
 USER_MODEL = Model(
-    "a network of your own: FILE.py:FUNCTION",
-    ("regression", "classification", "segmentation"),
-    None,
+    "a network of your own: FILE.py:NAME",
+    ("regression", "classification", "segmentation", "language"),
+    ("rows", "images", "tokens", "other"),
     "",
-    (*_IMAGE_KEYS, *_TABLE_KEYS, *_NOISE_KEYS, "convert"),
+    (*_IMAGE_KEYS, *_TABLE_KEYS, *_NOISE_KEYS, *_TOKEN_KEYS, "convert"),
+)
+PRETRAINED_MODEL = Model(
+    "a Hugging Face model for text or images, fine-tuned",
+    ("regression", "classification"),
+    ("text", "images"),
+    "",
+    (*_IMAGE_KEYS, *_NOISE_KEYS, "train.rows", "convert", "pretrained"),
 )
 
 
 def model_for(name: str) -> Model:
-    return MODELS.get(name, USER_MODEL)
+    return PRETRAINED_MODEL if is_pretrained(name) else MODELS.get(name, USER_MODEL)

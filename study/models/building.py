@@ -8,34 +8,53 @@ import torch
 from datamodules.core.descriptions import Input
 from datamodules.core.seeding import Member
 from study.core.specs import NetworkSpec
-from study.dropout.layers import ConcreteDropout, Dropout, FixedDropout, Granularity, Layer
+from study.dropout.kl import centre_prior
+from study.dropout.layers import ConcreteDropout, FixedDropout, Granularity, Layer, Wrapper
+from study.dropout.sites import Site
 from study.models import MODELS
 from study.models.network import Network, seeded
-from study.models.user_code import UserDropout, user_network
+from study.models.pretrained import FineTuned
+from study.models.user_code import UserDropout, converted, user_network
 
 
 def build_network(
-    spec: NetworkSpec, example: Input, member: Member, rates: Sequence[float] = ()
+    spec: NetworkSpec,
+    example: Input,
+    member: Member,
+    rates: Sequence[float] = (),
+    blank: bool = False,
 ) -> tuple[Network, list[str]]:
-    """At these rates, or else at 0; and why any layers of a user's network have none."""
+    """At these rates, or else at 0; and why any layers of a user's network have none.
+
+    With `blank`, pretrained weights are not read.
+    """
     settings, code = spec.settings, spec.code
 
-    def dropout(layer: Layer, per: Granularity = settings.model.masks) -> Dropout:
+    def dropout(layer: Layer, per: Granularity = settings.model.masks) -> Wrapper:
         if code.method:
             return UserDropout(code.method.load(), settings.fixed.p, layer, per)
-        if any(rates):
+        if any(rates) and not code.as_is:
             return ConcreteDropout(layer, temperature=settings.temperature, per=per)
         return FixedDropout(layer, 0.0, per=per)
 
+    skipped: list[str] = []
     with seeded(member.seed_for("weights"), torch.device("cpu")):
-        if code.model:  # Its memory format stays, since a `view` in it would fail on another.
-            built, skipped = user_network(code.model.load(), spec, example, dropout)
+        if code.pretrained:
+            tuned = FineTuned(code.pretrained, spec.outputs, blank)
+            built, skipped = converted(tuned, spec, example, dropout)
+            centre_prior(built, [p for p in built.parameters() if p not in tuned.loaded])
+        elif code.model:  # Its memory format stays, since a `view` in it would fail on another.
+            own = user_network(code.model.load(), spec, example)
+            built, skipped = converted(own, spec, example, dropout)
         else:
             build = resolve_name(f"study.models.{MODELS[spec.model].build}")
             built = build(spec, example, dropout).to(memory_format=torch.channels_last)
-            skipped = []
     network = Network(built, spec, member)
-    for layer, rate in zip(network.layers.values(), rates, strict=False):
-        if isinstance(layer, ConcreteDropout):
+    for layer, rate in zip(
+        network.layers.values(), rates or [0.0] * len(network.layers), strict=False
+    ):
+        if isinstance(layer, Site) and code.as_is:
+            rate, layer.training_masks = layer.own_rate, "bernoulli"
+        if isinstance(layer, ConcreteDropout | Site):
             layer.logit.data.fill_(torch.tensor(rate, dtype=torch.float64).logit().clamp(min=-1000))
     return network, skipped

@@ -10,12 +10,15 @@ from torch.nn.functional import unfold
 
 from datamodules.core.seeding import Member
 from study.core.specs import NetworkSpec
-from study.dropout.layers import Layer, dropout_layers, kl_divergence
+from study.dropout.calling import logits_of
+from study.dropout.kl import kl_divergence
+from study.dropout.layers import Layer, dropout_layers, leaders
 from study.dropout.maths import Masks
-from study.dropout.sampling import forcing
+from study.dropout.sampling import forcing, switch_own_dropout
 from study.likelihoods.regression import with_floor
 from study.models.periodic import Periodic, frequency_kl
-from study.models.user_code import UserDropout, switch_user_dropout
+from study.models.pretrained import FineTuned
+from study.models.user_code import UserDropout
 
 DropoutFactory = Callable[[Any], nn.Module]
 """Wraps a Linear or convolution layer whose input is to be dropped."""
@@ -38,23 +41,33 @@ class Network(nn.Module):
         self.constant = nn.Parameter(torch.zeros(()), requires_grad=not spec.info.classes)
         self.dof = nn.Parameter(torch.zeros(())) if spec.likelihood == "student-t" else None
         self.register_buffer("grid", torch.zeros(()) if spec.has_floor else None)
-        self.layers = dropout_layers(network)
+        self.layers = leaders(dropout_layers(network))
+        """One for each rate."""
         self.purpose, self.drawn = "training masks", 0
 
     def forward(self, x: Tensor, masks: Masks | None = None) -> Tensor:
         """Without `masks`, dropout is on in training mode and off in evaluation mode."""
+        return self.completed(self.raw(x, masks))
+
+    def raw(self, x: Tensor, masks: Masks | None = None) -> Tensor:
+        """The network's own outputs, along axis 1."""
         seed, code = self.member.seed_for(f"{self.purpose} {self.drawn}"), self.spec.code
         # The mirrored pass that follows a Gaussian one needs the same seed.
         self.drawn += not any(layer.forced_masks == "gaussian" for layer in self.layers.values())
         if code.as_is:
             sampling = masks != "off" if masks else self.training
-            switch_user_dropout(self.network, sampling, self.training)
-            masks = "off"
+            switch_own_dropout(self.network, sampling, self.training)
+            masks = None if self.spec.settings.convert.where == "in-place" else "off"
         with seeded(seed, x.device), forcing(self.network, masks) if masks else nullcontext():
-            outputs: Tensor = self.network(x.contiguous() if code.model else x)
-        if outputs.ndim == (3 if self.spec.info.task == "segmentation" else 1):
+            outputs: Tensor = logits_of(self.network(x.contiguous() if code.model else x))
+        if self.spec.info.task == "language":
+            outputs = outputs.mT
+        elif outputs.ndim == (3 if self.spec.info.task == "segmentation" else 1):
             outputs = outputs[:, None]
-        outputs = outputs.to(self.constant.dtype).contiguous()
+        return outputs.to(self.constant.dtype).contiguous()
+
+    def completed(self, outputs: Tensor) -> Tensor:
+        """With the values that do not depend on the input."""
         if outputs.shape[1] == 1:
             pair = [outputs, self.constant.expand_as(outputs)]
             outputs = torch.cat(pair[::-1] if self.spec.info.classes else pair, dim=1)
@@ -94,10 +107,12 @@ class Network(nn.Module):
         embeddings = (part for part in self.network.children() if isinstance(part, Periodic))
         return sum((frequency_kl(part.frequencies, length_scale) for part in embeddings), total)
 
-    def weights(self) -> list[nn.Parameter]:
-        """All that trains, but for the rates."""
-        logits = {id(layer.logit) for layer in self.layers.values()}
-        return [p for p in self.parameters() if p.requires_grad and id(p) not in logits]
+    def weights(self, pretrained: bool = False) -> list[nn.Parameter]:
+        """All that trains from scratch, but for the rates; or else all that was pretrained."""
+        logits = {layer.logit for layer in self.layers.values()}
+        loaded = self.network.loaded if isinstance(self.network, FineTuned) else ()
+        weights = (p for p in self.parameters() if p.requires_grad and p not in logits)
+        return [p for p in weights if (p in loaded) == pretrained]
 
     @contextmanager
     def noise_for(self, purpose: str) -> Iterator[None]:

@@ -1,16 +1,20 @@
 """A user's own network and dropout method, behind the interfaces that training uses."""
 
+import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
 
 from datamodules.core.descriptions import Input
 from study.core.specs import NetworkSpec
-from study.dropout.conversion import Choice, rewire
-from study.dropout.layers import Dropout, FixedDropout, Granularity, Layer
+from study.dropout.conversion import Start, rewire
+from study.dropout.layers import FixedDropout, Granularity, Layer, Wrapper
+from study.dropout.wrapping import Choice
+
+_OUTPUTS = re.compile("^(n_|num_)?out|classes")
 
 
 def example_batch(example: Input, rows: int = 2) -> Tensor:
@@ -20,29 +24,56 @@ def example_batch(example: Input, rows: int = 2) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 
-def user_network(
-    build: Callable[[int, int], Any],
-    spec: NetworkSpec,
-    example: Input,
-    dropout: Callable[..., Dropout],
-) -> tuple[nn.Module, list[str]]:
-    """The converted network, and why layers were skipped.
+def user_network(build: Callable[..., Any], spec: NetworkSpec, example: Input) -> nn.Module:
+    inputs = len(spec.info.classes) if spec.info.task == "language" else example.shape[0]
 
-    As it is, it gets the same wrappers at a rate of 0, and so the same weight penalty.
-    """
-    network = build(example.shape[0], spec.outputs)
+    def built(outputs: int) -> Any:
+        return build(inputs, outputs) if _takes_sizes(build) else build()
+
+    with torch.random.fork_rng([]):  # A LightningModule's own loss would not expect a variance.
+        alone = spec.outputs > 1 and not spec.info.classes and has_own_step(built(spec.outputs))
+    network = built(1 if alone else spec.outputs)
     if not isinstance(network, nn.Module):
         raise TypeError(f"it should return an nn.Module, not {type(network).__name__}")
-    if isinstance(network, Layer):  # A rate is named after its layer, so that needs a name.
-        network = nn.Sequential(network)
-    choice = Choice(**dict(spec.settings.convert), per=spec.settings.model.masks)
-    return rewire(network, dropout, choice, example_batch(example), spec.code.as_is)
+    # A rate is named after its layer, so that needs a name.
+    return nn.Sequential(network) if isinstance(network, Layer) else network
 
 
-def switch_user_dropout(network: nn.Module, sampling: bool, training: bool) -> None:
-    """Sampling is training mode for all but normalisation, which also reaches F.dropout."""
-    for module in network.modules():
-        module.training = training if isinstance(module, _NormBase) else sampling
+def converted(
+    network: nn.Module, spec: NetworkSpec, example: Input, dropout: Callable[..., Wrapper]
+) -> tuple[nn.Module, list[str]]:
+    """With the reasons why layers were skipped.
+
+    As it is, it gets wrappers at a rate of 0, or its own rates in place, and so a weight penalty.
+    """
+    choice, as_is = (
+        Choice(**dict(spec.settings.convert), per=spec.settings.model.masks),
+        spec.code.as_is,
+    )
+    if choice.where == "in-place" and spec.code.method:
+        raise ValueError("a method of your own wraps layers, so it needs convert.where=all")
+    choice = choice._replace(tie=()) if as_is or spec.code.method else choice
+    return rewire(network, dropout, choice, example_batch(example), start_of(spec), as_is)
+
+
+def start_of(spec: NetworkSpec) -> Start:
+    return Start(None, spec.settings.temperature)
+
+
+def has_own_step(network: object) -> bool:
+    """Whether it is a LightningModule, without importing Lightning to ask."""
+    return hasattr(network, "training_step") and hasattr(network, "configure_optimizers")
+
+
+def _takes_sizes(build: Callable[..., Any]) -> bool:
+    """A LightningModule's first two arguments may be defaults of another kind, such as `lr`."""
+    parameters = inspect.signature(build).parameters.values()
+    first = [p for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)][:2]
+    if any(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in first):
+        return True
+    if has_own_step(build):
+        return len(first) == 2 and bool(_OUTPUTS.search(first[1].name))
+    return len(first) == 2 or any(p.kind is p.VAR_POSITIONAL for p in first)
 
 
 class UserDropout(FixedDropout):
@@ -57,8 +88,8 @@ class UserDropout(FixedDropout):
             raise TypeError(f"it should be an nn.Module, not {type(self.own).__name__}")
 
     @property
-    def p(self) -> float:
-        return torch.as_tensor(getattr(self.own, "p", super().p), dtype=torch.float64).item()
+    def rate(self) -> float:
+        return torch.as_tensor(getattr(self.own, "p", super().rate), dtype=torch.float64).item()
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         sampling = self.masks != "off"

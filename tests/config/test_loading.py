@@ -19,9 +19,10 @@ def expand(source, *overrides):
     study = load_study(source, overrides)
     check(study)
     tasks = {name: DATASETS[name].task for name in study.datasets}
-    layout = {"segmentation": "images"}
+    layouts = {"shakespeare": "tokens", "banking77": "text"}
+    layouts |= {name: "images" for name, task in tasks.items() if task == "segmentation"}
     info = {
-        name: DatasetInfo(task, "", 1, (), 9, 9, 9, False, layout=layout.get(task, "rows"))
+        name: DatasetInfo(task, "", 1, (), 9, 9, 9, False, layout=layouts.get(name, "rows"))
         for name, task in tasks.items()
     }
     return variants(study, {n: SimpleNamespace(info=each, shifts=()) for n, each in info.items()})

@@ -41,8 +41,12 @@ class DropoutModule(LightningModule):
         train = self.network.spec.settings.train
         # The KL term is the only weight decay. Under autocast, Lightning clips no fused optimiser.
         fused = "mixed" not in self.trainer.precision
+        groups: list[dict[str, Any]] = [{"params": self.network.weights()}]
+        if loaded := self.network.weights(pretrained=True):
+            share = self.network.spec.settings.pretrained.lr_share
+            groups.append({"params": loaded, "lr": share * float(train.lr)})
         adam = torch.optim.Adam(
-            self.network.weights(),
+            groups,
             float(train.lr),
             ADAM_BETAS,
             ADAM_EPSILON,

@@ -62,7 +62,7 @@ class SavedState(Callback):
     def _parameters(self, trainer: Trainer) -> list[tuple[torch.optim.Optimizer, Tensor]]:
         """The weights and then any learned logits, each with its optimiser."""
         adams = filter(None, [*trainer.optimizers, getattr(self.rule, "adam", None)])
-        return [(adam, p) for adam in adams for p in adam.param_groups[0]["params"]]
+        return [(adam, p) for adam in adams for group in adam.param_groups for p in group["params"]]
 
     def _restore(self, progress: Progress) -> None:
         network, history = self.module.network, self.history

@@ -13,7 +13,7 @@ from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from datamodules.core.splits import Fixed, Resampled
 from datamodules.tables.table import Table
-from tests.helpers import table
+from tests.helpers import record, table
 
 LOADING = LoaderSettings(steps=10, batch_size=20, validation_rows=1000)
 
@@ -94,8 +94,11 @@ def test_a_smaller_training_set_is_drawn_by_the_seed_and_sets_n():
     assert (data.train_targets, len(first)) == (10, 10)
     assert data.target_scales[0] == pytest.approx(line.targets[data.train_rows[0]].std())
     assert np.polyfit(line.features[:, 0], line.targets, 1) == pytest.approx([2, 8], abs=0.03)
-    with pytest.raises(InputError, match="more than the table's 10000"):
-        line.check(replace(LOADING, train_rows=10_001))
+
+
+def test_more_training_rows_than_there_are_is_refused(tmp_path):
+    with pytest.raises(InputError, match="more than the 10000 training rows of line"):
+        record(tmp_path, "datasets=line", "train.rows=10001")
 
 
 def test_numbers_are_bent_to_stay_within_the_clip():

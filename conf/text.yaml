@@ -1,0 +1,25 @@
+# Fine-tunes a small sentence encoder on 2,000 of banking77's questions.
+datasets: [banking77]
+models: [hf:sentence-transformers/all-MiniLM-L6-v2]
+methods: [constant, none, none+scaled, fixed, search, concrete, concrete-heldout]
+seeds: 3
+keep_models: 1 # Each takes 90 MB.
+train:
+  rows: 2000
+  steps: 400
+  lr: 0.003
+pretrained:
+  lr_share: 0.033
+validation:
+  checks: 8
+  rows: 500
+  samples: 2
+test:
+  samples: 10
+fixed:
+  p: 0.1 # The model's own.
+search:
+  trials: 8
+  startup: 3
+  first: 0.1
+  shared: true

@@ -1,0 +1,56 @@
+"""Lets a user's file import packages of its own that have the names of this project's."""
+
+import builtins
+import importlib.util
+import sys
+from collections.abc import Collection
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+OURS = ("study", "datamodules")
+
+
+def clashes(folder: Path, files: Collection[str]) -> set[str]:
+    """A file in this project's own checkout means the project's packages."""
+    tops = {name.removesuffix(".py").partition("/")[0] for name in files}
+    return set() if folder.resolve() == Path(__file__).resolve().parents[2] else tops & set(OURS)
+
+
+class Renaming:
+    """A finder for the modules beside the file. In them, `import` leads to the user's packages."""
+
+    def __init__(self, folder: Path, files: Collection[str], prefix: str) -> None:
+        self.folder, self.prefix, self.renamed = folder, prefix, clashes(folder, files)
+        self.tops = {name.removesuffix(".py").partition("/")[0] for name in files} - self.renamed
+        self.builtins = vars(builtins) | {"__import__": self._import}
+        spec = ModuleSpec(prefix, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[prefix] = importlib.util.module_from_spec(spec)
+
+    def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] not in (self.prefix, *self.tops):
+            return None
+        spec = PathFinder.find_spec(name, path or [str(self.folder)])
+        if spec and type(spec.loader) is SourceFileLoader:
+            spec.loader = _Loader(name, str(spec.origin), self.builtins)
+        return spec
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        if level or (top := name.partition(".")[0]) not in self.renamed:
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        module = builtins.__import__(f"{self.prefix}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{self.prefix}.{top}"]
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str, names: dict[str, Any]) -> None:
+        super().__init__(name, path)
+        self.names = names
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__builtins__"] = self.names
+        super().exec_module(module)

@@ -1,0 +1,1 @@
+"""Texts to classify, and characters to predict."""

@@ -1,0 +1,100 @@
+"""Batches of tokens: padded texts, and windows of one long sequence."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from datamodules.core.columns import Column
+from datamodules.core.datamodule import Batch, DataModule, Preprocessing
+from datamodules.core.descriptions import Input, LoaderSettings
+from datamodules.core.scaling import Scaler
+from datamodules.core.seeding import Member
+from datamodules.core.splits import Indices
+
+PADDING = -1
+"""So that one tensor carries the tokens and their attention mask."""
+EVALUATION_ROWS = 32
+
+
+def padded(tokens: Sequence[Sequence[int]]) -> Tensor:
+    longest = max(1, *map(len, tokens))
+    return torch.tensor([[*row, *[PADDING] * (longest - len(row))] for row in tokens])
+
+
+class TextDataModule(DataModule):
+    input = Input((4,), integer=True)  # Any length will do.
+
+    def __init__(
+        self,
+        tokens: list[list[int]],
+        targets: NDArray[Any],
+        column: str,
+        train: Indices,
+        validation: Indices,
+        member: Member,
+        loading: LoaderSettings,
+    ) -> None:
+        super().__init__(train, validation, [member], loading)
+        self.tokens, self.targets, self.column = tokens, targets, column
+        if targets.dtype.kind == "f":
+            self.target_scaler = Scaler.fit(targets, self.train_rows[None])
+
+    def preprocessing(self) -> Preprocessing:
+        return replace(super().preprocessing(), columns=(Column(self.column, "text"),))
+
+    def in_order(self, rows: Indices) -> Iterator[Batch]:
+        for first in range(0, len(rows), EVALUATION_ROWS):
+            yield self._batch(rows[first : first + EVALUATION_ROWS])
+
+    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
+        return self._batch(rows[0])
+
+    def _batch(self, rows: Indices) -> Batch:
+        x, y = padded([self.tokens[row] for row in rows]), torch.from_numpy(self.targets[rows])
+        return x, self.target_scaler(y[None])[0] if self.target_scaler else y
+
+
+class WindowDataModule(DataModule):
+    """A row is where a window starts. Training takes any start, and all else tiles its part.
+
+    Args:
+        ends: Of the training and the validation tokens.
+    """
+
+    def __init__(
+        self, tokens: Indices, ends: tuple[int, int], member: Member, loading: LoaderSettings
+    ) -> None:
+        self.tokens, self.context = tokens, loading.context
+        self._known = loading.train_rows or ends[0]
+        train, validation = np.arange(self._known - self.context), self.tiles(*ends)
+        self._validation = validation if loading.refit else validation[:0]
+        plain = replace(loading, train_rows=None, refit=False)
+        super().__init__(train, validation, [member], plain)
+        self.loading, self.input = loading, Input((self.context,), integer=True)
+        if loading.refit:
+            self.train_rows = np.hstack([train, np.arange(ends[0], ends[1] - self.context)])
+        self.train_targets = self._known + loading.refit * (ends[1] - ends[0])
+
+    def tiles(self, start: int, end: int) -> Indices:
+        return np.arange(start, end - self.context, self.context)
+
+    def train_pass(self) -> Iterator[Batch]:
+        return self.in_order(np.hstack([self.tiles(0, self._known), self._validation]))
+
+    def in_order(self, rows: Indices) -> Iterator[Batch]:
+        for first in range(0, len(rows), EVALUATION_ROWS):
+            yield self._batch(rows[first : first + EVALUATION_ROWS])
+
+    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
+        return self._batch(rows[0])
+
+    def _batch(self, starts: Indices) -> Batch:
+        windows = torch.from_numpy(
+            self.tokens[starts[:, None] + np.arange(self.context + 1)]
+        ).long()
+        return windows[:, :-1].contiguous(), windows[:, 1:].contiguous()

@@ -1,0 +1,132 @@
+"""Trains a user's LightningModule, with its own step and optimiser, on the study's batches."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from itertools import islice
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
+from torch.optim import Optimizer
+
+from datamodules.core.datamodule import Batch, Batches, DataModule
+from study.dropout.maths import Masks
+from study.dropout.sampling import evaluating
+from study.engines.checks import History
+from study.likelihoods import likelihood_for
+from study.models.network import Network
+
+USUAL_LR = 0.005
+"""At this `train.lr` the module has its own learning rates, and at another they change in step."""
+_NOISE_BATCHES = 4
+
+Form = Callable[[Tensor], Tensor]
+
+
+class OwnTraining(Callback):
+    """Gives the module what a study's own has: seeded masks, `train.lr`, and a fitted noise."""
+
+    def __init__(self, network: Network, data: DataModule, history: History, masks: Masks) -> None:
+        self.network, self.data, self.history, self.masks = network, data, history, masks
+        self._steps = self._checks = 0
+
+    def loader(self) -> Batches:
+        """In epochs, since schedulers count them."""
+        form = _target_form(self.network, next(self.data.train_batches()))
+        stream = ((x.contiguous(), form(y)) for x, y in self.data.train_batches())
+        rows = self.data.train_rows.shape[-1]
+        return Batches(lambda: stream, math.ceil(rows / self.data.loading.batch_size))
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        factor = float(self.network.spec.settings.train.lr) / USUAL_LR
+        for optimizer in trainer.optimizers if factor != 1 else ():
+            _scale_steps(optimizer, factor)
+        # The module's own validation never runs, so these follow the study's checks.
+        configs = trainer.lr_scheduler_configs
+        self._plateaus: list[Any] = [each.scheduler for each in configs if each.reduce_on_plateau]
+        configs[:] = [each for each in configs if not each.reduce_on_plateau]
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, index: int) -> None:
+        torch.manual_seed(self.network.member.seed_for(f"training masks {self._steps}"))
+        self._steps += 1
+        for check in self.history.checks[self._checks :]:
+            for scheduler in self._plateaus if check.loss is not None else ():
+                scheduler.step(check.loss if scheduler.mode == "min" else -check.loss)  # type: ignore[operator]
+        self._checks = len(self.history.checks)
+
+    def fit_noise(self) -> None:
+        """To training rows under their masks, as a study's own module learns it by its steps."""
+        network = self.network
+        if network.spec.info.classes:
+            return
+        device, likelihood = network.constant.device, likelihood_for(network.spec)
+        batches = list(islice(self.data.train_pass(), _NOISE_BATCHES))
+        with torch.no_grad(), evaluating(network), network.noise_for("noise masks"):
+            raw = torch.cat([network.raw(x.to(device), self.masks) for x, _ in batches])
+        y = torch.cat([y for _, y in batches]).to(device)
+        self.history.further_passes += len(y)
+        free = [each for each in (network.constant, network.dof) if each is not None]
+        optimizer = torch.optim.LBFGS(free, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimizer.zero_grad()
+            nll = likelihood.nll(network.completed(raw), y).mean()
+            # The pull keeps the degrees of freedom finite, and gives an unused noise a gradient.
+            (total := nll + 1e-4 * torch.stack([*free]).square().sum()).backward()
+            return total
+
+        if raw.isfinite().all():
+            optimizer.step(loss)
+
+
+def _scale_steps(optimizer: Optimizer, factor: float) -> None:
+    """Around each step, so that a scheduler never sees it."""
+    own: list[Any] = []
+
+    def before(*_: object) -> None:
+        own[:] = [group["lr"] for group in optimizer.param_groups]
+        for group in optimizer.param_groups:
+            group["lr"] = group["lr"] * factor
+
+    def after(*_: object) -> None:
+        for group, lr in zip(optimizer.param_groups, own, strict=True):
+            group["lr"] = lr
+
+    optimizer.register_step_pre_hook(before)
+    optimizer.register_step_post_hook(after)
+
+
+def _target_form(network: Network, batch: Batch) -> Form:
+    """Whether its step wants the targets flat or as a column, and classes as floats.
+
+    In the wrong shape a loss fails, or broadcasts; and then the targets' order does not change it.
+    """
+    module: Any = deepcopy(network.network).cpu().eval()
+    (x, y), index = batch, [0] * (len(inspect.signature(module.training_step).parameters) > 1)
+
+    def loss(targets: Tensor) -> Tensor:
+        torch.manual_seed(0)
+        found = module.training_step((x.contiguous(), targets), *index)
+        return torch.as_tensor(found["loss"] if isinstance(found, dict) else found).double()
+
+    working = []
+    for form in _forms():
+        with suppress(Exception), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            orders = y, y.roll(1, 0), y.flip(0)
+            first, *others = (loss(form(order)) for order in orders)
+            if not all(torch.allclose(first, other, rtol=1e-5, atol=0) for other in others):
+                return form
+            working.append(form)
+    return next(iter(working), next(_forms()))
+
+
+def _forms() -> Iterator[Form]:
+    yield lambda y: y
+    yield lambda y: y[:, None]
+    yield lambda y: y.to(torch.get_default_dtype())
+    yield lambda y: y[:, None].to(torch.get_default_dtype())
