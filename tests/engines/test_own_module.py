@@ -1,0 +1,57 @@
+"""A user's LightningModule in a study."""
+
+import pytest
+
+from tests.helpers import record
+
+MODULE = """
+import torch
+from lightning import LightningModule
+from torch import nn
+
+class Net(LightningModule):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(inputs, 16), nn.Dropout(0.3), nn.Linear(16, outputs))
+
+    def forward(self, x):
+        return self.layers(x)
+
+    def training_step(self, batch, index):
+        x, y = batch
+        self.log("loss", loss := nn.functional.mse_loss(self(x), SIGN * y))
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=RATE)
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*settings, sign=1, lr=0.05):
+        (tmp_path / "net.py").write_text(f"SIGN, RATE = {sign}, {lr}\n{MODULE}")
+        return record("out", "models=net.py:Net", "seeds=1", "train.steps=60", *settings)[0]
+
+    return run
+
+
+def rmse(tidy):
+    return tidy.results.query("inference == 'mc'").set_index("method").rmse
+
+
+def test_every_method_learns_by_the_modules_own_step(run):
+    tidy = run("methods=constant,none,fixed,search,concrete,concrete-heldout")
+    errors = rmse(tidy)
+    assert (errors.drop("constant") < 0.9 * errors["constant"]).all()
+    learned = tidy.dropout[tidy.dropout.method.str.startswith("concrete")]
+    assert (learned.p_last - learned.p_start).abs().min() > 0.001
+    assert rmse(run("methods=none", sign=-1))["none"] > errors["constant"]
+
+
+def test_its_own_learning_rate_changes_in_step_with_the_studys(run):
+    doubled = rmse(run("methods=none", "train.lr=0.01", lr=0.01))["none"]
+    assert doubled == pytest.approx(rmse(run("methods=none", lr=0.02))["none"], rel=1e-5)
+    assert doubled != pytest.approx(rmse(run("methods=none", lr=0.01))["none"], rel=1e-3)
