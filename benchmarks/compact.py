@@ -1,54 +1,56 @@
-"""The compact results in docs/results/, and the Markdown tables that the docs make of them."""
+"""Adds finished study folders, the arguments, to the compact results in docs/results/."""
 
-from collections.abc import Sequence
+import sys
 from pathlib import Path
 
 import pandas as pd
 
-from study import load_results
-from study.report.numbers import Estimate
+from study import load_verdicts
 from study.store.folder import StudyFolder
 from study.store.tables import StudyTables
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results"
-KEY = ["dataset", "method", "condition", "seed"]
+RUN = ["dataset", "method", "condition", "seed"]
+ANSWERS = ["learns", "dropout_helps", "verdict"]
+COLUMNS = {
+    "uci": ["nll", "rmse", "coverage_95", "passes"],
+    "few-rows": ["nll", "accuracy"],
+    "fashion": ["nll", "accuracy", "ece", "coverage_95", "passes"],
+}
 
 
-def read_runs(folders: Sequence[str]) -> pd.DataFrame:
+def read_runs(folder: StudyFolder) -> pd.DataFrame:
     """With MC inference. A shift and its severity stand as a condition."""
-    plain = pd.concat(load_results(folder) for folder in folders)
-    shifted = pd.concat(StudyTables.of(StudyFolder(Path(folder))).shift for folder in folders)
-    shifted = shifted[shifted.condition == "base"]
+    tables = StudyTables.of(folder)
+    shifted = tables.shift.query("condition == 'base'").copy()
     shifted["condition"] = shifted["shift"].astype(str) + "-" + shifted.severity.astype(str)
-    return pd.concat([plain, shifted] if len(shifted) else [plain]).query("inference == 'mc'")
-
-
-def keep(name: str, runs: pd.DataFrame, columns: Sequence[str]) -> None:
-    """They replace the same runs there, so that a study can be run in parts."""
-    path = RESULTS / f"{name}.csv"
-    old = [pd.read_csv(path)] if path.exists() else []
-    both = pd.concat([*old, runs[[*KEY, *columns]]]).drop_duplicates(KEY, keep="last")
-    both.sort_values(KEY).to_csv(path, index=False, float_format="%.5g")
+    parts = [part for part in (tables.results, shifted) if len(part)]
+    return pd.concat(parts).query("inference == 'mc'")
 
 
 def kept(name: str) -> pd.DataFrame:
-    return pd.read_csv(RESULTS / f"{name}.csv").set_index(KEY)
+    return pd.read_csv(RESULTS / f"{name}.csv").set_index(RUN)
 
 
-def by_method(runs: pd.DataFrame, column: str, condition: str = "base") -> pd.DataFrame:
-    return runs[column].xs(condition, level="condition").unstack("method")
+def kept_answers(name: str) -> pd.DataFrame:
+    return pd.read_csv(RESULTS / "verdicts.csv", index_col=["study", "dataset"]).loc[[name]]
 
 
-def estimates(values: pd.DataFrame, by: str = "dataset") -> pd.DataFrame:
-    """A run that failed has no score, and then neither has the mean."""
-    return values.groupby(by).agg(_estimate)
+def keep(folder: StudyFolder) -> None:
+    name = folder.manifest.name
+    _merge(name, read_runs(folder)[[*RUN, *COLUMNS[name]]], RUN)
+    answers = load_verdicts(folder.path).assign(study=name)
+    _merge("verdicts", answers[["study", "dataset", *ANSWERS]], ["study", "dataset"])
 
 
-def _estimate(seeds: "pd.Series[float]") -> str:
-    return str(Estimate(seeds.mean(skipna=False), seeds.std() / len(seeds) ** 0.5))
+def _merge(name: str, rows: pd.DataFrame, key: list[str]) -> None:
+    """They replace the rows with the same key, so that a study can be run in parts."""
+    path = RESULTS / f"{name}.csv"
+    old = [pd.read_csv(path)] if path.exists() else []
+    both = pd.concat([*old, rows]).drop_duplicates(key, keep="last")
+    both.sort_values(key).to_csv(path, index=False, float_format="%.5g")
 
 
-def markdown(frame: pd.DataFrame) -> str:
-    corner = str(frame.index.name).capitalize()
-    rows = [[corner, *frame], [":--", *["--:"] * frame.shape[1]], *frame.itertuples()]
-    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+if __name__ == "__main__":
+    for path in sys.argv[1:]:
+        keep(StudyFolder.existing(path))

@@ -1,0 +1,42 @@
+"""From runs to the cells of a Markdown table."""
+
+import pandas as pd
+
+from study.analysis.statistics import Comparison
+from study.report.numbers import Estimate
+
+OURS, PAPERS, LAYERWISE = "concrete-heldout", "concrete", "search-layerwise"
+
+
+def by_method(runs: pd.DataFrame, column: str, condition: str = "base") -> pd.DataFrame:
+    return runs[column].xs(condition, level="condition").unstack("method")
+
+
+def means(values: pd.DataFrame) -> pd.DataFrame:
+    """A run that failed has no score, and then neither has the mean."""
+    return values.groupby("dataset").mean(skipna=False)
+
+
+def estimates(values: pd.DataFrame) -> pd.DataFrame:
+    return values.groupby("dataset").agg(_estimate)
+
+
+def differences(values: pd.DataFrame, correlation: float, places: int = 2) -> pd.DataFrame:
+    """Each method less `OURS`, paired by seed. Bold where the report's interval leaves out 0."""
+
+    def cell(seeds: "pd.Series[float]") -> str:
+        found = Comparison.of(seeds, correlation, rope=0)
+        text = f"{found.mean:+z.{places}f}"
+        return f"**{text}**" if found.tells_apart else text
+
+    return values.drop(columns=OURS).sub(values[OURS], axis=0).groupby("dataset").agg(cell)
+
+
+def markdown(frame: pd.DataFrame) -> str:
+    corner = str(frame.index.name).capitalize()
+    rows = [[corner, *frame], [":--", *["--:"] * frame.shape[1]], *frame.itertuples()]
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+
+
+def _estimate(seeds: "pd.Series[float]") -> str:
+    return str(Estimate(seeds.mean(skipna=False), seeds.std() / len(seeds) ** 0.5))
