@@ -6,6 +6,7 @@ from types import ModuleType
 
 import pandas as pd
 import pytest
+import torch
 import yaml
 from torch import nn
 
@@ -49,6 +50,13 @@ def test_the_layer_example_learns_its_rates():
     names = run_example("python.md", "import torch")
     assert names["samples"].shape == (50, 256, 1)
     assert all(abs(rate - 0.1) > 0.01 for rate in names["dropout_rates"](names["model"]).values())
+
+
+def test_the_readmes_loop_raises_the_rate_on_labels_that_are_noise():
+    torch.manual_seed(0)
+    names = run_example("../README.md", "import torch")
+    assert names["rates"]["2"] > 0.12
+    assert names["samples"].std(0).min() > 0
 
 
 def test_the_lightning_example_exports_what_it_learned():

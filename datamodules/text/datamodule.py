@@ -20,6 +20,8 @@ PADDING = -1
 """So that one tensor carries the tokens and their attention mask."""
 EVALUATION_ROWS = 32
 
+_WINDOWS_A_PASSAGE = 16
+
 
 def padded(tokens: Sequence[Sequence[int]]) -> Tensor:
     longest = max(1, *map(len, tokens))
@@ -70,21 +72,24 @@ class WindowDataModule(DataModule):
         self, tokens: Indices, ends: tuple[int, int], member: Member, loading: LoaderSettings
     ) -> None:
         self.tokens, self.context = tokens, loading.context
-        self._known = loading.train_rows or ends[0]
-        train, validation = np.arange(self._known - self.context), self.tiles(*ends)
+        self._passages = _passages(ends[0], loading.train_rows or ends[0], self.context)
+        train = np.hstack([np.arange(start, end - self.context) for start, end in self._passages])
+        validation = self.tiles(*ends)
         self._validation = validation if loading.refit else validation[:0]
         plain = replace(loading, train_rows=None, refit=False)
         super().__init__(train, validation, [member], plain)
         self.loading, self.input = loading, Input((self.context,), integer=True)
         if loading.refit:
             self.train_rows = np.hstack([train, np.arange(ends[0], ends[1] - self.context)])
-        self.train_targets = self._known + loading.refit * (ends[1] - ends[0])
+        known = sum(end - start for start, end in self._passages)
+        self.train_targets = known + loading.refit * (ends[1] - ends[0])
 
     def tiles(self, start: int, end: int) -> Indices:
         return np.arange(start, end - self.context, self.context)
 
     def train_pass(self) -> Iterator[Batch]:
-        return self.in_order(np.hstack([self.tiles(0, self._known), self._validation]))
+        tiles = [self.tiles(*passage) for passage in self._passages]
+        return self.in_order(np.hstack([*tiles, self._validation]))
 
     def in_order(self, rows: Indices) -> Iterator[Batch]:
         for first in range(0, len(rows), EVALUATION_ROWS):
@@ -98,3 +103,10 @@ class WindowDataModule(DataModule):
             self.tokens[starts[:, None] + np.arange(self.context + 1)]
         ).long()
         return windows[:, :-1].contiguous(), windows[:, 1:].contiguous()
+
+
+def _passages(length: int, tokens: int, context: int) -> list[tuple[int, int]]:
+    """Spread evenly over a text, since its beginning alone is unlike the rest."""
+    count = max(1, tokens // (_WINDOWS_A_PASSAGE * context)) if tokens < length else 1
+    size = tokens // count
+    return [(start, start + size) for start in range(0, length, length // count)[:count]]

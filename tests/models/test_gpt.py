@@ -5,10 +5,14 @@ import pytest
 import torch
 import transformers as hf
 
+from datamodules.builtin.text import shakespeare
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from datamodules.text.characters import Characters
-from study.core.specs import FitSpec
+from study.config.budget import with_budget
+from study.config.loading import load_study
+from study.core.specs import FitSpec, Given
+from study.engines import fitting
 from study.models.gpt import Gpt
 from tests.helpers import Pruned, record, setup_of, tiny, train_and_test
 
@@ -41,6 +45,15 @@ def test_each_target_is_the_next_character_and_the_parts_do_not_overlap():
     assert min(tested) >= 380
 
 
+def test_fewer_rows_are_passages_from_all_over_the_training_text():
+    text = Characters("".join(map(chr, range(1000, 3000))))
+    loading = setup_of(text, tiny(*SMALL, "train.rows=390"), "gpt").network.loading()
+    data = text.datamodule(Member(0), loading)
+    read = {start + place for start in data.train_rows.flat for place in range(9)}
+    assert read == {start + place for start in (0, 600, 1200) for place in range(130)}
+    assert data.train_targets == 390
+
+
 @pytest.mark.parametrize("rule", ["fixed", "elbo", "heldout"])
 def test_it_learns_a_text_that_repeats(rule):
     text = Characters("abcdefg" * 100)
@@ -56,6 +69,24 @@ def test_the_constant_on_shakespeare_is_the_characters_frequencies(real_data, tm
     counts, tested = Counter(text[:1_003_854]), text[-55_770:]
     nll = -sum(math.log(counts[each] / counts.total()) for each in tested) / len(tested)
     assert tidy.results.nll[0] == pytest.approx(nll, abs=0.005)
+
+
+def test_language_full_takes_a_few_steps_with_nanogpts_network(real_data):
+    """Fewer rows and a shorter text, but the same network and context."""
+    few = "train.steps=2", "train.batch_size=1", "heldout.rows=1", "heldout.samples=2"
+    few += "validation.checks=1", "validation.samples=1", "test.samples=1", "train.device=cpu"
+    whole = shakespeare(real_data)
+    text = Characters("".join(whole.info.classes) + whole.text[:6000])
+    settings = with_budget(load_study("language-full", few), text.info, "gpt")
+    ((fit, state),) = fitting.fit(
+        setup_of(text, settings, "gpt"), [FitSpec(0, "heldout", Given(0.1))]
+    )
+    matrices = sum(
+        value.numel() for name, value in state.items() if "blocks" in name and value.ndim == 2
+    )
+    assert matrices == 6 * 12 * 384**2
+    assert fit.checks[-1].nll < math.log(65)
+    assert fit.checks[-1].rates != fit.start_rates
 
 
 def test_heads_must_divide_the_width(real_data, tmp_path):

@@ -1,6 +1,7 @@
 """Hugging Face models in a study, as real classes at tiny sizes."""
 
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -78,6 +79,18 @@ def test_a_folder_without_a_tokenizer_is_refused(bert):
     bert.save_pretrained("bare")
     with pytest.raises(InputError, match="bare has no tokenizer"):
         reviews(model="hf:bare")
+
+
+def test_an_unknown_model_is_named(bert, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match="hf:no/such is not a folder, and could not be downloaded"):
+        reviews(model="hf:no/such")
+
+
+def test_a_missing_extra_is_named_with_its_command(bert, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(InputError, match=r"pip install .*\[pretrained\]"):
+        reviews(model="hf:./bert")
 
 
 def test_images_get_the_models_own_normalisation_and_are_learned(tmp_path):

@@ -1,15 +1,17 @@
 """Studies of a user's own network, method and datamodule."""
 
 import pickle
+import sys
 
 import pytest
 
 from datamodules.core.errors import InputError
+from datamodules.core.seeding import Member
 from datamodules.core.sources import ModuleSource
 from datamodules.core.user_code import Code
 from datamodules.loaders import user_loaders
 from study.driver.preparation import prepare
-from tests.helpers import TINY, record, trained
+from tests.helpers import ROOT, TINY, record, setup_of, tiny, trained
 
 NET = """
 from torch import nn
@@ -159,6 +161,23 @@ def test_a_datamodule_repeats_its_augmentations_and_is_scored_in_its_units(write
     info = first.manifest.datasets["mine"]
     assert (info.task, info.train_rows, info.test_rows) == ("regression", 40, 20)
     assert 1 < first.results.rmse[0] == second.results.rmse[0] < 70  # The targets' std is 141.
+
+
+def test_train_rows_applies_to_a_datamodule(write_net, tmp_path):
+    (tmp_path / "mine.py").write_text(DATA.replace("100.0 * (index % 5)", "float(index)"))
+    dataset = user_loaders.load(ModuleSource(datamodule="mine.py:Data"))
+    data = dataset.datamodule(Member(0), setup_of(dataset, tiny("train.rows=12")).network.loading())
+    seen = {target for _, y in data.train_dataloader() for target in y.flatten().tolist()}
+    assert len(seen) == data.train_targets == 12
+
+
+def test_a_file_imports_its_own_package_named_datamodules(write_net, tmp_path):
+    study = write_net(width=3)
+    (tmp_path / "parts").rename(tmp_path / "datamodules")
+    (net := tmp_path / "net.py").write_text(net.read_text().replace("parts", "datamodules"))
+    assert Code.read("net.py:build").load()(5, 2)[0].weight.shape == (3, 5)
+    assert set(record("a", *study)[0].results.status) == {"ok"}
+    assert sys.modules["datamodules"].__file__ == str(ROOT / "datamodules/__init__.py")
 
 
 def test_a_datamodule_keeps_every_example_and_its_test_set_apart(tmp_path):
