@@ -27,7 +27,7 @@ from study.engines.fitting import fit
 from study.engines.machine import describe, silence_lightning, training_state
 from study.models.gpt import Gpt
 
-STEPS, ROUNDS, P = 100, 5, 0.1
+STEPS, ROUNDS, P = 40, 5, 0.1
 METHODS = {"fixed": "fixed", "concrete": "elbo", "concrete-heldout": "heldout"}
 
 

@@ -1,16 +1,16 @@
-# A small GPT on 20,000 characters of Shakespeare, which it overfits on a CPU.
+# A small GPT on 40,000 characters of Shakespeare, which it overfits on a CPU.
 datasets: [shakespeare]
 models: [gpt]
 methods: [constant, none, none+scaled, search, concrete, concrete-heldout]
 seeds: 3
 model:
-  width: 64
+  width: 96
   depth: 2
-  heads: 2
+  heads: 3
   context: 32
 train:
-  rows: 20000
-  steps: 2000
+  rows: 40000
+  steps: 1500
   batch_size: 32
 search:
   trials: 8

@@ -19,7 +19,6 @@ from datamodules.core.splits import Indices
 PADDING = -1
 """So that one tensor carries the tokens and their attention mask."""
 EVALUATION_ROWS = 32
-
 _WINDOWS_A_PASSAGE = 16
 
 
