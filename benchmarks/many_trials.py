@@ -64,7 +64,7 @@ def main() -> None:
         prepared, workers = prepare(STUDY, SETTINGS, folder), Replay()
         prepared.folder.adopt(prepared.manifest)
         start = time.perf_counter()
-        Scheduler(prepared.loads, prepared.folder).run(workers, lambda *_: None, lambda _: None)
+        Scheduler(prepared.loads, prepared.folder).run(workers)
         scheduling = time.perf_counter() - start - workers.seconds
         trials = sum(len(run.trials) for run in prepared.folder.finished_runs())
         first, rerun = timed("run", folder), timed("run", folder)

@@ -1,4 +1,5 @@
 # What every study starts from. docs/config.md explains each key.
+experiment: null
 datasets: [diabetes, digits]
 data: null
 models: [mlp, cnn, densenet-small, gpt]

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from study.api import load_predictions, load_results, load_verdicts, run_study
+from study.api import figure, load_predictions, load_results, load_verdicts, run_study
 
 if TYPE_CHECKING:
     from study.dropout import (
@@ -21,6 +21,7 @@ __all__ = [
     "LearnRates",
     "convert",
     "dropout_rates",
+    "figure",
     "kl_divergence",
     "load_predictions",
     "load_results",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 def run_study(
@@ -57,6 +58,19 @@ def load_verdicts(folder: str | Path) -> "pd.DataFrame":
     from study.store.folder import StudyFolder
 
     return verdicts(Selection([StudyFolder.existing(folder)]))
+
+
+def figure(folder: str | Path, name: str, dataset: str | None = None) -> "Figure":
+    """One of the report's figures, drawn anew from the records.
+
+    Args:
+        name: Such as `overview`, `cost` or `rates`. A wrong one lists those that the study has.
+        dataset: Needed where the study has several. `DATASET/MODEL` chooses among models too.
+    """
+    from study.report.lookup import find_figure
+    from study.store.folder import StudyFolder
+
+    return find_figure(StudyFolder.existing(folder), name, dataset)
 
 
 def load_predictions(

@@ -5,7 +5,6 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -176,14 +175,20 @@ def ui(
 ) -> None:
     """Open a study's runs in the MLflow UI, on 127.0.0.1."""
     from study.driver import console, running
-    from study.store.folder import FolderInUseError, StudyFolder, latest_folder
-    from study.tracking.ui import serving
+    from study.store.folder import StudyFolder, latest_folder
+    from study.tracking.ui import has_overview, serving
 
     study = StudyFolder.existing(folder or latest_folder(Path("runs")))
-    with suppress(FolderInUseError):  # A run that is under way does so itself.
+    # A large study takes a while to check, so a store that has its summary is shown meanwhile.
+    if not (was_ready := has_overview(study.path, study.manifest.experiment)):
         running.refresh_mlflow(study)
-    with serving(study.path, study.manifest.name, port) as (link, server):
+    with serving(study.path, study.manifest.experiment, port, overview=not study.is_in_use) as (
+        link,
+        server,
+    ):
         console.say(f"The runs of {study.manifest.name}: {link}\nPress Ctrl-C to stop.")
+        if was_ready:
+            running.refresh_mlflow(study)
         server.wait()
 
 

@@ -26,7 +26,7 @@ from study.core.specs import FitSpec, NetworkSpec, Setup
 from study.driver.preparation import prepare
 from study.engines import fitting
 from study.execution import jobs
-from study.execution.scheduler import Scheduler
+from study.execution.scheduler import Listener, Scheduler
 from study.execution.workers import InProcess
 from study.methods import METHODS
 from study.store.tables import StudyTables
@@ -105,8 +105,9 @@ def record(out, *overrides, redo=(), on_job=lambda job: None, source=TINY, data_
     done = []
     with prepared.folder.locked(), closing(InProcess()) as workers:
         prepared.folder.adopt(prepared.manifest)
-        scheduler = Scheduler(prepared.loads, prepared.folder)
-        scheduler.run(workers, lambda _, job: (done.append(job), on_job(job)), lambda run: None)
+        listener = Listener()
+        listener.on_job = lambda job, _: (done.append(job), on_job(job))
+        Scheduler(prepared.loads, prepared.folder).run(workers, listener)
         prepared.folder.drop_spare_checkpoints()
     return StudyTables.of(prepared.folder), done
 

@@ -288,7 +288,9 @@ class Study(Settings):
     """Settings, and what to run them on."""
 
     name: Annotated[str, Field(min_length=1, max_length=200)]
-    """Names the MLflow experiment and the default folder. By default, the study file's name."""
+    """Names the default folder. By default, the study file's name."""
+    experiment: Annotated[str, Field(min_length=1, max_length=500)] | None
+    """Names the MLflow experiment, if that is not to be `name`."""
     datasets: Names
     """The datasets: from `list`, or from `data`. By default those of `data`, if it has any."""
     data: dict[str, dict[str, Any]]

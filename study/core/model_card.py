@@ -1,9 +1,6 @@
 """A kept model's description: with its tensors, all that it takes to predict. No pickles."""
 
-import sys
 from typing import Any
-
-import yaml
 
 from datamodules.core.columns import Column
 from datamodules.core.descriptions import DatasetInfo, Input
@@ -40,14 +37,3 @@ class ModelCard(Plain):
     """The width and height at which it reads images."""
     fingerprint: str
     """Of the user's table, whose test rows the preprocessing lists."""
-
-    def files(self) -> dict[str, bytes]:
-        """The description that makes its folder an MLflow model, and last itself."""
-        flavour = {
-            "loader_module": "study.predict.pyfunc",
-            "python_version": ".".join(map(str, sys.version_info[:3])),
-        }
-        return {
-            "MLmodel": yaml.safe_dump({"flavors": {"python_function": flavour}}).encode(),
-            CARD: self.model_dump_json(indent=1).encode(),
-        }

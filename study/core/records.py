@@ -64,6 +64,8 @@ class Check(Plain):
     rates: list[float]
     other_loss: float | None = None
     """The study's metric if that is not the NLL, negated where higher is better."""
+    training_loss: float | None = None
+    """The mean since the check before, without the KL term."""
 
     @property
     def loss(self) -> float | None:

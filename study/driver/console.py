@@ -3,7 +3,6 @@
 import shlex
 import shutil
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
@@ -18,15 +17,15 @@ from rich.text import Text
 from study.analysis.problem import problems
 from study.analysis.selection import Selection
 from study.config.keys import as_typed
-from study.execution.scheduler import Job
+from study.execution.pace import Outlook
 from study.execution.workload import Workload
+from study.report.description import answers_table
 from study.report.findings import findings
 from study.report.formats import Table
 from study.report.tables import headline_tables
-from study.report.verdicts import QUESTIONS, remarks, statements
+from study.report.verdicts import remarks, statements
 from study.store.folder import StudyFolder
 from study.store.runs import Manifest
-from study.tracking.entries import arm_name
 
 
 def console() -> Console:
@@ -133,11 +132,7 @@ def show_summary(selection: Selection) -> None:
             console().print(f"- {each.question} {each.headline}. {' '.join(each.sentences)}")
         for remark in more:
             console().print(f"- {remark}")
-    rows = [
-        [name, *(f"{each.headline} ({each.hint})".removesuffix(" ()") for each in answers)]
-        for name, (answers, _) in said.items()
-    ]
-    show(Table("verdicts", "Verdict", ["Dataset", *QUESTIONS], rows, labels=4))
+    show(answers_table({name: answers for name, (answers, _) in said.items()}))
 
 
 def waiting(task: str) -> AbstractContextManager[object]:
@@ -145,28 +140,25 @@ def waiting(task: str) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def tracking_progress(total: int) -> Iterator[Callable[[int, Job], None]]:
-    """Progress in steps. In a pipe or a log, a line for each twentieth of the work."""
+def showing_progress() -> Iterator[Callable[[Outlook, str], None]]:
+    """In a pipe or a log, a line for each twentieth of the work."""
     columns = BarColumn(), TaskProgressColumn(), "{task.fields[left]}"
     description = TextColumn("{task.description}", markup=False)
     terminal = console()
     live = terminal.is_terminal or terminal.is_jupyter
-    done, start = 0, time.monotonic()
+    said = 0.0
 
-    def update(steps: int, job: Job) -> None:
-        nonlocal done
-        before, done = done, max(done, min(total, steps))
-        if not done:
-            return
-        seconds = (time.monotonic() - start) * (total - done) / done
-        left = f"about {timedelta(seconds=round(seconds))} left"
-        name = arm_name(job.planned.arm)
-        bar.update(task, completed=done, description=name, left=left)
-        if not live and 20 * done // total > 20 * before // total:
-            say(f"{done / total:4.0%} trained, {left} ({name})")
+    def update(outlook: Outlook, name: str) -> None:
+        nonlocal said
+        share, rough = outlook.share, "about" if outlook.is_timed else "perhaps"
+        left = f"{rough} {timedelta(seconds=round(outlook.seconds))} left"
+        bar.update(task, completed=share, description=name, left=left)
+        if not live and (abs(share - said) >= 0.05 or share == 1 > said):
+            said = share
+            say(f"{share:4.0%} trained, {left} ({name})")
 
     with Progress(*columns, description, console=terminal, transient=True, disable=not live) as bar:
-        task = bar.add_task("Starting", total=total, left="")
+        task = bar.add_task("Starting", total=1, left="")
         yield update
 
 

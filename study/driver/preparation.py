@@ -31,7 +31,7 @@ class Prepared:
 
     @property
     def unfinished(self) -> list[Workload]:
-        return [load for load in self.loads if load.to_train or load.to_evaluate]
+        return [load for load in self.loads if load.work]
 
 
 def prepare(

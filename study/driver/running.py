@@ -1,26 +1,30 @@
 """Carries a prepared study out: jobs, records, and then the views."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
 from datamodules.core.errors import Halted, InputError
-from study.analysis.robustness import robustness
 from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
 from study.driver import console
+from study.driver.following import Following
 from study.driver.preparation import Prepared
 from study.execution.cluster import Cluster
+from study.execution.pace import Pace
 from study.execution.scheduler import Scheduler
 from study.execution.workers import Workers, default_count, local_workers
 from study.report.build import build_report
-from study.store.folder import StudyFolder
+from study.report.description import description
+from study.store.folder import FolderInUseError, StudyFolder
 from study.store.spreadsheets import write_table
 from study.store.tables import StudyTables
-from study.tracking.entries import run_entry, summary_entry
+from study.tracking.entries import run_entry
 from study.tracking.mirror import Mirror
+from study.tracking.optuna_store import write_searches
 from study.tracking.server import Server
+from study.tracking.summaries import summary_entries
 
 
 def choose_workers(count: int | None, scheduler: str | None) -> int | str | None:
@@ -64,6 +68,7 @@ def execute(
                 tables = StudyTables.of(folder)
                 write_table(verdicts(Selection([folder])), folder.path / "verdicts.csv")
                 tables.write(folder.path)
+                write_searches(tables.all_runs, folder.path)
     console.conclude(selection, folder.path, mirror.link)
     return tables
 
@@ -71,7 +76,7 @@ def execute(
 @contextmanager
 def mirroring(folder: StudyFolder, server: Server | None = None) -> Iterator[Mirror]:
     """A mirror that begins with the runs that the folder already holds."""
-    mirror = Mirror(folder.path, folder.manifest, server)
+    mirror = Mirror(folder.path, folder.manifest, server, on_refusal=console.say)
     try:
         for run in (*folder.finished_runs(), *folder.finished_runs(gaps=True)):
             mirror.add(run_entry(run))
@@ -81,15 +86,25 @@ def mirroring(folder: StudyFolder, server: Server | None = None) -> Iterator[Mir
     finally:
         mirror.close(wait=False)
     if mirror.artifact_error:
-        console.say(f"MLflow did not take some artifacts: {mirror.artifact_error}")
+        console.say(
+            f"MLflow did not take some artifacts; the next run tries again: {mirror.artifact_error}"
+        )
     if mirror.error:
         place = f"MLflow at {server.address}" if server else "MLflow"
         console.say(f"{place} is not up to date, and the next run will catch up: {mirror.error}")
 
 
 def refresh_mlflow(folder: StudyFolder) -> None:
-    """Bring the folder's own store up to date, the summaries and their page included."""
-    with folder.locked(), _halting(folder.path), mirroring(folder) as mirror:
+    """Bring the folder's own store up to date, the summaries and their page included.
+
+    A run that is under way does so itself.
+    """
+    with (
+        suppress(FolderInUseError),
+        folder.locked(),
+        _halting(folder.path),
+        mirroring(folder) as mirror,
+    ):
         _report(Selection([folder]), folder.path / "report", mirror, keep_page=True)
 
 
@@ -144,10 +159,10 @@ def _halting(folder: Path) -> Iterator[None]:
 
 
 def _train(prepared: Prepared, pool: Workers, mirror: Mirror) -> None:
-    with console.tracking_progress(sum(load.steps for load in prepared.loads)) as progress:
+    with console.showing_progress() as show:
         scheduler = Scheduler(prepared.loads, prepared.folder)
         try:
-            scheduler.run(pool, progress, lambda run: mirror.add(run_entry(run)), console.say)
+            scheduler.run(pool, Following(Pace(prepared.loads), pool, show, mirror))
         finally:
             pool.close()  # Now, so that no worker holds memory or trains on during what follows.
     prepared.folder.drop_spare_checkpoints()
@@ -158,7 +173,5 @@ def _report(selection: Selection, out: Path, mirror: Mirror, keep_page: bool = F
     if not (keep_page and page.exists()):
         with console.waiting("Drawing the report"):
             build_report(selection, out)
-    spread = robustness(selection)
-    for dataset in selection.manifest.datasets:
-        if runs := [run for run in selection.runs if run.arm.dataset == dataset]:
-            mirror.add(summary_entry(runs, spread, page))
+    for entry in summary_entries(selection, out, description(selection)):
+        mirror.add(entry, first=True)

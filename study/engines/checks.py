@@ -53,15 +53,25 @@ class History:
     """Of a training that was taken up again."""
     further_passes: int = 0
     """Beside those of the steps and the checks."""
+    loss_sum: Tensor | float = 0.0
+    loss_steps: int = 0
+    """Since the last check. The sum stays on its device, so that no step waits for a GPU."""
 
     @property
     def ended(self) -> bool:
         return self.status != "ok" or any(check.step == self.last_step for check in self.checks)
 
+    def add_loss(self, total: Tensor, steps: int = 1) -> None:
+        self.loss_sum, self.loss_steps = self.loss_sum + total, self.loss_steps + steps
+
     def add(
         self, step: int, losses: Losses, rates: list[float], state: State, finite: bool
     ) -> None:
-        check = Check(step=step, nll=losses[0], other_loss=losses[1], rates=rates)
+        mean = float(self.loss_sum) / self.loss_steps if self.loss_steps else None
+        check = Check(
+            step=step, nll=losses[0], other_loss=losses[1], rates=rates, training_loss=mean
+        )
+        self.loss_sum, self.loss_steps = 0.0, 0
         if not (finite and math.isfinite(sum(filter(None, losses)))):
             self.status = "diverged"
         elif self._improves(check):

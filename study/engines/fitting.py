@@ -54,7 +54,7 @@ def fit(
             rates, pruner = spec.rates.start(layers)  # A search's own work, so it is charged too.
             last_step = min(spec.last_step or loading.steps, loading.steps)
             histories.append(History(member, rates, last_step, pruner))
-        on_step = on_step or Heartbeat(saves, len(specs))
+        on_step = on_step or Heartbeat(saves, layers, histories[0])
         ran_on, fallback = module.train(network, data, rule, histories, on_step, saves)
     seconds, ended = time.perf_counter() - clock, time.time()
     why = network.model in stack.MODELS and stack.lacks(network, rule)

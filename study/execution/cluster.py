@@ -15,6 +15,7 @@ from typing import Any
 
 from datamodules.core.downloads import cache_directory
 from datamodules.core.errors import Halted, InputError
+from study.core.progress import Progress
 from study.core.records import Record
 from study.core.requests import Request
 from study.core.specs import STOP, Setup
@@ -85,6 +86,16 @@ class Cluster(Workers):
         self, setup: Setup, requests: Sequence[Request], saves: Path
     ) -> "Future[list[Record]]":
         return self._supervisors.submit(self._supervise, setup, requests, saves.name)
+
+    def progress(self, saves: Path) -> Progress | None:
+        """None too while its worker cannot be asked: the job's own supervisor deals with that."""
+        with suppress(Exception):
+            address = self._busy[saves.name]
+            found: Progress | None = self._client.run(_progress, saves.name, workers=[address])[
+                address
+            ]
+            return found
+        return None
 
     def close(self) -> None:
         if self._closed:
@@ -196,6 +207,10 @@ def _check_data(message: worker.Message, expected: str) -> None:
         if found != expected:
             raise InputError(f"has other data than the driver. {advice}")
         _verified.add((setup.network.info.digest, expected))
+
+
+def _progress(job: str) -> Progress | None:
+    return Progress.read(_saves(job))
 
 
 def _release(jobs: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ from safetensors.torch import load, save
 from datamodules.core.datamodule import DataModule
 from datamodules.core.seeding import Member
 from study.control import agent
-from study.core.model_card import PREPROCESSING, WEIGHTS
+from study.core.model_card import CARD, PREPROCESSING, WEIGHTS
 from study.core.records import Evaluation, Fit
 from study.core.requests import MODELS, EvaluationRequest, FitRequest, checkpoint_file, rows_file
 from study.core.specs import Setup
@@ -22,6 +22,7 @@ from study.engines.machine import training_state
 from study.metrics import METRICS, evaluation
 from study.metrics.rows import RowLog
 from study.posthoc import STEPS
+from study.predictors.mlflow_model import mlflow_files
 from study.predictors.predictor import Predictor, describe_model, with_prefix
 
 
@@ -69,7 +70,8 @@ def _test(setup: Setup, request: EvaluationRequest) -> dict[str, Any]:
             WEIGHTS: _bytes(weights | predictor.posthoc_state()),
             PREPROCESSING: _bytes(fitted),
         }
-        model |= predictor.card.files()
+        model |= mlflow_files(predictor.card, fitted, setup.network)
+        model[CARD] = predictor.card.model_dump_json(indent=1).encode()  # Last: it marks an end.
         files |= {f"{MODELS}/{request.key}/{name}": content for name, content in model.items()}
     return {"scores": scores, "files": files, **cost}
 

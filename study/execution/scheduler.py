@@ -1,18 +1,24 @@
 """Moves the runs of many seeds in step, and hands what they ask for to workers as jobs."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
 from study.core.keys import digest
-from study.core.records import Fit, Record
+from study.core.progress import Progress
+from study.core.records import Record
 from study.core.requests import EvaluationRequest, FitRequest, Request
 from study.core.specs import FitSpec
 from study.execution.plan import PlannedArm
 from study.execution.runs import PendingRun
+from study.execution.watcher import Watcher
 from study.execution.workers import Workers
 from study.execution.workload import Workload
 from study.store.folder import StudyFolder
@@ -31,9 +37,20 @@ class Job:
     requests: list[Request]
 
     @property
-    def steps(self) -> int:
-        fits = sum(isinstance(request, FitRequest) for request in self.requests)
-        return fits * int(self.planned.arm.settings.get("train.steps", 0))
+    def seed(self) -> int:
+        """The first of them."""
+        return _spec(self.requests[0]).seed
+
+
+class Listener:
+    """Hears what a scheduler does."""
+
+    def on_progress(self, job: Job, progress: Progress) -> None:
+        """Every few seconds of a long training, from another thread."""
+
+    def on_job(self, job: Job, records: Sequence[Record]) -> None: ...
+
+    def on_run(self, run: Run) -> None: ...
 
 
 class Scheduler:
@@ -41,53 +58,45 @@ class Scheduler:
 
     The plan fixes the cohorts, and only those in C are ever split. So results depend neither on the
     number of workers nor on interruptions. Early seeds and cheap arms go first: a study stopped
-    halfway compares something.
+    halfway compares something. Datasets take turns, so that each is timed early.
     """
 
     def __init__(self, loads: Sequence[Workload], folder: StudyFolder) -> None:
         self.folder = folder
+        turns: defaultdict[object, Iterator[int]] = defaultdict(count)
         ranked = [
-            ((place, load.needed / len(load.planned.arm.runs)), cohort)
+            ((place, load.needed / len(arm.runs), next(turns[arm.series[:2], place])), cohort)
             for load in loads
-            if load.seeds
+            if load.seeds and (arm := load.planned.arm)
             for place, cohort in enumerate(_cohorts(load, folder))
         ]
         self.cohorts = [cohort for _, cohort in sorted(ranked, key=lambda pair: pair[0])]
         self.running: dict[Future[list[Record]], Job] = {}
 
-    def run(
-        self,
-        workers: Workers,
-        on_progress: Callable[[int, Job], None],
-        on_run: Callable[[Run], None],
-        on_fallback: Callable[[str], None] = print,
-    ) -> None:
-        """`on_progress` is told the steps done so far, and a job that took some of them."""
-        done, fallbacks = 0, set[str]()
-        while True:
-            for cohort in self.cohorts:
-                self._advance(cohort, on_run)
-            self.cohorts = [cohort for cohort in self.cohorts if cohort]
-            if not self.cohorts:
-                return
-            self._split_for(workers.size)
-            self._hand_out(workers)
-            while not (ended := wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done):
-                jobs_at_work = list(self.running.values())
-                on_progress(done + sum(map(self._steps_so_far, jobs_at_work)), jobs_at_work[0])
-                self._hand_out(workers)  # A cluster may have grown.
-            for future in ended:
-                job, records = self.running.pop(future), future.result()
-                self.folder.add(records)
-                if (first := records[0]).status != "failed":  # Or its retry may resume.
-                    shutil.rmtree(self._saves(job), ignore_errors=True)
-                if isinstance(first, Fit) and first.fallback and first.fallback not in fallbacks:
-                    fallbacks.add(first.fallback)
-                    on_fallback(first.fallback)
-                done += job.steps
-                on_progress(done, job)
+    def run(self, workers: Workers, listener: Listener | None = None) -> None:
+        self.listener = listener or Listener()
+        with closing(Watcher(workers)) as self.watcher:
+            while True:
+                for cohort in self.cohorts:
+                    self._advance(cohort)
+                self.cohorts = [cohort for cohort in self.cohorts if cohort]
+                if not self.cohorts:
+                    return
+                self._split_for(workers.size)
+                self._hand_out(workers)
+                while not (ended := wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done):
+                    self._hand_out(workers)  # A cluster may have grown.
+                for future in ended:
+                    self._take(self.running.pop(future), future.result())
 
-    def _advance(self, cohort: list[PendingRun], on_run: Callable[[Run], None]) -> None:
+    def _take(self, job: Job, records: list[Record]) -> None:
+        self.watcher.leave(self._saves(job))
+        self.folder.add(records)
+        if records[0].status != "failed":  # Or its retry may resume.
+            shutil.rmtree(self._saves(job), ignore_errors=True)
+        self.listener.on_job(job, records)
+
+    def _advance(self, cohort: list[PendingRun]) -> None:
         while cohort and all(self.folder.answers(r) for run in cohort for r in run.requests):
             for run in cohort:
                 run.receive([self.folder.answers(request) for request in run.requests])
@@ -97,7 +106,7 @@ class Scheduler:
             if done:
                 self.folder.add(runs={arm.runs[seed]: record for seed, record in done.items()})
             for finished in filter(None, (self.folder.run(arm, seed) for seed in done)):
-                on_run(finished)
+                self.listener.on_run(finished)
 
     def _split_for(self, workers: int) -> None:
         """Rather two small stacks than an idle worker, as when only a search is left."""
@@ -114,6 +123,7 @@ class Scheduler:
         jobs = self._waiting_jobs([*self.cohorts[-1:] * (size > 1), *self.cohorts])
         while len(self.running) < size and (job := next(jobs, None)):
             requests = [self._with_checkpoints(request) for request in job.requests]
+            self.watcher.follow(self._saves(job), partial(self.listener.on_progress, job))
             self.running[workers.submit(job.planned.setup, requests, self._saves(job))] = job
 
     def _waiting_jobs(self, cohorts: Sequence[list[PendingRun]]) -> Iterator[Job]:
@@ -147,10 +157,6 @@ class Scheduler:
     def _saves(self, job: Job) -> Path:
         """The one place in the folder that a worker writes to: its unfinished training."""
         return self.folder.unfinished(job.requests[0].key).resolve()
-
-    def _steps_so_far(self, job: Job) -> int:
-        """A file that is being rewritten is empty for a moment."""
-        return sum(int(path.read_text() or 0) for path in self._saves(job).glob("*.steps"))
 
 
 def _spec(request: Request) -> FitSpec:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import loky
 
+from study.core.progress import Progress
 from study.core.records import Record
 from study.core.requests import Request
 from study.core.specs import Setup
@@ -30,6 +31,10 @@ class Workers(ABC):
     def submit(
         self, setup: Setup, requests: Sequence[Request], saves: Path
     ) -> "Future[list[Record]]": ...
+
+    def progress(self, saves: Path) -> Progress | None:
+        """Of the job that was submitted with this folder, once it has told any."""
+        return Progress.read(saves)
 
     def close(self) -> None:  # noqa: B027 - not every kind has anything to stop
         """Stop at once, whatever is still running."""
@@ -77,8 +82,10 @@ class Processes(Workers):
 
     def close(self) -> None:
         self._closed = True
-        for pool in self._pools:
-            pool.shutdown(kill_workers=True)
+        for slot, pool in enumerate(self._pools):
+            # A killed worker leaves its libraries' semaphores behind, and Python warns of them.
+            is_busy = slot not in self._idle.queue
+            pool.shutdown(wait=is_busy, kill_workers=is_busy)
         self._supervisors.shutdown(cancel_futures=True)
 
     def _supervise(self, setup: Setup, requests: Sequence[Request], saves: Path) -> list[Record]:

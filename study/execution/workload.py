@@ -2,12 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from study.core.records import Check, Evaluation, Fit, Record
 from study.core.requests import EvaluationRequest, Request
 from study.execution.plan import PlannedArm
 from study.execution.runs import PendingRun
 from study.store.folder import StudyFolder
+
+
+class Kind(NamedTuple):
+    """Of work. The more leading fields two kinds share, the more alike their cost is."""
+
+    task: str
+    dataset: str
+    model: str
+    samples: bool
+    method: str
+    condition: str
+
+
+def kind_of(planned: PlannedArm, request: Request) -> Kind:
+    arm, estimator = planned.arm, planned.setup.network.estimator
+    if isinstance(request, EvaluationRequest):
+        task, fits = "shifted test" if request.shift else "test", request.fits
+    else:
+        task, fits = estimator.name if estimator else "network", (request,)
+    samples = any(fit.spec.rule != "off" for fit in fits)
+    return Kind(task, arm.dataset, arm.model, samples, arm.method, arm.condition)
 
 
 @dataclass
@@ -21,7 +43,8 @@ class Workload:
     """All of them, shared or not."""
     reused: int = 0
     to_train: int = 0
-    to_evaluate: bool = False
+    work: dict[str, Kind] = field(default_factory=dict)
+    """By key, the fits and evaluations that it waits for, shared or not."""
 
     @property
     def steps(self) -> int:
@@ -55,7 +78,7 @@ def _walk(load: Workload, run: PendingRun, missing: dict[str, Workload]) -> list
     def answer(request: Request) -> Record:
         if found := run.folder.answers(request):
             return found
-        load.to_evaluate = True
+        load.work[request.key] = kind_of(load.planned, request)
         if isinstance(request, EvaluationRequest):
             return Evaluation()
         missing.setdefault(request.key, load)

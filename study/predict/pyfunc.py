@@ -1,9 +1,11 @@
 """The loader that a kept model's MLmodel file names, for `mlflow.pyfunc.load_model`."""
 
 import warnings
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import torch
@@ -39,5 +41,21 @@ class PyfuncModel:
         return predict_batches(model, torch.tensor(np.asarray(data), dtype=dtype).split(32))
 
 
+@cache
+def _leave_inputs_to_the_model() -> None:
+    """MLflow would hold inputs to the signature, and has no switch for that.
+
+    These models read more than a signature can say: names in any letter case, and plain arrays.
+    """
+    library: Any = mlflow.pyfunc
+    enforce = getattr(library, "_enforce_schema", None)
+
+    def enforce_for_others(data: Any, schema: Any, flavor: str | None = None) -> Any:
+        return data if flavor == __name__ or not enforce else enforce(data, schema, flavor)
+
+    library._enforce_schema = enforce_for_others
+
+
 def _load_pyfunc(path: str) -> PyfuncModel:
+    _leave_inputs_to_the_model()
     return PyfuncModel(Path(path))

@@ -66,11 +66,13 @@ class Table:
 
     def markdown(self) -> str:
         rule = [":--" if column < self.labels else "--:" for column in range(len(self.header))]
-        lines = [[_markdown(name) for name in self.header], rule]
+        lines = [[as_markdown(name) for name in self.header], rule]
         for row, _ in self.grouped_rows():
-            lines.append([f"**{_markdown(c.text)}**" if c.bold else _markdown(c.text) for c in row])
+            lines.append(
+                [f"**{as_markdown(c.text)}**" if c.bold else as_markdown(c.text) for c in row]
+            )
         table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-        return table + (f"\n{_markdown(self.note)}\n" if self.note else "")
+        return table + (f"\n{as_markdown(self.note)}\n" if self.note else "")
 
     def latex(self) -> str:
         """For booktabs and graphicx, with the caption above it as a comment.
@@ -119,7 +121,7 @@ class Table:
         ]
 
 
-def _markdown(text: str) -> str:
+def as_markdown(text: str) -> str:
     # An underscore inside a word is plain text already.
     return re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text).replace("\n", " ")
 

@@ -77,7 +77,7 @@ def _cells(
 def overview(selection: Selection) -> Figure:
     """All answers for all datasets. Metrics differ, so the unit is the region's half-width."""
     rows, width = problems(selection), selection.options.width
-    figure = Figure((width, 0.75 + 0.3 * len(rows)), layout="constrained")
+    figure = style.PaperFigure((width, 0.75 + 0.3 * len(rows)), layout="constrained")
     axes = figure.subplots(1, len(_TITLES), sharey=True)
     by_question = zip(*map(decide, rows), strict=True)
     for ax, title, answers in zip(axes, _TITLES, by_question, strict=True):

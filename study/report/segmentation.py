@@ -11,6 +11,7 @@ from study.methods import method_for, rank
 from study.report import columns, published, style
 from study.report.formats import Cell, Table
 from study.report.numbers import MISSING
+from study.report.style import PaperFigure
 from study.store.runs import BASE
 
 
@@ -93,7 +94,7 @@ def panel(problem: Problem) -> Figure | None:
     height, width, _ = pictures.decode(examples[0].pictures["frame"]).shape
     inches = 2 * problem.selection.options.width
     size = inches, len(examples) * inches / 5 * height / width + 1.2
-    figure = Figure(size, layout="constrained")
+    figure = PaperFigure(size, layout="constrained")
     figure.get_layout_engine().set(h_pad=0.015, w_pad=0.015, hspace=0, wspace=0)  # type: ignore[union-attr, call-arg]
     figure.suptitle(f"{problem.name}: {problem.selection.label(run.arm.method)}, seed {run.seed}")
     panels = figure.subplots(len(examples), 5, squeeze=False).T

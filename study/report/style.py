@@ -1,5 +1,6 @@
 """The look that all figures share."""
 
+import io
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 import seaborn as sns
+from matplotlib import rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -49,6 +51,18 @@ _COMPACT: dict[str, Any] = {
 }
 
 
+class PaperFigure(Figure):
+    """It keeps its fonts wherever it is saved, and shows in a notebook without pyplot."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with rc_context(PAPER):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=150)
+        return buffer.getvalue()
+
+
 class Chart:
     """A figure of one problem. Panels in a row share their y axis, and in a column their x axis."""
 
@@ -63,7 +77,7 @@ class Chart:
         width = problem.selection.options.width
         self._label, self._letters = problem.selection.label, round(_LETTERS_PER_INCH * width)
         self.looks = looks(problem.selection.methods)
-        self.figure = Figure(figsize=(width, height), layout="constrained")
+        self.figure = PaperFigure(figsize=(width, height), layout="constrained")
         self.figure.suptitle(textwrap.fill(problem.name, self._letters))
         axes = self.figure.subplots(
             rows, columns, sharex="col", sharey="row" if share_y else False, squeeze=False

@@ -1,7 +1,9 @@
 """The study folder, the one source of truth. Only the driver writes, and only by renaming."""
 
+import platform
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -12,6 +14,7 @@ from filelock import FileLock, Timeout
 from datamodules.core.errors import InputError
 from study.config.loading import FOLDER_CONFIG, MANIFEST
 from study.core.atomic import PARTIAL, write_atomically
+from study.core.keys import digest
 from study.core.records import Evaluation, Fit, Record
 from study.core.requests import EvaluationRequest, Request
 from study.metrics import METRICS
@@ -84,9 +87,23 @@ class StudyFolder:
         finally:
             lock.release()
 
+    @property
+    def is_in_use(self) -> bool:
+        with suppress(FolderInUseError), self.locked():
+            return False
+        return True
+
     def adopt(self, manifest: Manifest) -> None:
         """Make this the folder's plan. The records of earlier plans stay."""
-        self._manifest = manifest
+        self.path.mkdir(parents=True, exist_ok=True)
+        places = [
+            digest([platform.node(), str(self.path.resolve())]),
+            digest(self.path.stat().st_ino),
+        ]
+        known = self.previous.places if self.previous else []
+        is_copy = known and not set(known) & set(places)
+        changes = {"places": places, "id": uuid.uuid4().hex if is_copy else manifest.id}
+        self._manifest = manifest = manifest.model_copy(update=changes)
         write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
         config = yaml.safe_dump(manifest.config, sort_keys=False, default_flow_style=None)
         write_atomically(self.path / FOLDER_CONFIG, config)

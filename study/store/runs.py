@@ -74,6 +74,9 @@ class Arm(Plain):
     def cell(self, seed: int) -> Cell:
         return Cell(self.dataset, self.model, self.method, self.condition, seed)
 
+    def label(self, seed: int) -> str:
+        return "/".join(map(str, (*self.cell(seed), *filter(None, [self.shift]))))
+
 
 class Manifest(Plain):
     """The latest plan. It names its runs' keys, so reading a folder never recomputes one."""
@@ -81,6 +84,8 @@ class Manifest(Plain):
     format: int = FORMAT
     id: str = ""
     """Tells its runs from those of another folder with the same name, on a shared server."""
+    places: list[str] = Field(default_factory=list)
+    """Digests of its folder's path and inode. A move or a restore keeps one, and a copy neither."""
     name: str
     config: dict[str, Any]
     datasets: dict[str, DatasetInfo]
@@ -95,6 +100,10 @@ class Manifest(Plain):
     """By dataset, how a user's own data was read."""
     format_1_samples: list[int] = Field(default_factory=list)
     """For a folder that began in format 1, its values of `test.samples`, which its keys held."""
+
+    @property
+    def experiment(self) -> str:
+        return str(self.config.get("experiment") or self.name)
 
 
 class RunRecord(Plain):
@@ -161,7 +170,7 @@ class Run:
 
     @property
     def label(self) -> str:
-        return "/".join(map(str, (*self.cell, *filter(None, [self.arm.shift]))))
+        return self.arm.label(self.seed)
 
     @property
     def records(self) -> list[Fit | Evaluation]:

@@ -1,17 +1,18 @@
 """What each MLflow run holds, as plain data."""
 
-import hashlib
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import pandas as pd
 
 from study.config.keys import as_typed
 from study.core.records import Fit, Status
 from study.metrics import METRICS
 from study.store.diagnostics import diagnose
 from study.store.runs import BASE, Arm, Run
+
+MEAN = "mean"
+Point = tuple[str, float, int]
+"""A metric's key, its value and the step."""
 
 _STATUS: dict[Status, str] = {
     "ok": "FINISHED",
@@ -29,15 +30,21 @@ class Entry:
     status: str
     params: dict[str, str]
     tags: dict[str, str]
-    metrics: list[tuple[str, float, int]]
-    """Each a key, a value and a step."""
+    metrics: list[Point]
     children: list["Entry"] = field(default_factory=list)
-    page: Path | None = None
-    model: Path | None = None
+    artifacts: dict[Path, str | None] = field(default_factory=dict)
+    """Files and folders, each with the folder that it goes to."""
     label: str = ""
     """Its place in the study. A new entry replaces the one with the same label."""
     stamp: str = ""
     """Identifies its content. An entry whose stamp is already there is not written again."""
+    experiment_tags: dict[str, str] = field(default_factory=dict)
+    means: frozenset[str] | None = None
+    """Of the study's own entry: the labels of all means over seeds."""
+
+    @property
+    def is_live(self) -> bool:
+        return self.status == "RUNNING"
 
 
 def arm_name(arm: Arm) -> str:
@@ -59,21 +66,6 @@ def run_entry(run: Run) -> Entry:
     if "commit" in run.versions:
         tags["mlflow.source.git.commit"] = run.versions["commit"]
 
-    fit = run.chosen
-    metrics = [(name, value, 0) for name, value in run.cost.items() if not math.isnan(value)]
-    for inference, scores in run.scores.items():
-        prefix = (run.arm.shift or "test") + "_mean" * (inference == "mean")
-        metrics += [(f"{prefix}/{name}", value, 0) for name, value in scores.metrics.items()]
-    for shift, evaluation in run.shifted.items():
-        for severity, found in enumerate(evaluation.shifted, 1):
-            metrics += [(f"{shift}/{n}", v, severity) for n, v in found[run.arm.inference].items()]
-    metrics += _validation_curve(fit, run.arm.metric)
-    for number, episode in enumerate(fit.episodes, 1):
-        metrics += [(f"episode/{name}", value, number) for name, value in episode]
-    path = fit.rate_path
-    for step, rates in path if run.arm.role == "learned" else path[:1] + path[1:][-1:]:
-        metrics += [(f"p/{layer}", p, step) for layer, p in zip(fit.layers, rates, strict=True)]
-
     is_first = run.seed == next(iter(run.arm.runs)) and run.arm.condition == BASE
     settings = {key: as_typed(value) for key, value in run.arm.settings.items()}
     return Entry(
@@ -83,36 +75,54 @@ def run_entry(run: Run) -> Entry:
         status=_STATUS[run.status],
         params=cell | settings | run.changed(run.final[0]),
         tags=tags,
-        metrics=metrics,
+        metrics=run_points(run),
         children=[_trial_entry(run, number, cell) for number in range(len(run.trials))],
         # The first seed's only, as an artifact is a second copy.
-        model=run.model if is_first else None,
+        artifacts={run.model: "model"} if run.model and is_first else {},
         label=run.label,
         stamp=run.stamp,
     )
 
 
-def summary_entry(runs: list[Run], robustness: pd.DataFrame, report: Path) -> Entry:
-    """One dataset's robustness of p to its start, with the report's page attached."""
-    dataset = runs[0].arm.dataset
-    metrics = {}
-    for row in robustness[robustness.dataset == dataset].to_dict("records"):
-        prefix = f"robustness/{row['model']}/{row['method']}"
-        metrics[f"{prefix}/nll_spread"] = row["nll_spread"]
-        metrics[f"{prefix}/collapsed"] = row["collapsed"]
-        metrics[f"{prefix}/logit_spread/{row['layer']}"] = row["logit_spread"]
+def run_points(run: Run) -> list[Point]:
+    fit = run.chosen
+    metrics = [(name, value, 0) for name, value in run.cost.items() if not math.isnan(value)]
+    for inference, scores in run.scores.items():
+        prefix = (run.arm.shift or "test") + "_mean" * (inference == "mean")
+        metrics += [(f"{prefix}/{name}", value, 0) for name, value in scores.metrics.items()]
+    for shift, evaluation in run.shifted.items():
+        for severity, found in enumerate(evaluation.shifted, 1):
+            metrics += [(f"{shift}/{n}", v, severity) for n, v in found[run.arm.inference].items()]
+    metrics += curves(fit, run.arm)
+    for number, episode in enumerate(fit.episodes, 1):
+        metrics += [(f"episode/{name}", value, number) for name, value in episode]
+    return metrics
+
+
+def live_entry(arm: Arm, seed: int, fit: Fit) -> Entry:
+    """A run while one of its fits is in training."""
+    cell = {name: str(value) for name, value in arm.cell(seed)._asdict().items()}
     return Entry(
-        name=f"{dataset} summary",
-        started=min(fit.started for run in runs for fit in run.fits),
-        ended=max(fit.ended for run in runs for fit in run.fits),
-        status="FINISHED",
-        params={"dataset": dataset},
-        tags={"dataset": dataset, "kind": "summary"},
-        metrics=[(key, float(value), 0) for key, value in metrics.items()],
-        page=report,
-        label=f"{dataset}/summary",
-        stamp=hashlib.sha256(report.read_bytes()).hexdigest(),
+        name=f"{arm_name(arm)} seed {seed}",
+        started=fit.started,
+        ended=fit.ended,
+        status="RUNNING",
+        params=cell,
+        tags={**cell, "kind": arm.shift or "run", "role": arm.role, "status": "training"},
+        metrics=curves(fit, arm, ended=False),
+        label=arm.label(seed),
     )
+
+
+def curves(fit: Fit, arm: Arm, ended: bool = True) -> list[Point]:
+    """Rates that are not learned get only their first and last values."""
+    path = fit.rate_path
+    path = path if arm.role == "learned" else path[:1] + path[1:][-1:] * ended
+    return _loss_curves(fit, arm.metric) + [
+        (f"p/{layer}", p, step)
+        for step, rates in path
+        for layer, p in zip(fit.layers, rates, strict=True)
+    ]
 
 
 def _trial_entry(run: Run, number: int, cell: dict[str, str]) -> Entry:
@@ -128,7 +138,7 @@ def _trial_entry(run: Run, number: int, cell: dict[str, str]) -> Entry:
         status=_STATUS[trial.status],
         params=params | run.changed(trial),
         tags={**cell, "kind": "trial", **_about(trial, trial.status, trial.error)},
-        metrics=cost + _validation_curve(trial, run.arm.metric),
+        metrics=cost + _loss_curves(trial, run.arm.metric),
     )
 
 
@@ -137,13 +147,16 @@ def _about(fit: Fit, status: Status, error: str | None) -> dict[str, str]:
     return {"status": status, "device": fit.device, "engine": fit.engine, **cause}
 
 
-def _validation_curve(fit: Fit, metric: str) -> list[tuple[str, float, int]]:
-    checks = fit.checks
-    curve = [("validation/nll", check.nll, check.step) for check in checks if check.nll is not None]
-    curve += [
-        (f"validation/{metric}", METRICS[metric].sign * check.other_loss, check.step)
-        for check in checks
-        if check.other_loss is not None
+def _loss_curves(fit: Fit, metric: str) -> list[Point]:
+    curve = [
+        (key, sign * value, check.step)
+        for check in fit.checks
+        for key, sign, value in (
+            ("train/loss", 1, check.training_loss),
+            ("validation/nll", 1, check.nll),
+            (f"validation/{metric}", METRICS[metric].sign, check.other_loss),
+        )
+        if value is not None
     ]
     if fit.validation_nll is not None:
         curve.append(("validation/best_nll", fit.validation_nll, fit.best.step))

@@ -2,20 +2,25 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run
+from mlflow.entities import Metric, Param, Run, RunTag
 
-from study.tracking.entries import Entry
+from study.tracking.entries import MEAN, Entry, Point
 
-_LABEL, _STAMP, _OWNER = "study.label", "study.stamp", "study.id"
+_LABEL, _STAMP, _OWNER, _UPLOAD = "study.label", "study.stamp", "study.id", "study.upload"
 _PARENT = "mlflow.parentRunId"
-_BATCH = 800  # MLflow takes 1,000 values per call, at most 100 of them params.
+_BATCH = 800  # MLflow takes 1,000 values per call, at most 100 params and 100 tags among them.
 
 
-def runs_page(experiment_id: str) -> str:
-    """Without the query, the UI opens in a view that shows no runs."""
-    return f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+class DeletedError(Exception):
+    """Someone has deleted the experiment, which still blocks its name."""
+
+
+class Live(NamedTuple):
+    run_id: str
+    points: set[Point]
 
 
 class Experiment:
@@ -27,12 +32,13 @@ class Experiment:
         self.client = client
         found = client.get_experiment_by_name(name)
         self.id: str = found.experiment_id if found else client.create_experiment(name, artifacts)
-        if found and found.lifecycle_stage == "deleted":  # It would still block its name.
-            client.restore_experiment(self.id)
-        self.page = runs_page(self.id)
+        if found and found.lifecycle_stage == "deleted":
+            raise DeletedError(self.id)
         self.artifact_error: Exception | None = None
         self.run_ids: dict[str, str] = {}
         self._stamps: dict[str, str] = {}
+        self._live: dict[str, Live] = {}
+        self._lack_artifacts: set[str] = set()
         self._tags = {_OWNER: owner} if owner else {}
         query = f"tags.`{_LABEL}` != ''" + f" and tags.`{_OWNER}` = '{owner}'" * bool(owner)
         for run in list(self._search(query)):
@@ -40,40 +46,83 @@ class Experiment:
             # Its writer was killed, while writing it or while removing it.
             if run.info.status == "RUNNING" or not stamp or label in self.run_ids:
                 self._remove(run.info.run_id)
-            else:
-                self.run_ids[label], self._stamps[label] = run.info.run_id, stamp
+                continue
+            self.run_ids[label], self._stamps[label] = run.info.run_id, stamp
+            if run.data.tags.get(_UPLOAD) == "failed":
+                self._lack_artifacts.add(run.info.run_id)
 
     def ensure(self, entry: Entry) -> None:
-        if self._stamps.get(entry.label) == entry.stamp:
+        """A live run goes on, and becomes the finished one, as long as its curves only grow."""
+        label = entry.label
+        if self._stamps.get(label) == entry.stamp:
+            if self.run_ids[label] in self._lack_artifacts:
+                self._upload(self.run_ids[label], entry)
             return
-        if entry.label in self.run_ids:
-            self._remove(self.run_ids.pop(entry.label))
-        tags = self._tags | {_LABEL: entry.label, _STAMP: entry.stamp}
-        self.run_ids[entry.label] = self._write(entry, tags)
-        self._stamps[entry.label] = entry.stamp
+        self._retire(label)
+        live = self._live.pop(label, None)
+        if live and not live.points <= set(entry.metrics):
+            self._remove(live.run_id)
+            live = None
+        run_id = self._write(entry, self._tags | {_LABEL: label, _STAMP: entry.stamp}, live)
+        if entry.is_live:
+            self._live[label] = Live(run_id, set(entry.metrics))
+        else:
+            self.run_ids[label], self._stamps[label] = run_id, entry.stamp
 
-    def _write(self, entry: Entry, tags: dict[str, str]) -> str:
+    def remove_live_runs(self) -> None:
+        while self._live:
+            self._remove(self._live.popitem()[1].run_id)
+
+    def _write(self, entry: Entry, tags: dict[str, str], live: Live | None = None) -> str:
         """A run ends last of all, so one that is not RUNNING is whole, children included."""
         started, ended = round(1000 * entry.started), round(1000 * entry.ended)
-        run = self.client.create_run(self.id, started, entry.tags | tags, entry.name)
-        run_id: str = run.info.run_id
+        tags = entry.tags | tags
+        if live:
+            run_id, points = live.run_id, [p for p in entry.metrics if p not in live.points]
+        else:
+            run = self.client.create_run(self.id, started, tags, entry.name)
+            run_id, points, tags = run.info.run_id, entry.metrics, {}
         params = [Param(_key(key), value) for key, value in entry.params.items()]
-        metrics = [Metric(_key(key), value, ended, step) for key, value, step in entry.metrics]
-        for first in range(0, max(1, len(metrics)), _BATCH):
-            self.client.log_batch(run_id, metrics[first : first + _BATCH], [] if first else params)
+        metrics = [Metric(_key(key), value, ended, step) for key, value, step in points]
+        if points or not (live and entry.is_live):
+            self.client.log_batch(
+                run_id, metrics[:_BATCH], params, [RunTag(*t) for t in tags.items()]
+            )
+        for first in range(_BATCH, len(metrics), _BATCH):
+            self.client.log_batch(run_id, metrics[first : first + _BATCH])
         for child in entry.children:
             self._write(child, {_PARENT: run_id})
-        refusal = None
-        try:
-            if entry.page:
-                self.client.log_artifact(run_id, str(entry.page))
-            if entry.model:
-                self.client.log_artifacts(run_id, str(entry.model), "model")
-        except Exception as error:  # A store that refuses files must not cost the metrics.
-            refusal = error
-        self.client.set_terminated(run_id, entry.status, ended)
-        self.artifact_error = refusal or self.artifact_error
+        self._upload(run_id, entry)
+        self._arrange(entry)
+        if not entry.is_live:
+            self.client.set_terminated(run_id, entry.status, ended)
         return run_id
+
+    def _upload(self, run_id: str, entry: Entry) -> None:
+        """A store that refuses files must not cost the metrics."""
+        try:
+            for path, place in entry.artifacts.items():
+                upload = self.client.log_artifacts if path.is_dir() else self.client.log_artifact
+                upload(run_id, str(path), place)
+        except Exception as error:
+            self.client.set_tag(run_id, _UPLOAD, "failed")
+            self.artifact_error = error
+        else:
+            if run_id in self._lack_artifacts:
+                self.client.delete_tag(run_id, _UPLOAD)
+                self._lack_artifacts.remove(run_id)
+
+    def _arrange(self, entry: Entry) -> None:
+        """Means that the study no longer lists would stand in its view with outdated ranks."""
+        for label in list(self.run_ids) if entry.means is not None else ():
+            if label.endswith(f"/{MEAN}") and label not in (entry.means or ()):
+                self._retire(label)
+        for key, value in entry.experiment_tags.items():
+            self.client.set_experiment_tag(self.id, key, value)
+
+    def _retire(self, label: str) -> None:
+        if self._stamps.pop(label, None):
+            self._remove(self.run_ids.pop(label))
 
     def _remove(self, run_id: str) -> None:
         """MLflow only marks a run as deleted, so a user's notes on it can be restored."""

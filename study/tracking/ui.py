@@ -15,15 +15,25 @@ import psutil
 from mlflow import MlflowClient
 
 from datamodules.core.errors import InputError
-from study.tracking.experiment import runs_page
-from study.tracking.store import DATABASE, artifact_root, store_uri
+from study.tracking.store import DATABASE, artifact_root, local_client, store_uri
+from study.tracking.view import VIEW_TAG, runs_page
 
 _HOST = "127.0.0.1"
 
 
+def has_overview(folder: Path, name: str) -> bool:
+    if not (folder / DATABASE).exists():
+        return False
+    with local_client(folder) as client:
+        experiment = client.get_experiment_by_name(name)
+    return bool(experiment and VIEW_TAG in experiment.tags)
+
+
 @contextmanager
-def serving(folder: Path, name: str, port: int | None) -> Iterator[tuple[str, psutil.Popen]]:
-    """Start the UI, and give the link that shows the runs once it answers."""
+def serving(
+    folder: Path, name: str, port: int | None, overview: bool = False
+) -> Iterator[tuple[str, psutil.Popen]]:
+    """Start the UI, and give the link to all runs, or to their means, once it answers."""
     uri = store_uri(folder / DATABASE)
     experiment = MlflowClient(uri).get_experiment_by_name(name)
     port = _free_port(port)
@@ -41,7 +51,11 @@ def serving(folder: Path, name: str, port: int | None) -> Iterator[tuple[str, ps
                     log.seek(0)
                     raise InputError(f"The MLflow UI did not start:\n{log.read()[-2000:]}")
                 time.sleep(0.2)
-            page = runs_page(experiment.experiment_id) if experiment else ""
+            page = (
+                runs_page(experiment.experiment_id, overview and VIEW_TAG in experiment.tags)
+                if experiment
+                else ""
+            )
             yield f"http://{_HOST}:{port}{page}", server
         finally:
             _stop(server)

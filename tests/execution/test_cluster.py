@@ -46,7 +46,7 @@ def run_on(workers, out):
     prepared = prepare(TINY, STUDY, out)
     prepared.folder.adopt(prepared.manifest)
     with closing(workers):
-        Scheduler(prepared.loads, prepared.folder).run(workers, lambda *_: None, lambda _: None)
+        Scheduler(prepared.loads, prepared.folder).run(workers)
     return StudyTables.of(prepared.folder)
 
 

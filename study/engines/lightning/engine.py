@@ -1,7 +1,7 @@
 """Runs Lightning's Trainer on one network."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -45,7 +45,9 @@ class Checks(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.due = due_steps(self.network.spec, [self.history])
 
-    def on_train_batch_end(self, trainer: Trainer, *_: object, **__: object) -> None:
+    def on_train_batch_end(self, trainer: Trainer, _: object, outputs: Any, *__: Any) -> None:
+        if isinstance(outputs, Mapping) and isinstance(loss := outputs.get("loss"), torch.Tensor):
+            self.history.add_loss(loss.detach().float().mean())
         self.step += 1
         self.on_step(self.step)
         if self.step not in self.due:

@@ -28,6 +28,8 @@ class Progress(Plain):
     status: Status
     checks: list[Check]
     kept: int | None
+    loss_sum: float = 0.0
+    loss_steps: int = 0
 
 
 class SavedState(Callback):
@@ -72,6 +74,7 @@ class SavedState(Callback):
         history.state, history.earlier_seconds = self._parts.pop("kept"), progress.seconds
         history.checks, history.kept = progress.checks, progress.kept
         history.status = progress.status
+        history.loss_sum, history.loss_steps = progress.loss_sum, progress.loss_steps
         for check in history.checks:
             if history.pruner and check.loss is not None:
                 history.pruner(check.step, check.loss)
@@ -85,6 +88,8 @@ class SavedState(Callback):
             status=history.status,
             checks=history.checks,
             kept=history.kept,
+            loss_sum=float(history.loss_sum),
+            loss_steps=history.loss_steps,
         )
         moments = (adam.state.get(parameter, {}) for adam, parameter in self._parameters(trainer))
         parts = [("now", network.state_dict()), ("kept", history.state), *enumerate(moments)]

@@ -113,7 +113,7 @@ class CompiledSteps:
             logit_adam=library.Adam(rate_lr, *ADAM_BETAS, ADAM_EPSILON, 0),
         )
 
-    def __call__(self, block: Block) -> None:
+    def __call__(self, block: Block) -> Tensor:
         steps, stack = self.steps, self.stack
         shares = torch.tensor([schedule(self.train, step) for step in block.steps])
         grid = torch.zeros(len(stack.members)) if stack.grid is None else stack.grid
@@ -121,10 +121,12 @@ class CompiledSteps:
         steps.shares, steps.floors = shares.data_ptr(), floors.data_ptr()
         steps.logit_path = None if block.logits is None else block.logits.data_ptr()
         steps.weight_moments, steps.logit_moments = (part.data_ptr() for part in self.moments)
+        steps.losses = (totals := torch.zeros(len(stack.members))).data_ptr()
         stack.call("train", steps, stack.batches(*block.train), heldout)
         steps.weight_adam.step += len(block.steps)
         relaxed = steps.masks == library.MASKS["relaxed"]
         steps.logit_adam.step += heldout.count if heldout else len(block.steps) * relaxed
+        return totals
 
     def keep(self, positions: Sequence[int]) -> None:
         self.moments = [moments[list(positions)] for moments in self.moments]

@@ -68,7 +68,9 @@ def train(
         if rule == "annealed":
             start = torch.tensor(starts, dtype=torch.float64)[active]
             path = annealed_logits(start, span, data.loading.steps).to(stack.logits)
-        steps(Block(span, of_active(batches), heldout and of_active(heldout), path))
+        totals = steps(Block(span, of_active(batches), heldout and of_active(heldout), path))
+        for index, total in zip(active, totals, strict=True):
+            histories[index].add_loss(total, len(span))
         on_step(done := span.stop)
         if done not in due:
             continue

@@ -55,7 +55,7 @@ class Steps(ctypes.Structure):
         *_fields(c_float, "lowest_logit highest_logit"),
         ("noise", Noise),
         *_fields(Adam, "weight_adam logit_adam"),
-        *_fields(c_void_p, "weight_moments logit_moments floors shares logit_path"),
+        *_fields(c_void_p, "weight_moments logit_moments floors shares logit_path losses"),
     )
 
 

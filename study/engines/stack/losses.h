@@ -24,31 +24,37 @@ static float inverse_dof(const Outputs *out, const Noise *noise) {
 
 INLINE float variance(float raw) { return exponential(raw > 30 ? 30 : raw); }
 
-/* Of the mean NLL of one sample, with the rows weighted as in the beta-NLL. */
-static void regression_gradient(Outputs *out, const float *restrict targets, const Noise *noise) {
+/* Of the mean NLL of one sample, with the rows weighted as in the beta-NLL. It returns that. */
+static float regression_gradient(Outputs *out, const float *restrict targets, const Noise *noise) {
     int rows = out->rows;
     const float *restrict means = out->values, *restrict raw = means + out->stride;
     float *restrict by_mean = out->gradient, *restrict by_raw = by_mean + out->stride;
     float *restrict weights = out->spare, floor = noise->variance_floor, beta = noise->beta;
-    float precision = 0, weighted = 0, thin = inverse_dof(out, noise), by_dof = 0;
-#pragma omp simd reduction(+ : precision, weighted)
+    float precision = 0, weighted = 0, thin = inverse_dof(out, noise), by_dof = 0, loss = 0;
+    float normaliser = 0.57236494 /* log(pi) / 2 */
+                       + (thin ? lgamma(0.5 / thin) - lgamma(0.5 / thin + 0.5) - log(thin) / 2 : log(2) / 2);
+#pragma omp simd reduction(+ : precision, weighted, loss)
     for (int r = 0; r < rows; r++) {
         float total = (by_raw[r] = variance(raw[r])) + floor;
         weights[r] = exponential(beta * logarithm(total));
+        loss += weights[r] * (logarithm(total) / 2 + normaliser);
         precision += 1 / total, weighted += weights[r] / total;
     }
     float scale = precision / weighted / rows;
     float constant = thin ? digamma(0.5 / thin) - digamma(0.5 / thin + 0.5) + thin : 0;
-#pragma omp simd reduction(+ : by_dof)
+#pragma omp simd reduction(+ : by_dof, loss)
     for (int r = 0; r < rows; r++) {
         float total = by_raw[r] + floor, error = means[r] - targets[r], weight = weights[r] * scale;
         float z2 = square(error) / total, trust = (1 + thin) / (1 + thin * z2);
         by_mean[r] = weight * trust * error / total;
         by_raw[r] *= raw[r] > 30 ? 0 : weight * (1 - trust * z2) / (2 * total);
-        by_dof += weight * (constant + logarithm(1 + thin * z2) - thin * trust * z2) / 2;
+        float tail = logarithm(1 + thin * z2);
+        by_dof += weight * (constant + tail - thin * trust * z2) / 2;
+        loss += weights[r] * (thin ? tail * (1 + thin) / thin : z2) / 2;
     }
     if (noise->student && out->values[2 * out->stride] <= 5)
         out->gradient[2 * out->stride] = by_dof * (1 / thin - noise->least_dof);
+    return loss * scale;
 }
 
 /* Adds that of one distribution with the group's mean and total variance. */
@@ -82,8 +88,9 @@ static void add_combined_gradient(Outputs *out, const float *restrict targets, c
     }
 }
 
-/* Leaves the probabilities in `spare`, and in the next line the logarithm of the true class's. */
-static void softmax(Outputs *out, const int64_t *labels) {
+/* Leaves the probabilities in `spare`, and in the next line the logarithm of the true class's.
+ * Returns the first sample's mean NLL. */
+static float softmax(Outputs *out, const int64_t *labels) {
     int stride = out->stride, classes = out->count;
     const float *restrict logits = out->values;
     float *restrict shares = out->spare, *restrict truth = shares + classes * stride;
@@ -99,6 +106,7 @@ static void softmax(Outputs *out, const int64_t *labels) {
     for (int i = 0; i < stride; i++) peak[i] += logarithm(total[i]);
     for (int s = 0, i = 0; s < out->samples; s++)
         for (int r = 0; r < out->rows; r++, i++) truth[i] = logits[labels[r] * stride + i] - peak[i];
+    return -sum(truth, out->rows) / out->rows;
 }
 
 /* Adds that of the group's mean probabilities. A sample counts by its share of the true class's. */

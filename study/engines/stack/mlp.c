@@ -25,12 +25,14 @@ typedef struct {
     const float *floors; /* each member's further floor on the noise's variance */
     const float *shares; /* the schedule's, at each step */
     const float *logit_path; /* if there is one, each member's logits after each step */
+    float *losses;           /* each member's sum over the steps */
 } Steps;
 
-/* The gradients of the NLL of a member's batch. Several samples make one combined prediction. */
-static void differentiate(const Stack *stack, const Steps *steps, Pass *pass, int member,
-                          const Batches *batches, int batch, int masks, float *by_weight,
-                          float *by_logit) {
+/* The gradients of the NLL of a member's batch. Several samples make one combined prediction.
+ * Of a single sample, it returns the loss. */
+static float differentiate(const Stack *stack, const Steps *steps, Pass *pass, int member,
+                           const Batches *batches, int batch, int masks, float *by_weight,
+                           float *by_logit) {
     static const Group plain[] = {{0, 1, 1}}, jackknife[] = {{0, 1, 2}, {0, 2, -.5}, {1, 2, -.5}};
     size_t first = ((size_t)member * batches->count + batch) * batches->rows;
     forward(stack, pass, member, batches->x + first * stack->inputs, masks);
@@ -39,15 +41,16 @@ static void differentiate(const Stack *stack, const Steps *steps, Pass *pass, in
     Noise noise = steps->noise;
     noise.variance_floor += steps->floors[member];
     memset(out->gradient, 0, out->count * out->stride * sizeof(float));
-    if (batches->labels) softmax(out, batches->labels + first);
+    float loss = batches->labels ? softmax(out, batches->labels + first) : 0;
     int groups = out->samples > 1 && steps->jackknife ? 3 : 1;
     for (int g = 0; g < groups; g++) {
         Group group = (groups > 1 ? jackknife : plain)[g];
         if (batches->labels) add_categorical_gradient(out, batches->labels + first, group);
         else if (out->samples > 1) add_combined_gradient(out, batches->values + first, &noise, group);
-        else regression_gradient(out, batches->values + first, &noise);
+        else loss = regression_gradient(out, batches->values + first, &noise);
     }
     backward(stack, pass, member, masks, by_weight, by_logit);
+    return loss;
 }
 
 static void add_kl_gradient(const Stack *stack, const Steps *steps, const Pass *pass,
@@ -79,7 +82,8 @@ static void train_member(const Stack *stack, const Steps *steps, int member, Pas
     Adam weight_adam = steps->weight_adam, logit_adam = steps->logit_adam;
     for (int step = 0, heldout_step = 0; step < batches->count; step++) {
         int steps_rates = heldout && weight_adam.step % steps->every == 0;
-        differentiate(stack, steps, pass, member, batches, step, steps->masks, by_weight, by_logit);
+        steps->losses[member] +=
+            differentiate(stack, steps, pass, member, batches, step, steps->masks, by_weight, by_logit);
         add_kl_gradient(stack, steps, pass, weights, logits, by_weight, by_logit);
         float norm = sqrtf(squared_norm(by_weight, count)), share = steps->shares[step];
         float highest[layers];

@@ -35,7 +35,9 @@ class TorchSteps:
         # Adam skips a group that has no gradient.
         self.adam = torch.optim.Adam(groups, betas=ADAM_BETAS, eps=ADAM_EPSILON, fused=True)
 
-    def __call__(self, block: Block) -> None:
+    def __call__(self, block: Block) -> Tensor:
+        """Returns each member's sum of losses."""
+        totals = torch.zeros_like(self.stack.logits[:, 0])
         heldout = zip(*(part.unbind(1) for part in block.heldout or ()), strict=True)
         for step, x, y in zip(block.steps, *(part.unbind(1) for part in block.train), strict=True):
             train, logits = self.spec.settings.train, self.stack.logits
@@ -43,7 +45,7 @@ class TorchSteps:
                 self.adam.param_groups, (float(train.lr), self.rate_lr), strict=True
             ):
                 group["lr"] = schedule(train, step) * lr
-            self._backward(x, y)
+            totals += self._backward(x, y)
             if block.heldout and step % self.heldout.every == 0:
                 self._heldout_backward(*next(heldout))
                 with self.heldout.stepping([logits], step):
@@ -53,13 +55,14 @@ class TorchSteps:
             self.stack.zero_grad()
             if block.logits is not None:
                 logits.data.copy_(block.logits[:, step - block.steps.start])
+        return totals
 
     def keep(self, positions: Sequence[int]) -> None:
         for state in self.adam.state.values():
             for moment in ("exp_avg", "exp_avg_sq"):
                 state[moment] = state[moment][list(positions)]
 
-    def _backward(self, x: Tensor, y: Tensor) -> None:
+    def _backward(self, x: Tensor, y: Tensor) -> Tensor:
         stack, settings = self.stack, self.spec.settings
         stack.logits.requires_grad_(self.masks == "relaxed")
         outputs = stack(x, self.masks)
@@ -70,6 +73,7 @@ class TorchSteps:
         if settings.train.clip and (gradient := stack.weights.grad) is not None:
             norms = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
             gradient.mul_((settings.train.clip / norms).clamp_(max=1))
+        return nll.detach().mean(1)
 
     def _heldout_backward(self, x: Tensor, y: Tensor) -> None:
         def nll(samples: Tensor) -> Tensor:

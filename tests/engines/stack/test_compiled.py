@@ -20,6 +20,8 @@ def assert_paths_agree(dataset, rule, *overrides):
     for fast, slow in zip(compiled, plain, strict=True):
         torch.testing.assert_close(fast.state, slow.state, rtol=0, atol=1e-4)
         assert [c.nll for c in fast.checks] == pytest.approx([c.nll for c in slow.checks], 1e-4)
+        losses = ([c.training_loss for c in each.checks] for each in (fast, slow))
+        assert next(losses) == pytest.approx(next(losses), rel=1e-3, abs=1e-4)
 
 
 @pytest.fixture

@@ -60,6 +60,7 @@ def test_all_that_it_declares_trains_as_in_lightning(rule, likelihood, activatio
     torch.testing.assert_close(fast.state["weights"], torch.cat(weights), rtol=0, atol=2e-6)
     for ours, theirs in zip(fast.checks, plain.checks, strict=True):
         assert [ours.nll, *ours.rates] == pytest.approx([theirs.nll, *theirs.rates], abs=1e-5)
+        assert ours.training_loss == pytest.approx(theirs.training_loss, abs=1e-5)
     moved = max(abs(p - fast.start_rates[0]) for p in fast.checks[-1].rates) > 0.005
     assert moved == (rule in ("annealed", "elbo", "heldout"))
 

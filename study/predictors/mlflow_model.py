@@ -1,0 +1,146 @@
+"""The files that make a kept model's folder an MLflow model. Workers need no MLflow for them."""
+
+import json
+import platform
+from collections.abc import Mapping
+from datetime import date, timedelta
+from functools import cache
+from importlib.metadata import PackageNotFoundError, distribution, version
+from typing import Any
+
+import numpy as np
+import yaml
+from torch import Tensor
+
+from datamodules.core.columns import Column
+from study.core.model_card import ModelCard
+from study.core.specs import NetworkSpec
+
+_PACKAGE, _EXAMPLE, _REQUIREMENTS = (
+    "concrete-dropout-study",
+    "input_example.json",
+    "requirements.txt",
+)
+_MOST_EXAMPLE_VALUES = 10_000
+
+
+def mlflow_files(
+    card: ModelCard, fitted: Mapping[str, Tensor], spec: NetworkSpec
+) -> dict[str, bytes]:
+    python, pretrained = platform.python_version(), bool(card.code.pretrained or spec.backbone)
+    inputs, example = _inputs(card, fitted)
+    model: dict[str, Any] = {
+        "flavors": {
+            "python_function": {
+                "loader_module": "study.predict.pyfunc",
+                "python_version": python,
+                "env": {"conda": "conda.yaml", "virtualenv": "python_env.yaml"},
+            }
+        },
+        "signature": {"inputs": json.dumps(inputs), "outputs": json.dumps(_outputs(card))},
+    }
+    files = {
+        _REQUIREMENTS: "".join(f"{line}\n" for line in _requirements(pretrained)),
+        "python_env.yaml": yaml.safe_dump(
+            {
+                "python": python,
+                "build_dependencies": ["pip"],
+                "dependencies": [f"-r {_REQUIREMENTS}"],
+            }
+        ),
+        "conda.yaml": yaml.safe_dump(
+            {
+                "channels": ["conda-forge"],
+                "dependencies": [
+                    f"python={python}",
+                    "pip",
+                    {"pip": list(_requirements(pretrained))},
+                ],
+            }
+        ),
+    }
+    if example is not None:
+        is_table = isinstance(example, dict)
+        kind = (
+            {"type": "dataframe", "pandas_orient": "split"}
+            if is_table
+            else {"type": "ndarray", "format": "tf-serving"}
+        )
+        model["saved_input_example_info"] = {
+            "artifact_path": _EXAMPLE,
+            "serving_input_path": f"serving_{_EXAMPLE}",
+            **kind,
+        }
+        files[_EXAMPLE] = json.dumps(example if is_table else {"inputs": example})
+        files[f"serving_{_EXAMPLE}"] = json.dumps(
+            {"dataframe_split" if is_table else "inputs": example}
+        )
+    return {
+        name: text.encode() for name, text in (files | {"MLmodel": yaml.safe_dump(model)}).items()
+    }
+
+
+def _inputs(card: ModelCard, fitted: Mapping[str, Tensor]) -> tuple[list[dict[str, Any]], Any]:
+    """Their schema, and an example that is no row of the user's data."""
+    if card.columns:  # A cell may be a number or its text, as in a file.
+        names = [column.name for column in card.columns]
+        means = np.broadcast_to(np.ravel(fitted.get("features.mean", 0.0)), len(names))
+        row = [
+            _typical(column, float(mean)) for column, mean in zip(card.columns, means, strict=True)
+        ]
+        return [_column(name, "any") for name in names], {"columns": names, "data": [row]}
+    if card.size:
+        return [_column("path", "string")], {"columns": ["path"], "data": [["image.png"]]}
+    zeros = np.zeros((1, *card.input.shape), "int64" if card.input.integer else "float32")
+    tensor = {
+        "type": "tensor",
+        "tensor-spec": {"dtype": zeros.dtype.name, "shape": [-1, *card.input.shape]},
+    }
+    return [tensor], zeros.tolist() if zeros.size <= _MOST_EXAMPLE_VALUES else None
+
+
+def _typical(column: Column, mean: float) -> str | float:
+    if column.kind == "date":
+        return (date(1970, 1, 1) + timedelta(round(mean))).isoformat()
+    if column.kind == "number":
+        return float(f"{mean:.4g}")
+    return column.levels[0] if column.levels else "Some text."
+
+
+def _outputs(card: ModelCard) -> list[dict[str, Any]]:
+    classes = card.info.classes
+    if card.info.task == "segmentation":
+        return [_column(name, "any") for name in ("mask", "aleatoric", "epistemic")]
+    middle = [_column(f"probability_{name}") for name in classes] or [
+        _column("lower_95"),
+        _column("upper_95"),
+    ]
+    middle += [_column("set_95", "string")] * bool(classes and card.step == "conformal")
+    own_table = [_column("test_row", "boolean") | {"required": False}] * bool(card.fingerprint)
+    return [
+        _column("prediction", "string" if classes else "double"),
+        *middle,
+        _column("aleatoric"),
+        _column("epistemic"),
+        *own_table,
+    ]
+
+
+def _column(name: str, kind: str = "double") -> dict[str, Any]:
+    return {"type": kind, "name": name, "required": True}
+
+
+@cache
+def _requirements(pretrained: bool) -> tuple[str, ...]:
+    """This package is named by where it was installed from, as `pip freeze` does."""
+    own = _PACKAGE + "[pretrained]" * pretrained
+    try:
+        origin = json.loads(distribution(_PACKAGE).read_text("direct_url.json") or "{}")
+    except PackageNotFoundError:
+        origin = {}
+    if git := origin.get("vcs_info"):
+        own += f" @ {git['vcs']}+{origin['url']}@{git['commit_id']}"
+    elif origin:
+        own += f" @ {origin['url']}"
+    libraries = ["mlflow", "torch", "lightning", "numpy", "pandas", *["transformers"] * pretrained]
+    return own, *(f"{name}=={version(name).partition('+')[0]}" for name in libraries)

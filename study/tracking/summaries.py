@@ -1,0 +1,126 @@
+"""The MLflow runs that sum others up: a method's means over seeds, a dataset, and the study."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from study.analysis.robustness import robustness
+from study.analysis.selection import Selection
+from study.config.keys import as_typed
+from study.metrics import METRICS
+from study.store.runs import BASE, Arm, Run
+from study.tracking.entries import MEAN, Entry, Point, arm_name, run_points
+from study.tracking.view import SHOWN, VIEW_TAG, view_state
+
+_MOST_LETTERS = 5_000  # Of a tag, on some servers.
+_HEADLINES = ("nll", "rmse", "accuracy", "miou", "return")
+
+
+def summary_entries(selection: Selection, report: Path, description: Sequence[str]) -> list[Entry]:
+    """The study's own comes last."""
+    if not selection.runs:
+        return []
+    page, spread = report / "index.html", robustness(selection)
+    stamp, entries = hashlib.sha256(page.read_bytes()).hexdigest(), []
+    for dataset in selection.manifest.datasets:
+        if runs := [run for run in selection.runs if run.arm.dataset == dataset]:
+            entries.append(
+                replace(_dataset_entry(runs, spread), artifacts={page: None}, stamp=stamp)
+            )
+    means = _mean_entries(selection)
+    study = _study_entry(selection, means, description)
+    files = {page: None, report / "figures": "figures", report / "tables": "tables"}
+    return [*entries, *means, replace(study, artifacts=files, stamp=stamp)]
+
+
+def _mean_entries(selection: Selection) -> list[Entry]:
+    groups: dict[tuple[str, str, str], list[Run]] = {}
+    for run in selection.runs:
+        if run.arm.condition == BASE:
+            groups.setdefault(run.arm.series, []).append(run)
+    losses = pd.Series({series: _mean_loss(runs) for series, runs in groups.items()}, dtype=float)
+    ranks = (
+        losses.groupby(level=[0, 1]).rank(method="min", na_option="bottom") if groups else losses
+    )
+    return [_mean_entry(runs, rank) for runs, rank in zip(groups.values(), ranks, strict=True)]
+
+
+def _mean_loss(runs: Sequence[Run]) -> float:
+    """NaN if a seed has no score, since the mean of the others would flatter its method."""
+    arm: Arm = runs[0].arm
+    found = [run.scores[arm.inference].metrics if run.scores else {} for run in runs]
+    metric = "return" if "return" in found[0] else arm.metric
+    return METRICS[metric].sign * sum(each.get(metric, math.nan) for each in found) / len(runs)
+
+
+def _mean_entry(runs: Sequence[Run], rank: float) -> Entry:
+    """Of the points that every seed has."""
+    arm = runs[0].arm
+    table = pd.DataFrame([p for run in runs for p in run_points(run)], columns=["key", "y", "step"])
+    found = table.groupby(["key", "step"], as_index=False).y.agg(["mean", "sem", "count"])
+    points: list[Point] = [("rank", rank, 0), ("seeds", len(runs), 0)]
+    for key, step, mean, error, _ in found[found["count"] == len(runs)].itertuples(index=False):
+        points += [(key, mean, step)] * (key != "validation/best_nll")
+        if key.startswith("test/") and len(runs) > 1:
+            points.append((key.replace("test", "test_se", 1), error, step))
+    series = dict(zip(("dataset", "model", "method"), arm.series, strict=True))
+    return _entry(
+        runs,
+        name=arm_name(arm),
+        params=series | {key: as_typed(value) for key, value in arm.settings.items()},
+        tags={**series, "kind": MEAN, "role": arm.role, **SHOWN},
+        metrics=points,
+        label="/".join((*arm.series, MEAN)),
+        stamp=hashlib.sha256(repr([rank, *(run.stamp for run in runs)]).encode()).hexdigest(),
+    )
+
+
+def _dataset_entry(runs: Sequence[Run], spread: pd.DataFrame) -> Entry:
+    """The robustness of p to its start."""
+    dataset, metrics = runs[0].arm.dataset, {}
+    for row in spread[spread.dataset == dataset].to_dict("records"):
+        prefix = f"robustness/{row['model']}/{row['method']}"
+        metrics[f"{prefix}/nll_spread"] = row["nll_spread"]
+        metrics[f"{prefix}/collapsed"] = row["collapsed"]
+        metrics[f"{prefix}/logit_spread/{row['layer']}"] = row["logit_spread"]
+    return _entry(
+        runs,
+        name=f"{dataset} summary",
+        params={"dataset": dataset},
+        tags={"dataset": dataset, "kind": "summary"},
+        metrics=[(key, float(value), 0) for key, value in metrics.items()],
+        label=f"{dataset}/summary",
+    )
+
+
+def _study_entry(selection: Selection, means: Sequence[Entry], description: Sequence[str]) -> Entry:
+    text = ""
+    for paragraph in description:
+        if len(text) + len(paragraph) > _MOST_LETTERS - 100:
+            text += "The artifact index.html has the rest."
+            break
+        text += f"{paragraph}\n"
+    logged = {key for entry in means for key, _, _ in entry.metrics}
+    scores = dict.fromkeys([*(arm.metric for arm in selection.manifest.arms), *_HEADLINES])
+    columns = ["rank", *(f"test/{name}" for name in scores), "seconds", "passes"]
+    return _entry(
+        selection.runs,
+        name=f"Verdicts of {selection.manifest.name}",
+        params={},
+        tags={"kind": "study", "mlflow.note.content": text, **SHOWN},
+        metrics=[("rank", 0, 0)],  # So that it heads the view.
+        label="study",
+        experiment_tags={VIEW_TAG: view_state(key for key in columns if key in logged)},
+        means=frozenset(entry.label for entry in means),
+    )
+
+
+def _entry(runs: Sequence[Run], **content: Any) -> Entry:
+    fits = [fit for run in runs for fit in run.fits]
+    started, ended = min(fit.started for fit in fits), max(fit.ended for fit in fits)
+    return Entry(started=started, ended=ended, status="FINISHED", **content)
