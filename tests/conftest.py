@@ -10,6 +10,7 @@ import study.tracking  # noqa: F401 - turns MLflow's telemetry off before any te
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["NO_PROXY"] = "127.0.0.1"
 os.environ["OMP_NUM_THREADS"] = "1"  # For workers too, since tests run side by side.
 
 
@@ -42,5 +43,5 @@ def real_data():
 
 def pytest_collection_modifyitems(items):
     """The files that start whole programs go first, so that no core idles at the end."""
-    slow = "test_soak.py", "test_cli.py", "test_server.py", "test_workers.py", "test_cluster.py"
-    items.sort(key=lambda item: item.path.name not in slow)
+    slow = "soak", "cli", "server", "serving", "team", "ui", "workers", "cluster"
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)

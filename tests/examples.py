@@ -45,3 +45,25 @@ def roads(folder, mask=colour_mask, count=12):
         colour_mask(road_labels(number)).save(folder / "frames" / f"{number}.jpg")
         mask(road_labels(number)).save(folder / "masks" / f"{number}.png")
     return folder
+
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "a", "very"]
+
+
+def reviews():
+    generator = np.random.default_rng(0)
+    labels = generator.choice(["good", "bad"], 120)
+    texts = [" ".join([label, *generator.choice(WORDS[7:], 3)]) for label in labels]
+    return pd.DataFrame({"review": texts, "mood": labels})
+
+
+def bert(folder):
+    """Saves one that knows the words of `reviews`, with random weights."""
+    import transformers as hf
+
+    from tests.dropout.networks import SIZES
+
+    config = hf.BertConfig(vocab_size=len(WORDS), max_position_embeddings=8, **SIZES)
+    (model := hf.BertModel(config)).save_pretrained(folder)
+    hf.BertTokenizer({word: i for i, word in enumerate(WORDS)}).save_pretrained(folder)
+    return model.eval()

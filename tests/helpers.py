@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -15,6 +15,8 @@ from threading import Thread
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
+import requests
 
 from datamodules.tables.table import Table
 from study.config.budget import with_budget
@@ -145,6 +147,39 @@ def launch(*arguments, **options):
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
     )
+
+
+@contextmanager
+def mlflow_program(*command, port, cwd, **settings):
+    """One of MLflow's servers, on loopback, once it answers."""
+    place = "--host", "127.0.0.1", "--port", port, "--workers", 1
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    settings |= {"PATH": path, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    arguments = [sys.executable, "-m", "mlflow", *map(str, command + place)]
+    server = subprocess.Popen(arguments, cwd=cwd, env=os.environ | settings, process_group=0)
+
+    def answers():
+        assert server.poll() is None, "the server has ended"
+        with suppress(requests.ConnectionError):
+            return requests.get(f"http://127.0.0.1:{port}/health", timeout=60).ok
+
+    try:
+        wait_for(answers)
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def alive(processes):
+    def running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process for process in processes if running(process)]
 
 
 def free_port():

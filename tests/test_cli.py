@@ -1,13 +1,11 @@
 """The program as a user starts it."""
 
 import errno
-import json
 import os
 import re
 import signal
 import subprocess
 import sys
-from urllib.request import ProxyHandler, Request, build_opener
 
 import mlflow.pyfunc
 import pandas as pd
@@ -20,7 +18,7 @@ from study.cli import main
 from study.config.keys import as_typed
 from study.tracking.store import local_client
 from tests.examples import houses
-from tests.helpers import ROOT, TINY, launch, record, trained, wait_for
+from tests.helpers import ROOT, TINY, alive, launch, record, trained, wait_for
 
 LONG_SEARCH = {**TINY, "methods": ["search", "concrete"], "search.trials": 12, "train.steps": 400}
 
@@ -50,16 +48,6 @@ def start_and_reach_mid_search(tmp_path, *options):
     driver = launch("run", study_file(tmp_path, LONG_SEARCH), *options, cwd=tmp_path)
     wait_for(lambda: len(list(tmp_path.glob("runs/study/records/*.json"))) >= 5)
     return driver, psutil.Process(driver.pid).children(recursive=True)
-
-
-def alive(processes):
-    def running(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return [process for process in processes if running(process)]
 
 
 @pytest.mark.parametrize(
@@ -165,22 +153,3 @@ def test_a_signal_stops_everything_with_its_status(tmp_path, number, workers):
     assert err.startswith("Stopped.")
     wait_for(lambda: not alive(children), 30)
     assert set(pd.read_csv(tmp_path / "runs/study/results.csv").method) == {"concrete"}
-
-
-def test_the_ui_serves_the_runs_on_loopback(tmp_path):
-    record(tmp_path / "runs" / "study")
-    ui = launch("ui", cwd=tmp_path)
-    try:
-        link = r"(http://127\.0\.0\.1:\d+)/#/experiments/(\d+)/runs\?workflowType=machine_learning"
-        address, experiment = re.search(link, ui.stdout.readline()).groups()
-        server = psutil.Process(ui.pid).children(recursive=True)
-        opener = build_opener(ProxyHandler({}))
-        search = f"{address}/api/2.0/mlflow/runs/search"
-        body = json.dumps({"experiment_ids": [experiment], "max_results": 10}).encode()
-        request = Request(search, body, {"Content-Type": "application/json"})
-        names = {run["info"]["run_name"] for run in json.load(opener.open(request))["runs"]}
-    finally:
-        ui.terminate()
-        ui.communicate(timeout=60)
-    assert names == {"diabetes mlp fixed seed 0", "diabetes mlp fixed seed 1", "diabetes summary"}
-    assert not alive(server)

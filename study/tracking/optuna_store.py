@@ -141,7 +141,8 @@ def _distributions(run: Run, params: Sequence[Mapping[str, Any]]) -> dict[str, A
     """A range is logarithmic, as it was searched, unless it has to hold a rate of 0."""
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-    settings, found = run.arm.settings, {}
+    settings = run.arm.settings
+    found: dict[str, Any] = {}
     for name in dict.fromkeys(name for each in params for name in each):
         tried = [each[name] for each in params if name in each]
         values = (

@@ -14,7 +14,7 @@ from study.analysis.selection import Selection
 from study.config.keys import as_typed
 from study.metrics import METRICS
 from study.store.runs import BASE, Arm, Run
-from study.tracking.entries import MEAN, Entry, Point, arm_name, run_points
+from study.tracking.entries import MEAN, Entry, Point, run_points
 from study.tracking.view import SHOWN, VIEW_TAG, view_state
 
 _MOST_LETTERS = 5_000  # Of a tag, on some servers.
@@ -47,7 +47,11 @@ def _mean_entries(selection: Selection) -> list[Entry]:
     ranks = (
         losses.groupby(level=[0, 1]).rank(method="min", na_option="bottom") if groups else losses
     )
-    return [_mean_entry(runs, rank) for runs, rank in zip(groups.values(), ranks, strict=True)]
+    one_model = len({model for _, model, _ in groups}) == 1
+    return [
+        _mean_entry(" ".join(series[::2] if one_model else series), runs, rank)
+        for (series, runs), rank in zip(groups.items(), ranks, strict=True)
+    ]
 
 
 def _mean_loss(runs: Sequence[Run]) -> float:
@@ -58,7 +62,7 @@ def _mean_loss(runs: Sequence[Run]) -> float:
     return METRICS[metric].sign * sum(each.get(metric, math.nan) for each in found) / len(runs)
 
 
-def _mean_entry(runs: Sequence[Run], rank: float) -> Entry:
+def _mean_entry(name: str, runs: Sequence[Run], rank: float) -> Entry:
     """Of the points that every seed has."""
     arm = runs[0].arm
     table = pd.DataFrame([p for run in runs for p in run_points(run)], columns=["key", "y", "step"])
@@ -71,12 +75,12 @@ def _mean_entry(runs: Sequence[Run], rank: float) -> Entry:
     series = dict(zip(("dataset", "model", "method"), arm.series, strict=True))
     return _entry(
         runs,
-        name=arm_name(arm),
+        name=name,
         params=series | {key: as_typed(value) for key, value in arm.settings.items()},
         tags={**series, "kind": MEAN, "role": arm.role, **SHOWN},
         metrics=points,
         label="/".join((*arm.series, MEAN)),
-        stamp=hashlib.sha256(repr([rank, *(run.stamp for run in runs)]).encode()).hexdigest(),
+        stamp=hashlib.sha256(repr([name, rank, *(run.stamp for run in runs)]).encode()).hexdigest(),
     )
 
 
@@ -107,7 +111,7 @@ def _study_entry(selection: Selection, means: Sequence[Entry], description: Sequ
         text += f"{paragraph}\n"
     logged = {key for entry in means for key, _, _ in entry.metrics}
     scores = dict.fromkeys([*(arm.metric for arm in selection.manifest.arms), *_HEADLINES])
-    columns = ["rank", *(f"test/{name}" for name in scores), "seconds", "passes"]
+    columns = ["rank", *(f"test/{name}" for name in scores), "seconds"]
     return _entry(
         selection.runs,
         name=f"Verdicts of {selection.manifest.name}",

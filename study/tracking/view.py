@@ -17,9 +17,7 @@ _SEARCH = {
 
 
 def view_state(metrics: Iterable[str]) -> str:
-    columns = [f"params.`{name}`" for name in ("dataset", "method")]
-    columns += [f"metrics.`{name}`" for name in metrics]
-    return json.dumps({**_SEARCH, "selectedColumns": columns})
+    return json.dumps({**_SEARCH, "selectedColumns": [f"metrics.`{name}`" for name in metrics]})
 
 
 def runs_page(experiment_id: str, overview: bool = False) -> str:

@@ -19,12 +19,14 @@ from tests.helpers import (
     TIMINGS,
     TINY,
     Dying,
+    Pruned,
     free_port,
     record,
     requests_for,
     setup_of,
     table,
     tiny,
+    wait_for,
 )
 
 distributed = pytest.importorskip("distributed")
@@ -67,6 +69,16 @@ def test_one_process_two_workers_and_a_cluster_agree(client, tmp_path, monkeypat
             pd.testing.assert_frame_equal(*numbers, check_exact=True)
         assert all((run.model / "weights.safetensors").exists() for run in found.runs)
     assert sorted(sent) == sorted(client.nthreads())  # The data went to each worker once.
+
+
+def test_a_workers_curve_reaches_the_driver_while_it_trains(client, tmp_path):
+    setup = setup_of(table(), tiny("train.steps=100000000", "validation.checks=1000000"))
+    with closing(Cluster(client.scheduler.address)) as workers:
+        job = workers.submit(setup, requests_for(FitSpec(0, "elbo", Pruned(0.2))), tmp_path)
+        first, second, *_ = wait_for(lambda: workers.progress(tmp_path)).fit.checks
+        assert not job.done()
+    assert (first.step, second.step) == (100, 200)
+    assert first.rates != second.rates
 
 
 def test_another_version_is_refused_before_anything_is_written(client, tmp_path, monkeypatch):

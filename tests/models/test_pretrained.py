@@ -3,7 +3,6 @@
 import shutil
 import sys
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -19,21 +18,14 @@ from tests import examples
 from tests.dropout.networks import SIZES
 from tests.helpers import TINY, record
 
-WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "a", "very"]
 FROM_SCRATCH = "train.steps=40", "pretrained.lr_share=1"  # Its weights are random.
 
 
 @pytest.fixture
 def bert(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    config = hf.BertConfig(vocab_size=len(WORDS), max_position_embeddings=8, **SIZES)
-    (model := hf.BertModel(config)).save_pretrained("bert")
-    hf.BertTokenizer({word: i for i, word in enumerate(WORDS)}).save_pretrained("bert")
-    generator = np.random.default_rng(0)
-    labels = generator.choice(["good", "bad"], 120)
-    texts = [" ".join([label, *generator.choice(WORDS[7:], 3)]) for label in labels]
-    pd.DataFrame({"review": texts, "mood": labels}).to_csv("films.csv", index=False)
-    return model.eval()
+    examples.reviews().to_csv("films.csv", index=False)
+    return examples.bert("bert")
 
 
 def reviews(*settings, model="hf:bert"):

@@ -6,9 +6,11 @@ import subprocess
 
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 from PIL import Image
 
 from datamodules.core.errors import InputError
+from study import figure
 from study.analysis.options import parse_options
 from study.analysis.selection import Selection
 from study.engines import fitting
@@ -171,3 +173,16 @@ def test_segmentation_gets_the_papers_rows_classes_depths_and_the_panel(tmp_path
     classes = pd.read_csv(tmp_path / "report/tables/classes-shapes.csv")
     assert (table["mIoU (%)"].iloc[-1], classes.concrete.mean()) == pytest.approx((expected,) * 2)
     assert {"panel-shapes", "depth-shapes"} <= {p.stem for p in tmp_path.glob("report/figures/*")}
+
+
+def test_a_figure_is_found_by_name_and_saves_without_type_3_fonts(study, tmp_path):
+    drawn = figure(study, "cost")
+    labels = {text.get_text() for text in drawn.findobj(Text)}
+    assert {"none", "search", "concrete"} <= labels
+    drawn.savefig(tmp_path / "own.pdf")
+    assert b"/CIDFontType2" in (pdf := (tmp_path / "own.pdf").read_bytes())
+    assert b"/Type3" not in pdf
+    with pytest.raises(InputError, match=r"no figure 'costs' .* overview, .*cost, "):
+        figure(study, "costs")
+    with pytest.raises(InputError, match=r"no dataset 'boston'\. It has: diabetes"):
+        figure(study, "cost", "boston")

@@ -2,6 +2,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import optuna
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
@@ -14,6 +15,7 @@ from study.tracking.store import local_client
 from tests.helpers import TINY, mlflow_runs, record, trial_number, wait_for
 
 SETTINGS = ["methods=search,concrete", "sweep.init_p=0.5"]
+KINDS = {"run": 6, "trial": 6, "summary": 1, "mean": 2, "study": 1}
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +40,7 @@ def kinds(runs):
 
 
 def test_each_result_has_its_run_with_params_metrics_curves_and_times(finished):
-    assert kinds(mlflow_runs(finished)) == {"run": 6, "trial": 6, "summary": 1}
+    assert kinds(mlflow_runs(finished)) == KINDS
     results = pd.read_csv(finished / "results.csv").set_index(["method", "condition", "seed"])
     mc, mean = (row for _, row in results.sort_index().loc["concrete", "init_p=0.5", 1].iterrows())
     outcome = StudyFolder(finished).finished_runs()[-1].chosen
@@ -68,6 +70,48 @@ def test_the_summary_holds_robustness_and_the_page_even_in_a_copy(copy):
     assert summary.info.artifact_uri.startswith(copy.as_uri())
     with local_client(copy) as client:
         assert [file.path for file in client.list_artifacts(summary.info.run_id)] == ["index.html"]
+
+
+def test_a_mean_run_holds_the_mean_its_error_and_the_rank(finished):
+    results = load_results(finished).query("inference == 'mc' and condition == 'base'")
+    nll = results.groupby("method").nll.agg(["mean", "sem"])
+    expected = nll.assign(rank=nll["mean"].rank())
+    for run in (run for run in mlflow_runs(finished) if run.data.tags["kind"] == "mean"):
+        logged = [run.data.metrics[key] for key in ("test/nll", "test_se/nll", "rank")]
+        assert logged == pytest.approx(list(expected.loc[run.data.tags["method"]]))
+
+
+def test_the_studys_run_holds_the_verdicts_and_the_figures(finished):
+    (run,) = (run for run in mlflow_runs(finished) if run.data.tags["kind"] == "study")
+    assert "Does dropout help?" in run.data.tags["mlflow.note.content"]
+    with local_client(finished) as client:
+        figures = {file.path for file in client.list_artifacts(run.info.run_id, "figures")}
+    assert "figures/overview.png" in figures
+
+
+def test_both_databases_are_restored_without_training(copy, monkeypatch):
+    monkeypatch.setattr(work, "fit", lambda *_: pytest.fail("trained"))
+    for name in "mlflow.db", "optuna.db":
+        (copy / name).unlink()
+    run_study(copy, workers=0)
+    assert kinds(mlflow_runs(copy)) == KINDS
+    studies = optuna.get_all_study_summaries(f"sqlite:///{copy}/optuna.db")
+    assert [study.n_trials for study in studies] == [3, 3]
+
+
+def test_a_failed_upload_is_tried_again_in_the_same_run(tmp_path, monkeypatch, capsys):
+    def refuse(*_):
+        raise OSError("quota exceeded")
+
+    record(tmp_path, "seeds=1")
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "log_artifacts", refuse)
+        sync(tmp_path)
+    assert "quota exceeded" in " ".join(capsys.readouterr().out.split())
+    (run,) = mlflow_runs(tmp_path)
+    sync(tmp_path)
+    with local_client(tmp_path) as client:
+        assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["model"]
 
 
 def test_a_rerun_adds_nothing_and_a_redo_replaces(copy):
@@ -110,10 +154,10 @@ def test_a_half_written_run_is_replaced(copy, monkeypatch, capsys):
     record(copy, source=copy, redo=["search"])
     log_batch = MlflowClient.log_batch
 
-    def fail_in_a_trial(client, run_id, metrics, params):
+    def fail_in_a_trial(client, run_id, metrics, params, tags):
         if any((param.key, param.value) == ("trial", "1") for param in params):
             raise OSError("disk full")
-        log_batch(client, run_id, metrics, params)
+        log_batch(client, run_id, metrics, params, tags)
 
     with monkeypatch.context() as patch:
         patch.setattr(MlflowClient, "log_batch", fail_in_a_trial)
@@ -121,7 +165,7 @@ def test_a_half_written_run_is_replaced(copy, monkeypatch, capsys):
     assert "next run will catch up: disk full" in capsys.readouterr().out
     assert "RUNNING" in {run.info.status for run in mlflow_runs(copy)}
     sync(copy)
-    assert kinds(mlflow_runs(copy)) == {"run": 6, "trial": 6, "summary": 1}
+    assert kinds(mlflow_runs(copy)) == KINDS
     assert "RUNNING" not in {run.info.status for run in mlflow_runs(copy)}
 
 

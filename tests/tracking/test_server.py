@@ -21,7 +21,7 @@ from tests.helpers import TINY, free_port, record, trial_number, wait_for
 
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
-    monkeypatch.setattr(os, "environ", os.environ | {"NO_PROXY": "127.0.0.1"})
+    monkeypatch.setattr(os, "environ", os.environ.copy())
 
 
 def test_a_server_that_goes_down_in_mid_study_ends_up_with_every_run(tmp_path, monkeypatch, capsys):
@@ -54,6 +54,8 @@ def test_a_server_that_goes_down_in_mid_study_ends_up_with_every_run(tmp_path, m
             "run": 6,
             "trial": 6,
             "summary": 1,
+            "mean": 3,
+            "study": 1,
         }
         assert {run.info.status for run in runs()} == {"FINISHED"}
         assert set(results.run_id) < (before := {run.info.run_id for run in runs()})
