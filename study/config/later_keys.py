@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 LATER_KEYS: dict[str, Any] = {
+    "experiment": None,
     "likelihood": "gaussian",
     "model.frequencies": 0,
     "model.input_clip": None,

@@ -65,7 +65,8 @@ def test_one_process_two_workers_and_a_cluster_agree(client, tmp_path, monkeypat
     for name, workers in ("two", Processes(2, 0)), ("dask", Cluster(client.scheduler.address)):
         found = run_on(workers, tmp_path / name)
         for tables in zip(*((t.results, t.dropout, t.trials) for t in (found, alone)), strict=True):
-            numbers = (own.drop(columns=TIMINGS, errors="ignore") for own in tables)
+            # A search's stack in C is split where a worker would idle.
+            numbers = (own.drop(columns=[*TIMINGS, "stack"], errors="ignore") for own in tables)
             pd.testing.assert_frame_equal(*numbers, check_exact=True)
         assert all((run.model / "weights.safetensors").exists() for run in found.runs)
     assert sorted(sent) == sorted(client.nthreads())  # The data went to each worker once.

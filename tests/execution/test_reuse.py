@@ -183,6 +183,6 @@ def test_a_search_in_c_is_split_for_idle_workers_and_gives_the_same(
     whole, _ = record(tmp_path / "whole", *settings)
     monkeypatch.setattr(InProcess, "size", 3)
     split, jobs = record(tmp_path / "split", *settings)
-    assert (min(len(job.requests) for job in jobs if job.steps) < 5) == (compiled == "true")
+    assert (min(filter(None, (trained([job]) for job in jobs))) < 5) == (compiled == "true")
     assert list(whole.trials.validation_nll) == pytest.approx(list(split.trials.validation_nll))
     assert list(whole.results.nll) == list(split.results.nll)

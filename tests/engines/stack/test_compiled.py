@@ -6,8 +6,9 @@ import shutil
 import pytest
 import torch
 
+from study import run_study
 from study.engines.stack import library
-from tests.helpers import FIRST_RECIPE, fit, record, table, tiny
+from tests.helpers import FIRST_RECIPE, TINY, fit, table, tiny
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -82,8 +83,8 @@ def test_without_a_compiler_torch_trains_and_the_study_says_why_once(
     monkeypatch.setenv("CC", compiler)
     (fallback,) = fit(table(), tiny(), "elbo", [0])
     assert fallback.checks == fit(table(), tiny("train.compiled=false"), "elbo", [0])[0].checks
-    tables, _ = record(tmp_path, "methods=none,concrete")
-    assert set(tables.results.engine) == {"stack-torch"}
+    results = run_study(TINY, ["methods=none,concrete"], tmp_path, workers=0)
+    assert set(results.engine) == {"stack-torch"}
     assert capsys.readouterr().out.count(f"The C step is off: {compiler} {reason}") == 1
 
 
