@@ -3,6 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.float64]
+Span = tuple[float, float]
+
 
 @dataclass(frozen=True)
 class Column:
@@ -12,8 +18,18 @@ class Column:
     """A category's labels. The table holds their indices, and -1 for any other."""
     gaps: bool = False
     """Whether a number has gaps, and so an input that marks them."""
+    # The rest says how cells are read. It is in no digest, since the values that it gives are.
     form: str = field(default="", compare=False, repr=False)
     """The decimal mark or order of dates in the study's file, for new files that show none."""
+    unit: str = field(default="", compare=False, repr=False)
+    missing: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """What the user has named as further gaps."""
+    span: Span | None = field(default=None, compare=False, repr=False)
+    """Of the values in the study's file, less any strays."""
+    strays: bool = field(default=False, compare=False, repr=False)
+    """Whether values far outside the span count as gaps."""
+    log_unit: float = field(default=0.0, compare=False, repr=False)
+    """Unless it is 0, the table holds asinh(value / log_unit)."""
 
     @property
     def inputs(self) -> int:

@@ -3,6 +3,7 @@
 from datamodules.core.errors import InputError
 
 LIMITS = {
+    "bytes in a table": 4_000_000_000,
     "rows": 20_000_000,
     "columns": 10_000,
     "cells": 200_000_000,

@@ -1,13 +1,21 @@
 """How a study file describes a user's own data. Each entry under `data` is one of these."""
 
+import codecs
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
 def _text(value: object) -> object:
     """YAML reads a column that is called 2024 as a number."""
     return str(value) if isinstance(value, int | float) else value
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError("should name an encoding, such as cp1251 or shift_jis") from None
 
 
 def listed(value: object) -> list[Any]:
@@ -29,7 +37,7 @@ class Section(BaseModel):
 
 class TableSource(Section):
     table: str
-    """A CSV, TSV, xlsx or Parquet file."""
+    """A CSV, TSV, xlsx or Parquet file. It may be compressed."""
     target: Name
     """The column to predict."""
     text: Name | None = None
@@ -49,7 +57,15 @@ class TableSource(Section):
     categorical: Names = Field(default_factory=list)
     """Columns to take for categories, whatever they look like."""
     numeric: Names = Field(default_factory=list)
-    """Columns to take for numbers, even if they look like row identifiers."""
+    """Columns to take for numbers as they stand, even codes, row identifiers and stray values."""
+    dated: Names = Field(default_factory=list)
+    """Columns to take for dates, such as 20240131."""
+    logarithmic: Names | None = None
+    """Columns to take by their logarithm; null for those with a long tail."""
+    missing: Names = Field(default_factory=list)
+    """What else marks a gap in a cell, such as `unknown` or `-1`."""
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    """Of a text file, such as `cp1251`; null for UTF-8, UTF-16 or Windows-1252."""
     sheet: Name | None = None
     """A workbook's sheet; null for the one that has the target."""
     decimal: Literal["auto", "point", "comma"] = "auto"
@@ -92,4 +108,5 @@ SOURCES: dict[str, type[Source]] = {
 """By the key that marks each kind."""
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+LIST_KEYS = ("ignore", "categorical", "numeric", "dated", "logarithmic", "missing")
 PATH_KEYS = ("table", "folder", "masks", "datamodule")

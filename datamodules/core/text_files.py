@@ -1,23 +1,21 @@
-"""Text files as editors and spreadsheets save them."""
+"""From bytes to text."""
 
-import codecs
-from pathlib import Path
-from typing import TextIO
+from charset_normalizer import from_bytes
 
+from datamodules.core.errors import InputError
 
-def open_text(path: Path) -> TextIO:
-    """Windows programs save UTF-16 with a mark, or Windows-1252 without one."""
-    return path.open(encoding=_encoding(path), errors="replace", newline="")
+WINDOWS = "cp1252"
+_USUAL = ["utf_8", "utf_16", WINDOWS]  # Left to choose among all, the library misreads small files.
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            return "utf-16"
-    try:
-        with path.open(encoding="utf-8") as text:
-            while text.read(1 << 20):
-                pass
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+def decode(content: bytes, origin: object, encoding: str | None = None) -> tuple[str, str]:
+    """The text, and the name of its encoding."""
+    allowed = [encoding.removesuffix("-sig")] if encoding else _USUAL
+    readings = from_bytes(content, cp_isolation=allowed, threshold=float("inf"))
+    if not readings:
+        raise InputError(
+            f"{origin} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Save it as "
+            "UTF-8, or name a table's encoding, such as encoding=cp1251."
+        )
+    found = min(readings, key=lambda reading: reading.encoding == WINDOWS)  # It fits most bytes.
+    return str(found), found.encoding

@@ -14,7 +14,7 @@ from datamodules.core.datamodule import TRAIN_ORDER, Batch, DataModule, Preproce
 from datamodules.core.descriptions import Input, LoaderSettings
 from datamodules.core.seeding import Member
 from datamodules.core.splits import Indices
-from datamodules.images.files import Pixels
+from datamodules.images.files import Pixels, Window
 from datamodules.images.frame_cache import FrameCache
 
 _EVALUATION_PIXELS = 100_000
@@ -37,16 +37,18 @@ class ImageDataModule(DataModule):
         segmenting: bool,
         member: Member,
         loading: LoaderSettings,
+        window: Window | None,
     ) -> None:
         super().__init__(np.arange(counts[0]), np.arange(counts[0], sum(counts)), [member], loading)
         self.cache, self.segmenting, self.member = cache, segmenting, member
-        self.transforms = loading.transforms
+        self.transforms, self.window = loading.transforms, window
         self.cell = self.transforms.backbone.cell if self.transforms.backbone else 1
         self.train_targets = sum(map(cache.labelled, self.train_rows.tolist()))
         self.input = Input(tuple(self._example(0)[0].shape))
 
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing({}, size=self.cache.size)
+        tensors = {"window": torch.tensor(self.window)} if self.window else {}
+        return Preprocessing(tensors, size=self.cache.size)
 
     def in_order(self, rows: Indices, shift: tuple[str, int] | None = None) -> Iterator[Batch]:
         size = max(1, _EVALUATION_PIXELS // math.prod(self.cache.size))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +18,26 @@ from datamodules.core.limits import LIMITS, check_limit
 Pixels = NDArray[np.uint8]
 Size = tuple[int, int]
 """Width and height."""
+Window = tuple[int, int]
+"""The values of a 16-bit image that become black and white."""
 
 _SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif"),
     *(".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"),
 )
+_UNREADABLE = (".heic", ".heif", ".hif", ".jxl", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 _SYSTEM_NAMES = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__")
-_ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+_ORIENTATION, _SAMPLES_PER_PIXEL, _QUARTER_TURNS = 0x0112, 0x0115, (5, 6, 7, 8)
+
+
+class Header(NamedTuple):
+    size: Size
+    """Upright."""
+    orientation: int
+    """As EXIF gives it; 1 for an image that is stored upright."""
+    pages: int
+    bands: int
+    """Of a TIFF file, and 0 for any other."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +69,18 @@ class MaskedImage:
     image: Path
     mask: Path
     legend: Legend
+    window: Window | None = None
 
     @property
     def files(self) -> tuple[Path, ...]:
         return self.image, self.mask
 
     def read(self) -> tuple[Pixels, Pixels]:
-        image, labels = read_image(self.image), self.legend.labels(self.mask)
+        image, labels = read_image(self.image, self.window), self.legend.labels(self.mask)
+        if orientation := turn_of_mask(read_header(self.image), self.mask):
+            mask = Image.fromarray(labels)
+            mask.getexif()[_ORIENTATION] = orientation
+            labels = np.asarray(ImageOps.exif_transpose(mask))
         if image.shape[:2] != labels.shape:
             sizes = (f"{array.shape[1]} x {array.shape[0]}" for array in (labels, image))
             raise InputError("{} is {}, but its image is {}.".format(self.mask, *sizes))
@@ -72,13 +91,14 @@ class MaskedImage:
 class LabelledImage:
     image: Path
     label: int
+    window: Window | None = None
 
     @property
     def files(self) -> tuple[Path, ...]:
         return (self.image,)
 
     def read(self) -> tuple[Pixels, int]:
-        return read_image(self.image), self.label
+        return read_image(self.image, self.window), self.label
 
 
 def entries(folder: Path) -> list[Path]:
@@ -90,25 +110,51 @@ def image_files(folder: Path) -> list[Path]:
     """Those in its subfolders too."""
     if (folder / "study.json").exists():  # A study's figures are not data.
         return []
-    nested = (image_files(path) if path.is_dir() else [path] for path in entries(folder))
+    content = entries(folder)
+    stems = {path.stem for path in content if path.suffix.lower() in _SUFFIXES}
+    for path in content:
+        if path.suffix.lower() in _UNREADABLE and path.stem not in stems:
+            raise InputError(f"Cannot read {path}. Convert {path.suffix} files to JPEG or PNG.")
+    nested = (image_files(path) if path.is_dir() else [path] for path in content)
     return [path for paths in nested for path in paths if path.suffix.lower() in _SUFFIXES]
 
 
-def image_size(path: Path) -> Size:
-    """Upright, from the header alone."""
+def read_header(path: Path) -> Header:
     with _opened(path) as image:
-        turned = "exif" in image.info and image.getexif().get(_ORIENTATION) in _QUARTER_TURNS
-        return (image.height, image.width) if turned else image.size
+        orientation = image.getexif().get(_ORIENTATION, 1) if "exif" in image.info else 1
+        size = (image.height, image.width) if orientation in _QUARTER_TURNS else image.size
+        # A phone's JPEG may hold a preview or a depth map, which is no page.
+        pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+        return Header(
+            size, orientation, pages, getattr(image, "tag_v2", {}).get(_SAMPLES_PER_PIXEL, 0)
+        )
 
 
-def read_image(path: Path) -> Pixels:
+def turn_of_mask(frame: Header, mask: Path) -> int | None:
+    """The frame's orientation, unless the mask has its own, or its size shows it to be upright."""
+    if frame.orientation not in range(2, 9):
+        return None
+    own = read_header(mask)
+    is_upright = frame.orientation in _QUARTER_TURNS and own.size != frame.size[::-1]
+    return None if own.orientation != 1 or is_upright else frame.orientation
+
+
+def deep_plane(path: Path) -> NDArray[np.uint16] | None:
+    """The values of a grey image of 16 bits."""
+    with _opened(path) as image:
+        return np.asarray(image).clip(0).astype(np.uint16) if image.mode.startswith("I") else None
+
+
+def read_image(path: Path, window: Window | None = None) -> Pixels:
     """Upright, in RGB. What is transparent becomes white, as viewers show it."""
     with _opened(path) as opened:
         image = ImageOps.exif_transpose(opened)
         if image.mode == "F":
             raise InputError(f"{path} has floating-point pixels. Save it with 8 or 16 bits.")
         if image.mode.startswith("I"):  # Pillow would clip 16 bits to white.
-            image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
+            low, high = window or (0, 65_535)
+            levels = (np.asarray(image).astype(np.int64) - low) * 255 // (high - low)
+            image = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))

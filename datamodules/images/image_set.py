@@ -15,6 +15,7 @@ from datamodules.core.descriptions import DatasetInfo, LoaderSettings
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.seeding import Member
+from datamodules.images.files import Window
 from datamodules.images.frame_cache import Frame, FrameCache
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class ImageSet(Dataset):
     """The width and height that all frames are brought to, unless `images.size` is set."""
     task: ImageTask = "segmentation"
     notes: tuple[str, ...] = ()
+    window: Window | None = None
 
     @property
     def frames(self) -> tuple[Frame, ...]:
@@ -97,7 +99,9 @@ class ImageSet(Dataset):
         from datamodules.images.datamodule import ImageDataModule  # torch is slow to import.
 
         counts, segmenting = (len(self.train), len(self.validation)), self.task == "segmentation"
-        return ImageDataModule(self._cache(loading), counts, segmenting, member, loading)
+        return ImageDataModule(
+            self._cache(loading), counts, segmenting, member, loading, self.window
+        )
 
     def test_set(self, data: "ImageDataModule") -> "TestSet":
         from datamodules.core.datamodule import evenly_spaced

@@ -12,7 +12,7 @@ from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.sources import ImageSource
 from datamodules.core.splits import PART_NAMES, Assigned, Split, Stratified
-from datamodules.images import files
+from datamodules.images import checks, files
 from datamodules.images.files import LabelledImage, Legend, MaskedImage, Size
 from datamodules.images.image_set import ImageSet, ImageTask, files_digest
 from datamodules.tables.cells import natural_order
@@ -31,29 +31,27 @@ def load(source: ImageSource) -> ImageSet:
     paths = [path for path in _images_in(root) if not (masks and path.is_relative_to(masks))]
     if len(paths) < LEAST_IMAGES:
         raise InputError(f"{root} has {len(paths)} images. A split needs at least {LEAST_IMAGES}.")
-    if max(files.read_image(path).max() for path in paths[:: len(paths) // LEAST_IMAGES]) < 16:
-        raise InputError(
-            f"The images in {root} are nearly black. Scale them to use all their bits."
-        )
+    window, headers = checks.window_of(paths, root), [files.read_header(path) for path in paths]
     places = [path.relative_to(root).parts for path in paths]
     in_parts = all(len(place) > 1 and place[0].lower() in PART_NAMES for place in places)
     task: ImageTask = "segmentation" if masks else "classification"
-    size, sizes = _size(paths, task)
+    size, sizes = _size(headers, task)
 
     frames: Sequence[LabelledImage | MaskedImage]
     if masks:
         paired = _masks_of(paths, root, masks)
         classes, legend = _legend(source, paired)
-        frames = [MaskedImage(*pair, legend) for pair in zip(paths, paired, strict=True)]
+        frames = [MaskedImage(*pair, legend, window) for pair in zip(paths, paired, strict=True)]
         labels = [0] * len(frames)
-        meaning = repr(legend)
+        turned = sum(bool(files.turn_of_mask(*pair)) for pair in zip(headers, paired, strict=True))
+        meaning = repr(legend) + " turned" * bool(turned)
         void = "" if legend.void is None else f" Void is {legend.show(legend.void)}."
     else:
         if source.classes or source.void is not None:
             raise InputError(f"`classes` and `void` describe masks, but {root} was given none.")
         classes, labels = _folder_classes(root, [place[in_parts:] for place in places])
-        frames = [LabelledImage(*pair) for pair in zip(paths, labels, strict=True)]
-        meaning, void = repr(labels), ""
+        frames = [LabelledImage(*pair, window) for pair in zip(paths, labels, strict=True)]
+        meaning, void, turned = repr(labels), "", 0
     if len(classes) < 2:
         raise InputError(f"{masks or root} has only {len(classes)} class: nothing to learn.")
 
@@ -67,9 +65,16 @@ def load(source: ImageSource) -> ImageSet:
         f"{len(train):,} train, {len(validation):,} validate and {len(test):,} test.",
         f"They come in {sizes:,} size{'s' * (sizes > 1)}, and are read at {size[0]} x {size[1]} "
         "unless images.size says otherwise.",
+        *checks.loss_notes(headers),
+        *[f"Masks that are turned as their frames' EXIF data says: {turned:,}."] * bool(turned),
+        *(
+            ["Of their 16 bits they use {} to {}: black to white.".format(*window)]
+            if window
+            else []
+        ),
     )
     digest = hashlib.sha256(repr(content).encode()).hexdigest()
-    return ImageSet(train, validation, test, classes, digest, size, task, notes)
+    return ImageSet(train, validation, test, classes, digest, size, task, notes, window)
 
 
 def _images_in(folder: Path) -> list[Path]:
@@ -78,9 +83,9 @@ def _images_in(folder: Path) -> list[Path]:
     return files.image_files(folder)
 
 
-def _size(paths: Sequence[Path], task: str) -> tuple[Size, int]:
+def _size(headers: Sequence[files.Header], task: str) -> tuple[Size, int]:
     """The commonest size, scaled down to one that trains in fair time, and how many there are."""
-    sizes = Counter(map(files.image_size, paths))
+    sizes = Counter(header.size for header in headers)
     common = sizes.most_common(1)[0][0]
     scale = min(1, _LONGEST_SIDE[task] / max(common))
     width, height = (max(_SHORTEST_SIDE, round(side * scale)) for side in common)
@@ -156,12 +161,13 @@ def _legend(source: ImageSource, masks: Sequence[Path]) -> tuple[tuple[str, ...]
     if void is None and not colours and VOID in found and len(found) > 2:
         void = VOID
     legend = Legend(tuple(sorted(found - {void})), void, colours)
+    checks.refuse_blends(masks, legend)
     return tuple(map(legend.show, legend.classes)), legend
 
 
 def _values_in(masks: Sequence[Path], colours: bool) -> set[int]:
     found: set[int] = set()
-    advice = "Were the masks blurred by resizing? `classes` finds the first stray value."
+    advice = "Were the masks resized with interpolation? `classes` finds the first stray value."
     palette: dict[int, object] = {}
     for path in masks:
         used = {} if colours else files.palette_of(path)

@@ -2,51 +2,41 @@
 
 import re
 import warnings
+from collections.abc import Collection
 from functools import cached_property
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_numeric_dtype
 
+from datamodules.core.columns import Numbers
 from datamodules.core.errors import InputError
+from datamodules.tables import notation
+from datamodules.tables.notation import Mark, bare, measures, possible_marks, unit_key
 from datamodules.tables.sheet import Sheet
 
-Mark = Literal["point", "comma"]
-Numbers = NDArray[np.float64]
-
-_GAPS = (
-    *("", "na", "n/a", "nan", "null", "<na>", "nat", "?", "-", "--", "."),
-    *("\N{EM DASH}", "\N{EN DASH}", "#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#null!"),
-)
-_PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-_FORM = r"[+-]?((THOUSANDS|\d+)([MARK]\d*)?|[MARK]\d+)([eE][+-]?\d+)?%?"
-_GROUPERS: dict[Mark, tuple[str, str]] = {"point": (".", ", '"), "comma": (",", ". '")}
-_FORMS = {
-    name: _FORM.replace("MARK", mark).replace(
-        "THOUSANDS", "|".join(rf"[1-9]\d{{0,2}}([{sep}]\d{{3}})+" for sep in groupers)
-    )
-    for name, (mark, groupers) in _GROUPERS.items()
-}
-_ANY_FORM = "|".join(f"({form})" for form in _FORMS.values())
-_CLOCK = r"([ T,]+\d{1,2}:\d\d.*)?"
-_YEAR_LAST = rf"\d{{1,2}}[-/.]\d{{1,2}}[-/.](\d\d|\d{{4}}){_CLOCK}"
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = (
-    rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_CLOCK}|\d{{4}}-\d\d|{_YEAR_LAST}"
-    rf"|(\d{{1,2}}[- ]{_MONTH}|{_MONTH} \d{{1,2}}),?[- ](\d\d|\d{{4}}){_CLOCK}"
-)
-_SPACES = "[\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]+"
+_EPOCH = pd.Timestamp(0, tz="UTC").as_unit("us")  # Nanoseconds cannot reach the year 9999.
 _LATEST_SHORT_YEAR = 2035
 _SAMPLE = 2_000
+MOSTLY = 0.9
+"""With this share of numbers or dates, a column's other cells are slips."""
 
 
 class Cells:
     """`decimal` and `dates` settle what the file itself leaves open."""
 
-    def __init__(self, sheet: Sheet, decimal: str = "auto", dates: str = "auto") -> None:
+    def __init__(
+        self,
+        sheet: Sheet,
+        decimal: str = "auto",
+        dates: str = "auto",
+        missing: Collection[str] = (),
+    ) -> None:
         self.sheet, self._decimal, self._dates = sheet, decimal, dates
+        self.missing = tuple(missing)
+        self.units: dict[str, str] = {}
+        """By column: as found, or as known from before."""
         self.forms: dict[str, str] = {}
         """By column, its decimal mark or order of dates: as found, or as known from before."""
         self._texts: dict[str, pd.Series[str]] = {}
@@ -54,17 +44,41 @@ class Cells:
     def share_of_numbers(self, column: str) -> float:
         if self._is_typed_number(column):
             return 1.0
-        text = _bare(self._sample(column))
-        return float(text.str.fullmatch(_ANY_FORM).mean())
+        text = self._sample(column)
+        if text.str.fullmatch(notation.PLAIN).all() and len(text):
+            return 1.0
+        return float(bare(self._unitless(column, text)).str.fullmatch(notation.ANY_FORM).mean())
+
+    def is_codes(self, column: str) -> bool:
+        """Digits alone, and somewhere a leading zero."""
+        if self._is_typed_number(column):
+            return False
+        text = self._present(column)
+        return bool(
+            text.str.fullmatch(notation.CODE).any() and text.str.isdecimal().mean() > MOSTLY
+        )
+
+    def find_unit(self, column: str) -> int:
+        """Notes it, if the column's numbers share one. Gives how many different ones they have."""
+        if self._is_typed_number(column) or not self.share_of_numbers(column) < 1:
+            return 0
+        parts = measures(self._sample(column))
+        parts = parts[bare(parts.number).str.fullmatch(notation.ANY_FORM)]
+        if len(parts) < MOSTLY * len(self._sample(column)) or not (parts.unit != "").any():
+            return 0
+        units = parts.unit[(parts.unit != "") | (parts.number != "0")]
+        if (count := unit_key(units).nunique()) == 1:
+            self.units[column] = units.mode().iloc[0]
+        return count
 
     def is_numbers_with_words(self, column: str) -> bool:
         """Many different numbers and one or two words, such as `missing`."""
-        text = _bare(self._sample(column)).drop_duplicates()
-        numbers = int(text.str.fullmatch(_ANY_FORM).sum())
+        text = bare(self._sample(column)).drop_duplicates()
+        numbers = int(text.str.fullmatch(notation.ANY_FORM).sum())
         return numbers > 20 and len(text) - numbers <= 2
 
     def share_of_dates(self, column: str) -> float:
-        return float(self._sample(column).str.lower().str.fullmatch(_DATE).mean())
+        return float(self._sample(column).str.lower().str.fullmatch(notation.DATE).mean())
 
     def is_empty(self, column: str) -> bool:
         typed = self._is_typed_number(column)
@@ -74,10 +88,16 @@ class Cells:
         """NaN for a gap."""
         if self._is_typed_number(column):
             values = self.sheet.cells[column].astype("float64")
-        elif self._present(column).str.fullmatch(_PLAIN).all() and self._point_is_safe(column):
+        elif self._present(column).str.fullmatch(notation.PLAIN).all() and self._point_is_safe(
+            column
+        ):
             values = _floats(self._present(column))
         else:
             values = self._formatted(column, advice)
+        if self.missing:  # As numbers, so that -1 is -1.0 too.
+            values = values.mask(
+                values.isin(pd.to_numeric(pd.Series(self.missing), errors="coerce"))
+            )
         if (huge := values.abs() > 1e150).any():  # Its square would not be finite.
             self.refuse(column, huge, "is too large to compute with")
         return self._with_gaps(values)
@@ -86,10 +106,10 @@ class Cells:
         """Since 1970, and NaN for a gap."""
         moments = self.sheet.cells[column]
         if is_datetime64_any_dtype(moments):
-            moments = pd.to_datetime(moments, utc=True)
+            moments = pd.to_datetime(moments, utc=True).dt.as_unit("us")
         else:
             text = self._present(column)
-            year_last = text.str.fullmatch(_YEAR_LAST)
+            year_last = text.str.fullmatch(notation.YEAR_LAST)
             day_first = bool(year_last.any()) and self._day_first(column, text[year_last])
             parts = _moments(text[~year_last], False), _moments(text[year_last], day_first)
             moments = pd.concat(parts).sort_index()
@@ -98,11 +118,22 @@ class Cells:
             short_year = year_last & ~text.str.contains(r"\d{4}")
             if (far := short_year & (moments.dt.year > _LATEST_SHORT_YEAR)).any():
                 self.refuse(column, far, "could lie in either century", "Write the year in full.")
-        return self._with_gaps((moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds() / 86_400)
+        return self._with_gaps((moments - _EPOCH).dt.total_seconds() / 86_400)
 
-    def labels(self, column: str) -> "pd.Series[str]":
-        """Empty for a gap. 1.0 is 1 and TRUE is true, since programs differ in writing them."""
-        text = self._present(column).str.normalize("NFC").str.replace(_SPACES, " ", regex=True)
+    def gap_marks(self, column: str) -> set[str]:
+        """The ways in which this column writes what may be a gap."""
+        return set(self._stripped(column).drop(self._present(column).index).unique())
+
+    def labels(self, column: str, names: Collection[str] = ()) -> "pd.Series[str]":
+        """Empty for a gap that is not among `names`.
+
+        1.0 is 1 and TRUE is true, since programs differ in writing them.
+        """
+        text, names = self._present(column), set(names) & set(notation.NAMES) - set(self.missing)
+        if names:
+            every = self._stripped(column)
+            text = every[every.isin(names) | every.index.isin(text.index)]
+        text = text.str.normalize("NFC").str.replace(notation.SPACES, " ", regex=True)
         text = text.str.replace(r"^(-?\d+)[.,]0{1,2}$", r"\1", regex=True)
         text = text.mask(text.str.lower().isin(("true", "false")), text.str.lower())
         return text.reindex(self.sheet.cells.index, fill_value="")
@@ -122,9 +153,19 @@ class Cells:
     def _present(self, column: str) -> "pd.Series[str]":
         """The cells that are no gap, without the spaces around them."""
         if column not in self._texts:
-            text = self.sheet.cells[column].dropna().astype("str").str.strip()
-            self._texts = {column: text[~text.str.lower().isin(_GAPS)]}  # One, to bound the memory.
+            text, gaps = self._stripped(column), (*notation.GAPS, *map(str.lower, self.missing))
+            self._texts = {column: text[~text.str.lower().isin(gaps)]}  # One, to bound the memory.
         return self._texts[column]
+
+    def _stripped(self, column: str) -> "pd.Series[str]":
+        return self.sheet.cells[column].astype("str").fillna("").str.strip()
+
+    def _unitless(self, column: str, text: "pd.Series[str]") -> "pd.Series[str]":
+        """A cell with another unit keeps it, and so is no number."""
+        if not (unit := self.units.get(column)):
+            return text
+        parts = measures(text)
+        return parts.number.where(unit_key(parts.unit) == unit_key(pd.Series([unit]))[0], text)
 
     def _sample(self, column: str) -> "pd.Series[str]":
         text = self._present(column)
@@ -135,19 +176,21 @@ class Cells:
 
     def _point_is_safe(self, column: str) -> bool:
         """1.234 may be a thousand, unless some cell of the column cannot be read that way."""
-        safe = self._decimal != "comma" and "comma" not in _possible_marks(self._sample(column))
+        may_be_comma = self._sample(column).str.fullmatch(notation.FORMS["comma"]).all()
+        safe = self._decimal != "comma" and not may_be_comma
         if safe:
             self.forms[column] = "point"
         return safe
 
     def _formatted(self, column: str, advice: str) -> "pd.Series[float]":
-        text = _bare(self._present(column))
-        fits = {mark: text.str.fullmatch(form) for mark, form in _FORMS.items()}
+        text = bare(self._unitless(column, self._present(column)))
+        fits = {mark: text.str.fullmatch(form) for mark, form in notation.FORMS.items()}
         marks = [mark for mark in fits if self._decimal in ("auto", mark)]
         mark = max(marks, key=lambda mark: fits[mark].sum())
         if not fits[mark].all():
             either = (fits["point"] | fits["comma"])[~fits[mark]].iloc[0]
             fault = f"does not have a decimal {mark} like the others" if either else "is no number"
+            fault += f" in {self.units[column]}" if column in self.units and not either else ""
             self.refuse(column, ~fits[mark], fault, "" if either else advice)
         marked = text.str.contains("[.,]")
         if len(marks) > 1 and all(fit.all() for fit in fits.values()) and marked.any():
@@ -174,7 +217,8 @@ class Cells:
     def _marks_shown(self) -> set[Mark]:
         """Those that some column can only be read with."""
         columns = [name for name in self.sheet.cells.columns if not self._is_typed_number(name)]
-        possible = (_possible_marks(_bare(self._sample(column))) for column in columns)
+        texts = (self._unitless(column, self._sample(column)) for column in columns)
+        possible = (possible_marks(bare(text)) for text in texts)
         return {marks[0] for marks in possible if len(marks) == 1}
 
     def _day_first(self, column: str, text: "pd.Series[str]") -> bool:
@@ -192,24 +236,6 @@ class Cells:
             order = self.forms[column]
         self.forms[column] = order
         return order == "day-first"
-
-
-def _bare(text: "pd.Series[str]") -> "pd.Series[str]":
-    """Without currency signs and typographic forms. An accountant's (5) is -5."""
-    for pattern, plain in (
-        ("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", " "),
-        ("\N{RIGHT SINGLE QUOTATION MARK}", "'"),
-        ("^[\N{MINUS SIGN}\N{EN DASH}]", "-"),
-        (" ?[$€£¥₹] ?", ""),
-        (r"^\((.*)\)$", r"-\1"),
-        (" %$", "%"),
-    ):
-        text = text.str.replace(pattern, plain, regex=True)
-    return text
-
-
-def _possible_marks(text: "pd.Series[str]") -> list[Mark]:
-    return [mark for mark, form in _FORMS.items() if text.str.fullmatch(form).all()]
 
 
 def _floats(text: "pd.Series[str]") -> "pd.Series[float]":

@@ -3,22 +3,25 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from datamodules.core.columns import MOST_SLOTS, Column
+from datamodules.core.columns import MOST_SLOTS, Column, Numbers
 from datamodules.core.errors import InputError
 from datamodules.core.limits import LIMITS, check_limit
-from datamodules.tables.cells import Cells, Numbers, natural_order
+from datamodules.tables import tails
+from datamodules.tables.cells import MOSTLY, Cells, natural_order
+from datamodules.tables.notation import NAMES
 
-_MOSTLY = 0.9  # With this share of numbers or dates, a column's other cells are slips.
 _IDENTIFIER = re.compile(
     r"(?i:unnamed: \d+|(.*[\s_.-])?(id|uuid|index|idx)|row|row.?(no|number)|no\.?|#)|.*[a-z]I[dD]"
 )
-_MOST_NAMED = 8
+_FREE_TEXT = "free text or row identifiers"
+_MOST_COLUMNS, _MOST_UNITS = 40, 4
 
 
 class Features:
@@ -28,29 +31,44 @@ class Features:
         self, cells: Cells, kept: NDArray[np.bool_], targets: NDArray[Any], target: str
     ) -> None:
         self._cells, self._kept, self._targets = cells, kept, targets
-        self._target_labels = cells.labels(target)[kept]
+        self._target_labels = cells.labels(target, NAMES)[kept]
+        self._distinct_targets = len(pd.unique(targets))
         self.columns: list[Column] = []
         self.values: list[Numbers] = []
         """For every row of the sheet."""
         self._treated: defaultdict[str, list[str]] = defaultdict(list)
 
-    def add(self, name: str, kind: str | None = None) -> None:
-        """`kind` is what the user said that the column is."""
+    def add(self, name: str, kind: str | None = None, logarithmic: bool | None = None) -> None:
+        """`kind` and `logarithmic` are what the user has said, if anything."""
         if self._cells.is_empty(name):
             self._treated["Left out, as empty"].append(name)
             return
+        units = self._cells.find_unit(name)
         column, values = self._read(name, kind or self._kind(name))
         if reason := self._reason_to_drop(column, values[self._kept], forced=bool(kind)):
+            if reason == _FREE_TEXT and 1 < units <= _MOST_UNITS:
+                raise InputError(
+                    f"The numbers in the column '{name}' of {self._cells.sheet.origin} do not all "
+                    f"have the same unit, as in {named(column.levels, 3)}. Convert them to one, or "
+                    f"say ignore={name}."
+                )
             self._treated[f"Left out, as {reason}"].append(name)
             return
         check_limit("categories in a column", len(column.levels), name, f"Try ignore={name}.")
+        if column.kind != "category":
+            column = self._with_tails(column, values, kind == "number", logarithmic)
         self.columns.append(column)
-        self.values.append(values)
+        self.values.append(as_input(column, values))
+        kinds = {"number": "Numbers", "date": "Dates, taken as a number of days"}
+        taken_for = kinds.get(column.kind, "Categories, one-hot encoded from the training rows")
+        self._treated[taken_for].append(name + f" (in {column.unit})" * bool(column.unit))
         treatments = {
-            "Categories, one-hot encoded from the training rows": column.levels,
+            "Codes, by a leading zero (numeric=NAME changes that)": not kind
+            and column.levels
+            and self._cells.is_codes(name),
             f"Only the {MOST_SLOTS} commonest levels get an input": column.levels[MOST_SLOTS:],
             "Levels that differ only in letter case stay apart": has_case_twins(column.levels),
-            "Dates, taken as a number of days": column.kind == "date",
+            "Taken by their logarithm (logarithmic= changes that)": column.log_unit,
             "Gaps, filled with the training rows' mean and marked": column.gaps,
         }
         for treatment in (text for text, applies in treatments.items() if applies):
@@ -58,23 +76,54 @@ class Features:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{treatment}: {named(names)}." for treatment, names in self._treated.items()]
+        return [f"{how}: {named(names, _MOST_COLUMNS)}." for how, names in self._treated.items()]
 
     def _kind(self, name: str) -> str:
-        if self._cells.share_of_numbers(name) >= _MOSTLY or self._cells.is_numbers_with_words(name):
+        if self._cells.is_codes(name):
+            return "category"
+        if self._cells.share_of_numbers(name) >= MOSTLY or self._cells.is_numbers_with_words(name):
             return "number"
-        return "date" if self._cells.share_of_dates(name) >= _MOSTLY else "category"
+        return "date" if self._cells.share_of_dates(name) >= MOSTLY else "category"
 
     def _read(self, name: str, kind: str) -> tuple[Column, Numbers]:
+        cells = self._cells
         if kind == "category":
-            labels = self._cells.labels(name)
+            # Where NA is the only gap, it is one level whatever it means.
+            labels = cells.labels(name, NAMES if len(cells.gap_marks(name)) > 1 else ())
             levels = tuple(sorted(labels[self._kept].unique(), key=natural_order))
-            return Column(name, "category", levels), _codes(labels, levels)
-        advice = f"Mend or empty the cell, or say categorical={name} or ignore={name}."
-        values = self._cells.days(name) if kind == "date" else self._cells.numbers(name, advice)
-        gaps = bool(np.isnan(values[self._kept]).any())
-        form = self._cells.forms.get(name, "")
-        return Column(name, "date" if kind == "date" else "number", (), gaps, form), values
+            return Column(name, "category", levels, missing=cells.missing), _codes(labels, levels)
+        advice = f"Mend the cell, or say missing=WORD, categorical={name} or ignore={name}."
+        values = cells.days(name) if kind == "date" else cells.numbers(name, advice)
+        column = Column(
+            name,
+            "date" if kind == "date" else "number",
+            gaps=bool(np.isnan(values[self._kept]).any()),
+            form=cells.forms.get(name, ""),
+            unit=cells.units.get(name, ""),
+            missing=cells.missing,
+        )
+        return column, values
+
+    def _with_tails(
+        self, column: Column, values: Numbers, as_written: bool, logarithmic: bool | None
+    ) -> Column:
+        own = values[self._kept]
+        if logarithmic is None:
+            logarithmic = (
+                column.kind == "number"
+                and not as_written
+                and tails.has_long_tail(own[~tails.far_from(own, tails.usual_span(own))])
+            )
+        whole = float(np.nanmin(own)), float(np.nanmax(own))
+        span = whole if as_written or logarithmic else tails.usual_span(own)
+        if span != whole:
+            strays = tails.far_from(values, span) & self._kept
+            how = (
+                f"Far from all other values, and taken for gaps (numeric={column.name} keeps them)"
+            )
+            self._treated[how] += quoted_cells(self._cells, column.name, strays)
+            return replace(column, span=span, strays=True, gaps=True)
+        return replace(column, span=span, log_unit=tails.log_unit(own) if logarithmic else 0.0)
 
     def _reason_to_drop(self, column: Column, values: Numbers, forced: bool) -> str | None:
         distinct = len(pd.unique(values))
@@ -83,15 +132,15 @@ class Features:
         if forced:
             return None
         if np.array_equal(values, self._targets) or (
-            distinct <= LIMITS["classes"]
-            and self._cells.labels(column.name)[self._kept].equals(self._target_labels)
+            distinct == self._distinct_targets <= LIMITS["classes"]
+            and self._cells.labels(column.name, NAMES)[self._kept].equals(self._target_labels)
         ):
             return "equal to the target"
         if column.kind == "category":
             mostly_distinct = distinct == len(values) or distinct > max(len(values) / 2, 50)
-            return "free text or row identifiers" if mostly_distinct else None
+            return _FREE_TEXT if mostly_distinct else None
         if column.kind == "number" and (values % 1 == 0).all():
-            id_name = _IDENTIFIER.fullmatch(column.name) and distinct > _MOSTLY * len(values)
+            id_name = _IDENTIFIER.fullmatch(column.name) and distinct > MOSTLY * len(values)
             counts_rows = values[0] in (0, 1) and (np.diff(values) == 1).all()
             if counts_rows or id_name or column.name == "Unnamed: 0":
                 return "row identifiers (numeric=NAME keeps one)"
@@ -105,10 +154,13 @@ def read_features(cells: Cells, columns: Sequence[Column]) -> Numbers:
         name = cells.sheet.find(column.name)
         if column.form:
             cells.forms[name] = column.form
+        if column.unit:
+            cells.units[name] = column.unit
         if column.kind == "category":
-            return _codes(cells.labels(name), column.levels)
+            return _codes(cells.labels(name, column.levels), column.levels)
         return cells.days(name) if column.kind == "date" else cells.numbers(name)
 
+    cells.missing += columns[0].missing
     try:
         return np.column_stack([read(column) for column in columns])
     except InputError as error:
@@ -116,13 +168,29 @@ def read_features(cells: Cells, columns: Sequence[Column]) -> Numbers:
         raise InputError(f"{error} The model reads: {names}.") from None
 
 
+def as_input(column: Column, values: Numbers) -> Numbers:
+    """What the table holds for values that were read from cells."""
+    if column.strays and column.span:
+        return np.where(tails.far_from(values, column.span), np.nan, values)
+    return np.arcsinh(values / column.log_unit) if column.log_unit else values
+
+
 def has_case_twins(labels: Sequence[str]) -> bool:
     return len({label.casefold() for label in labels}) < len(labels)
 
 
-def named(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+def named(names: Sequence[str], most: int = 8) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)
+
+
+def quoted_cells(cells: Cells, name: str, chosen: NDArray[np.bool_]) -> list[str]:
+    """Each different value of the chosen rows, and where it stands."""
+    values = cells.sheet.cells[name][chosen].astype("str")
+    return [
+        f"{value} in row{'s' * (len(rows) > 1)} {named(list(map(str, rows)), 5)}"
+        for value, rows in values.groupby(values, sort=False).groups.items()
+    ]
 
 
 def _codes(labels: "pd.Series[str]", levels: Sequence[str]) -> Numbers:

@@ -1,22 +1,27 @@
 """Finds the table in a file, and gives its cells by column, not yet interpreted."""
 
 import csv
+import io
+import lzma
 import re
 import unicodedata
 import warnings
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
 
 import pandas as pd
+from pandas.io.common import get_handle
 
 from datamodules.core.errors import InputError, unknown
-from datamodules.core.limits import check_limit
-from datamodules.core.text_files import open_text
+from datamodules.core.limits import LIMITS, check_limit
+from datamodules.core.text_files import WINDOWS, decode
 
 Row = tuple[int, list[str]]
 """A row's number as a spreadsheet shows it, and its cells."""
@@ -32,24 +37,41 @@ class Sheet:
     cells: pd.DataFrame
     """Indexed by row number. A column is text, unless the file gave it a type."""
     delimiter: str = ""
+    encoding: str = ""
+
+    @property
+    def encoding_note(self) -> str:
+        """Nearly any bytes can be read as Windows-1252, so only the user can tell."""
+        note = "Read as Windows-1252. If it looks garbled, name another, such as encoding=cp1251."
+        return note * (self.encoding == WINDOWS)
 
     def find(self, name: str) -> str:
         """The column that this name means, whatever its spaces and letter case."""
         if name in self.cells:
             return name
-        matches = [column for column in self.cells.columns if folded(column) == folded(name)]
+        matches = self._by_folded_name.get(folded(name), [])
         if len(matches) > 1:
             raise InputError(f"In {self.origin}, '{name}' could be any of {matches}.")
         if not matches:
-            raise InputError(f"{self.origin}: {unknown('column', name, self.cells.columns)}")
+            fault = unknown("column", name, self.cells.columns)
+            raise InputError(f"{self.origin}: {fault} {self.encoding_note}".strip())
         return matches[0]
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for column in self.cells.columns:
+            found.setdefault(folded(column), []).append(column)
+        return found
 
 
 def folded(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
 
 
-def read_sheet(path: Path, wanted: Sequence[str], sheet: str | None = None) -> Sheet:
+def read_sheet(
+    path: Path, wanted: Sequence[str], sheet: str | None = None, encoding: str | None = None
+) -> Sheet:
     """`wanted` names columns that the header should hold, which tells it from a title."""
     names = set(map(folded, wanted))
     try:
@@ -61,7 +83,9 @@ def read_sheet(path: Path, wanted: Sequence[str], sheet: str | None = None) -> S
         raise InputError(f"{path} is an .xls or a locked workbook. Save it as .xlsx or CSV.")
     if magic == b"PAR1":
         return _parquet(path)
-    return _workbook(path, names, sheet) if magic == b"PK\x03\x04" else _delimited(path, names)
+    if magic == b"PK\x03\x04" and path.suffix.lower() != ".zip":
+        return _workbook(path, names, sheet)
+    return _delimited(path, names, encoding)
 
 
 def from_frame(frame: pd.DataFrame, origin: str) -> Sheet:
@@ -110,14 +134,33 @@ def _workbook(path: Path, names: set[str], chosen: str | None) -> Sheet:
         raise InputError(f"Cannot read {path} as an .xlsx workbook: {error}") from None
 
 
-def _delimited(path: Path, names: set[str]) -> Sheet:
+def _content(path: Path) -> bytes:
+    what = "bytes in a table"
+    try:
+        with get_handle(path, "rb", compression="infer", is_text=False) as opened:
+            file = opened.handle
+            file.seek(LIMITS[what])
+            check_limit(what, LIMITS[what] + len(file.read(1)), path)
+            file.seek(0)
+            content: bytes = file.read()
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read the table {path}: {error}") from None
+    check_limit("rows", content.count(b"\n") - _OPENING_ROWS, path)
+    return content
+
+
+def _delimited(path: Path, names: set[str], encoding: str | None) -> Sheet:
     def fit(delimiter: str) -> tuple[int, float]:
         rows = list(_filled(enumerate(_reader(opening, delimiter=delimiter))))
         widths = [len(cells) for _, cells in rows] or [0]
         usual = mode(widths)
         return _hits(rows, names), (usual > 1) * widths.count(usual) / len(widths)
 
-    with open_text(path) as file:
+    text, encoding = decode(_content(path), path, encoding)
+    with io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="") as file:
+        del text  # And no StringIO, which takes four bytes a letter.
         opening = list(islice(file, _OPENING_ROWS))
         if any("\0" in line for line in opening):
             raise InputError(f"{path} is not a CSV, TSV, xlsx or Parquet file.")
@@ -125,7 +168,8 @@ def _delimited(path: Path, names: set[str]) -> Sheet:
         try:
             delimiter = max(_DELIMITERS, key=fit)
             reader = _reader(chain(opening, file), delimiter=delimiter, strict=True)
-            return _assemble(_filled(enumerate(reader, 1)), names, str(path), delimiter)
+            sheet = _assemble(_filled(enumerate(reader, 1)), names, str(path), delimiter)
+            return replace(sheet, encoding=encoding)
         except csv.Error as error:
             raise InputError(
                 f"Cannot read {path} up to line {reader.line_num}: {error}. Is a quote left open?"

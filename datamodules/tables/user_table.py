@@ -1,6 +1,5 @@
 """A user's table as a dataset: its target, its features and its split."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +12,17 @@ from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.sources import TableSource
 from datamodules.core.splits import PART_NAMES, Assigned, Grouped, Resampled, Rule, Stratified
+from datamodules.tables import tails
 from datamodules.tables.cells import Cells, natural_order
-from datamodules.tables.features import Features, has_case_twins, named
+from datamodules.tables.features import Features, has_case_twins, named, quoted_cells
+from datamodules.tables.notation import NAMES
 from datamodules.tables.sheet import read_sheet
 from datamodules.tables.table import Table, fingerprint
+from datamodules.tables.totals import total_rows
 
 LEAST_ROWS = 20
 _MOST_WHOLE_CLASSES = 10
-_SUMMARY = re.compile(r"((grand |sub)?totals?|sum(me)?|average|mean):?", re.IGNORECASE)
+_TRUTHS = {"", "true", "false", "yes", "no", "y", "n"}
 
 
 class Labelled(NamedTuple):
@@ -42,7 +44,7 @@ def load(source: TableSource) -> Table:
         f"{len(targets):,} rows, {values.shape[1]:,} features. {task}",
         *how,
         *features.notes,
-        *_row_notes(values, targets, classes, int((~kept).sum())),
+        *_row_notes(values, targets, classes),
     ]
     return Table(
         values,
@@ -57,51 +59,58 @@ def load(source: TableSource) -> Table:
 
 
 def read_labelled(source: TableSource) -> Labelled:
-    sheet = read_sheet(Path(source.table), [source.target], source.sheet)
-    totals = [] if source.text else _totals(sheet.cells)
+    sheet = read_sheet(Path(source.table), [source.target], source.sheet, source.encoding)
+    reading = source.decimal, source.dates, source.missing
+    totals = [] if source.text else total_rows(Cells(sheet, *reading))
     sheet = replace(sheet, cells=sheet.cells.drop(totals)) if totals else sheet
-    cells, name = Cells(sheet, source.decimal, source.dates), sheet.find(source.target)
+    cells, name = Cells(sheet, *reading), sheet.find(source.target)
+    as_written = name in map(sheet.find, source.numeric)
     targets, classes = _target(cells, name, source.task)
-    kept = ~np.isnan(targets)
-    targets = targets[kept]
-    if len(targets) < LEAST_ROWS:
+    strays = tails.far_from(targets, tails.usual_span(targets)) & (not classes and not as_written)
+    kept = ~np.isnan(targets) & ~strays
+    own = targets[kept]
+    if len(own) < LEAST_ROWS:
         raise InputError(
-            f"{sheet.origin} has {len(targets)} rows with a target, which is too few to split. "
+            f"{sheet.origin} has {len(own)} rows with a target, which is too few to split. "
             f"It needs at least {LEAST_ROWS}."
         )
-    if np.ptp(targets) == 0:
+    if np.ptp(own) == 0:
         raise InputError(f"The target '{name}' of {sheet.origin} is constant: nothing to learn.")
 
-    split, how = _split(source, cells, kept, targets, bool(classes))
+    split, how = _split(source, cells, kept, own, bool(classes))
     task = f"classification into {named(classes)}" if classes else "regression"
+    task += f", in {cells.units[name]}" if name in cells.units and not classes else ""
+    doubtful, far = [c for c in classes if c in NAMES], quoted_cells(cells, name, strays)
+    further = {
+        sheet.encoding_note: sheet.encoding_note,
+        f"Left out, as they hold totals: rows {named(list(map(str, totals)))}.": totals,
+        f"Left out, as they have no target: {np.isnan(targets).sum():,} rows.": np.isnan(
+            targets
+        ).any(),
+        f"Left out, as their target is far from all others (numeric={name} keeps them): "
+        f"{named(far)}.": far,
+        f"Taken for a class, not a gap (missing= changes that): {named(doubtful)}.": doubtful,
+    }
     notes = [
         f"The target '{name}' is for {task}"
         + (" (task= changes that)." if source.task == "auto" else "."),
         f"Split {how}.",
-        *(f"Left out row {row}, which holds totals." for row in totals),
+        *(note for note, applies in further.items() if applies),
     ]
-    targets = targets.astype(np.int64) if classes else targets
-    return Labelled(cells, kept, targets, classes, split, notes)
-
-
-def _totals(cells: pd.DataFrame) -> list[Any]:
-    """The numbers of the last rows that are labelled as no other row is, such as Total."""
-    return [
-        number
-        for number, row in cells[-4:].iterrows()
-        if any(
-            _SUMMARY.fullmatch(str(v).strip()) and (cells[n] == v).sum() == 1
-            for n, v in row.items()
-        )
-    ]
+    return Labelled(cells, kept, own.astype(np.int64) if classes else own, classes, split, notes)
 
 
 def _target(cells: Cells, name: str, task: str) -> tuple[NDArray[np.float64], tuple[str, ...]]:
     """Numbers or class indices, NaN where there is none, and the classes."""
     if cells.is_empty(name):
         raise InputError(f"The target '{name}' of {cells.sheet.origin} is empty.")
-    if task == "regression" or (task == "auto" and cells.share_of_numbers(name) > 0.5):
-        values = cells.numbers(name, "Mend or empty the cell, or say task=classification.")
+    if task == "regression" or len(cells.labels(name).unique()) > _MOST_WHOLE_CLASSES + 1:
+        cells.find_unit(name)
+    is_numbers = cells.share_of_numbers(name) > 0.5 and not cells.is_codes(name)
+    if task == "regression" or (task == "auto" and is_numbers):
+        values = cells.numbers(name, "Mend the cell, or say missing=WORD or task=classification.")
+        if np.isnan(values).all():
+            raise InputError(f"The target '{name}' of {cells.sheet.origin} is empty.")
         distinct = np.unique(values[~np.isnan(values)])
         few_whole = len(distinct) <= _MOST_WHOLE_CLASSES and (distinct % 1 == 0).all()
         if task == "regression" or not (few_whole or len(distinct) == 2):
@@ -109,13 +118,15 @@ def _target(cells: Cells, name: str, task: str) -> tuple[NDArray[np.float64], tu
         indices = np.where(np.isnan(values), np.nan, np.searchsorted(distinct, values))
         return indices, tuple(f"{value:.15g}" for value in distinct)
     labels = cells.labels(name)
+    if not (is_numbers or set(labels.str.lower()) <= _TRUTHS):  # Among those, NA is surely a gap.
+        labels = cells.labels(name, NAMES)
     classes = sorted(set(labels.unique()) - {""}, key=natural_order)
     check_limit("classes", len(classes), f"The target '{name}'")
     if len(classes) > max(_MOST_WHOLE_CLASSES, (labels != "").sum() / 2):
         raise InputError(
             f"The target '{name}' of {cells.sheet.origin} has {len(classes)} values, such "
             f"as '{classes[0]}'. Most are too rare to be classes. Numbers need task=regression, "
-            "and no units."
+            "and one unit."
         )
     indices = pd.Index(classes).get_indexer(pd.Index(labels))
     return np.where(indices < 0, np.nan, indices), tuple(classes)
@@ -128,11 +139,15 @@ def _features(
     roles = (source.target, source.group, source.time, source.split_column, *source.ignore)
     taken = {sheet.find(name) for name in roles if name is not None}
     kinds = {sheet.find(name): "category" for name in source.categorical}
-    kinds |= {sheet.find(name): "number" for name in source.numeric}
+    kinds |= {sheet.find(name): "date" for name in source.dated}
+    logs = {sheet.find(name) for name in source.logarithmic or ()}
+    kinds |= {sheet.find(name): "number" for name in (*source.numeric, *logs)}
     features = Features(cells, kept, targets, sheet.find(source.target))
     for name in sheet.cells.columns:
         if name not in taken:
-            features.add(name, kinds.get(name))
+            features.add(
+                name, kinds.get(name), None if source.logarithmic is None else name in logs
+            )
     if not features.columns:
         raise InputError(" ".join([f"{sheet.origin} has no usable feature.", *features.notes]))
     inputs = sum(column.inputs for column in features.columns)
@@ -153,7 +168,7 @@ def _split(
         return Resampled(), "at random for each seed"
 
     name = cells.sheet.find(chosen)
-    labels = cells.labels(name)[kept]
+    labels = cells.labels(name, NAMES if source.group else ())[kept]
     if (labels == "").any():
         cells.refuse(name, labels == "", "is a gap, so the row has no place in the split")
     if source.group:
@@ -176,15 +191,12 @@ def _split(
     return Assigned.completed(np.array(parts, np.int64)), f"as '{name}' says"
 
 
-def _row_notes(
-    values: NDArray[Any], targets: NDArray[Any], classes: tuple[str, ...], unlabelled: int
-) -> list[str]:
+def _row_notes(values: NDArray[Any], targets: NDArray[Any], classes: tuple[str, ...]) -> list[str]:
     hashes = pd.util.hash_pandas_object(pd.DataFrame(values, copy=False), index=False)
     repeated = int(pd.DataFrame({"x": hashes, "y": targets}).duplicated().sum())
     counts = np.bincount(targets.astype(np.int64)).tolist() if classes else []
     rare = [name for name, count in zip(classes, counts, strict=True) if count < 5]
     notes = {
-        f"Left out, as they have no target: {unlabelled:,} rows.": unlabelled,
         f"Duplicate rows are kept, so one may train while its copy tests: {repeated:,}.": repeated,
         f"Classes with fewer than 5 rows, which may be slips: {named(rare)}.": rare,
         "Classes that differ only in letter case stay apart.": has_case_twins(classes),

@@ -20,7 +20,6 @@ def load(source: TableSource) -> Texts:
     if len(set(texts)) < 2:
         raise InputError(f"The column '{column}' of {sheet.origin} is the same in every row.")
     counts = {
-        "Rows left out, as they have no target": int((~rows.kept).sum()),
         "Empty texts, which are kept": texts.count(""),
         "Repeated texts, so one may train while its copy tests": len(texts) - len(set(texts)),
     }

@@ -32,7 +32,13 @@ Never change an entry. The default in conf/defaults.yaml may be another value, a
 
 def as_stored(config: Mapping[str, Any]) -> dict[str, Any]:
     """A folder's or a kept model's config lists every key that its release had."""
-    return LATER_KEYS | dict(config)
+    stored = LATER_KEYS | dict(config)
+    if "likelihood" not in config:  # The first release, which took no logarithms.
+        stored["data"] = {
+            name: {"logarithmic": [], **entry} if "table" in entry else entry
+            for name, entry in config.get("data", {}).items()
+        }
+    return stored
 
 
 def without_later_keys(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.core.errors import InputError, unknown
-from datamodules.core.sources import TABLE_SUFFIXES, listed
+from datamodules.core.sources import LIST_KEYS, TABLE_SUFFIXES, listed
 from datamodules.core.user_code import is_code, is_pretrained
 from study.config.keys import SETTING_KEYS, STUDY_KEYS, Flat, validate
 from study.config.later_keys import as_stored
@@ -56,7 +56,7 @@ def load_study(source: Source, overrides: Sequence[Override] = ()) -> Study:
     pairs = [parse_override(item) if isinstance(item, str) else item for item in overrides]
     columns: dict[str, list[Any]] = {}
     for key, value in sorted(pairs, key=lambda pair: pair[0].startswith("per_dataset")):
-        if key.rpartition(".")[2] in ("ignore", "categorical", "numeric"):  # Repeats add up.
+        if key.rpartition(".")[2] in LIST_KEYS and value is not None:  # Repeats add up.
             value = columns[key] = columns.get(key, []) + listed(value)
         if key in SOURCE_KEYS:
             key = f"data.{only_source(flat['data'], key)}"

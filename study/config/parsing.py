@@ -10,7 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
-from datamodules.core.text_files import open_text
+from datamodules.core.text_files import decode
 
 # A name or a path is taken as typed, commas and all.
 _VERBATIM = ("name", "table", "folder", "masks", "target", "group", "time", "split_column", "sheet")
@@ -19,8 +19,7 @@ _VERBATIM = ("name", "table", "folder", "masks", "target", "group", "time", "spl
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
         check_limit("bytes of YAML", path.stat().st_size, path)
-        with open_text(path) as file:
-            text = file.read()
+        text, _ = decode(path.read_bytes(), path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if not text.strip():

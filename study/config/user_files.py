@@ -1,6 +1,7 @@
 """Where a study names the user's own files: in `data`, and among its models and methods."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from datamodules.core.user_code import PRETRAINED, is_code, is_pretrained
 from study.config.keys import Flat, validate
 
 SOURCE_KEYS = tuple(key for kind in SOURCES.values() for key in kind.model_fields)
+_PACKED = re.compile(r"\.(gz|bz2|xz|zip)$")
 
 
 def assign_data(data: dict[str, Flat], key: str, value: Any, base: Path) -> None:
@@ -77,7 +79,7 @@ def data_options(
         raise InputError("--text names a column of --table FILE.")
     if not (path := table or images):
         return []
-    name = Path(anchored(str(path), Path())).stem.replace(".", "-") or "data"
+    name = Path(_PACKED.sub("", anchored(str(path), Path()))).stem.replace(".", "-") or "data"
     given = {"table": table, "target": target, "text": text, "folder": images, "masks": masks}
     entry = {key: str(value) for key, value in given.items() if value is not None}
     return [("data", {name: entry}), ("datasets", [name]), *[("name", name)] * named]

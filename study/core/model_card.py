@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from datamodules.core.columns import Column
 from datamodules.core.descriptions import DatasetInfo, Input
 from study.core.records import FORMAT, Plain
@@ -37,3 +39,7 @@ class ModelCard(Plain):
     """The width and height at which it reads images."""
     fingerprint: str
     """Of the user's table, whose test rows the preprocessing lists."""
+    by_row: bool = True
+    """Whether `predict` gives each row the same masks. A model of format 1 keeps its answers."""
+    checksums: dict[str, str] = Field(default_factory=dict)
+    """By file of tensors, its SHA-256. The format itself would not notice a changed value."""

@@ -67,7 +67,8 @@ def announce(
             if previous.datasets.get(name, info).digest != info.digest:
                 say(f"Changed the data of {name}.")
     for path in folder.damaged:
-        say(f"Cannot read {path}. What it held counts as missing; the file can be deleted.")
+        lost = "What it held counts as missing; the file can be deleted."
+        say(f"Cannot read {path}. {lost if path.parent != folder.path else 'It is written anew.'}")
 
 
 def show_plan(loads: Sequence[Workload]) -> None:

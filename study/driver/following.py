@@ -19,14 +19,19 @@ class Following(Listener):
     ) -> None:
         self._pace, self._workers, self._show, self._mirror = pace, workers, show, mirror
         self._size, self._fallbacks = workers.size, set[str]()
+        self._shown: dict[str, Job] = {}
+        """By a run's label, the one of its jobs whose curves it shows."""
 
     def on_progress(self, job: Job, progress: Progress) -> None:
         self._pace.advance(job, progress)
         self._show_outlook(job)
-        if job.seed in job.planned.arm.runs:
-            self._mirror.add(live_entry(job.planned.arm, job.seed, progress.fit))
+        arm, seed = job.planned.arm, job.seed
+        if seed in arm.runs and self._shown.setdefault(arm.label(seed), job) is job:
+            self._mirror.add(live_entry(arm, seed, progress.fit))
 
     def on_job(self, job: Job, records: Sequence[Record]) -> None:
+        if self._shown.get(label := job.planned.arm.label(job.seed)) is job:
+            del self._shown[label]
         self._pace.finish(job, records)
         self._size = self._workers.size
         self._show_outlook(job)

@@ -68,7 +68,7 @@ def execute(
                 tables = StudyTables.of(folder)
                 write_table(verdicts(Selection([folder])), folder.path / "verdicts.csv")
                 tables.write(folder.path)
-                write_searches(tables.all_runs, folder.path)
+                _write_searches(tables, folder.path)
     console.conclude(selection, folder.path, mirror.link)
     return tables
 
@@ -166,6 +166,13 @@ def _train(prepared: Prepared, pool: Workers, mirror: Mirror) -> None:
         finally:
             pool.close()  # Now, so that no worker holds memory or trains on during what follows.
     prepared.folder.drop_spare_checkpoints()
+
+
+def _write_searches(tables: StudyTables, folder: Path) -> None:
+    try:
+        write_searches(tables.all_runs, folder)
+    except Exception as error:  # Locked, on a full disk, or of another Optuna version.
+        console.say(f"optuna.db is not up to date. If it is deleted, a run rebuilds it: {error}")
 
 
 def _report(selection: Selection, out: Path, mirror: Mirror, keep_page: bool = False) -> None:

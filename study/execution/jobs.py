@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +71,10 @@ def _test(setup: Setup, request: EvaluationRequest) -> dict[str, Any]:
             WEIGHTS: _bytes(weights | predictor.posthoc_state()),
             PREPROCESSING: _bytes(fitted),
         }
-        model |= mlflow_files(predictor.card, fitted, setup.network)
-        model[CARD] = predictor.card.model_dump_json(indent=1).encode()  # Last: it marks an end.
+        checksums = {name: sha256(content).hexdigest() for name, content in model.items()}
+        card = predictor.card.model_copy(update={"checksums": checksums})
+        model |= mlflow_files(card, fitted, setup.network)
+        model[CARD] = card.model_dump_json(indent=1).encode()  # Last: it marks an end.
         files |= {f"{MODELS}/{request.key}/{name}": content for name, content in model.items()}
     return {"scores": scores, "files": files, **cost}
 

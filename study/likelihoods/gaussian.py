@@ -15,7 +15,7 @@ from study.likelihoods.base import Likelihood
 VARIANCE_FLOOR = 1e-6
 """The least noise variance, as a share of the training targets' variance."""
 
-_BISECTIONS = 16
+_BISECTIONS, _MOST_LAGS = 16, 100
 
 
 def variance_of(raw: Tensor) -> Tensor:
@@ -98,12 +98,17 @@ class Mixture:
         return torch.lerp(low, high, 0.5)
 
     def crps(self, targets: Tensor) -> Tensor:
-        """E|X - y| - E|X - X'| / 2, in closed form (Grimit et al. 2006)."""
+        """E|X - y| - E|X - X'| / 2, in closed form (Grimit et al. 2006).
+
+        Of many samples, each is paired with only its next hundred, which stand for the rest.
+        """
         means, variances = self.means, self.variances
+        lags = range(1, min(len(means), _MOST_LAGS + 1))
+        weight = len(means) * (len(means) - 1) / max(1, sum(len(means) - lag for lag in lags))
         spread = _mean_absolute(torch.zeros_like(means), 2 * variances).sum(0)
-        for lag in range(1, len(means)):  # Each pair once, without a (samples, samples) tensor.
+        for lag in lags:
             pairs = _mean_absolute(means[lag:] - means[:-lag], variances[lag:] + variances[:-lag])
-            spread += 2 * pairs.sum(0)
+            spread += weight * pairs.sum(0)
         return _mean_absolute(targets - means, variances).mean(0) - spread / (2 * len(means) ** 2)
 
     def _sample_nlls(self, targets: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ from study.store.folder import StudyFolder
 from study.store.runs import BASE, Run
 from study.store.spreadsheets import check_format, write_table
 
-_READING_KEYS = ("sheet", "decimal", "dates")
+_READING_KEYS = ("sheet", "decimal", "dates", "encoding", "missing")
 
 
 class Wanted(NamedTuple):
@@ -64,8 +64,9 @@ def for_table(model: KeptModel, path: Path, settings: Sequence[str], out: Path) 
     check_format(out)
     if out.exists() and path.exists() and out.samefile(path):
         raise InputError(f"--out would overwrite the table {path}. Choose another file.")
-    sheet = read_sheet(path, [column.name for column in model.card.columns], source.sheet)
-    table, notes = predict_table(model, Cells(sheet, source.decimal, source.dates))
+    names = [column.name for column in model.card.columns]
+    sheet = read_sheet(path, names, source.sheet, source.encoding)
+    table, notes = predict_table(model, Cells(sheet, source.decimal, source.dates, source.missing))
     table.insert(0, "row", sheet.cells.index)
     return [*notes, _write_rows(table, out)]
 

@@ -20,12 +20,12 @@ from study.predict.rows import predict_batches
 
 
 def classify(model: KeptModel, paths: Sequence[Path]) -> pd.DataFrame:
-    return predict_batches(model, (_input(model, read_image(path)) for path in paths))
+    return predict_batches(model, (_input(model, _read(model, path)) for path in paths))
 
 
 def segment(model: KeptModel, path: Path) -> dict[str, NDArray[Any]]:
     """The mask of class indices, and both uncertainties in nats, at the image's own size."""
-    image = read_image(path)
+    image = _read(model, path)
     x, size = _input(model, image), (image.shape[1], image.shape[0])
     with model.predicting(model.inference) as predict:
         prediction = predict(x)
@@ -50,6 +50,11 @@ def save_planes(planes: dict[str, NDArray[Any]], classes: int, out: Path, name: 
             picture = Image.fromarray((65_535 * shares).round().astype(np.uint16))
         (out / kind / name).parent.mkdir(parents=True, exist_ok=True)
         picture.save(out / kind / name)
+
+
+def _read(model: KeptModel, path: Path) -> Pixels:
+    window = model.fitted.get("window")
+    return read_image(path, None if window is None else (int(window[0]), int(window[1])))
 
 
 def _input(model: KeptModel, image: Pixels) -> Tensor:

@@ -1,9 +1,10 @@
 """A kept model, loaded from its folder."""
 
+from hashlib import sha256
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load
 
 from datamodules.core.errors import InputError
 from datamodules.core.scaling import Scaler
@@ -20,11 +21,18 @@ class KeptModel(Predictor):
     def __init__(self, folder: Path) -> None:
         try:
             card = read_stored(folder / CARD, ModelCard, upgrade_card)
-            weights, self.fitted = load_file(folder / WEIGHTS), load_file(folder / PREPROCESSING)
+            files = {name: (folder / name).read_bytes() for name in (WEIGHTS, PREPROCESSING)}
+            weights, self.fitted = map(load, files.values())
         except (OSError, SafetensorError) as error:
             raise InputError(f"Cannot read the model in {folder}: {error}.") from None
         if not card:
             raise InputError(f"{folder / CARD} is damaged.")
+        for name, checksum in card.checksums.items():
+            if sha256(files[name]).hexdigest() != checksum:
+                raise InputError(
+                    f"{folder / name} is damaged: it has changed since it was written. Restore "
+                    "it from a copy, or train it again with --redo."
+                )
         super().__init__(network_spec(card), card, weights)
         self.inference = self.spec.settings.inference
 

@@ -1,6 +1,7 @@
 """Predictions for a table."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,14 +9,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from datamodules.core.columns import Column
+from datamodules.core.columns import Column, Numbers
 from datamodules.core.descriptions import IGNORED
 from datamodules.core.errors import InputError
-from datamodules.tables.cells import Cells, Numbers
+from datamodules.core.scaling import Scaler
+from datamodules.tables.cells import Cells
 from datamodules.tables.encoding import Encoder
-from datamodules.tables.features import named, read_features
+from datamodules.tables.features import as_input, named, read_features
 from datamodules.tables.table import fingerprint
-from datamodules.text.datamodule import EVALUATION_ROWS, padded
+from datamodules.tables.tails import far_from
+from datamodules.text.datamodule import padded
 from datamodules.text.user_texts import texts_of
 from study.likelihoods.base import Prediction
 from study.predict.model import KeptModel
@@ -31,20 +34,21 @@ def predict_table(model: KeptModel, cells: Cells) -> tuple[pd.DataFrame, list[st
         raise InputError(f"This model reads {wanted}, not a table.")
     if tokenizer := model.spec.tokenizer:
         tokens, cut = tokenizer(texts_of(cells.sheet, card.columns[0].name))
-        batches = (
-            padded(tokens[i : i + EVALUATION_ROWS]) for i in range(0, len(tokens), EVALUATION_ROWS)
-        )
+        batches = (padded([text]) for text in tokens)  # Padding would change a text's masks.
         return predict_batches(model, batches), [tokenizer.cut_note(cut)] * bool(cut)
-    values, encoder = read_features(cells, card.columns), Encoder(card.columns, model.fitted)
+    read, encoder = read_features(cells, card.columns), Encoder(card.columns, model.fitted)
+    values = np.column_stack([as_input(*pair) for pair in zip(card.columns, read.T, strict=True)])
     table = predict_batches(model, (encoder(v[None])[0] for v in torch.tensor(values).split(_ROWS)))
+    outside = _out_of_range(card.columns, read, encoder.scaler)
+    table["out_of_range"] = np.asarray(outside.any(1))
     if card.fingerprint == fingerprint(values):
         table["test_row"] = np.isin(np.arange(len(table)), model.fitted["test_rows"])
-    return table, _notes(card.columns, values)
+    return table, _notes(card.columns, values, outside)
 
 
 def predict_batches(model: KeptModel, batches: Iterable[Tensor]) -> pd.DataFrame:
     """A language model predicts what follows each row's last token."""
-    with model.predicting(model.inference) as predict:
+    with model.predicting(model.inference, by_row=model.card.by_row) as predict:
         language = model.card.info.task == "language"
         parts = [model.columns(_last(predict(x), x) if language else predict(x)) for x in batches]
     return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
@@ -56,13 +60,31 @@ def _last(prediction: Prediction, x: Tensor) -> Prediction:
     return prediction.points(places)[0]
 
 
-def _notes(columns: tuple[Column, ...], values: Numbers) -> list[str]:
+def _out_of_range(columns: tuple[Column, ...], read: Numbers, scaler: Scaler) -> NDArray[np.bool_]:
+    """By over a tenth of a column's span; or where that is not known, five deviations."""
+    means, scales = (
+        np.broadcast_to(np.ravel(t), len(columns)) for t in (scaler.mean, scaler.scale)
+    )
+    outside: NDArray[np.bool_] = np.abs(read - means) > 5 * scales
+    for place, column in enumerate(columns):
+        if column.kind == "category":
+            outside[:, place] = False
+        elif column.span:
+            low, high = as_input(column, np.array(column.span))
+            values = as_input(replace(column, strays=False), read[:, place])
+            # A stray of the study's own, such as 9999-12-31, is flagged too: it may be a slip.
+            outside[:, place] = far_from(values, (low, high), reach=0.1)
+    return outside
+
+
+def _notes(columns: tuple[Column, ...], values: Numbers, outside: NDArray[np.bool_]) -> list[str]:
     def counted(flags: NDArray[np.bool_]) -> str:
         counts = zip(columns, flags.sum(0), strict=True)
         return named([f"{column.name} ({count:,})" for column, count in counts if count])
 
     unseen = (values < 0) & np.array([column.kind == "category" for column in columns])
     notes = {
+        "Out of the range that the model was trained on (see out_of_range)": counted(outside),
         "Unseen categories, which count as none of the known ones": counted(unseen),
         "Gaps, filled with the training rows' mean": counted(np.isnan(values)),
     }

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from datetime import date, timedelta
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution, version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -82,13 +83,14 @@ def mlflow_files(
 
 def _inputs(card: ModelCard, fitted: Mapping[str, Tensor]) -> tuple[list[dict[str, Any]], Any]:
     """Their schema, and an example that is no row of the user's data."""
-    if card.columns:  # A cell may be a number or its text, as in a file.
+    if card.columns:
         names = [column.name for column in card.columns]
         means = np.broadcast_to(np.ravel(fitted.get("features.mean", 0.0)), len(names))
         row = [
             _typical(column, float(mean)) for column, mean in zip(card.columns, means, strict=True)
         ]
-        return [_column(name, "any") for name in names], {"columns": names, "data": [row]}
+        schema = [_column(c.name, "double" if _is_plain(c) else "string") for c in card.columns]
+        return schema, {"columns": names, "data": [row]}
     if card.size:
         return [_column("path", "string")], {"columns": ["path"], "data": [["image.png"]]}
     zeros = np.zeros((1, *card.input.shape), "int64" if card.input.integer else "float32")
@@ -99,11 +101,21 @@ def _inputs(card: ModelCard, fitted: Mapping[str, Tensor]) -> tuple[list[dict[st
     return [tensor], zeros.tolist() if zeros.size <= _MOST_EXAMPLE_VALUES else None
 
 
+def _is_plain(column: Column) -> bool:
+    """Other numbers may come as their text, as in the study's file."""
+    return (
+        column.kind == "number"
+        and column.form != "comma"
+        and not column.unit + "".join(column.missing)
+    )
+
+
 def _typical(column: Column, mean: float) -> str | float:
     if column.kind == "date":
         return (date(1970, 1, 1) + timedelta(round(mean))).isoformat()
     if column.kind == "number":
-        return float(f"{mean:.4g}")
+        value = column.log_unit * np.sinh(mean) if column.log_unit else mean
+        return float(f"{value:.4g}") if _is_plain(column) else str(round(value))
     return column.levels[0] if column.levels else "Some text."
 
 
@@ -116,13 +128,14 @@ def _outputs(card: ModelCard) -> list[dict[str, Any]]:
         _column("upper_95"),
     ]
     middle += [_column("set_95", "string")] * bool(classes and card.step == "conformal")
-    own_table = [_column("test_row", "boolean") | {"required": False}] * bool(card.fingerprint)
+    of_tables = [_column("out_of_range", "boolean")] * any(c.kind != "text" for c in card.columns)
+    of_tables += [_column("test_row", "boolean") | {"required": False}] * bool(card.fingerprint)
     return [
         _column("prediction", "string" if classes else "double"),
         *middle,
         _column("aleatoric"),
         _column("epistemic"),
-        *own_table,
+        *of_tables,
     ]
 
 
@@ -142,5 +155,14 @@ def _requirements(pretrained: bool) -> tuple[str, ...]:
         own += f" @ {git['vcs']}+{origin['url']}@{git['commit_id']}"
     elif origin:
         own += f" @ {origin['url']}"
+    else:  # Or pip would take whatever has this name on the index.
+        own += f" @ {Path(__file__).parents[2].as_uri()}"
     libraries = ["mlflow", "torch", "lightning", "numpy", "pandas", *["transformers"] * pretrained]
-    return own, *(f"{name}=={version(name).partition('+')[0]}" for name in libraries)
+    return own, *map(_pinned, libraries)
+
+
+def _pinned(library: str) -> str:
+    try:
+        return f"{library}=={version(library).partition('+')[0]}"
+    except PackageNotFoundError:
+        return library

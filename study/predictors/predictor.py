@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
+from itertools import chain
 from pkgutil import resolve_name
 from typing import Any
 
@@ -79,15 +80,25 @@ class Predictor:
 
     @contextmanager
     def predicting(
-        self, inference: Inference, purpose: str = "test masks"
+        self, inference: Inference, purpose: str = "test masks", by_row: bool = False
     ) -> Iterator[Callable[[Tensor], Any]]:
-        """Gives a function of inputs. Its masks are the same each time, so a result repeats."""
+        """Gives a function of inputs. Its masks are the same each time, so a result repeats.
+
+        With `by_row` every row gets the same masks, so that its place changes nothing. A test set
+        is better off without, since its rows' sampling errors then cancel.
+        """
         sampling = self.has_dropout and inference == "mc"
         draws = int(self.spec.settings.test.samples) if sampling or self.curvatures else 1
         passes = range(draws if sampling else 1)
 
-        def sample(x: Tensor, network: Sampler, masks: Masks) -> Tensor:
-            return self._run(network, x, masks if sampling else "off")
+        def samples(x: Tensor, network: Sampler, masks: Masks) -> Iterable[Tensor]:
+            if not (by_row and sampling):
+                return (self._run(network, x, masks if sampling else "off") for _ in passes)
+            rows = []
+            for row in x:
+                with network.noise_for(purpose):
+                    rows.append(self._run(network, row.expand(draws, *row.shape), masks))
+            return torch.stack(rows, dim=1).unbind()
 
         @torch.no_grad()
         def predict(x: Tensor) -> Any:
@@ -98,15 +109,14 @@ class Predictor:
                     LastLayer(
                         curvature,
                         self._run(pair[0].features, x),
-                        [sample(x, *pair) for _ in passes],
+                        list(samples(x, *pair)),
                     )
                     for curvature, pair in zip(self.curvatures, self.networks, strict=True)
                 ]
                 prediction = Linearised(layers, self._combine, draws)
             else:
-                prediction = self._combine(
-                    sample(x, *pair) for _ in passes for pair in self.networks
-                )
+                each = zip(*(samples(x, *pair) for pair in self.networks), strict=True)
+                prediction = self._combine(chain.from_iterable(each))
             return self.steps[inference](prediction) if self.steps else prediction
 
         with ExitStack() as streams:

@@ -17,7 +17,7 @@ def answers_table(said: Mapping[str, Sequence[Statement]]) -> Table:
 
 
 def description(selection: Selection) -> list[str]:
-    """Paragraphs, the most important first."""
+    """A table's lines and then paragraphs, so that it can be cut after any of them."""
     said = {problem.name: statements(problem) for problem in problems(selection)}
     evidence = (
         f"**{as_markdown(name)}**\n\n"
@@ -27,4 +27,7 @@ def description(selection: Selection) -> list[str]:
         )
         for name, answers in said.items()
     )
-    return [answers_table(said).markdown(), *evidence]
+    head, rule, *rows = answers_table(said).markdown().splitlines()
+    # MLflow leaves no space between cells.
+    head, *rows = (line.replace(" |", "\N{EM SPACE} |") for line in (head, *rows))
+    return [head, rule, *rows, "", *evidence]

@@ -1,6 +1,6 @@
 """One figure by its name, for notebooks."""
 
-from matplotlib import rc_context
+from matplotlib import rc_context, rcParams
 from matplotlib.figure import Figure
 
 from datamodules.core.errors import InputError
@@ -21,6 +21,7 @@ def find_figure(folder: StudyFolder, name: str, dataset: str | None) -> Figure:
         raise InputError(
             f"The study has no dataset '{dataset}'. It has: {_names(list(every.values()))}."
         )
+    rcParams["pdf.fonttype"] = 42  # PdfPages writes its fonts when it closes, by the global value.
     with rc_context(PAPER):
         if name == "overview":
             datasets = list(dict.fromkeys(each.dataset for each in chosen))

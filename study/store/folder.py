@@ -21,6 +21,7 @@ from study.metrics import METRICS
 from study.store.migrations import upgrade_manifest, upgrade_records
 from study.store.reading import read_stored
 from study.store.runs import Arm, Manifest, RecordFile, Run, RunRecord
+from study.store.salvage import salvaged_manifest
 from study.store.weights import Weights
 
 _LOCK = ".lock"
@@ -61,7 +62,9 @@ class StudyFolder:
     def existing(cls, path: str | Path) -> Self:
         if not (Path(path).expanduser() / MANIFEST).is_file():
             raise InputError(f"{path} is not a study folder: it has no {MANIFEST}.")
-        return cls(path)
+        if (folder := cls(path)).path / MANIFEST in folder.damaged:
+            raise InputError(f"{folder.path / MANIFEST} is damaged. `run {path}` rebuilds it.")
+        return folder
 
     @property
     def manifest(self) -> Manifest:
@@ -207,6 +210,9 @@ class StudyFolder:
         if path.is_file():
             if manifest := read_stored(path, Manifest, upgrade_manifest):
                 return manifest
+            if (self.path / FOLDER_CONFIG).is_file() and (self.path / "records").is_dir():
+                self.damaged.append(path)
+                return salvaged_manifest(self.path)
             raise InputError(f"{path} is damaged or is not a study's. Choose another --out.")
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, not a folder. Choose another --out.")

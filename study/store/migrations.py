@@ -68,7 +68,8 @@ def upgrade_card(old: Json) -> Json:
         {"replica": replica, "rule": old["learning"], "settings": {}}
         for replica in range(len(old["start_rates"]))
     ]
-    return old | {"format": 2, "code": old["own"], "info": old["facts"], "networks": networks}
+    renamed = {"code": old["own"], "info": old["facts"]}
+    return old | renamed | {"format": 2, "networks": networks, "by_row": False}
 
 
 class Folder(Protocol):

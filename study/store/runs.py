@@ -86,20 +86,21 @@ class Manifest(Plain):
     """Tells its runs from those of another folder with the same name, on a shared server."""
     places: list[str] = Field(default_factory=list)
     """Digests of its folder's path and inode. A move or a restore keeps one, and a copy neither."""
+    redone: dict[str, int]
+    """How often each method was forced to train again. It is part of that method's keys."""
+    data_dir: str | None
+    format_1_samples: list[int] = Field(default_factory=list)
+    """For a folder that began in format 1, its values of `test.samples`, which its keys held."""
+    # What follows can be planned again, so it is what a truncated file should lose.
     name: str
     config: dict[str, Any]
     datasets: dict[str, DatasetInfo]
     arms: list[Arm]
     gap_arms: list[Arm] = Field(default_factory=list)
-    redone: dict[str, int]
-    """How often each method was forced to train again. It is part of that method's keys."""
-    data_dir: str | None
     feature_seconds: dict[str, float] = Field(default_factory=dict)
     """By dataset, what a backbone took. All methods share it, so no method's cost includes it."""
     notes: dict[str, list[str]] = Field(default_factory=dict)
     """By dataset, how a user's own data was read."""
-    format_1_samples: list[int] = Field(default_factory=list)
-    """For a folder that began in format 1, its values of `test.samples`, which its keys held."""
 
     @property
     def experiment(self) -> str:

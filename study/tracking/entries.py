@@ -52,6 +52,10 @@ def arm_name(arm: Arm) -> str:
     return " ".join(arm.series if variation == BASE else (*arm.series, variation))
 
 
+def score_prefix(inference: str, rows: str = "test") -> str:
+    return rows + "_mean" * (inference == "mean")
+
+
 def run_entry(run: Run) -> Entry:
     cell = {name: str(value) for name, value in run.cell._asdict().items()}
     tags = {
@@ -88,7 +92,7 @@ def run_points(run: Run) -> list[Point]:
     fit = run.chosen
     metrics = [(name, value, 0) for name, value in run.cost.items() if not math.isnan(value)]
     for inference, scores in run.scores.items():
-        prefix = (run.arm.shift or "test") + "_mean" * (inference == "mean")
+        prefix = score_prefix(inference, run.arm.shift or "test")
         metrics += [(f"{prefix}/{name}", value, 0) for name, value in scores.metrics.items()]
     for shift, evaluation in run.shifted.items():
         for severity, found in enumerate(evaluation.shifted, 1):
@@ -109,7 +113,7 @@ def live_entry(arm: Arm, seed: int, fit: Fit) -> Entry:
         status="RUNNING",
         params=cell,
         tags={**cell, "kind": arm.shift or "run", "role": arm.role, "status": "training"},
-        metrics=curves(fit, arm, ended=False),
+        metrics=[point for point in curves(fit, arm, ended=False) if math.isfinite(point[1])],
         label=arm.label(seed),
     )
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
 
 from study.tracking.entries import MEAN, Entry, Point
+from study.tracking.view import SHOWN
 
 _LABEL, _STAMP, _OWNER, _UPLOAD = "study.label", "study.stamp", "study.id", "study.upload"
 _PARENT = "mlflow.parentRunId"
@@ -130,10 +132,20 @@ class Experiment:
         for child in list(self._search(f"tags.`{_PARENT}` = '{run_id}'")):
             if child.info.status == "RUNNING":
                 self.client.set_terminated(child.info.run_id, "KILLED")
-            self.client.delete_run(child.info.run_id)
+            self._delete(child.info.run_id)
         self.client.set_tag(run_id, _STAMP, "")
         self.client.set_terminated(run_id, "KILLED")
-        self.client.delete_run(run_id)
+        self._delete(run_id)
+
+    def _delete(self, run_id: str) -> None:
+        """A colleague who may edit the experiment may not delete in it, and so disowns the run."""
+        try:
+            self.client.delete_run(run_id)
+        except MlflowException as error:
+            if error.error_code != "PERMISSION_DENIED":
+                raise
+            tags = dict.fromkeys([_LABEL, *SHOWN], "") | {"kind": "outdated"}
+            self.client.log_batch(run_id, tags=[RunTag(*tag) for tag in tags.items()])
 
     def _search(self, condition: str) -> Iterator[Run]:
         token = None

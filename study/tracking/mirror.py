@@ -103,13 +103,15 @@ class Mirror:
 
     def _refusal(self, error: Exception) -> str | None:
         from study.tracking.experiment import DeletedError
+        from study.tracking.store import DATABASE, store_uri
 
         place = f"MLflow at {self._server.address}" if self._server else "MLflow"
         experiment, another = f"the experiment '{self._manifest.experiment}'", "experiment=NAME"
         if isinstance(error, DeletedError):
+            uri = self._server.address if self._server else store_uri(self._folder / DATABASE)
             return (
                 f"In {place}, {experiment} has been deleted. Choose another with {another}, or "
-                f"restore it: mlflow experiments restore --experiment-id {error}."
+                f"restore it: MLFLOW_TRACKING_URI={uri} mlflow experiments restore -x {error}."
             )
         return {
             "UNAUTHENTICATED": f"{place} wants a valid login. Set MLFLOW_TRACKING_USERNAME and "

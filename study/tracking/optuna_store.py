@@ -5,7 +5,7 @@ import math
 import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -20,8 +20,8 @@ from study.store.runs import Run
 DATABASE = "optuna.db"
 _STATES: dict[Status, str] = {"ok": "COMPLETE", "pruned": "PRUNED"}
 _STAMPS = (
-    "SELECT study_name, value_json FROM studies JOIN study_user_attributes USING (study_id) "
-    "WHERE key = 'stamp'"
+    "SELECT study_name, COALESCE(value_json, '\"\"') FROM studies s LEFT JOIN "
+    "study_user_attributes a ON a.study_id = s.study_id AND key = 'stamp'"
 )
 
 
@@ -52,7 +52,9 @@ def _stamps(path: Path) -> dict[str, str] | None:
     with closing(sqlite3.connect(path, timeout=30)) as database:
         try:
             return {name: json.loads(stamp) for name, stamp in database.execute(_STAMPS)}
-        except sqlite3.DatabaseError:
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise
             return None
 
 
@@ -98,7 +100,7 @@ def _insert_study(database: sqlite3.Connection, run: Run) -> None:
     distributions = _distributions(run, params)
     for number, (fit, chosen) in enumerate(zip(run.trials, params, strict=True)):
         times = (
-            datetime.fromtimestamp(t).isoformat(" ", "microseconds")
+            datetime.fromtimestamp(t, UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
             for t in (fit.started, fit.ended)
         )
         trial = insert("trials", number, study, _STATES.get(fit.status, "FAIL"), *times)

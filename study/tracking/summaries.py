@@ -14,7 +14,7 @@ from study.analysis.selection import Selection
 from study.config.keys import as_typed
 from study.metrics import METRICS
 from study.store.runs import BASE, Arm, Run
-from study.tracking.entries import MEAN, Entry, Point, run_points
+from study.tracking.entries import MEAN, Entry, Point, run_points, score_prefix
 from study.tracking.view import SHOWN, VIEW_TAG, view_state
 
 _MOST_LETTERS = 5_000  # Of a tag, on some servers.
@@ -35,6 +35,10 @@ def summary_entries(selection: Selection, report: Path, description: Sequence[st
     means = _mean_entries(selection)
     study = _study_entry(selection, means, description)
     files = {page: None, report / "figures": "figures", report / "tables": "tables"}
+    # After an interruption the page is older than the records.
+    stamp = hashlib.sha256(
+        repr([stamp, description, [m.stamp for m in means]]).encode()
+    ).hexdigest()
     return [*entries, *means, replace(study, artifacts=files, stamp=stamp)]
 
 
@@ -59,7 +63,8 @@ def _mean_loss(runs: Sequence[Run]) -> float:
     arm: Arm = runs[0].arm
     found = [run.scores[arm.inference].metrics if run.scores else {} for run in runs]
     metric = "return" if "return" in found[0] else arm.metric
-    return METRICS[metric].sign * sum(each.get(metric, math.nan) for each in found) / len(runs)
+    total = sum(each.get(metric, math.nan) for each in found)
+    return METRICS[metric].sign * total / len(runs) if len(runs) == len(arm.runs) else math.nan
 
 
 def _mean_entry(name: str, runs: Sequence[Run], rank: float) -> Entry:
@@ -70,8 +75,8 @@ def _mean_entry(name: str, runs: Sequence[Run], rank: float) -> Entry:
     points: list[Point] = [("rank", rank, 0), ("seeds", len(runs), 0)]
     for key, step, mean, error, _ in found[found["count"] == len(runs)].itertuples(index=False):
         points += [(key, mean, step)] * (key != "validation/best_nll")
-        if key.startswith("test/") and len(runs) > 1:
-            points.append((key.replace("test", "test_se", 1), error, step))
+        if key.startswith(f"{score_prefix(arm.inference)}/") and len(runs) > 1:
+            points.append((f"test_se/{key.partition('/')[2]}", error, step))
     series = dict(zip(("dataset", "model", "method"), arm.series, strict=True))
     return _entry(
         runs,
@@ -106,12 +111,13 @@ def _study_entry(selection: Selection, means: Sequence[Entry], description: Sequ
     text = ""
     for paragraph in description:
         if len(text) + len(paragraph) > _MOST_LETTERS - 100:
-            text += "The artifact index.html has the rest."
+            text += "\nThe artifact index.html has the rest."
             break
         text += f"{paragraph}\n"
     logged = {key for entry in means for key, _, _ in entry.metrics}
     scores = dict.fromkeys([*(arm.metric for arm in selection.manifest.arms), *_HEADLINES])
-    columns = ["rank", *(f"test/{name}" for name in scores), "seconds"]
+    prefixes = dict.fromkeys(score_prefix(arm.inference) for arm in selection.manifest.arms)
+    columns = ["rank", *(f"{prefix}/{name}" for prefix in prefixes for name in scores), "seconds"]
     return _entry(
         selection.runs,
         name=f"Verdicts of {selection.manifest.name}",

@@ -186,3 +186,15 @@ def test_a_search_in_c_is_split_for_idle_workers_and_gives_the_same(
     assert (min(filter(None, (trained([job]) for job in jobs))) < 5) == (compiled == "true")
     assert list(whole.trials.validation_nll) == pytest.approx(list(split.trials.validation_nll))
     assert list(whole.results.nll) == list(split.results.nll)
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_truncated_manifest_is_rebuilt_without_training(tmp_path, share):
+    record(tmp_path)
+    before, _ = record(tmp_path, redo=["fixed"] if share else [])
+    content = (tmp_path / "study.json").read_bytes()
+    (tmp_path / "study.json").write_bytes(content[: int(share * len(content))])
+    with pytest.raises(InputError, match="rebuilds it"):
+        load_results(tmp_path)
+    after, jobs = record(tmp_path, source=tmp_path)
+    assert (jobs, list(after.results.kept_model)) == ([], list(before.results.kept_model))

@@ -102,3 +102,11 @@ def test_heldout_nll_is_that_of_one_gaussian_with_the_total_variance():
     samples = torch.tensor([[1.0, math.log(4)], [3.0, math.log(4)]]).view(2, 1, 2, 1)
     found = Gaussian().combined_nll(samples, torch.zeros(1, 1)).item()
     assert found == pytest.approx(-stats.norm.logpdf(0, 2, math.sqrt(5)))
+
+
+def test_the_crps_of_many_samples_needs_only_some_of_their_pairs():
+    generator = np.random.default_rng(0)
+    means, sigmas = generator.normal(size=(600, 5)), generator.uniform(0.1, 2, (600, 5))
+    y = generator.normal(size=5)
+    expected = scoringrules.crps_mixnorm(y, means.T, sigmas.T, backend="numpy").mean()
+    assert scores(mixture(means, sigmas), y).metrics["crps"] == pytest.approx(expected, rel=2e-3)

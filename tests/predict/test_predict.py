@@ -155,3 +155,43 @@ def test_masks_give_the_recorded_iou_and_maps_the_uncertainty(tmp_path):
     )  # The sky sorts first.
     assert jaccard_score(truth, masks, average="macro") == pytest.approx(run.miou, abs=1e-3)
     assert maps.mean() / 65_535 * np.log(2) == pytest.approx(run.aleatoric, abs=1e-4)
+
+
+@pytest.mark.parametrize(("engine", "group"), [("stack", None), ("lightning", "rooms")])
+def test_a_rows_result_is_the_same_wherever_it_stands(homes, tmp_path, engine, group):
+    entry = {"table": str(homes[0] / "houses.csv"), "target": "price", "group": group}
+    results = study_of(tmp_path, "seeds=1", **entry)
+    model = mlflow.pyfunc.load_model(str(tmp_path / "study" / results.kept_model.iloc[0]))
+    alone, among = (model.predict(homes[1].loc[rows]) for rows in ([1], [1, 2, 1, 4, 1, 1]))
+    assert alone.epistemic[1] > 0
+    assert results.engine.iloc[0].startswith(engine)
+    pd.testing.assert_frame_equal(among.loc[[1]], pd.concat([alone] * 4), rtol=1e-5)
+
+
+def test_a_value_far_outside_the_studys_is_flagged(homes, tmp_path):
+    folder, frame, _ = homes
+    frame[1:5].assign(area=[100, 100_000, -50, 60]).to_csv(tmp_path / "new.csv")
+    model, _ = find_model(folder / "study", ANY)
+    notes = for_table(model, tmp_path / "new.csv", [], tmp_path / "out.csv")
+    assert list(pd.read_csv(tmp_path / "out.csv").out_of_range) == [False, True, True, False]
+    assert notes[0].endswith("(see out_of_range): area (2).")
+
+
+def test_zeros_in_the_weights_are_noticed(homes, tmp_path):
+    folder = shutil.copytree(homes[0] / "study" / homes[2].kept_model.iloc[0], tmp_path / "model")
+    content = (folder / "weights.safetensors").read_bytes()
+    (folder / "weights.safetensors").write_bytes(content[:-64] + bytes(64))
+    with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
+        find_model(folder, ANY)
+
+
+def test_images_that_use_few_of_their_16_bits_are_learned_and_predicted(tmp_path):
+    for number in range(30):
+        kind, pixels = "ab"[number % 2], np.random.default_rng(number).integers(400, 450, (16, 16))
+        (tmp_path / "cells" / kind).mkdir(parents=True, exist_ok=True)
+        image = Image.fromarray((pixels + 60 * (number % 2)).astype(np.uint16))
+        image.save(tmp_path / "cells" / kind / f"{number}.tif")
+    study_of(tmp_path, "seeds=1", "methods=none", "train.steps=60", folder=str(tmp_path / "cells"))
+    for_images(find_model(tmp_path / "study", ANY)[0], tmp_path / "cells", tmp_path / "out.csv")
+    rows = pd.read_csv(tmp_path / "out.csv")
+    assert list(rows.prediction) == list(rows.file.str[0])

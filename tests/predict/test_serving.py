@@ -1,7 +1,5 @@
 """Kept models behind a real `mlflow models serve`, on loopback."""
 
-import json
-
 import mlflow.models
 import pandas as pd
 import pytest
@@ -42,15 +40,17 @@ def test_a_served_model_answers_as_predict_does(example, tmp_path):
     model, _ = find_model(tmp_path / "study", FIXED)
     for_table(model, tmp_path / "new.csv", [], tmp_path / "expected.parquet")
 
-    def ask(body):
-        reply = requests.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=60)
+    def ask(body, kind="application/json"):
+        address, headers = f"http://127.0.0.1:{port}/invocations", {"Content-Type": kind}
+        reply = requests.post(address, body.encode(), headers=headers, timeout=60)
         assert reply.ok, reply.text
         return pd.DataFrame(reply.json()["predictions"])
 
     command, port = ("models", "serve", "-m", path, "--env-manager", "local"), free_port()
     with mlflow_program(*command, port=port, cwd=tmp_path):
-        served = ask({"dataframe_records": json.loads(rows.to_json(orient="records"))})
-        for_example = ask(json.loads((path / "serving_input_example.json").read_text()))
+        served = ask(f'{{"dataframe_records": {rows.to_json(orient="records")}}}')
+        pd.testing.assert_frame_equal(ask(rows.to_csv(index=False), "text/csv"), served)
+        for_example = ask((path / "serving_input_example.json").read_text())
     expected = pd.read_parquet(tmp_path / "expected.parquet").drop(columns="row")
     pd.testing.assert_frame_equal(served, expected, check_dtype=False, rtol=1e-5)
     outputs = mlflow.models.Model.load(path).signature.outputs

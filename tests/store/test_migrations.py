@@ -100,7 +100,7 @@ def test_a_kept_model_predicts_the_same(path, tmp_path):
     else:
         examples.houses().to_csv(tmp_path / "houses.csv", index=False)
         for_table(model, tmp_path / "houses.csv", [], tmp_path / "out.csv")
-    found = pd.read_csv(tmp_path / "out.csv")[:5]
+    found = pd.read_csv(tmp_path / "out.csv")[:5].drop(columns="out_of_range", errors="ignore")
     pd.testing.assert_frame_equal(found, pd.read_csv(path), rtol=1e-4, atol=1e-6)
 
 

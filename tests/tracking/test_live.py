@@ -1,12 +1,21 @@
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 from study import run_study
+from study.core.progress import Progress
+from study.core.records import Fit
+from study.core.specs import FitSpec
+from study.driver.following import Following
+from study.driver.preparation import prepare
 from study.engines import heartbeat
 from study.execution import watcher
+from study.execution.pace import Pace
+from study.execution.scheduler import Job
+from study.execution.workers import InProcess
 from study.store.folder import StudyFolder
 from study.tracking.store import local_client
-from tests.helpers import TINY, wait_for
+from tests.helpers import TINY, requests_for, wait_for
 
 
 def test_a_curve_grows_during_its_fit_in_the_run_that_then_finishes(tmp_path, monkeypatch):
@@ -37,3 +46,23 @@ def test_a_curve_grows_during_its_fit_in_the_run_that_then_finishes(tmp_path, mo
         assert client.get_run(run_id).info.status == "FINISHED"
         curve = client.get_metric_history(run_id, "train/loss")
     assert sorted((p.step, p.value) for p in curve) == [(c.step, c.training_loss) for c in checks]
+
+
+def test_of_a_runs_parallel_jobs_one_shows_its_curves_at_a_time(tmp_path):
+    (load,) = prepare(TINY, ["methods=grid", "seeds=1"], tmp_path).loads
+    jobs = [Job(load.planned, requests_for(FitSpec(0))) for _ in range(2)]
+    sent = []
+    following = Following(
+        Pace([load]), InProcess(), lambda *_: None, SimpleNamespace(add=sent.append)
+    )
+
+    def poll(numbers):
+        for number in numbers:
+            following.on_progress(
+                jobs[number], Progress(share=0.5, seconds=1, fit=Fit(started=number))
+            )
+
+    poll([0, 1, 0, 1])
+    following.on_job(jobs[0], [Fit()])
+    poll([1])
+    assert [entry.started for entry in sent] == [0, 0, 1]

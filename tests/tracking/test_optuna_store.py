@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import optuna
 import pytest
@@ -60,6 +61,16 @@ def test_a_tuned_setting_is_a_parameter(tmp_path):
         {"train.lr": pytest.approx(float(run.changed(fit)["train.lr"]), rel=1e-2)}
         for fit in run.trials
     ]
+
+
+def test_times_are_right_in_any_zone(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EST5")
+        time.tzset()
+        (run,) = write(tmp_path, "methods=search", "seeds=1").runs
+        started = load(tmp_path, "search").trials[0].datetime_start.timestamp()
+    time.tzset()
+    assert started == pytest.approx(run.trials[0].started, abs=1, rel=0)
 
 
 def test_notes_stay_on_searches_that_have_not_changed(searched, tmp_path):

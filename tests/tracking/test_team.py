@@ -76,7 +76,9 @@ def test_a_deleted_experiment_stays_deleted(port, tmp_path, capsys):
     client = MlflowClient(uri(port, "first"))
     client.delete_experiment(number := client.create_experiment("gone"))
     send(tmp_path, uri(port, "first"), "experiment=gone")
-    assert f"restore --experiment-id {number}" in " ".join(capsys.readouterr().out.split())
+    assert f":{port} mlflow experiments restore -x {number}" in " ".join(
+        capsys.readouterr().out.split()
+    )
     assert client.get_experiment(number).lifecycle_stage == "deleted"
 
 
@@ -89,3 +91,15 @@ def test_a_copied_folder_adds_runs_and_a_moved_one_keeps_its_own(port, tmp_path)
     assert send(moved, address, source=moved) == original
     assert run_ids(port, "shared") == original | copied
     assert len(original | copied) == 2
+
+
+def test_a_colleague_who_may_edit_but_not_delete_can_replace_runs(port, tmp_path, capsys):
+    number = MlflowClient(uri(port, "first")).create_experiment("joint")
+    AuthServiceClient(uri(port, "admin")).grant_user_permission(
+        "second", "experiment", number, "EDIT"
+    )
+    (old,) = send(tmp_path, uri(port, "second"), "experiment=joint")
+    (new,) = send(tmp_path, uri(port, "second"), source=tmp_path, redo=["constant"])
+    assert "does not let you" not in capsys.readouterr().out
+    runs = MlflowClient(uri(port, "admin")).search_runs([number])
+    assert {run.info.run_id: run.data.tags["kind"] for run in runs} == {old: "outdated", new: "run"}

@@ -133,3 +133,37 @@ def test_a_fault_is_refused_with_its_file(tmp_path, damage, message):
     damage(roads(tmp_path))
     with pytest.raises(InputError, match=message):
         load_roads(tmp_path, **COLOURS).prepare(LoaderSettings(1, 1, 1))
+
+
+@pytest.mark.parametrize("method", ["BILINEAR", "BICUBIC", "LANCZOS"])
+def test_masks_that_were_resized_with_interpolation_are_refused(tmp_path, method):
+    def mask(labels):
+        white = Image.fromarray((labels == 1).astype(np.uint8) * 255).resize((55, 47), 0)
+        return white.resize(labels.shape[::-1], Image.Resampling[method])
+
+    with pytest.raises(InputError, match="resized with interpolation"):
+        load_roads(roads(tmp_path, mask))
+
+
+@pytest.mark.parametrize(("orientation", "is_upright"), [(3, False), (6, False), (6, True)])
+def test_a_mask_follows_its_frames_turn(tmp_path, orientation, is_upright):
+    exif, labels = Image.Exif(), road_labels(3)
+    exif[0x0112], upright = orientation, np.rot90(labels, 2 if orientation == 3 else -1)
+    roads(tmp_path, index_mask)
+    Image.open(tmp_path / "frames/3.jpg").save(tmp_path / "frames/3.jpg", exif=exif)
+    index_mask(upright if is_upright else labels).save(tmp_path / "masks/3.png")
+    (frame,) = (frame for frame in load_roads(tmp_path).frames if frame.image.stem == "3")
+    assert frame.read()[1].tolist() == np.where(upright == 2, VOID, upright).tolist()
+
+
+def test_further_pages_and_bands_are_stated_and_heic_is_refused(tmp_path):
+    root, page = pets(tmp_path), Image.new("RGB", (24, 20), "red")
+    page.save(root / "cat/stack.tif", save_all=True, append_images=[page])
+    page.convert("RGBA").save(root / "cat/bands.tif")
+    (root / "cat/0.heic").write_text("the original of 0.png")
+    pages, bands = user_folders.load(ImageSource(folder=str(root))).notes[-2:]
+    assert ("first page" in pages, "three bands" in bands) == (True, True)
+    (root / "bird").mkdir()
+    (root / "bird/IMG_1.HEIC").write_text("?")
+    with pytest.raises(InputError, match=r"IMG_1\.HEIC\. Convert"):
+        user_folders.load(ImageSource(folder=str(root)))

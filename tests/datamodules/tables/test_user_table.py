@@ -141,7 +141,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
         (as_csv() + "70,5,Köln,3,200\n", {}, "Row 82 .* has 5 cells"),
         (as_csv() + '70,"Köln,3,200\n', {}, "quote left open"),
         (as_csv().replace("rooms", "area"), {}, "several columns called 'area'"),
-        (CLEAN.assign(price=CLEAN.price.map("{} kr".format)), {}, "no units"),
+        (CLEAN.assign(price=CLEAN.price.map("about {}".format)), {}, "and one unit"),
         (CLEAN, {"split_column": "town"}, "is none of train, validation and test"),
         (with_cell("town", 3, ""), {"group": "town"}, "Row 5 .* no place in the split"),
         ("", {}, "no rows"),
@@ -213,7 +213,7 @@ def test_gaps_and_categories_come_from_training_rows_only(saved):
     frame.loc[[0, 79], "area"] = None
     frame.loc[70:78, "area"] += 1000
     frame.loc[79, "town"] = "Oslo"
-    table = saved(frame, split_column="part")
+    table = saved(frame, split_column="part", numeric="area")
     data = table.datamodule(Member(0), LoaderSettings(1, 60, 10))
     x = data.encoder(torch.from_numpy(table.features)[None])[0].numpy()
     area, towns = frame.area[:60], frame.town[:60].value_counts().index

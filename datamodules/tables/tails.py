@@ -1,0 +1,49 @@
+"""Numbers that would squeeze all others together once their column is standardised."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datamodules.core.columns import Numbers, Span
+
+_REACH = 4  # A stray lies this many times the others' range away from them.
+_FEWEST_VALUES = 6
+_SKEW = 8  # That of a log-normal with a deviation of 1.3, or of two even orders of magnitude.
+
+
+def usual_span(values: Numbers) -> Span:
+    """From the least to the greatest value, but for a few strays such as 99999 or -999."""
+    distinct = np.unique(values[~np.isnan(values)])
+    if len(distinct) >= _FEWEST_VALUES:
+        cut = max(min(3, len(distinct) // 4), len(distinct) // 10)
+        usual = distinct[cut:-cut]
+        while len(wider := distinct[~far_from(distinct, (usual[0], usual[-1]))]) > len(usual):
+            usual = wider
+        if len(distinct) - len(usual) <= max(3, len(values) // 100) and not has_long_tail(usual):
+            distinct = usual
+    return float(distinct[0]), float(distinct[-1])
+
+
+def far_from(values: Numbers, span: Span, reach: float = _REACH) -> NDArray[np.bool_]:
+    margin = reach * (span[1] - span[0])
+    return (values < span[0] - margin) | (values > span[1] + margin)
+
+
+def has_long_tail(values: Numbers) -> bool:
+    """Whether the magnitudes reach much further above their median than below it."""
+    magnitudes = _magnitudes(values)
+    if len(magnitudes) < _FEWEST_VALUES:
+        return False
+    low, middle, high = np.quantile(magnitudes, [0.05, 0.5, 0.95])
+    return bool(high - middle > _SKEW * (middle - low))
+
+
+def log_unit(values: Numbers) -> float:
+    """A power of ten among the smallest magnitudes. Above it, asinh(x / unit) is a logarithm."""
+    magnitudes = _magnitudes(values)
+    return 10.0 ** math.floor(math.log10(np.quantile(magnitudes, 0.05))) if len(magnitudes) else 1.0
+
+
+def _magnitudes(values: Numbers) -> Numbers:
+    return np.unique(np.abs(values[np.abs(values) > 0]))

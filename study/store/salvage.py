@@ -1,0 +1,36 @@
+"""What a damaged study.json still tells, so that the next run can write it anew."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from study.config.loading import load_study
+from study.store.runs import Manifest
+
+_KEPT = ("id", "places", "redone", "data_dir", "format_1_samples")
+
+
+def salvaged_manifest(folder: Path) -> Manifest:
+    """It plans nothing."""
+    study, first = load_study(folder), _opening(folder / "records/000001.json")
+    fields: dict[str, Any] = {
+        "name": study.name,
+        "config": {},
+        "datasets": {},
+        "arms": [],
+        "redone": {},
+    }
+    fields |= {
+        "data_dir": None,
+        "format_1_samples": [study.test.samples] * (first.get("format") == 1),
+    }
+    fields |= {key: value for key, value in _opening(folder / "study.json").items() if key in _KEPT}
+    return Manifest.model_construct(**fields)
+
+
+def _opening(path: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(from_json(path.read_bytes().rstrip(b"\0"), allow_partial=True))
+    return {}

@@ -1,0 +1,219 @@
+"""Files that could give a confident, wrong verdict."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from datamodules.core import limits
+from datamodules.core.errors import InputError
+from datamodules.core.sources import TableSource
+from datamodules.tables import user_table
+from datamodules.tables.cells import Cells
+from datamodules.tables.features import as_input, read_features
+from datamodules.tables.sheet import from_frame
+from tests.examples import houses
+
+CLEAN = houses()
+ROWS = np.arange(len(CLEAN))
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+
+    def load(frame, name="t.csv", saving=None, **options):
+        frame.to_csv(folder / name, index=False, **saving or {})
+        source = TableSource(table=str(folder / name), **{"target": "price", **options})
+        return user_table.load(source)
+
+    return load
+
+
+def said(table):
+    return " ".join(table.notes)
+
+
+def as_new(table, **cells):
+    """The first column's values, as `predict` reads them."""
+    column = table.columns[0]
+    return as_input(column, read_features(Cells(from_frame(pd.DataFrame(cells), "")), [column]))[
+        :, 0
+    ]
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.csv.bz2", "t.csv.xz", "t.zip"])
+def test_a_compressed_file_gives_the_clean_table(load, name, monkeypatch):
+    assert load(CLEAN, name).info == load(CLEAN).info
+    monkeypatch.setitem(limits.LIMITS, "bytes in a table", 1_500)
+    with pytest.raises(InputError, match="more than 1,500 bytes"):
+        load(CLEAN, name)
+
+
+def test_another_code_page_needs_its_key_and_is_told_so(load):
+    frame, saving = (
+        CLEAN[["area", "price"]].set_axis(["этаж", "цена"], axis=1),
+        {"encoding": "cp1251"},
+    )
+    with pytest.raises(InputError, match=r"Unknown column.* encoding=cp1251"):
+        load(frame, saving=saving, target="цена")
+    assert (
+        load(frame, saving=saving, target="цена", encoding="windows-1251").columns[0].name == "этаж"
+    )
+    assert "Read as Windows-1252" in said(load(CLEAN, saving={"encoding": "cp1252"}))
+
+
+@pytest.mark.parametrize(
+    "form", ["{} m²", "{}m2", "{} km/h", "{}°C", "EUR {}", "R$ {}", '{}"', "{} kr."]
+)
+@pytest.mark.parametrize("column", ["area", "price"])
+def test_a_unit_is_taken_off_and_named(load, form, column):
+    table = load(CLEAN.assign(**{column: CLEAN[column].map(form.format)}))
+    assert table.info == load(CLEAN).info
+    assert f"in {form.format('').strip()}" in said(table)
+
+
+def test_new_rows_may_lack_the_unit_but_have_no_other(load):
+    table = load(CLEAN.assign(area=CLEAN.area.map("{} m²".format)))
+    assert list(as_new(table, area=["1,200.5 M2", "70"])) == [1200.5, 70]
+    with pytest.raises(InputError, match=r"'70 ft²' .* is no number in m²"):
+        as_new(table, area=["70 ft²"])
+
+
+@pytest.mark.parametrize("units", [(" kg", " g"), ("K", "")])
+def test_mixed_units_are_refused(load, units):
+    with pytest.raises(InputError, match="do not all have the same unit"):
+        load(CLEAN.assign(area=[f"{area}{units[i % 2]}" for i, area in enumerate(CLEAN.area)]))
+
+
+@pytest.mark.parametrize("stray", [99999, -999, 1e30])
+@pytest.mark.parametrize("rows", [[7], [7, 20, 33], list(range(7, 80, 3))])
+def test_strays_are_gaps_and_are_named(load, stray, rows):
+    frame = CLEAN.assign(area=CLEAN.area.mask(CLEAN.index.isin(rows), stray))
+    table = load(frame)
+    assert table.info == load(frame.replace(stray, np.nan)).info
+    assert f"{float(stray)} in row{'s' * (len(rows) > 1)} 9" in said(table)
+    assert np.isnan(as_new(table, area=[stray, 100])).tolist() == [True, False]
+    assert load(frame, numeric="area").features[7, 0] == stray
+
+
+def test_a_stray_target_is_left_out_and_named(load):
+    frame = CLEAN.assign(price=CLEAN.price.mask(ROWS == 7, 999_999))
+    assert load(frame).info == load(CLEAN.drop(7)).info
+    assert "999999.0 in row 9" in said(load(frame))
+    assert load(frame, numeric="price").targets[7] == 999_999
+
+
+def test_a_date_that_means_never_is_a_gap(load):
+    ends = (
+        pd.Series(pd.date_range("1970-01-01", periods=80))
+        .astype(str)
+        .mask(ROWS % 2 == 1, "9999-12-31")
+    )
+    found = load(CLEAN.assign(ends=ends)).features[:, -1]
+    np.testing.assert_equal(found, np.where(ROWS % 2, np.nan, ROWS))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_long_tail_is_taken_by_its_logarithm_and_ordinary_numbers_as_they_are(load, seed):
+    draw, rows = np.random.default_rng(seed), 400
+    frame = pd.DataFrame(
+        {
+            "income": 10 ** draw.uniform(2, 6, rows),
+            "wealth": draw.lognormal(10, 2, rows),
+            "normal": draw.normal(0, 1, rows),
+            "waiting": draw.exponential(5, rows),
+            "count": draw.poisson(2, rows),
+            "rare": draw.random(rows) < 0.02,
+            "price": draw.normal(0, 1, rows),
+        }
+    ).astype(float)
+    table = load(frame)
+    for place, name in enumerate(["income", "wealth"]):
+        assert np.corrcoef(table.features[:, place], np.log(frame[name]))[0, 1] > 0.99
+    np.testing.assert_equal(table.features[:, 2:], frame.iloc[:, 2:-1].to_numpy())
+    np.testing.assert_equal(as_new(table, income=frame.income), table.features[:, 0])
+    assert list(load(frame, logarithmic=[]).features[:, 0]) == list(frame.income)
+
+
+def test_a_leading_zero_marks_a_code(load):
+    frame = CLEAN.assign(area=np.array(["01067", "1067", "80331"])[ROWS % 3])
+    assert set(load(frame).columns[0].levels) == {"01067", "1067", "80331"}
+    assert list(load(frame, numeric="area").features[:3, 0]) == [1067, 1067, 80331]
+
+
+@pytest.mark.parametrize(
+    "names", [("AS", "EU", "NA"), ("+", "-", "0"), ("High", "Low", "None"), ("01", "1", "2")]
+)
+def test_a_name_that_looks_like_a_gap_is_a_class_and_a_level(load, names):
+    labels = np.array([*names, ""])[ROWS % 4]
+    table = load(CLEAN.assign(price=labels))
+    assert [table.classes[target] for target in table.targets] == list(labels[labels != ""])
+    table = load(CLEAN.assign(area=labels))
+    assert [table.columns[0].levels[int(code)] for code in as_new(table, area=labels)] == list(
+        labels
+    )
+
+
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [
+        (("no", "yes"), {}),
+        (("0", "1"), {"task": "classification"}),
+        (("a", "b"), {"missing": "NA"}),
+    ],
+)
+def test_where_it_is_no_name_na_is_a_gap(load, names, options):
+    assert load(CLEAN.assign(price=np.array([*names, "NA"])[ROWS % 3]), **options).classes == names
+
+
+def test_further_gaps_and_dates_can_be_named(load):
+    area = CLEAN.area.astype(object).mask(ROWS == 0, "Unknown").mask(ROWS == 1, -1.0)
+    frame = CLEAN.assign(area=area, sold=19700101 + ROWS % 30)
+    table = load(frame, missing=["unknown", -1], dated="sold")
+    assert np.flatnonzero(np.isnan(table.features[:, 0])).tolist() == [0, 1]
+    assert list(table.features[:, -1]) == list(ROWS % 30)
+    assert np.isnan(as_new(table, area=["unknown"])).all()
+
+
+@pytest.mark.parametrize("label", ["{} Total", "Subtotal", "Total for {}", "Average ({})"])
+@pytest.mark.parametrize("above", [False, True])
+def test_subtotals_are_left_out_and_named(load, label, above):
+    parts, clean = [], CLEAN.sort_values("town")
+    for town, rows in clean.groupby("town"):
+        sums = rows[["area", "price"]].agg(["mean" if "Average" in label else "sum"]).round(1)
+        parts += [sums.assign(town=label.format(town)), rows][:: 1 if above else -1]
+    parts.append(clean[["area", "price"]].agg(["sum"]).assign(town="Grand Total"))
+    table = load(pd.concat(parts)[list(CLEAN)])
+    assert table.info == load(clean).info
+    assert f"hold totals: rows {2 if above else len(parts[0]) + 2}, " in said(table)
+
+
+def test_a_row_that_only_sounds_like_a_total_stays(load):
+    towns = CLEAN.town.mask(ROWS % 5 == 2, "Total loss").mask(ROWS == 40, "Total Recall")
+    assert len(load(CLEAN.assign(town=towns)).targets) == len(CLEAN)
+
+
+_NUMBERS = st.lists(st.integers(1_000, 2_000), min_size=3, max_size=20, unique=True)
+_KINDS = {
+    "{}.5": "number",
+    "-{} kg": "number",
+    "${:,}.25": "number",
+    "{}%": "number",
+    "0{}": "category",
+    "Blue cotton shirt with long sleeves, model {}": "category",
+    "A{}": "category",
+    "{}-12-31": "date",
+}
+
+
+@given(_NUMBERS, st.sampled_from(list(_KINDS)), st.sampled_from(["", "N/A", "?"]), st.randoms())
+def test_a_columns_kind_follows_its_cells_whatever_their_order_and_gaps(
+    load, numbers, form, gap, random
+):
+    cells = [form.format(number) for number in numbers * 27][:75] + [gap] * 5
+    random.shuffle(cells)
+    table = load(CLEAN.assign(area=cells), numeric=[], logarithmic=[])
+    assert table.columns[0].kind == _KINDS[form]
+    np.testing.assert_equal(as_new(table, area=cells), table.features[:, 0])
