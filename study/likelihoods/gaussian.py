@@ -103,13 +103,14 @@ class Mixture:
         Of many samples, each is paired with only its next hundred, which stand for the rest.
         """
         means, variances = self.means, self.variances
-        lags = range(1, min(len(means), _MOST_LAGS + 1))
-        weight = len(means) * (len(means) - 1) / max(1, sum(len(means) - lag for lag in lags))
+        count = len(means)
+        # Around a circle, a lag stands for two pairs of each sample; the opposite one for one.
+        lags = {lag: 2 - (2 * lag == count) for lag in range(1, min(count // 2, _MOST_LAGS) + 1)}
         spread = _mean_absolute(torch.zeros_like(means), 2 * variances).sum(0)
-        for lag in lags:
-            pairs = _mean_absolute(means[lag:] - means[:-lag], variances[lag:] + variances[:-lag])
-            spread += weight * pairs.sum(0)
-        return _mean_absolute(targets - means, variances).mean(0) - spread / (2 * len(means) ** 2)
+        for lag, weight in lags.items():
+            pairs = _mean_absolute(means - means.roll(lag, 0), variances + variances.roll(lag, 0))
+            spread += weight * (count - 1) / sum(lags.values()) * pairs.sum(0)
+        return _mean_absolute(targets - means, variances).mean(0) - spread / (2 * count**2)
 
     def _sample_nlls(self, targets: Tensor) -> Tensor:
         return gaussian_nll(self.means, self.variances, targets)

@@ -157,10 +157,14 @@ def test_masks_give_the_recorded_iou_and_maps_the_uncertainty(tmp_path):
     assert maps.mean() / 65_535 * np.log(2) == pytest.approx(run.aleatoric, abs=1e-4)
 
 
-@pytest.mark.parametrize(("engine", "group"), [("stack", None), ("lightning", "rooms")])
-def test_a_rows_result_is_the_same_wherever_it_stands(homes, tmp_path, engine, group):
-    entry = {"table": str(homes[0] / "houses.csv"), "target": "price", "group": group}
-    results = study_of(tmp_path, "seeds=1", **entry)
+@pytest.mark.parametrize("engine", ["stack", "lightning"])
+def test_a_rows_result_is_the_same_wherever_it_stands(homes, tmp_path, engine):
+    (tmp_path / "net.py").write_text(
+        "from torch.nn import Linear\nbuild = lambda a, b: Linear(a, b)"
+    )
+    model = "mlp" if engine == "stack" else f"{tmp_path}/net.py:build"
+    entry = {"table": str(homes[0] / "houses.csv"), "target": "price"}
+    results = study_of(tmp_path, "seeds=1", "methods=fixed", f"models={model}", **entry)
     model = mlflow.pyfunc.load_model(str(tmp_path / "study" / results.kept_model.iloc[0]))
     alone, among = (model.predict(homes[1].loc[rows]) for rows in ([1], [1, 2, 1, 4, 1, 1]))
     assert alone.epistemic[1] > 0
