@@ -39,6 +39,8 @@ def fetch(target: Path, urls: Sequence[str], checksum: str | None) -> Path:
         try:
             # pooch renames the download into place only once its checksum is right.
             pooch.retrieve(url, checksum, target.name, target.parent, progressbar=True)
+            os.umask(umask := os.umask(0o077))
+            target.chmod(0o666 & ~umask)  # It began as a temporary file, which is private.
         except RequestException as error:
             status = getattr(error.response, "status_code", None)
             failures.append(f"{url} ({f'HTTP {status}' if status else 'no connection'})")

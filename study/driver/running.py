@@ -130,9 +130,15 @@ def _gpus(prepared: Prepared) -> int:
         return 0
     import torch  # It takes seconds, for which the workers wait.
 
-    if "cuda" in devices and not torch.cuda.is_available():
-        raise InputError("train.device=cuda, but torch finds no CUDA GPU. Use train.device=auto.")
-    return torch.cuda.device_count()
+    from study.engines.machine import cuda_fault
+
+    if not (fault := cuda_fault()):
+        return torch.cuda.device_count()
+    if "cuda" in devices:
+        raise InputError(f"train.device=cuda, but {fault}. Use train.device=auto.")
+    if torch.cuda.is_available():
+        console.say(f"Training on the CPU, since {fault}.")
+    return 0
 
 
 def _prepare_data(prepared: Prepared, elsewhere: bool) -> dict[str, float]:

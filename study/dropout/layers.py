@@ -75,7 +75,7 @@ class Dropout(nn.Module):
             return gaussian_mask(logit, noise if masks == "gaussian" else noise.neg_()).to(x.dtype)
         uniform = torch.rand(shape, dtype=logit.dtype, device=x.device)
         if masks == "relaxed":
-            keep = relaxed_keep(logit, uniform.logit_(), self.temperature)
+            keep = relaxed_keep(logit, uniform.logit(), self.temperature)
         else:
             logit = logit.detach()
             keep = uniform.lt_((-logit).sigmoid())

@@ -19,9 +19,13 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     """Hold the model in evaluation mode, then give each module its own flag back."""
     flags = [(module, module.training) for module in model.modules()]
     model.eval()
+    cudnn = torch.backends.cudnn.enabled
+    if torch.is_grad_enabled() and any(isinstance(module, nn.RNNBase) for module, _ in flags):
+        torch.backends.cudnn.enabled = False  # Its RNNs have no backward pass in evaluation mode.
     try:
         yield
     finally:
+        torch.backends.cudnn.enabled = cudnn
         for module, training in flags:
             module.training = training
 

@@ -126,12 +126,16 @@ class Cluster(Workers):
             self._busy.pop(job, None)
 
     def _claim(self, job: str) -> str:
+        demand = None
         while not self._closed:
             with self._lock:
-                busy = set(self._busy.copy().values())
-                if idle := [address for address in self.addresses() if address not in busy]:
+                busy, present = set(self._busy.copy().values()), self.addresses()
+                if idle := [address for address in present if address not in busy]:
                     self._busy[job] = idle[0]
                     return idle[0]
+            if not present and (demand is None or demand.done()):
+                # An adaptive cluster starts a worker only for a task that waits.
+                demand = self._client.submit(int, pure=False)
             time.sleep(_POLL_SECONDS)
         raise CancelledError
 

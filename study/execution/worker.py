@@ -12,6 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
+import psutil
+
 from datamodules.core.dataset import Dataset
 from study.config.budget import with_budget
 from study.config.loading import load_study
@@ -55,7 +57,8 @@ def start_process(driver: int) -> None:
     """Leave Ctrl-C to the driver, and do not outlive it."""
 
     def watch() -> None:
-        while os.getppid() == driver:
+        parent = os.getppid()  # Windows keeps it after the parent's end.
+        while os.getppid() == parent and psutil.pid_exists(driver):
             time.sleep(0.5)
         os._exit(1)
 

@@ -31,14 +31,14 @@ from tests.helpers import (
 
 distributed = pytest.importorskip("distributed")
 STUDY = "methods=search,concrete-heldout", "seeds=3", "train.stack=2"
+LOCAL = {"host": "127.0.0.1", "threads_per_worker": 1}
+LOCAL |= dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
 
 
 @pytest.fixture(scope="module")
 def client():
-    places = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    options = {"n_workers": 2, "threads_per_worker": 1, "worker_dashboard_address": "127.0.0.1:0"}
     with (
-        distributed.LocalCluster(**places, **options, env={"OMP_NUM_THREADS": "1"}) as local,
+        distributed.LocalCluster(n_workers=2, **LOCAL, env={"OMP_NUM_THREADS": "1"}) as local,
         distributed.Client(local, set_as_default=False) as client,
     ):
         yield client
@@ -101,6 +101,15 @@ def test_other_data_is_refused(client, tmp_path):
             workers.verify([setup])
         with pytest.raises(InputError, match="has other data than the driver"):
             workers.submit(setup, requests_for(FitSpec(0)), tmp_path).result()
+
+
+def test_an_adaptive_cluster_without_workers_starts_one(tmp_path):
+    job = setup_of(table(), tiny()), requests_for(FitSpec(0)), tmp_path
+    with distributed.LocalCluster(n_workers=0, **LOCAL) as local:
+        local.adapt(maximum=1, interval="100ms", wait_count=100)
+        with closing(Cluster(local.scheduler_address)) as workers:
+            assert workers.addresses() == []
+            assert workers.submit(*job).result(timeout=120)[0].status == "ok"
 
 
 def test_an_absent_scheduler_is_named(monkeypatch):

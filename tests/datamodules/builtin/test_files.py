@@ -28,6 +28,12 @@ def test_a_download_falls_back_to_the_next_mirror(server, tmp_path, capsys):
     assert "100%" in capsys.readouterr().err
 
 
+def test_a_download_is_as_readable_as_any_new_file(server, tmp_path):
+    (tmp_path / "new").touch()
+    fetched = fetch(tmp_path / "fetched", [f"{server}/good"], CHECKSUM)
+    assert fetched.stat().st_mode == (tmp_path / "new").stat().st_mode
+
+
 def test_a_corrupt_download_leaves_nothing(server, tmp_path):
     with pytest.raises(InputError, match="corrupt download"):
         fetch(tmp_path / "data/b.txt", [f"{server}/bad"], CHECKSUM)
