@@ -14,6 +14,7 @@ RUN = ["dataset", "method", "condition", "seed"]
 ANSWERS = ["learns", "dropout_helps", "verdict"]
 COLUMNS = {
     "uci": ["nll", "rmse", "coverage_95", "passes"],
+    "rivals": ["nll", "rmse", "coverage_95", "passes"],
     "few-rows": ["nll", "accuracy"],
     "fashion": ["nll", "accuracy", "ece", "coverage_95", "passes"],
 }
@@ -37,7 +38,8 @@ def kept_answers(name: str) -> pd.DataFrame:
 
 
 def keep(folder: StudyFolder) -> None:
-    name = folder.manifest.name
+    """`uci` with its gap splits counts as `rivals`, since each page's figures are of one run."""
+    name = "rivals" if folder.manifest.gap_arms else folder.manifest.name
     _merge(name, read_runs(folder)[[*RUN, *COLUMNS[name]]], RUN)
     answers = load_verdicts(folder.path).assign(study=name)
     _merge("verdicts", answers[["study", "dataset", *ANSWERS]], ["study", "dataset"])

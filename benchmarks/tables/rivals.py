@@ -10,8 +10,8 @@ TEST_SHARE = 0.1  # Of a UCI split: the correlation between seeds.
 
 
 def frames() -> list[pd.DataFrame]:
-    uci, fashion = kept("uci"), kept("fashion")
-    answers = pd.concat([kept_answers("uci"), kept_answers("fashion")]).droplevel("study")
+    uci, fashion = kept("rivals"), kept("fashion")
+    answers = pd.concat([kept_answers("rivals"), kept_answers("fashion")]).droplevel("study")
     return [answers, *_tables(uci), *_gaps(uci), _images(fashion), _shifted_images(fashion)]
 
 
