@@ -1,5 +1,5 @@
-# Every main method on bundled data, with three starts on the tables. Needs no network.
-datasets: [terraces-1k, diabetes, digits, shapes]
+# Every main method on bundled data, with three starts on two tables. Needs no network.
+datasets: [friedman-10k, diabetes, digits, shapes]
 methods: [constant, linear, none, none+scaled, none-slow+scaled, fixed, search, concrete, concrete-heldout]
 seeds: 5
 search:
@@ -9,9 +9,13 @@ train:
 sweep:
   init_p: [0.01, 0.1, 0.5]
 per_dataset:
-  terraces-1k: # A wide network on few noisy rows, where dropout matters.
+  friedman-10k: # A wide network on few rows with many idle columns, where dropout matters.
+    seeds: 10
     model: {hidden: [128, 128]}
-    train: {rows: 300, steps: 1000}
+    train: {rows: 150, steps: 1000}
+    validation: {rows: 200}
+    test: {samples: 30}
+    sweep: null
   shapes: # A convolutional step costs a hundred times an MLP's.
     seeds: 2
     train: {steps: 100, lr: 0.01}

@@ -85,7 +85,8 @@ class Experiment:
             run = self.client.create_run(self.id, started, tags, entry.name)
             run_id, points, tags = run.info.run_id, entry.metrics, {}
         params = [Param(_key(key), value) for key, value in entry.params.items()]
-        metrics = [Metric(_key(key), value, ended, step) for key, value, step in points]
+        # The last first, or MLflow would rewrite a metric's latest value for each step.
+        metrics = [Metric(_key(key), value, ended, step) for key, value, step in reversed(points)]
         if points or not (live and entry.is_live):
             self.client.log_batch(
                 run_id, metrics[:_BATCH], params, [RunTag(*t) for t in tags.items()]

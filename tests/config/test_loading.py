@@ -66,7 +66,7 @@ def test_values_as_people_type_them(override, key, value):
         ("per_dataset.bostn.seeds=2", "The nearest is 'boston'"),
         ("methods=Concrete", "The nearest is 'concrete'"),
         ("methods=none,none", "each entry once"),
-        ("models=segnet", "None of the models suits terraces-1k. It takes: mlp"),
+        ("models=segnet", "None of the models suits friedman-10k. It takes: mlp"),
         ("models=mlp,segnt", "The nearest is 'segnet'"),
         ("datasets=[]", "at least 1 item"),
         ("init_p=1.5", "init_p=1.5 is not valid: it should be less than 1"),
