@@ -6,6 +6,7 @@ time that is left is the driver's: the scheduler, the records and the MLflow mir
 
 import contextlib
 import io
+import re
 import subprocess
 import sys
 import time
@@ -13,6 +14,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from requests import post
 
 from study.core.records import Record
 from study.core.requests import FitRequest, Request
@@ -23,6 +26,7 @@ from study.execution.workers import InProcess
 
 STUDY = {"datasets": "diabetes", "methods": ["search", "concrete-heldout"], "seeds": 500}
 SETTINGS = ["train.steps=100", "search.prune=false", "keep_models=0"]
+_SCRIPT = str(Path(__file__).parents[1] / "run_study.py")
 
 
 class Replay(InProcess):
@@ -54,9 +58,25 @@ class Replay(InProcess):
 
 
 def timed(*arguments: str) -> float:
-    start, script = time.perf_counter(), str(Path(__file__).parents[1] / "run_study.py")
-    subprocess.run([sys.executable, script, *arguments], check=True, stdout=subprocess.DEVNULL)
+    start = time.perf_counter()
+    subprocess.run([sys.executable, _SCRIPT, *arguments], check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
+
+
+def opening(folder: str) -> tuple[float, float]:
+    """The seconds until `ui` gives its link, and those that its overview's query then takes."""
+    start = time.perf_counter()
+    with subprocess.Popen([sys.executable, _SCRIPT, "ui", folder], stdout=subprocess.PIPE) as ui:
+        assert ui.stdout
+        (address,) = re.findall(r"http://[\d.:]+", ui.stdout.readline().decode())
+        ready = time.perf_counter()
+        query = {"experiment_ids": ["1"], "filter": "tags.overview = 'true'"}
+        query |= {"order_by": ["metrics.rank"]}
+        reply = post(f"{address}/api/2.0/mlflow/runs/search", json=query, timeout=600)
+        ended = time.perf_counter()
+        ui.terminate()
+    assert len(reply.json()["runs"]) == 3
+    return ready - start, ended - ready
 
 
 def main() -> None:
@@ -69,10 +89,12 @@ def main() -> None:
         trials = sum(len(run.trials) for run in prepared.folder.finished_runs())
         first, rerun = timed("run", folder), timed("run", folder)
         report = timed("report", folder, "--out", f"{folder}/anew")
+        link, overview = opening(folder)
     print(f"{trials:,} trials in {workers.jobs} jobs of 20")
     print(f"scheduler and records: {1000 * scheduling / workers.jobs:.0f} ms per job")
     print(f"MLflow mirror: {1000 * (first - rerun) / trials:.0f} ms per trial")
     print(f"rerun with nothing to do: {rerun:.0f} s; report from nothing: {report:.0f} s")
+    print(f"ui: {link:.0f} s until its link, and {overview:.2f} s for the overview's rows")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import torch
 import yaml
 from torch import nn
 
+from benchmarks.tables import tables as result_tables
 from datamodules.core.limits import LIMITS
 from study import metrics
 from study.analysis.problem import problems as problems_of
@@ -40,6 +41,11 @@ def run_example(page, opening):
 def test_the_config_reference_is_current():
     expected = reference()
     assert expected in (ROOT / "docs/config.md").read_text(), "python -m study.config.reference"
+
+
+def test_the_tables_of_results_are_those_of_the_kept_runs():
+    for page, texts in result_tables().items():
+        assert [text for text in texts if text not in (ROOT / "docs" / page).read_text()] == []
 
 
 def test_the_limits_are_current():

@@ -29,5 +29,5 @@ def description(selection: Selection) -> list[str]:
     )
     head, rule, *rows = answers_table(said).markdown().splitlines()
     # MLflow leaves no space between cells.
-    head, *rows = (line.replace(" |", "\N{EM SPACE} |") for line in (head, *rows))
+    head, *rows = (line.replace(" |", "&emsp; |") for line in (head, *rows))
     return [head, rule, *rows, "", *evidence]

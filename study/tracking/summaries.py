@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -51,9 +52,10 @@ def _mean_entries(selection: Selection) -> list[Entry]:
     ranks = (
         losses.groupby(level=[0, 1]).rank(method="min", na_option="bottom") if groups else losses
     )
-    one_model = len({model for _, model, _ in groups}) == 1
+    # The UI cuts long names, so they hold the model only where a dataset has several.
+    models = Counter(dataset for dataset, _ in {series[:2] for series in groups})
     return [
-        _mean_entry(" ".join(series[::2] if one_model else series), runs, rank)
+        _mean_entry(" ".join(series[::2] if models[series[0]] == 1 else series), runs, rank)
         for (series, runs), rank in zip(groups.items(), ranks, strict=True)
     ]
 
