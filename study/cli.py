@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -226,13 +227,9 @@ def list_choices() -> None:
 def main() -> NoReturn:
     """Exits with 0 when done, 1 if work failed, 2 on bad input, 130 or 143 on a signal."""
 
-    def interrupt(number: int, _frame: object) -> NoReturn:
-        raise Interrupted(number)
-
     gc.set_threshold(50_000)  # At the usual 700, collections take a sixth of the imports' time.
     atexit.register(gc.freeze)  # And the last one takes seconds.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, interrupt)
+    _stop_on_signals()
     arguments = sys.argv[1:]
     # Settings and options with no command before them are those of `run quick`.
     if not arguments or (arguments[0] not in ("-h", "--help") and _is_option(arguments[0])):
@@ -250,6 +247,22 @@ def main() -> NoReturn:
             typer.echo("Stopped. The same command goes on from the finished work.", err=True)
         sys.exit(128 + interruption.args[0])
     sys.exit(0)
+
+
+def _stop_on_signals() -> None:
+    def interrupt(number: int, _frame: object) -> NoReturn:
+        raise Interrupted(number)
+
+    def try_again(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops an exception that is raised inside a finaliser."""
+        if isinstance(lost.exc_value, Interrupted):
+            threading.Timer(0.05, os.kill, (os.getpid(), *lost.exc_value.args)).start()
+        else:
+            sys.__unraisablehook__(lost)
+
+    sys.unraisablehook = try_again
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
 
 
 def _is_setting(argument: str) -> bool:

@@ -153,3 +153,18 @@ def test_a_signal_stops_everything_with_its_status(tmp_path, number, workers):
     assert err.startswith("Stopped.")
     wait_for(lambda: not alive(children), 30)
     assert set(pd.read_csv(tmp_path / "runs/study/results.csv").method) == {"concrete"}
+
+
+def test_a_signal_that_lands_in_a_finaliser_is_not_lost():
+    code = """
+import signal, time, weakref
+from study import cli
+
+def app(_):
+    weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+    time.sleep(20)
+
+cli.app = app
+cli.main()
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 143

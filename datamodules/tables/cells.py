@@ -18,7 +18,7 @@ from datamodules.tables.sheet import Sheet
 
 _EPOCH = pd.Timestamp(0, tz="UTC").as_unit("us")  # Nanoseconds cannot reach the year 9999.
 _LATEST_SHORT_YEAR = 2035
-_SAMPLE = 2_000
+_SAMPLE, _FEW = 2_000, 20
 MOSTLY = 0.9
 """With this share of numbers or dates, a column's other cells are slips."""
 
@@ -50,13 +50,17 @@ class Cells:
         return float(bare(self._unitless(column, text)).str.fullmatch(notation.ANY_FORM).mean())
 
     def is_codes(self, column: str) -> bool:
-        """Digits alone, and somewhere a leading zero."""
+        """Digits with a leading zero that repeat, and that do not count as 001 to 365 do."""
         if self._is_typed_number(column):
             return False
         text = self._present(column)
-        return bool(
-            text.str.fullmatch(notation.CODE).any() and text.str.isdecimal().mean() > MOSTLY
-        )
+        if not text.str.fullmatch(notation.CODE).any():
+            return False
+        digits = text[text.str.fullmatch(r"[0-9]{1,30}")]
+        if len(digits) <= MOSTLY * len(text) or digits.nunique() > max(len(text) / 2, 50):
+            return False
+        values = _floats(digits.drop_duplicates())
+        return len(values) <= _FEW or bool(values.max() - values.min() > 2 * len(values))
 
     def find_unit(self, column: str) -> int:
         """Notes it, if the column's numbers share one. Gives how many different ones they have."""
@@ -64,12 +68,14 @@ class Cells:
             return 0
         parts = measures(self._sample(column))
         parts = parts[bare(parts.number).str.fullmatch(notation.ANY_FORM)]
-        if len(parts) < MOSTLY * len(self._sample(column)) or not (parts.unit != "").any():
+        # Among a few levels, one such as "10+ years" is no slip.
+        share = 1 if self._sample(column).nunique() <= _FEW else MOSTLY
+        if len(parts) < share * len(self._sample(column)) or not (parts.unit != "").any():
             return 0
         units = parts.unit[(parts.unit != "") | (parts.number != "0")]
         if (count := unit_key(units).nunique()) == 1:
             self.units[column] = units.mode().iloc[0]
-        return count
+        return 0 if units.str.fullmatch("[AC-JLN-Z]").any() else count  # Seats, such as 12A.
 
     def is_numbers_with_words(self, column: str) -> bool:
         """Many different numbers and one or two words, such as `missing`."""

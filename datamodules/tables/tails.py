@@ -12,15 +12,19 @@ _FEWEST_VALUES = 6
 _SKEW = 8  # That of a log-normal with a deviation of 1.3, or of two even orders of magnitude.
 
 
-def usual_span(values: Numbers) -> Span:
-    """From the least to the greatest value, but for a few strays such as 99999 or -999."""
+def usual_span(values: Numbers, marker: bool = True) -> Span:
+    """From the least to the greatest value, but for a few strays such as 99999 or -999.
+
+    With `marker`, one such value may stand in any number of rows.
+    """
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) >= _FEWEST_VALUES:
         cut = max(min(3, len(distinct) // 4), len(distinct) // 10)
         usual = distinct[cut:-cut]
         while len(wider := distinct[~far_from(distinct, (usual[0], usual[-1]))]) > len(usual):
             usual = wider
-        if len(distinct) - len(usual) <= max(3, len(values) // 100) and not has_long_tail(usual):
+        are_few = far_from(values, (usual[0], usual[-1])).sum() <= max(3, len(values) // 50)
+        if (are_few or (marker and len(distinct) == len(usual) + 1)) and not has_long_tail(usual):
             distinct = usual
     return float(distinct[0]), float(distinct[-1])
 

@@ -56,11 +56,13 @@ def _add_up(values: Numbers, labelled: NDArray[np.bool_], are_means: NDArray[np.
         return False
     blocks, size = np.cumsum(labelled)[counted], int(labelled.sum()) + 1
     sums, counts = np.bincount(blocks, values[counted], size), np.bincount(blocks, minlength=size)
-    given = values[labelled]
+    given, spread = values[labelled], values[counted].std()
 
     def agrees(total: NDArray[Any], count: NDArray[Any]) -> NDArray[np.bool_]:
         expected = total / np.where(are_means, np.maximum(count, 1), 1)
-        return np.asarray(np.isclose(given, expected, rtol=_ROUNDING, atol=0) & (given != 0))
+        # Any year is near the mean of some years, so a mean is judged by the spread too.
+        leeway = np.minimum(_ROUNDING * np.abs(expected), np.where(are_means, spread / 100, np.inf))
+        return np.asarray((np.abs(given - expected) <= leeway) & (given != 0))
 
     whole = agrees(sums.sum(), counts.sum())
     for side in slice(None, -1), slice(1, None):

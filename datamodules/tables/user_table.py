@@ -66,7 +66,9 @@ def read_labelled(source: TableSource) -> Labelled:
     cells, name = Cells(sheet, *reading), sheet.find(source.target)
     as_written = name in map(sheet.find, source.numeric)
     targets, classes = _target(cells, name, source.task)
-    strays = tails.far_from(targets, tails.usual_span(targets)) & (not classes and not as_written)
+    strays = tails.far_from(targets, tails.usual_span(targets, marker=False)) & (
+        not classes and not as_written
+    )
     kept = ~np.isnan(targets) & ~strays
     own = targets[kept]
     if len(own) < LEAST_ROWS:

@@ -217,3 +217,25 @@ def test_a_columns_kind_follows_its_cells_whatever_their_order_and_gaps(
     table = load(CLEAN.assign(area=cells), numeric=[], logarithmic=[])
     assert table.columns[0].kind == _KINDS[form]
     np.testing.assert_equal(as_new(table, area=cells), table.features[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (np.array(["poor", "Average", "good"])[ROWS % 3], "category"),
+        (["10+ years" if row == 3 else f"{row % 5} years" for row in ROWS], "category"),
+        ([f"{4 * row:03}" for row in ROWS[::-1]], "number"),
+        ([f"{row % 40:02}" for row in ROWS], "number"),
+        (np.array([1, 2, 3, 4, 5, 6, 50, 100])[ROWS % 8], "number"),
+        ([f"{row}{'ABC'[row % 3]}" for row in ROWS], None),
+    ],
+)
+def test_an_ordinary_column_is_left_as_it_is(load, cells, kind):
+    table = load(CLEAN.assign(year=2019 + ROWS % 4, other=cells))
+    assert len(table.targets) == len(CLEAN)
+    assert {column.name: column.kind for column in table.columns}.get("other") == kind
+    assert not np.isnan(table.features).any()
+
+
+def test_a_target_that_many_rows_share_is_no_stray(load):
+    assert len(load(CLEAN.assign(price=np.where(ROWS % 3, ROWS % 29, 365))).targets) == len(CLEAN)
