@@ -20,7 +20,6 @@ from datamodules.tables.notation import NAMES
 _IDENTIFIER = re.compile(
     r"(?i:unnamed: \d+|(.*[\s_.-])?(id|uuid|index|idx)|row|row.?(no|number)|no\.?|#)|.*[a-z]I[dD]"
 )
-_FREE_TEXT = "free text or row identifiers"
 _MOST_COLUMNS, _MOST_UNITS = 40, 4
 
 
@@ -45,13 +44,13 @@ class Features:
             return
         units = self._cells.find_unit(name)
         column, values = self._read(name, kind or self._kind(name))
+        if not kind and 1 < units <= _MOST_UNITS and 2 * len(column.levels) > self._kept.sum():
+            raise InputError(
+                f"The numbers in the column '{name}' of {self._cells.sheet.origin} do not all "
+                f"have the same unit, as in {named(column.levels, 3)}. Convert them to one, or "
+                f"say ignore={name}."
+            )
         if reason := self._reason_to_drop(column, values[self._kept], forced=bool(kind)):
-            if reason == _FREE_TEXT and 1 < units <= _MOST_UNITS:
-                raise InputError(
-                    f"The numbers in the column '{name}' of {self._cells.sheet.origin} do not all "
-                    f"have the same unit, as in {named(column.levels, 3)}. Convert them to one, or "
-                    f"say ignore={name}."
-                )
             self._treated[f"Left out, as {reason}"].append(name)
             return
         check_limit("categories in a column", len(column.levels), name, f"Try ignore={name}.")
@@ -138,7 +137,7 @@ class Features:
             return "equal to the target"
         if column.kind == "category":
             mostly_distinct = distinct == len(values) or distinct > max(len(values) / 2, 50)
-            return _FREE_TEXT if mostly_distinct else None
+            return "free text or row identifiers" if mostly_distinct else None
         if column.kind == "number" and (values % 1 == 0).all():
             id_name = _IDENTIFIER.fullmatch(column.name) and distinct > MOSTLY * len(values)
             counts_rows = values[0] in (0, 1) and (np.diff(values) == 1).all()
