@@ -57,7 +57,7 @@ class Cells:
         if not text.str.fullmatch(notation.CODE).any():
             return False
         digits = text[text.str.fullmatch(r"[0-9]{1,30}")]
-        if len(digits) <= MOSTLY * len(text) or digits.nunique() > max(len(text) / 2, 50):
+        if len(digits) <= MOSTLY * len(text) or seldom_repeat(digits.nunique(), len(text)):
             return False
         values = _floats(digits.drop_duplicates())
         return len(values) <= _FEW or bool(values.max() - values.min() > 2 * len(values))
@@ -66,11 +66,12 @@ class Cells:
         """Notes it, if the column's numbers share one. Gives how many different ones they have."""
         if self._is_typed_number(column) or not self.share_of_numbers(column) < 1:
             return 0
-        parts = measures(self._sample(column))
+        sample = self._sample(column)
+        parts = measures(sample)
         parts = parts[bare(parts.number).str.fullmatch(notation.ANY_FORM)]
         # Among a few levels, one such as "10+ years" is no slip.
-        share = 1 if self._sample(column).nunique() <= _FEW else MOSTLY
-        if len(parts) < share * len(self._sample(column)) or not (parts.unit != "").any():
+        share = 1 if sample.nunique() <= _FEW else MOSTLY
+        if len(parts) < share * len(sample) or not (parts.unit != "").any():
             return 0
         units = parts.unit[(parts.unit != "") | (parts.number != "0")]
         if (count := unit_key(units).nunique()) == 1:
@@ -257,6 +258,11 @@ def _moments(text: "pd.Series[str]", day_first: bool) -> "pd.Series[Any]":
                 text, dayfirst=day_first, utc=True, errors="coerce", format="mixed"
             )
     return moments.dt.as_unit("us")
+
+
+def seldom_repeat(distinct: int, rows: int) -> bool:
+    """Whether so many different values are too many for a category."""
+    return distinct > max(rows / 2, 50)
 
 
 def natural_order(label: str) -> list[str | int]:

@@ -14,7 +14,7 @@ from datamodules.core.columns import MOST_SLOTS, Column, Numbers
 from datamodules.core.errors import InputError
 from datamodules.core.limits import LIMITS, check_limit
 from datamodules.tables import tails
-from datamodules.tables.cells import MOSTLY, Cells, natural_order
+from datamodules.tables.cells import MOSTLY, Cells, natural_order, seldom_repeat
 from datamodules.tables.notation import NAMES
 
 _IDENTIFIER = re.compile(
@@ -107,14 +107,12 @@ class Features:
         self, column: Column, values: Numbers, as_written: bool, logarithmic: bool | None
     ) -> Column:
         own = values[self._kept]
-        if logarithmic is None:
-            logarithmic = (
-                column.kind == "number"
-                and not as_written
-                and tails.has_long_tail(own[~tails.far_from(own, tails.usual_span(own))])
-            )
         whole = float(np.nanmin(own)), float(np.nanmax(own))
-        span = whole if as_written or logarithmic else tails.usual_span(own)
+        span = whole if as_written else tails.usual_span(own)
+        if logarithmic is None and column.kind == "number" and not as_written:
+            logarithmic = tails.has_long_tail(own[~tails.far_from(own, span)])
+        if logarithmic:
+            return replace(column, span=whole, log_unit=tails.log_unit(own))
         if span != whole:
             strays = tails.far_from(values, span) & self._kept
             how = (
@@ -122,7 +120,7 @@ class Features:
             )
             self._treated[how] += quoted_cells(self._cells, column.name, strays)
             return replace(column, span=span, strays=True, gaps=True)
-        return replace(column, span=span, log_unit=tails.log_unit(own) if logarithmic else 0.0)
+        return replace(column, span=span)
 
     def _reason_to_drop(self, column: Column, values: Numbers, forced: bool) -> str | None:
         distinct = len(pd.unique(values))
@@ -136,7 +134,7 @@ class Features:
         ):
             return "equal to the target"
         if column.kind == "category":
-            mostly_distinct = distinct == len(values) or distinct > max(len(values) / 2, 50)
+            mostly_distinct = distinct == len(values) or seldom_repeat(distinct, len(values))
             return "free text or row identifiers" if mostly_distinct else None
         if column.kind == "number" and (values % 1 == 0).all():
             id_name = _IDENTIFIER.fullmatch(column.name) and distinct > MOSTLY * len(values)

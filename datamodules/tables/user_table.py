@@ -66,10 +66,10 @@ def read_labelled(source: TableSource) -> Labelled:
     cells, name = Cells(sheet, *reading), sheet.find(source.target)
     as_written = name in map(sheet.find, source.numeric)
     targets, classes = _target(cells, name, source.task)
-    strays = tails.far_from(targets, tails.usual_span(targets, marker=False)) & (
-        not classes and not as_written
-    )
-    kept = ~np.isnan(targets) & ~strays
+    unlabelled, strays = np.isnan(targets), np.zeros(len(targets), bool)
+    if not (classes or as_written):
+        strays = tails.far_from(targets, tails.usual_span(targets, marker=False))
+    kept = ~(unlabelled | strays)
     own = targets[kept]
     if len(own) < LEAST_ROWS:
         raise InputError(
@@ -86,9 +86,7 @@ def read_labelled(source: TableSource) -> Labelled:
     further = {
         sheet.encoding_note: sheet.encoding_note,
         f"Left out, as they hold totals: rows {named(list(map(str, totals)))}.": totals,
-        f"Left out, as they have no target: {np.isnan(targets).sum():,} rows.": np.isnan(
-            targets
-        ).any(),
+        f"Left out, as they have no target: {unlabelled.sum():,} rows.": unlabelled.any(),
         f"Left out, as their target is far from all others (numeric={name} keeps them): "
         f"{named(far)}.": far,
         f"Taken for a class, not a gap (missing= changes that): {named(doubtful)}.": doubtful,
@@ -106,7 +104,10 @@ def _target(cells: Cells, name: str, task: str) -> tuple[NDArray[np.float64], tu
     """Numbers or class indices, NaN where there is none, and the classes."""
     if cells.is_empty(name):
         raise InputError(f"The target '{name}' of {cells.sheet.origin} is empty.")
-    if task == "regression" or len(cells.labels(name).unique()) > _MOST_WHOLE_CLASSES + 1:
+    may_have_unit = cells.share_of_numbers(name) < 1
+    if may_have_unit and (
+        task == "regression" or cells.labels(name).nunique() > _MOST_WHOLE_CLASSES + 1
+    ):
         cells.find_unit(name)
     is_numbers = cells.share_of_numbers(name) > 0.5 and not cells.is_codes(name)
     if task == "regression" or (task == "auto" and is_numbers):

@@ -103,11 +103,8 @@ def _inputs(card: ModelCard, fitted: Mapping[str, Tensor]) -> tuple[list[dict[st
 
 def _is_plain(column: Column) -> bool:
     """Other numbers may come as their text, as in the study's file."""
-    return (
-        column.kind == "number"
-        and column.form != "comma"
-        and not column.unit + "".join(column.missing)
-    )
+    has_notation = column.form == "comma" or column.unit or any(column.missing)
+    return column.kind == "number" and not has_notation
 
 
 def _typical(column: Column, mean: float) -> str | float:

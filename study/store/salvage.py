@@ -21,8 +21,6 @@ def salvaged_manifest(folder: Path) -> Manifest:
         "datasets": {},
         "arms": [],
         "redone": {},
-    }
-    fields |= {
         "data_dir": None,
         "format_1_samples": [study.test.samples] * (first.get("format") == 1),
     }

@@ -13,6 +13,7 @@ import pandas as pd
 from study.analysis.robustness import robustness
 from study.analysis.selection import Selection
 from study.config.keys import as_typed
+from study.core.keys import digest
 from study.metrics import METRICS
 from study.store.runs import BASE, Arm, Run
 from study.tracking.entries import MEAN, Entry, Point, run_points, score_prefix
@@ -37,9 +38,7 @@ def summary_entries(selection: Selection, report: Path, description: Sequence[st
     study = _study_entry(selection, means, description)
     files = {page: None, report / "figures": "figures", report / "tables": "tables"}
     # After an interruption the page is older than the records.
-    stamp = hashlib.sha256(
-        repr([stamp, description, [m.stamp for m in means]]).encode()
-    ).hexdigest()
+    stamp = digest([stamp, description, [mean.stamp for mean in means]])
     return [*entries, *means, replace(study, artifacts=files, stamp=stamp)]
 
 
@@ -87,7 +86,7 @@ def _mean_entry(name: str, runs: Sequence[Run], rank: float) -> Entry:
         tags={**series, "kind": MEAN, "role": arm.role, **SHOWN},
         metrics=points,
         label="/".join((*arm.series, MEAN)),
-        stamp=hashlib.sha256(repr([name, rank, *(run.stamp for run in runs)]).encode()).hexdigest(),
+        stamp=digest([name, rank, *(run.stamp for run in runs)]),
     )
 
 

@@ -26,8 +26,8 @@ def test_checks_use_the_same_masks_and_leave_training_alone():
     assert len({check.nll for check in frozen.checks}) == 1
     often, once = (fit(table(), tiny(f"validation.checks={n}"), "elbo", [0])[0] for n in (7, 1))
     assert [check.step for check in often.checks] == [3, 6, 9, 12, 15, 18, 20]
-    assert often.checks[-1].nll == once.checks[0].nll
-    assert often.checks[-1].rates == once.checks[0].rates
+    # The training loss is a mean since the check before.
+    assert dict(often.checks[-1], training_loss=None) == dict(once.checks[-1], training_loss=None)
 
 
 def test_the_best_checkpoint_is_the_one_tested():
