@@ -20,6 +20,8 @@ inference: mc
 tune: null
 shift: []
 
+kl:
+  count: channels
 model:
   hidden: auto
   frequencies: auto
@@ -32,6 +34,9 @@ model:
   heads: 4
   context: 64
   masks: channel
+  dropped: outputs
+  statistics: running
+  detail: 0
 convert:
   include: []
   exclude: []
@@ -46,6 +51,8 @@ images:
   crop: null
   full_frames: 0.0
   flip: true
+  zoom: 1.0
+  brightness: 1.0
 backbone:
   source: facebook/dinov2-small
   cell: 15
@@ -54,12 +61,16 @@ train:
   steps: auto
   batch_size: auto
   rows: null
+  optimiser: adam
   lr: 0.005
   rate_lr: 0.1
   schedule: cosine
+  decay: 0.995
+  decay_steps: 100
   warmup: 0.02
   clip: 1.0
   beta: 0.5
+  balance: null
   stack: 20
   compiled: true
   precision: mixed
@@ -101,3 +112,4 @@ agent:
   horizon: 24
   candidates: 32
   particles: 2
+  probes: 500

@@ -119,6 +119,10 @@ class DataModule(ABC):
         """Per member, the step of the grid that its standardised targets lie on, or 0."""
         return [0.0] * len(self.members)
 
+    def shown_share(self, step: int) -> float:
+        """How much of each example the batch of this training step holds."""
+        return 1.0
+
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(self.target_scaler.state("target") if self.target_scaler else {})
 

@@ -89,6 +89,9 @@ class Transforms:
     mixed: bool = False
     """Whether the backbone may compute in bfloat16."""
     tokenizer: Tokenizer | None = None
+    zoom: float = 1.0
+    brightness: float = 1.0
+    """The largest factors by which a training frame's scale and colours change."""
 
 
 @dataclass(frozen=True)

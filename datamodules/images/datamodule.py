@@ -16,6 +16,7 @@ from datamodules.core.seeding import Member
 from datamodules.core.splits import Indices
 from datamodules.images.files import Pixels, Window
 from datamodules.images.frame_cache import FrameCache
+from datamodules.images.jitter import brightened, random_factor, zoomed
 
 _EVALUATION_PIXELS = 100_000
 
@@ -58,21 +59,31 @@ class ImageDataModule(DataModule):
                 [self._shifted(n, *shift) if shift else self._example(n) for n in numbers]
             )
 
+    def shown_share(self, step: int) -> float:
+        crop = self._crop(step)
+        return crop**2 / math.prod(self.cache.size) if crop else 1.0
+
     def alone(self, number: int) -> Batch:
         return _stacked([self._example(number)])
 
     def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
         """Each batch has its own generator, so a resumed training sees the same ones."""
-        training = purpose == TRAIN_ORDER
-        cropped_steps = (1 - self.transforms.full_frames) * self.loading.steps
-        crop = None if training and step >= cropped_steps else self.transforms.crop
+        training, shown = purpose == TRAIN_ORDER, self.transforms
+        crop = self._crop(step) if training else shown.crop
+        jitter = (shown.zoom, shown.brightness) if training else (1, 1)
         stream = f"training {step}" if training else f"heldout {step}"
         generator = np.random.default_rng(self.member.seed_for(stream))
         examples = []
         for number in rows[0]:
             flipped = generator.random() < 0.5 and number < self.cache.flippable
-            examples.append(self._example(number, flipped, crop, generator.random(2)))
+            corner = generator.random(2)
+            factors = (random_factor(most, generator) for most in jitter)
+            examples.append(self._example(number, flipped, crop, corner, *factors))
         return _stacked(examples)
+
+    def _crop(self, step: int) -> int | None:
+        cropped_steps = (1 - self.transforms.full_frames) * self.loading.steps
+        return self.transforms.crop if step < cropped_steps else None
 
     def _shifted(self, number: int, shift: str, severity: int) -> Batch:
         shares = corrupted(self.cache.pixels(number)[..., :3] / 255, number, shift, severity)
@@ -86,18 +97,23 @@ class ImageDataModule(DataModule):
         flipped: bool = False,
         crop: int | None = None,
         corner: Iterable[float] = (0, 0),
+        zoom: float = 1.0,
+        brightness: float = 1.0,
     ) -> Batch:
         """`corner` places the crop, as shares of the room that it has, on the grid of cells."""
         pixels, cell = self.cache.pixels(number, flipped), self.cell
         cells = (slice(None),) * 2
         if crop:
-            rooms = ((side - crop) // cell + 1 for side in pixels.shape[:2])
+            cut = min(round(crop / zoom), *pixels.shape[:2])
+            rooms = ((side - cut) // cell + 1 for side in pixels.shape[:2])
             top, left = (int(share * room) for share, room in zip(corner, rooms, strict=True))
             cells = slice(top, top + crop // cell), slice(left, left + crop // cell)
-            pixels = pixels[top * cell : top * cell + crop, left * cell : left * cell + crop]
+            pixels = pixels[top * cell : top * cell + cut, left * cell : left * cell + cut]
+            pixels = pixels if cut == crop else zoomed(pixels, crop)
+        image = pixels[..., :3] if brightness == 1 else brightened(pixels[..., :3], brightness)
         features = self.cache.features(number, flipped)[cells] if self.transforms.backbone else None
         target = np.array(pixels[..., 3] if self.segmenting else self.cache.label(number), np.int64)
-        return network_input(pixels[..., :3], features), torch.from_numpy(target)
+        return network_input(image, features), torch.from_numpy(target)
 
 
 def network_input(image: Pixels, features: NDArray[np.float16] | None) -> Tensor:

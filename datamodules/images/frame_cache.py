@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from datamodules.images.backbone import release_model
 from datamodules.images.files import Pixels, Size, resized_image, resized_mask
 
 _VERSION = 2  # Raise this when the files' content changes.
+_LOG_SECONDS = 30  # Between two words of progress in a pipe or a log.
 
 
 class Frame(Protocol):
@@ -49,7 +51,10 @@ class FrameCache:
             missing = [number for number in numbers if not self._path(number, "json").exists()]
             label = "Backbone features" if self.transforms.backbone else "Reading frames"
             if missing:  # A bar takes a semaphore, which a stopped worker would be blamed for.
-                bar = tqdm(missing, label, unit="frame", leave=False, delay=2, disable=None)
+                every = 0.1 if sys.stderr.isatty() else _LOG_SECONDS
+                bar = tqdm(
+                    missing, label, unit="frame", leave=False, mininterval=every, delay=every + 2
+                )
                 for number in bar:
                     self._make(number)
             release_model()

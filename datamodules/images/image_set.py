@@ -71,6 +71,13 @@ class ImageSet(Dataset):
             raise InputError("images.crop is for segmentation. Images to classify stay whole.")
         if shown.crop and shown.crop > min(width, height):
             raise InputError(f"images.crop={shown.crop} does not fit frames of {width} x {height}.")
+        if shown.zoom > 1 and not shown.crop:
+            raise InputError("images.zoom changes the scale of crops, so it needs images.crop.")
+        if shown.backbone and max(shown.zoom, shown.brightness) > 1:
+            raise InputError(
+                "A backbone's features are computed once, so images.zoom and images.brightness "
+                "must be 1."
+            )
         sides = width, height, shown.crop or 0
         if shown.backbone and any(side % shown.backbone.cell for side in sides):
             raise InputError(

@@ -23,6 +23,17 @@ LATER_KEYS: dict[str, Any] = {
     "tune": {},
     "shift": [],
     "grid.rates": [0.0, 0.05, 0.1, 0.25, 0.5],
+    "kl.count": "channels",
+    "model.dropped": "inputs",
+    "model.statistics": "running",
+    "model.detail": 0,
+    "images.zoom": 1.0,
+    "images.brightness": 1.0,
+    "train.optimiser": "adam",
+    "train.decay": 0.995,
+    "train.decay_steps": 100,
+    "train.balance": None,
+    "agent.probes": 0,
 }
 """For each key that the first release lacked, the value at which all is as it was without it.
 

@@ -39,6 +39,7 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
 Side = Annotated[int, Field(ge=16)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+Factor = Annotated[float, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0, lt=1)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Names = Annotated[
@@ -74,7 +75,18 @@ class Model(Section):
     context: Count
     """The characters in a window of `shakespeare`."""
     masks: Literal["channel", "element"]
-    """Whether a convolution's input loses whole channels or single elements."""
+    """Whether a convolution loses whole channels or single elements."""
+    dropped: Literal["outputs", "inputs"]
+    """What each convolution of an FC-DenseNet loses. `outputs`, its new maps, is as published."""
+    statistics: Literal["running", "batch"]
+    """What a segmenter's BatchNorm uses in checks and tests. `batch` is the frame's own."""
+    detail: Annotated[int, Field(ge=0)]
+    """Channels of the pretrained head's branch for thin things; 0 for one small convolution."""
+
+
+class Kl(Section):
+    count: Literal["channels", "elements"]
+    """What the entropy of `concrete` counts. `elements` is as in the authors' code."""
 
 
 class Convert(Section):
@@ -106,6 +118,10 @@ class Images(Section):
     """The share of the steps, at the end, that train on whole frames."""
     flip: bool
     """Mirror half of the training frames."""
+    zoom: Factor
+    """Training crops are enlarged or shrunk at random, by up to this factor."""
+    brightness: Factor
+    """Training frames are made brighter or darker at random, by up to this factor."""
 
 
 class Backbone(Section):
@@ -124,18 +140,26 @@ class Train(Section):
     """Rows per step. `auto` follows the number of training rows."""
     rows: Annotated[int, Field(ge=2)] | None
     """Train on this many rows, drawn by the seed, or on a text's first characters; null for all."""
+    optimiser: Literal["adam", "rmsprop"]
+    """Of the weights. The logits always have Adam."""
     lr: Positive | Literal["auto"]
-    """Adam's peak learning rate for the weights. `auto` chooses one per seed, for all methods."""
+    """The peak learning rate for the weights. `auto` chooses one per seed, for all methods."""
     rate_lr: Positive
     """Adam's peak learning rate for the logits. A Gaussian held-out step takes four times this."""
-    schedule: Literal["cosine", "constant"]
+    schedule: Literal["cosine", "constant", "exponential"]
     """How both learning rates change after the warm-up."""
+    decay: Annotated[float, Field(gt=0, le=1)]
+    """The factor by which `exponential` lowers them."""
+    decay_steps: Count
+    """It does so every this many steps."""
     warmup: Share
     """The share of the steps over which the learning rates rise from 0."""
     clip: Positive | None
     """The largest norm of a network's weight gradient; null for no clipping."""
     beta: Annotated[float, Field(ge=0, le=1)]
     """A regression's rows count by their noise variance to this power; 0 for the plain NLL."""
+    balance: Annotated[float, Field(gt=1)] | None
+    """A class's pixels count by 1 / ln(this + their share) in training; null for all alike."""
     stack: Count
     """The most networks that train as one stack. 1 gives stand-alone times."""
     compiled: bool
@@ -239,6 +263,8 @@ class Agent(Section):
     """Action sequences that it compares in each round of planning."""
     particles: Count
     """MC samples of the dynamics for each candidate."""
+    probes: Literal[0] | Annotated[int, Field(ge=10, le=4000)]
+    """Fixed transitions, never trained on, on which each episode's model is scored; 0 for none."""
 
 
 class Settings(Section):
@@ -264,6 +290,7 @@ class Settings(Section):
     """A map from a key to a range's two ends, or to a list. Every network method searches it."""
     shift: Annotated[list[Shift], BeforeValidator(_none_or_listed), AfterValidator(_distinct)]
     """Shifted test sets: `gap` for tables; `noise`, `blur` and `contrast` for images."""
+    kl: Kl
     model: Model
     convert: Convert
     pretrained: Pretrained

@@ -18,6 +18,7 @@ from study.engines.checks import State
 from study.engines.machine import training_state
 
 _EXPERIENCE = ("seen causes", "seen effects", "new causes", "new effects", "returns")
+_PROBE_EPISODES = 20
 
 
 def live(setup: Setup, spec: FitSpec) -> tuple[Fit, State]:
@@ -27,13 +28,13 @@ def live(setup: Setup, spec: FitSpec) -> tuple[Fit, State]:
     """
     assert isinstance(setup.dataset, Environment)
     options, member = setup.network.settings.agent, Member(spec.seed)
-    started, clock = time.time(), time.perf_counter()
     checks: list[Check] = []
     episodes: list[Episode] = []
     passes = 0
     with setup.dataset.make() as environment, training_state():
         bounds = environment.action_space.low, environment.action_space.high
-        seen = _episode(environment, member, 0)
+        seen, probes = _episode(environment, member, 0), _probes(environment, options.probes)
+        started, clock = time.time(), time.perf_counter()
         for number in range(1, options.episodes + 1):
             model = Dynamics(setup, spec, seen)
             fit, state = model.fit()
@@ -53,6 +54,7 @@ def live(setup: Setup, spec: FitSpec) -> tuple[Fit, State]:
                 reward=new.effects[:, -1].sum(),
                 random_reward=_episode(environment, member, number).effects[:, -1].sum(),
                 epistemic=model.score(new)["mc"].metrics["epistemic"],
+                **(model.probe(probes) if probes else {}),
             )
             episodes.append(episode)
             later = [[e.reward, e.random_reward] for e in episodes[len(episodes) // 2 :]]
@@ -74,6 +76,15 @@ def score(setup: Setup, spec: FitSpec, weights: State) -> dict[Inference, Scores
     scores = model.score(Transitions(*parts[2:]))
     metrics = scores["mc"].metrics | {"return": returns[0], "random_return": returns[1]}
     return scores | {"mc": Scores.model_validate(dict(scores["mc"], metrics=metrics))}
+
+
+def _probes(environment: Any, count: int) -> Transitions | None:
+    """Of a random policy from starts of its own. All methods and seeds get the same."""
+    if not count:
+        return None
+    episodes = [_episode(environment, Member(0), -1 - number) for number in range(_PROBE_EPISODES)]
+    pool = sum(episodes[1:], episodes[0])
+    return pool[np.random.default_rng(0).permutation(len(pool.causes))[:count]]
 
 
 def _episode(

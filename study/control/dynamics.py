@@ -31,6 +31,9 @@ class Transitions:
         causes, effects = (self.causes, other.causes), (self.effects, other.effects)
         return Transitions(np.vstack(causes), np.vstack(effects))
 
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Transitions":
+        return Transitions(self.causes[rows], self.effects[rows])
+
 
 class Dynamics:
     """Trained anew on all transitions so far, so N in the loss grows with each episode.
@@ -42,11 +45,11 @@ class Dynamics:
     def __init__(self, setup: Setup, spec: FitSpec, seen: Transitions) -> None:
         self._spec, self._member = spec, Member(spec.seed)
         order = np.random.default_rng(self._member.seed_for("split")).permutation(len(seen.causes))
-        self._seen = Transitions(seen.causes[order], seen.effects[order])
+        self._seen = seen[order]
         self._validating = max(1, len(order) // 10)
         effects = self._seen.effects[: -self._validating]
         self._mean, self._scale = effects.mean(0), effects.std(0) + 1e-12
-        self._table = self._with_test(Transitions(seen.causes[:0], seen.effects[:0]))
+        self._table = self._with_test(seen[:0])
         self._network = replace(setup.network, info=self._table.info)
         self._data = self._table.datamodule(self._member, self._network.loading())
 
@@ -74,6 +77,25 @@ class Dynamics:
         table = self._with_test(unseen)
         data = table.datamodule(self._member, self._network.loading())
         return evaluate(self._predictor, table.test_set(data))
+
+    def probe(self, probes: Transitions) -> dict[str, float]:
+        """In variances of the probes' own effects, which do not move as the agent's data does."""
+        x = self._data.encoder(torch.from_numpy(self._rows(probes.causes))[None])[0]
+        with self._predictor.predicting("mc") as predict:
+            found = predict(x)
+        parts = found.guess, found.epistemic, found.aleatoric
+        mean, epistemic, aleatoric = (
+            part.cpu().view(probes.effects.shape).numpy() for part in parts
+        )
+        (scale,), centre = self._data.target_scales, self._data.target_centre
+        error = (mean * scale + centre) * self._scale + self._mean - probes.effects
+        variances = probes.effects.var(0) + 1e-24
+        unit = (scale * self._scale) ** 2 / variances
+        return {
+            "probe_epistemic": (epistemic * unit).mean(),
+            "probe_aleatoric": (aleatoric * unit).mean(),
+            "probe_error": (error**2 / variances).mean(),
+        }
 
     def _with_test(self, unseen: Transitions) -> Table:
         both, effects = self._seen + unseen, len(self._mean)

@@ -80,6 +80,11 @@ class Episode(Plain):
     random_reward: float
     """Of a random policy from the same start."""
     epistemic: float
+    """About its own transitions, in the deviations of all before them."""
+    probe_epistemic: float | None = None
+    probe_aleatoric: float | None = None
+    probe_error: float | None = None
+    """Two variances and the mean squared error on the probes, in the probes' own deviations."""
 
 
 class Record(Plain):

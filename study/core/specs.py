@@ -176,9 +176,8 @@ class NetworkSpec:
         own_size = pixels.size if pixels else None
         size = (images.size[0], images.size[1]) if images.size else own_size
         mixed, checked = train.precision == "mixed", int(self.settings.validation.rows)
-        shown = Transforms(
-            size, images.crop, images.full_frames, images.flip, self.backbone, mixed, self.tokenizer
-        )
+        keys: dict[str, Any] = dict(images, size=size)
+        shown = Transforms(**keys, backbone=self.backbone, mixed=mixed, tokenizer=self.tokenizer)
         steps, batch_size = int(train.steps), int(train.batch_size)
         clip = None if self.estimator else self.settings.model.input_clip
         apart = int(self.settings.validation.calibration)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,18 +11,30 @@ from study.dropout.layers import dropout_layers, working_layers
 from study.dropout.maths import bernoulli_entropy, inverse_keep, widened
 
 
-def kl_divergence(model: nn.Module, length_scale: float) -> Tensor:
-    """The KL term summed over the model's dropout layers. It needs no forward pass.
+def kl_divergence(
+    model: nn.Module, length_scale: float, count: Literal["channels", "elements"] = "channels"
+) -> Tensor:
+    """The KL term summed over the model's dropout layers.
 
     Divide it by the number of training targets and add it to the mean NLL.
+
+    Args:
+        count: What a layer's entropy counts. `channels` needs no forward pass. `elements` is every
+            element of one example's mask in the last pass, as in the authors' code; the targets
+            must then be counted for examples of that same size.
     """
+    if count not in ("channels", "elements"):
+        raise ValueError(f"count must be 'channels' or 'elements', not {count!r}.")
     if not 0 <= length_scale < math.inf:
         raise ValueError(f"The length scale must be 0 or more, not {length_scale}.")
     layers = working_layers(model).values()
     if not layers:
         raise ValueError("The model has no ConcreteDropout layer, so it has no KL term.")
     logits = torch.stack([widened(layer.logit) for layer in layers])
-    entropy = logits.new_tensor([layer.features for layer in layers]) @ bernoulli_entropy(logits)
+    counts = [layer.features if count == "channels" else layer.elements for layer in layers]
+    if count == "elements" and not any(counts):
+        raise ValueError("count='elements' needs a forward pass in training mode first.")
+    entropy = logits.new_tensor(counts) @ bernoulli_entropy(logits)
     # A weight under several masks counts once, with the variance of them all.
     spread: dict[Tensor, tuple[Tensor | None, Tensor]] = {}
     for layer, factor in zip(layers, inverse_keep(logits), strict=True):

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, SupportsFloat
 
 import torch
@@ -32,6 +32,8 @@ class Dropout(nn.Module):
     """The name of a rate that others are tied to."""
     features: int
     """K in the KL term."""
+    elements = 0
+    """How many of its last mask's elements one example had."""
 
     @property
     def rate(self) -> float:
@@ -70,10 +72,19 @@ class Dropout(nn.Module):
         """Of mean 1. It varies along the first `axes` of x, and by default along all."""
         logit, masks = widened(self.logit), self.masks
         shape = x.shape[:axes] + (1,) * (x.ndim - len(x.shape[:axes]))
+        self.elements = math.prod(shape[1:])
+
+        def drawn(draw: Callable[..., Tensor]) -> Tensor:
+            """With the channels last in memory if x has them so: the product is then far faster."""
+            last = x.ndim == 4 and axes is None and x.stride(1) == 1 and not x.is_contiguous()
+            size = x.movedim(1, 3).shape if last else shape
+            noise = draw(size, dtype=logit.dtype, device=x.device)
+            return noise.movedim(3, 1) if last else noise
+
         if masks in ("gaussian", "mirrored"):
-            noise = torch.randn(shape, dtype=logit.dtype, device=x.device)
+            noise = drawn(torch.randn)
             return gaussian_mask(logit, noise if masks == "gaussian" else noise.neg_()).to(x.dtype)
-        uniform = torch.rand(shape, dtype=logit.dtype, device=x.device)
+        uniform = drawn(torch.rand)
         if masks == "relaxed":
             keep = relaxed_keep(logit, uniform.logit(), self.temperature)
         else:
@@ -97,6 +108,8 @@ class Wrapper(Dropout):
     """Whether a parent has read the layer's attributes, or passed it further arguments."""
     keeps_keys = False
     """Whether the layer has the keys in a `state_dict` that it had without the wrapper."""
+    drops_output = False
+    """In place of the input, as in a dense block."""
 
     def __init__(self, layer: Layer, per: Granularity) -> None:
         super().__init__()
@@ -114,7 +127,9 @@ class Wrapper(Dropout):
     @property
     def features(self) -> int:  # type: ignore[override]
         layer = self.layer
-        return layer.in_features if isinstance(layer, nn.Linear) else layer.in_channels
+        if isinstance(layer, nn.Linear):
+            return layer.out_features if self.drops_output else layer.in_features
+        return layer.out_channels if self.drops_output else layer.in_channels
 
     def paired_weights(self) -> Iterator[tuple[Tensor, Tensor | None]]:
         yield self.layer.weight, self._buffers.get("centre0")
@@ -122,11 +137,16 @@ class Wrapper(Dropout):
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if not self.has_run or args or kwargs:
             self.has_run, self.lends = True, self.lends or bool(args or kwargs)
-        if self.masks != "off":
-            whole_channels = self.per == "channel" and not isinstance(self.layer, nn.Linear)
-            x = x * self.draw_mask(x, -len(self.layer.kernel_size) if whole_channels else None)  # type: ignore[arg-type]
-        output: Tensor = self.layer(x, *args, **kwargs)
+        if self.drops_output:
+            return self.drop(self.layer(x, *args, **kwargs))
+        output: Tensor = self.layer(self.drop(x), *args, **kwargs)
         return output
+
+    def drop(self, x: Tensor) -> Tensor:
+        if self.masks == "off":
+            return x
+        whole_channels = self.per == "channel" and not isinstance(self.layer, nn.Linear)
+        return x * self.draw_mask(x, -len(self.layer.kernel_size) if whole_channels else None)  # type: ignore[arg-type]
 
     def __getattr__(self, name: str) -> Any:
         """A parent that reads its child's `weight` or `out_features` goes on working."""

@@ -178,8 +178,16 @@ def _check_network(variant: Variant, network: NetworkSpec) -> None:
         )
     if network.model == "gpt" and settings.model.width % settings.model.heads:
         raise InputError(f"model.heads={settings.model.heads} must divide model.width.")
-    if network.model == "gpt" and network.code.method:
-        raise InputError("A method of your own wraps layers, but gpt has its dropout in place.")
+    in_place = network.model in ("gpt", "densenet-dilated") or (
+        network.backbone and settings.model.detail
+    )
+    if in_place and network.code.method:
+        raise InputError(
+            f"A method of your own wraps layers, but {network.model} has its dropout in place."
+        )
+    by_channel = info.layout == "images" and settings.model.masks == "channel"
+    if settings.kl.count == "elements" and by_channel and settings.convert.where != "in-place":
+        raise InputError("kl.count=elements counts a mask's elements. Add model.masks=element.")
     if pretrained and (reads := "text" if pretrained.tokenizer else "images") != info.layout:
         raise InputError(f"{pretrained} reads {reads}, but {variant.dataset} holds {info.layout}.")
     longest = pretrained.tokenizer.longest if pretrained and pretrained.tokenizer else None

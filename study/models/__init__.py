@@ -36,7 +36,8 @@ _TOKEN_KEYS = ("model.context", "train.rows", "train.precision")
 
 
 def _for_frames(summary: str, build: str, *options: str) -> Model:
-    return Model(summary, ("segmentation",), ("images",), build, (*_IMAGE_KEYS, *options))
+    options += (*_IMAGE_KEYS, "model.statistics", "train.balance")
+    return Model(summary, ("segmentation",), ("images",), build, options)
 
 
 MODELS = {
@@ -54,13 +55,16 @@ MODELS = {
         "cnn:build",
         (*_IMAGE_KEYS, *_NOISE_KEYS, "model.width"),
     ),
-    "densenet-small": _for_frames("a small FC-DenseNet", "densenet:build"),
-    "densenet56": _for_frames("FC-DenseNet56", "densenet:build"),
-    "densenet67": _for_frames("FC-DenseNet67", "densenet:build"),
-    "densenet103": _for_frames("FC-DenseNet103", "densenet:build"),
+    "densenet-small": _for_frames("a small FC-DenseNet", "densenet:build", "model.dropped"),
+    "densenet56": _for_frames("FC-DenseNet56", "densenet:build", "model.dropped"),
+    "densenet67": _for_frames("FC-DenseNet67", "densenet:build", "model.dropped"),
+    "densenet103": _for_frames("FC-DenseNet103", "densenet:build", "model.dropped"),
+    "densenet-dilated": _for_frames(
+        "a dense network for whole frames on a CPU", "dilated:build", "model.width"
+    ),
     "segnet": _for_frames("Bayesian SegNet", "segnet:build", "model.width"),
     "pretrained-head": _for_frames(
-        "a head on a frozen backbone", "head:build", "model.width", "backbone"
+        "a head on a frozen backbone", "head:build", "model.width", "model.detail", "backbone"
     ),
     "gpt": Model(
         "a small GPT, for the next token",
@@ -76,7 +80,7 @@ USER_MODEL = Model(
     ("regression", "classification", "segmentation", "language"),
     ("rows", "images", "tokens", "other"),
     "",
-    (*_IMAGE_KEYS, *_TABLE_KEYS, *_NOISE_KEYS, *_TOKEN_KEYS, "convert"),
+    (*_IMAGE_KEYS, *_TABLE_KEYS, *_NOISE_KEYS, *_TOKEN_KEYS, "convert", "train.balance"),
 )
 PRETRAINED_MODEL = Model(
     "a Hugging Face model for text or images, fine-tuned",

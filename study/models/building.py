@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 
 import torch
+from torch.func import replace_all_batch_norm_modules_
 
 from datamodules.core.descriptions import Input
 from datamodules.core.seeding import Member
@@ -49,6 +50,8 @@ def build_network(
         else:
             build = resolve_name(f"study.models.{MODELS[spec.model].build}")
             built = build(spec, example, dropout).to(memory_format=torch.channels_last)
+            if settings.model.statistics == "batch" and spec.info.task == "segmentation":
+                replace_all_batch_norm_modules_(built)
     network = Network(built, spec, member)
     for layer, rate in zip(
         network.layers.values(), rates or [0.0] * len(network.layers), strict=False

@@ -1,4 +1,4 @@
-"""FC-DenseNet (Jégou et al. 2017, arXiv 1611.09326), with dropout on each convolution's input."""
+"""FC-DenseNet (Jégou et al. 2017, arXiv 1611.09326)."""
 
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ SHAPES = {
 
 
 class Unit(nn.Module):
-    """Normalisation, ReLU, dropout, convolution."""
+    """Normalisation, ReLU, and a convolution with dropout."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, dropout: DropoutFactory) -> None:
         super().__init__()
@@ -93,4 +93,7 @@ class DenseNet(nn.Module):
 
 
 def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Module:
-    return DenseNet(SHAPES[spec.model], example.shape[0], spec.outputs, dropout)
+    network = DenseNet(SHAPES[spec.model], example.shape[0], spec.outputs, dropout)
+    for unit in (module for module in network.modules() if isinstance(module, Unit)):
+        unit.conv.drops_output = spec.settings.model.dropped == "outputs"
+    return network

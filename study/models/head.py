@@ -6,9 +6,25 @@ from torch.nn import functional
 
 from datamodules.core.descriptions import Input
 from study.core.specs import NetworkSpec
+from study.models.dilated import DenseBlock, plain
 from study.models.network import DropoutFactory
 
 _STRIDE = 3  # The head decides on a grid this fine, for things thinner than a token.
+
+
+class Detail(nn.Module):
+    """Follows lines and outlines in the frame, knowing what the head takes to be there."""
+
+    def __init__(self, width: int, scene: int, classes: int, dropout: DropoutFactory) -> None:
+        super().__init__()
+        self.stem = plain(3, width, 5, _STRIDE)
+        self.dense = DenseBlock(width + scene, max(1, width // 2), (1, 2, 1), dropout)
+        self.classifier = nn.Conv2d(self.dense.outputs, classes, 1)
+
+    def forward(self, image: Tensor, scene: Tensor) -> Tensor:
+        lines = functional.interpolate(self.stem(image), scene.shape[2:])
+        logits: Tensor = self.classifier(self.dense(torch.cat([lines, scene], dim=1)))
+        return logits
 
 
 class Head(nn.Module):
@@ -18,7 +34,13 @@ class Head(nn.Module):
     """
 
     def __init__(
-        self, width: int, cell: int, inputs: int, classes: int, dropout: DropoutFactory
+        self,
+        width: int,
+        cell: int,
+        inputs: int,
+        classes: int,
+        dropout: DropoutFactory,
+        detail: int = 0,
     ) -> None:
         super().__init__()
         self.cell, self.split = cell, max(1, round(cell / _STRIDE))
@@ -33,6 +55,7 @@ class Head(nn.Module):
         self.shortcut = dropout(nn.Conv2d(coarse, classes * self.split**2, 1, bias=False))
         widths = (coarse, coarse, fine, fine // 2, fine)
         self.norms = nn.ModuleList(nn.BatchNorm2d(channels) for channels in widths)
+        self.detail = Detail(detail, fine, classes, dropout) if detail else None
 
     def forward(self, x: Tensor) -> Tensor:
         features, cells = x.split(self.channels, dim=1)
@@ -51,10 +74,13 @@ class Head(nn.Module):
         if x.shape[2:] != edges.shape[2:]:
             edges = functional.interpolate(edges, x.shape[2:], mode="bilinear")
         x = activated(self.refine(torch.cat([x, edges], dim=1)))
-        logits = (rough + self.classifier(x)).to(image.dtype, memory_format=torch.contiguous_format)
+        logits = rough + self.classifier(x)
+        if self.detail:
+            logits = logits + self.detail(image, x)
+        logits = logits.to(image.dtype, memory_format=torch.contiguous_format)
         return functional.interpolate(logits, image.shape[2:], mode="bilinear")
 
 
 def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Module:
-    width, cell = spec.settings.model.width, spec.settings.backbone.cell
-    return Head(width, cell, example.shape[0], spec.outputs, dropout)
+    options, cell = spec.settings.model, spec.settings.backbone.cell
+    return Head(options.width, cell, example.shape[0], spec.outputs, dropout, options.detail)

@@ -12,7 +12,7 @@ from datamodules.core.seeding import Member
 from study.core.specs import NetworkSpec
 from study.dropout.calling import logits_of
 from study.dropout.kl import kl_divergence
-from study.dropout.layers import Layer, dropout_layers, leaders
+from study.dropout.layers import Layer, Wrapper, dropout_layers, leaders
 from study.dropout.maths import Masks
 from study.dropout.sampling import forcing, switch_own_dropout
 from study.likelihoods.regression import with_floor
@@ -20,8 +20,8 @@ from study.models.periodic import Periodic, frequency_kl
 from study.models.pretrained import FineTuned
 from study.models.user_code import UserDropout
 
-DropoutFactory = Callable[[Any], nn.Module]
-"""Wraps a Linear or convolution layer whose input is to be dropped."""
+DropoutFactory = Callable[[Any], Wrapper]
+"""Wraps a Linear or convolution layer that is to have dropout."""
 
 
 class Network(nn.Module):
@@ -99,9 +99,12 @@ class Network(nn.Module):
         # With one prediction per row, the places that are left are taken to be averaged.
         return features if features.ndim == outputs.ndim else features.flatten(2).mean(2)  # type: ignore[no-any-return]
 
-    def kl(self, length_scale: float) -> Tensor:
+    def kl(self, length_scale: float, shown: float | None = None) -> Tensor:
+        """With `shown`, it counts elements: the last pass showed that share of each example."""
         if users := [layer for layer in self.layers.values() if isinstance(layer, UserDropout)]:
             total = torch.stack([layer.penalty(length_scale) for layer in users]).sum()
+        elif shown:  # A crop's elements stand for the whole frame's, and the weights count once.
+            total = kl_divergence(self.network, length_scale * shown**0.5, "elements") / shown
         else:
             total = kl_divergence(self.network, length_scale)
         embeddings = (part for part in self.network.children() if isinstance(part, Periodic))

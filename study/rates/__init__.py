@@ -18,6 +18,6 @@ RULES = {
     "off": Rule("fixed:NoDropout"),
     "fixed": Rule("fixed:RateRule"),
     "annealed": Rule("annealed:AnnealedRates", scheduled=True),
-    "elbo": Rule("elbo:ElboRates", _LEARNING),
+    "elbo": Rule("elbo:ElboRates", (*_LEARNING, "kl")),
     "heldout": Rule("heldout:HeldoutRates", (*_LEARNING, "heldout")),
 }

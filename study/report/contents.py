@@ -69,8 +69,8 @@ PLOTS = {
     ),
     "episodes": Plot(
         episodes.learning_curves,
-        "Each episode's return, and the epistemic uncertainty about its transitions before the "
-        "model has trained on them. Mean ± standard error over seeds.",
+        "Each episode's return (mean ± standard error over seeds), and its model's uncertainty "
+        "about transitions that it has not trained on (median and quartiles, standardised).",
     ),
     "episode-rates": Plot(
         episodes.rates_by_episode, f"Each layer's rate by episode: median and quartiles, {_FLOOR}."

@@ -5,23 +5,33 @@ from matplotlib.figure import Figure
 from study.analysis.problem import Problem, without_posthoc
 from study.report import style
 
+_PROBED = {
+    "probe_epistemic": "epistemic variance\n(probes)",
+    "probe_aleatoric": "noise variance\n(probes)",
+    "probe_error": "squared error\n(probes)",
+}
+
 
 def learning_curves(problem: Problem) -> Figure | None:
     episodes = problem.base(problem.selection.episodes)
     if episodes.empty:
         return None
-    chart = style.Chart(problem, rows=2, height=3.8)
-    returns, uncertainty = chart.axes
+    probed = episodes.probe_epistemic.notna().all()
+    variances = _PROBED if probed else {"epistemic": "epistemic variance\n(new episode)"}
+    chart = style.Chart(problem, rows=1 + len(variances), height=2.6 + 1.2 * len(variances))
+    returns, *others = chart.axes
     chart.lines(returns, episodes, "episode", "return", errorbar="se")
     random = episodes.groupby("episode").random_return.mean()
     baseline = returns.plot(random, color="0.4", linestyle=":", label="random policy")
     returns.set(ylabel="return\n(summed reward)")
-    chart.lines(uncertainty, episodes, "episode", "epistemic", errorbar="se")
-    uncertainty.set(ylabel="epistemic variance\n(standardised)", xlabel="episode")
-    if (episodes.epistemic > 0).all():
-        uncertainty.set(yscale="log")
-        style.plain_log_ticks(uncertainty.yaxis)
-    uncertainty.locator_params("x", integer=True)
+    for ax, (column, title) in zip(others, variances.items(), strict=True):
+        chart.lines(ax, episodes, "episode", column, estimator="median", errorbar=("pi", 50))
+        ax.set(ylabel=title)
+        if (episodes[column] > 0).all():
+            ax.set(yscale="log")
+            style.plain_log_ticks(ax.yaxis)
+    others[-1].set(xlabel="episode")
+    others[-1].locator_params("x", integer=True)
     return chart.with_legend(episodes.method, baseline)
 
 

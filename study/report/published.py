@@ -39,6 +39,7 @@ CAMVID = {
     ("elbo", "mean"): "67.2",
     ("elbo", "mc"): "67.4",
 }
+CAMVID_MODEL, CAMVID_SIZE = "densenet103", [480, 360]
 CAMVID_SOURCE = (
     "Published: Gal, Hron and Kendall (2017), with a DenseNet trained from scratch at full size."
 )

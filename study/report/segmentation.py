@@ -29,12 +29,13 @@ def iou_table(problem: Problem) -> Table:
     scored = [columns.score_cells(problem, groups, "miou", scale=100)]
     scored += [columns.score_cells(problem, groups, metric) for metric in others]
     rows: list[list[Cell | str]] = []
+    comparable = _is_published_model(problem)
     for (arm, inference), runs, *scores in zip(lines, groups, *scored, strict=True):
         rate = arm.settings.get("fixed.p")
         name = problem.selection.label(arm.method) + ("" if rate is None else f" p={rate:g}")
         row = [name, "yes" if inference == "mc" else "no", *scores]
         row += columns.effort_cells(problem.selection, arm, runs)
-        if problem.dataset == "camvid":
+        if comparable:
             method = method_for(arm.method)
             in_paper = method.in_paper and not rank(arm.method)[0] and rate in (None, 0.2)
             paper = published.CAMVID.get((method.rule, inference), MISSING)
@@ -45,10 +46,16 @@ def iou_table(problem: Problem) -> Table:
     seconds = problem.selection.manifest.feature_seconds.get(problem.dataset)
     if seconds and any("backbone.source" in arm.settings for arm in problem.arms):
         note += f" The pretrained backbone's features took {seconds:,.0f} s more, once for all."
-    if problem.dataset == "camvid":
+    if comparable:
         header.append("Published mIoU")
         note += f" {published.CAMVID_SOURCE}"
     return Table(f"iou-{problem.stem}", f"Segmentation of {problem.name}", header, rows, 2, note)
+
+
+def _is_published_model(problem: Problem) -> bool:
+    sizes = (arm.settings.get("images.size") for arm in problem.base_arms)
+    whole = all(size in (None, published.CAMVID_SIZE) for size in sizes)
+    return whole and (problem.dataset, problem.model) == ("camvid", published.CAMVID_MODEL)
 
 
 def class_table(problem: Problem) -> Table:

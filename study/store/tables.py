@@ -26,6 +26,7 @@ _COST = ("seconds", "trainings", "steps", "stack")
 _PASSES = ("passes", "shared_seconds", "shared_passes")
 _ABOUT = ("task", "status", *_COST, "device", "run_id")
 _MORE = ("diagnostics", "kept_model", "engine", "settings", *_PASSES)
+_PROBED = ("probe_epistemic", "probe_aleatoric", "probe_error")
 _TRIAL_FLOATS = ("validation_nll", "test_nll", "validation_score", "test_score", "seconds")
 
 Rows = Iterator[Sequence[Any]]
@@ -177,10 +178,10 @@ class StudyTables:
             for name, iou in zip(classes, scores.class_iou, strict=False):
                 yield inference, name, iou
 
-    @_table("episode", "return", "random_return", "epistemic")
+    @_table("episode", "return", "random_return", "epistemic", _PROBED, floats=_PROBED)
     def episodes(self, run: Run) -> Rows:
         for number, episode in enumerate(run.chosen.episodes, 1):
-            yield number, episode.reward, episode.random_reward, episode.epistemic
+            yield number, *dict(episode).values()
 
     @_table("episode", "layer", "p")
     def episode_rates(self, run: Run) -> Rows:

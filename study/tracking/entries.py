@@ -99,7 +99,7 @@ def run_points(run: Run) -> list[Point]:
             metrics += [(f"{shift}/{n}", v, severity) for n, v in found[run.arm.inference].items()]
     metrics += curves(fit, run.arm)
     for number, episode in enumerate(fit.episodes, 1):
-        metrics += [(f"episode/{name}", value, number) for name, value in episode]
+        metrics += [(f"episode/{name}", v, number) for name, v in episode if v is not None]
     return metrics
 
 

@@ -9,7 +9,7 @@ from study.config.loading import load_study
 from study.control import dynamics
 from study.control.agent import _episode
 from study.control.planner import Planner
-from study.core.specs import FitSpec
+from study.core.specs import FitSpec, Given
 from study.engines import fitting
 from study.report.build import build_report
 from study.store.folder import StudyFolder
@@ -50,6 +50,25 @@ def test_the_model_learns_every_effect_in_its_own_units():
     assert (np.abs(model.sample(causes) - effects).mean(0) < 0.1 * effects.std(0)).all()
 
 
+def test_the_probes_are_scored_in_their_own_units_with_the_noise_apart():
+    generator = np.random.default_rng(0)
+    causes, noise = generator.normal(size=(2, 1500, 2))
+    effects = np.array([100, 0.01]) * (causes + 0.5 * noise) + 5
+    both = dynamics.Transitions(causes, effects)
+    keys = "train.steps=1500", "model.hidden=64", "length_scale=0", "test.samples=200"
+    setup = setup_of(PENDULUM, tiny(*keys, "train.batch_size=64", "likelihood=gaussian"))
+    model = dynamics.Dynamics(setup, FitSpec(0, "elbo", Given(0.02)), both[:1000])
+    model.load({f"0/{name}": tensor for name, tensor in model.fit()[1].items()})
+    probes = both[1000:][np.flatnonzero(np.abs(causes[1000:]).max(1) < 1)]  # A narrower spread.
+    found, variances = model.probe(probes), probes.effects.var(0)
+    share = (np.array([50, 0.005]) ** 2 / variances).mean()
+    assert found["probe_aleatoric"] == pytest.approx(share, rel=0.2)
+    assert found["probe_error"] == pytest.approx(share, rel=0.2)
+    samples = np.stack([model.sample(probes.causes) for _ in range(200)])
+    assert found["probe_epistemic"] == pytest.approx((samples.var(0) / variances).mean(), rel=0.2)
+    assert found["probe_epistemic"] > 0
+
+
 def test_an_agent_refits_with_n_updated_and_is_recorded_like_any_run(tmp_path, monkeypatch):
     sizes, fit = [], fitting.fit
 
@@ -63,6 +82,7 @@ def test_an_agent_refits_with_n_updated_and_is_recorded_like_any_run(tmp_path, m
     mc = tidy.results.iloc[0]
     assert (mc.trainings, mc.steps, mc["return"]) == (2, 40, tidy.episodes["return"].iloc[-1])
     assert mc.epistemic == tidy.episodes.epistemic.iloc[-1]
+    assert (tidy.episodes.probe_epistemic > 0).all()
     assert not record(tmp_path, source=tmp_path)[1]
     build_report(Selection([StudyFolder(tmp_path)]), tmp_path / "report")
     figures = {path.stem for path in tmp_path.glob("report/figures/*")}

@@ -154,3 +154,25 @@ def test_evaluation_mode_and_a_zero_rate_change_nothing():
     assert torch.equal(FixedDropout(linear, 0.0)(x), linear(x))
     expected = linear.weight.square().sum().item() / 2
     assert kl_divergence(FixedDropout(linear, 0.0), 1.0).item() == pytest.approx(expected)
+
+
+def test_the_element_count_gives_the_authors_regulariser():
+    """yaringal/ConcreteDropout at 604896a: K is the product of one input's shape."""
+    layer, (rows, p, scale) = nn.Conv2d(2, 3, 3), (50, 0.2, 1.5)
+    model = ConcreteDropout(layer, p, per="element")
+    with pytest.raises(ValueError, match="needs a forward pass"):
+        kl_divergence(model, scale, "elements")
+    for side in (8, 16):
+        model(torch.ones(5, 2, side, side))
+        of_weights = scale**2 / rows * layer.weight.square().sum().item() / (1 - p)
+        of_masks = 2 / rows * 2 * side**2 * (p * math.log(p) + (1 - p) * math.log(1 - p))
+        # Their loss is twice the Gaussian NLL.
+        found = 2 * kl_divergence(model, scale, "elements").item() / rows
+        assert found == pytest.approx(of_weights + of_masks)
+
+
+def test_an_element_mask_has_the_memory_format_of_its_input():
+    model = ConcreteDropout(nn.Conv2d(4, 4, 1), 0.3, per="element")
+    x = torch.ones(3, 4, 20, 30).contiguous(memory_format=torch.channels_last)
+    mask = model.draw_mask(x)
+    assert (mask.shape, mask.stride()) == (x.shape, x.stride())

@@ -2,11 +2,19 @@ import pytest
 import torch
 from torch import nn
 
+from datamodules.builtin import shapes
+from datamodules.core.descriptions import Input
+from datamodules.core.seeding import Member
+from study.core.specs import NetworkSpec
 from study.dropout import FixedDropout
 from study.dropout.layers import dropout_layers
+from study.dropout.sampling import forcing
+from study.models.building import build_network
 from study.models.densenet import SHAPES, DenseNet
+from study.models.dilated import DilatedDenseNet
 from study.models.head import Head
 from study.models.segnet import SegNet
+from tests.helpers import tiny
 
 
 def millions(network):
@@ -32,6 +40,21 @@ def test_densenet103_has_the_feature_maps_of_the_papers_table():
     assert network.classifier.in_channels == 256
 
 
+@pytest.mark.parametrize("dropped", ["outputs", "inputs"])
+def test_a_dense_layer_loses_elements_of_its_new_maps_as_published(dropped):
+    settings = tiny(f"model.dropped={dropped}", "model.masks=element")
+    spec = NetworkSpec(shapes.load().info, "densenet-small", settings)
+    block = build_network(spec, Input((3, 8, 8)), Member(0), [0.25] * 16)[0].network.down[0].dense
+    x = torch.randn(2, 16, 32, 32)
+    with forcing(block, "bernoulli"):
+        old, new = block(x).split(16, dim=1)
+    with forcing(block, "off"):
+        whole = block(x)[:, 16:]
+    assert torch.equal(old, x)
+    assert (new == 0).float().mean() == pytest.approx(0.25 * (dropped == "outputs"), abs=0.01)
+    assert torch.allclose(new[new != 0], whole[new != 0] / 0.75) == (dropped == "outputs")
+
+
 def test_segnet_is_vgg16_mirrored_with_dropout_after_its_six_inner_stages():
     with torch.device("meta"):
         network = SegNet(64, 3, 11, FixedDropout)
@@ -47,6 +70,8 @@ def test_segnet_is_vgg16_mirrored_with_dropout_after_its_six_inner_stages():
         (DenseNet(SHAPES["densenet-small"], 3, 5, FixedDropout), (3, 45, 37), (45, 37)),
         (SegNet(4, 3, 5, FixedDropout), (3, 45, 37), (45, 37)),
         (Head(16, 15, 6 + 3 * 15**2, 5, FixedDropout), (6 + 3 * 15**2, 2, 3), (30, 45)),
+        (DilatedDenseNet(16, 3, 5, FixedDropout).eval(), (3, 45, 37), (45, 37)),
+        (Head(16, 15, 6 + 3 * 15**2, 5, FixedDropout, 8), (6 + 3 * 15**2, 2, 3), (30, 45)),
         (Head(16, 4, 6 + 3 * 4**2, 5, FixedDropout), (6 + 3 * 4**2, 5, 7), (20, 28)),
     ],
 )

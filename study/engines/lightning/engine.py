@@ -88,8 +88,13 @@ def train(
     kind = resolve_name(f"study.rates.{RULES[rule].callback}")
     arguments = kind.arguments(settings, data, likelihood_for(spec))
     arguments["start_rates"] = history.start_rates
-    rates = kind(**arguments, network=network, kl=lambda _, length_scale: network.kl(length_scale))
     checks = Checks(network, history, data, rule, on_step)
+    by_element = "kl" in RULES[rule].options and settings.kl.count == "elements"
+
+    def kl(_: object, length_scale: float) -> torch.Tensor:
+        return network.kl(length_scale, data.shown_share(checks.step) if by_element else None)
+
+    rates = kind(**arguments, network=network, kl=kl)
     callbacks: list[Callback] = [rates, checks]
     module: Any = network.network
     with seeded(0, torch.device(device)):
@@ -104,7 +109,7 @@ def train(
             }
             network.to(device)
         else:
-            module = DropoutModule(network)
+            module = DropoutModule(network, data)
             if saves:
                 callbacks.append(SavedState(saves / "0.safetensors", module, rates, history))
             loader, checks.step = data.train_dataloader(module.first_step), module.first_step

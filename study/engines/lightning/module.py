@@ -2,13 +2,15 @@
 
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
+from torch.optim import Adam, RMSprop
+from torch.optim.lr_scheduler import LambdaLR
 
-from datamodules.core.datamodule import Batch
-from study.core.optimiser import ADAM_BETAS, ADAM_EPSILON, schedule
+from datamodules.core.datamodule import Batch, DataModule
+from study.core.optimiser import ADAM_BETAS, ADAM_EPSILON, RMSPROP_DECAY, RMSPROP_EPSILON, schedule
 from study.likelihoods import likelihood_for
+from study.likelihoods.balance import class_weights, weighted_nll
 from study.likelihoods.regression import beta_weights
 from study.models.network import Network
 
@@ -17,9 +19,15 @@ class DropoutModule(LightningModule):
     first_step = 0
     """Above 0 where a saved training is taken up again."""
 
-    def __init__(self, network: Network) -> None:
+    class_weights: Tensor | None
+
+    def __init__(self, network: Network, data: DataModule) -> None:
         super().__init__()
-        self.network, self.likelihood = network, likelihood_for(network.spec)
+        self.network, self.likelihood = network, likelihood_for(spec := network.spec)
+        balance = spec.info.task == "segmentation" and spec.settings.train.balance
+        masks = (y for _, y in data.train_pass())
+        weights = class_weights(masks, spec.outputs, balance) if balance else None
+        self.register_buffer("class_weights", weights, persistent=False)
 
     @property
     def steps_done(self) -> int:
@@ -32,6 +40,11 @@ class DropoutModule(LightningModule):
     def training_step(self, batch: Batch) -> Tensor:
         x, y = batch
         outputs = self(x)
+        if outputs.shape[2:] != y.shape[1:]:  # A segmenter may train at half size.
+            top, left = divmod(self.steps_done % 4, 2)
+            y = y[:, top::2, left::2][:, : outputs.shape[2], : outputs.shape[3]]
+        if self.class_weights is not None:
+            return weighted_nll(outputs, y, self.class_weights)
         nll = self.likelihood.nll(outputs, y)
         if beta := self.network.spec.beta:
             nll = nll * beta_weights(outputs, beta)
@@ -45,15 +58,14 @@ class DropoutModule(LightningModule):
         if loaded := self.network.weights(pretrained=True):
             share = self.network.spec.settings.pretrained.lr_share
             groups.append({"params": loaded, "lr": share * float(train.lr)})
-        adam = torch.optim.Adam(
-            groups,
-            float(train.lr),
-            ADAM_BETAS,
-            ADAM_EPSILON,
-            fused=fused,
-            foreach=not fused,
+        lr = float(train.lr)
+        optimiser = (
+            RMSprop(groups, lr, RMSPROP_DECAY, RMSPROP_EPSILON, foreach=True)
+            if train.optimiser == "rmsprop"
+            else Adam(groups, lr, ADAM_BETAS, ADAM_EPSILON, fused=fused, foreach=not fused)
         )
-        scheduler = torch.optim.lr_scheduler.LambdaLR(
-            adam, lambda step: schedule(train, self.first_step + step)
-        )
-        return {"optimizer": adam, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+        scheduler = LambdaLR(optimiser, lambda step: schedule(train, self.first_step + step))
+        return {
+            "optimizer": optimiser,
+            "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
+        }

@@ -46,13 +46,13 @@ class SavedState(Callback):
             self._restore(Progress.model_validate_json(file.metadata()["progress"]))
 
     def on_train_start(self, trainer: Trainer, _: object) -> None:
-        for number, (adam, parameter) in enumerate(self._parameters(trainer)):
+        for number, (optimiser, parameter) in enumerate(self._parameters(trainer)):
             if saved := self._parts.get(str(number)):
                 # The fused step wants each moment laid out as its parameter is, and on its device.
-                moments = ("exp_avg", "exp_avg_sq")
+                moments = saved.keys() - {"step"}
                 state = {name: torch.empty_like(parameter).copy_(saved[name]) for name in moments}
-                step = saved["step"].to(parameter.device if adam.defaults["fused"] else "cpu")
-                adam.state[parameter] = state | {"step": step}
+                place = parameter.device if optimiser.defaults.get("fused") else "cpu"
+                optimiser.state[parameter] = state | {"step": saved["step"].to(place)}
 
     def on_train_batch_end(self, trainer: Trainer, *_: object, **__: object) -> None:
         minutes = self.module.network.spec.settings.train.save_minutes
@@ -63,8 +63,8 @@ class SavedState(Callback):
 
     def _parameters(self, trainer: Trainer) -> list[tuple[torch.optim.Optimizer, Tensor]]:
         """The weights and then any learned logits, each with its optimiser."""
-        adams = filter(None, [*trainer.optimizers, getattr(self.rule, "adam", None)])
-        return [(adam, p) for adam in adams for group in adam.param_groups for p in group["params"]]
+        both = filter(None, [*trainer.optimizers, getattr(self.rule, "adam", None)])
+        return [(each, p) for each in both for group in each.param_groups for p in group["params"]]
 
     def _restore(self, progress: Progress) -> None:
         network, history = self.module.network, self.history
@@ -91,7 +91,7 @@ class SavedState(Callback):
             loss_sum=float(history.loss_sum),
             loss_steps=history.loss_steps,
         )
-        moments = (adam.state.get(parameter, {}) for adam, parameter in self._parameters(trainer))
+        moments = (each.state.get(parameter, {}) for each, parameter in self._parameters(trainer))
         parts = [("now", network.state_dict()), ("kept", history.state), *enumerate(moments)]
         tensors = {  # Copies, since tied weights must part.
             f"{part}/{name}": tensor.clone(memory_format=torch.contiguous_format)

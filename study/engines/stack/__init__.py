@@ -8,6 +8,7 @@ from study.core.specs import NetworkSpec
 MODELS = ("mlp",)
 LIKELIHOODS = ("gaussian", "student-t", "categorical")
 ACTIVATIONS = ("relu", "silu")
+OPTIMISERS = ("adam",)
 RULES = ("off", "fixed", "annealed", "elbo", "heldout")
 
 
@@ -16,6 +17,7 @@ def lacks(spec: NetworkSpec, rule: str) -> str | None:
     for kind, wanted, supported in (
         ("likelihood", spec.likelihood, LIKELIHOODS),
         ("activation", spec.settings.model.activation, ACTIVATIONS),
+        ("optimiser", spec.settings.train.optimiser, OPTIMISERS),
         ("rate rule", rule, RULES),
     ):
         if wanted not in supported:

@@ -1,13 +1,18 @@
 """Training on frames."""
 
+from itertools import pairwise
+
 import pytest
 import torch
 
 from datamodules.builtin import camvid, shapes
 from datamodules.catalog import DATASETS
 from datamodules.core.descriptions import Input
+from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from study import kl_divergence
+from study.analysis.problem import problems
+from study.analysis.selection import Selection
 from study.config.budget import with_budget
 from study.config.loading import load_study
 from study.core import pictures
@@ -17,6 +22,9 @@ from study.engines.lightning import engine
 from study.engines.lightning.module import DropoutModule
 from study.methods import METHODS
 from study.models.building import build_network
+from study.models.network import Network
+from study.report.segmentation import iou_table
+from study.store.folder import StudyFolder
 from tests.helpers import ALL_METHODS, TINY, record, setup_of, train_and_test
 
 SMALL = (
@@ -25,6 +33,13 @@ SMALL = (
     "validation.checks=3",
     "test.samples=2",
     "model.width=4",
+)
+BY_ELEMENT = "kl.count=elements", "model.masks=element"
+PUBLISHED = (
+    *BY_ELEMENT,
+    "model.statistics=batch",
+    "train={optimiser: rmsprop, schedule: exponential, decay: 0.5, decay_steps: 2}",
+    "images={full_frames: 0.3, zoom: 1.2, brightness: 1.5}",
 )
 
 
@@ -88,6 +103,53 @@ def test_the_gradient_is_of_the_mean_nll_plus_kl_over_the_labelled_pixels(
     torch.testing.assert_close(found, list(torch.autograd.grad(loss, network.weights())))
 
 
+@pytest.mark.parametrize("crop", [None, 16])
+def test_the_element_count_is_the_whole_frames_whatever_the_crop(crop, float64, monkeypatch):
+    keys = *BY_ELEMENT, "train.steps=1", "length_scale=3", f"images.crop={crop or 'null'}"
+    small, found, kl = setup(*keys, model="densenet-small"), [], Network.kl
+    monkeypatch.setattr(Network, "kl", lambda *given: found.append(kl(*given)) or found[-1])
+    fitting.fit(small, [FitSpec(0, "elbo", Given(0.2))])
+    network, _ = build_network(small.network, Input((3, 24, 32)), Member(0), [0.2] * 16)
+    network(torch.ones(2, 3, 24, 32))
+    assert found[0].item() == pytest.approx(kl_divergence(network, 3, "elements").item())
+    assert found[0].item() < kl_divergence(network, 3).item() - 1000
+
+
+def test_rmsprop_decays_by_whole_epochs(float64, monkeypatch):
+    seen = []
+
+    def noting(self, optimiser):
+        weight = self.network.network.classifier.weight
+        seen.append((weight.detach().clone(), weight.grad.clone()))
+
+    monkeypatch.setattr(DropoutModule, "on_before_optimizer_step", noting)
+    keys = "train.steps=6", "train.warmup=0", "train.clip=null", "train.lr=0.01"
+    fitting.fit(setup(*PUBLISHED[3:4], *keys), [FitSpec(0)])
+    square = 0
+    for step, ((before, gradient), (after, _)) in enumerate(pairwise(seen)):
+        square = 0.9 * square + 0.1 * gradient**2
+        lr = 0.01 * 0.5 ** (step // 2)
+        torch.testing.assert_close(before - after, lr * gradient / (square.sqrt() + 0.001))
+
+
+@pytest.mark.parametrize(("statistics", "is_blind"), [("running", False), ("batch", True)])
+def test_batch_statistics_make_a_test_blind_to_a_frames_contrast(statistics, is_blind):
+    spec, x = setup(f"model.statistics={statistics}").network, torch.randn(2, 3, 64, 64)
+    network = build_network(spec, Input((3, 64, 64)), Member(0))[0].double().eval()
+    assert torch.allclose(network(x.double()), network(2 * x.double()), atol=0.05) == is_blind
+
+
+def test_the_dilated_network_learns_the_shapes_from_a_quarter_of_their_pixels():
+    keys = "train.steps=120", "train.batch_size=4", "model.width=16", "train.balance=1.1"
+    dilated = setup(*keys, "train.lr=0.02", model="densenet-dilated", frames=40)
+    assert train_and_test(dilated, FitSpec(0, "fixed", Given(0.02)))[1]["mc"].metrics["miou"] > 0.45
+
+
+def test_counting_elements_of_channel_masks_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"Add model\.masks=element"):
+        record(tmp_path, "datasets=shapes", "kl.count=elements")
+
+
 def test_validation_frames_reach_neither_weights_nor_normalisation():
     """After one step, the held-out rule has moved the rates and nothing else."""
     one_step = setup("train.steps=1")
@@ -112,9 +174,13 @@ def test_mixed_precision_is_the_trainers(monkeypatch):
     assert (fit.status, kinds) == ("ok", {torch.bfloat16})
 
 
-@pytest.mark.parametrize(("rule", "rate"), [("off", 0.0), ("elbo", 0.2), ("heldout", 0.2)])
-def test_an_interrupted_training_resumes_to_the_same_result(tmp_path, monkeypatch, rule, rate):
-    dense = setup("train.save_minutes=0", "images.crop=16", model="densenet-small")
+@pytest.mark.parametrize(
+    ("rule", "rate", "keys"), [("off", 0.0, ()), ("elbo", 0.2, PUBLISHED), ("heldout", 0.2, ())]
+)
+def test_an_interrupted_training_resumes_to_the_same_result(
+    tmp_path, monkeypatch, rule, rate, keys
+):
+    dense = setup("train.save_minutes=0", "images.crop=16", *keys, model="densenet-small")
     spec, step, taken = FitSpec(0, rule, Given(rate)), DropoutModule.training_step, []
     (unbroken,), expected = train_and_test(dense, spec)
 
@@ -154,4 +220,9 @@ def test_the_camvid_study_trains_and_scores_for_a_few_steps(tmp_path, monkeypatc
     assert tidy.results.status.tolist() == ["ok", "ok"]
     assert (tidy.results.model == "densenet103").all()
     assert len(tidy.dropout) == 96
+    (problem,) = problems(Selection([StudyFolder(tmp_path)]))
+    assert "Published mIoU" not in iou_table(problem).header  # The frames are not the paper's.
+    for arm in problem.base_arms:
+        arm.settings["images.size"] = None
+    assert [row[-1] for row in iou_table(problem).rows] == ["67.2", "67.4"]
     assert (tidy.dropout.p_last != tidy.dropout.p_start).all()

@@ -1,0 +1,209 @@
+"""Takes every path that differs on a GPU, at a tiny size: `python -m benchmarks.cuda_paths`.
+
+It needs neither MLflow nor Optuna nor a download. Its exit status is 1 if a path fails.
+"""
+
+import math
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor, nn
+
+from datamodules.builtin import shapes
+from datamodules.catalog import DATASETS
+from datamodules.core.dataset import Dataset
+from datamodules.core.hub import transformers
+from datamodules.core.pretrained import Pretrained
+from datamodules.text.characters import Characters
+from study import LearnRates, convert, dropout_rates, mc_predict
+from study.config.budget import with_budget
+from study.config.loading import load_study
+from study.core.records import Evaluation, Fit
+from study.core.requests import Checkpoint, EvaluationRequest, FitRequest
+from study.core.specs import FitSpec, Given, NetworkSpec, Setup, UserCode
+from study.engines import fitting
+from study.engines.machine import cuda_fault, silence_lightning
+from study.execution import jobs
+
+_BRIEF = (
+    *("train.steps=8", "train.batch_size=4", "train.compiled=false", "validation.checks=2"),
+    *("validation.samples=2", "validation.rows=40", "test.samples=3", "model.width=8"),
+    *("model.hidden=8,8", "model.depth=1", "model.context=8", "backbone.cell=4"),
+    "agent={episodes: 1, horizon: 1, candidates: 2, particles: 1, probes: 10}",
+)
+_PUBLISHED = (
+    *("kl.count=elements", "model.masks=element", "model.statistics=batch", "images.crop=16"),
+    *("train.optimiser=rmsprop", "train.schedule=exponential", "images.full_frames=0.5"),
+)
+_VIT = {"hidden_size": 8, "num_hidden_layers": 4, "num_attention_heads": 2, "patch_size": 4}
+
+
+def _dataset(name: str) -> Dataset:
+    if name == "characters":
+        return Characters("the quick brown fox jumps over the lazy dog. " * 20)
+    if name in ("shapes", "images"):
+        scenes = shapes.load().sample(4)
+        return scenes if name == "shapes" else _classified(scenes)
+    return DATASETS[name].load(Path())
+
+
+class _Whole:
+    """A scene as an image of one of two classes."""
+
+    files = ()
+
+    def __init__(self, frame: Any) -> None:
+        self.image = frame.read()[0]
+
+    def read(self) -> tuple[Any, int]:
+        return self.image, int(self.image[0, 0, 0]) % 2
+
+
+def _classified(scenes: Any) -> Any:
+    parts = {p: tuple(map(_Whole, getattr(scenes, p))) for p in ("train", "validation", "test")}
+    return replace(scenes, **parts, classes=("a", "b"), task="classification", digest="whole")
+
+
+def _setup(device: str, data: str, model: str, *keys: str) -> Setup:
+    dataset = _dataset(data)
+    study = load_study({}, [*_BRIEF, *keys, f"train.device={device}"])
+    code = UserCode(pretrained=Pretrained.read(model) if model.startswith("hf:") else None)
+    settings = with_budget(study, dataset.info, model)
+    return Setup(dataset, NetworkSpec(dataset.info, model, settings, code))
+
+
+def _tested(setup: Setup, request: FitRequest, fit: Fit, step: str | None) -> Evaluation:
+    weights = {fit.key: Checkpoint(*fit.files.values())}  # type: ignore[arg-type]
+    fits = (request,)
+    asked = EvaluationRequest("", fits, step, fits, checkpoints=weights)
+    return jobs.evaluate(setup, replace(asked, keep_rows=setup.network.info.task != "control"))
+
+
+def trains(data: str, model: str, rule: str, step: str | None, *keys: str, device: str) -> None:
+    """Its rates move, its samples differ, and without dropout the CPU gives the same score."""
+    setup = _setup(device, data, model, *keys)
+    request = FitRequest("fit", FitSpec(0, rule, Given(0.2)))
+    (fit,) = jobs.fit(setup, [request])
+    assert fit.status == "ok", f"the training is {fit.status}"
+    moved = max(abs(rate - 0.2) for rate in fit.checks[-1].rates) > 1e-4
+    assert moved == (rule != "fixed"), f"the rates ended at {fit.checks[-1].rates}"
+    there, here = (
+        _tested(each, request, fit, step).scores
+        for each in (setup, _setup("cpu", data, model, *keys))
+    )
+    assert there["mc"].metrics["epistemic"] > 0, "all samples are equal"
+    scores = there["mean"].metrics["nll"], here["mean"].metrics["nll"]
+    assert math.isclose(*scores, abs_tol=0.05), f"its NLL and the CPU's are {scores}"
+
+
+def resumes(*keys: str, device: str) -> None:
+    setup = _setup(device, "shapes", "densenet-small", "train.save_minutes=0", *keys)
+    spec, taken = FitSpec(0, "elbo", Given(0.2)), []
+
+    def stop_once(step: int) -> None:
+        taken.append(step)
+        if len(taken) == 5:
+            raise TimeoutError
+
+    with TemporaryDirectory() as folder:
+        with suppress(TimeoutError):
+            fitting.fit(setup, [spec], Path(folder), on_step=stop_once)
+        ((resumed, _),) = fitting.fit(setup, [spec], Path(folder), on_step=stop_once)
+    ((unbroken, _),) = fitting.fit(setup, [spec])
+    assert taken == [1, 2, 3, 4, 5, 5, 6, 7, 8], f"it took the steps {taken}"
+    torch.testing.assert_close(resumed.best.rates, unbroken.best.rates, atol=0.02, rtol=0)
+
+
+def with_checkpoint(kind: str, *keys: str, device: str) -> None:
+    """A vision transformer of random weights, as a backbone or fine-tuned."""
+    with TemporaryDirectory() as folder:
+        library = transformers()
+        library.Dinov2Model(library.Dinov2Config(**_VIT, image_size=16)).save_pretrained(folder)
+        if kind == "backbone":
+            keys += (f"backbone.source={folder}",)
+            trains("shapes", "pretrained-head", "elbo", None, *keys, device=device)
+        else:
+            Path(folder, "preprocessor_config.json").write_text('{"size": 16}')
+            trains("images", f"hf:{folder}", "heldout", None, *keys, device=device)
+
+
+class _Recurrent(LightningModule):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(3, 8, 2, batch_first=True, dropout=0.2), nn.Linear(8, 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.lstm(x)[0][:, -1])
+        return logits
+
+    def training_step(self, batch: list[Tensor]) -> Tensor:
+        return nn.functional.cross_entropy(self(batch[0]), batch[1])
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), fused=True)
+
+
+def own_loop(heldout: bool, precision: Any, *, device: str) -> None:
+    """cuDNN has no backward pass for a recurrent layer in evaluation mode."""
+    x, y = torch.randn(32, 5, 3), torch.arange(32) % 2
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, y), 4)
+    module: Any = convert(_Recurrent(), where="in-place")
+    rates = LearnRates(heldout=loader if heldout else None)
+    options = {"max_epochs": 3, "barebones": True, "callbacks": rates}
+    with silence_lightning():
+        Trainer(accelerator=device, devices=1, precision=precision, **options).fit(module, loader)  # type: ignore[arg-type]
+    (rate,) = dropout_rates(module).values()
+    assert abs(rate - 0.2) > 1e-4, "the rate has not moved"
+    samples = mc_predict(module.to(device), x.to(device), 4)
+    assert samples.std(0).min() > 0, "some samples are equal"
+
+
+PATHS: dict[str, Callable[..., None]] = {
+    "stack, concrete": partial(trains, "diabetes", "mlp", "elbo", "laplace"),
+    "stack, held-out": partial(trains, "digits", "mlp", "heldout", "conformal"),
+    "stack, annealed": partial(trains, "diabetes", "mlp", "annealed", "scaled"),
+    "one MLP": partial(
+        trains, "diabetes", "mlp", "heldout", "conformal", "train.optimiser=rmsprop"
+    ),
+    "cnn": partial(trains, "images", "cnn", "fixed", "laplace"),
+    "segnet": partial(trains, "shapes", "segnet", "heldout", "scaled"),
+    "densenet": partial(trains, "shapes", "densenet-small", "elbo", None, *_PUBLISHED),
+    "dilated": partial(trains, "shapes", "densenet-dilated", "heldout", None, "train.balance=1.1"),
+    "gpt": partial(trains, "characters", "gpt", "heldout", "scaled"),
+    "agent": partial(trains, "pendulum", "mlp", "elbo", None),
+    "resuming Adam": partial(resumes, "train.precision=float32"),
+    "resuming RMSprop": partial(resumes, *_PUBLISHED),
+    "backbone": partial(with_checkpoint, "backbone", "model.detail=4"),
+    "fine-tuning": partial(with_checkpoint, "fine-tuned"),
+    "own loop": partial(own_loop, False, "16-mixed"),
+    "own loop, held-out": partial(own_loop, True, "32-true"),
+}
+
+
+def main() -> int:
+    if fault := cuda_fault():
+        sys.exit(f"Nothing was checked, since {fault}.")
+    failed = 0
+    for name, path in PATHS.items():
+        start, outcome = time.perf_counter(), "ok"
+        try:
+            path(device="cuda")
+        except Exception:
+            traceback.print_exc()
+            failed, outcome = failed + 1, "FAILED"
+        print(f"{name:20} {outcome:7} {time.perf_counter() - start:5.1f} s", flush=True)
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
