@@ -1,7 +1,7 @@
 # Fine-tunes a small sentence encoder on 2,000 of banking77's questions.
 datasets: [banking77]
 models: [hf:sentence-transformers/all-MiniLM-L6-v2]
-methods: [constant, none, none+scaled, fixed, search, concrete, concrete-heldout]
+methods: [constant, none, none+scaled, fixed, grid, concrete, concrete-heldout]
 seeds: 3
 keep_models: 1 # Each takes 90 MB.
 train:
@@ -11,15 +11,14 @@ train:
 pretrained:
   lr_share: 0.033
 validation:
-  checks: 8
+  checks: 4
   rows: 500
-  samples: 2
+  samples: 4
 test:
   samples: 10
 fixed:
   p: 0.1 # The model's own.
+grid:
+  rates: [0.0, 0.05, 0.1, 0.2, 0.3]
 search:
-  trials: 8
-  startup: 3
-  first: 0.1
   shared: true

@@ -1,5 +1,6 @@
 """Batches of tokens: padded texts, and windows of one long sequence."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -27,7 +28,19 @@ def padded(tokens: Sequence[Sequence[int]]) -> Tensor:
     return torch.tensor([[*row, *[PADDING] * (longest - len(row))] for row in tokens])
 
 
-class TextDataModule(DataModule):
+class TokenDataModule(DataModule):
+    def in_order(self, rows: Indices) -> Iterator[Batch]:
+        for first in range(0, len(rows), EVALUATION_ROWS):
+            yield self._batch(rows[first : first + EVALUATION_ROWS])
+
+    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
+        return self._batch(rows[0])
+
+    @abstractmethod
+    def _batch(self, rows: Indices, /) -> Batch: ...
+
+
+class TextDataModule(TokenDataModule):
     input = Input((4,), integer=True)  # Any length will do.
 
     def __init__(
@@ -48,19 +61,12 @@ class TextDataModule(DataModule):
     def preprocessing(self) -> Preprocessing:
         return replace(super().preprocessing(), columns=(Column(self.column, "text"),))
 
-    def in_order(self, rows: Indices) -> Iterator[Batch]:
-        for first in range(0, len(rows), EVALUATION_ROWS):
-            yield self._batch(rows[first : first + EVALUATION_ROWS])
-
-    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
-        return self._batch(rows[0])
-
     def _batch(self, rows: Indices) -> Batch:
         x, y = padded([self.tokens[row] for row in rows]), torch.from_numpy(self.targets[rows])
         return x, self.target_scaler(y[None])[0] if self.target_scaler else y
 
 
-class WindowDataModule(DataModule):
+class WindowDataModule(TokenDataModule):
     """A row is where a window starts. Training takes any start, and all else tiles its part.
 
     Args:
@@ -89,13 +95,6 @@ class WindowDataModule(DataModule):
     def train_pass(self) -> Iterator[Batch]:
         tiles = [self.tiles(*passage) for passage in self._passages]
         return self.in_order(np.hstack([*tiles, self._validation]))
-
-    def in_order(self, rows: Indices) -> Iterator[Batch]:
-        for first in range(0, len(rows), EVALUATION_ROWS):
-            yield self._batch(rows[first : first + EVALUATION_ROWS])
-
-    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
-        return self._batch(rows[0])
 
     def _batch(self, starts: Indices) -> Batch:
         windows = torch.from_numpy(

@@ -18,7 +18,8 @@ def load(source: TableSource) -> Texts:
         raise InputError(f"'{column}' cannot be both the text and the target.")
     texts = [text for text, kept in zip(texts_of(sheet, column), rows.kept, strict=True) if kept]
     if len(set(texts)) < 2:
-        raise InputError(f"The column '{column}' of {sheet.origin} is the same in every row.")
+        fault = "the same" if any(texts) else "empty"
+        raise InputError(f"The column '{column}' of {sheet.origin} is {fault} in every row.")
     counts = {
         "Empty texts, which are kept": texts.count(""),
         "Repeated texts, so one may train while its copy tests": len(texts) - len(set(texts)),

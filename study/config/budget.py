@@ -22,12 +22,12 @@ def with_budget(settings: Settings, info: DatasetInfo, model: str = "") -> Setti
     # One short of a multiple of 20, so that one of their scores is the 95% quantile exactly.
     apart = 20 * min(max(info.validation_rows // 80, 1), 25) - 1
     apart *= 2 * apart <= info.validation_rows
-    passes = min(max(50 * round(6 * rows / 32 / 50), 200), 5_000)  # Some six, of 32 texts a step.
+    six_epochs = min(max(50 * round(6 * rows / 32 / 50), 200), 5_000)  # Of 32 texts a step.
     # For rows; whole images; frames, which hold thousands of targets each; texts; and windows.
     rules: dict[str, tuple[object, ...]] = {
         "model.hidden": (hidden,) * 5,
         "model.frequencies": (frequencies, 0, 0, 0, 0),
-        "train.steps": (steps, passes if pretrained else 1_000, 2_000, passes, 2_000),
+        "train.steps": (steps, six_epochs if pretrained else 1_000, 2_000, six_epochs, 2_000),
         "train.batch_size": (64 if rows < 4_000 else 128, 32, 4, 32, 32),
         "validation.samples": (8, 4, 4, 4, 4),
         "validation.rows": (1_000, 250, 24, 250, 128),

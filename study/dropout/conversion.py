@@ -106,8 +106,7 @@ def rewire(
         pairing = pair(place, model, calls)
         pairs = ", ".join(f"{paths[module]}.{name}".lstrip(".") for module, name in pairing.weights)
         sites.append(site := Site(place, pairing, pairs, *start))
-        if choice.where != "in-place":
-            forgive_missing_rate(site)
+        forgive_missing_rate(site)
     for site in sites:
         changes |= site.install()
     _disable_fused_paths(model)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +55,29 @@ def centre_prior(model: nn.Module, fresh: Collection[Tensor] = ()) -> None:
 def _mean_square(weight: Tensor, centre: Tensor | None, factor: Tensor) -> Tensor:
     """E |masked weight - centre|^2, for masks with a mean of 1 and a mean square of `factor`."""
     weight = widened(weight)
-    norm = weight.square().sum()
-    return (
-        factor * norm if centre is None else (weight - centre).square().sum() + (factor - 1) * norm
-    )
+    if centre is None:
+        return factor * weight.square().sum()
+    distance: Tensor = _CentredSquare.apply(weight, centre, factor)
+    return distance
+
+
+class _CentredSquare(torch.autograd.Function):
+    """Autograd would make eight copies of a pretrained weight, which can cost as much as a step."""
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor, centre: Tensor, factor: Tensor) -> Tensor:
+        norm = _squared_norm(weight)
+        context.save_for_backward(weight, centre, factor, norm)
+        parts = zip(weight.split(1024), centre.split(1024), strict=True)
+        return sum((_squared_norm(a - b) for a, b in parts), (factor - 1) * norm)
+
+    @staticmethod
+    def backward(context: Any, *slopes: Tensor) -> tuple[Tensor, None, Tensor]:
+        (weight, centre, factor, norm), (slope,) = context.saved_tensors, slopes
+        return (weight * factor).sub_(centre).mul_(2 * slope), None, slope * norm
+
+
+def _squared_norm(values: Tensor) -> Tensor:
+    """Row by row, since one long sum in float32 loses digits."""
+    norms: Tensor = torch.linalg.vector_norm(values, dim=-1)
+    return norms.square().sum()

@@ -43,6 +43,9 @@ def pair(place: Place, model: nn.Module, calls: Sequence[nn.Module]) -> Pairing:
             passed_on = place.reader is not None and any(map(weight_name, place.reader.modules()))
             after = [] if passed_on else [m for m in layers if order.index(m) > order.index(holder)]
             layer = after[0] if after else layers[-1]
+            if not after and isinstance(layer, nn.Embedding):  # Of a sum of them, the words'.
+                tables = (each for each in layers if isinstance(each, nn.Embedding))
+                layer = max(tables, key=lambda table: table.num_embeddings)
             weight = getattr(layer, name := str(weight_name(layer)))
             transposed = any(kind in type(layer).__name__ for kind in _INPUTS_FIRST)
             whole = place.form is not None and place.form[0] in (0, 1)

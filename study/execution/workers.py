@@ -113,8 +113,8 @@ class Processes(Workers):
             "MKL_NUM_THREADS": threads,
             "OPENBLAS_NUM_THREADS": "1",
             # glibc would hand large temporaries back at each step, and fault them in again.
-            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-            "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+            "MALLOC_MMAP_THRESHOLD_": str(256 << 20),
+            "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
             # loky takes a large job for a leak, and would restart the worker after it.
             "LOKY_MAX_MEMORY_LEAK_SIZE": str(1 << 40),
         }

@@ -10,6 +10,7 @@ from datamodules.core.hub import transformers
 from datamodules.core.pretrained import Pretrained
 
 _HEAD_RATE = 0.1
+_SHORT = 16  # Texts of up to so many tokens are not worth parting.
 
 
 class FineTuned(nn.Module):
@@ -44,16 +45,27 @@ class FineTuned(nn.Module):
 
     def _pooled(self, x: Tensor) -> Tensor:
         if self.pixels is None:
-            present = x >= 0
-            outputs = self.body(input_ids=x.clamp(min=0), attention_mask=present.long())
-            total: Tensor = (outputs.last_hidden_state * present[..., None]).sum(1)
-            return total / present.sum(1, keepdim=True).clamp(min=1)
+            return self._by_length(x) if x.device.type == "cpu" else self._mean_state(x)
         if x.shape[2:] != (size := self.pixels.size[::-1]):
             x = interpolate(x, size, mode="bilinear", antialias=True)
         mean, std = (x.new_tensor(values)[:, None, None] for values in self.pixels[:2])
         outputs = self.body(pixel_values=((x + 2) * (64 / 255) - mean) / std)
         pooled: Tensor | None = outputs.get("pooler_output")
         return outputs.last_hidden_state.mean(1) if pooled is None else pooled.flatten(1)
+
+    def _by_length(self, x: Tensor) -> Tensor:
+        """Texts of like length go together. Padding would otherwise take most of a CPU's time."""
+        lengths = (x >= 0).sum(1).clamp(min=1)
+        octaves = lengths.clamp(min=_SHORT).log2().ceil()
+        groups = [(octaves == octave).nonzero()[:, 0] for octave in octaves.unique()]
+        pooled = [self._mean_state(x[rows, : lengths[rows].max()]) for rows in groups]
+        return torch.cat(pooled)[torch.cat(groups).argsort()]
+
+    def _mean_state(self, x: Tensor) -> Tensor:
+        present = x >= 0
+        outputs = self.body(input_ids=x.clamp(min=0), attention_mask=present.long())
+        total: Tensor = (outputs.last_hidden_state * present[..., None]).sum(1)
+        return total / present.sum(1, keepdim=True).clamp(min=1)
 
     def _blank_input(self) -> Tensor:
         if self.pixels is None:

@@ -288,3 +288,31 @@ def test_an_unconverted_network_samples_its_own_dropout(name):
 def test_equal_samples_are_never_given_in_silence():
     with pytest.warns(UserWarning, match="All samples are equal"):
         mc_predict(nn.Linear(2, 2), torch.ones(1, 2), 2)
+
+
+def test_a_plain_checkpoint_loads_and_leaves_the_rates():
+    model, plain = convert(networks.bert(), where="in-place", p=0.3), networks.bert()
+    model.load_state_dict(plain.state_dict())
+    assert torch.equal(model.classifier.weight, plain.classifier.weight)
+    assert list(dropout_rates(model).values()) == pytest.approx([0.3] * 8)
+
+
+def test_the_centred_prior_has_the_gradient_of_its_formula(float64):
+    model = convert(
+        nn.Sequential(nn.Dropout(0.2), nn.Linear(4, 3)), where="in-place", pretrained=True
+    )
+    weight, logit, centre = model[1].weight, model[0].logit, model[1].weight.detach().clone()
+    weight.data += torch.randn(3, 4)
+    p = logit.sigmoid()
+    distance = (weight - centre).square().sum() + weight.square().sum() * p / (1 - p)
+    expected = 4.5 * distance - 4 * torch.distributions.Bernoulli(p).entropy()
+    found = kl_divergence(model, 3)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(kl, [weight, logit]) for kl in (found, expected))
+    )
+
+
+def test_the_embeddings_rate_is_paired_with_the_words():
+    model = convert(networks.bert(max_position_embeddings=8), where="in-place")
+    assert model.bert.embeddings.dropout.pairs == "bert.embeddings.word_embeddings.weight"

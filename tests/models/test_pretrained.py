@@ -34,8 +34,12 @@ def reviews(*settings, model="hf:bert"):
     return record("out", *settings, source=source)[0]
 
 
-def test_texts_are_pooled_over_their_own_tokens_whatever_the_padding(bert):
-    pretrained, texts = Pretrained.read("hf:bert"), ["A very good film", "bad"]
+def test_texts_are_pooled_over_their_own_tokens_whatever_the_padding(bert, monkeypatch):
+    monkeypatch.setattr("study.models.pretrained._SHORT", 2)
+    pretrained, texts = (
+        Pretrained.read("hf:bert"),
+        ["A very good film", "bad", "good film", "good"],
+    )
     network = FineTuned(pretrained, 2, blank=False).eval()
     tokenizer = hf.AutoTokenizer.from_pretrained("bert")
     alone = [bert(**tokenizer(text, return_tensors="pt"))[0].mean(1) for text in texts]

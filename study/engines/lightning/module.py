@@ -4,7 +4,8 @@ from typing import Any
 
 from lightning.pytorch import LightningModule
 from torch import Tensor
-from torch.optim import Adam, RMSprop
+from torch.nn.utils import clip_grad_norm_
+from torch.optim import Adam, Optimizer, RMSprop
 from torch.optim.lr_scheduler import LambdaLR
 
 from datamodules.core.datamodule import Batch, DataModule
@@ -50,10 +51,14 @@ class DropoutModule(LightningModule):
             nll = nll * beta_weights(outputs, beta)
         return self.likelihood.mean(nll, y)
 
+    def configure_gradient_clipping(self, optimizer: Optimizer, *_: Any, **__: Any) -> None:
+        """Lightning's own refuses a fused optimiser under autocast, even without a loss scale."""
+        if most := self.trainer.gradient_clip_val:
+            clip_grad_norm_(self.parameters(), most, foreach=True)
+
     def configure_optimizers(self) -> Any:
         train = self.network.spec.settings.train
-        # The KL term is the only weight decay. Under autocast, Lightning clips no fused optimiser.
-        fused = "mixed" not in self.trainer.precision
+        # The KL term is the only weight decay.
         groups: list[dict[str, Any]] = [{"params": self.network.weights()}]
         if loaded := self.network.weights(pretrained=True):
             share = self.network.spec.settings.pretrained.lr_share
@@ -62,7 +67,7 @@ class DropoutModule(LightningModule):
         optimiser = (
             RMSprop(groups, lr, RMSPROP_DECAY, RMSPROP_EPSILON, foreach=True)
             if train.optimiser == "rmsprop"
-            else Adam(groups, lr, ADAM_BETAS, ADAM_EPSILON, fused=fused, foreach=not fused)
+            else Adam(groups, lr, ADAM_BETAS, ADAM_EPSILON, fused=True)
         )
         scheduler = LambdaLR(optimiser, lambda step: schedule(train, self.first_step + step))
         return {
