@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from study import load_verdicts
+from study.core.records import INFERENCES
 from study.store.folder import StudyFolder
 from study.store.tables import StudyTables
 
@@ -17,16 +18,19 @@ COLUMNS = {
     "rivals": ["nll", "rmse", "coverage_95", "passes"],
     "few-rows": ["nll", "accuracy"],
     "fashion": ["nll", "accuracy", "ece", "coverage_95", "passes"],
+    "language": ["nll", "nll_off", "accuracy", "ece", "passes"],
+    "text": ["nll", "nll_off", "accuracy", "accuracy_off", "ece", "passes"],
 }
 
 
 def read_runs(folder: StudyFolder) -> pd.DataFrame:
-    """With MC inference. A shift and its severity stand as a condition."""
+    """With MC inference, and as `..._off` without. A shift and its severity are a condition."""
     tables = StudyTables.of(folder)
     shifted = tables.shift.query("condition == 'base'").copy()
     shifted["condition"] = shifted["shift"].astype(str) + "-" + shifted.severity.astype(str)
     parts = [part for part in (tables.results, shifted) if len(part)]
-    return pd.concat(parts).query("inference == 'mc'")
+    mc, off = (pd.concat(parts).query(f"inference == {kind!r}") for kind in INFERENCES)
+    return mc.merge(off, "left", RUN, suffixes=("", "_off"))
 
 
 def kept(name: str) -> pd.DataFrame:
