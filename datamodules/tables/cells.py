@@ -122,7 +122,7 @@ class Cells:
             moments = pd.concat(parts).sort_index()
             if moments.isna().any():
                 self.refuse(column, moments.isna(), "is not a date")
-            short_year = year_last & ~text.str.contains(r"\d{4}")
+            short_year = ~text.str.contains(r"\d{4}")
             if (far := short_year & (moments.dt.year > _LATEST_SHORT_YEAR)).any():
                 self.refuse(column, far, "could lie in either century", "Write the year in full.")
         return self._with_gaps((moments - _EPOCH).dt.total_seconds() / 86_400)
@@ -190,6 +190,7 @@ class Cells:
         return safe
 
     def _formatted(self, column: str, advice: str) -> "pd.Series[float]":
+        self._check_currency(column)
         text = bare(self._unitless(column, self._present(column)))
         fits = {mark: text.str.fullmatch(form) for mark, form in notation.FORMS.items()}
         marks = [mark for mark in fits if self._decimal in ("auto", mark)]
@@ -207,6 +208,14 @@ class Cells:
         text = text.str.replace(f"[{',' if mark == 'point' else '.'} ']", "", regex=True)
         values = _floats(text.str.replace(",", ".").str.removesuffix("%"))
         return values.mask(text.str.endswith("%"), values / 100)
+
+    def _check_currency(self, column: str) -> None:
+        text = self._present(column)
+        used = [
+            has for sign in notation.SIGNS if (has := text.str.contains(sign, regex=False)).any()
+        ]
+        if len(used) > 1:
+            self.refuse(column, min(used, key=sum), "has another currency than other rows")
 
     def _settled_mark(self, column: str, text: "pd.Series[str]", marked: "pd.Series[bool]") -> Mark:
         if len(self._marks_shown) == 1:

@@ -49,7 +49,7 @@ class Encoder:
         if (clip := self.state.get("clip")) is not None:  # As in Holzmüller et al. (2024).
             scaled = scaled.clamp_(-1e6, 1e6).mul_((scaled / clip).square_().add_(1).rsqrt_())
         if not (self._gaps or self._categories):
-            return scaled
+            return scaled.nan_to_num_()  # New rows may have gaps where the study's had none.
         parts = [scaled[..., self.numbers].nan_to_num_(), values[..., self._gaps].isnan()]
         for place in self._categories:
             slots = self.state[f"slots.{place}"].gather(1, values[..., place].long() + 1)

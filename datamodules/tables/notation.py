@@ -34,6 +34,7 @@ DATE = (
     rf"|(\d{{1,2}}[- ]{_MONTH}|{_MONTH} \d{{1,2}}),?[- ](\d\d|\d{{4}}){_CLOCK}"
 )
 SPACES = "[\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]+"
+SIGNS = "$€£¥₹"
 
 _CURRENCY = r"[A-Z]{1,2}\$|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|RUB|Rs\.?|kr\.?"
 _UNIT = r"[^\d\s.,:;+<>=()%'-][^\d,:;+<>=()]{0,11}[23]?"
@@ -46,7 +47,7 @@ def bare(text: "pd.Series[str]") -> "pd.Series[str]":
         ("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", " "),
         ("\N{RIGHT SINGLE QUOTATION MARK}", "'"),
         ("^[\N{MINUS SIGN}\N{EN DASH}]", "-"),
-        (" ?[$€£¥₹] ?", ""),
+        (f" ?[{SIGNS}] ?", ""),
         (r"^\((.*)\)$", r"-\1"),
         (" %$", "%"),
     ):

@@ -128,6 +128,8 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
         ("n;price\n" + "".join(f"{i % 3};{i + 1}.250\n" for i in range(30)), {}, "decimal=comma"),
         (CLEAN.assign(sold=["01/02/2024", "03/04/2024"] * 40), {}, "dates=day-first"),
         (CLEAN.assign(born=["13/01/60", "14/02/85"] * 40), {}, "either century"),
+        (CLEAN.assign(born=["5-Jan-60", "7-Mar-85"] * 40), {}, "either century"),
+        (CLEAN.assign(fee=["$5", "$6", "7", "¥800"] * 20), {}, "Row 5 .* another currency"),
         (CLEAN.assign(month=["1.2021", "12.2020"] * 40), {"time": "month"}, "a month and a year"),
         (
             CLEAN.assign(area=CLEAN.area.astype(object).mask(CLEAN.rooms < 3, "missing")),
@@ -221,6 +223,12 @@ def test_gaps_and_categories_come_from_training_rows_only(saved):
     assert x[:, 0] == pytest.approx(expected.to_numpy(), abs=1e-5)
     assert np.flatnonzero(x[:, 2]).tolist() == [0, 79]
     assert x[:, 3:].tolist() == [[town == t for t in [*towns, None]] for town in frame.town]
+
+
+def test_a_new_gap_becomes_the_mean_where_the_study_had_only_numbers(saved):
+    data = saved(CLEAN, ignore="town").datamodule(Member(0), LoaderSettings(1, 60, 10))
+    (x,) = data.inputs(np.full((1, 2), np.nan))
+    assert x.tolist() == [[0, 0]]
 
 
 @pytest.mark.parametrize("seed", range(4))
