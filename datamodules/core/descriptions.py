@@ -20,6 +20,7 @@ VOID = 255
 """The label of a pixel that counts neither in the loss nor in the metrics."""
 IGNORED = -100
 """The same for a token, as in torch's losses."""
+VOID_LABELS: dict[TaskName, int] = {"segmentation": VOID, "language": IGNORED}
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class DatasetInfo:
     @property
     def void(self) -> int | None:
         """Where an example has many targets, the label of those that do not count."""
-        return {"segmentation": VOID, "language": IGNORED}.get(self.task)
+        return VOID_LABELS.get(self.task)
 
     @property
     def rows(self) -> int:

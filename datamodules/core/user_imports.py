@@ -14,8 +14,12 @@ OURS = ("study", "datamodules")
 
 def clashes(folder: Path, files: Collection[str]) -> set[str]:
     """A file in this project's own checkout means the project's packages."""
-    tops = {name.removesuffix(".py").partition("/")[0] for name in files}
-    return set() if folder.resolve() == Path(__file__).resolve().parents[2] else tops & set(OURS)
+    is_ours = folder.resolve() == Path(__file__).resolve().parents[2]
+    return set() if is_ours else _top_names(files) & set(OURS)
+
+
+def _top_names(files: Collection[str]) -> set[str]:
+    return {name.removesuffix(".py").partition("/")[0] for name in files}
 
 
 class Renaming:
@@ -23,7 +27,7 @@ class Renaming:
 
     def __init__(self, folder: Path, files: Collection[str], prefix: str) -> None:
         self.folder, self.prefix, self.renamed = folder, prefix, clashes(folder, files)
-        self.tops = {name.removesuffix(".py").partition("/")[0] for name in files} - self.renamed
+        self.tops = _top_names(files) - self.renamed
         self.builtins = vars(builtins) | {"__import__": self._import}
         spec = ModuleSpec(prefix, None, is_package=True)
         spec.submodule_search_locations = [str(folder)]

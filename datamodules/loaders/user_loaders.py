@@ -15,8 +15,8 @@ from torch import Tensor
 from datamodules.core.datamodule import Batch, DataModule
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import (
-    IGNORED,
     VOID,
+    VOID_LABELS,
     DatasetInfo,
     Input,
     Layout,
@@ -126,7 +126,7 @@ def _survey(examples: Examples, arguments: str) -> UserLoaders:
     with blamed(str(code)):
         first, y = examples.batch([0], 0)
         task = _task(y, first, code)
-        void = {"segmentation": VOID, "language": IGNORED}.get(task)
+        void = VOID_LABELS.get(task)
         for x, y in chain.from_iterable(map(examples.in_order, parts)):
             if not (x.isfinite().all() and y.isfinite().all()):
                 raise InputError(f"{code} gives an example that holds NaN or infinity.")
