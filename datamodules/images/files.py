@@ -106,6 +106,13 @@ def entries(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*") if path.name not in _SYSTEM_NAMES)
 
 
+def images_in(folder: Path) -> list[Path]:
+    """Of a folder that the user has named."""
+    if not folder.is_dir():
+        raise InputError(f"There is no folder {folder}.")
+    return image_files(folder)
+
+
 def image_files(folder: Path) -> list[Path]:
     """Those in its subfolders too."""
     if (folder / "study.json").exists():  # A study's figures are not data.

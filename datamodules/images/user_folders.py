@@ -4,83 +4,117 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.core.descriptions import VOID
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
+from datamodules.core.names import named, natural_order
 from datamodules.core.sources import ImageSource
 from datamodules.core.splits import PART_NAMES, Assigned, Split, Stratified
 from datamodules.images import checks, files
-from datamodules.images.files import LabelledImage, Legend, MaskedImage, Size
+from datamodules.images.files import LabelledImage, MaskedImage, Size, Window
 from datamodules.images.image_set import ImageSet, ImageTask, files_digest
-from datamodules.tables.cells import natural_order
-from datamodules.tables.features import named
+from datamodules.images.user_masks import paired_masks, read_legend
 
 LEAST_IMAGES = 10
 _LONGEST_SIDE = {"classification": 64, "segmentation": 512}
 _SHORTEST_SIDE = 16
 
 
-def load(source: ImageSource) -> ImageSet:
-    root = Path(source.folder)
-    masks = Path(source.masks) if source.masks else None
-    if masks and root.is_relative_to(masks):
-        raise InputError(f"The masks need a folder of their own, but {masks} holds the frames too.")
-    paths = [path for path in _images_in(root) if not (masks and path.is_relative_to(masks))]
-    if len(paths) < LEAST_IMAGES:
-        raise InputError(f"{root} has {len(paths)} images. A split needs at least {LEAST_IMAGES}.")
-    window, headers = checks.window_of(paths, root), [files.read_header(path) for path in paths]
-    places = [path.relative_to(root).parts for path in paths]
-    in_parts = all(len(place) > 1 and place[0].lower() in PART_NAMES for place in places)
-    task: ImageTask = "segmentation" if masks else "classification"
-    size, sizes = _size(headers, task)
-
+class _Labelled(NamedTuple):
     frames: Sequence[LabelledImage | MaskedImage]
+    classes: tuple[str, ...]
+    strata: list[int]
+    meaning: str
+    """How the files become labels, for the digest."""
+    void_note: str = ""
+    turned_masks: int = 0
+
+
+def load(source: ImageSource) -> ImageSet:
+    root, masks = Path(source.folder), Path(source.masks) if source.masks else None
+    paths = _frame_files(root, masks)
+    window, headers = checks.window_of(paths, root), [files.read_header(path) for path in paths]
+    parts = _named_parts(paths, root)
+    task: ImageTask = "segmentation" if masks else "classification"
     if masks:
-        paired = _masks_of(paths, root, masks)
-        classes, legend = _legend(source, paired)
-        frames = [MaskedImage(*pair, legend, window) for pair in zip(paths, paired, strict=True)]
-        labels = [0] * len(frames)
-        turned = sum(bool(files.turn_of_mask(*pair)) for pair in zip(headers, paired, strict=True))
-        meaning = repr(legend) + " turned" * bool(turned)
-        void = "" if legend.void is None else f" Void is {legend.show(legend.void)}."
+        found = _by_masks(source, paths, paired_masks(paths, root, masks), headers, window)
     else:
-        if source.classes or source.void is not None:
-            raise InputError(f"`classes` and `void` describe masks, but {root} was given none.")
-        classes, labels = _folder_classes(root, [place[in_parts:] for place in places])
-        frames = [LabelledImage(*pair, window) for pair in zip(paths, labels, strict=True)]
-        meaning, void, turned = repr(labels), "", 0
-    if len(classes) < 2:
+        found = _by_folders(source, paths, parts is not None, window)
+    if len(classes := found.classes) < 2:
         raise InputError(f"{masks or root} has only {len(classes)} class: nothing to learn.")
 
-    split = _split(root, labels, [PART_NAMES[p[0].lower()] for p in places] if in_parts else None)
-    train, validation, test = (tuple(frames[i] for i in np.sort(part[0])) for part in split)
+    split = _split(root, found.strata, parts)
+    train, validation, test = (tuple(found.frames[i] for i in np.sort(part[0])) for part in split)
     checksum = files_digest(path for frame in train + validation + test for path in frame.files)
-    content = checksum, classes, meaning, len(train), len(validation)
+    content = checksum, classes, found.meaning, len(train), len(validation)
+    digest = hashlib.sha256(repr(content).encode()).hexdigest()
+    size, sizes = _size(headers, task)
     notes = (
-        f"{len(frames):,} images, for {task} into {named(classes)}.{void}",
-        f"Split {'by its folders' if in_parts else 'at random, once for all seeds'}: "
+        f"{len(paths):,} images, for {task} into {named(classes)}.{found.void_note}",
+        f"Split {'by its folders' if parts else 'at random, once for all seeds'}: "
         f"{len(train):,} train, {len(validation):,} validate and {len(test):,} test.",
         f"They come in {sizes:,} size{'s' * (sizes > 1)}, and are read at {size[0]} x {size[1]} "
         "unless images.size says otherwise.",
-        *checks.loss_notes(headers),
-        *[f"Masks that are turned as their frames' EXIF data says: {turned:,}."] * bool(turned),
-        *(
-            ["Of their 16 bits they use {} to {}: black to white.".format(*window)]
-            if window
-            else []
-        ),
+        *_reading_notes(headers, found.turned_masks, window),
     )
-    digest = hashlib.sha256(repr(content).encode()).hexdigest()
     return ImageSet(train, validation, test, classes, digest, size, task, notes, window)
 
 
-def _images_in(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise InputError(f"There is no folder {folder}.")
-    return files.image_files(folder)
+def _frame_files(root: Path, masks: Path | None) -> list[Path]:
+    if masks and root.is_relative_to(masks):
+        raise InputError(f"The masks need a folder of their own, but {masks} holds the frames too.")
+    paths = [path for path in files.images_in(root) if not (masks and path.is_relative_to(masks))]
+    if len(paths) < LEAST_IMAGES:
+        raise InputError(f"{root} has {len(paths)} images. A split needs at least {LEAST_IMAGES}.")
+    return paths
+
+
+def _named_parts(paths: Sequence[Path], root: Path) -> list[int] | None:
+    """Each image's part, if all lie in folders such as train/ and test/."""
+    places = [path.relative_to(root).parts for path in paths]
+    if all(len(place) > 1 and place[0].lower() in PART_NAMES for place in places):
+        return [PART_NAMES[place[0].lower()] for place in places]
+    return None
+
+
+def _by_masks(
+    source: ImageSource,
+    paths: Sequence[Path],
+    masks: Sequence[Path],
+    headers: Sequence[files.Header],
+    window: Window | None,
+) -> _Labelled:
+    classes, legend = read_legend(source, masks)
+    frames = [MaskedImage(*pair, legend, window) for pair in zip(paths, masks, strict=True)]
+    turned = sum(bool(files.turn_of_mask(*pair)) for pair in zip(headers, masks, strict=True))
+    meaning = repr(legend) + " turned" * bool(turned)
+    void = "" if legend.void is None else f" Void is {legend.show(legend.void)}."
+    return _Labelled(frames, classes, [0] * len(frames), meaning, void, turned)
+
+
+def _by_folders(
+    source: ImageSource, paths: Sequence[Path], in_parts: bool, window: Window | None
+) -> _Labelled:
+    root = Path(source.folder)
+    if source.classes or source.void is not None:
+        raise InputError(f"`classes` and `void` describe masks, but {root} was given none.")
+    classes, labels = _folder_classes(root, [p.relative_to(root).parts[in_parts:] for p in paths])
+    frames = [LabelledImage(*pair, window) for pair in zip(paths, labels, strict=True)]
+    return _Labelled(frames, classes, labels, repr(labels))
+
+
+def _reading_notes(
+    headers: Sequence[files.Header], turned_masks: int, window: Window | None
+) -> list[str]:
+    notes = checks.loss_notes(headers)
+    if turned_masks:
+        notes.append(f"Masks that are turned as their frames' EXIF data says: {turned_masks:,}.")
+    if window:
+        notes.append(f"Of their 16 bits they use {window[0]} to {window[1]}: black to white.")
+    return notes
 
 
 def _size(headers: Sequence[files.Header], task: str) -> tuple[Size, int]:
@@ -115,68 +149,3 @@ def _folder_classes(
         raise InputError(f"{root} mixes folders such as {parts[0]}/ with others: {named(classes)}.")
     check_limit("classes", len(classes), root)
     return tuple(classes), [classes.index(place[0]) for place in places]
-
-
-def _masks_of(paths: Sequence[Path], root: Path, folder: Path) -> list[Path]:
-    """Paired by stem, and by subfolder too where stems repeat."""
-    masks = _images_in(folder)
-    nested = len({path.stem for path in paths}) < len(paths)
-
-    def by_stem(images: Sequence[Path], base: Path) -> dict[str, Path]:
-        found: dict[str, Path] = {}
-        for path in images:
-            stem = path.relative_to(base).with_suffix("").as_posix() if nested else path.stem
-            if found.setdefault(stem, path) != path:
-                raise InputError(f"{found[stem]} and {path} have the same stem. Keep one of them.")
-        return found
-
-    frames, found = by_stem(paths, root), by_stem(masks, folder)
-    if unpaired := [path for stem, path in frames.items() if stem not in found]:
-        raise InputError(
-            f"{unpaired[0]} has no mask of the same stem in {folder} ({len(unpaired):,} of "
-            f"{len(frames):,} images have none)."
-        )
-    return [found[stem] for stem in frames]
-
-
-def _legend(source: ImageSource, masks: Sequence[Path]) -> tuple[tuple[str, ...], Legend]:
-    given = [*(source.classes or {}).values(), *([] if source.void is None else [source.void])]
-    if len(kinds := {type(label) for label in given}) > 1 or len(set(given)) < len(given):
-        raise InputError("Give `classes` and `void` distinct labels: all indices or all colours.")
-    colours, void = str in kinds, None if source.void is None else _value(source.void)
-    if source.classes:
-        check_limit("classes in masks", len(source.classes), "`classes`")
-        values = tuple(map(_value, source.classes.values()))
-        if void is None and not colours and VOID not in values:
-            void = VOID
-        return tuple(source.classes), Legend(values, void, colours)
-
-    try:
-        found = _values_in(masks, colours)
-    except files.ColourMaskError:
-        if given:
-            raise
-        found = _values_in(masks, colours := True)
-    # In a black and white mask, 255 is the object.
-    if void is None and not colours and VOID in found and len(found) > 2:
-        void = VOID
-    legend = Legend(tuple(sorted(found - {void})), void, colours)
-    checks.refuse_blends(masks, legend)
-    return tuple(map(legend.show, legend.classes)), legend
-
-
-def _values_in(masks: Sequence[Path], colours: bool) -> set[int]:
-    found: set[int] = set()
-    advice = "Were the masks resized with interpolation? `classes` finds the first stray value."
-    palette: dict[int, object] = {}
-    for path in masks:
-        used = {} if colours else files.palette_of(path)
-        if any(palette.setdefault(index, colour) != colour for index, colour in used.items()):
-            raise files.ColourMaskError(f"{path} has another palette than the masks before it.")
-        found.update(np.unique(files.mask_values(path, colours)).tolist())
-        check_limit("classes in masks", len(found), f"{path}, with the masks before it,", advice)
-    return found
-
-
-def _value(label: int | str) -> int:
-    return int(label[1:], 16) if isinstance(label, str) else label

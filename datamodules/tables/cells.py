@@ -1,6 +1,5 @@
 """Reads a sheet's columns as numbers, dates or labels, and refuses to guess."""
 
-import re
 import warnings
 from collections.abc import Collection
 from functools import cached_property
@@ -8,10 +7,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_numeric_dtype
 
 from datamodules.core.columns import Numbers
 from datamodules.core.errors import InputError
+from datamodules.core.names import named
 from datamodules.tables import notation
 from datamodules.tables.notation import Mark, bare, measures, possible_marks, unit_key
 from datamodules.tables.sheet import Sheet
@@ -145,6 +146,14 @@ class Cells:
         text = text.mask(text.str.lower().isin(("true", "false")), text.str.lower())
         return text.reindex(self.sheet.cells.index, fill_value="")
 
+    def quoted(self, column: str, chosen: NDArray[np.bool_]) -> list[str]:
+        """Each different value of the chosen rows, and where it stands."""
+        values = self.sheet.cells[column][chosen].astype("str")
+        return [
+            f"{value} in row{'s' * (len(rows) > 1)} {named(list(map(str, rows)), 5)}"
+            for value, rows in values.groupby(values, sort=False).groups.items()
+        ]
+
     def refuse(
         self, column: str, wrong: "pd.Series[bool]", fault: str, advice: str = ""
     ) -> NoReturn:
@@ -272,8 +281,3 @@ def _moments(text: "pd.Series[str]", day_first: bool) -> "pd.Series[Any]":
 def seldom_repeat(distinct: int, rows: int) -> bool:
     """Whether so many different values are too many for a category."""
     return distinct > max(rows / 2, 50)
-
-
-def natural_order(label: str) -> list[str | int]:
-    """A sort key under which 2 comes before 10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,18})", label))]

@@ -13,14 +13,20 @@ from numpy.typing import NDArray
 from datamodules.core.columns import MOST_SLOTS, Column, Numbers
 from datamodules.core.errors import InputError
 from datamodules.core.limits import LIMITS, check_limit
+from datamodules.core.names import has_case_twins, named, natural_order
 from datamodules.tables import tails
-from datamodules.tables.cells import MOSTLY, Cells, natural_order, seldom_repeat
+from datamodules.tables.cells import MOSTLY, Cells, seldom_repeat
 from datamodules.tables.notation import NAMES
 
 _IDENTIFIER = re.compile(
     r"(?i:unnamed: \d+|(.*[\s_.-])?(id|uuid|index|idx)|row|row.?(no|number)|no\.?|#)|.*[a-z]I[dD]"
 )
 _MOST_COLUMNS, _MOST_UNITS = 40, 4
+_TAKEN_FOR = {
+    "number": "Numbers",
+    "date": "Dates, taken as a number of days",
+    "category": "Categories, one-hot encoded from the training rows",
+}
 
 
 class Features:
@@ -44,12 +50,8 @@ class Features:
             return
         units = self._cells.find_unit(name)
         column, values = self._read(name, kind or self._kind(name))
-        if not kind and 1 < units <= _MOST_UNITS and 2 * len(column.levels) > self._kept.sum():
-            raise InputError(
-                f"The numbers in the column '{name}' of {self._cells.sheet.origin} do not all "
-                f"have the same unit, as in {named(column.levels, 3)}. Convert them to one, or "
-                f"say ignore={name}."
-            )
+        if not kind:
+            self._refuse_mixed_units(column, units)
         if reason := self._reason_to_drop(column, values[self._kept], forced=bool(kind)):
             self._treated[f"Left out, as {reason}"].append(name)
             return
@@ -58,20 +60,7 @@ class Features:
             column = self._with_tails(column, values, kind == "number", logarithmic)
         self.columns.append(column)
         self.values.append(as_input(column, values))
-        kinds = {"number": "Numbers", "date": "Dates, taken as a number of days"}
-        taken_for = kinds.get(column.kind, "Categories, one-hot encoded from the training rows")
-        self._treated[taken_for].append(name + f" (in {column.unit})" * bool(column.unit))
-        treatments = {
-            "Codes, by a leading zero (numeric=NAME changes that)": not kind
-            and column.levels
-            and self._cells.is_codes(name),
-            f"Only the {MOST_SLOTS} commonest levels get an input": column.levels[MOST_SLOTS:],
-            "Levels that differ only in letter case stay apart": has_case_twins(column.levels),
-            "Taken by their logarithm (logarithmic= changes that)": column.log_unit,
-            "Gaps, filled with the training rows' mean and marked": column.gaps,
-        }
-        for treatment in (text for text, applies in treatments.items() if applies):
-            self._treated[treatment].append(name)
+        self._note_treatments(column, forced=bool(kind))
 
     @property
     def notes(self) -> list[str]:
@@ -103,6 +92,29 @@ class Features:
         )
         return column, values
 
+    def _refuse_mixed_units(self, column: Column, units: int) -> None:
+        """Such numbers have been read as a category, and would be left out as free text."""
+        if 1 < units <= _MOST_UNITS and 2 * len(column.levels) > self._kept.sum():
+            raise InputError(
+                f"The numbers in the column '{column.name}' of {self._cells.sheet.origin} do not "
+                f"all have the same unit, as in {named(column.levels, 3)}. Convert them to one, or "
+                f"say ignore={column.name}."
+            )
+
+    def _note_treatments(self, column: Column, forced: bool) -> None:
+        unit = f" (in {column.unit})" if column.unit else ""
+        self._treated[_TAKEN_FOR[column.kind]].append(column.name + unit)
+        is_codes = not forced and column.levels and self._cells.is_codes(column.name)
+        treatments = {
+            "Codes, by a leading zero (numeric=NAME changes that)": is_codes,
+            f"Only the {MOST_SLOTS} commonest levels get an input": column.levels[MOST_SLOTS:],
+            "Levels that differ only in letter case stay apart": has_case_twins(column.levels),
+            "Taken by their logarithm (logarithmic= changes that)": column.log_unit,
+            "Gaps, filled with the training rows' mean and marked": column.gaps,
+        }
+        for treatment in (text for text, applies in treatments.items() if applies):
+            self._treated[treatment].append(column.name)
+
     def _with_tails(
         self, column: Column, values: Numbers, as_written: bool, logarithmic: bool | None
     ) -> Column:
@@ -118,7 +130,7 @@ class Features:
             how = (
                 f"Far from all other values, and taken for gaps (numeric={column.name} keeps them)"
             )
-            self._treated[how] += quoted_cells(self._cells, column.name, strays)
+            self._treated[how] += self._cells.quoted(column.name, strays)
             return replace(column, span=span, strays=True, gaps=True)
         return replace(column, span=span)
 
@@ -170,24 +182,6 @@ def as_input(column: Column, values: Numbers) -> Numbers:
     if column.strays and column.span:
         return np.where(tails.far_from(values, column.span), np.nan, values)
     return np.arcsinh(values / column.log_unit) if column.log_unit else values
-
-
-def has_case_twins(labels: Sequence[str]) -> bool:
-    return len({label.casefold() for label in labels}) < len(labels)
-
-
-def named(names: Sequence[str], most: int = 8) -> str:
-    more = len(names) - most
-    return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)
-
-
-def quoted_cells(cells: Cells, name: str, chosen: NDArray[np.bool_]) -> list[str]:
-    """Each different value of the chosen rows, and where it stands."""
-    values = cells.sheet.cells[name][chosen].astype("str")
-    return [
-        f"{value} in row{'s' * (len(rows) > 1)} {named(list(map(str, rows)), 5)}"
-        for value, rows in values.groupby(values, sort=False).groups.items()
-    ]
 
 
 def _codes(labels: "pd.Series[str]", levels: Sequence[str]) -> Numbers:

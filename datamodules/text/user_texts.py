@@ -6,7 +6,7 @@ import pandas as pd
 from datamodules.core.errors import InputError
 from datamodules.core.sources import TableSource
 from datamodules.tables.sheet import Sheet
-from datamodules.tables.user_table import read_labelled
+from datamodules.tables.targets import read_labelled
 from datamodules.text.texts import Texts
 
 

@@ -12,10 +12,11 @@ from torch import Tensor
 from datamodules.core.columns import Column, Numbers
 from datamodules.core.descriptions import IGNORED
 from datamodules.core.errors import InputError
+from datamodules.core.names import named
 from datamodules.core.scaling import Scaler
 from datamodules.tables.cells import Cells
 from datamodules.tables.encoding import Encoder
-from datamodules.tables.features import as_input, named, read_features
+from datamodules.tables.features import as_input, read_features
 from datamodules.tables.table import fingerprint
 from datamodules.tables.tails import far_from
 from datamodules.text.datamodule import padded

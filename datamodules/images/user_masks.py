@@ -1,0 +1,78 @@
+"""A user's masks: which frame each belongs to, and what their values mean."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from datamodules.core.descriptions import VOID
+from datamodules.core.errors import InputError
+from datamodules.core.limits import check_limit
+from datamodules.core.sources import ImageSource
+from datamodules.images import checks, files
+from datamodules.images.files import Legend
+
+
+def paired_masks(paths: Sequence[Path], root: Path, folder: Path) -> list[Path]:
+    """Paired by stem, and by subfolder too where stems repeat."""
+    masks = files.images_in(folder)
+    nested = len({path.stem for path in paths}) < len(paths)
+
+    def by_stem(images: Sequence[Path], base: Path) -> dict[str, Path]:
+        found: dict[str, Path] = {}
+        for path in images:
+            stem = path.relative_to(base).with_suffix("").as_posix() if nested else path.stem
+            if found.setdefault(stem, path) != path:
+                raise InputError(f"{found[stem]} and {path} have the same stem. Keep one of them.")
+        return found
+
+    frames, found = by_stem(paths, root), by_stem(masks, folder)
+    if unpaired := [path for stem, path in frames.items() if stem not in found]:
+        raise InputError(
+            f"{unpaired[0]} has no mask of the same stem in {folder} ({len(unpaired):,} of "
+            f"{len(frames):,} images have none)."
+        )
+    return [found[stem] for stem in frames]
+
+
+def read_legend(source: ImageSource, masks: Sequence[Path]) -> tuple[tuple[str, ...], Legend]:
+    given = [*(source.classes or {}).values(), *([] if source.void is None else [source.void])]
+    if len(kinds := {type(label) for label in given}) > 1 or len(set(given)) < len(given):
+        raise InputError("Give `classes` and `void` distinct labels: all indices or all colours.")
+    colours, void = str in kinds, None if source.void is None else _value(source.void)
+    if source.classes:
+        check_limit("classes in masks", len(source.classes), "`classes`")
+        values = tuple(map(_value, source.classes.values()))
+        if void is None and not colours and VOID not in values:
+            void = VOID
+        return tuple(source.classes), Legend(values, void, colours)
+
+    try:
+        found = _values_in(masks, colours)
+    except files.ColourMaskError:
+        if given:
+            raise
+        found = _values_in(masks, colours := True)
+    # In a black and white mask, 255 is the object.
+    if void is None and not colours and VOID in found and len(found) > 2:
+        void = VOID
+    legend = Legend(tuple(sorted(found - {void})), void, colours)
+    checks.refuse_blends(masks, legend)
+    return tuple(map(legend.show, legend.classes)), legend
+
+
+def _values_in(masks: Sequence[Path], colours: bool) -> set[int]:
+    found: set[int] = set()
+    advice = "Were the masks resized with interpolation? `classes` finds the first stray value."
+    palette: dict[int, object] = {}
+    for path in masks:
+        used = {} if colours else files.palette_of(path)
+        if any(palette.setdefault(index, colour) != colour for index, colour in used.items()):
+            raise files.ColourMaskError(f"{path} has another palette than the masks before it.")
+        found.update(np.unique(files.mask_values(path, colours)).tolist())
+        check_limit("classes in masks", len(found), f"{path}, with the masks before it,", advice)
+    return found
+
+
+def _value(label: int | str) -> int:
+    return int(label[1:], 16) if isinstance(label, str) else label
