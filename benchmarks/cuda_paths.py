@@ -15,6 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
@@ -24,7 +25,10 @@ from datamodules.catalog import DATASETS
 from datamodules.core.dataset import Dataset
 from datamodules.core.hub import transformers
 from datamodules.core.pretrained import Pretrained
+from datamodules.core.splits import Fixed
+from datamodules.core.user_code import Code, is_code, is_pretrained
 from datamodules.text.characters import Characters
+from datamodules.text.texts import Texts
 from study import LearnRates, convert, dropout_rates, mc_predict
 from study.config.budget import with_budget
 from study.config.loading import load_study
@@ -45,12 +49,16 @@ _PUBLISHED = (
     *("kl.count=elements", "model.masks=element", "model.statistics=batch", "images.crop=16"),
     *("train.optimiser=rmsprop", "train.schedule=exponential", "images.full_frames=0.5"),
 )
-_VIT = {"hidden_size": 8, "num_hidden_layers": 4, "num_attention_heads": 2, "patch_size": 4}
+_SIZES = {"hidden_size": 8, "num_hidden_layers": 4, "num_attention_heads": 2}
+_WORDS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "fine", "film")
 
 
 def _dataset(name: str) -> Dataset:
     if name == "characters":
         return Characters("the quick brown fox jumps over the lazy dog. " * 20)
+    if name == "texts":
+        texts = [" ".join(_WORDS[5 : 6 + row % 3] * (1 + row % 7)) for row in range(30)]
+        return Texts(texts, np.arange(30) % 2, ("even", "odd"), Fixed(5, 5))
     if name in ("shapes", "images"):
         scenes = shapes.load().sample(4)
         return scenes if name == "shapes" else _classified(scenes)
@@ -77,7 +85,8 @@ def _classified(scenes: Any) -> Any:
 def _setup(device: str, data: str, model: str, *keys: str) -> Setup:
     dataset = _dataset(data)
     study = load_study({}, [*_BRIEF, *keys, f"train.device={device}"])
-    code = UserCode(pretrained=Pretrained.read(model) if model.startswith("hf:") else None)
+    pretrained = Pretrained.read(model) if is_pretrained(model) else None
+    code = UserCode(Code.read(model) if is_code(model) else None, pretrained=pretrained)
     settings = with_budget(study, dataset.info, model)
     return Setup(dataset, NetworkSpec(dataset.info, model, settings, code))
 
@@ -128,13 +137,43 @@ def with_checkpoint(kind: str, *keys: str, device: str) -> None:
     """A vision transformer of random weights, as a backbone or fine-tuned."""
     with TemporaryDirectory() as folder:
         library = transformers()
-        library.Dinov2Model(library.Dinov2Config(**_VIT, image_size=16)).save_pretrained(folder)
+        library.Dinov2Model(
+            library.Dinov2Config(**_SIZES, patch_size=4, image_size=16)
+        ).save_pretrained(folder)
         if kind == "backbone":
             keys += (f"backbone.source={folder}",)
             trains("shapes", "pretrained-head", "elbo", None, *keys, device=device)
         else:
             Path(folder, "preprocessor_config.json").write_text('{"size": 16}')
             trains("images", f"hf:{folder}", "heldout", None, *keys, device=device)
+
+
+def with_texts(*, device: str) -> None:
+    """On a GPU a batch of texts stays whole, and on a CPU it is parted by length."""
+    with TemporaryDirectory() as folder:
+        library = transformers()
+        config = library.BertConfig(vocab_size=len(_WORDS), intermediate_size=8, **_SIZES)
+        library.BertModel(config).save_pretrained(folder)
+        library.BertTokenizer({word: i for i, word in enumerate(_WORDS)}).save_pretrained(folder)
+        trains("texts", f"hf:{folder}", "elbo", None, device=device)
+
+
+class Regressor(LightningModule):
+    """A user's own, for a study."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(inputs, 8), nn.ReLU(), nn.Linear(8, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        means: Tensor = self.layers(x)
+        return means
+
+    def training_step(self, batch: list[Tensor]) -> Tensor:
+        return nn.functional.mse_loss(self(batch[0]), batch[1])
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters())
 
 
 class _Recurrent(LightningModule):
@@ -185,6 +224,8 @@ PATHS: dict[str, Callable[..., None]] = {
     "resuming RMSprop": partial(resumes, *_PUBLISHED),
     "backbone": partial(with_checkpoint, "backbone", "model.detail=4"),
     "fine-tuning": partial(with_checkpoint, "fine-tuned"),
+    "texts": with_texts,
+    "own module": partial(trains, "diabetes", f"{__file__}:Regressor", "heldout", None),
     "own loop": partial(own_loop, False, "16-mixed"),
     "own loop, held-out": partial(own_loop, True, "32-true"),
 }

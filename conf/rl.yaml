@@ -1,7 +1,7 @@
 # A model-based agent on Pendulum, with learned and with fixed rates. Needs the extra `rl`.
 datasets: [pendulum]
 methods: [fixed, concrete, concrete-heldout]
-seeds: 3
+seeds: 5
 length_scale: 0.1
 fixed:
   p: 0.05

@@ -8,6 +8,7 @@ import pandas as pd
 from datamodules.core.errors import InputError, unknown
 from study.analysis.options import Options
 from study.config.keys import as_typed
+from study.config.later_keys import LATER_KEYS
 from study.methods import CHANCE, NO_DROPOUT, SLOWER
 from study.store.folder import StudyFolder
 from study.store.runs import BASE, MACHINE_KEYS, Arm, Cell, Manifest, Run
@@ -131,12 +132,19 @@ def _refuse_conflicts(folders: Sequence[StudyFolder]) -> None:
             if digest != info.digest:
                 raise _conflict(origin, folder, f"their data for {name} differs")
         for arm in folder.manifest.arms:
-            for key, value in arm.settings.items():
+            for key, value in (_implied(arm, folder) | arm.settings).items():
                 place = arm.dataset, arm.model, arm.condition, key
                 first, origin = seen.setdefault(place, (value, folder))
                 if first != value and key not in _MAY_DIFFER:
                     values = f"{as_typed(first)} in one and {as_typed(value)} in the other"
                     raise _conflict(origin, folder, f"on {arm.dataset}, {key} is {values}")
+
+
+def _implied(arm: Arm, folder: StudyFolder) -> dict[str, object]:
+    """What the keys that its release lacked were for it, in the sections that it read."""
+    sections = {key.rpartition(".")[0] for key in arm.settings}
+    lacking = (key for key in LATER_KEYS if key not in folder.manifest.config)
+    return {key: LATER_KEYS[key] for key in lacking if key.rpartition(".")[0] in sections}
 
 
 def _conflict(first: StudyFolder, second: StudyFolder, cause: str) -> InputError:

@@ -106,7 +106,8 @@ def rewire(
         pairing = pair(place, model, calls)
         pairs = ", ".join(f"{paths[module]}.{name}".lstrip(".") for module, name in pairing.weights)
         sites.append(site := Site(place, pairing, pairs, *start))
-        forgive_missing_rate(site)
+        if choice.where != "in-place":
+            forgive_missing_rate(site)
     for site in sites:
         changes |= site.install()
     _disable_fused_paths(model)

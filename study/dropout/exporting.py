@@ -40,6 +40,8 @@ class _Lending(nn.Sequential):
 
 
 def _plain(wrapper: Wrapper) -> nn.Module:
+    if wrapper.drops_output:
+        raise ValueError("The dropout of the built-in dense networks cannot be exported.")
     layer, kind = wrapper.layer, nn.Dropout
     if wrapper.per == "channel" and not isinstance(layer, nn.Linear):
         kind = getattr(nn, f"Dropout{len(layer.kernel_size)}d")

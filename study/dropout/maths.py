@@ -1,6 +1,6 @@
 """The formulas of Gal, Hron and Kendall (2017), in terms of the logit of p.
 
-Single layers and stacks of networks both call these, so the maths stands once.
+Single layers and stacks of networks share them.
 """
 
 import math

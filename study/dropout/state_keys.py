@@ -14,7 +14,7 @@ def hide_child(module: nn.Module, child: str) -> None:
 
 
 def forgive_missing_rate(module: nn.Module) -> None:
-    """For a rate that the plain network's checkpoints lack. It then stays where it is."""
+    """For a rate that checkpoints of the first release lack. It then stays where it is."""
     module.register_load_state_dict_pre_hook(_fill_in)
 
 

@@ -23,6 +23,7 @@ from study.execution.conditions import Variant
 from study.execution.options import fit_keys, run_keys
 from study.methods import method_for, split_name
 from study.methods.base import Method
+from study.models import model_for
 from study.posthoc import STEPS
 from study.store.folder import StudyFolder
 from study.store.migrations import Format1Keys
@@ -178,13 +179,8 @@ def _check_network(variant: Variant, network: NetworkSpec) -> None:
         )
     if network.model == "gpt" and settings.model.width % settings.model.heads:
         raise InputError(f"model.heads={settings.model.heads} must divide model.width.")
-    in_place = network.model in ("gpt", "densenet-dilated") or (
-        network.backbone and settings.model.detail
-    )
-    if in_place and network.code.method:
-        raise InputError(
-            f"A method of your own wraps layers, but {network.model} has its dropout in place."
-        )
+    if network.code.method and (obstacle := _obstacle_to_own_method(network)):
+        raise InputError(f"A method of your own wraps layers, but {network.model} {obstacle}.")
     by_channel = info.layout == "images" and settings.model.masks == "channel"
     if settings.kl.count == "elements" and by_channel and settings.convert.where != "in-place":
         raise InputError("kl.count=elements counts a mask's elements. Add model.masks=element.")
@@ -193,6 +189,16 @@ def _check_network(variant: Variant, network: NetworkSpec) -> None:
     longest = pretrained.tokenizer.longest if pretrained and pretrained.tokenizer else None
     if longest and (settings.pretrained.tokens or 0) > longest:
         raise InputError(f"pretrained.tokens is more than the {longest} that {pretrained} reads.")
+
+
+def _obstacle_to_own_method(network: NetworkSpec) -> str | None:
+    """Beside it, the other methods must drop the inputs of the same layers."""
+    model, options = model_for(network.model), network.settings.model
+    if "model.dropped" in model.options and options.dropped == "outputs":
+        return "drops their outputs. Add model.dropped=inputs"
+    if "model.detail" in model.options and options.detail:
+        return "drops the outputs of some. Add model.detail=0"
+    return None if model.wraps else "has its dropout in place"
 
 
 def _check_calibration(variant: Variant, rows: int) -> None:

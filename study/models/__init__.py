@@ -17,6 +17,8 @@ class Model(NamedTuple):
     """`FILE:FUNCTION` in this package, from a `NetworkSpec`, an `Input` and a `DropoutFactory`."""
     options: tuple[str, ...]
     """The keys and sections that only some models read, and this one does."""
+    wraps: bool = True
+    """Whether its dropout wraps layers, as a user's own method does."""
 
     def suits(self, info: DatasetInfo) -> bool:
         return info.task in self.tasks and info.layout in self.layouts
@@ -61,7 +63,7 @@ MODELS = {
     "densenet103": _for_frames("FC-DenseNet103", "densenet:build", "model.dropped"),
     "densenet-dilated": _for_frames(
         "a dense network for whole frames on a CPU", "dilated:build", "model.width"
-    ),
+    )._replace(wraps=False),
     "segnet": _for_frames("Bayesian SegNet", "segnet:build", "model.width"),
     "pretrained-head": _for_frames(
         "a head on a frozen backbone", "head:build", "model.width", "model.detail", "backbone"
@@ -72,6 +74,7 @@ MODELS = {
         ("tokens",),
         "gpt:build",
         ("model.width", "model.depth", "model.heads", *_TOKEN_KEYS, "convert.tie"),
+        wraps=False,
     ),
 }
 

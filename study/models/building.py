@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 
 import torch
-from torch.func import replace_all_batch_norm_modules_
 
 from datamodules.core.descriptions import Input
 from datamodules.core.seeding import Member
@@ -15,6 +14,7 @@ from study.dropout.sites import Site
 from study.models import MODELS
 from study.models.network import Network, seeded
 from study.models.pretrained import FineTuned
+from study.models.statistics import with_batch_statistics
 from study.models.user_code import UserDropout, converted, user_network
 
 
@@ -51,7 +51,7 @@ def build_network(
             build = resolve_name(f"study.models.{MODELS[spec.model].build}")
             built = build(spec, example, dropout).to(memory_format=torch.channels_last)
             if settings.model.statistics == "batch" and spec.info.task == "segmentation":
-                replace_all_batch_norm_modules_(built)
+                built = with_batch_statistics(built)
     network = Network(built, spec, member)
     for layer, rate in zip(
         network.layers.values(), rates or [0.0] * len(network.layers), strict=False

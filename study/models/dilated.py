@@ -11,7 +11,7 @@ from study.core.specs import NetworkSpec
 from study.models.network import DropoutFactory
 
 
-def plain(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+def conv_norm_relu(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
@@ -51,16 +51,18 @@ class DilatedDenseNet(nn.Module):
     def __init__(self, width: int, inputs: int, classes: int, dropout: DropoutFactory) -> None:
         super().__init__()
         half, quarter = max(1, width // 2), max(1, width // 4)
-        self.stem = nn.Sequential(plain(inputs, quarter, 3, 2), plain(quarter, half, 3, 2))
+        self.stem = nn.Sequential(
+            conv_norm_relu(inputs, quarter, 3, 2), conv_norm_relu(quarter, half, 3, 2)
+        )
         self.fine = DenseBlock(half, quarter, (1, 1), dropout)
-        self.to_middle = plain(self.fine.outputs, width, 3, 2)
+        self.to_middle = conv_norm_relu(self.fine.outputs, width, 3, 2)
         self.middle = DenseBlock(width, half, (1, 2, 1), dropout)
-        self.to_coarse = plain(self.middle.outputs, width + half, 1)
+        self.to_coarse = conv_norm_relu(self.middle.outputs, width + half, 1)
         self.coarse = DenseBlock(width + half, half, (1, 2, 4, 2, 4), dropout)
-        self.from_coarse = plain(self.coarse.outputs, width, 1)
-        self.from_middle = plain(self.middle.outputs, width, 1)
+        self.from_coarse = conv_norm_relu(self.coarse.outputs, width, 1)
+        self.from_middle = conv_norm_relu(self.middle.outputs, width, 1)
         self.merged = Unit(width, half, 1, dropout)
-        self.from_fine = plain(self.fine.outputs, half, 1)
+        self.from_fine = conv_norm_relu(self.fine.outputs, half, 1)
         self.refined = Unit(half, half, 1, dropout)
         self.classifier = nn.Conv2d(half, classes, 1)
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from datamodules.core.descriptions import Input
 from study.core.specs import NetworkSpec
-from study.models.dilated import DenseBlock, plain
+from study.models.dilated import DenseBlock, conv_norm_relu
 from study.models.network import DropoutFactory
 
 _STRIDE = 3  # The head decides on a grid this fine, for things thinner than a token.
@@ -17,7 +17,7 @@ class Detail(nn.Module):
 
     def __init__(self, width: int, scene: int, classes: int, dropout: DropoutFactory) -> None:
         super().__init__()
-        self.stem = plain(3, width, 5, _STRIDE)
+        self.stem = conv_norm_relu(3, width, 5, _STRIDE)
         self.dense = DenseBlock(width + scene, max(1, width // 2), (1, 2, 1), dropout)
         self.classifier = nn.Conv2d(self.dense.outputs, classes, 1)
 

@@ -88,5 +88,5 @@ def _budget(info: DatasetInfo, settings: Mapping[str, Any]) -> str:
     if apart := min(settings.get("validation.calibration", 0), info.validation_rows // 2):
         budget += f" {apart:,} validation examples are held apart for conformal sets."
     if (checked := settings["validation.rows"]) < info.validation_rows - apart:
-        budget += f" Checks and searches read {checked:,} validation examples; held-out rates, all."
+        budget += f" Checks and searches read {checked:,} validation examples."
     return budget

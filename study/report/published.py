@@ -40,6 +40,7 @@ CAMVID = {
     ("elbo", "mc"): "67.4",
 }
 CAMVID_MODEL, CAMVID_SIZE = "densenet103", [480, 360]
+CAMVID_LEAST_STEPS = 50_000  # About half of FC-DenseNet's 750 epochs.
 CAMVID_SOURCE = (
     "Published: Gal, Hron and Kendall (2017), with a DenseNet trained from scratch at full size."
 )

@@ -53,9 +53,13 @@ def iou_table(problem: Problem) -> Table:
 
 
 def _is_published_model(problem: Problem) -> bool:
-    sizes = (arm.settings.get("images.size") for arm in problem.base_arms)
-    whole = all(size in (None, published.CAMVID_SIZE) for size in sizes)
-    return whole and (problem.dataset, problem.model) == ("camvid", published.CAMVID_MODEL)
+    trained = [arm.settings for arm in problem.base_arms if "train.steps" in arm.settings]
+    alike = all(
+        each["images.size"] in (None, published.CAMVID_SIZE)
+        and each["train.steps"] >= published.CAMVID_LEAST_STEPS
+        for each in trained
+    )
+    return alike and (problem.dataset, problem.model) == ("camvid", published.CAMVID_MODEL)
 
 
 def class_table(problem: Problem) -> Table:

@@ -65,7 +65,7 @@ def diagnose(run: Run) -> list[str]:
         "p-moving": learns and moved,
         "best-step-last": len(fit.checks) > 1 and fit.best.step == last.step,
         OVERFIT_EARLY: method_for(run.arm.method).rule == "off" and _overfit_early(run),
-        "one-class": any("brier" in m and not {"auroc", "miou"} & m.keys() for m in metrics),
+        "one-class": any("set_size_95" in m and "auroc" not in m for m in metrics),
         "p-at-bound": "search.low" in run.arm.settings and _at_bound(fit.start_rates, run),
     }
     return [name for name, applies in found.items() if applies]

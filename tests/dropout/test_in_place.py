@@ -290,9 +290,11 @@ def test_equal_samples_are_never_given_in_silence():
         mc_predict(nn.Linear(2, 2), torch.ones(1, 2), 2)
 
 
-def test_a_plain_checkpoint_loads_and_leaves_the_rates():
+def test_a_checkpoint_without_rates_loads_only_when_asked_to():
     model, plain = convert(networks.bert(), where="in-place", p=0.3), networks.bert()
-    model.load_state_dict(plain.state_dict())
+    with pytest.raises(RuntimeError, match="Missing key"):
+        model.load_state_dict(plain.state_dict())
+    model.load_state_dict(plain.state_dict(), strict=False)
     assert torch.equal(model.classifier.weight, plain.classifier.weight)
     assert list(dropout_rates(model).values()) == pytest.approx([0.3] * 8)
 

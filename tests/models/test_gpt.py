@@ -6,6 +6,7 @@ import torch
 import transformers as hf
 
 from datamodules.builtin.text import shakespeare
+from datamodules.catalog import DATASETS
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 from datamodules.text.characters import Characters
@@ -92,3 +93,10 @@ def test_language_full_takes_a_few_steps_with_nanogpts_network(real_data):
 def test_heads_must_divide_the_width(real_data, tmp_path):
     with pytest.raises(InputError, match=r"model\.heads=5 must divide"):
         record(tmp_path, "model.heads=5", source="language-full")
+
+
+def test_a_language_run_is_not_said_to_have_one_class(tmp_path, monkeypatch):
+    entry = DATASETS["shakespeare"]._replace(load=lambda _: Characters("abc" * 200))
+    monkeypatch.setitem(DATASETS, "shakespeare", entry)
+    tidy, _ = record(tmp_path, "datasets=shakespeare", "seeds=1", *SMALL)
+    assert "one-class" not in str(tidy.results.diagnostics[0])

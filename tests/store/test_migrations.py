@@ -214,3 +214,12 @@ def test_a_model_of_a_later_format_is_refused(tmp_path):
     (folder / "model.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match="format 99"):
         find_model(folder, Wanted(None, None, None, None))
+
+
+def test_it_joins_a_new_folder_only_if_that_has_its_recipe(copy_of, tmp_path):
+    old = StudyFolder(copy_of("diabetes"))
+    for name, keys in (("same", ()), ("other", ["likelihood=student-t"])):
+        record(tmp_path / name, "methods=annealed", "sweep=null", *keys, source=old.path)
+    assert "annealed" in Selection([old, StudyFolder(tmp_path / "same")]).methods
+    with pytest.raises(InputError, match="likelihood is gaussian in one and student-t"):
+        Selection([old, StudyFolder(tmp_path / "other")])

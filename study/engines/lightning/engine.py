@@ -84,7 +84,7 @@ def train(
     network, _ = build_network(spec, data.input, history.member, history.start_rates)
     if network.grid is not None:
         network.grid.fill_(*data.target_steps)
-    device = choose_device(settings.train.device).type
+    device = choose_device(settings.train.device)
     kind = resolve_name(f"study.rates.{RULES[rule].callback}")
     arguments = kind.arguments(settings, data, likelihood_for(spec))
     arguments["start_rates"] = history.start_rates
@@ -97,7 +97,7 @@ def train(
     rates = kind(**arguments, network=network, kl=kl)
     callbacks: list[Callback] = [rates, checks]
     module: Any = network.network
-    with seeded(0, torch.device(device)):
+    with seeded(0, device):
         if has_own_step(module):
             own = OwnTraining(network, data, history, "off" if rule == "off" else "bernoulli")
             loader, checks.before_each = own.loader(), own.fit_noise
@@ -117,7 +117,7 @@ def train(
                 "max_epochs": int(not history.ended),
                 "gradient_clip_val": settings.train.clip,
             }
-        _fit(module, loader, spec, device, callbacks=callbacks, **options)
+        _fit(module, loader, spec, device.type, callbacks=callbacks, **options)
     return "lightning", None
 
 

@@ -19,7 +19,7 @@ from study.engines.lightning.module import DropoutModule
 from study.rates.fixed import RateRule
 
 
-class Progress(Plain):
+class Position(Plain):
     """All of the state that is not a tensor."""
 
     step: int
@@ -43,7 +43,7 @@ class SavedState(Callback):
             for key in file.keys():  # noqa: SIM118
                 part, _, name = key.partition("/")
                 self._parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
-            self._restore(Progress.model_validate_json(file.metadata()["progress"]))
+            self._restore(Position.model_validate_json(file.metadata()["progress"]))
 
     def on_train_start(self, trainer: Trainer, _: object) -> None:
         for number, (optimiser, parameter) in enumerate(self._parameters(trainer)):
@@ -66,7 +66,7 @@ class SavedState(Callback):
         both = filter(None, [*trainer.optimizers, getattr(self.rule, "adam", None)])
         return [(each, p) for each in both for group in each.param_groups for p in group["params"]]
 
-    def _restore(self, progress: Progress) -> None:
+    def _restore(self, progress: Position) -> None:
         network, history = self.module.network, self.history
         network.load_state_dict(self._parts.pop("now"))
         network.drawn = progress.masks_drawn
@@ -81,7 +81,7 @@ class SavedState(Callback):
 
     def _save(self, trainer: Trainer) -> None:
         network, history = self.module.network, self.history
-        progress = Progress(
+        progress = Position(
             step=self.module.steps_done,
             masks_drawn=network.drawn,
             seconds=history.earlier_seconds + time.perf_counter() - self._started,

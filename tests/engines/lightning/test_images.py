@@ -137,12 +137,19 @@ def test_batch_statistics_make_a_test_blind_to_a_frames_contrast(statistics, is_
     spec, x = setup(f"model.statistics={statistics}").network, torch.randn(2, 3, 64, 64)
     network = build_network(spec, Input((3, 64, 64)), Member(0))[0].double().eval()
     assert torch.allclose(network(x.double()), network(2 * x.double()), atol=0.05) == is_blind
+    torch.testing.assert_close(network(x[:1].double()), network(x.double())[:1])
 
 
 def test_the_dilated_network_learns_the_shapes_from_a_quarter_of_their_pixels():
     keys = "train.steps=120", "train.batch_size=4", "model.width=16", "train.balance=1.1"
     dilated = setup(*keys, "train.lr=0.02", model="densenet-dilated", frames=40)
     assert train_and_test(dilated, FitSpec(0, "fixed", Given(0.02)))[1]["mc"].metrics["miou"] > 0.45
+
+
+def test_a_users_method_is_refused_where_the_others_drop_outputs(tmp_path):
+    (tmp_path / "mine.py").write_text("class Dropout: ...")
+    with pytest.raises(InputError, match=r"model\.dropped=inputs"):
+        record(tmp_path / "out", "datasets=shapes", f"methods={tmp_path}/mine.py:Dropout")
 
 
 def test_counting_elements_of_channel_masks_is_refused(tmp_path):
@@ -224,5 +231,8 @@ def test_the_camvid_study_trains_and_scores_for_a_few_steps(tmp_path, monkeypatc
     assert "Published mIoU" not in iou_table(problem).header  # The frames are not the paper's.
     for arm in problem.base_arms:
         arm.settings["images.size"] = None
+    assert "Published mIoU" not in iou_table(problem).header  # Nor is the training's length.
+    for arm in problem.base_arms:
+        arm.settings["train.steps"] = 100_000
     assert [row[-1] for row in iou_table(problem).rows] == ["67.2", "67.4"]
     assert (tidy.dropout.p_last != tidy.dropout.p_start).all()
