@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from datamodules.builtin import shapes
 from datamodules.catalog import DATASETS
 from datamodules.core.dataset import Dataset
+from datamodules.core.devices import cuda_fault
 from datamodules.core.hub import transformers
 from datamodules.core.pretrained import Pretrained
 from datamodules.core.splits import Fixed
@@ -36,7 +37,7 @@ from study.core.records import Evaluation, Fit
 from study.core.requests import Checkpoint, EvaluationRequest, FitRequest
 from study.core.specs import FitSpec, Given, NetworkSpec, Setup, UserCode
 from study.engines import fitting
-from study.engines.machine import cuda_fault, silence_lightning
+from study.engines.machine import silence_lightning
 from study.execution import jobs
 
 _BRIEF = (

@@ -24,6 +24,7 @@ class Backbone:
     """Each token stands for this many pixels square. Frames are resized to make it so."""
     blocks: tuple[int, ...]
     """The blocks whose outputs are kept; -1 is the last."""
+    device: str = "auto"
 
     @cached_property
     def digest(self) -> str:
@@ -46,7 +47,7 @@ class Backbone:
 
         from datamodules.core.precision import autocast
 
-        model = _model(self.source)
+        model = _model(self.source, self.device)
         rows, columns = (side // self.cell for side in image.shape[:2])
         patch = model.config.patch_size
         size = columns * patch, rows * patch
@@ -70,8 +71,8 @@ def _locate(source: str) -> tuple[Path, str]:
 
 
 @cache
-def _model(source: str) -> Any:
-    import torch
+def _model(source: str, device: str) -> Any:
+    from datamodules.core.devices import choose_device
 
     model = transformers().AutoModel.from_pretrained(_locate(source)[0], use_safetensors=True)
-    return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+    return model.to(choose_device(device)).eval()

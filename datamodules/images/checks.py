@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from datamodules.core.errors import InputError
 from datamodules.images import files
@@ -15,10 +17,12 @@ _FEW, _MANY = 10, 200
 
 def window_of(paths: Sequence[Path], root: Path) -> Window | None:
     """For 16-bit images that would be nearly black, the values that they use."""
-    if max(files.read_image(path).max() for path in _some(paths, _FEW)) >= _DARK:
+    if max(map(_brightness, _some(paths, _FEW))) >= _DARK:
         return None
     planes = (files.deep_plane(path) for path in _some(paths, _MANY))
-    ends = {int(end) for plane in planes if plane is not None for end in (plane.min(), plane.max())}
+    ends = {
+        int(end) for plane in planes if plane is not None for end in (plane.min(), _peak(plane))
+    }
     if len(ends) < 2:
         raise InputError(f"The images in {root} are nearly black. Scale them to use more bits.")
     return min(ends), max(ends)
@@ -52,6 +56,19 @@ def loss_notes(headers: Sequence[files.Header]) -> list[str]:
         "that have more": sum(header.bands > 3 for header in headers),
     }
     return [f"{loss}: {count:,}." for loss, count in counts.items() if count]
+
+
+def _brightness(path: Path) -> float:
+    """Of 255."""
+    plane = files.deep_plane(path)
+    return float(files.read_image(path).max() if plane is None else _peak(plane) / 257)
+
+
+def _peak(plane: NDArray[Any]) -> int:
+    """The largest value, but for a sensor's lone hot pixels."""
+    from scipy.ndimage import median_filter
+
+    return min(int(plane.max()), 2 * int(median_filter(plane, 3).max()) or int(plane.max()))
 
 
 def _some(paths: Sequence[Path], count: int) -> Sequence[Path]:

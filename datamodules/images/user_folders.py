@@ -49,7 +49,7 @@ def load(source: ImageSource) -> ImageSet:
     split = _split(root, found.strata, parts)
     train, validation, test = (tuple(found.frames[i] for i in np.sort(part[0])) for part in split)
     checksum = files_digest(path for frame in train + validation + test for path in frame.files)
-    content = checksum, classes, found.meaning, len(train), len(validation)
+    content = checksum, classes, found.meaning, len(train), len(validation), *(window or ())
     digest = hashlib.sha256(repr(content).encode()).hexdigest()
     size, sizes = _size(headers, task)
     notes = (

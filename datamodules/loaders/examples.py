@@ -47,6 +47,8 @@ class Examples:
         keys = [set(map(_identity, part)) for part in parts]
         if keys[2] & (keys[0] | keys[1]):
             raise InputError(f"The test loader of {code} shares examples with another loader.")
+        self.shared = len(keys[0] & keys[1])
+        """Validation examples that also train."""
         self._collates = [loader.collate_fn for loader in loaders]
         self._places = [place for part in parts for place in part]
         ends = np.cumsum([len(part) for part in parts[:2]])

@@ -151,6 +151,8 @@ def _survey(examples: Examples, arguments: str) -> UserLoaders:
         task, digest.hexdigest(), given.shape[0], classes, *sizes, True, layout=layout
     )
     note = f"{sum(sizes):,} examples of shape {given.shape}, for {task}, split as its loaders are."
+    if examples.shared:
+        note += f" {examples.shared:,} validation examples also train, which favours overfitting."
     return UserLoaders(code, arguments, info, given, torch.cat(targets).numpy(), (note,))
 
 

@@ -216,7 +216,10 @@ class Cells:
             self.forms[column] = mark
         text = text.str.replace(f"[{',' if mark == 'point' else '.'} ']", "", regex=True)
         values = _floats(text.str.replace(",", ".").str.removesuffix("%"))
-        return values.mask(text.str.endswith("%"), values / 100)
+        percent = text.str.endswith("%")
+        if percent.any() and (doubtful := ~percent & (values.abs() > 1)).any():
+            self.refuse(column, doubtful, "has no % sign, unlike other rows")
+        return values.mask(percent, values / 100)
 
     def _check_currency(self, column: str) -> None:
         text = self._present(column)

@@ -68,6 +68,7 @@ def measures(text: "pd.Series[str]") -> pd.DataFrame:
 def unit_key(units: "pd.Series[str]") -> "pd.Series[str]":
     """Equal for kg and KG, m² and m2, year and years."""
     plain = units.str.normalize("NFKC").str.replace("[ .]", "", regex=True)
+    plain = plain.str.replace(r"^M(W|Wh|Pa|Hz|V|J)$", r"mega\1", regex=True)  # Not milli.
     plain = plain.mask(plain.str.len() > 1, plain.str.lower())
     return plain.str.replace(r"^(.{2,})s$", r"\1", regex=True)
 

@@ -45,9 +45,11 @@ def _features(
     sheet = cells.sheet
     roles = (source.target, source.group, source.time, source.split_column, *source.ignore)
     taken = {sheet.find(name) for name in roles if name is not None}
+    logs = {sheet.find(name) for name in source.logarithmic or ()}
+    if sheet.find(source.target) in logs:
+        raise InputError("logarithmic is for features. Take the target's logarithm in the file.")
     kinds = {sheet.find(name): "category" for name in source.categorical}
     kinds |= {sheet.find(name): "date" for name in source.dated}
-    logs = {sheet.find(name) for name in source.logarithmic or ()}
     kinds |= {sheet.find(name): "number" for name in (*source.numeric, *logs)}
     features = Features(cells, kept, targets, sheet.find(source.target))
     for name in sheet.cells.columns:

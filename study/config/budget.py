@@ -8,7 +8,7 @@ from study.config.keys import flatten, overridden
 from study.config.schema import Settings
 
 _MOST_WAVES = 160  # Or the first layer of a wide table would take nearly all the time.
-_KINDS = {"images": 1, "text": 3, "tokens": 4}
+_KINDS = ("rows", "images", "frames", "text", "tokens")
 
 
 def with_budget(settings: Settings, info: DatasetInfo, model: str = "") -> Settings:
@@ -23,7 +23,7 @@ def with_budget(settings: Settings, info: DatasetInfo, model: str = "") -> Setti
     apart = 20 * min(max(info.validation_rows // 80, 1), 25) - 1
     apart *= 2 * apart <= info.validation_rows
     six_epochs = min(max(50 * round(6 * rows / 32 / 50), 200), 5_000)  # Of 32 texts a step.
-    # For rows; whole images; frames, which hold thousands of targets each; texts; and windows.
+    # A value for each of the kinds. A frame holds thousands of targets.
     rules: dict[str, tuple[object, ...]] = {
         "model.hidden": (hidden,) * 5,
         "model.frequencies": (frequencies, 0, 0, 0, 0),
@@ -39,6 +39,7 @@ def with_budget(settings: Settings, info: DatasetInfo, model: str = "") -> Setti
         "convert.tie": (pretrained or model == "gpt" or [],) * 5,
     }
     flat = flatten(settings)
-    kind = 2 if info.task == "segmentation" else _KINDS.get(info.layout, 0)
+    layout = "frames" if info.task == "segmentation" else info.layout
+    kind = _KINDS.index("rows" if layout == "other" else layout)
     chosen = {key: values[kind] for key, values in rules.items() if flat[key] == "auto"}
     return overridden(settings, chosen)

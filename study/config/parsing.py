@@ -10,10 +10,14 @@ from omegaconf.errors import OmegaConfBaseException
 
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
+from datamodules.core.sources import LIST_KEYS
 from datamodules.core.text_files import decode
 
 # A name or a path is taken as typed, commas and all.
-_VERBATIM = ("name", "table", "folder", "masks", "target", "group", "time", "split_column", "sheet")
+_VERBATIM = (
+    *("name", "table", "folder", "masks", "sheet"),
+    *("target", "text", "group", "time", "split_column"),
+)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -34,6 +38,8 @@ def parse_override(override: str) -> tuple[str, Any]:
     field = key.split(".", 2)[-1] if key.startswith("data.") else key
     if (field in _VERBATIM and text != "null") or (field == "void" and text.startswith("#")):
         return key, text
+    if field in LIST_KEYS and text != "null" and text[0] not in "[\"'":  # YAML would read 010 as 8.
+        return key, [name for part in text.split(",") if (name := part.strip())]
     if "," in text and not text.startswith("{"):
         enclosed = text.startswith("[") and ("[[" in text or "]]" in text or text.count("[") == 1)
         text = text if enclosed else f"[{text}]"

@@ -163,7 +163,9 @@ class NetworkSpec:
         if self.model != "pretrained-head" or self.estimator:
             return None
         options = self.settings.backbone
-        return Backbone(options.source, options.cell, tuple(options.blocks))
+        return Backbone(
+            options.source, options.cell, tuple(options.blocks), self.settings.train.device
+        )
 
     def with_settings(self, changes: Mapping[str, Any]) -> "NetworkSpec":
         if not changes:
@@ -175,24 +177,20 @@ class NetworkSpec:
         pixels = self.code.pretrained.pixels if self.code.pretrained else None
         own_size = pixels.size if pixels else None
         size = (images.size[0], images.size[1]) if images.size else own_size
-        mixed, checked = train.precision == "mixed", int(self.settings.validation.rows)
+        mixed = train.precision == "mixed"
         keys: dict[str, Any] = dict(images, size=size)
         shown = Transforms(**keys, backbone=self.backbone, mixed=mixed, tokenizer=self.tokenizer)
-        steps, batch_size = int(train.steps), int(train.batch_size)
-        clip = None if self.estimator else self.settings.model.input_clip
-        apart = int(self.settings.validation.calibration)
-        read_all = self.settings.heldout.pool == "all"
         return LoaderSettings(
-            steps,
-            batch_size,
-            checked,
-            refit,
-            train.rows,
-            shown,
-            clip,
-            apart,
-            read_all,
-            self.settings.model.context,
+            steps=int(train.steps),
+            batch_size=int(train.batch_size),
+            validation_rows=int(self.settings.validation.rows),
+            refit=refit,
+            train_rows=train.rows,
+            transforms=shown,
+            input_clip=None if self.estimator else self.settings.model.input_clip,
+            calibration_rows=int(self.settings.validation.calibration),
+            rates_read_all=self.settings.heldout.pool == "all",
+            context=self.settings.model.context,
         )
 
 

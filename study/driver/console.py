@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -43,8 +44,8 @@ def command(*words: str | Path) -> str:
     """A command line that works as this program was started."""
     python = Path(sys.executable)
     if sys.argv[0].endswith("run_study.py"):
-        return shlex.join([_on_path("python", python), sys.argv[0], *map(str, words)])
-    return shlex.join([_on_path("run-study", python.with_name("run-study")), *map(str, words)])
+        return _quoted([_on_path("python", python), sys.argv[0], *map(str, words)])
+    return _quoted([_on_path("run-study", python.with_name("run-study")), *map(str, words)])
 
 
 def announce(
@@ -112,7 +113,7 @@ def conclude(selection: Selection, folder: Path, server_link: str | None) -> Non
     for cause in sorted({error.strip().splitlines()[-1] for error in crashes}):
         say(f"\nA training failed, and the next run will try it again: {cause}")
     opener = {"darwin": "open", "win32": "start"}.get(sys.platform, "xdg-open")
-    say(f"\nOpen the report:    {shlex.join([opener, str(folder / 'report' / 'index.html')])}")
+    say(f"\nOpen the report:    {_quoted([opener, str(folder / 'report' / 'index.html')])}")
     on_the_web = server_link and server_link.startswith("http")
     say(f"Open the MLflow UI: {server_link if on_the_web else command('ui', folder)}")
 
@@ -161,6 +162,10 @@ def showing_progress() -> Iterator[Callable[[Outlook, str], None]]:
     with Progress(*columns, description, console=terminal, transient=True, disable=not live) as bar:
         task = bar.add_task("Starting", total=1, left="")
         yield update
+
+
+def _quoted(words: list[str]) -> str:
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def _on_path(name: str, path: Path) -> str:

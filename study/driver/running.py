@@ -130,7 +130,7 @@ def _gpus(prepared: Prepared) -> int:
         return 0
     import torch  # It takes seconds, for which the workers wait.
 
-    from study.engines.machine import cuda_fault
+    from datamodules.core.devices import cuda_fault
 
     if not (fault := cuda_fault()):
         return torch.cuda.device_count()

@@ -57,7 +57,7 @@ def _mean_square(weight: Tensor, centre: Tensor | None, factor: Tensor) -> Tenso
     weight = widened(weight)
     if centre is None:
         return factor * weight.square().sum()
-    distance: Tensor = _CentredSquare.apply(weight, centre, factor)
+    distance: Tensor = _CentredSquare.apply(weight, centre, factor)  # type: ignore[no-untyped-call]
     return distance
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from datamodules.core.devices import choose_device
 from datamodules.core.seeding import Member
 from study.core.records import Fit
 from study.core.specs import FitSpec, Setup
 from study.engines import ENGINES, engine_for, stack
 from study.engines.checks import History, OnStep, State
 from study.engines.heartbeat import Heartbeat
-from study.engines.machine import choose_device, describe, training_state
+from study.engines.machine import describe, training_state
 from study.engines.passes import passes
 
 

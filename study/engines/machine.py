@@ -1,4 +1,4 @@
-"""The device, and the state in which a process trains."""
+"""The hardware's name, and the state in which a process trains."""
 
 import logging
 import platform
@@ -9,24 +9,6 @@ from functools import cache
 from pathlib import Path
 
 import torch
-
-
-def choose_device(setting: str) -> torch.device:
-    if setting == "auto":
-        setting = "cpu" if cuda_fault() else "cuda"
-    return torch.device(setting)
-
-
-@cache
-def cuda_fault() -> str | None:
-    """Why no GPU can be used. torch counts a card as available even without kernels for it."""
-    if not torch.cuda.is_available():
-        return "torch finds no CUDA GPU"
-    try:
-        torch.ones(1, device="cuda").add_(1).item()
-    except (RuntimeError, AssertionError) as error:
-        return f"this build of torch cannot drive the GPU ({str(error).splitlines()[0]})"
-    return None
 
 
 def describe(device: torch.device) -> str:

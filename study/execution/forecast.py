@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import torch
 
+from datamodules.core.devices import choose_device
 from datamodules.core.seeding import Member
 from study.control.agent import live
 from study.core.specs import FitSpec, Given, Setup
 from study.engines import ENGINES, engine_for, fitting
-from study.engines.machine import choose_device
 from study.execution.workers import threads_each
 from study.execution.workload import Workload
 

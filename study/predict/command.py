@@ -68,7 +68,7 @@ def for_table(model: KeptModel, path: Path, settings: Sequence[str], out: Path) 
     sheet = read_sheet(path, names, source.sheet, source.encoding)
     table, notes = predict_table(model, Cells(sheet, source.decimal, source.dates, source.missing))
     table.insert(0, "row", sheet.cells.index)
-    return [*notes, _write_rows(table, out)]
+    return [*filter(None, [sheet.encoding_note]), *notes, _write_rows(table, out)]
 
 
 def for_images(model: KeptModel, source: Path, out: Path) -> list[str]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.core.datamodule import DataModule
+from datamodules.core.devices import choose_device
 from datamodules.core.precision import autocast
 from datamodules.core.seeding import Member
 from study.config.keys import flatten
@@ -23,7 +24,6 @@ from study.core.specs import FitSpec, NetworkSpec
 from study.dropout.maths import Masks
 from study.engines import ENGINES
 from study.engines.checks import Sampler, State
-from study.engines.machine import choose_device
 from study.likelihoods import likelihood_for
 from study.likelihoods.base import Prediction
 from study.likelihoods.categorical import Probabilities

@@ -1,5 +1,7 @@
 """The tables and figures that only segmentation has."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
@@ -53,7 +55,9 @@ def iou_table(problem: Problem) -> Table:
 
 
 def _is_published_model(problem: Problem) -> bool:
-    trained = [arm.settings for arm in problem.base_arms if "train.steps" in arm.settings]
+    trained: list[Any] = [
+        arm.settings for arm in problem.base_arms if "train.steps" in arm.settings
+    ]
     alike = all(
         each["images.size"] in (None, published.CAMVID_SIZE)
         and each["train.steps"] >= published.CAMVID_LEAST_STEPS

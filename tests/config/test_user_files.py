@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from datamodules.core.errors import InputError
 from study.config.keys import STUDY_KEYS, as_typed, flatten
 from study.config.loading import load_study
+from study.config.parsing import parse_override
 from study.config.user_files import SOURCE_KEYS
 from study.driver.preparation import prepare
 from study.execution.conditions import check
@@ -26,7 +27,7 @@ def test_paths_are_relative_to_the_file_and_typed_ones_to_the_working_directory(
     (tmp_path / "conf/s.yaml").write_text(yaml.safe_dump({**TABLE, "models": "../net.py:build"}))
     monkeypatch.chdir(tmp_path)
     study = load_study("conf/s.yaml", ["target=2024, net", "ignore=id", "ignore=7"])
-    entry = {"table": str(tmp_path / "conf/a.csv"), "target": "2024, net", "ignore": ["id", 7]}
+    entry = {"table": str(tmp_path / "conf/a.csv"), "target": "2024, net", "ignore": ["id", "7"]}
     assert (study.datasets, study.data) == (["a"], {"a": entry})
     assert (study.models, study.methods[0]) == ([f"{tmp_path}/net.py:build"], "as-is")
     assert (
@@ -91,3 +92,8 @@ def test_any_value_is_refused_clearly_or_survives_the_study_folder(tmp_path_fact
     path = tmp_path_factory.mktemp("config") / "config.yaml"
     path.write_text(yaml.safe_dump(flatten(study)))
     assert load_study(path) == study
+
+
+def test_names_in_a_list_are_taken_as_typed():
+    assert parse_override("missing=No,00, -") == ("missing", ["No", "00", "-"])
+    assert parse_override("data.a.ignore=['x, y']") == ("data.a.ignore", ["x, y"])

@@ -9,7 +9,8 @@ import torch
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from benchmarks import cuda_paths
-from study.engines import ENGINES, machine
+from datamodules.core.devices import choose_device
+from study.engines import ENGINES
 from tests.devices.pretend import DEVICE, PretendDevice
 from tests.helpers import ROOT
 
@@ -26,9 +27,12 @@ def pretend(monkeypatch):
 
     for engine in ENGINES.values():
         import_module(engine)
-    chosen, real = [], machine.choose_device
+    chosen, real = [], choose_device
     for name, module in list(sys.modules.items()):
-        if name.startswith("study.") and vars(module).get("choose_device") is real:
+        if (
+            name.startswith(("study.", "datamodules."))
+            and vars(module).get("choose_device") is real
+        ):
             monkeypatch.setattr(module, "choose_device", choose)
     monkeypatch.setattr(SingleDeviceStrategy, "root_device", property(lambda _: chosen[-1]))
     with PretendDevice() as mode:

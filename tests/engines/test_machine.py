@@ -4,18 +4,18 @@ import pytest
 import torch
 from torch import nn
 
+from datamodules.core import devices
 from datamodules.core.errors import InputError
 from study import run_study
 from study.dropout.sampling import evaluating
-from study.engines import machine
 from tests.helpers import TINY
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot drive a GPU")
 def test_a_card_that_torch_cannot_drive_is_passed_over_or_named(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(machine, "cuda_fault", machine.cuda_fault.__wrapped__)
-    assert machine.choose_device("auto").type == "cpu"
+    monkeypatch.setattr(devices, "cuda_fault", devices.cuda_fault.__wrapped__)
+    assert devices.choose_device("auto").type == "cpu"
     with pytest.raises(InputError, match="cannot drive the GPU"):
         run_study(TINY, ["train.device=cuda"], tmp_path)
 

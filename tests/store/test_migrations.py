@@ -223,3 +223,9 @@ def test_it_joins_a_new_folder_only_if_that_has_its_recipe(copy_of, tmp_path):
     assert "annealed" in Selection([old, StudyFolder(tmp_path / "same")]).methods
     with pytest.raises(InputError, match="likelihood is gaussian in one and student-t"):
         Selection([old, StudyFolder(tmp_path / "other")])
+
+
+def test_a_truncated_manifest_is_rebuilt(copy_of):
+    folder = copy_of("finished")
+    (folder / "study.json").write_text("{")
+    assert trained(record(folder, source=folder)[1]) == 0

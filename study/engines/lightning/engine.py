@@ -14,6 +14,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from datamodules.core.datamodule import Batches, DataModule
 from datamodules.core.descriptions import Input
+from datamodules.core.devices import choose_device
 from datamodules.core.precision import has_bfloat16
 from datamodules.core.seeding import Member
 from study.core.specs import NetworkSpec
@@ -22,7 +23,7 @@ from study.engines.checks import History, Losses, OnStep, State, due_steps, vali
 from study.engines.lightning.module import DropoutModule
 from study.engines.lightning.own_module import OwnTraining
 from study.engines.lightning.resuming import SavedState
-from study.engines.machine import choose_device, silence_lightning
+from study.engines.machine import silence_lightning
 from study.likelihoods import likelihood_for
 from study.models.building import build_network
 from study.models.network import Network, seeded

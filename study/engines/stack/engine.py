@@ -9,11 +9,11 @@ from torch import Tensor
 
 from datamodules.core.datamodule import Batch, DataModule
 from datamodules.core.descriptions import Input
+from datamodules.core.devices import choose_device
 from datamodules.core.seeding import Member
 from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
 from study.engines.checks import History, Losses, OnStep, State, due_steps, validate
-from study.engines.machine import choose_device
 from study.engines.stack.blocks import Block, blocks
 from study.engines.stack.compiled import CompiledMlpStack, CompiledSteps, obstacle
 from study.engines.stack.network import MlpStack

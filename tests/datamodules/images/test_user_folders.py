@@ -167,3 +167,13 @@ def test_further_pages_and_bands_are_stated_and_heic_is_refused(tmp_path):
     (root / "bird/IMG_1.HEIC").write_text("?")
     with pytest.raises(InputError, match=r"IMG_1\.HEIC\. Convert"):
         user_folders.load(ImageSource(folder=str(root)))
+
+
+def test_a_hot_pixel_does_not_blacken_sixteen_bit_images(tmp_path):
+    plane = np.tile(np.arange(16, dtype=np.uint16) * 16, (16, 1))
+    plane[3, 3] = 65_535
+    for number in range(24):
+        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        Image.fromarray(plane + (plane < 300) * np.uint16(number)).save(folder / f"{number}.png")
+    image, _ = user_folders.load(ImageSource(folder=str(tmp_path))).train[0].read()
+    assert image[8, -1, 0] > 100

@@ -239,3 +239,15 @@ def test_an_ordinary_column_is_left_as_it_is(load, cells, kind):
 
 def test_a_target_that_many_rows_share_is_no_stray(load):
     assert len(load(CLEAN.assign(price=np.where(ROWS % 3, ROWS % 29, 365))).targets) == len(CLEAN)
+
+
+@pytest.mark.parametrize(("usual", "odd"), [("{}%", "61"), ("{} MW", "61 mW")])
+def test_a_cell_on_another_scale_is_refused(load, usual, odd):
+    column = [odd if row == 5 else usual.format(20 + row) for row in ROWS]
+    with pytest.raises(InputError, match=r"no % sign|the same unit"):
+        load(CLEAN.assign(load=column))
+
+
+def test_the_targets_logarithm_is_refused_and_not_ignored(load):
+    with pytest.raises(InputError, match="is for features"):
+        load(CLEAN, logarithmic=["price"])
