@@ -30,13 +30,15 @@ def score_against_cost(problem: Problem) -> Figure | None:
     chart, groups = Chart(problem, columns=2), results.groupby("method", sort=False)
     seconds = "seconds (amortised)" if (results["stack"] > 1).any() else "seconds"
     for ax, cost, label in zip(chart.axes, ("seconds", counted), (seconds, counted), strict=True):
-        for method, runs in groups:
-            (color, marker), x = chart.looks[str(method)], runs[cost].mean()
-            score, error = Estimate.of(runs[problem.metric])
+        costs = groups[cost].mean()
+        costs = costs[costs > 0] if costs.any() else costs  # A reference has no passes to compare.
+        for method, x in costs.items():
+            color, marker = chart.looks[str(method)]
+            score, error = Estimate.of(groups.get_group(method)[problem.metric])
             ax.vlines(x, score - error, score + error, color, linewidth=0.8)
             sns.scatterplot(x=[x], y=[score], color=color, marker=marker, s=28, zorder=3, ax=ax)
         ax.set(xlabel=label, ylabel=METRICS[problem.metric].axis("test"))
-        style.cost_axis(ax, groups[cost].mean())
+        style.cost_axis(ax, costs)
     return chart.with_legend(results.method)
 
 
