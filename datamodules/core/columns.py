@@ -24,6 +24,8 @@ class Column:
     unit: str = field(default="", compare=False, repr=False)
     missing: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """What the user has named as further gaps."""
+    code_page: str = field(default="", compare=False, repr=False)
+    """Of the study's file, for new files that are not Unicode."""
     span: Span | None = field(default=None, compare=False, repr=False)
     """Of the values in the study's file, less any strays."""
     strays: bool = field(default=False, compare=False, repr=False)

@@ -58,7 +58,7 @@ class Features:
         check_limit("categories in a column", len(column.levels), name, f"Try ignore={name}.")
         if column.kind != "category":
             column = self._with_tails(column, values, kind == "number", logarithmic)
-        self.columns.append(column)
+        self.columns.append(replace(column, code_page=self._cells.sheet.code_page))
         self.values.append(as_input(column, values))
         self._note_treatments(column, forced=bool(kind))
 

@@ -21,7 +21,7 @@ from pandas.io.common import get_handle
 
 from datamodules.core.errors import InputError, unknown
 from datamodules.core.limits import LIMITS, check_limit
-from datamodules.core.text_files import WINDOWS, decode
+from datamodules.core.text_files import UNICODE, WINDOWS, decode
 
 Row = tuple[int, list[str]]
 """A row's number as a spreadsheet shows it, and its cells."""
@@ -38,6 +38,11 @@ class Sheet:
     """Indexed by row number. A column is text, unless the file gave it a type."""
     delimiter: str = ""
     encoding: str = ""
+
+    @property
+    def code_page(self) -> str:
+        """Its encoding, if a later file like it would have to be told."""
+        return "" if self.encoding in (*UNICODE, WINDOWS) else self.encoding
 
     @property
     def encoding_note(self) -> str:
@@ -70,7 +75,11 @@ def folded(name: str) -> str:
 
 
 def read_sheet(
-    path: Path, wanted: Sequence[str], sheet: str | None = None, encoding: str | None = None
+    path: Path,
+    wanted: Sequence[str],
+    sheet: str | None = None,
+    encoding: str | None = None,
+    code_page: str = "",
 ) -> Sheet:
     """`wanted` names columns that the header should hold, which tells it from a title."""
     names = set(map(folded, wanted))
@@ -85,7 +94,7 @@ def read_sheet(
         return _parquet(path)
     if magic == b"PK\x03\x04" and path.suffix.lower() != ".zip":
         return _workbook(path, names, sheet)
-    return _delimited(path, names, encoding)
+    return _delimited(path, names, encoding, code_page or WINDOWS)
 
 
 def from_frame(frame: pd.DataFrame, origin: str) -> Sheet:
@@ -147,18 +156,22 @@ def _content(path: Path) -> bytes:
         raise
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read the table {path}: {error}") from None
-    check_limit("rows", content.count(b"\n") - _OPENING_ROWS, path)
+    # Roughly and early, since parsing up to a limit takes minutes.
+    lines = content.count(b"\n") - _OPENING_ROWS
+    check_limit("rows", lines, path)
+    marks = (content.count(mark.encode()) for mark in _DELIMITERS)
+    check_limit("cells", lines + next((count for count in marks if count >= lines), 0), path)
     return content
 
 
-def _delimited(path: Path, names: set[str], encoding: str | None) -> Sheet:
+def _delimited(path: Path, names: set[str], encoding: str | None, code_page: str) -> Sheet:
     def fit(delimiter: str) -> tuple[int, float]:
         rows = list(_filled(enumerate(_reader(opening, delimiter=delimiter))))
         widths = [len(cells) for _, cells in rows] or [0]
         usual = mode(widths)
         return _hits(rows, names), (usual > 1) * widths.count(usual) / len(widths)
 
-    text, encoding = decode(_content(path), path, encoding)
+    text, encoding = decode(_content(path), path, encoding, code_page)
     with io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="") as file:
         del text  # And no StringIO, which takes four bytes a letter.
         opening = list(islice(file, _OPENING_ROWS))

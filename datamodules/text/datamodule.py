@@ -47,7 +47,7 @@ class TextDataModule(TokenDataModule):
         self,
         tokens: list[list[int]],
         targets: NDArray[Any],
-        column: str,
+        column: Column,
         train: Indices,
         validation: Indices,
         member: Member,
@@ -59,7 +59,7 @@ class TextDataModule(TokenDataModule):
             self.target_scaler = Scaler.fit(targets, self.train_rows[None])
 
     def preprocessing(self) -> Preprocessing:
-        return replace(super().preprocessing(), columns=(Column(self.column, "text"),))
+        return replace(super().preprocessing(), columns=(self.column,))
 
     def _batch(self, rows: Indices) -> Batch:
         x, y = padded([self.tokens[row] for row in rows]), torch.from_numpy(self.targets[rows])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from datamodules.core.columns import Column
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, LoaderSettings
 from datamodules.core.seeding import Member
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from datamodules.core.test_set import TestSet
     from datamodules.text.datamodule import TextDataModule
 
+_TEXT = Column("text", "text")
+
 
 @dataclass(frozen=True, eq=False)
 class Texts(Dataset):
@@ -25,7 +28,7 @@ class Texts(Dataset):
     targets: NDArray[Any]
     classes: tuple[str, ...]
     split: Rule
-    column: str = "text"
+    column: Column = _TEXT
     """Where `predict` looks for them."""
     file_rows: Indices | None = None
     notes: tuple[str, ...] = ()
@@ -33,7 +36,7 @@ class Texts(Dataset):
 
     @cached_property
     def info(self) -> DatasetInfo:
-        content = self.texts, self.targets.tolist(), self.classes, self.split, self.column
+        content = self.texts, self.targets.tolist(), self.classes, self.split, self.column.name
         train, validation, test = (part.shape[1] for part in self.split(len(self.texts), [0]))
         return DatasetInfo(
             task="classification" if self.classes else "regression",

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from datamodules.core.columns import Column
 from datamodules.core.errors import InputError
 from datamodules.core.sources import TableSource
 from datamodules.tables.sheet import Sheet
@@ -26,8 +27,8 @@ def load(source: TableSource) -> Texts:
     }
     notes = [f"{len(texts):,} texts in '{column}'; other columns are not read. {rows.notes[0]}"]
     notes += [*rows.notes[1:], *(f"{what}: {count:,}." for what, count in counts.items() if count)]
-    places = np.flatnonzero(rows.kept)
-    return Texts(texts, rows.targets, rows.classes, rows.split, column, places, tuple(notes))
+    read, places = Column(column, "text", code_page=sheet.code_page), np.flatnonzero(rows.kept)
+    return Texts(texts, rows.targets, rows.classes, rows.split, read, places, tuple(notes))
 
 
 def texts_of(sheet: Sheet, name: str) -> list[str]:

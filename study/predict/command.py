@@ -36,7 +36,8 @@ class Wanted(NamedTuple):
 def find_model(path: Path, wanted: Wanted) -> tuple[KeptModel, str]:
     """From a study folder or a model's own, with a sentence on which it is."""
     if (path / CARD).is_file():
-        return KeptModel(path), f"Using the model in {path}."
+        unused = " Only a study's folder has others to choose from." * (set(wanted) != {None})
+        return KeptModel(path), f"Using the model in {path}.{unused}"
     folder = StudyFolder.existing(path)
     runs = [run for run in folder.finished_runs() if run.arm.condition == BASE and run.scores]
     if not runs:
@@ -65,7 +66,8 @@ def for_table(model: KeptModel, path: Path, settings: Sequence[str], out: Path) 
     if out.exists() and path.exists() and out.samefile(path):
         raise InputError(f"--out would overwrite the table {path}. Choose another file.")
     names = [column.name for column in model.card.columns]
-    sheet = read_sheet(path, names, source.sheet, source.encoding)
+    code_page = "".join(column.code_page for column in model.card.columns[:1])
+    sheet = read_sheet(path, names, source.sheet, source.encoding, code_page)
     table, notes = predict_table(model, Cells(sheet, source.decimal, source.dates, source.missing))
     table.insert(0, "row", sheet.cells.index)
     return [*filter(None, [sheet.encoding_note]), *notes, _write_rows(table, out)]

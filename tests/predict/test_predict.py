@@ -76,11 +76,27 @@ def test_columns_match_by_name_and_unseen_categories_pass(homes, tmp_path):
     assert np.isfinite(found.prediction[2])
     assert notes[0].endswith("known ones: town (1).")
 
+    new.assign(note="é").to_csv(tmp_path / "new.csv", encoding="cp1252")
+    assert "Windows-1252" in for_table(model, tmp_path / "new.csv", [], tmp_path / "out.csv")[0]
     with pytest.raises(InputError, match="would overwrite"):
         for_table(model, tmp_path / "new.csv", [], tmp_path / "new.csv")
     new.drop(columns="rooms").to_csv(tmp_path / "new.csv")
     with pytest.raises(InputError, match=r"Unknown column 'rooms'.* reads: area, town, rooms"):
         for_table(model, tmp_path / "new.csv", [], tmp_path / "out.csv")
+
+
+def test_new_rows_are_read_in_the_studys_code_page_or_in_unicode(tmp_path):
+    frame = examples.houses().rename(columns={"area": "площадь"})
+    frame["town"] = np.array(["Пермь", "Уфа", "Тверь"])[frame.town.factorize()[0] % 3]
+    for encoding in ("cp1251", "utf-8", "utf-16"):
+        frame.to_csv(tmp_path / f"{encoding}.csv", index=False, encoding=encoding)
+    entry = {"table": str(tmp_path / "cp1251.csv"), "target": "price", "encoding": "cp1251"}
+    (kept, *_) = study_of(tmp_path, "methods=concrete", "seeds=1", **entry).kept_model
+    model, which = find_model(tmp_path / "study" / kept, ANY._replace(seed=0))
+    assert "Only a study's folder" in which
+    for encoding in ("cp1251", "utf-8", "utf-16"):
+        assert len(for_table(model, tmp_path / f"{encoding}.csv", [], tmp_path / "out.csv")) == 1
+        assert "test_row" in pd.read_csv(tmp_path / "out.csv"), "the study's own values"
 
 
 def test_only_chosen_models_stay_and_their_number_is_settable(homes, tmp_path):
