@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution, version
@@ -17,68 +17,53 @@ from datamodules.core.columns import Column
 from study.core.model_card import ModelCard
 from study.core.specs import NetworkSpec
 
-_PACKAGE, _EXAMPLE, _REQUIREMENTS = (
-    "concrete-dropout-study",
-    "input_example.json",
-    "requirements.txt",
-)
+_PACKAGE, _REQUIREMENTS = "concrete-dropout-study", "requirements.txt"
+_EXAMPLE, _SERVING_EXAMPLE = "input_example.json", "serving_input_example.json"
 _MOST_EXAMPLE_VALUES = 10_000
 
 
 def mlflow_files(
     card: ModelCard, fitted: Mapping[str, Tensor], spec: NetworkSpec
 ) -> dict[str, bytes]:
-    python, pretrained = platform.python_version(), bool(card.code.pretrained or spec.backbone)
     inputs, example = _inputs(card, fitted)
+    flavor = {
+        "loader_module": "study.predict.pyfunc",
+        "python_version": platform.python_version(),
+        "env": {"conda": "conda.yaml", "virtualenv": "python_env.yaml"},
+    }
     model: dict[str, Any] = {
-        "flavors": {
-            "python_function": {
-                "loader_module": "study.predict.pyfunc",
-                "python_version": python,
-                "env": {"conda": "conda.yaml", "virtualenv": "python_env.yaml"},
-            }
-        },
+        "flavors": {"python_function": flavor},
         "signature": {"inputs": json.dumps(inputs), "outputs": json.dumps(_outputs(card))},
     }
-    files = {
-        _REQUIREMENTS: "".join(f"{line}\n" for line in _requirements(pretrained)),
-        "python_env.yaml": yaml.safe_dump(
-            {
-                "python": python,
-                "build_dependencies": ["pip"],
-                "dependencies": [f"-r {_REQUIREMENTS}"],
-            }
-        ),
-        "conda.yaml": yaml.safe_dump(
-            {
-                "channels": ["conda-forge"],
-                "dependencies": [
-                    f"python={python}",
-                    "pip",
-                    {"pip": list(_requirements(pretrained))},
-                ],
-            }
-        ),
-    }
+    files = _environment_files(_requirements(bool(card.code.pretrained or spec.backbone)))
     if example is not None:
-        is_table = isinstance(example, dict)
-        kind = (
-            {"type": "dataframe", "pandas_orient": "split"}
-            if is_table
-            else {"type": "ndarray", "format": "tf-serving"}
-        )
-        model["saved_input_example_info"] = {
-            "artifact_path": _EXAMPLE,
-            "serving_input_path": f"serving_{_EXAMPLE}",
-            **kind,
-        }
-        files[_EXAMPLE] = json.dumps(example if is_table else {"inputs": example})
-        files[f"serving_{_EXAMPLE}"] = json.dumps(
-            {"dataframe_split" if is_table else "inputs": example}
-        )
+        model["saved_input_example_info"], examples = _example_files(example)
+        files |= examples
+    files["MLmodel"] = yaml.safe_dump(model)
+    return {name: text.encode() for name, text in files.items()}
+
+
+def _environment_files(requirements: Sequence[str]) -> dict[str, str]:
+    python = platform.python_version()
+    pip = {"python": python, "build_dependencies": ["pip"], "dependencies": [f"-r {_REQUIREMENTS}"]}
+    packages = [f"python={python}", "pip", {"pip": list(requirements)}]
     return {
-        name: text.encode() for name, text in (files | {"MLmodel": yaml.safe_dump(model)}).items()
+        _REQUIREMENTS: "".join(f"{line}\n" for line in requirements),
+        "python_env.yaml": yaml.safe_dump(pip),
+        "conda.yaml": yaml.safe_dump({"channels": ["conda-forge"], "dependencies": packages}),
     }
+
+
+def _example_files(example: Any) -> tuple[dict[str, str], dict[str, str]]:
+    """MLmodel's entry for them, and the files."""
+    if isinstance(example, dict):
+        kind = {"type": "dataframe", "pandas_orient": "split"}
+        saved, served = example, {"dataframe_split": example}
+    else:
+        kind = {"type": "ndarray", "format": "tf-serving"}
+        saved = served = {"inputs": example}
+    entry = {"artifact_path": _EXAMPLE, "serving_input_path": _SERVING_EXAMPLE, **kind}
+    return entry, {_EXAMPLE: json.dumps(saved), _SERVING_EXAMPLE: json.dumps(served)}
 
 
 def _inputs(card: ModelCard, fitted: Mapping[str, Tensor]) -> tuple[list[dict[str, Any]], Any]:

@@ -11,6 +11,7 @@ from study.store.runs import Manifest
 from study.store.tables import RUN_IDS
 from study.tracking.entries import Entry
 from study.tracking.server import Server
+from study.tracking.uris import artifact_root, store_uri
 from study.tracking.view import runs_page
 
 _RETRY_SECONDS, _PATIENCE_SECONDS = 5, 3
@@ -78,7 +79,7 @@ class Mirror:
         """Each connection begins by removing what an earlier one left half-written."""
         # MLflow takes seconds to import, which pass here while the workers start.
         from study.tracking.experiment import Experiment
-        from study.tracking.store import artifact_root, local_client
+        from study.tracking.store import local_client
 
         server, name = self._server, self._manifest.experiment
         with server.client() if server else local_client(self._folder) as client:
@@ -103,7 +104,7 @@ class Mirror:
 
     def _refusal(self, error: Exception) -> str | None:
         from study.tracking.experiment import DeletedError
-        from study.tracking.store import DATABASE, store_uri
+        from study.tracking.store import DATABASE
 
         place = f"MLflow at {self._server.address}" if self._server else "MLflow"
         experiment, another = f"the experiment '{self._manifest.experiment}'", "experiment=NAME"

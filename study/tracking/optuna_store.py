@@ -3,12 +3,12 @@
 import json
 import math
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from study.config.keys import as_typed
 from study.config.tuning import is_range
@@ -16,6 +16,7 @@ from study.core.atomic import PARTIAL
 from study.core.records import Fit, Status
 from study.metrics import METRICS
 from study.store.runs import Run
+from study.tracking.uris import store_uri
 
 DATABASE = "optuna.db"
 _STATES: dict[Status, str] = {"ok": "COMPLETE", "pruned": "PRUNED"}
@@ -61,14 +62,14 @@ def _stamps(path: Path) -> dict[str, str] | None:
 def _storage(path: Path) -> Any:
     from optuna.storages import RDBStorage
 
-    return RDBStorage("sqlite:///" + quote(path.resolve().as_posix(), safe="/:"))
+    return RDBStorage(store_uri(path))
 
 
 def _create(path: Path) -> None:
     """Under another name first, since a kill would leave only some of its tables."""
-    (partial := path.with_name(path.name + PARTIAL)).unlink(missing_ok=True)
-    _storage(partial).engine.dispose()
-    partial.replace(path)
+    (draft := path.with_name(path.name + PARTIAL)).unlink(missing_ok=True)
+    _storage(draft).engine.dispose()
+    draft.replace(path)
 
 
 def _delete(path: Path, name: str) -> None:
@@ -77,53 +78,52 @@ def _delete(path: Path, name: str) -> None:
     storage.engine.dispose()
 
 
+def _insert(database: sqlite3.Connection, table: str, **values: object) -> int | None:
+    """By name, so that a change to Optuna's tables is an error and not a shifted value."""
+    sql = f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
+    return database.execute(sql, list(values.values())).lastrowid
+
+
 def _insert_study(database: sqlite3.Connection, run: Run) -> None:
-    from optuna.distributions import distribution_to_json
-
-    def insert(table: str, *values: object) -> int | None:
-        return database.execute(
-            f"INSERT INTO {table} VALUES (NULL{', ?' * len(values)})", values
-        ).lastrowid
-
-    sign, study = METRICS[run.arm.metric].sign, insert("studies", run.label)
-    insert("study_directions", "MINIMIZE" if sign > 0 else "MAXIMIZE", study, 0)
-    insert(
-        "study_system_attributes",
-        study,
-        "study:metric_names",
-        json.dumps([f"validation {run.arm.metric}"]),
-    )
+    sign = METRICS[run.arm.metric].sign
+    study = _insert(database, "studies", study_name=run.label)
+    insert = partial(_insert, database, study_id=study)
+    insert("study_directions", direction="MINIMIZE" if sign > 0 else "MAXIMIZE", objective=0)
+    names = json.dumps([f"validation {run.arm.metric}"])
+    insert("study_system_attributes", key="study:metric_names", value_json=names)
     for key, value in {**run.cell._asdict(), "stamp": run.stamp}.items():
-        insert("study_user_attributes", study, key, json.dumps(value))
+        insert("study_user_attributes", key=key, value_json=json.dumps(value))
     is_layerwise = any(len(set(fit.start_rates)) > 1 for fit in run.trials)
     params = [_params(run, fit, is_layerwise) for fit in run.trials]
     distributions = _distributions(run, params)
     for number, (fit, chosen) in enumerate(zip(run.trials, params, strict=True)):
-        times = (
-            datetime.fromtimestamp(t, UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
-            for t in (fit.started, fit.ended)
-        )
-        trial = insert("trials", number, study, _STATES.get(fit.status, "FAIL"), *times)
-        for name, value in chosen.items():
-            each = distributions[name]
-            insert(
-                "trial_params",
-                trial,
-                name,
-                each.to_internal_repr(value),
-                distribution_to_json(each),
-            )
-        if fit.status in _STATES and (loss := fit.validation_loss) is not None:
-            insert("trial_values", trial, 0, sign * loss, "FINITE")
-        for check in fit.checks:
-            if check.loss is not None and math.isfinite(check.loss):
-                insert("trial_intermediate_values", trial, check.step, sign * check.loss, "FINITE")
-        for key, value in {
-            "status": fit.status,
-            "seconds": fit.seconds,
-            "steps": fit.steps,
-        }.items():
-            insert("trial_user_attributes", trial, key, json.dumps(value))
+        times = {"datetime_start": _time(fit.started), "datetime_complete": _time(fit.ended)}
+        trial = insert("trials", number=number, state=_STATES.get(fit.status, "FAIL"), **times)
+        for table, values in _trial_rows(fit, sign, chosen, distributions):
+            _insert(database, table, trial_id=trial, **values)
+
+
+def _trial_rows(
+    fit: Fit, sign: float, params: Mapping[str, Any], distributions: Mapping[str, Any]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    from optuna.distributions import distribution_to_json
+
+    for name, value in params.items():
+        each = distributions[name]
+        row = {"param_name": name, "param_value": each.to_internal_repr(value)}
+        yield "trial_params", row | {"distribution_json": distribution_to_json(each)}
+    if fit.status in _STATES and (loss := fit.validation_loss) is not None:
+        yield "trial_values", {"objective": 0, "value": sign * loss, "value_type": "FINITE"}
+    for check in fit.checks:
+        if check.loss is not None and math.isfinite(check.loss):
+            row = {"step": check.step, "intermediate_value": sign * check.loss}
+            yield "trial_intermediate_values", row | {"intermediate_value_type": "FINITE"}
+    for key in ("status", "seconds", "steps"):
+        yield "trial_user_attributes", {"key": key, "value_json": json.dumps(getattr(fit, key))}
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
 
 
 def _params(run: Run, fit: Fit, is_layerwise: bool) -> dict[str, Any]:

@@ -7,23 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from urllib.parse import quote
 
 import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
+from study.tracking.uris import artifact_root, store_uri
+
 DATABASE = "mlflow.db"
-
-
-def store_uri(database: Path) -> str:
-    """Quoted, since `?` and `%` in a path would be read as part of the URI."""
-    return "sqlite:///" + quote(database.resolve().as_posix(), safe="/:")
-
-
-def artifact_root(folder: Path) -> str:
-    return (folder.resolve() / "mlartifacts").as_uri()
 
 
 @contextmanager

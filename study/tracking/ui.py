@@ -15,7 +15,8 @@ import psutil
 from mlflow import MlflowClient
 
 from datamodules.core.errors import InputError
-from study.tracking.store import DATABASE, artifact_root, local_client, store_uri
+from study.tracking.store import DATABASE, local_client
+from study.tracking.uris import artifact_root, store_uri
 from study.tracking.view import VIEW_TAG, runs_page
 
 _HOST = "127.0.0.1"

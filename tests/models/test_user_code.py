@@ -180,6 +180,13 @@ def test_a_file_imports_its_own_package_named_datamodules(write_net, tmp_path):
     assert sys.modules["datamodules"].__file__ == str(ROOT / "datamodules/__init__.py")
 
 
+def test_validation_examples_that_also_train_are_counted(tmp_path):
+    code = DATA.replace("Noisy(), sampler", "ROWS, sampler").replace("(40, 50)", "(36, 50)")
+    (tmp_path / "mine.py").write_text(f"{code}ROWS = Noisy()")
+    own = user_loaders.load(ModuleSource(datamodule=f"{tmp_path}/mine.py:Data"))
+    assert "4 validation examples also train" in " ".join(own.notes)
+
+
 def test_a_datamodule_keeps_every_example_and_its_test_set_apart(tmp_path):
     def load(old, new):
         (tmp_path / "mine.py").write_text(DATA.replace(old, new))
