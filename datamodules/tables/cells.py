@@ -65,9 +65,11 @@ class Cells:
 
     def find_unit(self, column: str) -> int:
         """Notes it, if the column's numbers share one. Gives how many different ones they have."""
-        if self._is_typed_number(column) or not self.share_of_numbers(column) < 1:
+        if self._is_typed_number(column):
             return 0
         sample = self._sample(column)
+        if not sample.str.contains(r"\d").any() or not self.share_of_numbers(column) < 1:
+            return 0
         parts = measures(sample)
         parts = parts[bare(parts.number).str.fullmatch(notation.ANY_FORM)]
         # Among a few levels, one such as "10+ years" is no slip.
