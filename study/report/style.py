@@ -1,7 +1,6 @@
 """The look that all figures share."""
 
 import io
-import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
@@ -143,17 +142,12 @@ def plain_log_ticks(axis: Axis, most: int = 5) -> None:
 
 
 def cost_axis(ax: Axes, costs: "pd.Series[float]") -> None:
-    """Logarithmic. A cost of 0, as of a method that takes no steps, gets a place at the left."""
-    paid = costs[costs > 0]
-    if len(paid) == len(costs):
+    """Logarithmic, unless nothing has a cost, as in a study of references alone."""
+    if costs.any():
         ax.set(xscale="log", xlim=(costs.min() / 2, costs.max() * 2))
         plain_log_ticks(ax.xaxis, most=4)
-        return
-    decade = 10.0 ** math.floor(math.log10(min(paid, default=1)))
-    ax.set_xscale("symlog", linthresh=decade)
-    ax.set_xlim(-decade / 2, 2 * max(paid, default=1))
-    ax.xaxis.set(major_formatter=FuncFormatter(plain_number), minor_locator=NullLocator())
-    ax.locator_params("x", numticks=4)
+    else:
+        ax.set(xlim=(-1, 1), xticks=[0])
 
 
 def rate_axis(ax: Axes) -> None:

@@ -79,5 +79,5 @@ def test_a_reference_need_not_be_a_network(others, tmp_path):
     study = selection(GAPS, methods=[*others, "a-mean"])
     build_report(study, tmp_path)
     assert ("100 steps of 16" in protocol(study)[0]) == bool(others)
-    low, high = drawn(study, "cost").axes[1].get_xlim()
-    assert low < 0 < high
+    seconds, passes = (len(ax.collections) // 2 for ax in drawn(study, "cost").axes)
+    assert (seconds, passes) == (len(others) + 1, len(others) or 1), "alone, it stands at 0 passes"
