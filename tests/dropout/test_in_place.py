@@ -1,6 +1,7 @@
 """A network's own dropout, learned where it stands."""
 
 import pickle
+import re
 from copy import deepcopy
 
 import pytest
@@ -53,9 +54,9 @@ def test_it_converts_trains_samples_saves_and_reloads(name, where, tmp_path):
     plain = to_plain_dropout(model)
     (fresh := build().eval()).load_state_dict(plain.state_dict())
     reloaded = [again, plain, fresh, pickle.loads(pickle.dumps(model))]
-    for each in (model, plain) * hasattr(model, "save_pretrained"):
-        each.save_pretrained(tmp_path)
-        reloaded.append(type(original).from_pretrained(tmp_path))
+    for number, each in enumerate((model, plain) * hasattr(model, "save_pretrained")):
+        each.save_pretrained(tmp_path / str(number))  # Loaded weights still map their file.
+        reloaded.append(type(original).from_pretrained(tmp_path / str(number)))
     for each in reloaded:
         torch.testing.assert_close(logits_of(each(**inputs)), expected)
     if where == "in-place":
@@ -69,7 +70,8 @@ def test_each_rate_starts_at_its_own():
     )
     assert list(dropout_rates(in_place(networks.lstm(), 0.2)).values()) == pytest.approx([0.2] * 2)
     rates = dropout_rates(in_place(networks.vit()))
-    assert [rate for name, rate in rates.items() if "attention" in name] == pytest.approx([0.2] * 2)
+    attention = [rate for name, rate in rates.items() if re.search("attention(?!.*output)", name)]
+    assert attention == pytest.approx([0.2] * 2)
     assert dropout_rates(in_place(nn.Sequential(nn.Dropout(0)))) == pytest.approx({"0": 0.001})
 
 
