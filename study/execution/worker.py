@@ -23,6 +23,7 @@ from study.core.specs import FitSpec, NetworkSpec, Setup
 from study.engines import engine_for
 from study.methods.trial import Space, Trial
 
+_LONG_JOB = 1.0  # Seconds. Shorter ones leave little behind, and a collection would slow them.
 _datasets: dict[str, Dataset] = {}
 
 
@@ -83,6 +84,10 @@ def execute(setup: Setup, requests: Sequence[Request], saves: Path) -> list[Reco
         return list(jobs.fit(setup, cast(Sequence[FitRequest], requests), saves))
     except Exception:
         return failures(requests, started, traceback.format_exc())
+    finally:
+        # A network and its optimiser lie in reference cycles, and Python counts objects, not bytes.
+        if time.time() - started >= _LONG_JOB:
+            gc.collect()
 
 
 def failures(requests: Sequence[Request], started: float, error: str) -> list[Record]:

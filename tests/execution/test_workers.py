@@ -1,6 +1,9 @@
+import gc
 from contextlib import closing
 
-from study.core.specs import FitSpec
+from lightning import Trainer
+
+from study.core.specs import FitSpec, Given
 from study.execution import worker
 from study.execution import workers as workers_module
 from study.execution.workers import Processes
@@ -27,3 +30,15 @@ def test_a_worker_that_always_dies_is_given_up_on(tmp_path, monkeypatch):
         (outcome,) = workers.submit(*job).result()
     assert outcome.status == "failed"
     assert "out of memory" in outcome.error
+
+
+def test_a_long_job_leaves_no_training_in_memory(tmp_path, monkeypatch, request):
+    def trainers_after_a_job(long_job):
+        monkeypatch.setattr(worker, "_LONG_JOB", long_job)
+        setup = setup_of(table(), tiny("train.optimiser=rmsprop"))  # No stack has it.
+        worker.execute(setup, requests_for(FitSpec(0, "fixed", Given(0.1))), tmp_path)
+        return sum(type(each) is Trainer for each in gc.get_objects())
+
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    assert trainers_after_a_job(float("inf")) > trainers_after_a_job(0)
