@@ -1,0 +1,26 @@
+# A dense network from scratch on CamVid at 480 x 360, sized for a CPU.
+datasets: [camvid]
+models: [densenet-dilated]
+methods: [constant, none, none+scaled, fixed, grid, concrete, concrete-heldout]
+seeds: 3
+init_p: 0.05
+length_scale: 40
+kl:
+  count: elements
+model:
+  masks: element
+images:
+  crop: 192
+  zoom: 1.4
+  brightness: 1.6
+train:
+  steps: 12000
+  batch_size: 6
+  balance: 1.1
+validation:
+  checks: 10
+  samples: 6
+search:
+  shared: true
+sweep:
+  init_p: [0.05, 0.5]
