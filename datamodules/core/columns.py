@@ -22,6 +22,8 @@ class Column:
     form: str = field(default="", compare=False, repr=False)
     """The decimal mark or order of dates in the study's file, for new files that show none."""
     unit: str = field(default="", compare=False, repr=False)
+    sign: str = field(default="", compare=False, repr=False)
+    """Of its currency."""
     missing: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """What the user has named as further gaps."""
     code_page: str = field(default="", compare=False, repr=False)

@@ -65,10 +65,11 @@ def _brightness(path: Path) -> float:
 
 
 def _peak(plane: NDArray[Any]) -> int:
-    """The largest value, but for a sensor's lone hot pixels."""
-    from scipy.ndimage import median_filter
+    """The largest value, but for a sensor's hot pixels. Three together are a spot."""
+    from scipy.ndimage import rank_filter
 
-    return min(int(plane.max()), 2 * int(median_filter(plane, 3).max()) or int(plane.max()))
+    spots = int(rank_filter(plane, -3, size=3, mode="constant").max())
+    return min(int(plane.max()), 2 * spots or int(plane.max()))
 
 
 def _some(paths: Sequence[Path], count: int) -> Sequence[Path]:

@@ -38,6 +38,8 @@ class Cells:
         self.missing = tuple(missing)
         self.units: dict[str, str] = {}
         """By column: as found, or as known from before."""
+        self.signs: dict[str, str] = {}
+        """By column, its currency's: as found, or as known from before."""
         self.forms: dict[str, str] = {}
         """By column, its decimal mark or order of dates: as found, or as known from before."""
         self._texts: dict[str, pd.Series[str]] = {}
@@ -225,23 +227,29 @@ class Cells:
 
     def _check_currency(self, column: str) -> None:
         text = self._present(column)
-        used = [
-            has for sign in notation.SIGNS if (has := text.str.contains(sign, regex=False)).any()
-        ]
+        rows = {sign: text.str.contains(sign, regex=False) for sign in notation.SIGNS}
+        used = {sign: has for sign, has in rows.items() if has.any()}
         if len(used) > 1:
-            self.refuse(column, min(used, key=sum), "has another currency than other rows")
+            self.refuse(column, min(used.values(), key=sum), "has another currency than other rows")
+        for sign, has in used.items():
+            if (known := self.signs.setdefault(column, sign)) != sign:
+                self.refuse(column, has, f"is not in {known}, as the study's rows are")
 
     def _settled_mark(self, column: str, text: "pd.Series[str]", marked: "pd.Series[bool]") -> Mark:
-        if len(self._marks_shown) == 1:
-            return next(iter(self._marks_shown))
+        known, delimiter = self.forms.get(column), self.sheet.delimiter
         # Only where semicolons part the cells is a point likely to part thousands.
-        doubtful = self.sheet.delimiter == ";" or text.str.contains(",").any()
-        if column in self.forms and (doubtful or self.sheet.delimiter == "\t"):
-            return "comma" if self.forms[column] == "comma" else "point"
-        if doubtful:
+        doubtful = delimiter == ";" or text.str.contains(",").any()
+        mark: Mark | None = None if doubtful else "point"
+        if len(self._marks_shown) == 1:
+            (mark,) = self._marks_shown
+        elif known and (doubtful or delimiter == "\t"):
+            mark = "comma" if known == "comma" else "point"
+        # A spreadsheet's own numbers come with a point, whatever the study's file had.
+        may_be_typed = not delimiter and not text[marked].str.contains(",|0$").any()
+        if mark is None or (known not in (None, mark) and not may_be_typed):
             fault = "is ambiguous: its mark may part thousands or decimals"
             self.refuse(column, marked, fault, "Say which with decimal=point or decimal=comma.")
-        return "point"
+        return mark
 
     @cached_property
     def _marks_shown(self) -> set[Mark]:

@@ -16,8 +16,9 @@ from datamodules.core.limits import LIMITS, check_limit
 from datamodules.core.names import has_case_twins, named, natural_order
 from datamodules.tables import tails
 from datamodules.tables.cells import MOSTLY, Cells, seldom_repeat
-from datamodules.tables.notation import NAMES
+from datamodules.tables.notation import NAMES, measures, unit_key
 
+_FEW = 20
 _IDENTIFIER = re.compile(
     r"(?i:unnamed: \d+|(.*[\s_.-])?(id|uuid|index|idx)|row|row.?(no|number)|no\.?|#)|.*[a-z]I[dD]"
 )
@@ -88,17 +89,20 @@ class Features:
             gaps=bool(np.isnan(values[self._kept]).any()),
             form=cells.forms.get(name, ""),
             unit=cells.units.get(name, ""),
+            sign=cells.signs.get(name, ""),
             missing=cells.missing,
         )
         return column, values
 
     def _refuse_mixed_units(self, column: Column, units: int) -> None:
-        """Such numbers have been read as a category, and would be left out as free text."""
-        if 1 < units <= _MOST_UNITS and 2 * len(column.levels) > self._kept.sum():
+        """Such numbers have been read as a category, which suits only a few that repeat."""
+        if 1 < units <= _MOST_UNITS and len(column.levels) > min(_FEW, self._kept.sum() / 2):
+            levels = pd.Series(list(filter(None, column.levels)))
+            examples = levels[~unit_key(measures(levels).unit).duplicated()]
             raise InputError(
                 f"The numbers in the column '{column.name}' of {self._cells.sheet.origin} do not "
-                f"all have the same unit, as in {named(column.levels, 3)}. Convert them to one, or "
-                f"say ignore={column.name}."
+                f"all have the same unit, as in {named(list(examples), 3)}. Convert them to one, "
+                f"or say categorical={column.name} or ignore={column.name}."
             )
 
     def _note_treatments(self, column: Column, forced: bool) -> None:
@@ -161,10 +165,10 @@ def read_features(cells: Cells, columns: Sequence[Column]) -> Numbers:
 
     def read(column: Column) -> Numbers:
         name = cells.sheet.find(column.name)
-        if column.form:
-            cells.forms[name] = column.form
-        if column.unit:
-            cells.units[name] = column.unit
+        known = (cells.forms, column.form), (cells.units, column.unit), (cells.signs, column.sign)
+        for by_name, value in known:
+            if value:
+                by_name[name] = value
         if column.kind == "category":
             return _codes(cells.labels(name, column.levels), column.levels)
         return cells.days(name) if column.kind == "date" else cells.numbers(name)

@@ -9,6 +9,7 @@ from datamodules.core.columns import Numbers, Span
 
 _REACH = 4  # A stray lies this many times the others' range away from them.
 _FEWEST_VALUES = 6
+_REACH_AMONG_FEW = 20  # Two or three values say little about the range.
 _SKEW = 8  # That of a log-normal with a deviation of 1.3, or of two even orders of magnitude.
 
 
@@ -18,12 +19,19 @@ def usual_span(values: Numbers, marker: bool = True) -> Span:
     With `marker`, one such value may stand in any number of rows.
     """
     distinct = np.unique(values[~np.isnan(values)])
-    if len(distinct) >= _FEWEST_VALUES:
+    most_strays = max(3, len(values) // 50)
+    if len(distinct) < _FEWEST_VALUES:
+        for usual in (distinct[1:-1], distinct[:-1], distinct[1:]):
+            if len(usual) > 1:
+                strays = values[far_from(values, (usual[0], usual[-1]), _REACH_AMONG_FEW)]
+                if len(strays) <= most_strays and len({*usual, *strays}) == len(distinct):
+                    return float(usual[0]), float(usual[-1])
+    else:
         cut = max(min(3, len(distinct) // 4), len(distinct) // 10)
         usual = distinct[cut:-cut]
         while len(wider := distinct[~far_from(distinct, (usual[0], usual[-1]))]) > len(usual):
             usual = wider
-        are_few = far_from(values, (usual[0], usual[-1])).sum() <= max(3, len(values) // 50)
+        are_few = far_from(values, (usual[0], usual[-1])).sum() <= most_strays
         if (are_few or (marker and len(distinct) == len(usual) + 1)) and not has_long_tail(usual):
             distinct = usual
     return float(distinct[0]), float(distinct[-1])

@@ -177,3 +177,13 @@ def test_a_hot_pixel_does_not_blacken_sixteen_bit_images(tmp_path):
         Image.fromarray(plane + (plane < 300) * np.uint16(number)).save(folder / f"{number}.png")
     image, _ = user_folders.load(ImageSource(folder=str(tmp_path))).train[0].read()
     assert image[8, -1, 0] > 100
+
+
+def test_small_spots_are_not_clipped_as_hot_pixels(tmp_path):
+    for number in range(24):
+        plane = np.full((16, 16), 100 + number, np.uint16)
+        plane[2:4, 2:4], plane[8:10, 8:10] = 1_000, 3_000
+        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        Image.fromarray(plane).save(folder / f"{number}.png")
+    image, _ = user_folders.load(ImageSource(folder=str(tmp_path))).train[0].read()
+    assert [image[2, 2, 0], image[8, 8, 0]] == pytest.approx([255 * 9 / 29, 255], abs=1)

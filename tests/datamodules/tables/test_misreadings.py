@@ -190,6 +190,48 @@ def test_subtotals_are_left_out_and_named(load, label, above):
     assert f"hold totals: rows {2 if above else len(parts[0]) + 2}, " in said(table)
 
 
+@pytest.mark.parametrize("real", [{5: "Total Recall"}, dict.fromkeys(ROWS[2::9], "Total loss")])
+def test_among_subtotals_a_row_that_only_sounds_like_one_stays(load, real):
+    clean, parts = CLEAN.assign(town=[real.get(row, CLEAN.town[row]) for row in ROWS]), []
+    for number, rows in clean.groupby(ROWS // 20):
+        parts += [rows, rows[["area", "price"]].agg(["sum"]).assign(town=f"Q{number} Total")]
+    assert load(pd.concat(parts)).info == load(clean).info
+
+
+@pytest.mark.parametrize("levels", [2, 4])
+@pytest.mark.parametrize("strays", [[99_999] * 3, [-999], [-999, 99_999]])
+def test_strays_among_few_values_are_gaps(load, levels, strays):
+    area = np.concatenate([strays, ROWS[len(strays) :] % levels])
+    table = load(CLEAN.assign(area=area))
+    assert np.flatnonzero(np.isnan(table.features[:, 0])).tolist() == list(range(len(strays)))
+
+
+@pytest.mark.parametrize("area", [[7, *ROWS[1:] % 2], np.array([0, 1, 100])[ROWS % 3]])
+def test_a_rare_count_or_a_common_dose_is_no_stray(load, area):
+    assert list(load(CLEAN.assign(area=area)).features[:, 0]) == list(area)
+
+
+@pytest.mark.parametrize("odd", ["600 ft²", "54"])
+def test_one_odd_unit_among_numbers_that_repeat_is_refused(load, odd):
+    with pytest.raises(InputError, match=f"same unit, as in 30 m².* {odd}"):
+        load(CLEAN.assign(area=[odd, *(f"{30 + row % 25} m²" for row in ROWS[1:])]))
+
+
+def test_new_rows_in_another_currency_are_refused(load):
+    table = load(CLEAN.assign(area=[f"${row % 50}" for row in ROWS]))
+    assert list(as_new(table, area=["$120", "7"])) == [120, 7]
+    with pytest.raises(InputError, match=r"'€120'.* is not in \$"):
+        as_new(table, area=["€120"])
+
+
+def test_new_rows_that_may_have_the_studys_thousands_mark_are_not_read_as_decimals(load):
+    table = load(CLEAN.assign(area=[f"1.2{row % 50:02},5" for row in ROWS]), saving={"sep": ";"})
+    assert list(as_new(table, area=[1.125])) == [1.125]
+    for other in ("3", "2.1"):
+        with pytest.raises(InputError, match="ambiguous"):
+            as_new(table, area=["1.250"], version=[other])
+
+
 def test_a_row_that_only_sounds_like_a_total_stays(load):
     towns = CLEAN.town.mask(ROWS % 5 == 2, "Total loss").mask(ROWS == 40, "Total Recall")
     assert len(load(CLEAN.assign(town=towns)).targets) == len(CLEAN)
