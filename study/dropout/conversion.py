@@ -91,13 +91,13 @@ def rewire(
     calls = supposed_calls(model) if example is None else observed_calls(model, example)
     places, obstacles = find_places(model)
     changes: dict[nn.Module, nn.Module] = {}
+    skipped = [f"{name} ({why})" for name, why in obstacles.items()]
     if choice.where == "in-place":
         places = _chosen(places, choice, obstacles)
-        skipped = [f"{name} ({why})" for name, why in obstacles.items()]
     else:
         wrapping = choose_wrappers(model, wrap, choice, calls, example is not None)
-        changes, skipped = {**wrapping.wrappers}, wrapping.skipped
         leftovers = set() if keep_plain_dropout else wrapping.leftovers
+        changes, skipped = {**wrapping.wrappers}, wrapping.skipped + (skipped if leftovers else [])
         places = [place for place in places if place.holder in leftovers and place.rate]
         changes |= {} if keep_plain_dropout else _without(wrapping.replaced)
     paths = {module: name for name, module in model.named_modules()}

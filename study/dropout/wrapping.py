@@ -34,6 +34,7 @@ class Wrapping(NamedTuple):
     replaced: set[nn.Module]
     """The modules whose dropout the wrappers stand for."""
     leftovers: set[nn.Module]
+    """The modules whose dropout, if they have any, is learned in place."""
     skipped: list[str]
 
 
@@ -82,7 +83,7 @@ def choose_wrappers(
     last = next((module for module in reversed(calls) if weight_name(module)), None)
     if last in wrappers or (last in obstacles and order[-1] in wrappers):
         replaced |= {m for m in old if isinstance(m, PlainDropout) and m not in fed}
-    return Wrapping(wrappers, replaced, old - replaced, skipped)
+    return Wrapping(wrappers, replaced, set(model.modules()) - replaced, skipped)
 
 
 def _candidates(model: nn.Module) -> dict[nn.Module, list[str]]:

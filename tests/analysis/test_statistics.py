@@ -60,9 +60,10 @@ def test_more_seeds_decide_only_what_the_overlap_allows():
     assert fixed.forecast(-0.05).chance > 0.7 > 0.2 > resampled.forecast(-0.05).chance
 
 
+@pytest.mark.parametrize("world", ["normal", "fixed split"])
 @pytest.mark.parametrize("seeds", [2, 5, 20])
-def test_at_the_regions_edge_few_decided_answers_are_wrong(seeds):
-    assert 0.01 < max(simulation.wrong_shares(seeds, "normal", trials=1500).values()) <= 0.05
+def test_at_the_regions_edge_few_decided_answers_are_wrong(seeds, world):
+    assert 0.01 < max(simulation.wrong_shares(seeds, world, trials=1500).values()) <= 0.05
 
 
 @pytest.mark.parametrize("seeds", [2, 5])

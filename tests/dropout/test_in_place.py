@@ -320,3 +320,13 @@ def test_the_centred_prior_has_the_gradient_of_its_formula(float64):
 def test_the_embeddings_rate_is_paired_with_the_words():
     model = convert(networks.bert(max_position_embeddings=8), where="in-place")
     assert model.bert.embeddings.dropout.pairs == "bert.embeddings.word_embeddings.weight"
+
+
+def test_beside_wrappers_stochastic_depth_is_learned_and_what_cannot_be_is_named():
+    class Hard(nn.Module):
+        def forward(self, x):
+            return functional.dropout(x, 0.5, self.training)
+
+    with pytest.warns(UserWarning, match=r"skipped 2 \(its code calls dropout"):
+        model = convert(nn.Sequential(nn.Linear(2, 2), DropPath(), Hard(), nn.Linear(2, 2)))
+    assert dropout_rates(model) == pytest.approx({"0": 0.1, "1": DropPath().drop_prob, "3": 0.1})

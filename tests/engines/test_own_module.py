@@ -31,8 +31,8 @@ class Net(LightningModule):
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def run(*settings, sign=1, lr=0.05):
-        (tmp_path / "net.py").write_text(f"SIGN, RATE = {sign}, {lr}\n{MODULE}")
+    def run(*settings, sign=1, lr=0.05, module=MODULE):
+        (tmp_path / "net.py").write_text(f"SIGN, RATE = {sign}, {lr}\n{module}")
         return record("out", "models=net.py:Net", "seeds=1", "train.steps=60", *settings)[0]
 
     return run
@@ -49,6 +49,19 @@ def test_every_method_learns_by_the_modules_own_step(run):
     learned = tidy.dropout[tidy.dropout.method.str.startswith("concrete")]
     assert (learned.p_last - learned.p_start).abs().min() > 0.001
     assert rmse(run("methods=none", sign=-1))["none"] > errors["constant"]
+
+
+@pytest.mark.parametrize("output", ["self(x)", "self(x)[:, 0]"])
+def test_manual_optimisation_gets_targets_in_its_outputs_shape(run, output):
+    manual = MODULE.replace("self(x)", output).replace(
+        "return loss",
+        "self.optimizers().zero_grad(); self.manual_backward(loss); self.optimizers().step()",
+    )
+    manual = manual.replace(
+        "super().__init__()", "super().__init__(); self.automatic_optimization = 0"
+    )
+    expected = rmse(run("methods=none"))["none"]
+    assert rmse(run("methods=none", module=manual))["none"] == pytest.approx(expected, rel=1e-4)
 
 
 def test_its_own_learning_rate_changes_in_step_with_the_studys(run):

@@ -4,10 +4,10 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from copy import deepcopy
 from itertools import islice
 from typing import Any
+from unittest.mock import MagicMock
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -24,6 +24,10 @@ from study.models.network import Network
 USUAL_LR = 0.005
 """At this `train.lr` the module has its own learning rates, and at another they change in step."""
 _NOISE_BATCHES = 4
+_OF_A_TRAINER = (
+    *("_trainer", "log", "log_dict", "optimizers", "lr_schedulers", "manual_backward"),
+    *("clip_gradients", "toggle_optimizer", "untoggle_optimizer"),
+)
 
 Form = Callable[[Tensor], Tensor]
 
@@ -108,20 +112,30 @@ def _target_form(network: Network, batch: Batch) -> Form:
     """
     module: Any = deepcopy(network.network).cpu().eval()
     (x, y), index = batch, [0] * (len(inspect.signature(module.training_step).parameters) > 1)
+    for name in _OF_A_TRAINER:
+        setattr(module, name, MagicMock())
 
     def loss(targets: Tensor) -> Tensor:
         torch.manual_seed(0)
         found = module.training_step((x.contiguous(), targets), *index)
+        if module.manual_backward.called:
+            found = module.manual_backward.call_args.args[0]
         return torch.as_tensor(found["loss"] if isinstance(found, dict) else found).double()
 
-    working = []
+    working, errors = [], []
     for form in _forms():
-        with suppress(Exception), torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            orders = y, y.roll(1, 0), y.flip(0)
-            first, *others = (loss(form(order)) for order in orders)
-            if not all(torch.allclose(first, other, rtol=1e-5, atol=0) for other in others):
-                return form
-            working.append(form)
+        try:
+            with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+                first, *others = (loss(form(order)) for order in (y, y.roll(1, 0), y.flip(0)))
+        except Exception as error:
+            errors.append(error)
+            continue
+        if not all(torch.allclose(first, other, rtol=1e-5, atol=0) for other in others):
+            return form
+        working.append(form)
+    if not working and y.is_floating_point():  # Classes in the wrong shape fail by themselves.
+        problem = "The shape of the targets is unknown, since a trial of training_step failed"
+        raise ValueError(f"{problem}: {errors[0]!r}") from errors[0]
     return next(iter(working), next(_forms()))
 
 
