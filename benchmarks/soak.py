@@ -1,18 +1,19 @@
 """Kills the driver or a worker at seeded random moments, and checks each study once it has ended.
 
-Every study is struck several times, first while its folder and MLflow store are being made. It
-must end with the numbers of an unbroken one, and with each run once in MLflow, none RUNNING.
+Every study is struck several times. It must end with the numbers and the models of an unbroken one,
+and with each run once in MLflow, none RUNNING.
 """
 
 import argparse
 import os
 import random
+import shutil
 import sqlite3
 import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,16 +21,20 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 import psutil
 
+from study.posthoc import STEPS
+
+_METHODS = ("none", "search", "concrete-heldout")
 STUDY = (
-    *("datasets=diabetes", "methods=none,search,concrete-heldout", "sweep=null", "seeds=2"),
-    *("search.trials=8", "train.steps=200", "test.samples=10", "train.device=cpu", "--workers=1"),
+    *("quick", "datasets=diabetes", f"methods={','.join(_METHODS)}", "sweep=null", "seeds=2"),
+    *("search.trials=8", "train.steps=200", "test.samples=10", "train.device=cpu"),
 )
-LATER_MOMENTS = ("mlflow write", "worker", "training")
+LATER_MOMENTS = ("mlflow write", "worker", "job")
 _SCRIPT = Path(__file__).parents[1] / "run_study.py"
+_FORMAT_1 = _SCRIPT.parent / "tests/fixtures/format-1/diabetes"
 
 
-def start(folder: Path) -> psutil.Popen:
-    command = [sys.executable, str(_SCRIPT), "run", "quick", *STUDY, "--out", str(folder)]
+def start(folder: Path, arguments: Sequence[str]) -> psutil.Popen:
+    command = [sys.executable, str(_SCRIPT), "run", *arguments, "--workers=1", f"--out={folder}"]
     # After a kill, the workers' helper process warns of the semaphores that it then cleans up.
     quiet = os.environ | {"PYTHONWARNINGS": "ignore:resource_tracker"}
     return psutil.Popen(command, env=quiet, stdout=subprocess.DEVNULL)
@@ -70,6 +75,8 @@ def trigger(moment: str, folder: Path, rng: random.Random) -> tuple[Callable[[],
     if moment == "first start":
         pattern = rng.choice([".lock", ".mlflow-*", ".mlflow-*"])
         return lambda: any(folder.glob(pattern)), rng.uniform(0, 0.5)
+    if moment == "new format":
+        return lambda: '"format": 2' in (folder / "study.json").read_text(), rng.uniform(0, 0.02)
     if moment == "mlflow write":
         before = unfinished_runs()
         return lambda: bool(unfinished_runs() - before), rng.uniform(0, 0.02)
@@ -96,23 +103,51 @@ def strike(driver: psutil.Popen, moment: str, folder: Path, rng: random.Random) 
     return False
 
 
+def survive(
+    folder: Path, arguments: Sequence[str], moments: Sequence[str], rng: random.Random
+) -> Counter[str]:
+    """Runs a study to its end, and counts the kills that struck."""
+    driver, struck = start(folder, arguments), Counter[str]()
+    for moment in moments:
+        struck[moment] += strike(driver, moment, folder, rng)
+        if driver.poll() is not None:
+            driver = start(folder, arguments)
+    assert driver.wait() == 0, f"{folder} did not finish"
+    return struck
+
+
 def soak(kills: int, per_study: int, seed: int, root: Path) -> Counter[str]:
+    """New studies, each struck first while its folder and MLflow store are being made."""
     rng, struck = random.Random(seed), Counter[str]()
-    assert start(root / "unbroken").wait() == 0
+    survive(root / "unbroken", STUDY, (), rng)
     expected = summary(root / "unbroken")
     while struck.total() < kills:
         folder = root / f"after-{struck.total()}"
         later = [*LATER_MOMENTS, *rng.choices([*LATER_MOMENTS, "report"], k=per_study)]
         moments = sorted(["first start", *later[: per_study - 1]], key="report".__eq__)
-        driver = start(folder)
-        for moment in moments[: kills - struck.total()]:
-            struck[moment] += strike(driver, moment, folder, rng)
-            if driver.poll() is not None:
-                driver = start(folder)
-        assert driver.wait() == 0, f"{folder} did not finish"
+        struck += survive(folder, STUDY, moments[: kills - struck.total()], rng)
         assert summary(folder) == expected, f"{folder} differs from the unbroken study"
         print(f"{struck.total()} kills so far; this study equals the unbroken one.", flush=True)
     return struck
+
+
+def soak_sequels(seed: int, root: Path) -> None:
+    """Finished folders that are given one kind of further work, so that every kill falls in it."""
+    rng, finished = random.Random(seed), root / "unbroken"
+    steps = [f"{method}+{step}" for method in _METHODS for step in STEPS]
+    sequels = {
+        "evaluations": (finished, "test.samples=500", ()),
+        "post-hoc steps": (finished, f"methods={','.join(steps)}", ()),
+        "a migration": (_FORMAT_1, "seeds=4", ("new format", "first start")),
+    }
+    for name, (origin, change, first) in sequels.items():
+        unbroken, broken = (shutil.copytree(origin, root / f"{name} {n}") for n in (1, 2))
+        survive(unbroken, [str(unbroken), change], (), rng)
+        struck = survive(broken, [str(broken), change], (*first, *LATER_MOMENTS[1:] * 2), rng)
+        assert summary(broken) == summary(unbroken), f"{broken} differs from the unbroken study"
+        for old in origin.glob("records/*.json"):
+            assert (broken / "records" / old.name).read_bytes() == old.read_bytes()
+        print(f"During {name}: {dict(struck)}; it equals the unbroken one.", flush=True)
 
 
 def main() -> None:
@@ -122,6 +157,7 @@ def main() -> None:
     options = parser.parse_args()
     with TemporaryDirectory() as root:
         print(dict(soak(options.kills, options.per_study, options.seed, Path(root))))
+        soak_sequels(options.seed, Path(root))
 
 
 if __name__ == "__main__":
