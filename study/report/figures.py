@@ -1,5 +1,6 @@
 """The figures that every dataset gets."""
 
+import textwrap
 from itertools import product
 
 import numpy as np
@@ -125,6 +126,7 @@ def rate_trajectories(problem: Problem) -> Figure | None:
     rates, searched = problem.chosen_rates(), _single_rate_trials(problem)[0]
     found = rates[rates.method == searched].p.clip(lower=LOWEST_RATE)
     chart, extra = Chart(problem, columns=len(shown)), []
+    titles = style.short_names(shown)
     for ax, layer in zip(chart.axes, shown, strict=True):
         for (method, _), path in quartiles.xs(layer).reset_index().groupby(["method", "condition"]):
             color, marker = chart.looks[str(method)]
@@ -141,7 +143,7 @@ def rate_trajectories(problem: Problem) -> Figure | None:
         if searched and len(found):
             color, label = chart.looks[searched].color, problem.selection.label(searched)
             extra = [ax.axhline(found.median(), color=color, dashes=dashes(searched), label=label)]
-        ax.set(yscale="log", title=style.short(layer), xlabel="step")
+        ax.set(yscale="log", title=textwrap.fill(titles[layer], 10), xlabel="step")
         ax.set_xticks([0, last], ["0", style.plain_number(last)])
     style.rate_axis(chart.axes[0])
     return chart.with_legend(paths.method, extra)

@@ -117,7 +117,8 @@ def forest(problem: Problem) -> Figure | None:
     reach = 1.3 * max(1.5 * linear, *ends)
     top = math.floor(math.log10(reach / 1.2))
     ticks = [tick for tick in (10.0 ** (top - 1), 10.0**top) if tick >= 1.5 * linear]
-    ticks = ticks or [float(f"{linear:.1g}")]
+    if not ticks or reach < 5 * linear:  # One tick alone would make the axis look linear.
+        ticks.insert(0, float(f"{linear:.1g}"))
     ticks = [*(-tick for tick in ticks), 0, *ticks]
     ax.set_xticks(ticks, [f"{tick:g}".replace("-", "\N{MINUS SIGN}") for tick in ticks])
     ax.set(xlim=(-reach, reach), ylim=(len(found) - 0.5, -0.5))

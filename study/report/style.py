@@ -2,7 +2,7 @@
 
 import io
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -118,12 +118,20 @@ class Chart:
 
 def legend_above(ax: Axes, handles: Sequence[Artist]) -> None:
     tight = _COMPACT | {"handlelength": 2, "borderaxespad": 0, "borderpad": 0, "fontsize": 6}
-    ax.legend(handles=handles, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), **tight)
+    columns = 4 if all(len(str(handle.get_label())) <= 10 for handle in handles) else 2
+    ax.legend(handles=handles, ncols=columns, loc="lower center", bbox_to_anchor=(0.5, 1), **tight)
 
 
-def short(layer: str) -> str:
-    """A module's path, cut to the start that fits above a narrow panel."""
-    return textwrap.shorten(layer.replace(".", " "), 10, placeholder="") or layer[:10]
+def short_names(layers: Collection[str]) -> dict[str, str]:
+    """Modules' paths, cut to a start that fits above a narrow panel, or else to differing ends."""
+    names = {
+        layer: textwrap.shorten(layer.replace(".", " "), 10, placeholder="") or layer[:10]
+        for layer in layers
+    }
+    for parts in range(2, max((layer.count(".") for layer in layers), default=0) + 3):
+        if len(set(names.values())) < len(names):
+            names = {layer: " ".join(layer.split(".")[-parts:]) for layer in layers}
+    return names
 
 
 def plain_number(value: float, _position: object = None) -> str:

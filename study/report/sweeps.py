@@ -91,8 +91,9 @@ def _dashed(chart: style.Chart, ax: Axes, table: pd.DataFrame, by: str) -> None:
         # A post-hoc step has its base's colour, so only a marker sets it apart.
         marker = chart.looks[str(method)].marker if rank(str(method))[0] else ""
         chart.lines(ax, rows, "place", "value", marker=marker, **medians)
+    labels = style.short_names(dashes)
     handles = [
-        Line2D([], [], color="0.3", linestyle=(0, dash) if dash else "-", label=style.short(name))
+        Line2D([], [], color="0.3", linestyle=(0, dash) if dash else "-", label=labels[name])
         for name, dash in dashes.items()
     ]
     style.legend_above(ax, handles)

@@ -11,6 +11,7 @@ from study.report.build import build_report
 from study.report.contents import PLOTS, all_tables
 from study.report.findings import protocol
 from study.report.palette import looks
+from study.report.style import short_names
 from study.report.verdicts import statements
 from tests.report.made_up import WOBBLE, selection
 
@@ -81,3 +82,9 @@ def test_a_reference_need_not_be_a_network(others, tmp_path):
     assert ("100 steps of 16" in protocol(study)[0]) == bool(others)
     seconds, passes = (len(ax.collections) // 2 for ax in drawn(study, "cost").axes)
     assert (seconds, passes) == (len(others) + 1, len(others) or 1), "alone, it stands at 0 passes"
+
+
+def test_layers_with_one_start_are_told_apart_by_their_ends():
+    assert list(short_names(["down.1.conv", "up.1.conv"]).values()) == ["down 1", "up 1 conv"]
+    tied = ["embedding", "blocks.N.attention.output", "blocks.N.mlp.output"]
+    assert list(short_names(tied).values()) == ["embedding", "attention output", "mlp output"]
