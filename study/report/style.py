@@ -108,11 +108,17 @@ class Chart:
         texts = [*map(self._label, keys), *(str(artist.get_label()) for artist in extra)]
         # A key is as wide as five letters, and the legend's letters are smaller than the title's.
         widths = accumulate(sorted((len(text) + 5 for text in texts), reverse=True))
-        columns = max(1, sum(width <= 1.25 * self._letters for width in widths))
+        most = max(1, sum(width <= 1.25 * self._letters for width in widths))
         texts = [textwrap.fill(text, self._letters - 6) for text in texts]
         handles = [*keys.values(), *extra]
+        for columns in range(most, 0, -1):
+            self.figure.legends.clear()
+            legend = self.figure.legend(
+                handles, texts, loc="outside lower center", ncols=columns, **_COMPACT
+            )
+            if legend.get_window_extent().width <= self.figure.bbox.width:
+                break
         self.figure.set_figheight(self.figure.get_figheight() + 0.12 * (len(texts) // columns - 2))
-        self.figure.legend(handles, texts, loc="outside lower center", ncols=columns, **_COMPACT)
         return self.figure
 
 
