@@ -32,6 +32,16 @@ def differences(values: pd.DataFrame, correlation: float, places: int = 2) -> pd
     return values.drop(columns=OURS).sub(values[OURS], axis=0).groupby("dataset").agg(cell)
 
 
+def scores(runs: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
+    """A row for each method on one fixed split, with its NLL and its passes beside `OURS`."""
+    table = pd.DataFrame({t: estimates(by_method(runs, m)).iloc[0] for m, t in titles.items()})
+    paired = differences(by_method(runs, "nll"), correlation=0, places=3).iloc[0]
+    table.insert(1, f"Less {OURS}", paired)
+    passes = means(by_method(runs, "passes")).iloc[0]
+    table["Passes"] = (passes / passes[OURS]).map("{:.1f}".format)
+    return table.fillna("")
+
+
 def markdown(frame: pd.DataFrame) -> str:
     corner = str(frame.index.name).capitalize()
     rows = [[corner, *frame], [":--", *["--:"] * frame.shape[1]], *frame.itertuples()]

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from benchmarks.compact import kept, kept_answers
-from benchmarks.tables.cells import OURS, by_method, differences, estimates, means
+from benchmarks.tables.cells import OURS, by_method, differences, means, scores
 from study.config.loading import load_study
 
 TEST_SHARE = 0.1  # Of a UCI split: the correlation between seeds.
@@ -41,12 +41,7 @@ def _gaps(runs: pd.DataFrame) -> list[pd.DataFrame]:
 
 def _images(runs: pd.DataFrame) -> pd.DataFrame:
     titles = {"nll": "NLL", "accuracy": "Accuracy", "ece": "ECE"}
-    table = pd.DataFrame({t: estimates(by_method(runs, m)).iloc[0] for m, t in titles.items()})
-    paired = differences(by_method(runs, "nll"), correlation=0, places=3).iloc[0]
-    table.insert(1, f"Less {OURS}", paired)
-    passes = means(by_method(runs, "passes")).iloc[0]
-    table["Passes"] = (passes / passes[OURS]).map("{:.1f}".format)
-    return table.loc[_networks("fashion")].fillna("")
+    return scores(runs, titles).loc[_networks("fashion")]
 
 
 def _shifted_images(runs: pd.DataFrame) -> pd.DataFrame:
