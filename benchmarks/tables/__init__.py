@@ -1,10 +1,14 @@
 """The docs' tables, from the compact results: `python -m benchmarks.tables` prints them."""
 
-from benchmarks.tables import rivals, searches
+from benchmarks.tables import rivals, searches, transformers
 from benchmarks.tables.cells import markdown
 
 
 def tables() -> dict[str, list[str]]:
     """By the page that holds them."""
-    pages = {"results-tables.md": searches, "rivals.md": rivals}
+    pages = {
+        "results-tables.md": searches,
+        "rivals.md": rivals,
+        "results-transformers.md": transformers,
+    }
     return {page: list(map(markdown, module.frames())) for page, module in pages.items()}
