@@ -4,6 +4,7 @@ import pandas as pd
 
 from benchmarks.compact import kept, kept_answers
 from benchmarks.tables.cells import OURS, PAPERS, by_method, estimates, scores
+from benchmarks.tables.searches import STARTS
 from study.config.loading import load_study
 
 _TITLES = {"nll": "NLL", "nll_off": "NLL, dropout off", "accuracy": "Accuracy", "ece": "ECE"}
@@ -24,12 +25,12 @@ def _starts(runs: pd.DataFrame) -> pd.DataFrame:
     search = {column: by_method(runs, column)["search"] for column in ("nll", "nll_off", "passes")}
     rows = {}
     for method in (OURS, PAPERS):
-        for start, condition in {0.01: "init_p=0.01", 0.1: "base", 0.5: "init_p=0.5"}.items():
+        for condition, start in STARTS.items():
             own = {column: by_method(runs, column, condition)[method] for column in search}
             less = {
                 "NLL less search": own["nll"] - search["nll"],
                 "The same, dropout off": own["nll_off"] - search["nll_off"],
             }
-            row = rows[f"{method} from {start}"] = estimates(pd.DataFrame(less)).iloc[0]
+            row = rows[f"{method} {start.lower()}"] = estimates(pd.DataFrame(less)).iloc[0]
             row["Share of its passes"] = f"{own['passes'].mean() / search['passes'].mean():.2f}"
     return pd.DataFrame(rows).T.rename_axis("method")

@@ -19,7 +19,9 @@ from datamodules.tables.sheet import Sheet
 
 _EPOCH = pd.Timestamp(0, tz="UTC").as_unit("us")  # Nanoseconds cannot reach the year 9999.
 _LATEST_SHORT_YEAR = 2035
-_SAMPLE, _FEW = 2_000, 20
+_SAMPLE = 2_000
+FEW = 20
+"""Up to so many different values, a column may be a list of levels."""
 MOSTLY = 0.9
 """With this share of numbers or dates, a column's other cells are slips."""
 
@@ -63,7 +65,7 @@ class Cells:
         if len(digits) <= MOSTLY * len(text) or seldom_repeat(digits.nunique(), len(text)):
             return False
         values = _floats(digits.drop_duplicates())
-        return len(values) <= _FEW or bool(values.max() - values.min() > 2 * len(values))
+        return len(values) <= FEW or bool(values.max() - values.min() > 2 * len(values))
 
     def find_unit(self, column: str) -> int:
         """Notes it, if the column's numbers share one. Gives how many different ones they have."""
@@ -75,7 +77,7 @@ class Cells:
         parts = measures(sample)
         parts = parts[bare(parts.number).str.fullmatch(notation.ANY_FORM)]
         # Among a few levels, one such as "10+ years" is no slip.
-        share = 1 if sample.nunique() <= _FEW else MOSTLY
+        share = 1 if sample.nunique() <= FEW else MOSTLY
         if len(parts) < share * len(sample) or not (parts.unit != "").any():
             return 0
         units = parts.unit[(parts.unit != "") | (parts.number != "0")]

@@ -15,10 +15,9 @@ from datamodules.core.errors import InputError
 from datamodules.core.limits import LIMITS, check_limit
 from datamodules.core.names import has_case_twins, named, natural_order
 from datamodules.tables import tails
-from datamodules.tables.cells import MOSTLY, Cells, seldom_repeat
+from datamodules.tables.cells import FEW, MOSTLY, Cells, seldom_repeat
 from datamodules.tables.notation import NAMES, measures, unit_key
 
-_FEW = 20
 _IDENTIFIER = re.compile(
     r"(?i:unnamed: \d+|(.*[\s_.-])?(id|uuid|index|idx)|row|row.?(no|number)|no\.?|#)|.*[a-z]I[dD]"
 )
@@ -96,7 +95,7 @@ class Features:
 
     def _refuse_mixed_units(self, column: Column, units: int) -> None:
         """Such numbers have been read as a category, which suits only a few that repeat."""
-        if 1 < units <= _MOST_UNITS and len(column.levels) > min(_FEW, self._kept.sum() / 2):
+        if 1 < units <= _MOST_UNITS and len(column.levels) > min(FEW, self._kept.sum() / 2):
             levels = pd.Series(list(filter(None, column.levels)))
             examples = levels[~unit_key(measures(levels).unit).duplicated()]
             raise InputError(

@@ -41,10 +41,10 @@ def total_rows(cells: Cells) -> list[int]:
             continue
         bare = text.str.fullmatch(f"(?i){_WORDS}:?") & ~text.duplicated(keep=False)
         totals[-_LAST_ROWS:] |= bare.to_numpy()[-_LAST_ROWS:]
-        labels = pd.factorize(text.where(labelled))[0]
-        are_means = text.str.contains(f"(?i){_MEANS}").to_numpy()
-        found = (_sums_among(values, labels, are_means) for values in _numbers(cells))
         if labelled.mean() < 0.5:
+            labels = pd.factorize(text.where(labelled))[0]
+            are_means = text.str.contains(f"(?i){_MEANS}").to_numpy()
+            found = (_sums_among(values, labels, are_means) for values in _numbers(cells))
             totals |= next((rows for rows in found if rows.any()), False)
     return list(table.index[totals])
 
