@@ -15,7 +15,7 @@ _ORDER = "none", "none+scaled", "fixed", "grid", "concrete", "concrete-heldout"
 
 def texts() -> list[str]:
     starts = sweep_table(_selected("camvid-starts"), "init_p")
-    tables = [_scores("camvid-cpu")[0], starts, *_scores("camvid-pretrained")]
+    tables = [*_scores("camvid-cpu"), starts, *_scores("camvid-pretrained")]
     return [table.markdown().strip() for table in tables]
 
 
