@@ -22,6 +22,6 @@ validation:
   checks: 10
   samples: 6
 grid:
-  rates: [0.0, 0.05, 0.1, 0.2, 0.4] # Two of them are the fits of `none` and `fixed`.
+  rates: [0.0, 0.05, 0.1, 0.2, 0.4, 0.6] # Two of them are the fits of `none` and `fixed`.
 search:
   shared: true
