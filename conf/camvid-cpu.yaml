@@ -4,7 +4,7 @@ models: [densenet-dilated]
 methods: [constant, none, none+scaled, fixed, grid, concrete, concrete-heldout]
 seeds: 3
 init_p: 0.05
-length_scale: 40
+length_scale: 40 # A penalty of 0.000013 |W|² over CamVid's 61 million labelled pixels.
 kl:
   count: elements
 model:
