@@ -16,6 +16,20 @@ def houses(rows=80):
     return pd.DataFrame({"area": area, "town": town, "rooms": rooms, "price": price.round(2)})
 
 
+def orders(rows=150):
+    """A table with categories, dates, a long-tailed column and missing values."""
+    generator = np.random.default_rng(0)
+    shipped = pd.Timestamp("2023-01-01") + pd.to_timedelta(generator.integers(0, 700, rows), "D")
+    carrier = generator.choice(["air", "rail", "sea"], rows)
+    weight = generator.lognormal(2, 1.5, rows).round(2)
+    distance = generator.uniform(10, 900, rows).round(1)
+    cost = 0.1 * distance + 5 * np.log(weight) + 30 * (carrier == "air")
+    cost += generator.normal(0, 5, rows)
+    distance[::17] = np.nan
+    columns = {"shipped": shipped.strftime("%Y-%m-%d"), "carrier": carrier, "weight": weight}
+    return pd.DataFrame(columns | {"distance": distance, "cost": cost.round(2)})
+
+
 def pets(folder, count=12):
     """Red cats and blue dogs."""
     generator = np.random.default_rng(0)
