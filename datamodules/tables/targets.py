@@ -12,13 +12,11 @@ from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.names import named, natural_order
 from datamodules.core.sources import TableSource
-from datamodules.core.splits import Rule
 from datamodules.tables import tails
 from datamodules.tables.cells import Cells
 from datamodules.tables.notation import NAMES
 from datamodules.tables.sheet import read_sheet
 from datamodules.tables.totals import total_rows
-from datamodules.tables.user_splits import choose_split
 
 LEAST_ROWS = 20
 _MOST_WHOLE_CLASSES = 10
@@ -31,7 +29,6 @@ class Labelled(NamedTuple):
     """Which of the sheet's rows have a target."""
     targets: NDArray[Any]
     classes: tuple[str, ...]
-    split: Rule
     notes: list[str]
 
 
@@ -46,16 +43,14 @@ def read_labelled(source: TableSource) -> Labelled:
     kept = ~(unlabelled | strays)
     own = targets[kept]
     _check_learnable(own, name, sheet.origin)
-    split, how = choose_split(source, cells, kept, own, bool(classes))
     notes = [
         _task_note(source, classes, name, cells.units.get(name)),
-        f"Split {how}.",
         *filter(None, [sheet.encoding_note]),
         *_left_out_notes(name, totals, int(unlabelled.sum()), cells.quoted(name, strays)),
     ]
     if doubtful := [label for label in classes if label in NAMES]:
         notes.append(f"Taken for a class, not a gap (missing= changes that): {named(doubtful)}.")
-    return Labelled(cells, kept, own.astype(np.int64) if classes else own, classes, split, notes)
+    return Labelled(cells, kept, own.astype(np.int64) if classes else own, classes, notes)
 
 
 def _without_totals(source: TableSource) -> tuple[Cells, list[int]]:

@@ -14,15 +14,18 @@ from datamodules.tables.cells import Cells
 from datamodules.tables.features import Features
 from datamodules.tables.table import Table, fingerprint
 from datamodules.tables.targets import read_labelled
+from datamodules.tables.user_splits import choose_split
 
 
 def load(source: TableSource) -> Table:
-    cells, kept, targets, classes, split, (task, *how) = read_labelled(source)
+    cells, kept, targets, classes, (task, *how) = read_labelled(source)
+    split, description = choose_split(source, cells, kept, targets, bool(classes))
     features = _features(source, cells, kept, targets.astype(np.float64))
     all_rows = np.column_stack(features.values)
     values = all_rows if kept.all() else all_rows[kept]
     notes = [
         f"{len(targets):,} rows, {values.shape[1]:,} features. {task}",
+        f"Split {description}.",
         *how,
         *features.notes,
         *_row_notes(values, targets, classes),
