@@ -50,7 +50,7 @@ images:
   size: null
   crop: null
   full_frames: 0.0
-  flip: true
+  flip: auto
   zoom: 1.0
   brightness: 1.0
 backbone:

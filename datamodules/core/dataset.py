@@ -17,6 +17,8 @@ class Dataset(ABC):
 
     notes: tuple[str, ...] = ()
     """How a user's own data was read, in sentences."""
+    may_be_mirrored: bool = True
+    """What `images.flip=auto` means for it. Only frames are ever mirrored."""
 
     @property
     def stackable(self) -> bool:

@@ -32,7 +32,7 @@ def refuse_blends(masks: Sequence[Path], legend: Legend) -> None:
     """A value that interpolation made is rare, and always lies between a lower and a higher one."""
     from scipy.ndimage import maximum_filter, minimum_filter
 
-    known = np.array(sorted({*legend.classes, *([] if legend.void is None else [legend.void])}))
+    known = np.array(legend.classes)
     pixels, between = np.zeros((2, len(known)))
     for path in _some(masks, _FEW):
         values = files.mask_values(path, legend.colours)

@@ -40,6 +40,7 @@ class ImageSet(Dataset):
     task: ImageTask = "segmentation"
     notes: tuple[str, ...] = ()
     window: Window | None = None
+    may_be_mirrored: bool = True
 
     @property
     def frames(self) -> tuple[Frame, ...]:

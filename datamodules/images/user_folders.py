@@ -60,7 +60,9 @@ def load(source: ImageSource) -> ImageSet:
         "unless images.size says otherwise.",
         *_reading_notes(headers, found.turned_masks, window),
     )
-    return ImageSet(train, validation, test, classes, digest, size, task, notes, window)
+    return ImageSet(
+        train, validation, test, classes, digest, size, task, notes, window, may_be_mirrored=False
+    )
 
 
 def _frame_files(root: Path, masks: Path | None) -> list[Path]:

@@ -8,6 +8,8 @@ import numpy as np
 from datamodules.core.descriptions import VOID
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
+from datamodules.core.mask_values import are_class_indices, are_grey_levels
+from datamodules.core.names import named
 from datamodules.core.sources import ImageSource
 from datamodules.images import checks, files
 from datamodules.images.files import Legend
@@ -45,6 +47,7 @@ def read_legend(source: ImageSource, masks: Sequence[Path]) -> tuple[tuple[str, 
         values = tuple(map(_value, source.classes.values()))
         if void is None and not colours and VOID not in values:
             void = VOID
+            _refuse_void_objects(masks, values)
         return tuple(source.classes), Legend(values, void, colours)
 
     try:
@@ -53,12 +56,50 @@ def read_legend(source: ImageSource, masks: Sequence[Path]) -> tuple[tuple[str, 
         if given:
             raise
         found = _values_in(masks, colours := True)
-    # In a black and white mask, 255 is the object.
-    if void is None and not colours and VOID in found and len(found) > 2:
+    checks.refuse_blends(masks, Legend(tuple(sorted(found)), None, colours))
+    if void is None and not colours and _is_white_void(found, masks):
         void = VOID
     legend = Legend(tuple(sorted(found - {void})), void, colours)
-    checks.refuse_blends(masks, legend)
     return tuple(map(legend.show, legend.classes)), legend
+
+
+def _is_white_void(found: set[int], masks: Sequence[Path]) -> bool:
+    """Whether 255 marks unlabelled pixels. It is a class in black and white or in grey levels."""
+    if VOID not in found or len(found) <= 2 or are_grey_levels(found):
+        return False
+    # Binary masks from two tools may mark the same object with 1 and with 255.
+    may_be_binary = found == {0, 1, VOID} and not any(
+        {1, VOID} <= _values_of(mask) for mask in masks
+    )
+    if are_class_indices(found) and not may_be_binary:
+        return True
+    values = sorted(found)
+    as_classes = ", ".join(f"class_{value}: {value}" for value in values)
+    message = (
+        f"The masks in {masks[0].parent} hold {named(list(map(str, values)))}, and 255 could be a "
+        f"class or mark unlabelled pixels. Set `void=255`, or `classes={{{as_classes}}}`."
+    )
+    if may_be_binary:
+        message += " No mask holds both 1 and 255. If they mean the same, save all masks alike."
+    raise InputError(message)
+
+
+def _refuse_void_objects(masks: Sequence[Path], classes: Sequence[int]) -> None:
+    """Refuse black and white masks whose object is listed as 1, since all of it would be void."""
+    found: set[int] = set()
+    for mask in masks:
+        found |= _values_of(mask)
+        if len(found - {VOID}) > 1:
+            return
+    if VOID in found:
+        raise InputError(
+            f"The masks in {masks[0].parent} hold only {named(list(map(str, sorted(found))))}, but "
+            f"`classes` lists {named(list(map(str, classes)))}. Give the white class the value 255."
+        )
+
+
+def _values_of(mask: Path, colours: bool = False) -> set[int]:
+    return set(np.unique(files.mask_values(mask, colours)).tolist())
 
 
 def _values_in(masks: Sequence[Path], colours: bool) -> set[int]:
@@ -69,7 +110,7 @@ def _values_in(masks: Sequence[Path], colours: bool) -> set[int]:
         used = {} if colours else files.palette_of(path)
         if any(palette.setdefault(index, colour) != colour for index, colour in used.items()):
             raise files.ColourMaskError(f"{path} has another palette than the masks before it.")
-        found.update(np.unique(files.mask_values(path, colours)).tolist())
+        found |= _values_of(path, colours)
         check_limit("classes in masks", len(found), f"{path}, with the masks before it,", advice)
     return found
 

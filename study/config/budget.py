@@ -11,7 +11,9 @@ _MOST_WAVES = 160  # Or the first layer of a wide table would take nearly all th
 _KINDS = ("rows", "images", "frames", "text", "tokens")
 
 
-def with_budget(settings: Settings, info: DatasetInfo, model: str = "") -> Settings:
+def with_budget(
+    settings: Settings, info: DatasetInfo, model: str = "", may_be_mirrored: bool = True
+) -> Settings:
     pretrained = is_pretrained(model)
     rows = settings.train.rows or info.train_rows
     # 100 steps per root of the rows, in five hundreds.
@@ -27,6 +29,7 @@ def with_budget(settings: Settings, info: DatasetInfo, model: str = "") -> Setti
     rules: dict[str, tuple[object, ...]] = {
         "model.hidden": (hidden,) * 5,
         "model.frequencies": (frequencies, 0, 0, 0, 0),
+        "images.flip": (may_be_mirrored,) * 5,
         "train.steps": (steps, six_epochs if pretrained else 1_000, 2_000, six_epochs, 2_000),
         "train.batch_size": (64 if rows < 4_000 else 128, 32, 4, 32, 32),
         "validation.samples": (8, 4, 4, 4, 4),

@@ -116,8 +116,8 @@ class Images(Section):
     """Train on random square crops of this side; null for whole frames."""
     full_frames: Annotated[float, Field(ge=0, le=1)]
     """The share of the steps, at the end, that train on whole frames."""
-    flip: bool
-    """Mirror half of the training frames."""
+    flip: bool | Literal["auto"]
+    """Mirror half of the training frames. `auto` mirrors the shipped datasets, and not yours."""
     zoom: Factor
     """Training crops are enlarged or shrunk at random, by up to this factor."""
     brightness: Factor

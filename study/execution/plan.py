@@ -107,7 +107,8 @@ def _plan(
     folder: StudyFolder,
 ) -> PlannedArm | None:
     """None for a gap split that has too few rows left to calibrate on."""
-    settings, seeds = with_budget(variant.settings, dataset.info, variant.model), variant.seeds
+    settings = with_budget(variant.settings, dataset.info, variant.model, dataset.may_be_mirrored)
+    seeds = variant.seeds
     if variant.gap:  # With the whole table's budget, so that only the split differs.
         dataset, seeds = dataset.with_gaps(seeds)
     info, method = dataset.info, method_for(variant.method)

@@ -58,6 +58,46 @@ def test_masks_name_their_own_classes(tmp_path):
     assert load_roads(binary).classes == ("0", "255")
 
 
+def striped_masks(folder, values):
+    """Each mask has one wide stripe of each value."""
+    stripes = np.array(values, np.uint8)[np.arange(24) * len(values) // 24]
+    return roads(folder, lambda labels: Image.fromarray(np.tile(stripes, (20, 1))))
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([0, 128, 255], [0, 1, 2]),
+        ([0, 127, 255], [0, 1, 2]),
+        ([0, 85, 170, 255], [0, 1, 2, 3]),
+        ([0, 64, 128, 192, 255], [0, 1, 2, 3, 4]),
+        ([0, 255], [0, 1]),
+        ([0, 1, 255], [0, 1, VOID]),
+        ([0, 7, 15, 255], [0, 1, 2, VOID]),
+    ],
+)
+def test_white_is_a_class_among_grey_levels_and_void_among_indices(tmp_path, values, labels):
+    scenes = load_roads(striped_masks(tmp_path, values))
+    assert np.unique(scenes.train[0].read()[1]).tolist() == labels
+    assert len(scenes.classes) == len(set(labels) - {VOID})
+
+
+def test_white_among_other_values_is_a_question_with_two_answers(tmp_path):
+    with pytest.raises(InputError, match=r"void=255.*class_100: 100, class_255: 255"):
+        load_roads(striped_masks(tmp_path, [0, 100, 255]))
+    assert load_roads(tmp_path, void=255).classes == ("0", "100")
+    scenes = load_roads(tmp_path, classes={"a": 0, "b": 100, "c": 255})
+    assert np.unique(scenes.train[0].read()[1]).tolist() == [0, 1, 2]
+
+
+def test_a_white_object_is_never_taken_for_void(tmp_path):
+    with pytest.raises(InputError, match="Give the white class the value 255"):
+        load_roads(striped_masks(tmp_path, [0, 255]), classes={"ground": 0, "object": 1})
+    Image.fromarray(road_labels(3) % 2).save(tmp_path / "masks/3.png")
+    with pytest.raises(InputError, match="No mask holds both 1 and 255"):
+        load_roads(tmp_path)
+
+
 def test_palettes_that_differ_by_file_are_read_as_colours(tmp_path):
     roads(tmp_path, lambda labels: colour_mask(labels).quantize())
     Image.new("RGB", (24, 20), "red").quantize().save(tmp_path / "masks/3.png")
