@@ -1,0 +1,89 @@
+"""What the second release stored, in format 2, opens whole in every later one.
+
+The folder under fixtures/format-2 was written by commit 0435f61 from `orders` and `pets` of
+tests/examples.py, and so were the predictions beside it. It holds a regression under Student-t
+noise, a classification of the same table, and a classification of images. The views that can be
+rebuilt and the models' lists of packages were left out.
+"""
+
+import shutil
+
+import mlflow.pyfunc
+import pandas as pd
+import pytest
+
+from study import load_results
+from study.predict.command import Wanted, find_model, for_images, for_table
+from study.store.folder import StudyFolder
+from study.store.predictions import predictions
+from study.store.tables import StudyTables
+from tests import examples
+from tests.helpers import ROOT, record, trained
+
+FIXTURES = ROOT / "tests/fixtures/format-2"
+FINISHED = FIXTURES / "finished"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A copy of the stored folder, beside the files that its config names."""
+    examples.orders().to_csv(tmp_path / "orders.csv", index=False)
+    examples.pets(tmp_path / "pets")
+    copy = shutil.copytree(FINISHED, tmp_path / "finished")
+    config = copy / "config.yaml"
+    config.write_text(config.read_text().replace("/example", str(tmp_path)))
+    return copy
+
+
+def assert_tables_as_written(folder):
+    tables = StudyTables.of(StudyFolder(folder))
+    for name in ("results", "dropout", "trials"):
+        written = pd.read_csv(FINISHED / f"{name}.csv", dtype={"rates": str})
+        written = written.drop(columns=["run_id", "calibration_rmse"], errors="ignore")
+        written = written.dropna(axis=1, how="all")
+        found = getattr(tables, name)[written.columns].replace("", None)
+        pd.testing.assert_frame_equal(found, written, check_dtype=False, rtol=1e-12)
+
+
+def test_a_folder_gives_the_same_values_and_needs_no_work(folder):
+    assert_tables_as_written(folder)
+    _, jobs = record(folder, source=folder)
+    assert jobs == []
+    assert_tables_as_written(folder)
+
+
+def test_its_stored_predictions_add_up_to_its_stored_scores():
+    stored = StudyFolder(FINISHED)
+    rows = predictions(stored.finished_runs(), stored.manifest)
+    key = ["dataset", "method", "inference"]
+    written = pd.read_csv(FINISHED / "results.csv", index_col=key).nll
+    assert rows.groupby(key).nll.mean().to_dict() == pytest.approx(written.to_dict(), rel=1e-5)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("predictions/*")), ids=lambda path: path.stem)
+def test_a_saved_model_predicts_the_same(path, folder):
+    dataset, method = path.stem.split("-", 1)
+    model, _ = find_model(folder, Wanted(dataset, None, method, None))
+    out = folder.with_name("out.csv")
+    if dataset == "pets":
+        for_images(model, folder.with_name("pets"), out)
+    else:
+        for_table(model, folder.with_name("orders.csv"), [], out)
+    pd.testing.assert_frame_equal(pd.read_csv(out)[:5], pd.read_csv(path), rtol=1e-4, atol=1e-6)
+
+
+def test_mlflow_loads_a_saved_model():
+    run = load_results(FINISHED).query("dataset == 'cost' and method == 'search'").iloc[0]
+    model = mlflow.pyfunc.load_model(str(FINISHED / run.kept_model))
+    found = model.predict(examples.orders().drop(columns="cost")).prediction[:5]
+    expected = pd.read_csv(FIXTURES / "predictions/cost-search.csv").prediction
+    assert list(found) == pytest.approx(list(expected), rel=1e-4)
+
+
+def test_its_weights_serve_another_number_of_samples(folder):
+    """With dropout off, the number of samples changes nothing but Laplace's draws."""
+    tables, jobs = record(folder, "test.samples=7", source=folder)
+    assert (trained(jobs), set(tables.results.status)) == (0, {"ok"})
+    unsampled = "inference == 'mean' and method != 'none+laplace'"
+    before = pd.read_csv(FINISHED / "results.csv").query(unsampled)
+    assert list(tables.results.query(unsampled).nll) == pytest.approx(list(before.nll), rel=1e-5)
