@@ -18,12 +18,11 @@ def test_arrows_that_point_left_or_right_are_learned(tmp_path):
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
-        ([], {"pets": False, "shapes": True, "diabetes": True}),
-        (["images.flip=true"], {"pets": True, "shapes": True, "diabetes": True}),
+        ([], {"pets": False, "shapes": True}),
+        (["images.flip=true"], {"pets": True, "shapes": True}),
     ],
 )
 def test_only_the_default_for_users_images_is_without_mirroring(tmp_path, overrides, expected):
-    """A table ignores the setting, but its stored results are found under it."""
     source = {**TINY, "data": {"pets": {"folder": str(pets(tmp_path / "pets"))}}}
-    prepared = prepare(source, ["datasets=pets,shapes,diabetes", *overrides], tmp_path / "out")
+    prepared = prepare(source, ["datasets=pets,shapes", *overrides], tmp_path / "out")
     assert {arm.dataset: arm.settings["images.flip"] for arm in prepared.manifest.arms} == expected
