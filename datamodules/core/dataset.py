@@ -25,6 +25,10 @@ class Dataset(ABC):
         """Whether several seeds can be read side by side."""
         return False
 
+    def part_sizes(self, seed: int) -> tuple[int, ...]:
+        """Return how many rows train, validate and test. Seeds stack only where these agree."""
+        return self.info.train_rows, self.info.validation_rows, self.info.test_rows
+
     @property
     def shifts(self) -> tuple[str, ...]:
         """Those that it can be tested under."""

@@ -3,22 +3,27 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
 
 Indices = NDArray[np.int64]
 
+PARTS = TRAIN, VALIDATION, TEST = 0, 1, 2
+UNUSED = -1
 PART_NAMES = {
-    **dict.fromkeys(("train", "training"), 0),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
-    **dict.fromkeys(("test", "testing"), 2),
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
+    **dict.fromkeys(("test", "testing"), TEST),
 }
 """What people call the parts, in a column or as folders."""
+
+_MOST_EXCHANGES, _FEWEST_TO_EXCHANGE, _CANDIDATES = 30, 3, 300
 
 
 class Split(NamedTuple):
@@ -70,46 +75,87 @@ class Stratified(_ByLabel):
     """The shares of `Resampled`, with each label spread evenly over the parts."""
 
     def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
-        return _cut(np.stack([self._order(seed) for seed in seeds]), *_usual_starts(rows))
-
-    def _order(self, seed: int) -> Indices:
-        generator, counts = _generator(seed), np.bincount(self.labels)
-        shuffled = generator.permutation(len(self.labels))
-        by_label = shuffled[np.argsort(self.labels[shuffled], kind="stable")]
-        labels = self.labels[by_label]
-        rank = np.arange(len(labels)) - (np.cumsum(counts) - counts)[labels]
-        place = (rank + generator.random(len(counts))[labels]) / counts[labels]
-        return by_label[np.argsort(place, kind="stable")]
+        orders = [_spread_evenly(self.labels, seed) for seed in seeds]
+        return _cut(np.stack(orders), *_usual_starts(rows))
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Grouped(_ByLabel):
-    """Rows with one label stay together. The parts' sizes differ by seed, so seeds cannot stack."""
+    """Rows with one label stay together, and each seed deals the groups out anew.
+
+    Where the groups allow it, every seed's parts are as large as those of seed 0, so that all
+    seeds train as one stack.
+    """
+
+    strata: Indices | None = None
+    """Each row's class, if the classes are to be spread evenly over the parts."""
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()} in {'no' if self.strata is None else 'its'} strata"
 
     def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
-        (seed,) = set(seeds)
-        parts = _parts_in_order(_generator(seed).permutation(self.labels.max() + 1)[self.labels])
-        return Assigned(parts)(rows, seeds)
+        return _stacked([_rows_by_part(self._parts(seed)) for seed in seeds])
+
+    def _parts(self, seed: int) -> Indices:
+        order, parts = self._dealt(seed)
+        if seed != 0:
+            for part in (TEST, VALIDATION):
+                _resize(parts, self._sizes[order], part, self._part_sizes[part])
+        by_group = np.empty_like(parts)
+        by_group[order] = parts
+        return by_group[self.labels]
+
+    def _dealt(self, seed: int) -> tuple[Indices, Indices]:
+        """Return the groups in the seed's order, and the part that each of them falls into."""
+        strata = np.zeros_like(self._sizes)
+        if self.strata is not None:
+            strata[self.labels] = self.strata
+        order = _spread_evenly(strata, seed)
+        return order, _cut_between_groups(self._sizes[order], *_usual_starts(len(self.labels)))
+
+    @cached_property
+    def _sizes(self) -> Indices:
+        return np.bincount(self.labels)
+
+    @cached_property
+    def _part_sizes(self) -> list[int]:
+        order, parts = self._dealt(0)
+        return [int(self._sizes[order][parts == part].sum()) for part in PARTS]
 
 
 class Assigned(_ByLabel):
-    """Each row's label is its part for every seed: 0 trains, 1 validates and 2 tests."""
+    """Each row's label is its part for every seed: `TRAIN`, `VALIDATION`, `TEST` or `UNUSED`."""
 
     @classmethod
     def by_time(cls, times: NDArray[Any]) -> Self:
-        return cls(_parts_in_order(times))
+        """The earliest rows train and the latest test. Rows of one time stay together."""
+        _, ranks, counts = np.unique(times, return_inverse=True, return_counts=True)
+        return cls(_cut_between_groups(counts, *_usual_starts(len(times)))[ranks])
 
     @classmethod
-    def completed(cls, parts: Indices) -> Self:
-        """If no row validates, a fifth of the training rows do."""
-        parts = parts.copy()
-        if not (parts == 1).any():
-            training = _generator(0).permutation(np.flatnonzero(parts == 0))
-            parts[training[: max(1, len(training) // 5)]] = 1
+    def completed(cls, parts: Indices, groups: Indices | None = None) -> Self:
+        """Make a split of the parts that a user has named, in which no group is in two parts.
+
+        A group's rows are used only in the last part that has any, so the test set stays as it was
+        named. If no row validates, a fifth of the training groups do.
+        """
+        groups = np.arange(len(parts)) if groups is None else groups
+        last_part = np.full(groups.max() + 1, TRAIN)
+        np.maximum.at(last_part, groups, parts)
+        parts = np.where(parts == last_part[groups], parts, UNUSED)
+        training = np.unique(groups[parts == TRAIN])
+        if len(training) < 2:
+            raise InputError(
+                "Nearly every training example has a copy, or another of its group, among the "
+                "validation and test examples. Too few others are left to train on."
+            )
+        if not (parts == VALIDATION).any():
+            validating = _generator(0).permutation(training)[: max(1, len(training) // 5)]
+            parts[np.isin(groups, validating)] = VALIDATION
         return cls(parts)
 
     def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
-        # Shuffled, since a check reads only the first validation rows.
-        parts = (_generator(0).permutation(np.flatnonzero(self.labels == i)) for i in range(3))
+        parts = _rows_by_part(self.labels)
         return Split(*(np.broadcast_to(part, (len(seeds), len(part))) for part in parts))
 
 
@@ -131,7 +177,33 @@ class Gaps(_ByLabel):
         return np.concatenate([generator.permutation(np.concatenate([low, high])), middle])
 
 
-Rule = Resampled | Fixed | Stratified | Grouped | Assigned | Gaps
+@dataclass(frozen=True, eq=False)
+class GroupedGaps:
+    """Gap splits in which each group stays together, at the mean rank of its rows."""
+
+    ranks: Indices
+    """Shaped (features, rows)."""
+    groups: Indices
+
+    def __repr__(self) -> str:
+        return f"{Gaps(self.ranks)!r} of {Grouped(self.groups)!r}"
+
+    def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
+        return _stacked([_rows_by_part(self._parts(seed)) for seed in seeds])
+
+    def _parts(self, seed: int) -> Indices:
+        generator, sizes = _generator(seed), np.bincount(self.groups)
+        means = np.bincount(self.groups, self.ranks[seed % len(self.ranks)]) / sizes
+        ordered = np.lexsort((generator.permutation(len(sizes)), means))
+        thirds = _cut_between_groups(sizes[ordered], sizes.sum() // 3, 2 * sizes.sum() // 3)
+        outside = generator.permutation(ordered[thirds != 1])
+        parts = np.full(len(sizes), TEST)
+        parts[outside] = TRAIN
+        parts[outside[: max(1, len(outside) // 5)]] = VALIDATION
+        return parts[self.groups]
+
+
+Rule = Resampled | Fixed | Stratified | Grouped | Assigned | Gaps | GroupedGaps
 
 
 def _usual_starts(rows: int) -> tuple[int, int]:
@@ -139,14 +211,59 @@ def _usual_starts(rows: int) -> tuple[int, int]:
     return int(0.8 * known), known
 
 
-def _parts_in_order(keys: NDArray[Any]) -> Indices:
-    """The lowest keys train and the highest test. Equal keys stay together; no part is empty."""
-    _, ranks, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    before = np.cumsum(counts) - counts
-    validation, test = (int(abs(before - start).argmin()) for start in _usual_starts(len(keys)))
-    test = max(test, 2)
-    validation = min(max(validation, 1), test - 1)
-    return np.digitize(ranks, [validation, test]).astype(np.int64)
+def _spread_evenly(labels: Indices, seed: int) -> Indices:
+    """Return a random order in which each label's examples are evenly spaced."""
+    generator, counts = _generator(seed), np.bincount(labels)
+    shuffled = generator.permutation(len(labels))
+    by_label = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    labels = labels[by_label]
+    rank = np.arange(len(labels)) - (np.cumsum(counts) - counts)[labels]
+    place = (rank + generator.random(len(counts))[labels]) / counts[labels]
+    return by_label[np.argsort(place, kind="stable")]
+
+
+def _cut_between_groups(sizes: Indices, second_start: int, third_start: int) -> Indices:
+    """Cut groups of these sizes into three runs, near these rows, and number each group's run.
+
+    No run is empty.
+    """
+    before = np.cumsum(sizes) - sizes
+    third = max(int(abs(before - third_start).argmin()), 2)
+    second = min(max(int(abs(before - second_start).argmin()), 1), third - 1)
+    return np.digitize(np.arange(len(sizes)), [second, third]).astype(np.int64)
+
+
+def _resize(parts: Indices, sizes: Indices, part: int, wanted: int) -> None:
+    """Exchange groups between this part and the training part, until it has `wanted` rows.
+
+    A part of very few groups is left as it is. Only a few sets of groups would have the wanted
+    size, so the seeds would all test on the same ones.
+    """
+    for _ in range(_MOST_EXCHANGES):
+        inside, outside = np.flatnonzero(parts == part), np.flatnonzero(parts == TRAIN)
+        missing = wanted - sizes[inside].sum()
+        if missing == 0 or len(inside) < _FEWEST_TO_EXCHANGE:
+            return
+        # The first candidate on each side is no group at all, so that one group can move alone.
+        inside, outside = inside[:_CANDIDATES], outside[::-1][:_CANDIDATES]
+        gains = np.append(0, sizes[outside])[:, None] - np.append(0, sizes[inside])
+        entering, leaving = np.unravel_index(abs(missing - gains).argmin(), gains.shape)
+        if not (entering or leaving):
+            return
+        if entering:
+            parts[outside[entering - 1]] = part
+        if leaving:
+            parts[inside[leaving - 1]] = TRAIN
+
+
+def _rows_by_part(parts: Indices) -> list[Indices]:
+    """Return each part's rows, shuffled, since validation may read only the first of them."""
+    return [_generator(0).permutation(np.flatnonzero(parts == part)) for part in PARTS]
+
+
+def _stacked(by_seed: Sequence[Sequence[Indices]]) -> Split:
+    """Join the parts of seeds whose parts have the same sizes."""
+    return Split(*(np.stack(part) for part in zip(*by_seed, strict=True)))
 
 
 def _generator(seed: int) -> np.random.Generator:

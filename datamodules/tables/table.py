@@ -15,7 +15,16 @@ from datamodules.core.corruptions import LEVELS, corrupted
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, LoaderSettings
 from datamodules.core.seeding import Member
-from datamodules.core.splits import Assigned, Fixed, Gaps, Grouped, Indices, Resampled, Rule
+from datamodules.core.splits import (
+    Assigned,
+    Fixed,
+    Gaps,
+    Grouped,
+    GroupedGaps,
+    Indices,
+    Resampled,
+    Rule,
+)
 
 if TYPE_CHECKING:
     from datamodules.core.test_set import TestSet
@@ -46,6 +55,7 @@ class Table(Dataset):
     file_fingerprint: str = ""
     """Of that file's features."""
     notes: tuple[str, ...] = ()
+    _part_sizes: dict[int, tuple[int, ...]] = field(default_factory=dict, init=False)
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -54,11 +64,24 @@ class Table(Dataset):
 
     @property
     def stackable(self) -> bool:
-        return not isinstance(self.split, Grouped)
+        return True
+
+    def part_sizes(self, seed: int) -> tuple[int, ...]:
+        if not isinstance(self.split, Grouped | GroupedGaps):
+            return super().part_sizes(seed)
+        if seed not in self._part_sizes:
+            parts = self.split(len(self.targets), [seed])
+            self._part_sizes[seed] = tuple(part.shape[1] for part in parts)
+        return self._part_sizes[seed]
 
     @property
     def shifts(self) -> tuple[str, ...]:
-        return tuple(LEVELS) if self.pixel_max else ("gap",) * bool(self._gap_features)
+        if self.pixel_max:
+            return tuple(LEVELS)
+        # A gap split would undo a split by time, or the one that the user has named.
+        if isinstance(self.split, Assigned) or not self._gap_features:
+            return ()
+        return ("gap",)
 
     def with_gaps(self, seeds: Sequence[int]) -> tuple["Table", list[int]]:
         count = len(self._gap_features)
@@ -76,6 +99,8 @@ class Table(Dataset):
     @cached_property
     def _gapped(self) -> "Table":
         ranks = [np.unique(self.features[:, i], return_inverse=True)[1] for i in self._gap_features]
+        if isinstance(self.split, Grouped):
+            return replace(self, split=GroupedGaps(np.stack(ranks), self.split.labels))
         return replace(self, split=Gaps(np.stack(ranks)))
 
     @cached_property

@@ -79,8 +79,9 @@ def unsuited(study: Study, datasets: Mapping[str, Dataset]) -> dict[str, str]:
     found = {}
     for shift in (shift for config in configs for shift in config.shift if shift not in possible):
         found["shift"] = (
-            f"shift={shift} suits none of the datasets. gap needs a table with numbers; noise, "
-            "blur and contrast need images, other than those of a datamodule."
+            f"shift={shift} suits none of the datasets. gap needs a table with numbers that is "
+            "not split by time or by a split_column; noise, blur and contrast need images, other "
+            "than those of a datamodule."
         )
     for method in (method for config in configs for method in config.methods):
         if all(misfits := [_misfit(method, dataset.info) for dataset in datasets.values()]):

@@ -85,7 +85,9 @@ def _estimate(setup: Setup, stack_size: int) -> Estimate:
     small = setup.dataset.sample(loading.batch_size)
     preparation = small.prepare(loading) * info.rows / small.info.rows
     rule = "fixed" if code.method or code.as_is else "elbo"
-    specs = [FitSpec(seed, rule, Given(0.0 if code.as_is else 0.1)) for seed in range(stack_size)]
+    # Replicas of one seed, since the parts of other seeds may have other sizes.
+    rates = Given(0.0 if code.as_is else 0.1)
+    specs = [FitSpec(0, rule, rates, replica=replica) for replica in range(stack_size)]
     with suppress(TimeoutError):
         fitting.fit(Setup(small, network), specs, on_step=(stopwatch := Stopwatch()))
 

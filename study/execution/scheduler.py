@@ -139,6 +139,7 @@ class Scheduler:
                     spec.refit,
                     bool(spec.tuning),
                     digest(dict(spec.settings)),
+                    planned.setup.dataset.part_sizes(spec.seed),
                 )
                 kinds.setdefault(kind, {}).setdefault(request.key, request)
             for requests in (list(by_key.values()) for by_key in kinds.values()):

@@ -1,0 +1,66 @@
+"""Finds the examples that must stay on one side of a split.
+
+A grouping gives each example a label, and examples with equal labels belong together. Rows, texts
+and images are all compared as vectors, so one search for copies serves them all.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from datamodules.core.near_copies import near_pairs
+from datamodules.core.splits import Indices
+
+
+def find_copies(vectors: NDArray[Any]) -> Indices:
+    """Group the vectors, shaped (examples, dimensions), that are equal or nearly equal.
+
+    The labels count from 0 in order of appearance, so without copies they are 0, 1, 2 and so on.
+    """
+    equal = equal_rows(vectors)
+    distinct = vectors[first_rows(equal)] if has_groups(equal) else vectors
+    near = _components(len(distinct), *near_pairs(distinct))
+    return near[equal]
+
+
+def equal_rows(values: NDArray[Any]) -> Indices:
+    """Group the rows of a matrix that are exactly equal. NaN equals NaN."""
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(values, copy=False), index=False)
+    return pd.factorize(hashes)[0].astype(np.int64)
+
+
+def join(*groupings: Indices) -> Indices:
+    """Group the examples that any of the groupings links, directly or through other examples."""
+    rows = np.arange(len(groupings[0]))
+    leaders = np.concatenate([first_rows(labels)[labels] for labels in groupings])
+    return _components(len(rows), np.tile(rows, len(groupings)), leaders)
+
+
+def has_groups(labels: Indices) -> bool:
+    """Return whether any two examples share a label."""
+    return bool(np.bincount(labels).max() > 1)
+
+
+def grouped_rows(labels: Indices) -> NDArray[np.bool_]:
+    """Return, for each example, whether another has the same label."""
+    shared: NDArray[np.bool_] = np.bincount(labels)[labels] > 1
+    return shared
+
+
+def first_rows(labels: Indices) -> Indices:
+    """Return, for each label, the first example that has it."""
+    first = np.full(labels.max() + 1, len(labels))
+    np.minimum.at(first, labels, np.arange(len(labels)))
+    return first
+
+
+def _components(count: int, sources: Indices, targets: Indices) -> Indices:
+    if len(sources) == 0:
+        return np.arange(count)
+    links = coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
+    _, labels = connected_components(links, directed=False)
+    return pd.factorize(labels)[0].astype(np.int64)

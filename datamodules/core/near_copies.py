@@ -1,0 +1,164 @@
+"""Finds vectors that lie far closer to each other than to all the rest.
+
+Sort one vector's distances to the others. If it has near-copies, the distances jump after the last
+of them. The *ratio* of a jump is the distance before it over the distance after it. Small ratios
+also occur by chance, but among independent points, in any dimension, a small ratio is never more
+common than a larger one. So there are near-copies when small ratios are in clear excess, and the
+test needs no unit of distance.
+
+Vectors are compared only within blocks of likely neighbours, which keeps the time near linear.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtrc
+
+from datamodules.core.columns import Numbers
+from datamodules.core.splits import Indices
+
+# Not round numbers, since the points of a grid would lie exactly on those.
+_RATIO_LIMITS = (0.41, 0.29, 0.19, 0.093, 0.047, 0.019, 0.0093, 0.0019)
+_SIGNIFICANCE = 0.001
+_MANY_DIMENSIONS = 32
+_SURE_RATIO = 0.093
+"""In many dimensions, a jump with this ratio is no chance, even if it is the only one."""
+_LENIENT_RATIO = 0.77
+"""Once the copies' radius is known, a slight jump within it will do: a missed copy leaks, while a
+row that is wrongly kept beside its neighbour does no harm."""
+_FEWEST_GROUPS = 20
+"""A cluster that holds more than one in so many vectors is a kind of example, not a copy."""
+_LARGEST_GROUP = 128
+_SURVEY_BLOCK, _SURVEY_BLOCKS = 2048, 2
+_DISTANCES_PER_ROUND = 1 << 24
+_DISTANCES_AT_ONCE = 1 << 19
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 12
+
+
+class _Limits(NamedTuple):
+    """What the near-copies of one dataset look like."""
+
+    ratio: float
+    radius: float
+    neighbours: int
+
+
+def near_pairs(vectors: NDArray[Any]) -> tuple[Indices, Indices]:
+    """Return pairs of row numbers that link each of the distinct `vectors` to its near-copies."""
+    rows, generator = np.arange(len(vectors)), np.random.default_rng(0)
+    most_neighbours = min(_LARGEST_GROUP, len(rows) // _FEWEST_GROUPS)
+    if len(rows) < 3:
+        return rows[:0], rows[:0]
+    limits = _survey(vectors, max(1, most_neighbours), generator)
+    if limits is None:
+        return rows[:0], rows[:0]
+
+    size = min(len(rows), max(_DISTANCES_PER_ROUND // len(rows), 4 * (limits.neighbours + 1)))
+    lowest, sources, targets = rows.copy(), [], []
+    for finished in range(1, _MOST_ROUNDS + 1):
+        leaders = _leaders(vectors, _blocks(vectors, size, generator), limits)
+        linked = np.flatnonzero(leaders != rows)
+        sources.append(linked)
+        targets.append(leaders[linked])
+        new_links = np.count_nonzero(leaders < lowest)
+        lowest = np.minimum(lowest, leaders)
+        has_settled = new_links <= 0.02 * np.count_nonzero(lowest != rows)
+        if size == len(rows) or (finished >= _FEWEST_ROUNDS and has_settled):
+            break
+    return np.concatenate(sources), np.concatenate(targets)
+
+
+def _survey(
+    vectors: NDArray[Any], neighbours: int, generator: np.random.Generator
+) -> _Limits | None:
+    """Judge from a few large blocks whether there are near-copies, and how near they are."""
+    blocks = _blocks(vectors, min(len(vectors), _SURVEY_BLOCK), generator)
+    # The last block overlaps the one before it, and no jump may count twice.
+    chosen = generator.permutation(max(1, len(blocks) - 1))[:_SURVEY_BLOCKS]
+    squares = np.concatenate([_squared_distances(vectors[blocks[[i]]])[0] for i in chosen])
+    nearest = np.sqrt(np.sort(squares, axis=1)[:, 1 : neighbours + 2])
+    ratios = np.divide(
+        nearest[:, :-1], nearest[:, 1:], out=np.ones_like(nearest[:, 1:]), where=nearest[:, 1:] > 0
+    )
+    sharpest, before_jump = ratios.min(axis=1), ratios.argmin(axis=1)
+    limit = _ratio_limit(sharpest, group_sizes=before_jump + 2)
+    if vectors.shape[1] >= _MANY_DIMENSIONS and limit <= _SURE_RATIO:
+        # The survey may have met none of a few copies, so their radius is not known.
+        return _Limits(_SURE_RATIO, _SURE_RATIO * float(np.median(nearest[:, -1])), neighbours)
+    if not limit:
+        return None
+    copied = np.flatnonzero(sharpest < limit)
+    radius = 1.5 * np.quantile(nearest[copied, before_jump[copied]], 0.95)
+    return _Limits(_LENIENT_RATIO, float(radius), int(before_jump[copied].max()) + 1)
+
+
+def _ratio_limit(ratios: Numbers, group_sizes: Indices) -> float:
+    """Return the largest limit below which most jumps are beyond chance, or 0 if there is none."""
+
+    def groups_below(limit: float) -> int:
+        return round((1 / group_sizes[ratios < limit]).sum())
+
+    for limit in _RATIO_LIMITS:
+        found = groups_below(limit)
+        for wider in {2 * limit, max(2 * limit, _RATIO_LIMITS[0])}:
+            # By chance, at most this share of the jumps below `wider` lie below `limit`.
+            share, total = limit / wider, groups_below(wider)
+            by_chance = (total - found) * share / (1 - share)
+            if found > 3 * by_chance and bdtrc(found - 1, total, share) < _SIGNIFICANCE:
+                return limit
+    return 0.0
+
+
+def _blocks(vectors: NDArray[Any], size: int, generator: np.random.Generator) -> Indices:
+    """Return row numbers shaped (blocks, size). Near vectors are likely to share a block.
+
+    Rows are sorted by the side on which they lie of 32 random planes (locality-sensitive hashing).
+    """
+    count, dimensions = vectors.shape
+    if size == count:
+        return np.arange(count)[None]
+    normals = generator.standard_normal((dimensions, 32))
+    offsets = np.einsum(
+        "pd,dp->p", vectors[generator.integers(count, size=(32, 2))].mean(1), normals
+    )
+    keys = np.empty(count, np.uint64)
+    for chunk in _slices(count, _DISTANCES_AT_ONCE // 32):
+        heights = vectors[chunk] @ normals - offsets
+        sides = np.packbits(heights > 0, axis=1).view(">u4")[:, 0].astype(np.uint64)
+        # In few dimensions many rows lie on the same sides. A distance from one plane orders those.
+        keys[chunk] = sides << 32 | np.abs(heights[:, -1]).astype(np.float32).view(np.uint32)
+    order = np.argsort(keys)
+    starts = np.minimum(np.arange(0, count, size), count - size)
+    return order[starts[:, None] + np.arange(size)]
+
+
+def _leaders(vectors: NDArray[Any], blocks: Indices, limits: _Limits) -> Indices:
+    """Return, for each row, the lowest row number among itself and its near-copies in its block."""
+    leaders, size = np.arange(len(vectors)), blocks.shape[1]
+    for chunk in _slices(len(blocks), max(1, _DISTANCES_AT_ONCE // size**2)):
+        rows = np.sort(blocks[chunk], axis=1)
+        squares = _squared_distances(vectors[rows])
+        nearest = np.sort(squares, axis=2)[:, :, : limits.neighbours + 2]
+        before, after = nearest[:, :, :-1], nearest[:, :, 1:]
+        is_jump = (before < limits.ratio**2 * after) & (before <= limits.radius**2)
+        reach = (before * is_jump).max(axis=2, keepdims=True)
+        leaders[rows] = np.take_along_axis(rows, (squares <= reach).argmax(axis=2), axis=1)
+    return leaders
+
+
+def _squared_distances(points: NDArray[Any]) -> Numbers:
+    """Map points shaped (blocks, size, dimensions) to distances shaped (blocks, size, size)."""
+    centred = np.subtract(points, points[:, :1], dtype=np.float64)
+    lengths = np.einsum("bsd,bsd->bs", centred, centred)
+    squares: Numbers = centred @ (-2 * centred).transpose(0, 2, 1)
+    squares += lengths[:, :, None]
+    squares += lengths[:, None, :]
+    diagonal = np.arange(points.shape[1])
+    squares[:, diagonal, diagonal] = 0
+    return np.maximum(squares, 0, out=squares)
+
+
+def _slices(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, count, size))
