@@ -21,6 +21,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 import psutil
 
+from study.core.records import FORMAT
 from study.posthoc import STEPS
 
 _METHODS = ("none", "search", "concrete-heldout")
@@ -76,7 +77,8 @@ def trigger(moment: str, folder: Path, rng: random.Random) -> tuple[Callable[[],
         pattern = rng.choice([".lock", ".mlflow-*", ".mlflow-*"])
         return lambda: any(folder.glob(pattern)), rng.uniform(0, 0.5)
     if moment == "new format":
-        return lambda: '"format": 2' in (folder / "study.json").read_text(), rng.uniform(0, 0.02)
+        written = f'"format": {FORMAT}'
+        return lambda: written in (folder / "study.json").read_text(), rng.uniform(0, 0.02)
     if moment == "mlflow write":
         before = unfinished_runs()
         return lambda: bool(unfinished_runs() - before), rng.uniform(0, 0.02)

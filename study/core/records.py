@@ -9,10 +9,12 @@ Inference = Literal["mc", "mean"]
 Status = Literal["ok", "pruned", "diverged", "failed"]
 Metrics = dict[Inference, dict[str, float]]
 
-FORMAT = 2
+FORMAT = 3
 """Of the study folder and of kept models. docs/study-folder.md describes it."""
 INFERENCES: tuple[Inference, ...] = ("mc", "mean")
 RETAINED_SHARES = tuple(step / 10 for step in range(1, 11))
+_HALF_WEIGHT_COUNT = 100
+"""A bin with this many points weighs half as much in the calibration RMSE as a very large one."""
 
 
 class Plain(BaseModel):
@@ -30,9 +32,25 @@ class Reliability(Plain):
 
     @property
     def rmse(self) -> float:
-        bins = zip(self.expected, self.observed, self.counts, strict=True)
-        gaps = [(expected - observed) ** 2 for expected, observed, count in bins if count]
-        return math.sqrt(sum(gaps) / len(gaps))
+        """The root mean square gap between the two frequencies, without what chance explains.
+
+        A calibrated predictor's squared gap is on average the binomial variance of its bin, so
+        that is subtracted. What is left has a variance that falls with the square of the bin's
+        count, and the weights follow that: a bin of a few points counts for almost nothing. Large
+        bins all weigh the same, so with many points this is the plain RMSE over the bins.
+        """
+        total = weights = 0.0
+        for expected, observed, count in zip(
+            self.expected, self.observed, self.counts, strict=True
+        ):
+            if count:
+                weight = count**2 / (count**2 + _HALF_WEIGHT_COUNT**2)
+                chance = expected * (1 - expected) / count
+                total += weight * ((expected - observed) ** 2 - chance)
+                weights += weight
+        if total < 0:
+            return 0.0
+        return math.sqrt(total / weights)
 
 
 class Example(Plain):

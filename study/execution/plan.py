@@ -31,6 +31,8 @@ from study.store.runs import MACHINE_KEYS, Arm
 
 ALGORITHM = 1
 """Raise this whenever a change to training or scoring changes a result."""
+METRIC_VERSIONS = {"calibration_rmse": 2}
+"""Of metrics whose formula has changed. A study that goes by one chooses its checkpoints by it."""
 _LEAST_CALIBRATION = 19  # With fewer, a 95% set would have to hold everything.
 
 
@@ -140,6 +142,8 @@ def _plan(
     }
     versions: dict[str, Any] = {"algorithm": ALGORITHM}
     versions |= {f"{name}.digest": part.digest for name, part in parts.items() if part}
+    if settings.metric in METRIC_VERSIONS:
+        versions["metric.version"] = METRIC_VERSIONS[settings.metric]
     origin = versions | {
         "data": info.digest,
         "model": method.estimator.name if method.estimator else model,

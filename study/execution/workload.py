@@ -9,6 +9,7 @@ from study.core.requests import EvaluationRequest, Request
 from study.execution.plan import PlannedArm
 from study.execution.runs import PendingRun
 from study.store.folder import StudyFolder
+from study.store.runs import Run
 
 
 class Kind(NamedTuple):
@@ -59,9 +60,7 @@ def workloads(plan: Sequence[PlannedArm], folder: StudyFolder) -> list[Workload]
     for load in loads:
         for seed, key in load.planned.arm.runs.items():
             run = folder.run(load.planned.arm, seed)
-            if run and not (
-                run.crashed or folder.is_outdated(run.evaluation, load.planned.keeps_rows)
-            ):
+            if run and _is_complete(run, load.planned, folder):
                 fits = folder.runs[key].fits
             else:
                 load.seeds.append(seed)
@@ -72,6 +71,12 @@ def workloads(plan: Sequence[PlannedArm], folder: StudyFolder) -> list[Workload]
         load.to_train += key in missing
         load.reused += key not in missing
     return loads
+
+
+def _is_complete(run: Run, planned: PlannedArm, folder: StudyFolder) -> bool:
+    if run.crashed or folder.is_outdated(run.evaluation, planned.keeps_rows):
+        return False
+    return not any(folder.is_outdated(each, with_rows=False) for each in run.shifted.values())
 
 
 def _walk(load: Workload, run: PendingRun, missing: dict[str, Workload]) -> list[str]:

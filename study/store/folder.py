@@ -195,7 +195,7 @@ class StudyFolder:
     def _with_old_scores(self, new: Evaluation) -> Evaluation:
         """A result that is on record stays to the last digit, when more is added to it."""
         old = self.evaluations.get(new.key)
-        if not old or old.status != "ok" or old.shifted:
+        if not old or old.status != "ok":
             return new
         if new.status != "ok":
             return old
@@ -203,7 +203,12 @@ class StudyFolder:
             kind: each.model_copy(update={"metrics": new.scores[kind].metrics | each.metrics})
             for kind, each in old.scores.items()
         }
-        return old.model_copy(update={"scores": scores, "known_metrics": new.known_metrics})
+        shifted = [
+            {kind: after[kind] | metrics for kind, metrics in before.items()}
+            for before, after in zip(old.shifted, new.shifted, strict=True)
+        ]
+        changes = {"scores": scores, "shifted": shifted, "known_metrics": new.known_metrics}
+        return old.model_copy(update=changes)
 
     def _read_manifest(self) -> Manifest | None:
         path = self.path / MANIFEST

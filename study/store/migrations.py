@@ -1,8 +1,11 @@
-"""Opens what the first release stored, in format 1. No record or model of it is ever rewritten.
+"""Converts what earlier releases stored, on reading. No record or model is ever rewritten.
 
-There an "outcome" was a fit, or an ensemble's fits, together with its test scores. It is read as
-those fits and an evaluation, all under its old key. A plan then finds its work under the old keys,
-where the folder has them, by computing them as that release did.
+Formats 1 and 2 hold a calibration RMSE that is mostly sampling noise on a small test set. It is
+computed anew from the stored reliability curves.
+
+In format 1 an "outcome" was a fit, or an ensemble's fits, together with its test scores. It is
+read as those fits and an evaluation, all under its old key. A plan then finds its work under the
+old keys, where the folder has them, by computing them as that release did.
 """
 
 import hashlib
@@ -12,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from study.config.later_keys import without_later_keys
-from study.core.records import Evaluation, Fit
+from study.core.records import FORMAT, Evaluation, Fit, Reliability
 from study.core.specs import FitSpec, Given
 from study.store.runs import RunRecord
 
@@ -22,18 +25,44 @@ _METRICS = [
     *("rmse", "nll", "crps", "coverage_95", "accuracy", "auroc", "miou", "brier", "ece"),
     *("calibration_rmse", "epistemic", "aleatoric", "ood_auroc", "return", "random_return"),
 ]
+_CALIBRATION = "calibration_rmse"
 _MACHINE_KEYS = ("train.device", "train.compiled", "train.save_minutes", "backbone.source")
 _EVALUATION_KEYS = ("shift",)
 _RUN_KEYS = ("refit", "search.trials", "search.shared")
 
 
 def upgrade_manifest(old: Json) -> Json:
-    samples = sorted({arm["settings"]["test.samples"] for arm in old["arms"]})
-    return old | {"format": 2, "format_1_samples": samples}
+    if old["format"] == 1:
+        samples = sorted({arm["settings"]["test.samples"] for arm in old["arms"]})
+        old = old | {"format_1_samples": samples}
+    return old | {"format": FORMAT}
 
 
 def upgrade_records(old: Json, known: Mapping[str, Fit], scored: Mapping[str, Evaluation]) -> Json:
-    """A run's outcomes stand in earlier files, whose records are `known` and `scored`."""
+    """Converts one file of records. `known` and `scored` are the records of the files before it."""
+    if old["format"] == 1:
+        old = _split_outcomes(old, known, scored)
+    for evaluation in old["evaluations"]:
+        _correct_calibration(evaluation)
+    return old | {"format": FORMAT}
+
+
+def _correct_calibration(evaluation: Json) -> None:
+    for scores in evaluation["scores"].values():
+        if _CALIBRATION in scores["metrics"]:
+            scores["metrics"][_CALIBRATION] = Reliability(**scores["reliability"]).rmse
+    # Under a shift of images no curves were stored. The value is left out, and the study's next
+    # run computes it like any metric that an evaluation lacks.
+    if evaluation.get("shifted"):
+        for by_inference in evaluation["shifted"]:
+            for metrics in by_inference.values():
+                metrics.pop(_CALIBRATION, None)
+        known = evaluation["known_metrics"]
+        evaluation["known_metrics"] = [name for name in known if name != _CALIBRATION]
+
+
+def _split_outcomes(old: Json, known: Mapping[str, Fit], scored: Mapping[str, Evaluation]) -> Json:
+    """From format 1 to format 2. A run's outcomes stand in earlier files."""
     fits, evaluations, runs = [], [], {}
     for key, outcome in old.get("outcomes", {}).items():
         shared = {name: outcome[name] for name in ("layers", "started", "ended", "device")}
@@ -64,12 +93,14 @@ def upgrade_records(old: Json, known: Mapping[str, Fit], scored: Mapping[str, Ev
 
 
 def upgrade_card(old: Json) -> Json:
-    networks = [
-        {"replica": replica, "rule": old["learning"], "settings": {}}
-        for replica in range(len(old["start_rates"]))
-    ]
-    renamed = {"code": old["own"], "info": old["facts"]}
-    return old | renamed | {"format": 2, "networks": networks, "by_row": False}
+    if old["format"] == 1:
+        networks = [
+            {"replica": replica, "rule": old["learning"], "settings": {}}
+            for replica in range(len(old["start_rates"]))
+        ]
+        renamed = {"code": old["own"], "info": old["facts"]}
+        old = old | renamed | {"networks": networks, "by_row": False}
+    return old | {"format": FORMAT}
 
 
 class Folder(Protocol):

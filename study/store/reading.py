@@ -14,12 +14,12 @@ Stored = TypeVar("Stored", bound=Plain)
 def read_stored(
     path: Path, kind: type[Stored], upgrade: Callable[[dict[str, Any]], dict[str, Any]]
 ) -> Stored | None:
-    """None for a damaged file. `upgrade` is for one of format 1."""
+    """Returns None for a damaged file. `upgrade` converts one of an earlier format."""
     try:
         content = json.loads(path.read_bytes())
         if (version := content["format"]) <= FORMAT:
-            return kind.model_validate(upgrade(content) if version == 1 else content)
-    except (ValueError, LookupError, TypeError):
+            return kind.model_validate(upgrade(content) if version < FORMAT else content)
+    except (ValueError, LookupError, TypeError, ZeroDivisionError):
         return None
     raise InputError(
         f"{path} has format {version}, and this release reads formats up to {FORMAT}. "

@@ -1,6 +1,8 @@
 """Writes entries to one MLflow experiment, each exactly once."""
 
+import math
 import re
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ from study.tracking.view import SHOWN
 
 _LABEL, _STAMP, _OWNER, _UPLOAD = "study.label", "study.stamp", "study.id", "study.upload"
 _PARENT = "mlflow.parentRunId"
+_CORRECTED = "/calibration_rmse"
+"""The ending of the keys whose values an earlier release logged by another formula."""
 _BATCH = 800  # MLflow takes 1,000 values per call, at most 100 params and 100 tags among them.
 
 
@@ -39,6 +43,7 @@ class Experiment:
         self.artifact_error: Exception | None = None
         self.run_ids: dict[str, str] = {}
         self._stamps: dict[str, str] = {}
+        self._logged: dict[str, dict[str, float]] = {}
         self._live: dict[str, Live] = {}
         self._lack_artifacts: set[str] = set()
         self._tags = {_OWNER: owner} if owner else {}
@@ -50,13 +55,17 @@ class Experiment:
                 self._remove(run.info.run_id)
                 continue
             self.run_ids[label], self._stamps[label] = run.info.run_id, stamp
+            metrics = run.data.metrics
+            self._logged[label] = {key: metrics[key] for key in metrics if key.endswith(_CORRECTED)}
             if run.data.tags.get(_UPLOAD) == "failed":
                 self._lack_artifacts.add(run.info.run_id)
 
     def ensure(self, entry: Entry) -> None:
         """A live run goes on, and becomes the finished one, as long as its curves only grow."""
         label = entry.label
+        logged = self._logged.pop(label, {})
         if self._stamps.get(label) == entry.stamp:
+            self._correct(self.run_ids[label], logged, entry)
             if self.run_ids[label] in self._lack_artifacts:
                 self._upload(self.run_ids[label], entry)
             return
@@ -100,6 +109,22 @@ class Experiment:
         if not entry.is_live:
             self.client.set_terminated(run_id, entry.status, ended)
         return run_id
+
+    def _correct(self, run_id: str, logged: dict[str, float], entry: Entry) -> None:
+        """Logs anew the values that the records no longer agree with.
+
+        The run itself stays, with its notes and the address of its model. MLflow shows the value
+        that was logged last for the highest step.
+        """
+        now = round(1000 * time.time())
+        for key, shown in logged.items():
+            values = {step: value for name, value, step in entry.metrics if name == key}
+            if not values and not math.isnan(shown):
+                history = self.client.get_metric_history(run_id, key)
+                values = {point.step: math.nan for point in history}
+            if values and not math.isclose(values[max(values)], shown):
+                metrics = [Metric(key, value, now, step) for step, value in values.items()]
+                self.client.log_batch(run_id, metrics)
 
     def _upload(self, run_id: str, entry: Entry) -> None:
         """A store that refuses files must not cost the metrics."""

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from sklearn import calibration, metrics
+from sklearn import metrics
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 from datamodules.core.descriptions import DatasetInfo
@@ -29,7 +29,8 @@ def test_certain_predictions_fall_in_the_end_bins():
     found = scores([[[0.95, 0.05], [1.0, 0.0]]], [0, 1])
     assert found.metrics["ece"] == pytest.approx(0.475)
     assert found.reliability.counts == [2, 0, 0, 0, 0, 0, 0, 0, 0, 2]
-    assert found.metrics["calibration_rmse"] == pytest.approx(0.475)
+    chance = 0.975 * 0.025 / 2
+    assert found.metrics["calibration_rmse"] == pytest.approx(np.sqrt(0.475**2 - chance))
 
 
 @pytest.mark.parametrize("batch", [13, 1000])
@@ -37,16 +38,12 @@ def test_metrics_agree_with_scikit_learn_and_torchmetrics(batch):
     generator = np.random.default_rng(0)
     samples, y = generator.dirichlet([0.3] * 4, (3, 300)), generator.integers(4, size=300)
     found, mean = scores(samples, y, batch).metrics, samples.mean(0)
-    observed, expected = calibration.calibration_curve(
-        np.eye(4)[y].ravel(), mean.ravel(), n_bins=10
-    )
     ece = multiclass_calibration_error(torch.tensor(mean), torch.tensor(y), 4, n_bins=10)
     assert found["accuracy"] == metrics.accuracy_score(y, mean.argmax(1))
     assert found["nll"] == pytest.approx(metrics.log_loss(y, mean))
     assert found["auroc"] == pytest.approx(metrics.roc_auc_score(y, mean, multi_class="ovr"))
     assert found["brier"] == pytest.approx(metrics.brier_score_loss(y, mean))
     assert found["ece"] == pytest.approx(ece.item(), abs=1e-6)
-    assert found["calibration_rmse"] == pytest.approx(np.sqrt(((observed - expected) ** 2).mean()))
 
 
 def test_a_confident_mistake_keeps_a_finite_nll():

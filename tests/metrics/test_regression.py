@@ -65,6 +65,8 @@ def test_metrics_agree_with_scipy_and_scoringrules(batch):
     cdf, levels = stats.norm.cdf(y, means, sigmas).mean(0), np.arange(1, 20) / 20
     covered = np.array([((cdf >= (1 - c) / 2) & (cdf <= (1 + c) / 2)).mean() for c in levels])
 
+    chance = stats.binom(40, levels).var() / 40**2
+
     def quantile(row, share):
         below = stats.norm(means[:, row], sigmas[:, row]).cdf
         return optimize.brentq(lambda value: below(value).mean() - share, -99, 99)
@@ -77,7 +79,7 @@ def test_metrics_agree_with_scipy_and_scoringrules(batch):
             "nll": -np.log(stats.norm.pdf(y, means, sigmas).mean(0)).mean(),
             "crps": scoringrules.crps_mixnorm(y, means.T, sigmas.T, backend="numpy").mean(),
             "coverage_95": covered[-1],
-            "calibration_rmse": np.sqrt(((covered - levels) ** 2).mean()),
+            "calibration_rmse": np.sqrt(np.mean((covered - levels) ** 2 - chance)),
             "epistemic": means.var(0).mean(),
             "aleatoric": (sigmas**2).mean(),
         }

@@ -58,7 +58,8 @@ def copy_of(tmp_path):
 def assert_tables_as_written(folder, name):
     tables = StudyTables.of(StudyFolder(folder))
     for path in (FIXTURES / name).glob("*.csv"):
-        written = pd.read_csv(path, dtype={"rates": str}).drop(columns="run_id", errors="ignore")
+        written = pd.read_csv(path, dtype={"rates": str})
+        written = written.drop(columns=["run_id", "calibration_rmse"], errors="ignore")
         found = getattr(tables, path.stem)[written.columns].replace("", None)
         written = written.dropna(axis=1, how="all")
         if "coverage_95" in written:  # Classes had none then.
@@ -86,6 +87,7 @@ def test_the_report_gives_the_same_tables():
     for path in FIXTURES.glob("tables/*.csv"):
         found = pd.read_csv(io.StringIO(tables[path.stem].csv()))
         written = pd.read_csv(path)
+        written = written.loc[:, ~written.columns.str.startswith("Calibration RMSE")]
         if "Against" in written:  # It now has the controls too.
             found = found[found.Against.isin(written.Against)].reset_index(drop=True)
         pd.testing.assert_frame_equal(found[written.columns], written, rtol=1e-12)
