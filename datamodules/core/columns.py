@@ -29,11 +29,16 @@ class Column:
     code_page: str = field(default="", compare=False, repr=False)
     """Of the study's file, for new files that are not Unicode."""
     span: Span | None = field(default=None, compare=False, repr=False)
-    """Of the values in the study's file, less any strays."""
+    """Of the values in the study's file, less any sentinels."""
     strays: bool = field(default=False, compare=False, repr=False)
-    """Whether values far outside the span count as gaps."""
+    """Whether all values far outside the span count as missing. Only older saved models say so."""
     log_unit: float = field(default=0.0, compare=False, repr=False)
-    """Unless it is 0, the table holds asinh(value / log_unit)."""
+    """Unless it is 0, the table holds asinh((value - log_centre) / log_unit)."""
+    log_centre: float = field(default=0.0, compare=False, repr=False)
+    sentinels: tuple[float, ...] = field(default=(), compare=False, repr=False)
+    """The values, such as -999, that count as missing."""
+    any_spelling: bool = field(default=False, compare=False, repr=False)
+    """Whether a label matches a level whatever its letter case and spaces."""
 
     @property
     def inputs(self) -> int:

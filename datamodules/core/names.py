@@ -9,10 +9,6 @@ def natural_order(label: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,18})", label))]
 
 
-def has_case_twins(labels: Sequence[str]) -> bool:
-    return len({label.casefold() for label in labels}) < len(labels)
-
-
 def named(names: Sequence[str], most: int = 8) -> str:
     more = len(names) - most
     return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)

@@ -37,7 +37,7 @@ class Section(BaseModel):
 
 class TableSource(Section):
     table: str
-    """A CSV, TSV, xlsx or Parquet file. It may be compressed."""
+    """A CSV, TSV or JSON Lines file, which may be compressed, or an xlsx or Parquet file."""
     target: Name
     """The column to predict."""
     text: Name | None = None
@@ -57,7 +57,7 @@ class TableSource(Section):
     categorical: Names = Field(default_factory=list)
     """Columns to take for categories, whatever they look like."""
     numeric: Names = Field(default_factory=list)
-    """Columns to take for numbers as they stand, even codes, row identifiers and stray values."""
+    """Columns to take for numbers as they stand, even codes, row identifiers and -999."""
     dated: Names = Field(default_factory=list)
     """Columns to take for dates, such as 20240131."""
     logarithmic: Names | None = None
@@ -72,6 +72,10 @@ class TableSource(Section):
     """The decimal mark, for a file that does not show it."""
     dates: Literal["auto", "day-first", "month-first"] = "auto"
     """How to read 01/02/2024, for a file that does not show it."""
+    summary_rows: Literal["auto", "drop", "keep"] = "auto"
+    """For rows that look like summaries but are no exact sums, such as averages; `auto` asks."""
+    letter_case: Literal["auto", "ignore", "keep"] = "auto"
+    """Whether `Yes` and `yes` are one label. `auto` joins words, but not codes such as `Aa`."""
 
     @model_validator(mode="after")
     def _one_rule_for_splitting(self) -> Self:

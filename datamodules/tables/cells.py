@@ -27,7 +27,7 @@ MOSTLY = 0.9
 
 
 class Cells:
-    """`decimal` and `dates` settle what the file itself leaves open."""
+    """`decimal`, `dates` and `letter_case` settle what the file itself leaves open."""
 
     def __init__(
         self,
@@ -35,9 +35,10 @@ class Cells:
         decimal: str = "auto",
         dates: str = "auto",
         missing: Collection[str] = (),
+        letter_case: str = "auto",
     ) -> None:
         self.sheet, self._decimal, self._dates = sheet, decimal, dates
-        self.missing = tuple(missing)
+        self.missing, self.letter_case = tuple(missing), letter_case
         self.units: dict[str, str] = {}
         """By column: as found, or as known from before."""
         self.signs: dict[str, str] = {}

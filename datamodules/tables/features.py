@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from datamodules.core.columns import MOST_SLOTS, Column, Numbers
 from datamodules.core.errors import InputError
 from datamodules.core.limits import LIMITS, check_limit
-from datamodules.core.names import has_case_twins, named, natural_order
-from datamodules.tables import tails
+from datamodules.core.names import named, natural_order
+from datamodules.tables import spellings, tails
 from datamodules.tables.cells import FEW, MOSTLY, Cells, seldom_repeat
 from datamodules.tables.notation import NAMES, measures, unit_key
+from datamodules.tables.sentinels import sentinel_days, sentinel_numbers
 
 _IDENTIFIER = re.compile(
     r"(?i:unnamed: \d+|(.*[\s_.-])?(id|uuid|index|idx)|row|row.?(no|number)|no\.?|#)|.*[a-z]I[dD]"
@@ -45,6 +46,9 @@ class Features:
 
     def add(self, name: str, kind: str | None = None, logarithmic: bool | None = None) -> None:
         """`kind` and `logarithmic` are what the user has said, if anything."""
+        if reason := self._cells.sheet.unreadable.get(name):
+            self._treated[f"Left out, as {reason}"].append(name)
+            return
         if self._cells.is_empty(name):
             self._treated["Left out, as empty"].append(name)
             return
@@ -76,10 +80,7 @@ class Features:
     def _read(self, name: str, kind: str) -> tuple[Column, Numbers]:
         cells = self._cells
         if kind == "category":
-            # Where NA is the only gap, it is one level whatever it means.
-            labels = cells.labels(name, NAMES if len(cells.gap_marks(name)) > 1 else ())
-            levels = tuple(sorted(labels[self._kept].unique(), key=natural_order))
-            return Column(name, "category", levels, missing=cells.missing), _codes(labels, levels)
+            return self._read_category(name)
         advice = f"Mend the cell, or say missing=WORD, categorical={name} or ignore={name}."
         values = cells.days(name) if kind == "date" else cells.numbers(name, advice)
         column = Column(
@@ -92,6 +93,22 @@ class Features:
             missing=cells.missing,
         )
         return column, values
+
+    def _read_category(self, name: str) -> tuple[Column, Numbers]:
+        cells = self._cells
+        # Where NA is the only gap, it is one level whatever it means.
+        labels = cells.labels(name, NAMES if len(cells.gap_marks(name)) > 1 else ())
+        any_spelling = False
+        if not seldom_repeat(labels.nunique(), len(labels)):
+            labels, groups = spellings.joined(labels, cells.letter_case)
+            if groups:
+                how = "Spellings of one level are joined (letter_case=keep parts them)"
+                self._treated[how].append(name)
+            stay_apart = spellings.several_spellings(labels.unique().tolist())
+            any_spelling = cells.letter_case != "keep" and not stay_apart
+        levels = tuple(sorted(labels[self._kept].unique().tolist(), key=natural_order))
+        column = Column(name, "category", levels, missing=cells.missing, any_spelling=any_spelling)
+        return column, _codes(labels, levels)
 
     def _refuse_mixed_units(self, column: Column, units: int) -> None:
         """Such numbers have been read as a category, which suits only a few that repeat."""
@@ -111,7 +128,6 @@ class Features:
         treatments = {
             "Codes, by a leading zero (numeric=NAME changes that)": is_codes,
             f"Only the {MOST_SLOTS} commonest levels get an input": column.levels[MOST_SLOTS:],
-            "Levels that differ only in letter case stay apart": has_case_twins(column.levels),
             "Taken by their logarithm (logarithmic= changes that)": column.log_unit,
             "Gaps, filled with the training rows' mean and marked": column.gaps,
         }
@@ -121,21 +137,24 @@ class Features:
     def _with_tails(
         self, column: Column, values: Numbers, as_written: bool, logarithmic: bool | None
     ) -> Column:
+        """Sets which values mean "missing", and how a long tail or outliers are compressed."""
         own = values[self._kept]
-        whole = float(np.nanmin(own)), float(np.nanmax(own))
-        span = whole if as_written else tails.usual_span(own)
-        if logarithmic is None and column.kind == "number" and not as_written:
-            logarithmic = tails.has_long_tail(own[~tails.far_from(own, span)])
-        if logarithmic:
-            return replace(column, span=whole, log_unit=tails.log_unit(own))
-        if span != whole:
-            strays = tails.far_from(values, span) & self._kept
-            how = (
-                f"Far from all other values, and taken for gaps (numeric={column.name} keeps them)"
-            )
-            self._treated[how] += self._cells.quoted(column.name, strays)
-            return replace(column, span=span, strays=True, gaps=True)
-        return replace(column, span=span)
+        if logarithmic or not as_written:
+            find = sentinel_days if column.kind == "date" else sentinel_numbers
+            if sentinels := find(values[self._kept], reference=own):
+                how = f"Sentinels, taken for missing values (numeric={column.name} keeps them)"
+                rows = np.isin(values, sentinels) & self._kept
+                self._treated[how] += self._cells.quoted(column.name, rows)
+                column = replace(column, sentinels=sentinels, gaps=True)
+                own = own[~np.isin(own, sentinels)]
+        column = replace(column, span=(float(np.nanmin(own)), float(np.nanmax(own))))
+        if logarithmic is None and not as_written:
+            low, high = tails.usual_span(own)
+            if (low, high) != column.span:
+                # This leaves the usual values almost linear, and brings the outliers near them.
+                return replace(column, log_centre=(low + high) / 2, log_unit=(high - low) / 2)
+            logarithmic = column.kind == "number" and tails.has_long_tail(own)
+        return replace(column, log_unit=tails.log_unit(own)) if logarithmic else column
 
     def _reason_to_drop(self, column: Column, values: Numbers, forced: bool) -> str | None:
         distinct = len(pd.unique(values))
@@ -169,7 +188,10 @@ def read_features(cells: Cells, columns: Sequence[Column]) -> Numbers:
             if value:
                 by_name[name] = value
         if column.kind == "category":
-            return _codes(cells.labels(name, column.levels), column.levels)
+            labels = cells.labels(name, column.levels)
+            if column.any_spelling:
+                labels = spellings.respelled(labels, column.levels)
+            return _codes(labels, column.levels)
         return cells.days(name) if column.kind == "date" else cells.numbers(name)
 
     cells.missing += columns[0].missing
@@ -184,7 +206,11 @@ def as_input(column: Column, values: Numbers) -> Numbers:
     """What the table holds for values that were read from cells."""
     if column.strays and column.span:
         return np.where(tails.far_from(values, column.span), np.nan, values)
-    return np.arcsinh(values / column.log_unit) if column.log_unit else values
+    if column.sentinels:
+        values = np.where(np.isin(values, column.sentinels), np.nan, values)
+    if column.log_unit:
+        return np.arcsinh((values - column.log_centre) / column.log_unit)
+    return values
 
 
 def _codes(labels: "pd.Series[str]", levels: Sequence[str]) -> Numbers:

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
@@ -38,6 +38,8 @@ class Sheet:
     """Indexed by row number. A column is text, unless the file gave it a type."""
     delimiter: str = ""
     encoding: str = ""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """For each column that can be no input, the reason."""
 
     @property
     def code_page(self) -> str:

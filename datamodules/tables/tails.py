@@ -7,32 +7,32 @@ from numpy.typing import NDArray
 
 from datamodules.core.columns import Numbers, Span
 
-_REACH = 4  # A stray lies this many times the others' range away from them.
+_REACH = 4  # An outlier lies this many times the others' range away from them.
 _FEWEST_VALUES = 6
 _REACH_AMONG_FEW = 20  # Two or three values say little about the range.
 _SKEW = 8  # That of a log-normal with a deviation of 1.3, or of two even orders of magnitude.
 
 
-def usual_span(values: Numbers, marker: bool = True) -> Span:
-    """From the least to the greatest value, but for a few strays such as 99999 or -999.
+def usual_span(values: Numbers) -> Span:
+    """From the least to the greatest value, without a few outliers that lie far from all others.
 
-    With `marker`, one such value may stand in any number of rows.
+    Outliers stand in at most 2% of the rows, or are one value in any number of rows.
     """
     distinct = np.unique(values[~np.isnan(values)])
-    most_strays = max(3, len(values) // 50)
+    most_outliers = max(3, len(values) // 50)
     if len(distinct) < _FEWEST_VALUES:
         for usual in (distinct[1:-1], distinct[:-1], distinct[1:]):
             if len(usual) > 1:
-                strays = values[far_from(values, (usual[0], usual[-1]), _REACH_AMONG_FEW)]
-                if len(strays) <= most_strays and len({*usual, *strays}) == len(distinct):
+                outliers = values[far_from(values, (usual[0], usual[-1]), _REACH_AMONG_FEW)]
+                if len(outliers) <= most_outliers and len({*usual, *outliers}) == len(distinct):
                     return float(usual[0]), float(usual[-1])
     else:
         cut = max(min(3, len(distinct) // 4), len(distinct) // 10)
         usual = distinct[cut:-cut]
         while len(wider := distinct[~far_from(distinct, (usual[0], usual[-1]))]) > len(usual):
             usual = wider
-        are_few = far_from(values, (usual[0], usual[-1])).sum() <= most_strays
-        if (are_few or (marker and len(distinct) == len(usual) + 1)) and not has_long_tail(usual):
+        are_few = far_from(values, (usual[0], usual[-1])).sum() <= most_outliers
+        if (are_few or len(distinct) == len(usual) + 1) and not has_long_tail(usual):
             distinct = usual
     return float(distinct[0]), float(distinct[-1])
 

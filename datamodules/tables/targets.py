@@ -8,19 +8,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from datamodules.core.columns import Numbers
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.names import named, natural_order
 from datamodules.core.sources import TableSource
-from datamodules.tables import tails
+from datamodules.tables import spellings
 from datamodules.tables.cells import Cells
 from datamodules.tables.notation import NAMES
+from datamodules.tables.sentinels import sentinel_numbers
 from datamodules.tables.sheet import read_sheet
 from datamodules.tables.totals import total_rows
 
 LEAST_ROWS = 20
 _MOST_WHOLE_CLASSES = 10
-_TRUTHS = {"", "true", "false", "yes", "no", "y", "n"}
+_TRUTHS = {"true", "false", "yes", "no", "y", "n"}
 
 
 class Labelled(NamedTuple):
@@ -32,60 +34,89 @@ class Labelled(NamedTuple):
     notes: list[str]
 
 
+class _Target(NamedTuple):
+    values: Numbers
+    """Numbers or class indices, and NaN for a row that has no target."""
+    classes: tuple[str, ...]
+    notes: list[str]
+
+
 def read_labelled(source: TableSource) -> Labelled:
     cells, totals = _without_totals(source)
     sheet, name = cells.sheet, cells.sheet.find(source.target)
-    as_written = name in map(sheet.find, source.numeric)
-    targets, classes = _target(cells, name, source.task)
-    unlabelled, strays = np.isnan(targets), np.zeros(len(targets), bool)
-    if not (classes or as_written):
-        strays = tails.far_from(targets, tails.usual_span(targets, marker=False))
-    kept = ~(unlabelled | strays)
+    if reason := sheet.unreadable.get(name):
+        raise InputError(f"The column '{name}' of {sheet.origin} cannot be a target, as {reason}.")
+    if cells.is_empty(name):
+        raise InputError(f"The target '{name}' of {sheet.origin} is empty.")
+    if _is_numbers(cells, name, source.task):
+        targets, classes, notes = _numeric_target(cells, name, source)
+    else:
+        targets, classes, notes = _named_target(cells, name, source)
+    kept = ~np.isnan(targets)
     own = targets[kept]
     _check_learnable(own, name, sheet.origin)
-    notes = [
-        _task_note(source, classes, name, cells.units.get(name)),
-        *filter(None, [sheet.encoding_note]),
-        *_left_out_notes(name, totals, int(unlabelled.sum()), cells.quoted(name, strays)),
-    ]
-    if doubtful := [label for label in classes if label in NAMES]:
-        notes.append(f"Taken for a class, not a gap (missing= changes that): {named(doubtful)}.")
+    notes = [_task_note(source, classes, name, cells.units.get(name)), *totals, *notes]
+    if sheet.encoding_note:
+        notes.append(sheet.encoding_note)
+    if not kept.all():
+        notes.append(f"Left out, as they have no target: {(~kept).sum():,} rows.")
     return Labelled(cells, kept, own.astype(np.int64) if classes else own, classes, notes)
 
 
-def _without_totals(source: TableSource) -> tuple[Cells, list[int]]:
-    """The other rows' cells, and the numbers of the rows that hold totals."""
+def _without_totals(source: TableSource) -> tuple[Cells, list[str]]:
+    """The cells of the rows that are data, and notes on the others."""
     sheet = read_sheet(Path(source.table), [source.target], source.sheet, source.encoding)
-    reading = source.decimal, source.dates, source.missing
+    reading = source.decimal, source.dates, source.missing, source.letter_case
     totals = [] if source.text else total_rows(Cells(sheet, *reading))
     sheet = replace(sheet, cells=sheet.cells.drop(totals)) if totals else sheet
-    return Cells(sheet, *reading), totals
+    notes = [f"Left out, as they hold totals: rows {named(list(map(str, totals)))}."]
+    return Cells(sheet, *reading), notes if totals else []
 
 
-def _target(cells: Cells, name: str, task: str) -> tuple[NDArray[np.float64], tuple[str, ...]]:
-    """Numbers or class indices, NaN where there is none, and the classes."""
-    if cells.is_empty(name):
-        raise InputError(f"The target '{name}' of {cells.sheet.origin} is empty.")
+def _is_numbers(cells: Cells, name: str, task: str) -> bool:
     may_have_unit = cells.share_of_numbers(name) < 1
     if may_have_unit and (
         task == "regression" or cells.labels(name).nunique() > _MOST_WHOLE_CLASSES + 1
     ):
         cells.find_unit(name)
-    is_numbers = cells.share_of_numbers(name) > 0.5 and not cells.is_codes(name)
-    if task == "regression" or (task == "auto" and is_numbers):
-        values = cells.numbers(name, "Mend the cell, or say missing=WORD or task=classification.")
-        if np.isnan(values).all():
-            raise InputError(f"The target '{name}' of {cells.sheet.origin} is empty.")
-        distinct = np.unique(values[~np.isnan(values)])
-        few_whole = len(distinct) <= _MOST_WHOLE_CLASSES and (distinct % 1 == 0).all()
-        if task == "regression" or not (few_whole or len(distinct) == 2):
-            return values, ()
-        indices = np.where(np.isnan(values), np.nan, np.searchsorted(distinct, values))
-        return indices, tuple(f"{value:.15g}" for value in distinct)
-    labels = cells.labels(name)
-    if not (is_numbers or set(labels.str.lower()) <= _TRUTHS):  # Among those, NA is surely a gap.
-        labels = cells.labels(name, NAMES)
-    classes = sorted(set(labels.unique()) - {""}, key=natural_order)
+    if task != "auto":
+        return task == "regression"
+    return cells.share_of_numbers(name) > 0.5 and not cells.is_codes(name)
+
+
+def _numeric_target(cells: Cells, name: str, source: TableSource) -> _Target:
+    values = cells.numbers(name, "Mend the cell, or say missing=WORD or task=classification.")
+    if np.isnan(values).all():
+        raise InputError(f"The target '{name}' of {cells.sheet.origin} is empty.")
+    notes = []
+    if name not in map(cells.sheet.find, source.numeric):
+        sentinels = sentinel_numbers(values, reference=values)
+        if source.task == "auto" and _are_classes(values):  # A class "other" is often coded 99.
+            sentinels = tuple(value for value in sentinels if not 0 < value < 100)
+        if sentinels:
+            marked = np.isin(values, sentinels)
+            values = np.where(marked, np.nan, values)
+            notes.append(
+                f"Sentinels, taken for a missing target (numeric={name} keeps them): "
+                f"{named(cells.quoted(name, marked))}."
+            )
+    if source.task == "regression" or not _are_classes(values):
+        return _Target(values, (), notes)
+    distinct = np.unique(values[~np.isnan(values)])
+    indices = np.where(np.isnan(values), np.nan, np.searchsorted(distinct, values))
+    return _Target(indices, tuple(f"{value:.15g}" for value in distinct), notes)
+
+
+def _are_classes(values: Numbers) -> bool:
+    distinct = np.unique(values[~np.isnan(values)])
+    are_few_whole = len(distinct) <= _MOST_WHOLE_CLASSES and bool((distinct % 1 == 0).all())
+    return are_few_whole or len(distinct) == 2
+
+
+def _named_target(cells: Cells, name: str, source: TableSource) -> _Target:
+    labels = cells.labels(name, _marks_that_are_classes(cells, name, source))
+    labels, joined = spellings.joined(labels, source.letter_case)
+    classes = sorted(set(labels.unique().tolist()) - {""}, key=natural_order)
     check_limit("classes", len(classes), f"The target '{name}'")
     if len(classes) > max(_MOST_WHOLE_CLASSES, (labels != "").sum() / 2):
         raise InputError(
@@ -93,8 +124,52 @@ def _target(cells: Cells, name: str, task: str) -> tuple[NDArray[np.float64], tu
             f"as '{classes[0]}'. Most are too rare to be classes. Numbers need task=regression, "
             "and one unit."
         )
+    if source.letter_case == "auto" and (apart := spellings.several_spellings(classes)):
+        unclear = next(filter(spellings.case_may_matter, apart))
+        raise InputError(
+            f"The target '{name}' of {cells.sheet.origin} has both '{unclear[0]}' and "
+            f"'{unclear[1]}'. Say letter_case=ignore if they are one class, or letter_case=keep "
+            "if they are two."
+        )
+    notes = []
+    if joined:
+        examples = named([" = ".join(group) for group in joined])
+        notes.append(f"Spellings of one class (letter_case=keep parts them): {examples}.")
+    if marks := [label for label in classes if label in NAMES]:
+        notes.append(f"Taken for a class, not as missing (missing= changes that): {named(marks)}.")
     indices = pd.Index(classes).get_indexer(pd.Index(labels))
-    return np.where(indices < 0, np.nan, indices), tuple(classes)
+    return _Target(np.where(indices < 0, np.nan, indices), tuple(classes), notes)
+
+
+def _marks_that_are_classes(cells: Cells, name: str, source: TableSource) -> set[str]:
+    """Of marks such as NA, which may mean "missing" or North America, those that name a class."""
+    marks = (cells.gap_marks(name) & set(NAMES)) - set(source.missing)
+    if not marks or name in map(cells.sheet.find, source.categorical):
+        return marks
+    others = set(cells.labels(name).unique().tolist()) - {""}
+    if "+" in others:
+        return marks & {"-"}
+    if cells.share_of_numbers(name) > 0.5 or {label.lower() for label in others} <= _TRUTHS:
+        return set()
+    unclear = marks & {"NA", "na", "-"}
+    if all(len(label) > 1 and label.isupper() for label in others):  # Codes, as EU and APAC are.
+        unclear -= {"NA"}
+    for mark in sorted(unclear):
+        if not _stands_among_numbers(cells, mark):
+            raise InputError(
+                f"In the target '{name}' of {cells.sheet.origin}, '{mark}' may be a class or a "
+                f"missing value. Say missing={mark} to leave its rows out, or categorical={name} "
+                "to keep it as a class."
+            )
+    return marks - unclear
+
+
+def _stands_among_numbers(cells: Cells, mark: str) -> bool:
+    """Whether some column of numbers shows that this file writes missing values so."""
+    return any(
+        cells.share_of_numbers(column) == 1 and mark in cells.gap_marks(column)
+        for column in cells.sheet.cells.columns
+    )
 
 
 def _check_learnable(targets: NDArray[np.float64], name: str, origin: str) -> None:
@@ -112,12 +187,3 @@ def _task_note(source: TableSource, classes: tuple[str, ...], name: str, unit: s
     task = f"classification into {named(classes)}" if classes else regression
     hint = " (task= changes that)" if source.task == "auto" else ""
     return f"The target '{name}' is for {task}{hint}."
-
-
-def _left_out_notes(name: str, totals: list[int], unlabelled: int, strays: list[str]) -> list[str]:
-    reasons = {
-        f"they hold totals: rows {named(list(map(str, totals)))}": totals,
-        f"they have no target: {unlabelled:,} rows": unlabelled,
-        f"their target is far from all others (numeric={name} keeps them): {named(strays)}": strays,
-    }
-    return [f"Left out, as {reason}." for reason, applies in reasons.items() if applies]

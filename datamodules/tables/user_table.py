@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
-from datamodules.core.names import has_case_twins, named
+from datamodules.core.names import named
 from datamodules.core.sources import TableSource
 from datamodules.tables.cells import Cells
 from datamodules.tables.features import Features
@@ -75,6 +75,5 @@ def _row_notes(values: NDArray[Any], targets: NDArray[Any], classes: tuple[str, 
     notes = {
         f"Duplicate rows are kept, so one may train while its copy tests: {repeated:,}.": repeated,
         f"Classes with fewer than 5 rows, which may be slips: {named(rare)}.": rare,
-        "Classes that differ only in letter case stay apart.": has_case_twins(classes),
     }
     return [note for note, applies in notes.items() if applies]

@@ -98,7 +98,7 @@ def test_strays_are_gaps_and_are_named(load, stray, rows):
     assert load(frame, numeric="area").features[7, 0] == stray
 
 
-def test_a_stray_target_is_left_out_and_named(load):
+def test_a_sentinel_target_is_left_out_and_named(load):
     frame = CLEAN.assign(price=CLEAN.price.mask(ROWS == 7, 999_999))
     assert load(frame).info == load(CLEAN.drop(7)).info
     assert "999999.0 in row 9" in said(load(frame))
