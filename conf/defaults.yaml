@@ -13,7 +13,7 @@ init_p: 0.1
 temperature: 0.1
 length_scale: 1.0
 kl_weight: 1.0
-likelihood: student-t
+likelihood: auto
 refit: false
 metric: nll
 inference: mc

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from numpy.typing import NDArray
+
 from datamodules.core.descriptions import DatasetInfo, LoaderSettings
 from datamodules.core.seeding import Member
 
@@ -49,6 +51,10 @@ class Dataset(ABC):
     @abstractmethod
     def test_set(self, data: Any) -> "TestSet":
         """The test examples that belong to one of its datamodules, encoded as that one's are."""
+
+    def training_rows(self, seed: int) -> tuple[NDArray[Any] | None, NDArray[Any]]:
+        """For a regression: one seed's training features, if it is a table, and their targets."""
+        raise NotImplementedError
 
     def stacked(self, members: Sequence[Member], loading: LoaderSettings) -> "DataModule":
         """For rows of numbers: a datamodule whose tensors have a leading member axis."""

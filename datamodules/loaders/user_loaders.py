@@ -66,6 +66,9 @@ class UserLoaders(Dataset):
     def fingerprint(self) -> str:
         return self.examples.code.digest
 
+    def training_rows(self, seed: int) -> tuple[None, np.ndarray[Any, Any]]:
+        return None, self.targets[self.examples.train]
+
     def datamodule(self, member: Member, loading: LoaderSettings) -> "LoaderDataModule":
         return LoaderDataModule(self, [member], loading)
 

@@ -120,6 +120,10 @@ class Table(Dataset):
             published_splits=self.split.published if isinstance(self.split, Resampled) else None,
         )
 
+    def training_rows(self, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        rows = self.split(len(self.targets), [seed]).train[0]
+        return self.features[rows], self.targets[rows]
+
     # The imports below are late, since torch would slow planning down.
 
     def datamodule(self, member: Member, loading: LoaderSettings) -> "TableDataModule":

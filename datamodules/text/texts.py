@@ -50,6 +50,9 @@ class Texts(Dataset):
             layout="text",
         )
 
+    def training_rows(self, seed: int) -> tuple[None, NDArray[Any]]:
+        return None, self.targets[self.split(len(self.targets), [seed]).train[0]]
+
     def notes_on(self, loading: LoaderSettings) -> list[str]:
         _, cut = self.tokens(loading)
         assert loading.transforms.tokenizer

@@ -27,6 +27,7 @@ def with_budget(
     six_epochs = min(max(50 * round(6 * rows / 32 / 50), 200), 5_000)  # Of 32 texts a step.
     # A value for each of the kinds. A frame holds thousands of targets.
     rules: dict[str, tuple[object, ...]] = {
+        "likelihood": ("student-t",) * 5,  # The plan looks at a regression's targets too.
         "model.hidden": (hidden,) * 5,
         "model.frequencies": (frequencies, 0, 0, 0, 0),
         "images.flip": (may_be_mirrored,) * 5,

@@ -280,8 +280,8 @@ class Settings(Section):
     """The prior's length scale, which sets the weight penalty of every method."""
     kl_weight: NonNegative
     """The weight of the KL term in the loss. 1 is the paper's objective."""
-    likelihood: Literal["gaussian", "student-t"]
-    """The noise of a regression."""
+    likelihood: Literal["auto", "student-t", "recentred-gaussian", "gaussian"]
+    """The noise of a regression. `auto` is `student-t`, or `recentred-gaussian` if it is skewed."""
     refit: bool
     """Retrain at the chosen rates and step count on the training and validation rows."""
     metric: Annotated[str, BeforeValidator(_lowered)]

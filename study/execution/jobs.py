@@ -13,7 +13,7 @@ from safetensors.torch import load, save
 from datamodules.core.datamodule import DataModule
 from datamodules.core.seeding import Member
 from study.control import agent
-from study.core.model_card import CARD, PREPROCESSING, WEIGHTS
+from study.core.model_card import CARD, PREPROCESSING, WEIGHTS, ModelCard
 from study.core.records import Evaluation, Fit
 from study.core.requests import MODELS, EvaluationRequest, FitRequest, checkpoint_file, rows_file
 from study.core.specs import Setup
@@ -55,8 +55,10 @@ def evaluate(setup: Setup, request: EvaluationRequest) -> Evaluation:
 
 
 def _test(setup: Setup, request: EvaluationRequest) -> dict[str, Any]:
-    predictor, data, weights = _load(setup, request, request.fits, request.step)
-    cost = _fit_step(setup, request, predictor, data) if request.step else {}
+    predictor, data, weights, cost = _load(setup, request, request.fits, request.step)
+    if request.step:
+        step_cost = _fit_step(setup, request, predictor, data)
+        cost = {name: value + cost.get(name, 0) for name, value in step_cost.items()}
     test_set = setup.dataset.test_set(data)
     if request.shift:
         return {"shifted": evaluation.evaluate_shifted(predictor, test_set, request.shift)}
@@ -81,21 +83,41 @@ def _test(setup: Setup, request: EvaluationRequest) -> dict[str, Any]:
 
 def _load(
     setup: Setup, request: EvaluationRequest, fits: Sequence[FitRequest], step: str | None = None
-) -> tuple[Predictor, DataModule, State]:
-    """Through a model card, so that what is tested is what `predict` loads."""
+) -> tuple[Predictor, DataModule, State, dict[str, float]]:
+    """Through a model card, so that what is tested is what `predict` loads.
+
+    The last value is the cost of the likelihood's recentring, if it has one.
+    """
     specs = [fit.spec for fit in fits]
-    loading = setup.network.with_settings(specs[0].settings).loading(specs[0].refit)
+    network = setup.network.with_settings(specs[0].settings)
+    loading = network.loading(specs[0].refit)
     setup.dataset.prepare(loading)
     data = setup.dataset.datamodule(Member(specs[0].seed), loading)
     card, weights = describe_model(setup.network, specs, data, step), _weights(request, fits)
-    return Predictor(setup.network, card, weights), data, weights
+    cost: dict[str, float] = {}
+    if network.likelihood == "recentred-gaussian":
+        recentring, cost = _fit_recentring(setup, card, weights, data)
+        weights |= recentring
+    return Predictor(setup.network, card, weights), data, weights, cost
+
+
+def _fit_recentring(
+    setup: Setup, card: ModelCard, weights: State, data: DataModule
+) -> tuple[State, dict[str, float]]:
+    """Return its tensors, and its cost for the kind of inference that the study goes by."""
+    predictor = Predictor(setup.network, card.model_copy(update={"step": None}), weights)
+    clock, inference = time.perf_counter(), predictor.spec.settings.inference
+    predictor.fit_recentring(inference, data)
+    cost = {"seconds": time.perf_counter() - clock, "passes": predictor.passes}
+    predictor.fit_recentring("mean" if inference == "mc" else "mc", data)
+    return predictor.posthoc_state(), cost
 
 
 def _fit_step(
     setup: Setup, request: EvaluationRequest, predictor: Predictor, data: DataModule
 ) -> dict[str, float]:
     """For both kinds of inference. Returns the cost of the one that the study goes by."""
-    base, base_data, _ = _load(setup, request, request.tuned_on)
+    base, base_data, _, _ = _load(setup, request, request.tuned_on)
     clock, inference = time.perf_counter(), predictor.spec.settings.inference
     if STEPS[str(request.step)].linearises:
         base.measure_curvatures(base_data)

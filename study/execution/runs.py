@@ -115,6 +115,8 @@ class PendingRun:
         return (yield from self._fit(specs))
 
     def _fit(self, specs: Sequence[FitSpec]) -> Steps[Sequence[Fit]]:
+        if of_seed := self.planned.seed_settings.get(specs[0].seed):
+            specs = [replace(spec, settings={**of_seed, **spec.settings}) for spec in specs]
         keys = self.planned.format_1.fits(specs, list(self._fits.values()))
         keys = keys or [self.planned.fit_key(spec) for spec in specs]
         return (yield from self._ask([FitRequest(*pair) for pair in zip(keys, specs, strict=True)]))

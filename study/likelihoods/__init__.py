@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 LIKELIHOODS = {
     "gaussian": "study.likelihoods.gaussian:Gaussian",
+    "recentred-gaussian": "study.likelihoods.gaussian:Gaussian",  # It differs after training.
     "student-t": "study.likelihoods.student:StudentT",
     "categorical": "study.likelihoods.categorical:Categorical",
 }

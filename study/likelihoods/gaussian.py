@@ -39,6 +39,8 @@ class Mixture:
     """The part of the variances that is epistemic, by row."""
     bound: float | None = field(default=None, kw_only=True)
     """A conformal interval holds the targets whose nonconformity is at most this."""
+    tails: tuple[float, float] | None = field(default=None, kw_only=True)
+    """The 95% interval reaches at least this far below and above the mean, in deviations."""
 
     @property
     def scales(self) -> Tensor:
@@ -57,20 +59,29 @@ class Mixture:
         return (self.means - self.guess).square().mean(0) + self.widening
 
     @property
+    def deviation(self) -> Tensor:
+        """The standard deviation of the whole mixture."""
+        return (self.aleatoric + self.epistemic).sqrt()
+
+    @property
     def information(self) -> Tensor:
         """Fisher's, about each sample's mean."""
         return 1 / self.variances
 
     @cached_property
     def interval(self) -> tuple[Tensor, Tensor]:
-        """Of 95%: the central one, or the conformal one."""
-        if self.bound is None:
-            return self.quantile(0.025), self.quantile(0.975)
-        reach = self.bound * (self.aleatoric + self.epistemic).sqrt()
-        return self.guess - reach, self.guess + reach
+        """The 95% interval: the conformal one, or else the central one with any longer tails."""
+        if self.bound is not None:
+            reach = self.bound * self.deviation
+            return self.guess - reach, self.guess + reach
+        low, high = self.quantile(0.025), self.quantile(0.975)
+        if self.tails is not None:
+            low = low.minimum(self.guess + self.tails[0] * self.deviation)
+            high = high.maximum(self.guess + self.tails[1] * self.deviation)
+        return low, high
 
     def nonconformity(self, targets: Tensor) -> Tensor:
-        return (targets - self.guess).abs() / (self.aleatoric + self.epistemic).sqrt()
+        return (targets - self.guess).abs() / self.deviation
 
     def nll(self, targets: Tensor) -> Tensor:
         return math.log(len(self.means)) - (-self._sample_nlls(targets)).logsumexp(0)

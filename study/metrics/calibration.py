@@ -39,6 +39,9 @@ class Coverage(Mean[Mixture | Probabilities]):
             return prediction.covers(targets)
         if prediction.bound is not None:
             return prediction.nonconformity(targets) <= prediction.bound
+        if prediction.tails is not None:
+            low, high = prediction.interval
+            return (low <= targets) & (targets <= high)
         return _narrowest_interval(prediction, targets) <= NOMINAL_COVERAGES[-1]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from itertools import chain
 from pkgutil import resolve_name
@@ -28,6 +29,7 @@ from study.likelihoods import likelihood_for
 from study.likelihoods.base import Prediction
 from study.likelihoods.categorical import Probabilities
 from study.likelihoods.gaussian import Mixture
+from study.likelihoods.recentring import Recentring
 from study.likelihoods.regression import least_variance
 from study.methods import METHODS
 from study.posthoc import STEPS
@@ -40,7 +42,14 @@ class Predictor:
     def __init__(self, spec: NetworkSpec, card: ModelCard, weights: State) -> None:
         self.spec, self.card, self.info = spec, card, spec.info
         self.device = choose_device(spec.settings.train.device)
-        self.likelihood = likelihood_for(spec.with_settings(card.networks[0].settings))
+        first = spec.with_settings(card.networks[0].settings)
+        self.likelihood = likelihood_for(first)
+        self.recentring = nn.ModuleDict()
+        """For each kind of inference, if the likelihood has such a correction."""
+        if first.likelihood == "recentred-gaussian":
+            self.recentring.update({inference: Recentring() for inference in INFERENCES})
+            if saved := with_prefix("recentring/", weights):
+                self.recentring.load_state_dict(saved)
         self.has_dropout = any(network.rule != "off" for network in card.networks)
         grid = weights.get("0/grid")
         self.floor = 0.0 if grid is None else least_variance(grid).item()
@@ -70,6 +79,7 @@ class Predictor:
 
     def posthoc_state(self) -> State:
         state = {f"step/{name}": tensor for name, tensor in self.steps.state_dict().items()}
+        state |= {f"recentring/{n}": t for n, t in self.recentring.state_dict().items()}
         for place, curvature in enumerate(self.curvatures):
             state |= {f"curvature/{place}/{n}": t for n, t in curvature._asdict().items()}
         return state
@@ -80,7 +90,11 @@ class Predictor:
 
     @contextmanager
     def predicting(
-        self, inference: Inference, purpose: str = "test masks", by_row: bool = False
+        self,
+        inference: Inference,
+        purpose: str = "test masks",
+        by_row: bool = False,
+        sample_count: int | None = None,
     ) -> Iterator[Callable[[Tensor], Any]]:
         """Gives a function of inputs. Its masks are the same each time, so a result repeats.
 
@@ -88,7 +102,9 @@ class Predictor:
         is better off without, since its rows' sampling errors then cancel.
         """
         sampling = self.has_dropout and inference == "mc"
-        draws = int(self.spec.settings.test.samples) if sampling or self.curvatures else 1
+        sample_count = sample_count or int(self.spec.settings.test.samples)
+        draws = sample_count if sampling or self.curvatures else 1
+        combine = partial(self._recentred, inference) if self.recentring else self._combine
         passes = range(draws if sampling else 1)
 
         def samples(x: Tensor, network: Sampler, masks: Masks) -> Iterable[Tensor]:
@@ -113,10 +129,10 @@ class Predictor:
                     )
                     for curvature, pair in zip(self.curvatures, self.networks, strict=True)
                 ]
-                prediction = Linearised(layers, self._combine, draws)
+                prediction = Linearised(layers, combine, draws)
             else:
                 each = zip(*(samples(x, *pair) for pair in self.networks), strict=True)
-                prediction = self._combine(chain.from_iterable(each))
+                prediction = combine(chain.from_iterable(each))
             return self.steps[inference](prediction) if self.steps else prediction
 
         with ExitStack() as streams:
@@ -132,6 +148,14 @@ class Predictor:
 
         self.curvatures = [Curvature.of(batches(network)) for network, _ in self.networks]
 
+    def fit_recentring(self, inference: Inference, data: DataModule) -> None:
+        """Fit it to the networks' own predictions. Sampling errors cancel over the rows."""
+        count = int(self.spec.settings.validation.samples)
+        with self.predicting(inference, "validation masks", sample_count=count) as predict:
+            training = (predict(x).points(y) for x, y in data.train_pass())
+            validation = (predict(x).points(y) for x, y in data.val_dataloader())
+            self.recentring[inference].fit(training, validation)  # type: ignore[operator]
+
     def fit_step(self, inference: Inference, base: "Predictor", data: DataModule) -> None:
         """To what `base`, which has no step, predicts for validation rows."""
         step = STEPS[str(self.card.step)]
@@ -145,6 +169,10 @@ class Predictor:
         self.passes += 0 if self.spec.estimator else len(x)
         with autocast(self.device, True) if self.spec.mixed else nullcontext():
             return function(x, *masks)
+
+    def _recentred(self, inference: Inference, samples: Iterable[Tensor]) -> Mixture:
+        prediction: Mixture = self.recentring[inference](self._combine(samples))
+        return prediction
 
     def _combine(self, samples: Iterable[Tensor]) -> Mixture | Probabilities:
         prediction: Mixture | Probabilities = self.likelihood.combine(samples)

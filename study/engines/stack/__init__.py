@@ -6,7 +6,7 @@ The tests hold it to that engine for every combination of these.
 from study.core.specs import NetworkSpec
 
 MODELS = ("mlp",)
-LIKELIHOODS = ("gaussian", "student-t", "categorical")
+LIKELIHOODS = ("gaussian", "recentred-gaussian", "student-t", "categorical")
 ACTIVATIONS = ("relu", "silu")
 OPTIMISERS = ("adam",)
 RULES = ("off", "fixed", "annealed", "elbo", "heldout")
