@@ -22,6 +22,8 @@ class Checkpoint(NamedTuple):
 
     content: bytes
     prefix: str = ""
+    validation_nll: float | None = None
+    """What the weights scored in training. It is given where no checksum vouches for them."""
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,8 @@ def announce(
     for path in folder.damaged:
         lost = "What it held counts as missing; the file can be deleted."
         say(f"Cannot read {path}. {lost if path.parent != folder.path else 'It is written anew.'}")
+    for path in folder.weights.damaged:
+        say(f"{path} is damaged, so it is not used. Weights without another copy train again.")
 
 
 def show_plan(loads: Sequence[Workload]) -> None:

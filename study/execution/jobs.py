@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ import torch
 from safetensors.torch import load, save
 
 from datamodules.core.datamodule import DataModule
+from datamodules.core.devices import choose_device
+from datamodules.core.errors import InputError
+from datamodules.core.precision import autocast
 from datamodules.core.seeding import Member
 from study.control import agent
 from study.core.model_card import CARD, PREPROCESSING, WEIGHTS, ModelCard
@@ -18,13 +22,16 @@ from study.core.records import Evaluation, Fit
 from study.core.requests import MODELS, EvaluationRequest, FitRequest, checkpoint_file, rows_file
 from study.core.specs import Setup
 from study.engines import fitting
-from study.engines.checks import State
+from study.engines.checks import Sampler, State, validate
 from study.engines.machine import training_state
 from study.metrics import METRICS, evaluation
 from study.metrics.rows import RowLog
 from study.posthoc import STEPS
 from study.predictors.mlflow_model import mlflow_files
 from study.predictors.predictor import Predictor, describe_model, with_prefix
+
+_NLL_TOLERANCE = 0.05
+"""In nats. It leaves room for another processor or precision than the training had."""
 
 
 def fit(setup: Setup, requests: Sequence[FitRequest], saves: Path | None = None) -> list[Fit]:
@@ -98,7 +105,11 @@ def _load(
     if network.likelihood == "recentred-gaussian":
         recentring, cost = _fit_recentring(setup, card, weights, data)
         weights |= recentring
-    return Predictor(setup.network, card, weights), data, weights, cost
+    predictor = Predictor(setup.network, card, weights)
+    for fit, (sampler, _) in zip(fits, predictor.networks, strict=True):
+        if (recorded := request.checkpoints[fit.key].validation_nll) is not None:
+            _check_by_validation(setup, fit, sampler, data, recorded)
+    return predictor, data, weights, cost
 
 
 def _fit_recentring(
@@ -111,6 +122,23 @@ def _fit_recentring(
     cost = {"seconds": time.perf_counter() - clock, "passes": predictor.passes}
     predictor.fit_recentring("mean" if inference == "mc" else "mc", data)
     return predictor.posthoc_state(), cost
+
+
+def _check_by_validation(
+    setup: Setup, fit: FitRequest, network: Sampler, data: DataModule, recorded: float
+) -> None:
+    """Weights that were stored without a checksum must still reach their validation NLL."""
+    spec = setup.network.with_settings(fit.spec.settings)
+    device = choose_device(spec.settings.train.device)
+    batches = ((x.to(device), y.to(device)) for x, y in data.val_dataloader())
+    with autocast(device, True) if spec.mixed else nullcontext():
+        ((found, _),) = validate(network, batches, spec, fit.spec.rule, data.target_scales)
+    if found is None or not found <= recorded + _NLL_TOLERANCE:  # NaN fails this too.
+        raise InputError(
+            f"The stored weights of the fit {fit.key} are damaged: their validation NLL is "
+            f"{found:.4g}, and was {recorded:.4g}. Restore the study folder from a copy, or train "
+            "the method again with --redo."
+        )
 
 
 def _fit_step(
@@ -132,7 +160,7 @@ def _fit_step(
 
 def _weights(request: EvaluationRequest, fits: Sequence[FitRequest]) -> State:
     checkpoints = (request.checkpoints[fit.key] for fit in fits)
-    states = (with_prefix(prefix, load(content)) for content, prefix in checkpoints)
+    states = (with_prefix(each.prefix, load(each.content)) for each in checkpoints)
     return {f"{place}/{n}": t for place, state in enumerate(states) for n, t in state.items()}
 
 

@@ -51,7 +51,7 @@ class StudyFolder:
         """Records that cannot be read. They stay in place, and count as missing."""
         self._files = 0
         self._crashed: set[str] = set()
-        self.weights = Weights(self.path)
+        self.weights = Weights(self.path, self.fits)
         self.previous = self._read_manifest()
         """The plan that the folder held when it was opened, if any."""
         self._manifest = self.previous
@@ -113,13 +113,14 @@ class StudyFolder:
 
     def add(self, records: Sequence[Record] = (), runs: Mapping[str, RunRecord] = {}) -> None:
         """Files go first, so that a recorded fit always has its weights."""
+        checksums = {}
         for record in records:
-            self.weights.write(record.files)
+            checksums |= self.weights.write(record.files)
             record.files.clear()
         self._crashed |= {record.key for record in records if record.status == "failed"}
         fits = [record for record in records if isinstance(record, Fit)]
         evaluations = [self._with_old_scores(r) for r in records if isinstance(r, Evaluation)]
-        file = RecordFile(fits=fits, evaluations=evaluations, runs=dict(runs))
+        file = RecordFile(fits=fits, evaluations=evaluations, runs=dict(runs), checksums=checksums)
         self._files += 1
         write_atomically(self.path / "records" / f"{self._files:06}.json", file.model_dump_json())
         self._index(file)
@@ -246,6 +247,7 @@ class StudyFolder:
         self.fits |= {fit.key: fit for fit in file.fits}
         self.evaluations |= {evaluation.key: evaluation for evaluation in file.evaluations}
         self.runs |= file.runs
+        self.weights.checksums |= file.checksums
         for evaluation in file.evaluations:
             self.weights.note_model(evaluation.key, evaluation.fits)
         for run in file.runs.values():  # In case the evaluation's own record is damaged.

@@ -137,6 +137,8 @@ class RecordFile(Plain):
     fits: list[Fit] = Field(default_factory=list)
     evaluations: list[Evaluation] = Field(default_factory=list)
     runs: dict[str, RunRecord] = Field(default_factory=dict)
+    checksums: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each checkpoint that the job wrote, by its path in the folder."""
 
 
 @dataclass(frozen=True)

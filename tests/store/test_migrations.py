@@ -137,6 +137,14 @@ def test_its_fits_serve_new_evaluations_and_longer_studies(change, expected, cop
         assert list(after.nll) == pytest.approx(list(before.query("dataset == 'houses'").nll), 1e-5)
 
 
+def test_all_its_weights_reach_their_recorded_validation_scores(copy_of, monkeypatch):
+    """That check stands in for the checksums which they lack, and must raise no false alarm."""
+    monkeypatch.setattr("study.execution.jobs._NLL_TOLERANCE", 1e-4)
+    tables, _ = record(folder := copy_of("finished"), "test.samples=7", source=folder)
+    assert set(tables.results.dataset) == {"houses", "custom", "pets"}
+    assert set(tables.results.status) == {"ok"}
+
+
 def test_a_shift_of_its_images_trains_nothing(copy_of):
     tables, jobs = record(folder := copy_of("finished"), "shift=blur", source=folder)
     assert (trained(jobs), set(tables.shift.dataset)) == (0, {"pets"})

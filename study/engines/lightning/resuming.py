@@ -4,13 +4,15 @@ Lightning's own checkpoints are pickles, which a study folder never holds.
 """
 
 import time
+import warnings
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 import torch
 from lightning.pytorch import Callback, Trainer
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save, save_file
 from torch import Tensor
 
 from study.core.records import Check, Plain, Status
@@ -39,11 +41,12 @@ class SavedState(Callback):
         self.path, self.module, self.rule, self.history = path, module, rule, history
         self._started = self._saved = time.perf_counter()
         self._parts: dict[str, State] = {"now": {}, "kept": {}}
-        with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
-            for key in file.keys():  # noqa: SIM118
+        if path.exists() and (saved := _read_state(path)):
+            tensors, position = saved
+            for key, tensor in tensors.items():
                 part, _, name = key.partition("/")
-                self._parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
-            self._restore(Position.model_validate_json(file.metadata()["progress"]))
+                self._parts.setdefault(part, {})[name] = tensor
+            self._restore(position)
 
     def on_train_start(self, trainer: Trainer, _: object) -> None:
         for number, (optimiser, parameter) in enumerate(self._parameters(trainer)):
@@ -100,5 +103,25 @@ class SavedState(Callback):
         }
         partial = self.path.with_suffix(".partial")
         partial.parent.mkdir(parents=True, exist_ok=True)
-        save_file(tensors, partial, {"progress": progress.model_dump_json()})
+        text = progress.model_dump_json()
+        save_file(tensors, partial, {"progress": text, "checksum": _checksum(tensors, text)})
         partial.replace(self.path)
+
+
+def _read_state(path: Path) -> tuple[State, Position] | None:
+    """Returns None, with a warning, for a damaged file."""
+    with suppress(OSError, SafetensorError, KeyError, ValueError), safe_open(path, "pt") as file:
+        tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        metadata = file.metadata() or {}
+        text = metadata["progress"]
+        # Earlier releases wrote no checksum.
+        if metadata.get("checksum") in (None, _checksum(tensors, text)):
+            return tensors, Position.model_validate_json(text)
+    warnings.warn(f"{path} is damaged, so its training starts from the beginning.", stacklevel=1)
+    return None
+
+
+def _checksum(tensors: State, progress: str) -> str:
+    checksum = sha256(save(tensors))
+    checksum.update(progress.encode())
+    return checksum.hexdigest()
