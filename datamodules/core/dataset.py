@@ -27,6 +27,11 @@ class Dataset(ABC):
         """Whether several seeds can be read side by side."""
         return False
 
+    @property
+    def has_independent_rows(self) -> bool:
+        """Whether a random part of the training rows is as new to a model as the test rows are."""
+        return False
+
     def part_sizes(self, seed: int) -> tuple[int, ...]:
         """Return how many rows train, validate and test. Seeds stack only where these agree."""
         return self.info.train_rows, self.info.validation_rows, self.info.test_rows

@@ -66,6 +66,10 @@ class Table(Dataset):
     def stackable(self) -> bool:
         return True
 
+    @property
+    def has_independent_rows(self) -> bool:
+        return not isinstance(self.split, Grouped | GroupedGaps | Assigned)
+
     def part_sizes(self, seed: int) -> tuple[int, ...]:
         if not isinstance(self.split, Grouped | GroupedGaps):
             return super().part_sizes(seed)

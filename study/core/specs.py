@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -82,6 +82,13 @@ class PredictorSpec:
     """A name in `study.posthoc.STEPS`."""
 
 
+class Holdout(NamedTuple):
+    """A study's training and validation rows, as batches of features and targets."""
+
+    training: Iterable[tuple[NDArray[Any], NDArray[Any]]]
+    validation: Iterable[tuple[NDArray[Any], NDArray[Any]]]
+
+
 class Estimator(Protocol):
     """What a reference fits in place of a network. Its state is arrays, so nothing is pickled."""
 
@@ -89,9 +96,16 @@ class Estimator(Protocol):
     """That of its method."""
 
     def fit(
-        self, batches: Iterable[tuple[NDArray[Any], NDArray[Any]]], classes: int
+        self,
+        batches: Iterable[tuple[NDArray[Any], NDArray[Any]]],
+        classes: int,
+        holdout: Holdout | None = None,
     ) -> dict[str, NDArray[Any]]:
-        """From one pass over the training rows. A regression has no classes."""
+        """From one pass over the training rows. A regression has no classes.
+
+        If `holdout` is given, rows depend on each other, so the estimator must choose its settings
+        on that split, and not on a random one of its own.
+        """
 
     def outputs(self, state: Mapping[str, NDArray[Any]], x: NDArray[Any]) -> NDArray[Any]:
         """As a network's, (rows, outputs, ...): logits, or a mean and a log variance."""
@@ -118,6 +132,8 @@ class NetworkSpec:
     code: UserCode = field(default=UserCode())
     estimator: Estimator | None = None
     """Stands in for the model."""
+    estimator_validates: bool = False
+    """Whether the estimator chooses its own settings on the study's validation rows."""
 
     @property
     def outputs(self) -> int:

@@ -1,16 +1,18 @@
 """Fits a reference's estimator, and lets it predict as a network does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from datamodules.core.datamodule import DataModule
+from datamodules.core.datamodule import Batch, DataModule
 from datamodules.core.descriptions import Input
 from datamodules.core.seeding import Member
-from study.core.specs import Estimator, NetworkSpec
+from study.core.specs import Estimator, Holdout, NetworkSpec
 from study.engines.checks import History, State
 
 
@@ -36,8 +38,8 @@ def train(
     spec: NetworkSpec, data: DataModule, rule: str, histories: Sequence[History], *_: object
 ) -> tuple[str, None]:
     assert spec.estimator
-    batches = ((x.numpy(), y.numpy()) for x, y in data.train_pass())
-    arrays = spec.estimator.fit(batches, len(spec.info.classes))
+    holdout = _holdout(data) if spec.estimator_validates else None
+    arrays = spec.estimator.fit(_as_arrays(data.train_pass()), len(spec.info.classes), holdout)
     histories[0].state = {name: torch.tensor(values) for name, values in arrays.items()}
     return "estimator", None
 
@@ -45,3 +47,15 @@ def train(
 def load(spec: NetworkSpec, example: Input, member: Member, state: State) -> Fitted:
     assert spec.estimator
     return Fitted(spec.estimator, state)
+
+
+def _holdout(data: DataModule) -> Holdout:
+    rows = data.train_rows
+    if data.loading.refit:  # The validation rows have been appended.
+        appended = data.heldout_rows.shape[-1] + data.calibration_rows.shape[-1]
+        rows = rows[..., :-appended]
+    return Holdout(_as_arrays(data.in_order(rows)), _as_arrays(data.val_dataloader()))
+
+
+def _as_arrays(batches: Iterable[Batch]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    return ((x.numpy(), y.numpy()) for x, y in batches)

@@ -142,7 +142,8 @@ def _plan(
     tune = {key: space for key, space in settings.tune.items() if key in read}
     settings = settings.model_copy(update={"tune": tune})
     user_code = UserCode(code.get(variant.model), code.get(reference), method.as_is, pretrained)
-    network = NetworkSpec(info, model, settings, user_code, method.estimator)
+    validates = method.tables_only and not dataset.has_independent_rows
+    network = NetworkSpec(info, model, settings, user_code, method.estimator, validates)
     _check_network(variant, network)
     dataset.check(network.loading())
     if step and STEPS[step].calibrates:
@@ -171,6 +172,7 @@ def _plan(
     }
     special = {
         "as_is": method.as_is,
+        "estimator_validates": validates,
         "given_rate": user_code.method and [settings.fixed.p],
         "drawn": not isinstance(dataset, Table) and settings.train.rows,
         "redone": base in redone and [base, redone[base]],

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from study.core.specs import Holdout
 from study.methods.estimators import (
     Array,
     Batches,
     as_outputs,
     gathered,
-    inner_split,
     log_variance,
+    parts_for_choosing,
     reference,
 )
 
@@ -25,9 +26,11 @@ class Boosting:
 
     name = "boosting"
 
-    def fit(self, batches: Batches, classes: int) -> dict[str, Array]:
+    def fit(
+        self, batches: Batches, classes: int, holdout: Holdout | None = None
+    ) -> dict[str, Array]:
         x, y = gathered(batches)
-        model, errors = fitted(x, y, classes)
+        model, errors = fitted(x, y, classes, holdout)
         trees = [tree.nodes for round_ in model._predictors for tree in round_]
         sizes = [len(tree) for tree in trees]
         nodes, roots = np.concatenate(trees), np.cumsum([0, *sizes[:-1]])
@@ -55,23 +58,24 @@ class Boosting:
         return as_outputs(state["baseline"] + state["values"][nodes].sum(1), state)
 
 
-def fitted(x: Array, y: Array, classes: int) -> tuple[Any, Array]:
+def fitted(x: Array, y: Array, classes: int, holdout: Holdout | None = None) -> tuple[Any, Array]:
     """On all rows, with the shape and rounds that did best on a part; and the errors there."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
-    held = inner_split(y, classes)
-    if not held.any():
+    parts = parts_for_choosing(x, y, classes, holdout)
+    if len(parts.y_held) == 0:
         return kind(random_state=0).fit(x, y), y
     options = {"max_iter": MOST_ROUNDS, "early_stopping": True, "n_iter_no_change": PATIENCE}
     candidates = [
         kind(random_state=0, **options, **shape).fit(
-            x[~held], y[~held], X_val=x[held], y_val=y[held]
+            parts.x, parts.y, X_val=parts.x_held, y_val=parts.y_held
         )
         for shape in SHAPES
     ]
     best = max(candidates, key=lambda model: model.validation_score_.max())
-    errors, rounds = best.predict(x[held]) - y[held], max(1, int(best.validation_score_.argmax()))
+    errors = best.predict(parts.x_held) - parts.y_held
+    rounds = max(1, int(best.validation_score_.argmax()))
     return best.set_params(max_iter=rounds, early_stopping=False).fit(x, y), errors
 
 

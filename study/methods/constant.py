@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from study.core.specs import Holdout
 from study.methods.estimators import Array, Batches, reference
 
 
@@ -12,7 +13,9 @@ class Constant:
 
     name = "constant"
 
-    def fit(self, batches: Batches, classes: int) -> dict[str, Array]:
+    def fit(
+        self, batches: Batches, classes: int, holdout: Holdout | None = None
+    ) -> dict[str, Array]:
         counts = np.ones(classes)  # One more of each, so that a class it has not seen is possible.
         for _, y in batches:
             if classes:

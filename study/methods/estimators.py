@@ -1,13 +1,13 @@
 """What the references share: no network, and a noise or temperature from the validation rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from study.config.schema import Settings
-from study.core.specs import Estimator, FitSpec, PredictorSpec
+from study.core.specs import Estimator, FitSpec, Holdout, PredictorSpec
 from study.methods.base import Method, Procedure
 
 Array = NDArray[Any]
@@ -32,14 +32,33 @@ def gathered(batches: Batches) -> tuple[Array, Array]:
     return x.astype(np.float64), y
 
 
-def inner_split(y: Array, classes: int) -> NDArray[np.bool_]:
-    """A fifth of the training rows, which choose an estimator's own settings.
+class Parts(NamedTuple):
+    """Rows to try an estimator's own settings on, and rows that score them, which may be none."""
 
-    The validation rows thus stay fresh for its noise. The other four fifths have every class.
+    x: Array
+    y: Array
+    x_held: Array
+    y_held: Array
+
+
+def parts_for_choosing(x: Array, y: Array, classes: int, holdout: Holdout | None) -> Parts:
+    """Take the study's own split if it is given, or else hold out a fifth of the training rows.
+
+    The second way leaves the validation rows fresh for the noise. In both, every class that is
+    held out is also among the other rows.
     """
-    held: NDArray[np.bool_] = np.random.default_rng(0).permutation(len(y)) % 5 == 1
-    held[np.unique(y, return_index=True)[1] if classes else []] = False
-    return held
+    if holdout is not None:
+        x, y = gathered(holdout.training)
+        x_held, y_held = gathered(holdout.validation)
+        if classes:
+            seen = np.isin(y_held, y)
+            x_held, y_held = x_held[seen], y_held[seen]
+        return Parts(x, y, x_held, y_held)
+    held = np.random.default_rng(0).permutation(len(y)) % 5 == 1
+    if classes:
+        _, first_of_each_class = np.unique(y, return_index=True)
+        held[first_of_each_class] = False
+    return Parts(x[~held], y[~held], x[held], y[held])
 
 
 def log_variance(errors: Array) -> Array:

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from study.core.specs import Holdout
 from study.methods.estimators import (
     Array,
     Batches,
     as_outputs,
     gathered,
-    inner_split,
     log_variance,
+    parts_for_choosing,
     reference,
 )
 
@@ -21,37 +22,55 @@ PENALTIES = 10.0 ** np.arange(4, -5, -1)
 class Linear:
     name = "linear"
 
-    def fit(self, batches: Batches, classes: int) -> dict[str, Array]:
-        from sklearn.linear_model import RidgeCV
-
+    def fit(
+        self, batches: Batches, classes: int, holdout: Holdout | None = None
+    ) -> dict[str, Array]:
         x, y = gathered(batches)
         if classes:
-            return _logistic(x, y, classes)
-        ridge = RidgeCV(PENALTIES).fit(x, y)  # By the error of leaving one row out.
-        noise = log_variance(np.sqrt(-ridge.best_score_))
-        return {
-            "weights": ridge.coef_[None],
-            "bias": np.ravel(ridge.intercept_),
-            "log_variance": noise,
-        }
+            return _logistic(x, y, classes, holdout)
+        return _ridge(x, y, holdout)
 
     def outputs(self, state: Mapping[str, Array], x: Array) -> Array:
         return as_outputs(x @ state["weights"].T + state["bias"], state)
 
 
-def _logistic(x: Array, y: Array, classes: int) -> dict[str, Array]:
+def _ridge(x: Array, y: Array, holdout: Holdout | None) -> dict[str, Array]:
+    """Choose the penalty on the study's split if it is given, or else by leaving one row out."""
+    from sklearn.linear_model import Ridge, RidgeCV
+    from sklearn.metrics import mean_squared_error
+
+    if holdout is None:
+        ridge = RidgeCV(PENALTIES).fit(x, y)
+        squared_error = -ridge.best_score_
+    else:
+        parts = parts_for_choosing(x, y, 0, holdout)
+        candidates = (Ridge(penalty).fit(parts.x, parts.y) for penalty in PENALTIES)
+        errors = [mean_squared_error(parts.y_held, c.predict(parts.x_held)) for c in candidates]
+        ridge = Ridge(PENALTIES[np.argmin(errors)]).fit(x, y)
+        squared_error = min(errors)
+    return {
+        "weights": ridge.coef_[None],
+        "bias": np.ravel(ridge.intercept_),
+        "log_variance": log_variance(np.sqrt(squared_error)),
+    }
+
+
+def _logistic(x: Array, y: Array, classes: int, holdout: Holdout | None) -> dict[str, Array]:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import log_loss
 
-    about, held = {"seen": np.unique(y), "classes": np.array(classes)}, inner_split(y, classes)
+    about = {"seen": np.unique(y), "classes": np.array(classes)}
     if len(about["seen"]) == 1:
         return about | {"weights": np.zeros((1, x.shape[1])), "bias": np.zeros(1)}
+    parts = parts_for_choosing(x, y, classes, holdout)
+    can_choose = len(parts.y_held) > 0 and len(np.unique(parts.y)) > 1
     model, losses = LogisticRegression(max_iter=1000, warm_start=True), {}
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        for penalty in PENALTIES if held.any() else ():
-            model.set_params(C=1 / penalty).fit(x[~held], y[~held])
-            losses[penalty] = log_loss(y[held], model.predict_proba(x[held]), labels=model.classes_)
+        for penalty in PENALTIES if can_choose else ():
+            model.set_params(C=1 / penalty).fit(parts.x, parts.y)
+            probabilities = model.predict_proba(parts.x_held)
+            losses[penalty] = log_loss(parts.y_held, probabilities, labels=model.classes_)
             if losses[penalty] > 1.1 * min(losses.values()):  # Weaker ones only take longer.
                 break
         best = min(losses, key=losses.__getitem__, default=1.0)
