@@ -19,6 +19,7 @@ def run_study(
     workers: int | None = None,
     scheduler: str | None = None,
     tracking_uri: str | None = None,
+    artifact_root: str | Path | None = None,
 ) -> "pd.DataFrame":
     """Train what is missing, write the study folder, and return the rows of results.csv.
 
@@ -30,6 +31,7 @@ def run_study(
         workers: Worker processes; by default one per GPU or core. 0 trains in this process.
         scheduler: The address of a Dask scheduler, instead of local workers.
         tracking_uri: An MLflow server; by default `MLFLOW_TRACKING_URI`, or the folder's store.
+        artifact_root: A folder or URI for the artifacts of a new experiment at `tracking_uri`.
 
     Raises:
         ValueError: On bad input, before any training.
@@ -38,7 +40,8 @@ def run_study(
     from study.driver.preparation import prepare
     from study.tracking.server import Server
 
-    place, server = running.choose_workers(workers, scheduler), Server.chosen(tracking_uri)
+    place = running.choose_workers(workers, scheduler)
+    server = Server.chosen(tracking_uri, artifact_root)
     overrides = [overrides] if isinstance(overrides, str) else overrides
     return running.execute(prepare(config, overrides, out, data_dir), place, server).results
 

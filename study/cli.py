@@ -75,8 +75,16 @@ def run(
         str | None,
         Option(
             metavar="URI",
-            help="An MLflow server.",
+            help="An MLflow server or database.",
             show_default="MLFLOW_TRACKING_URI, or the folder's store",
+        ),
+    ] = None,
+    artifact_root: Annotated[
+        str | None,
+        Option(
+            metavar="DIR|URI",
+            help="Where a new experiment at --tracking-uri keeps its artifacts.",
+            show_default="the server's choice, or beside a SQLite database",
         ),
     ] = None,
 ) -> None:
@@ -95,7 +103,8 @@ def run(
     overrides: list[Override] = [*data, *typed]
     if model:
         overrides.append(("models", model))
-    place, server = running.choose_workers(workers, scheduler), Server.chosen(tracking_uri)
+    place = running.choose_workers(workers, scheduler)
+    server = Server.chosen(tracking_uri, artifact_root)
     methods = [method for names in redo or [] for method in names.split(",")]
     prepared = prepare(study or ({} if data else "quick"), overrides, out, data_dir, methods)
     if dry_run:

@@ -40,6 +40,8 @@ class Experiment:
         self.id: str = found.experiment_id if found else client.create_experiment(name, artifacts)
         if found and found.lifecycle_stage == "deleted":
             raise DeletedError(self.id)
+        self.artifacts: str | None = found.artifact_location if found else None
+        """Where it keeps its artifacts, if it existed before."""
         self.artifact_error: Exception | None = None
         self.run_ids: dict[str, str] = {}
         self._stamps: dict[str, str] = {}

@@ -84,7 +84,14 @@ class Mirror:
         server, name = self._server, self._manifest.experiment
         with server.client() if server else local_client(self._folder) as client:
             if server:  # Others may use the same name there.
-                experiment = Experiment(client, name, owner=self._manifest.id)
+                artifacts = server.artifact_location(self._folder)
+                experiment = Experiment(client, name, artifacts, owner=self._manifest.id)
+                if server.artifacts and experiment.artifacts not in (None, server.artifacts):
+                    self._on_refusal(
+                        f"The experiment '{name}' already keeps its artifacts elsewhere, and "
+                        "MLflow cannot move them. For another --artifact-root, start a new "
+                        "experiment with experiment=NAME."
+                    )
                 self.link = server.address + runs_page(experiment.id, overview=True)
             else:
                 experiment = Experiment(client, name, artifacts=artifact_root(self._folder))

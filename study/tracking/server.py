@@ -1,4 +1,4 @@
-"""A team's MLflow server, whose URI may hold credentials."""
+"""A team's MLflow server or database, whose URI may hold credentials."""
 
 import logging
 import os
@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from urllib.parse import quote, unquote
 
 from datamodules.core.errors import InputError
+from study.tracking.uris import artifact_root
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 _URI = re.compile(
     r"(?P<scheme>[a-z][\w+.-]*)://((?P<login>[^?#]*)@)?(?P<place>[^?#]*)(?P<query>.*)"
 )
+_SCHEME = re.compile(r"[a-z][\w+.-]+:/")  # Two letters or more, unlike a Windows drive.
+_DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
 _CLIENT_SETTINGS = {
     # MLflow's own retries take minutes, and may create a run twice. The mirror retries instead.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -31,12 +35,19 @@ class Server:
     address: str
     """The URI without its login and query: the only form that is ever shown."""
     secrets: tuple[str, ...] = field(repr=False)
+    artifacts: str | None = field(default=None, repr=False)
+    """Where the user wants a new experiment's artifacts, as a URI."""
 
     @classmethod
-    def chosen(cls, uri: str | None) -> Self | None:
-        """The one given, or else that of MLFLOW_TRACKING_URI."""
+    def chosen(cls, uri: str | None, artifacts: str | Path | None = None) -> Self | None:
+        """The one given, or else that of MLFLOW_TRACKING_URI. None stands for the folder's own."""
         uri = (uri or os.environ.get("MLFLOW_TRACKING_URI") or "").strip()
         if not uri:
+            if artifacts:
+                raise InputError(
+                    "--artifact-root needs --tracking-uri. A study folder's own MLflow store "
+                    "keeps its artifacts in the folder."
+                )
             return None
         parts = _URI.fullmatch(f"{uri}://" if uri == "databricks" else uri)
         if not parts or parts["scheme"] == "file":
@@ -52,7 +63,24 @@ class Server:
         found = {login, login.partition(":")[2], query, *re.findall(r"=([^&]{6,})", query)}
         forms = {form(secret) for secret in found - {""} for form in (str, unquote, quote)}
         secrets = tuple(sorted(forms, key=len, reverse=True))
-        return cls(uri, f"{parts['scheme']}://{parts['place']}".rstrip("/"), secrets)
+        address = f"{parts['scheme']}://{parts['place']}".rstrip("/")
+        if artifacts and not _SCHEME.match(str(artifacts)):
+            artifacts = Path(artifacts).expanduser().resolve().as_uri()
+        return cls(uri, address, secrets, str(artifacts) if artifacts else None)
+
+    def artifact_location(self, study_folder: Path) -> str | None:
+        """Where a new experiment keeps its artifacts. None leaves the choice to the server.
+
+        A database has no server to choose, and MLflow would take the working directory.
+        """
+        if self.artifacts:
+            return self.artifacts
+        scheme = re.split("[+:]", self.uri)[0]
+        if scheme == "sqlite":
+            from sqlalchemy import make_url
+
+            return artifact_root(Path(make_url(self.uri).database or "").parent)
+        return artifact_root(study_folder) if scheme in _DATABASE_SERVERS else None
 
     def redacted(self, text: str) -> str:
         for secret in self.secrets:
