@@ -1,96 +1,113 @@
 """The examples of a user's LightningDataModule.
 
-Its loaders say which examples there are and how they are collated. The study draws the batches
-itself, so that all methods see the same ones, with the same random augmentations.
+Its loaders say which examples there are, how often each is drawn and how they are collated, and
+its hooks may change the batches. The study draws the batches itself, so that all methods see the
+same ones, with the same random augmentations.
 """
 
 import json
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import (
-    BatchSampler,
-    DataLoader,
-    IterableDataset,
-    RandomSampler,
-    Subset,
-    WeightedRandomSampler,
-)
 
+from datamodules.core.columns import Numbers
 from datamodules.core.datamodule import Batch
 from datamodules.core.errors import InputError
-from datamodules.core.splits import Indices
+from datamodules.core.splits import PARTS, TEST, TRAIN, VALIDATION, Indices
 from datamodules.core.user_code import Code, blamed
+from datamodules.loaders.hooks import Stage, apply_batch_hooks
+from datamodules.loaders.samplers import evaluation_draws, training_draws
 
 _VALUES_PER_BATCH = 300_000
 _LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
+_STAGES: tuple[Stage, ...] = ("training", "validating", "testing")
 
 
 class Examples:
-    """The three loaders' examples, numbered through."""
+    """The examples of the three loaders, numbered through in that order."""
 
     def __init__(self, code: Code, arguments: str) -> None:
         self.code = code
         with _seeded(0), blamed(str(code)):  # Seeded, since `setup` may split at random.
-            module = code.load()(**json.loads(arguments))
-            module.prepare_data()
+            self._module = code.load()(**json.loads(arguments))
+            self._module.prepare_data()
             for stage in ("fit", "test"):
-                module.setup(stage)
-            loaders = [getattr(module, name)() for name in _LOADERS]
-            parts = [self._places_of(*pair) for pair in zip(_LOADERS, loaders, strict=True)]
-        keys = [set(map(_identity, part)) for part in parts]
-        if keys[2] & (keys[0] | keys[1]):
-            raise InputError(f"The test loader of {code} shares examples with another loader.")
-        self.shared = len(keys[0] & keys[1])
-        """Validation examples that also train."""
-        self._collates = [loader.collate_fn for loader in loaders]
-        self._places = [place for part in parts for place in part]
-        ends = np.cumsum([len(part) for part in parts[:2]])
-        self.train, self.validation, self.test = np.split(np.arange(len(self._places)), ends)
-        self.batch_size = max(1, min(256, _VALUES_PER_BATCH // self.batch([0], 0)[0].numel()))
+                self._module.setup(stage)
+            self._loaders = [getattr(self._module, name)() for name in _LOADERS]
+            draws = [training_draws(self._loaders[0], f"{_LOADERS[0]} of {code}")]
+            for name, loader in zip(_LOADERS[1:], self._loaders[1:], strict=True):
+                draws.append(evaluation_draws(loader, f"{name} of {code}"))
+            self.parts: Indices = np.repeat(PARTS, [len(each.indices) for each in draws])
+            """For each example, `TRAIN`, `VALIDATION` or `TEST`."""
+            self._indices = np.concatenate([each.indices for each in draws])
+            self.weights: Numbers | None = draws[0].weights
+            """The sampling weight of each training example, or None if all are equal."""
+            inputs, _ = self.batch([0], 0)
+        self.batch_size = max(1, min(256, _VALUES_PER_BATCH // inputs.numel()))
+
+    @property
+    def train(self) -> Indices:
+        return np.flatnonzero(self.parts == TRAIN)
+
+    @property
+    def validation(self) -> Indices:
+        return np.flatnonzero(self.parts == VALIDATION)
+
+    @property
+    def test(self) -> Indices:
+        return np.flatnonzero(self.parts == TEST)
+
+    def keep_only(self, kept: NDArray[np.bool_]) -> None:
+        """Forget the examples that are not marked, and number the others anew."""
+        if self.weights is not None:
+            self.weights = self.weights[kept[self.train]]
+        self.parts, self._indices = self.parts[kept], self._indices[kept]
+
+    def place(self, number: int) -> tuple[Any, int]:
+        """Return the user's dataset that holds this example, and its index there."""
+        return self._loaders[self.parts[number]].dataset, int(self._indices[number])
 
     def batch(self, numbers: Sequence[int] | Indices, seed: int) -> Batch:
-        part = sum(min(numbers) >= rows[0] for rows in (self.validation, self.test))
+        """Return a batch. One that mixes parts, as in a refit, is a training batch."""
+        part = int(self.parts[min(numbers)])
         with _seeded(seed):
-            places = (self._places[number] for number in numbers)
-            batch = self._collates[part]([dataset[index] for dataset, index in places])
-        if not (isinstance(batch, Sequence) and [isinstance(t, Tensor) for t in batch] == [1, 1]):
-            raise InputError(f"The batches of {self.code} should be two tensors, (x, y).")
-        x, y = batch
-        x = x.to(torch.get_default_dtype()) if x.is_floating_point() else x.long()
-        y = y.squeeze(1) if y.ndim > 1 else y
-        return x, y.double() if y.is_floating_point() else y.long()
+            return self._collated(numbers, part, _STAGES[part])
 
     def in_order(self, numbers: Sequence[int] | Indices) -> Iterator[Batch]:
         for first in range(0, len(numbers), self.batch_size):
             yield self.batch(numbers[first : first + self.batch_size], first)
 
-    def _places_of(self, name: str, loader: Any) -> list[tuple[Any, int]]:
-        if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
-            raise InputError(f"{name} of {self.code} should return one map-style DataLoader.")
-        batches: Any = loader.batch_sampler
-        sampler = batches.sampler if type(batches) is BatchSampler else chain.from_iterable(batches)
-        if isinstance(sampler, WeightedRandomSampler):  # One draw would miss many examples.
-            sampler = sampler.weights.nonzero().flatten()
-        elif isinstance(sampler, RandomSampler):
-            sampler = range(len(sampler.data_source))
-        if not (indices := sorted(set(map(int, sampler)))):
-            raise InputError(f"{name} of {self.code} has no examples.")
-        return [(loader.dataset, index) for index in indices]
+    def one_by_one(self) -> Iterator[Batch]:
+        """Yield each example alone, with the hooks as in a test, so as to compare the parts."""
+        with _seeded(0):
+            for number, part in enumerate(self.parts.tolist()):
+                yield self._collated([number], part, "testing")
 
-
-def _identity(place: tuple[Any, int]) -> tuple[int, int]:
-    dataset, index = place
-    while isinstance(dataset, Subset):
-        index = int(dataset.indices[index])
-        dataset = dataset.dataset
-    return id(dataset), index
+    def _collated(self, numbers: Sequence[int] | Indices, part: int, stage: Stage) -> Batch:
+        items = [dataset[index] for dataset, index in map(self.place, numbers)]
+        batch = apply_batch_hooks(self._module, self._loaders[part].collate_fn(items), stage)
+        is_pair = isinstance(batch, Sequence) and len(batch) == 2
+        if not (is_pair and all(isinstance(member, Tensor) for member in batch)):
+            raise InputError(
+                f"The batches of {self.code} should be two tensors, (x, y), once its collate "
+                "function and its hooks have run."
+            )
+        x, y = (member.detach().cpu() for member in batch)
+        if not x.shape[:1] == y.shape[:1] == (len(numbers),):
+            raise InputError(
+                f"The collate function or a hook of {self.code} turns {len(numbers)} example(s) "
+                f"into inputs of shape {tuple(x.shape)} and targets of shape {tuple(y.shape)}. "
+                "The study counts examples, so both need one row for each."
+            )
+        x = x.to(torch.get_default_dtype()) if x.is_floating_point() else x.long()
+        y = y.squeeze(1) if y.ndim > 1 else y
+        return x, y.double() if y.is_floating_point() else y.long()
 
 
 @contextmanager

@@ -1,0 +1,125 @@
+"""Tells which examples of a user's datamodule are the same, whichever objects hold them."""
+
+import math
+import os
+from collections.abc import Hashable, Sized
+from functools import lru_cache
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Subset
+
+from datamodules.core.columns import Numbers
+from datamodules.core.groups import equal_rows, find_copies, join
+from datamodules.core.splits import PARTS, Indices
+from datamodules.loaders.examples import Examples
+
+_LONGEST_VECTOR = 128
+_LEAST_STORED_VALUES = 16
+"""An array with fewer values for each example may hold only labels or other annotations."""
+_ROWS_COMPARED = 100
+_MARGIN_OVER_CHANCE = 10
+
+
+def group_copies(examples: Examples) -> Indices:
+    """Group the examples that come from one stored row, or whose inputs are copies."""
+    pairs = [(_vector(x), float(y.double().sum())) for x, y in examples.one_by_one()]
+    inputs = np.zeros((len(pairs), max(len(vector) for vector, _ in pairs)))
+    for row, (vector, _) in zip(inputs, pairs, strict=True):
+        row[: len(vector)] = vector
+    spread = inputs.std(axis=0)
+    copies = find_copies(inputs / np.where(spread > 0, spread, 1))
+    if _repeat_by_nature(inputs, copies):
+        whole_rows = equal_rows(np.column_stack([inputs, [target for _, target in pairs]]))
+        copies = _rows_of_equal_parts(whole_rows, examples.parts)
+    return join(copies, _origins(examples))
+
+
+def _vector(x: Tensor) -> NDArray[np.float32]:
+    """Flatten an input. A long one is summed into fewer values, which keeps distances roughly."""
+    values = np.nan_to_num(x.flatten().float().numpy())
+    if len(values) <= _LONGEST_VECTOR:
+        return values
+    places, signs = _random_projection(len(values))
+    return np.bincount(places, signs * values, _LONGEST_VECTOR).astype(np.float32)
+
+
+@lru_cache(maxsize=8)
+def _random_projection(length: int) -> tuple[Indices, Numbers]:
+    generator = np.random.default_rng(0)
+    return generator.integers(_LONGEST_VECTOR, size=length), generator.choice([-1.0, 1.0], length)
+
+
+def _repeat_by_nature(inputs: Numbers, copies: Indices) -> bool:
+    """Return whether the inputs take so few values that independent examples repeat as often."""
+    count = len(inputs)
+    if count >= _MARGIN_OVER_CHANCE * (copies.max() + 1):
+        return True
+    all_pairs = count * (count - 1) / 2
+    chance = math.prod(_equal_pairs(column) / all_pairs for column in inputs.T)
+    return _equal_pairs(copies) <= _MARGIN_OVER_CHANCE * chance * all_pairs
+
+
+def _equal_pairs(values: NDArray[Any]) -> float:
+    _, counts = np.unique(values, return_counts=True)
+    return float((counts * (counts - 1) / 2).sum())
+
+
+def _rows_of_equal_parts(rows: Indices, parts: Indices) -> Indices:
+    """Pair off the examples of two parts that hold the very same rows, equally often."""
+    groups = np.arange(len(rows))
+    members = [np.flatnonzero(parts == part) for part in PARTS]
+    members = [numbers[np.argsort(rows[numbers], kind="stable")] for numbers in members]
+    for first, second in combinations(members, 2):
+        if np.array_equal(rows[first], rows[second]):
+            groups[second] = groups[first]
+    return groups
+
+
+def _origins(examples: Examples) -> Indices:
+    """Group the examples that have one index in datasets which store the same data.
+
+    Random crops make two views of one image differ, so their inputs alone would not show it.
+    """
+    stored_by_dataset: dict[int, Hashable] = {}
+    labels: dict[Hashable, int] = {}
+    origins = []
+    for number in range(len(examples.parts)):
+        dataset, index = examples.place(number)
+        while isinstance(dataset, Subset):
+            dataset, index = dataset.dataset, int(dataset.indices[index])
+        if id(dataset) not in stored_by_dataset:
+            stored_by_dataset[id(dataset)] = _stored_data(dataset) or id(dataset)
+        origins.append(labels.setdefault((stored_by_dataset[id(dataset)], index), len(labels)))
+    return np.array(origins)
+
+
+def _stored_data(dataset: Any) -> tuple[Hashable, ...]:
+    """Describe the arrays and lists with an entry for each example, if they hold the inputs."""
+    if not isinstance(dataset, Sized):
+        return ()
+    described: list[Hashable] = []
+    holds_inputs = False
+    for value in getattr(dataset, "__dict__", {}).values():
+        if isinstance(value, np.ndarray | Tensor) and value.shape[:1] == (len(dataset),):
+            holds_inputs |= math.prod(value.shape[1:]) >= _LEAST_STORED_VALUES
+        elif isinstance(value, list) and len(value) == len(dataset):
+            # A list of files may pair each with its label, as that of an ImageFolder does.
+            first = value[0][0] if isinstance(value[0], tuple) and value[0] else value[0]
+            # Unlike Path.is_file, this does not raise for a text that is too long for a name.
+            holds_inputs |= isinstance(first, str | Path) and os.path.isfile(first)  # noqa: PTH113
+        else:
+            continue
+        step = max(1, len(dataset) // _ROWS_COMPARED)
+        described.append(tuple(map(_content, value[::step])))
+    return (len(dataset), *described) if holds_inputs else ()
+
+
+def _content(entry: Any) -> Hashable:
+    if isinstance(entry, Tensor):
+        entry = entry.detach().cpu().double().numpy()
+    return hash(entry.tobytes()) if isinstance(entry, np.ndarray) else repr(entry)

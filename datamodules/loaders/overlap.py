@@ -1,0 +1,74 @@
+"""Finds the examples that two loaders of a user's datamodule share, and gives each to one."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datamodules.core.errors import InputError
+from datamodules.core.splits import TEST, TRAIN, VALIDATION, Indices
+from datamodules.core.user_code import blamed
+from datamodules.loaders.copies import group_copies
+from datamodules.loaders.examples import Examples
+
+_LEAST_SHARE_LEFT = 0.25
+
+
+class Overlap(NamedTuple):
+    """Which examples of the three loaders the study uses."""
+
+    parts: Indices
+    """For each example, the part whose loader has it."""
+    kept: NDArray[np.bool_]
+    notes: tuple[str, ...]
+
+
+def find_overlap(examples: Examples) -> Overlap:
+    """Divide what the validation and test loaders share, and train on nothing that either has."""
+    parts, notes = examples.parts, []
+    with blamed(str(examples.code)):
+        groups = group_copies(examples)
+
+    kept = np.ones(len(parts), bool)
+    for part, other, names in (
+        (VALIDATION, TEST, "validation and test"),
+        (TRAIN, VALIDATION, "training and validation"),
+    ):
+        shared = np.intersect1d(groups[kept & (parts == part)], groups[kept & (parts == other)])
+        # A training set keeps its size best by giving up the few examples that also validate.
+        if part == TRAIN and not np.isin(groups[parts == TRAIN], shared).all():
+            continue
+        if len(shared) > 0:
+            kept &= _divided(groups, parts, shared, part, other)
+            notes.append(
+                f"Its {names} loaders share {len(shared):,} examples, which are divided between "
+                "the two."
+            )
+
+    is_held_out = np.isin(groups, groups[kept & (parts != TRAIN)])
+    if removed := np.count_nonzero(kept & (parts == TRAIN) & is_held_out):
+        kept &= ~((parts == TRAIN) & is_held_out)
+        notes.append(f"{removed:,} training examples also validate or test, and do not train.")
+
+    left = np.bincount(parts[kept], minlength=3)
+    if left.min() == 0 or left[TRAIN] < _LEAST_SHARE_LEFT * len(examples.train):
+        raise InputError(
+            f"The loaders of {examples.code} share so many examples that too few are left once "
+            "each is used in one part only. Give the training, validation and test loaders "
+            "different examples."
+        )
+    return Overlap(parts, kept, tuple(notes))
+
+
+def _divided(
+    groups: Indices, parts: Indices, shared: Indices, part: int, later_part: int
+) -> NDArray[np.bool_]:
+    """Mark the examples that stay when each shared group is given to one of two parts."""
+    later_share = 0.2 if part == TRAIN else 0.5
+    shuffled = np.random.default_rng(0).permutation(shared)
+    later, earlier = np.split(shuffled, [math.ceil(later_share * len(shared))])
+    leaves_part = (parts == part) & np.isin(groups, later)
+    leaves_later_part = (parts == later_part) & np.isin(groups, earlier)
+    stays: NDArray[np.bool_] = ~(leaves_part | leaves_later_part)
+    return stays
