@@ -180,16 +180,16 @@ def test_a_file_imports_its_own_package_named_datamodules(write_net, tmp_path):
     assert sys.modules["datamodules"].__file__ == str(ROOT / "datamodules/__init__.py")
 
 
-def test_validation_examples_that_also_train_are_counted(tmp_path):
+def test_validation_examples_do_not_train(tmp_path):
     code = DATA.replace("Noisy(), sampler", "ROWS, sampler").replace("(40, 50)", "(36, 50)")
     (tmp_path / "mine.py").write_text(f"{code}ROWS = Noisy()")
     own = user_loaders.load(ModuleSource(datamodule=f"{tmp_path}/mine.py:Data"))
-    assert "4 validation examples also train" in " ".join(own.notes)
+    assert (own.info.train_rows, own.info.validation_rows) == (36, 14)
 
 
 def test_a_datamodule_keeps_every_example_and_its_test_set_apart(tmp_path):
     def load(old, new):
-        (tmp_path / "mine.py").write_text(DATA.replace(old, new))
+        (tmp_path / "mine.py").write_text(DATA.replace(old, new) + "ROWS = Noisy()")
         return user_loaders.load(ModuleSource(datamodule=f"{tmp_path}/mine.py:Data"))
 
     weighted = "DataLoader(Noisy(), sampler=torch.utils.data.WeightedRandomSampler([1] * 40, 9))"
@@ -197,5 +197,5 @@ def test_a_datamodule_keeps_every_example_and_its_test_set_apart(tmp_path):
     assert pickle.loads(pickle.dumps(own)).examples.train.tolist() == list(range(40))
     with pytest.raises(InputError, match="gives other examples here"):
         pickle.loads(pickle.dumps(load("0.1 *", "__import__('time').time() % 1 *"))).fingerprint()
-    with pytest.raises(InputError, match="shares examples"):
-        load("Noisy(), sampler=SubsetRandomSampler(range(*span))", "DataLoader, sampler=range(9)")
+    with pytest.raises(InputError, match="share so many examples"):
+        load("Noisy(), sampler=SubsetRandomSampler(range(*span))", "ROWS, sampler=range(9)")
