@@ -29,7 +29,8 @@ def break_even(problem: Problem, learned: str, searched: str) -> BreakEven | Non
     results, sign = problem.results, METRICS[problem.metric].sign
     # A stack's seconds depend on how full it was, so passes are the fair measure then.
     counted = "passes" if results.passes.notna().all() else "steps"
-    unit = counted if (results["stack"] > 1).any() or results.device.nunique() > 1 else "seconds"
+    devices = results.device[results.engine != "estimator"].nunique()
+    unit = counted if (results["stack"] > 1).any() or devices > 1 else "seconds"
     single = without_posthoc(results[(results.method == learned) & (results.status == "ok")])
     trials = without_posthoc(problem.base(problem.selection.trials))
     trials = trials[(trials.method == searched) & trials.seed.isin(single.seed)]

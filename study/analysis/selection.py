@@ -71,8 +71,11 @@ class Selection(StudyTables):
 
     @cached_property
     def devices(self) -> list[str]:
-        """The hardware behind the times."""
-        return sorted({fit.device for run in self.runs for fit in run.fits} - {""})
+        """The hardware behind the times. An estimator beside a network in bfloat16 adds none."""
+        fits = [fit for run in self.runs for fit in run.fits]
+        of_networks = {fit.device for fit in fits if fit.engine != "estimator"}
+        machines = {device.replace(", bfloat16", "") for device in of_networks}
+        return sorted((of_networks | ({fit.device for fit in fits} - machines)) - {""})
 
     def _selected(self, arms: list[Arm]) -> list[Arm]:
         datasets = list(dict.fromkeys(arm.dataset for arm in arms))

@@ -136,7 +136,14 @@ class Fit(Record):
     device: str = ""
     engine: str = ""
     fallback: str | None = None
-    """Why a faster engine did not run it."""
+    """Why a faster engine or precision did not run it."""
+    nan_untrained: bool = False
+    """Whether it diverged on inputs for which even the untrained network gives NaN."""
+
+    @property
+    def diverged_in_bfloat16(self) -> bool:
+        """Whether it needs another try. Earlier releases stored this without trying float32."""
+        return self.status == "diverged" and self.device.endswith("bfloat16)")
 
     @property
     def steps(self) -> int:

@@ -53,6 +53,12 @@ class History:
     """Of a training that was taken up again."""
     further_passes: int = 0
     """Beside those of the steps and the checks."""
+    bfloat16: bool = False
+    """Whether it trained in mixed precision."""
+    bfloat16_fault: str | None = None
+    """What went wrong in bfloat16, if it trained in float32 for that reason."""
+    nan_untrained: bool = False
+    """Whether it diverged on inputs for which even the untrained network gives NaN."""
     loss_sum: Tensor | float = 0.0
     loss_steps: int = 0
     """Since the last check. The sum stays on its device, so that no step waits for a GPU."""

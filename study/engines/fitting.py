@@ -50,13 +50,21 @@ def fit(
         pause = time.perf_counter()
         layers = module.layer_names(network, data.input)
         clock += time.perf_counter() - pause
-        histories = []
-        for spec, member in zip(specs, members, strict=True):
-            rates, pruner = spec.rates.start(layers)  # A search's own work, so it is charged too.
-            last_step = min(spec.last_step or loading.steps, loading.steps)
-            histories.append(History(member, rates, last_step, pruner))
-        on_step = on_step or Heartbeat(saves, layers, histories[0])
-        ran_on, fallback = module.train(network, data, rule, histories, on_step, saves)
+
+        def train(histories: list[History]) -> tuple[str, str | None]:
+            listener = on_step or Heartbeat(saves, layers, histories[0])
+            ran_on, fallback = module.train(network, data, rule, histories, listener, saves)
+            return ran_on, fallback
+
+        histories = [_new_history(spec, layers, loading.steps) for spec in specs]
+        ran_on, fallback = train(histories)
+        if (first := histories[0]).bfloat16 and first.status == "diverged":
+            # The trial steps before a training cannot try every kernel that it will use.
+            again = _new_history(specs[0], layers, loading.steps)
+            again.bfloat16_fault = "its training gave NaN"
+            again.earlier_seconds = first.earlier_seconds
+            histories = [again]
+            ran_on, fallback = train(histories)
     seconds, ended = time.perf_counter() - clock, time.time()
     why = network.model in stack.MODELS and stack.lacks(network, rule)
     if why and name == "lightning":
@@ -76,10 +84,17 @@ def fit(
             stack=np.minimum(steps, taken).sum() / taken,
             started=started,
             ended=ended,
-            device=describe(choose_device(network.settings.train.device), network.mixed),
+            device=describe(choose_device(network.settings.train.device), history.bfloat16),
             engine=ran_on,
             fallback=fallback,
+            nan_untrained=history.nan_untrained,
         )
         for history, taken in zip(histories, steps, strict=True)
     )
     return [(record, history.state) for record, history in zip(records, histories, strict=True)]
+
+
+def _new_history(spec: FitSpec, layers: Sequence[str], steps: int) -> History:
+    rates, pruner = spec.rates.start(layers)  # A search's own work, so it is charged too.
+    last_step = min(spec.last_step or steps, steps)
+    return History(Member(spec.seed, spec.replica), rates, last_step, pruner)

@@ -10,13 +10,11 @@ from pathlib import Path
 
 import torch
 
-from datamodules.core.precision import has_bfloat16
 
-
-def describe(device: torch.device, mixed: bool = False) -> str:
+def describe(device: torch.device, bfloat16: bool = False) -> str:
     """The hardware behind a time, such as `cpu (AMD EPYC, 1 thread, bfloat16)`."""
     # Virtual machines with and without bfloat16 share one name, at very different speeds.
-    precision = ", bfloat16" * (mixed and has_bfloat16(device.type))
+    precision = ", bfloat16" if bfloat16 else ""
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)}{precision})"
     threads = torch.get_num_threads()

@@ -76,6 +76,8 @@ def workloads(plan: Sequence[PlannedArm], folder: StudyFolder) -> list[Workload]
 def _is_complete(run: Run, planned: PlannedArm, folder: StudyFolder) -> bool:
     if run.crashed or folder.is_outdated(run.evaluation, planned.keeps_rows):
         return False
+    if any(fit.diverged_in_bfloat16 for fit in run.fits):
+        return False
     return not any(folder.is_outdated(each, with_rows=False) for each in run.shifted.values())
 
 

@@ -12,8 +12,9 @@ from study.dropout.kl import centre_prior
 from study.dropout.layers import ConcreteDropout, FixedDropout, Granularity, Layer, Wrapper
 from study.dropout.sites import Site
 from study.models import MODELS
-from study.models.network import Network, seeded
+from study.models.network import Network
 from study.models.pretrained import FineTuned
+from study.models.randomness import all_seeded
 from study.models.statistics import with_batch_statistics
 from study.models.user_code import UserDropout, converted, user_network
 
@@ -39,7 +40,7 @@ def build_network(
         return FixedDropout(layer, 0.0, per=per)
 
     skipped: list[str] = []
-    with seeded(member.seed_for("weights"), torch.device("cpu")):
+    with all_seeded(member.seed_for("weights")):
         if code.pretrained:
             tuned = FineTuned(code.pretrained, spec.outputs, blank)
             built, skipped = converted(tuned, spec, example, dropout)

@@ -1,7 +1,7 @@
 """Any network as the study runs it: with seeded masks, and outputs that suit the likelihood."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from study.dropout.sampling import forcing, switch_own_dropout
 from study.likelihoods.regression import with_floor
 from study.models.periodic import Periodic, frequency_kl
 from study.models.pretrained import FineTuned
+from study.models.randomness import seeded
 from study.models.user_code import UserDropout
 
 DropoutFactory = Callable[[Any], Wrapper]
@@ -33,6 +34,8 @@ class Network(nn.Module):
 
     grid: Tensor | None
     """The step of the grid that the training targets lie on."""
+    float32_only: Tensor | None
+    """Is there if it fell back from bfloat16. As a buffer, it is saved with the weights."""
 
     def __init__(self, network: nn.Module, spec: NetworkSpec, member: Member) -> None:
         super().__init__()
@@ -41,6 +44,7 @@ class Network(nn.Module):
         self.constant = nn.Parameter(torch.zeros(()), requires_grad=not spec.info.classes)
         self.dof = nn.Parameter(torch.zeros(())) if spec.likelihood == "student-t" else None
         self.register_buffer("grid", torch.zeros(()) if spec.has_floor else None)
+        self.register_buffer("float32_only", None)
         self.layers = leaders(dropout_layers(network))
         """One for each rate."""
         self.purpose, self.drawn = "training masks", 0
@@ -58,13 +62,30 @@ class Network(nn.Module):
             sampling = masks != "off" if masks else self.training
             switch_own_dropout(self.network, sampling, self.training)
             masks = None if self.spec.settings.convert.where == "in-place" else "off"
-        with seeded(seed, x.device), forcing(self.network, masks) if masks else nullcontext():
+        with ExitStack() as modes:
+            modes.enter_context(seeded(seed, x.device))
+            if masks:
+                modes.enter_context(forcing(self.network, masks))
+            if self.float32_only is not None:
+                modes.enter_context(torch.autocast(x.device.type, enabled=False))
             outputs: Tensor = logits_of(self.network(x.contiguous() if code.model else x))
         if self.spec.info.task == "language":
             outputs = outputs.mT
         elif outputs.ndim == (3 if self.spec.info.task == "segmentation" else 1):
             outputs = outputs[:, None]
         return outputs.to(self.constant.dtype).contiguous()
+
+    def keep_to_float32(self) -> None:
+        """Makes it ignore mixed precision, also after its weights are saved and loaded."""
+        self.float32_only = torch.ones((), device=self.constant.device)
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Loads saved weights, and keeps to float32 if they were trained that way."""
+        if "float32_only" in state:
+            self.keep_to_float32()
+        if self.float32_only is not None:
+            state = {**state, "float32_only": self.float32_only}
+        self.load_state_dict(state)
 
     def completed(self, outputs: Tensor) -> Tensor:
         """With the values that do not depend on the input."""
@@ -126,11 +147,3 @@ class Network(nn.Module):
             yield
         finally:
             self.purpose, self.drawn = before
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    on_gpu = device.type == "cuda"
-    with torch.random.fork_rng(devices=[device] if on_gpu else []):
-        (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
-        yield

@@ -1,12 +1,13 @@
 """Diagnostics and caveats, in plain words."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from datamodules.core.descriptions import DatasetInfo
 from study.analysis.selection import Selection
 from study.store.diagnostics import DIAGNOSTICS
-from study.store.runs import BASE, Arm
+from study.store.runs import BASE, Arm, Run
 
 
 class Finding(NamedTuple):
@@ -31,9 +32,10 @@ def findings(selection: Selection) -> list[Finding]:
         if places:
             summary = f"{finding[0].upper()}{finding[1:]}: {'; '.join(places)}."
             found.append(Finding(summary, advice))
-    if diverged := int((results.status == "diverged").sum()):
-        summary = f"Runs that diverged, and are left out of the means: {diverged}."
-        found.append(Finding(summary, "Try a lower train.lr."))
+    diverged = (run for run in selection.runs if run.status == "diverged")
+    for advice, count in Counter(map(_advice_on_divergence, diverged)).items():
+        summary = f"Runs that diverged, and are left out of the means: {count}."
+        found.append(Finding(summary, advice))
     if crashed := sum(run.crashed for run in selection.all_runs):
         summary = f"Runs in which a training crashed: {crashed}."
         found.append(Finding(summary, "MLflow's `error` tag has the cause. A rerun tries again."))
@@ -44,6 +46,18 @@ def findings(selection: Selection) -> list[Finding]:
         summary = f"Runs that have not finished: {missing} of {selection.planned_runs}."
         found.append(Finding(summary, "Run the study again to complete it."))
     return found
+
+
+def _advice_on_divergence(run: Run) -> str:
+    if any(fit.diverged_in_bfloat16 for fit in run.final):
+        return "The cause may be bfloat16. Run the study again, which checks it against float32."
+    if any(fit.nan_untrained for fit in run.final):
+        return (
+            "The learning rate is not the cause: the untrained network gives NaN or infinity too. "
+            "Look in the network and its loss for a logarithm, a square root or a division that "
+            "can meet 0 or a negative number."
+        )
+    return "Try a lower train.lr."
 
 
 def protocol(selection: Selection) -> list[str]:

@@ -138,6 +138,8 @@ class StudyFolder:
         else:
             found = self.fits.get(request.key)
             lacks = request.needs_weights and not self.weights.has(request.key)
+        if isinstance(found, Fit) and found.diverged_in_bfloat16:
+            return None
         if found and found.status == "failed":
             return found if found.key in self._crashed else None
         lacks = lacks and not (isinstance(found, Evaluation) and found.key in self._crashed)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
@@ -18,17 +19,24 @@ from datamodules.core.devices import choose_device
 from datamodules.core.precision import has_bfloat16
 from datamodules.core.seeding import Member
 from study.core.specs import NetworkSpec
+from study.dropout.maths import Masks
 from study.dropout.sampling import evaluating
 from study.engines.checks import History, Losses, OnStep, State, due_steps, validate
 from study.engines.lightning.module import DropoutModule
 from study.engines.lightning.own_module import OwnTraining
 from study.engines.lightning.resuming import SavedState
+from study.engines.lightning.trial_steps import bfloat16_fault, gives_nan
 from study.engines.machine import silence_lightning
 from study.likelihoods import likelihood_for
 from study.models.building import build_network
-from study.models.network import Network, seeded
+from study.models.network import Network
+from study.models.randomness import seeded
 from study.models.user_code import has_own_step
 from study.rates import RULES
+
+_SAVED_STATE = "0.safetensors"
+_GPU_NAN_STEPS = 20
+"""A GPU's loss is read only this often, since reading it makes the processor wait."""
 
 
 @dataclass(eq=False)
@@ -47,25 +55,44 @@ class Checks(Callback):
         self.due = due_steps(self.network.spec, [self.history])
 
     def on_train_batch_end(self, trainer: Trainer, _: object, outputs: Any, *__: Any) -> None:
-        if isinstance(outputs, Mapping) and isinstance(loss := outputs.get("loss"), torch.Tensor):
+        loss = outputs.get("loss") if isinstance(outputs, Mapping) else None
+        if isinstance(loss, torch.Tensor):
             self.history.add_loss(loss.detach().float().mean())
         self.step += 1
         self.on_step(self.step)
-        if self.step not in self.due:
-            return
+        if self.step in self.due or (self._is_suspect(loss) and not self._weights_are_finite()):
+            self._check(trainer)
+
+    def _is_suspect(self, loss: Any) -> bool:
+        """Whether to look at the weights. A batch without labels may harmlessly give NaN."""
+        if self.step == 1:  # A NaN in the first gradient shows in no loss until the second step.
+            return True
+        if self.network.constant.device.type != "cpu" and self.step % _GPU_NAN_STEPS:
+            return False
+        return not (isinstance(loss, torch.Tensor) and loss.isfinite().all())
+
+    def _weights_are_finite(self) -> bool:
+        """Buffers are left out, since one may hold infinities on purpose, as attention masks do."""
+        return all(parameter.isfinite().all() for parameter in self.network.parameters())
+
+    def _check(self, trainer: Trainer) -> None:
         self.before_each()
-        network = self.network
-        losses: Losses = (None, None)
-        if not self.data.loading.refit:
+        network, finite = self.network, self._weights_are_finite()
+        losses: Losses
+        if self.data.loading.refit:
+            losses = None, None
+        elif not finite:
+            losses = math.nan, None
+        else:
             batches = map(trainer.strategy.batch_to_device, self.data.val_dataloader())
             with evaluating(network), trainer.precision_plugin.forward_context():
                 scales = self.data.target_scales
                 (losses,) = validate(network, batches, network.spec, self.rule, scales)
-        # Parameters alone, since a buffer may hold infinities on purpose, as attention masks do.
-        finite = all(parameter.isfinite().all() for parameter in network.parameters())
         rates = [layer.rate for layer in network.layers.values()]
         self.history.add(self.step, losses, rates, network.state_dict(), finite)
         trainer.should_stop = self.history.ended
+        if self.step == 1 and not finite:  # The learning rate has had no effect yet.
+            self.history.nan_untrained = True
 
 
 def layer_names(spec: NetworkSpec, example: Input) -> tuple[str, ...]:
@@ -79,13 +106,22 @@ def train(
     histories: Sequence[History],
     on_step: OnStep,
     saves: Path | None,
-) -> tuple[str, None]:
+) -> tuple[str, str | None]:
+    """Returns the engine's name, and the reason if it fell back from bfloat16 to float32."""
     (history,) = histories
-    settings = spec.settings
+    settings, device = spec.settings, choose_device(spec.settings.train.device)
+    masks: Masks = "off" if rule == "off" else "bernoulli"
+    mixed = spec.mixed and has_bfloat16(device.type)
+    if history.bfloat16_fault:
+        if saves:  # It starts again, without the progress that it made in bfloat16.
+            (saves / _SAVED_STATE).unlink(missing_ok=True)
+    elif mixed and device.type == "cpu":
+        history.bfloat16_fault = _try_bfloat16(spec, data, history, masks)
     network, _ = build_network(spec, data.input, history.member, history.start_rates)
+    if history.bfloat16_fault:
+        network.keep_to_float32()
     if network.grid is not None:
         network.grid.fill_(*data.target_steps)
-    device = choose_device(settings.train.device)
     kind = resolve_name(f"study.rates.{RULES[rule].callback}")
     arguments = kind.arguments(settings, data, likelihood_for(spec))
     arguments["start_rates"] = history.start_rates
@@ -100,7 +136,7 @@ def train(
     module: Any = network.network
     with seeded(0, device):
         if has_own_step(module):
-            own = OwnTraining(network, data, history, "off" if rule == "off" else "bernoulli")
+            own = OwnTraining(network, data, history, masks)
             loader, checks.before_each = own.loader(), own.fit_noise
             callbacks.append(own)
             module.configure_callbacks = list  # The study stops it and keeps its checkpoint.
@@ -112,18 +148,50 @@ def train(
         else:
             module = DropoutModule(network, data)
             if saves:
-                callbacks.append(SavedState(saves / "0.safetensors", module, rates, history))
+                callbacks.append(SavedState(saves / _SAVED_STATE, module, rates, history))
             loader, checks.step = data.train_dataloader(module.first_step), module.first_step
             options = {
                 "max_epochs": int(not history.ended),
                 "gradient_clip_val": settings.train.clip,
             }
-        _fit(module, loader, spec, device.type, callbacks=callbacks, **options)
+        history.bfloat16 = mixed and network.float32_only is None
+        _fit(module, loader, history.bfloat16, device.type, callbacks=callbacks, **options)
+    if history.status == "diverged":
+        if not (history.bfloat16 or history.nan_untrained):
+            history.nan_untrained = _gives_nan_untrained(spec, data, history, masks)
+    elif history.bfloat16_fault:
+        fault = history.bfloat16_fault
+        return "lightning", f"{spec.model} trains in float32, since in bfloat16 {fault}."
     return "lightning", None
 
 
+def _try_bfloat16(
+    spec: NetworkSpec, data: DataModule, history: History, masks: Masks
+) -> str | None:
+    """Kernels are chosen by shape, and a training on crops may end on whole frames."""
+    spare, _ = build_network(spec, data.input, history.member, history.start_rates)
+    first, _ = next(data.train_batches())
+    last, _ = next(data.train_batches(history.last_step - 1))
+    fault = bfloat16_fault(spare, first, masks)
+    if not fault and last.shape != first.shape:
+        fault = bfloat16_fault(spare, last, masks)
+    return fault
+
+
+def _gives_nan_untrained(
+    spec: NetworkSpec, data: DataModule, history: History, masks: Masks
+) -> bool:
+    """Tries the last two training batches before the NaN showed, and the validation batches."""
+    spare, _ = build_network(spec, data.input, history.member, history.start_rates)
+    training = islice(data.train_batches(max(0, history.checks[-1].step - 2)), 2)
+    if gives_nan(spare, (x for x, _ in training), masks):
+        return True
+    with torch.no_grad(), evaluating(spare):
+        return not all(spare.raw(x, masks).isfinite().all() for x, _ in data.val_dataloader())
+
+
 def _fit(
-    module: LightningModule, loader: Batches, spec: NetworkSpec, device: str, **options: Any
+    module: LightningModule, loader: Batches, bfloat16: bool, device: str, **options: Any
 ) -> None:
     precision = "64-true" if torch.get_default_dtype() == torch.float64 else "32-true"
     # An empty root and a plain environment keep SLURM's task count and stray checkpoints out.
@@ -131,7 +199,7 @@ def _fit(
         trainer = Trainer(
             accelerator=device,
             devices=1,
-            precision="bf16-mixed" if spec.mixed and has_bfloat16(device) else precision,  # type: ignore[arg-type]
+            precision="bf16-mixed" if bfloat16 else precision,  # type: ignore[arg-type]
             limit_val_batches=0,
             plugins=[LightningEnvironment()],
             default_root_dir=root,
@@ -147,5 +215,5 @@ def _fit(
 def load(spec: NetworkSpec, example: Input, member: Member, state: State | None) -> Network:
     network, _ = build_network(spec, example, member, blank=state is not None)
     if state is not None:
-        network.load_state_dict(state)
+        network.restore(state)
     return network.to(choose_device(spec.settings.train.device)).eval()

@@ -46,7 +46,11 @@ class SavedState(Callback):
             for key, tensor in tensors.items():
                 part, _, name = key.partition("/")
                 self._parts.setdefault(part, {})[name] = tensor
-            self._restore(position)
+            weights = dict(module.network.named_parameters()).keys() & self._parts["now"].keys()
+            if any(self._parts["now"][name].isnan().any() for name in weights):
+                self._parts = {}  # It starts again, so that the cause of the NaN is looked for.
+            else:
+                self._restore(position)
 
     def on_train_start(self, trainer: Trainer, _: object) -> None:
         for number, (optimiser, parameter) in enumerate(self._parameters(trainer)):
@@ -71,7 +75,7 @@ class SavedState(Callback):
 
     def _restore(self, progress: Position) -> None:
         network, history = self.module.network, self.history
-        network.load_state_dict(self._parts.pop("now"))
+        network.restore(self._parts.pop("now"))
         network.drawn = progress.masks_drawn
         self.module.first_step = self.rule.steps = progress.step
         history.state, history.earlier_seconds = self._parts.pop("kept"), progress.seconds

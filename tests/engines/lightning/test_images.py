@@ -17,7 +17,7 @@ from study.config.budget import with_budget
 from study.config.loading import load_study
 from study.core import pictures
 from study.core.specs import FitSpec, Given
-from study.engines import fitting, machine
+from study.engines import fitting
 from study.engines.lightning import engine
 from study.engines.lightning.module import DropoutModule
 from study.methods import METHODS
@@ -183,8 +183,8 @@ def test_only_learned_rates_ask_for_a_gradient(monkeypatch, rule, learned):
 
 @pytest.mark.parametrize("kind", [torch.bfloat16, torch.float32])
 def test_mixed_precision_is_the_trainers_and_stands_beside_the_hardware(monkeypatch, kind):
-    for module in (engine, machine):
-        monkeypatch.setattr(module, "has_bfloat16", lambda _: kind == torch.bfloat16)
+    monkeypatch.setattr(engine, "has_bfloat16", lambda _: kind == torch.bfloat16)
+    monkeypatch.setattr(engine, "_try_bfloat16", lambda *_: None)  # It runs in float32 too.
     kinds, forward = set(), torch.nn.Conv2d.forward
 
     def noting(self, x):
