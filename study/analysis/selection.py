@@ -147,7 +147,10 @@ def _implied(arm: Arm, folder: StudyFolder) -> dict[str, object]:
     """What the keys that its release lacked were for it, in the sections that it read."""
     sections = {key.rpartition(".")[0] for key in arm.settings}
     lacking = (key for key in LATER_KEYS if key not in folder.manifest.config)
-    return {key: LATER_KEYS[key] for key in lacking if key.rpartition(".")[0] in sections}
+    implied = {key: LATER_KEYS[key] for key in lacking if key.rpartition(".")[0] in sections}
+    if arm.metric == "calibration_rmse":  # Unless the arm says otherwise, it chose by the old one.
+        implied["metric.version"] = 1
+    return implied
 
 
 def _conflict(first: StudyFolder, second: StudyFolder, cause: str) -> InputError:

@@ -7,7 +7,9 @@ import shutil
 import pandas as pd
 import pytest
 
+from datamodules.core.errors import InputError
 from study import load_results
+from study.analysis.selection import Selection
 from study.driver import running
 from study.store import migrations
 from study.store.folder import StudyFolder
@@ -90,11 +92,16 @@ def test_under_a_shift_it_is_missing_until_the_next_run_computes_it(second):
     assert logged() == right.query("inference == 'mc'").calibration_rmse.iloc[-1]
 
 
-def test_fits_that_were_chosen_by_the_old_value_are_not_reused(tmp_path, monkeypatch):
+def test_fits_that_were_chosen_by_the_old_value_are_neither_reused_nor_joined(
+    tmp_path, monkeypatch
+):
     """Their checkpoints and a search's trials were picked by it."""
+    old, new = tmp_path / "old", tmp_path / "new"
     with monkeypatch.context() as patch:
         patch.setattr("study.execution.plan.METRIC_VERSIONS", {})
-        record(tmp_path, "sweep.metric=calibration_rmse")
-    _, jobs = record(tmp_path, "sweep.metric=calibration_rmse")
+        record(old, "sweep.metric=calibration_rmse")
+    _, jobs = record(shutil.copytree(old, new), "sweep.metric=calibration_rmse")
     assert {job.planned.arm.condition for job in jobs} == {"metric=calibration_rmse"}
     assert trained(jobs) == 2
+    with pytest.raises(InputError, match=r"metric\.version is 1 in one and 2"):
+        Selection([StudyFolder(old), StudyFolder(new)])
