@@ -56,11 +56,16 @@ def _medians(features: NDArray[Any] | None, targets: NDArray[np.float64]) -> NDA
 
     if features is None:
         return np.full_like(targets, np.median(targets))
+    # The trees take missing values, but fail on a column that has nothing else.
+    features = np.where(np.isnan(features).all(axis=0), 0, features)
     trees = HistGradientBoostingRegressor(
         loss="absolute_error",
         max_iter=10,
         learning_rate=0.5,
         max_leaf_nodes=16,
+        # A network with Student-t noise can take a few large targets for outliers even where an
+        # input marks them, so the trees must not explain such small groups either.
+        min_samples_leaf=max(20, len(targets) // 20),
         max_bins=63,
         early_stopping=False,
         random_state=0,

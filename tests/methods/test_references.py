@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from scipy import special, stats
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -7,9 +8,12 @@ from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, LeaveOneOut
 from sklearn.preprocessing import StandardScaler
 
-from datamodules.catalog import DATASETS
+from datamodules.catalog import DATASETS, Entry
 from datamodules.core.errors import InputError
+from datamodules.core.splits import Grouped
+from datamodules.tables.table import Table
 from study import load_predictions
+from study.core.specs import Holdout
 from study.methods import boosting, linear
 from tests.helpers import record, table
 
@@ -86,3 +90,39 @@ def test_images_go_without_them_and_a_study_of_images_alone_is_refused(tmp_path)
     assert set(tables.results.query("method == 'linear'").dataset) == {"diabetes"}
     with pytest.raises(InputError, match="boosting suits none of the datasets: it is for tables"):
         record(tmp_path / "alone", "datasets=shapes", "methods=constant,boosting")
+
+
+def copies_of_noise(classes):
+    """Each of 200 rows five times. No input tells anything about the target."""
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(200, 60))
+    y = generator.integers(classes, size=200) if classes else generator.normal(size=200)
+    groups = np.arange(200).repeat(5)
+    return Table(x[groups], y[groups], tuple("ab"[:classes]), Grouped(groups))
+
+
+@pytest.mark.parametrize("refit", [False, True])
+@pytest.mark.parametrize("classes", [0, 2])
+def test_copies_do_not_lure_a_reference_into_overfitting(classes, refit, tmp_path, monkeypatch):
+    data = copies_of_noise(classes)
+    monkeypatch.setitem(DATASETS, "diabetes", Entry(data.info.task, "", lambda _: data))
+    tables, _ = record(tmp_path, "methods=linear,boosting", "seeds=1", f"refit={refit}")
+    saved = tables.results.groupby("method").kept_model.first()
+
+    def spread(estimator, state):
+        """Of the mean or the logit, before any temperature could hide it. The truth has none."""
+        return estimator.outputs(state, data.features)[:, 1 if classes else 0].std()
+
+    for estimator in (linear.Linear(), boosting.Boosting()):
+        weights = load_file(tmp_path / saved[estimator.name] / "weights.safetensors")
+        in_the_study = {name.removeprefix("0/"): values for name, values in weights.items()}
+        on_a_random_fifth = estimator.fit([(data.features, data.targets)], classes)
+        assert spread(estimator, in_the_study) < spread(estimator, on_a_random_fifth) / 2
+
+
+def test_a_class_that_only_the_validation_rows_hold_is_left_out_of_the_choice():
+    x, y = table(3).features, table(3).targets
+    holdout = Holdout([(x[y < 2], y[y < 2])], [(x, y)])
+    for estimator in (linear.Linear(), boosting.Boosting()):
+        state = estimator.fit(holdout.training, 3, holdout)
+        assert set(estimator.outputs(state, x).argmax(1)) == {0, 1}

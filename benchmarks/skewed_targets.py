@@ -1,0 +1,103 @@
+"""How near `prediction` comes to the mean of a skewed target, and how much its interval covers.
+
+The tables are generated, so each row's true mean is known. The default likelihood is set beside
+Student-t and plain Gaussian noise, under `concrete-heldout`.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from study import load_predictions, run_study
+
+Array = NDArray[np.float64]
+Noise = Callable[[np.random.Generator, int], Array]
+"""Draws so many factors whose mean is 1."""
+
+LIKELIHOODS = ("auto", "student-t", "gaussian")
+KNOWN_ROWS, TEST_ROWS, SEEDS = 2_500, 2_500, 3
+
+
+def _gamma(shape: float) -> Noise:
+    return lambda generator, rows: generator.gamma(shape, 1 / shape, rows)
+
+
+def _log_normal(generator: np.random.Generator, rows: int) -> Array:
+    return generator.lognormal(-0.5, 1, rows)
+
+
+def _pareto(generator: np.random.Generator, rows: int) -> Array:
+    return 1.5 * generator.pareto(2.5, rows)
+
+
+def _either_sign(generator: np.random.Generator, rows: int) -> Array:
+    return generator.normal(1, 1.2, rows)
+
+
+def _with_zeros(share: float, amounts: Noise) -> Noise:
+    def noise(generator: np.random.Generator, rows: int) -> Array:
+        return (generator.random(rows) > share) * amounts(generator, rows) / (1 - share)
+
+    return noise
+
+
+NOISES: dict[str, Noise] = {
+    "log-normal": _log_normal,
+    "gamma": _gamma(0.7),
+    "pareto": _pareto,
+    "45% zeros": _with_zeros(0.45, _gamma(1.5)),
+    "80% zeros": _with_zeros(0.8, _gamma(3)),
+    "85% zeros, even amounts": _with_zeros(0.85, _gamma(30)),
+    "90% zeros, long tail": _with_zeros(0.9, _log_normal),
+    "60% zeros, either sign": _with_zeros(0.6, _either_sign),
+}
+KINDS = [*NOISES, "counts", "left skew"]
+
+
+def draw(kind: str, rows: int) -> tuple[Array, Array, Array]:
+    """Return a table's features, its targets, and the targets' true means."""
+    generator = np.random.default_rng(0)
+    x = generator.uniform(size=(rows, 3))
+    means = np.exp(1.2 * x[:, 0] + 0.5 * x[:, 1])
+    if kind == "counts":
+        return x, generator.poisson(means / 15).astype(float), means / 15
+    if kind == "left skew":
+        return x, -means * _log_normal(generator, rows), -means
+    return x, means * NOISES[kind](generator, rows), means
+
+
+def _cells(kind: str, folder: Path) -> list[str]:
+    """For each likelihood: the mean prediction as a share of the true one, and the coverage."""
+    x, y, means = draw(kind, KNOWN_ROWS + TEST_ROWS)
+    frame = pd.DataFrame(x, columns=["a", "b", "c"])
+    frame["target"] = y
+    frame["part"] = ["train"] * KNOWN_ROWS + ["test"] * TEST_ROWS
+    frame.to_csv(path := folder / "table.csv", index=False)
+    source = {"table": str(path), "target": "target", "task": "regression", "split_column": "part"}
+    config = {"datasets": "table", "data": {"table": source}, "methods": "concrete-heldout"}
+    cells = []
+    for likelihood in LIKELIHOODS:
+        settings = [f"likelihood={likelihood}", f"seeds={SEEDS}", "keep_models=0"]
+        run_study(config, settings, folder / likelihood, workers=0)
+        rows = load_predictions(folder / likelihood).query("inference == 'mc'")
+        share = rows.prediction.mean() / means[KNOWN_ROWS:].mean()
+        coverage = rows.target.between(rows.lower_95, rows.upper_95).mean()
+        cells.append(f"{share:.2f}, {coverage:.0%}")
+    return cells
+
+
+def main() -> None:
+    lines = [["Targets", *LIKELIHOODS], [":--", *["--:"] * len(LIKELIHOODS)]]
+    for kind in KINDS:
+        with TemporaryDirectory() as folder:
+            lines.append([kind, *_cells(kind, Path(folder))])
+    for line in lines:
+        print("| " + " | ".join(line) + " |")
+
+
+if __name__ == "__main__":
+    main()
