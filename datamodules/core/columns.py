@@ -40,6 +40,12 @@ class Column:
     any_spelling: bool = field(default=False, compare=False, repr=False)
     """Whether a label matches a level whatever its letter case and spaces."""
 
+    def is_missing(self, values: Numbers) -> NDArray[np.bool_]:
+        """Return which of this column's values stand for an empty cell."""
+        if "" in self.levels:
+            return np.equal(values, self.levels.index(""))
+        return np.isnan(values)
+
     @property
     def inputs(self) -> int:
         return min(len(self.levels), MOST_SLOTS) if self.kind == "category" else 1 + self.gaps

@@ -23,8 +23,12 @@ def find_copies(vectors: NDArray[Any]) -> Indices:
     """
     equal = equal_rows(vectors)
     distinct = vectors[first_rows(equal)] if has_groups(equal) else vectors
-    near = _components(len(distinct), *near_pairs(distinct))
-    return near[equal]
+    return find_near_copies(distinct, vectors.shape[1])[equal]
+
+
+def find_near_copies(distinct: NDArray[Any], dimensions: int) -> Indices:
+    """Group distinct vectors, of whose coordinates `dimensions` vary continuously."""
+    return _components(len(distinct), *near_pairs(distinct, dimensions))
 
 
 def equal_rows(values: NDArray[Any]) -> Indices:
@@ -38,6 +42,14 @@ def join(*groupings: Indices) -> Indices:
     rows = np.arange(len(groupings[0]))
     leaders = np.concatenate([first_rows(labels)[labels] for labels in groupings])
     return _components(len(rows), np.tile(rows, len(groupings)), leaders)
+
+
+def ungrouped(labels: Indices, rows: NDArray[np.bool_]) -> Indices:
+    """Return the grouping with each of the marked rows in a group of its own."""
+    if not has_groups(labels):
+        return labels
+    own_labels = len(labels) + np.arange(len(labels))
+    return pd.factorize(np.where(rows, own_labels, labels))[0].astype(np.int64)
 
 
 def has_groups(labels: Indices) -> bool:

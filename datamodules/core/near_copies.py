@@ -45,13 +45,16 @@ class _Limits(NamedTuple):
     neighbours: int
 
 
-def near_pairs(vectors: NDArray[Any]) -> tuple[Indices, Indices]:
-    """Return pairs of row numbers that link each of the distinct `vectors` to its near-copies."""
+def near_pairs(vectors: NDArray[Any], dimensions: int) -> tuple[Indices, Indices]:
+    """Return pairs of row numbers that link each of the distinct `vectors` to its near-copies.
+
+    `dimensions` is the number of their coordinates that vary continuously.
+    """
     rows, generator = np.arange(len(vectors)), np.random.default_rng(0)
     most_neighbours = min(_LARGEST_GROUP, len(rows) // _FEWEST_GROUPS)
     if len(rows) < 3:
         return rows[:0], rows[:0]
-    limits = _survey(vectors, max(1, most_neighbours), generator)
+    limits = _survey(vectors, dimensions, max(1, most_neighbours), generator)
     if limits is None:
         return rows[:0], rows[:0]
 
@@ -71,22 +74,27 @@ def near_pairs(vectors: NDArray[Any]) -> tuple[Indices, Indices]:
 
 
 def _survey(
-    vectors: NDArray[Any], neighbours: int, generator: np.random.Generator
+    vectors: NDArray[Any], dimensions: int, neighbours: int, generator: np.random.Generator
 ) -> _Limits | None:
     """Judge from a few large blocks whether there are near-copies, and how near they are."""
     blocks = _blocks(vectors, min(len(vectors), _SURVEY_BLOCK), generator)
     # The last block overlaps the one before it, and no jump may count twice.
     chosen = generator.permutation(max(1, len(blocks) - 1))[:_SURVEY_BLOCKS]
-    squares = np.concatenate([_squared_distances(vectors[blocks[[i]]])[0] for i in chosen])
-    nearest = np.sqrt(np.sort(squares, axis=1)[:, 1 : neighbours + 2])
+    nearest = np.sqrt(
+        np.concatenate(
+            [_smallest(_squared_distances(vectors[blocks[[i]]]), neighbours + 2)[0] for i in chosen]
+        )
+    )[:, 1:]
     ratios = np.divide(
         nearest[:, :-1], nearest[:, 1:], out=np.ones_like(nearest[:, 1:]), where=nearest[:, 1:] > 0
     )
     sharpest, before_jump = ratios.min(axis=1), ratios.argmin(axis=1)
     limit = _ratio_limit(sharpest, group_sizes=before_jump + 2)
-    if vectors.shape[1] >= _MANY_DIMENSIONS and limit <= _SURE_RATIO:
+    if dimensions >= _MANY_DIMENSIONS and not limit:
         # The survey may have met none of a few copies, so their radius is not known.
-        return _Limits(_SURE_RATIO, _SURE_RATIO * float(np.median(nearest[:, -1])), neighbours)
+        radius = _SURE_RATIO * np.median(nearest[:, -1])
+        affordable = max(8, _DISTANCES_PER_ROUND // len(vectors) // 4)
+        return _Limits(_SURE_RATIO, float(radius), min(neighbours, affordable))
     if not limit:
         return None
     copied = np.flatnonzero(sharpest < limit)
@@ -140,7 +148,7 @@ def _leaders(vectors: NDArray[Any], blocks: Indices, limits: _Limits) -> Indices
     for chunk in _slices(len(blocks), max(1, _DISTANCES_AT_ONCE // size**2)):
         rows = np.sort(blocks[chunk], axis=1)
         squares = _squared_distances(vectors[rows])
-        nearest = np.sort(squares, axis=2)[:, :, : limits.neighbours + 2]
+        nearest = _smallest(squares, limits.neighbours + 2)
         before, after = nearest[:, :, :-1], nearest[:, :, 1:]
         is_jump = (before < limits.ratio**2 * after) & (before <= limits.radius**2)
         reach = (before * is_jump).max(axis=2, keepdims=True)
@@ -158,6 +166,13 @@ def _squared_distances(points: NDArray[Any]) -> Numbers:
     diagonal = np.arange(points.shape[1])
     squares[:, diagonal, diagonal] = 0
     return np.maximum(squares, 0, out=squares)
+
+
+def _smallest(squares: Numbers, count: int) -> Numbers:
+    """Return the `count` smallest along the last axis, in rising order."""
+    if 8 * count < squares.shape[-1]:
+        squares = np.partition(squares, count, axis=-1)[..., :count]
+    return np.sort(squares, axis=-1)[..., :count]
 
 
 def _slices(count: int, size: int) -> Iterator[slice]:

@@ -44,8 +44,11 @@ class TableSource(Section):
     """A column of text. It is then the only input, for a model `hf:NAME`."""
     task: Literal["auto", "regression", "classification"] = "auto"
     """`auto` takes text, two values, or at most 10 whole numbers, for classes."""
-    split: Literal["auto", "random", "stratified"] = "auto"
-    """How each seed draws its split. `auto` stratifies classes."""
+    split: Literal["auto", "random", "stratified", "ordered"] = "auto"
+    """How rows are split. `auto` stratifies classes, and splits a time series by time. `ordered`
+    trains on the file's first rows and tests on its last."""
+    group_copies: bool = True
+    """Whether copies and near-copies of a row stay on one side of each split."""
     group: Name | None = None
     """A column whose equal values stay on one side of each split."""
     time: Name | None = None

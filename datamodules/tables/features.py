@@ -1,10 +1,8 @@
-"""Decides what each column of a user's table is, and turns it into numbers."""
+"""Chooses the columns of a user's table that are features, and prepares their values."""
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,17 +10,16 @@ from numpy.typing import NDArray
 
 from datamodules.core.columns import MOST_SLOTS, Column, Numbers
 from datamodules.core.errors import InputError
-from datamodules.core.limits import LIMITS, check_limit
-from datamodules.core.names import named, natural_order
-from datamodules.tables import spellings, tails
-from datamodules.tables.cells import FEW, MOSTLY, Cells, seldom_repeat
-from datamodules.tables.notation import NAMES, measures, unit_key
+from datamodules.core.limits import check_limit
+from datamodules.core.names import named
+from datamodules.tables import giveaways, tails
+from datamodules.tables.cells import seldom_repeat
+from datamodules.tables.column_reading import ReadColumn
+from datamodules.tables.resemblance import Targets
 from datamodules.tables.sentinels import sentinel_days, sentinel_numbers
+from datamodules.tables.targets import Labelled
 
-_IDENTIFIER = re.compile(
-    r"(?i:unnamed: \d+|(.*[\s_.-])?(id|uuid|index|idx)|row|row.?(no|number)|no\.?|#)|.*[a-z]I[dD]"
-)
-_MOST_COLUMNS, _MOST_UNITS = 40, 4
+_MOST_COLUMNS = 40
 _TAKEN_FOR = {
     "number": "Numbers",
     "date": "Dates, taken as a number of days",
@@ -31,100 +28,68 @@ _TAKEN_FOR = {
 
 
 class Features:
-    """The usable columns of the rows in `kept`, and a note on each treatment."""
+    """The usable columns, their values, and a note on each treatment.
+
+    Only the labelled rows that are marked in `deciding` have a say in the treatments. `treated`
+    holds the notes from reading the columns.
+    """
 
     def __init__(
-        self, cells: Cells, kept: NDArray[np.bool_], targets: NDArray[Any], target: str
+        self,
+        columns: Sequence[ReadColumn],
+        labelled: Labelled,
+        deciding: NDArray[np.bool_],
+        treated: Mapping[str, list[str]],
     ) -> None:
-        self._cells, self._kept, self._targets = cells, kept, targets
-        self._target_labels = cells.labels(target, NAMES)[kept]
-        self._distinct_targets = len(pd.unique(targets))
-        self.columns: list[Column] = []
-        self.values: list[Numbers] = []
-        """For every row of the sheet."""
-        self._treated: defaultdict[str, list[str]] = defaultdict(list)
+        self._cells, self._kept = labelled.cells, labelled.kept
+        self._deciding = labelled.kept.copy()
+        self._deciding[labelled.kept] = deciding
+        self._targets = Targets(labelled.targets[deciding], bool(labelled.classes))
+        self._treated = defaultdict(list, {how: list(names) for how, names in treated.items()})
 
-    def add(self, name: str, kind: str | None = None, logarithmic: bool | None = None) -> None:
-        """`kind` and `logarithmic` are what the user has said, if anything."""
-        if reason := self._cells.sheet.unreadable.get(name):
-            self._treated[f"Left out, as {reason}"].append(name)
-            return
-        if self._cells.is_empty(name):
-            self._treated["Left out, as empty"].append(name)
-            return
-        units = self._cells.find_unit(name)
-        column, values = self._read(name, kind or self._kind(name))
-        if not kind:
-            self._refuse_mixed_units(column, units)
-        if reason := self._reason_to_drop(column, values[self._kept], forced=bool(kind)):
-            self._treated[f"Left out, as {reason}"].append(name)
-            return
-        check_limit("categories in a column", len(column.levels), name, f"Try ignore={name}.")
-        if column.kind != "category":
-            column = self._with_tails(column, values, kind == "number", logarithmic)
-        self.columns.append(replace(column, code_page=self._cells.sheet.code_page))
-        self.values.append(as_input(column, values))
-        self._note_treatments(column, forced=bool(kind))
+        added = [pair for column in columns if (pair := self._prepare(column))]
+        origin = labelled.cells.sheet.origin
+        if not added:
+            raise InputError(" ".join([f"{origin} has no usable feature.", *self.notes]))
+        self.columns = [column for column, _ in added]
+        inputs = sum(column.inputs for column in self.columns)
+        check_limit("inputs after encoding", inputs, origin, "Leave some out with ignore=.")
+        self.of_all_rows = np.column_stack([values for _, values in added])
+        """Shaped (rows of the sheet, columns)."""
+        self.values = self.of_all_rows if self._kept.all() else self.of_all_rows[self._kept]
+        """Of the labelled rows."""
 
     @property
     def notes(self) -> list[str]:
         return [f"{how}: {named(names, _MOST_COLUMNS)}." for how, names in self._treated.items()]
 
-    def _kind(self, name: str) -> str:
-        if self._cells.is_codes(name):
-            return "category"
-        if self._cells.share_of_numbers(name) >= MOSTLY or self._cells.is_numbers_with_words(name):
-            return "number"
-        return "date" if self._cells.share_of_dates(name) >= MOSTLY else "category"
+    def _prepare(self, read: ReadColumn) -> tuple[Column, Numbers] | None:
+        column, values, name = read.column, read.values, read.column.name
+        if reason := self._reason_to_drop(column, values[self._deciding], read.is_declared):
+            self._treated[f"Left out, as {reason}"].append(name)
+            return None
+        if column.kind == "category":
+            column, values = self._with_known_levels(column, values)
+            check_limit("categories in a column", len(column.levels), name, f"Try ignore={name}.")
+        else:
+            as_written = read.is_declared and column.kind == "number"
+            column = self._with_tails(column, values, as_written, read.logarithmic)
+        self._note_treatments(column, read.is_declared)
+        return replace(column, code_page=self._cells.sheet.code_page), as_input(column, values)
 
-    def _read(self, name: str, kind: str) -> tuple[Column, Numbers]:
-        cells = self._cells
-        if kind == "category":
-            return self._read_category(name)
-        advice = f"Mend the cell, or say missing=WORD, categorical={name} or ignore={name}."
-        values = cells.days(name) if kind == "date" else cells.numbers(name, advice)
-        column = Column(
-            name,
-            "date" if kind == "date" else "number",
-            gaps=bool(np.isnan(values[self._kept]).any()),
-            form=cells.forms.get(name, ""),
-            unit=cells.units.get(name, ""),
-            sign=cells.signs.get(name, ""),
-            missing=cells.missing,
-        )
-        return column, values
+    def _with_known_levels(self, column: Column, codes: Numbers) -> tuple[Column, Numbers]:
+        """A level that only test rows have gets the code -1, as it would in new data."""
+        known = np.sort(pd.unique(codes[self._deciding])).astype(np.int64)
+        # The last entry serves the codes that are -1 already.
+        new_codes = np.full(len(column.levels) + 1, -1.0)
+        new_codes[known] = np.arange(len(known))
+        levels = tuple(column.levels[code] for code in known)
+        return replace(column, levels=levels), new_codes[codes.astype(np.int64)]
 
-    def _read_category(self, name: str) -> tuple[Column, Numbers]:
-        cells = self._cells
-        # Where NA is the only gap, it is one level whatever it means.
-        labels = cells.labels(name, NAMES if len(cells.gap_marks(name)) > 1 else ())
-        any_spelling = False
-        if not seldom_repeat(labels.nunique(), len(labels)):
-            labels, groups = spellings.joined(labels, cells.letter_case)
-            if groups:
-                how = "Spellings of one level are joined (letter_case=keep parts them)"
-                self._treated[how].append(name)
-            stay_apart = spellings.several_spellings(labels.unique().tolist())
-            any_spelling = cells.letter_case != "keep" and not stay_apart
-        levels = tuple(sorted(labels[self._kept].unique().tolist(), key=natural_order))
-        column = Column(name, "category", levels, missing=cells.missing, any_spelling=any_spelling)
-        return column, _codes(labels, levels)
-
-    def _refuse_mixed_units(self, column: Column, units: int) -> None:
-        """Such numbers have been read as a category, which suits only a few that repeat."""
-        if 1 < units <= _MOST_UNITS and len(column.levels) > min(FEW, self._kept.sum() / 2):
-            levels = pd.Series(list(filter(None, column.levels)))
-            examples = levels[~unit_key(measures(levels).unit).duplicated()]
-            raise InputError(
-                f"The numbers in the column '{column.name}' of {self._cells.sheet.origin} do not "
-                f"all have the same unit, as in {named(list(examples), 3)}. Convert them to one, "
-                f"or say categorical={column.name} or ignore={column.name}."
-            )
-
-    def _note_treatments(self, column: Column, forced: bool) -> None:
+    def _note_treatments(self, column: Column, is_declared: bool) -> None:
         unit = f" (in {column.unit})" if column.unit else ""
         self._treated[_TAKEN_FOR[column.kind]].append(column.name + unit)
-        is_codes = not forced and column.levels and self._cells.is_codes(column.name)
+        is_codes = not is_declared and column.levels and self._cells.is_codes(column.name)
         treatments = {
             "Codes, by a leading zero (numeric=NAME changes that)": is_codes,
             f"Only the {MOST_SLOTS} commonest levels get an input": column.levels[MOST_SLOTS:],
@@ -138,16 +103,19 @@ class Features:
         self, column: Column, values: Numbers, as_written: bool, logarithmic: bool | None
     ) -> Column:
         """Sets which values mean "missing", and how a long tail or outliers are compressed."""
-        own = values[self._kept]
+        own = values[self._deciding]
         if logarithmic or not as_written:
             find = sentinel_days if column.kind == "date" else sentinel_numbers
             if sentinels := find(values[self._kept], reference=own):
                 how = f"Sentinels, taken for missing values (numeric={column.name} keeps them)"
                 rows = np.isin(values, sentinels) & self._kept
                 self._treated[how] += self._cells.quoted(column.name, rows)
-                column = replace(column, sentinels=sentinels, gaps=True)
+                column = replace(column, sentinels=sentinels)
                 own = own[~np.isin(own, sentinels)]
-        column = replace(column, span=(float(np.nanmin(own)), float(np.nanmax(own))))
+        has_missing = np.count_nonzero(~np.isnan(own)) < np.count_nonzero(self._deciding)
+        column = replace(
+            column, gaps=bool(has_missing), span=(float(np.nanmin(own)), float(np.nanmax(own)))
+        )
         if logarithmic is None and not as_written:
             low, high = tails.usual_span(own)
             if (low, high) != column.span:
@@ -156,50 +124,20 @@ class Features:
             logarithmic = column.kind == "number" and tails.has_long_tail(own)
         return replace(column, log_unit=tails.log_unit(own)) if logarithmic else column
 
-    def _reason_to_drop(self, column: Column, values: Numbers, forced: bool) -> str | None:
-        distinct = len(pd.unique(values))
-        if distinct == 1:
+    def _reason_to_drop(self, column: Column, values: Numbers, is_declared: bool) -> str | None:
+        if (values == values[0]).all() or np.isnan(values).all():
             return "constant"
-        if forced:
+        if is_declared:
             return None
-        if np.array_equal(values, self._targets) or (
-            distinct == self._distinct_targets <= LIMITS["classes"]
-            and self._cells.labels(column.name, NAMES)[self._kept].equals(self._target_labels)
-        ):
-            return "equal to the target"
+        if giveaways.recodes_target(column, values, self._targets):
+            return "the target in another form (numeric= or categorical= keeps one)"
         if column.kind == "category":
-            mostly_distinct = distinct == len(values) or seldom_repeat(distinct, len(values))
-            return "free text or row identifiers" if mostly_distinct else None
-        if column.kind == "number" and (values % 1 == 0).all():
-            id_name = _IDENTIFIER.fullmatch(column.name) and distinct > MOSTLY * len(values)
-            counts_rows = values[0] in (0, 1) and (np.diff(values) == 1).all()
-            if counts_rows or id_name or column.name == "Unnamed: 0":
-                return "row identifiers (numeric=NAME keeps one)"
+            distinct = len(pd.unique(values))
+            if distinct == len(values) or seldom_repeat(distinct, len(values)):
+                return "free text or row identifiers"
+        if column.kind == "number" and giveaways.numbers_rows(column, values, self._targets):
+            return "row identifiers (numeric=NAME keeps one)"
         return None
-
-
-def read_features(cells: Cells, columns: Sequence[Column]) -> Numbers:
-    """New rows, by the columns' names, as the study read its own: (rows, columns)."""
-
-    def read(column: Column) -> Numbers:
-        name = cells.sheet.find(column.name)
-        known = (cells.forms, column.form), (cells.units, column.unit), (cells.signs, column.sign)
-        for by_name, value in known:
-            if value:
-                by_name[name] = value
-        if column.kind == "category":
-            labels = cells.labels(name, column.levels)
-            if column.any_spelling:
-                labels = spellings.respelled(labels, column.levels)
-            return _codes(labels, column.levels)
-        return cells.days(name) if column.kind == "date" else cells.numbers(name)
-
-    cells.missing += columns[0].missing
-    try:
-        return np.column_stack([read(column) for column in columns])
-    except InputError as error:
-        names = named([column.name for column in columns])
-        raise InputError(f"{error} The model reads: {names}.") from None
 
 
 def as_input(column: Column, values: Numbers) -> Numbers:
@@ -211,7 +149,3 @@ def as_input(column: Column, values: Numbers) -> Numbers:
     if column.log_unit:
         return np.arcsinh((values - column.log_centre) / column.log_unit)
     return values
-
-
-def _codes(labels: "pd.Series[str]", levels: Sequence[str]) -> Numbers:
-    return pd.Index(list(levels), dtype="str").get_indexer(pd.Index(labels)).astype(np.float64)

@@ -15,8 +15,9 @@ from datamodules.core.errors import InputError
 from datamodules.core.names import named
 from datamodules.core.scaling import Scaler
 from datamodules.tables.cells import Cells
+from datamodules.tables.column_reading import read_features
 from datamodules.tables.encoding import Encoder
-from datamodules.tables.features import as_input, read_features
+from datamodules.tables.features import as_input
 from datamodules.tables.table import fingerprint
 from datamodules.tables.tails import far_from
 from datamodules.text.datamodule import padded

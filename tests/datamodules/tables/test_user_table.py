@@ -16,7 +16,7 @@ from datamodules.core.seeding import Member
 from datamodules.core.sources import TableSource
 from datamodules.tables import user_table
 from datamodules.tables.cells import Cells
-from datamodules.tables.features import read_features
+from datamodules.tables.column_reading import read_features
 from datamodules.tables.sheet import read_sheet
 from tests.examples import houses
 
@@ -190,10 +190,10 @@ def test_each_treatment_is_applied_and_stated(saved):
         "keeps one): house_id.",
         "free text or row identifiers: remark.",
         "constant: country.",
-        "equal to the target: asked.",
+        "keeps one): asked.",
         "number of days: sold.",
         "no target: 1 rows.",
-        "its copy tests: 1.",
+        "2 rows have copies",
     ):
         assert sum(note in line for line in table.notes) == 1, note
 
@@ -222,7 +222,7 @@ def test_gaps_and_categories_come_from_training_rows_only(saved):
     expected = ((frame.area - area.mean()) / area.std(ddof=0)).fillna(0)
     assert x[:, 0] == pytest.approx(expected.to_numpy(), abs=1e-5)
     assert np.flatnonzero(x[:, 2]).tolist() == [0, 79]
-    assert x[:, 3:].tolist() == [[town == t for t in [*towns, None]] for town in frame.town]
+    assert x[:, 3:].tolist() == [[town == t for t in towns] for town in frame.town]
 
 
 def test_a_new_gap_becomes_the_mean_where_the_study_had_only_numbers(saved):

@@ -1,0 +1,142 @@
+"""Finds the rows of a table that are copies of each other, as opposed to natural repeats."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import pdtrc
+
+from datamodules.core.columns import Column, Numbers
+from datamodules.core.groups import (
+    equal_rows,
+    find_near_copies,
+    first_rows,
+    grouped_rows,
+    has_groups,
+    ungrouped,
+)
+from datamodules.core.splits import Indices
+from datamodules.tables.cells import FEW
+from datamodules.tables.resemblance import Pairs, Targets
+
+_SAMPLE = 10_000
+_MOST_DIMENSIONS = 128
+_MANY_COLUMNS = 20
+"""Among so many discrete inputs, two rows that differ in only one or two are near-copies."""
+_FALSE_DISCOVERY_RATE = 0.2
+LARGEST_SHARE = 0.1
+"""Discrete inputs that more than this share of the rows have are a common case, not a copy."""
+
+
+def copied_rows(
+    columns: Sequence[Column], values: Numbers, targets: Targets, times: Numbers | None
+) -> Indices:
+    """Group the rows of `values` that are copies or near-copies.
+
+    A row may be stored again under another date, so dates and `times` are compared last. They tell
+    rows apart if the targets differ too, as when one shop's sales are recorded every day.
+    """
+    is_date = np.array([column.kind == "date" for column in columns])
+    if is_date.all():
+        return np.arange(len(values))
+    others = [column for column in columns if column.kind != "date"]
+    copies = _copies(others, values[:, ~is_date] if is_date.any() else values, targets)
+    dates = [*values[:, is_date].T] if times is None else [*values[:, is_date].T, times]
+    if dates and has_groups(copies) and not targets.are_repeated_in(_pairs(copies)):
+        return equal_rows(np.column_stack([copies, *dates]))
+    return copies
+
+
+def _copies(columns: Sequence[Column], values: Numbers, targets: Targets) -> Indices:
+    sample = values[:: max(1, len(values) // _SAMPLE)]
+    is_continuous = [
+        column.kind == "number" and len(pd.unique(sample[:, place])) > FEW
+        for place, column in enumerate(columns)
+    ]
+    continuous = sum(is_continuous)
+    equal = equal_rows(values)
+    is_copy = np.zeros(len(values), bool)
+    if has_groups(equal):
+        is_copy = _exact_copies(values, equal, targets, continuous)
+
+    labels = equal
+    if continuous or len(columns) >= _MANY_COLUMNS:
+        distinct = values[first_rows(equal)] if has_groups(equal) else values
+        near = find_near_copies(_vectors(distinct, np.array(is_continuous)), continuous)
+        is_copy |= grouped_rows(near)[equal]
+        labels = near[equal]
+    return ungrouped(labels, ~is_copy)
+
+
+def _exact_copies(
+    values: Numbers, equal: Indices, targets: Targets, continuous: int
+) -> NDArray[np.bool_]:
+    """Return which rows repeat, where their repeats are not natural."""
+    if continuous == values.shape[1] == 1:
+        # One rounded measurement repeats by nature, and so does a target that it determines.
+        is_copy = grouped_rows(equal) & (not targets.follow(values[:, 0], first_rows(equal)))
+    else:
+        is_copy = _repeated_beyond_chance(values, equal)
+    if continuous >= 2:
+        return is_copy
+    # Discrete inputs that depend on each other, such as a town and its county, also repeat beyond
+    # chance. Unlike copies, those rows differ in their targets.
+    is_copy &= np.bincount(equal)[equal] <= LARGEST_SHARE * len(equal)
+    rows, firsts = _pairs(equal)
+    if targets.are_repeated_in((rows[is_copy[rows]], firsts[is_copy[rows]])):
+        return is_copy
+    return np.zeros_like(is_copy)
+
+
+def _repeated_beyond_chance(values: Numbers, equal: Indices) -> NDArray[np.bool_]:
+    """Return which rows repeat more often than they would if the columns were independent."""
+    count, sizes = len(values), np.bincount(equal)
+    repeated = first_rows(equal)[sizes > 1]
+    expected = np.full(len(repeated), count - 1.0)
+    for column in values.T:
+        codes, _ = pd.factorize(column, use_na_sentinel=False)
+        expected *= (np.bincount(codes)[codes[repeated]] - 1) / (count - 1)
+    p_values = np.ones(len(sizes))
+    p_values[sizes > 1] = pdtrc(sizes[sizes > 1] - 2, expected)
+    # The procedure of Benjamini and Hochberg (1995), since every row is tested.
+    ordered = np.sort(p_values[equal])
+    passing = ordered[ordered <= _FALSE_DISCOVERY_RATE * np.arange(1, count + 1) / count]
+    is_beyond: NDArray[np.bool_] = p_values[equal] <= passing.max(initial=-1)
+    return is_beyond
+
+
+def _pairs(labels: Indices) -> Pairs:
+    """Pair each further row of a group with the group's first row."""
+    firsts = first_rows(labels)[labels]
+    rows = np.flatnonzero(firsts != np.arange(len(labels)))
+    return rows, firsts[rows]
+
+
+def _vectors(values: Numbers, is_continuous: NDArray[np.bool_]) -> Numbers:
+    """Return vectors in which a usual difference in any one column has a length near 1.
+
+    Continuous columns are standardised. Each value of any other column stands for a random point,
+    so that two different values are never near, and a rare one is never far.
+    """
+    generator = np.random.default_rng(0)
+    vectors = values.compress(is_continuous, axis=1)
+    sample = pd.DataFrame(vectors[:: max(1, len(values) // _SAMPLE)])
+    vectors -= sample.mean().fillna(0).to_numpy()
+    vectors /= np.where(sample.std() > 0, sample.std(), 1)
+    vectors[np.isnan(vectors)] = 0
+    if vectors.shape[1] > _MOST_DIMENSIONS:
+        projection = generator.standard_normal((vectors.shape[1], _MOST_DIMENSIONS))
+        vectors = vectors @ (projection / np.sqrt(_MOST_DIMENSIONS))
+    discrete = np.flatnonzero(~is_continuous)
+    if len(discrete) == 0:
+        return vectors
+
+    dimensions = min(max(8, len(discrete)), _MOST_DIMENSIONS // 2)
+    sums = np.zeros((len(values), dimensions))
+    for place in discrete:
+        codes, levels = pd.factorize(values[:, place], use_na_sentinel=False)
+        points = generator.standard_normal((len(levels), dimensions))
+        points /= np.sqrt(2) * np.linalg.norm(points, axis=1, keepdims=True)
+        sums += points[codes]
+    return np.hstack([vectors, sums])

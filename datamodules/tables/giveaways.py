@@ -1,0 +1,87 @@
+"""Recognises columns that give the target away, and that new rows would not have."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from datamodules.core.columns import Column, Numbers
+from datamodules.tables.cells import FEW, MOSTLY
+from datamodules.tables.resemblance import Targets
+from datamodules.tables.time_order import is_named_like_time
+
+_IDENTIFIER = re.compile(
+    r"(?i:unnamed: \d+|(.*[\s_.-])?(id|uuid|index|idx)|row|row.?(no|number)|no\.?|#)|.*[a-z]I[dD]"
+)
+_SAMPLE = 1_000
+
+
+def recodes_target(column: Column, values: Numbers, targets: Targets) -> bool:
+    """Return whether a column is the target under other names, or on another scale.
+
+    Missing values do not hide that, and neither does a column whose mere presence is the class.
+    """
+    is_missing = column.is_missing(values)
+    if is_missing.any() and _matches(is_missing.astype(np.float64), targets.values, False):
+        return True
+    if is_missing.mean() > 0.5:
+        return False
+    may_be_rescaled = column.kind == "number" and not targets.are_classes
+    if is_missing.any() and column.kind == "category" and _matches(values, targets.values, False):
+        return True
+    return _matches(values[~is_missing], targets.values[~is_missing], may_be_rescaled)
+
+
+def numbers_rows(column: Column, values: Numbers, targets: Targets) -> bool:
+    """Return whether a column of numbers only tells the rows apart.
+
+    In a file that was once sorted by its target, such a number predicts the target.
+    """
+    if column.name == "Unnamed: 0":
+        return bool((values % 1 == 0).all())
+    if (values[:_SAMPLE] % 1 > 0).any() or (values % 1 > 0).any():
+        return False
+    distinct = len(pd.unique(values))
+    if distinct <= MOSTLY * len(values):
+        return False
+    if _IDENTIFIER.fullmatch(column.name):
+        return True
+    steps = np.diff(values)
+    if is_named_like_time(column.name):
+        return bool(values[0] in (0, 1) and (steps == 1).all())
+    # Measurements that are packed so closely would repeat.
+    if np.nanmax(values) - np.nanmin(values) < 2 * distinct and distinct > 0.98 * len(values):
+        return True
+    is_ordered = (steps > 0).all() or (steps < 0).all()
+    class_changes = np.count_nonzero(np.diff(targets.values))
+    return bool(is_ordered and targets.are_classes and class_changes <= targets.values.max())
+
+
+def _matches(x: Numbers, y: NDArray[Any], may_be_rescaled: bool) -> bool:
+    # Nearly every column already fails on a sample, which saves sorting it.
+    step = max(1, len(x) // _SAMPLE)
+    for part in (slice(None, None, step), slice(None)):
+        is_rescaling = may_be_rescaled and _is_rescaling(x[part], y[part])
+        if not (is_rescaling or _is_renaming(x[part], y[part])):
+            return False
+    return len(pd.unique(y)) > 1
+
+
+def _is_renaming(x: Numbers, y: NDArray[Any]) -> bool:
+    """Return whether the values correspond one to one."""
+    count = len(pd.unique(x))
+    if count != len(pd.unique(y)):
+        return False
+    # Any column of measurements corresponds one to one to a target of measurements.
+    if count > FEW and y.dtype.kind == "f":
+        return False
+    return len(pd.DataFrame({"x": x, "y": y}).drop_duplicates()) == count
+
+
+def _is_rescaling(x: Numbers, y: NDArray[Any]) -> bool:
+    """Return whether y never falls, or never rises, as x rises. Either may have been rounded."""
+    if min(len(pd.unique(x)), len(pd.unique(y))) <= FEW:
+        return False
+    return any((np.diff(y[np.lexsort((y, sign * x))]) >= 0).all() for sign in (1, -1))

@@ -1,0 +1,112 @@
+"""Finds the columns that name a subject, such as a patient, who has several rows."""
+
+import re
+from collections.abc import Mapping
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from datamodules.core.columns import Column, Numbers
+from datamodules.core.errors import InputError
+from datamodules.core.groups import first_rows, grouped_rows
+from datamodules.core.names import words
+from datamodules.core.splits import Indices
+from datamodules.tables.resemblance import Targets, correlation, pairs_within
+
+_WHO = (
+    "(patient|participant|subject|subj|respondent|person|individual|volunteer|donor|user|customer"
+    "|client|member|student|employee|speaker|author|writer|driver|player|animal|mouse|rat"
+    "|household|family|session|recording|video|specimen|case)"
+)
+_SURELY_A_SUBJECT = re.compile(f"{_WHO} ?(id|uuid|no|nr|number)|patient|participant|respondent|id")
+_PERHAPS_A_SUBJECT = re.compile(f"({_WHO}|group)( ?(code|name|key|num))?")
+_AN_IDENTIFIER = re.compile("(.* )?(id|uuid)|[ps]id")
+_A_KIND_OF_THING = re.compile(
+    "(.* )?(product|item|article|category|subcategory|type|kind|model|brand|species|colou?r"
+    "|country|state|region|city|town|district|zip|postcode)( name| code)?"
+)
+_FEWEST_SUBJECTS = 10
+_SAMPLE = 100_000
+
+
+def may_name_a_subject(name: str) -> bool:
+    """Return whether a column's name alone suggests that its values identify someone."""
+    patterns = _SURELY_A_SUBJECT, _PERHAPS_A_SUBJECT, _AN_IDENTIFIER
+    return any(pattern.fullmatch(words(name)) for pattern in patterns)
+
+
+def may_hold_subjects(column: Column, values: Numbers) -> bool:
+    """Return whether a column holds codes or names, and not measurements or kinds of things."""
+    if column.kind == "date" or (values[:1000] % 1 > 0).any():
+        return False
+    if may_name_a_subject(column.name):
+        return True
+    lengths = [len(level.split()) for level in column.levels[:1000]]
+    are_phrases = bool(lengths) and np.median(lengths) > 3
+    return not (are_phrases or _A_KIND_OF_THING.fullmatch(words(column.name)))
+
+
+def named_subjects(columns: Mapping[str, Numbers]) -> dict[str, Indices]:
+    """Return the groups of each column that by its name identifies subjects who repeat."""
+    found = {}
+    for name, values in columns.items():
+        if _SURELY_A_SUBJECT.fullmatch(words(name)):
+            groups = _groups(values)
+            if _FEWEST_SUBJECTS <= groups.max() + 1 < len(groups):
+                found[name] = groups
+    return found
+
+
+def refuse_possible_subjects(
+    columns: Mapping[str, Numbers], targets: Targets, groups: Indices, origin: str
+) -> None:
+    """Raise an InputError if a column's values may be subjects that give their targets away.
+
+    Only the user knows whether the model is meant for new values of such a column, or for the same
+    ones. The `groups` stay together anyway, so only one row of each counts.
+    """
+    rows = first_rows(groups)
+    if len(rows) > _SAMPLE:
+        rows = np.random.default_rng(0).choice(rows, _SAMPLE, replace=False)
+    for name, values in columns.items():
+        levels = _groups(values)
+        count = int(levels.max()) + 1
+        fewest = 3 if _is_named_for_someone(name) else _FEWEST_SUBJECTS
+        if not fewest <= count < len(levels):
+            continue
+        pairs = pairs_within(levels, rows)
+        if may_name_a_subject(name):
+            alike = correlation(targets.scores, pairs)
+            if alike.z > 3 and alike.value > 0.05:
+                _refuse(name, count, "similar targets", origin)
+        elif (
+            count >= 2 * _FEWEST_SUBJECTS
+            and grouped_rows(levels).mean() > 0.5
+            and targets.are_repeated_in(pairs)
+            and correlation(targets.scores, pairs).z > 4
+            and not targets.follow(values, first_rows(levels))
+        ):
+            _refuse(name, count, "the same target", origin)
+
+
+def _is_named_for_someone(name: str) -> bool:
+    """A few groups, such as a treatment and its control, are more likely a feature."""
+    return bool(re.match("patient|participant|subject|respondent|speaker", words(name)))
+
+
+def _groups(values: Numbers) -> Indices:
+    """Group equal values. A row whose value is missing is a group of its own."""
+    codes = pd.factorize(values)[0].astype(np.int64)
+    is_missing = codes < 0
+    codes[is_missing] = codes.max() + 1 + np.arange(np.count_nonzero(is_missing))
+    return codes
+
+
+def _refuse(name: str, count: int, what: str, origin: str) -> NoReturn:
+    raise InputError(
+        f"The column '{name}' of {origin} may identify subjects: it has {count:,} values, and rows "
+        f"with the same value have {what}. A random split would then test on subjects that it "
+        f"trained on. Say group={name} to test on new ones. If the model is meant for these same "
+        f"ones, say categorical={name} to keep the column as a feature, or split=random."
+    )
