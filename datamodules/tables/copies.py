@@ -90,18 +90,25 @@ def _exact_copies(
 
 
 def _repeated_beyond_chance(values: Numbers, equal: Indices) -> NDArray[np.bool_]:
-    """Return which rows repeat more often than they would if the columns were independent."""
-    count, sizes = len(values), np.bincount(equal)
-    repeated = first_rows(equal)[sizes > 1]
-    expected = np.full(len(repeated), count - 1.0)
+    """Return which rows repeat far more often than they would if the columns were independent."""
+    firsts, sizes = first_rows(equal), np.bincount(equal)
+    repeated = np.flatnonzero(sizes > 1)
+    expected = np.full(len(repeated), len(values) - 1.0)
     for column in values.T:
         codes, _ = pd.factorize(column, use_na_sentinel=False)
-        expected *= (np.bincount(codes)[codes[repeated]] - 1) / (count - 1)
+        sharing = np.bincount(codes)[codes[firsts[repeated]]]
+        # A value that only a row's own repeats have is as likely as any two distinct rows agree.
+        counts = np.bincount(codes[firsts])
+        agreeing = (counts * (counts - 1)).sum() / len(firsts) ** 2
+        expected *= np.where(
+            sharing == sizes[repeated], agreeing, (sharing - 1) / (len(values) - 1)
+        )
+    repeats = sizes[repeated] - 1
     p_values = np.ones(len(sizes))
-    p_values[sizes > 1] = pdtrc(sizes[sizes > 1] - 2, expected)
-    # The procedure of Benjamini and Hochberg (1995), since every row is tested.
-    ordered = np.sort(p_values[equal])
-    passing = ordered[ordered <= _FALSE_DISCOVERY_RATE * np.arange(1, count + 1) / count]
+    p_values[repeated] = np.where(repeats > 3 * expected, pdtrc(repeats - 1, expected), 1)
+    # The procedure of Benjamini and Hochberg (1995), since every distinct row is tested.
+    ordered = np.sort(p_values)
+    passing = ordered[ordered <= _FALSE_DISCOVERY_RATE * np.arange(1, len(sizes) + 1) / len(sizes)]
     is_beyond: NDArray[np.bool_] = p_values[equal] <= passing.max(initial=-1)
     return is_beyond
 

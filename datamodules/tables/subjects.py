@@ -9,7 +9,7 @@ import pandas as pd
 
 from datamodules.core.columns import Column, Numbers
 from datamodules.core.errors import InputError
-from datamodules.core.groups import first_rows, grouped_rows
+from datamodules.core.groups import first_rows, grouped_rows, has_groups
 from datamodules.core.names import words
 from datamodules.core.splits import Indices
 from datamodules.tables.resemblance import Targets, correlation, pairs_within
@@ -51,9 +51,9 @@ def named_subjects(columns: Mapping[str, Numbers]) -> dict[str, Indices]:
     """Return the groups of each column that by its name identifies subjects who repeat."""
     found = {}
     for name, values in columns.items():
-        if _SURELY_A_SUBJECT.fullmatch(words(name)):
+        if _SURELY_A_SUBJECT.fullmatch(words(name)) and _count(values) >= _FEWEST_SUBJECTS:
             groups = _groups(values)
-            if _FEWEST_SUBJECTS <= groups.max() + 1 < len(groups):
+            if has_groups(groups):
                 found[name] = groups
     return found
 
@@ -70,10 +70,12 @@ def refuse_possible_subjects(
     if len(rows) > _SAMPLE:
         rows = np.random.default_rng(0).choice(rows, _SAMPLE, replace=False)
     for name, values in columns.items():
+        count = _count(values)
+        if count < (3 if _is_named_for_someone(name) else _FEWEST_SUBJECTS):
+            continue
         levels = _groups(values)
-        count = int(levels.max()) + 1
-        fewest = 3 if _is_named_for_someone(name) else _FEWEST_SUBJECTS
-        if not fewest <= count < len(levels):
+        is_renamed_target = targets.are_classes and count == targets.values.max() + 1
+        if is_renamed_target or not has_groups(levels):
             continue
         pairs = pairs_within(levels, rows)
         if may_name_a_subject(name):
@@ -93,6 +95,10 @@ def refuse_possible_subjects(
 def _is_named_for_someone(name: str) -> bool:
     """A few groups, such as a treatment and its control, are more likely a feature."""
     return bool(re.match("patient|participant|subject|respondent|speaker", words(name)))
+
+
+def _count(values: Numbers) -> int:
+    return int(pd.Series(values).nunique())
 
 
 def _groups(values: Numbers) -> Indices:

@@ -4,7 +4,6 @@ Each function takes a random generator and returns a table. A column `origin`, w
 marks the rows that must stay on one side of a split.
 """
 
-import numpy as np
 import pandas as pd
 
 

@@ -12,6 +12,7 @@ from datamodules.core.sources import TableSource
 from datamodules.core.splits import Assigned, Resampled, Stratified
 from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
+from study.store.folder import StudyFolder
 from tests.datamodules.tables import leaks
 from tests.helpers import record
 
@@ -44,8 +45,8 @@ def names(table):
 
 def learns(folder, data):
     settings = {"data": data, "methods": ["constant", "none"], "seeds": 6}
-    tables, _ = record(folder, "train.steps=600", "test.samples=2", source=settings)
-    found = verdicts(Selection.of([tables]))
+    record(folder, "train.steps=600", "test.samples=2", source=settings)
+    found = verdicts(Selection([StudyFolder(folder)]))
     return dict(zip(found.dataset, found.learns, strict=True))
 
 
