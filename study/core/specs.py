@@ -151,7 +151,9 @@ class NetworkSpec:
         """A name in `study.likelihoods.LIKELIHOODS`."""
         if self.info.classes:
             return "categorical"
-        return "gaussian" if self.estimator else self.settings.likelihood
+        if self.estimator and self.settings.likelihood == "student-t":
+            return "gaussian"  # An estimator has no degrees of freedom to learn.
+        return self.settings.likelihood
 
     @property
     def has_floor(self) -> bool:

@@ -1,8 +1,7 @@
 """The plan: every run of a study, and the keys under which its work is recorded."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from datamodules.core.pretrained import Pretrained
 from datamodules.core.user_code import Code, is_code, is_pretrained, short_name
 from datamodules.tables.table import Table
 from study.config.budget import with_budget
-from study.config.keys import flatten, overridden
+from study.config.keys import flatten
 from study.config.later_keys import without_later_keys
 from study.config.schema import Study
 from study.config.user_files import source
@@ -21,8 +20,8 @@ from study.core.keys import digest
 from study.core.specs import FitSpec, NetworkSpec, Setup, UserCode
 from study.engines import engine_for
 from study.execution.conditions import Variant
+from study.execution.likelihoods import Likelihoods, SeedSettings
 from study.execution.options import fit_keys, run_keys
-from study.likelihoods.choice import choose_likelihood
 from study.methods import method_for, split_name
 from study.methods.base import Method
 from study.models import model_for
@@ -50,8 +49,8 @@ class PlannedArm:
     origin: dict[str, Any]
     """All that determines its fits but the settings: the data, the model and the code."""
     format_1: Format1Keys
-    seed_settings: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
-    """For the seeds on which `likelihood=auto` chose otherwise than on seed 0, that setting."""
+    seed_settings: SeedSettings = field(default_factory=dict)
+    """The likelihood of each seed that does not take the arm's own."""
     _digests: dict[str, str] = field(default_factory=dict)
 
     def stack_size(self, spec: FitSpec | None = None) -> int:
@@ -100,14 +99,9 @@ def plan(
     names = {name for v in variants for name in (v.model, split_name(v.method)[0])}
     code = {name: Code.read(name) for name in names if is_code(name)}
     hub = {name: Pretrained.read(name) for name in names if is_pretrained(name)}
-
-    @cache
-    def likelihood_of(dataset: Dataset, seed: int) -> str:
-        # Each seed chooses for itself, since its test rows are among another's training rows.
-        return choose_likelihood(*dataset.training_rows(seed))
-
+    likelihoods = Likelihoods()
     arms = (
-        _plan(v, datasets[v.dataset], code, hub.get(v.model), redone, folder, likelihood_of)
+        _plan(v, datasets[v.dataset], code, hub.get(v.model), redone, folder, likelihoods)
         for v in variants
     )
     return [arm for arm in arms if arm]
@@ -120,7 +114,7 @@ def _plan(
     pretrained: Pretrained | None,
     redone: Mapping[str, int],
     folder: StudyFolder,
-    likelihood_of: Callable[[Dataset, int], str],
+    likelihoods: Likelihoods,
 ) -> PlannedArm | None:
     """None for a gap split that has too few rows left to calibrate on."""
     settings = with_budget(variant.settings, dataset.info, variant.model, dataset.may_be_mirrored)
@@ -128,13 +122,9 @@ def _plan(
     if variant.gap:  # With the whole table's budget, so that only the split differs.
         dataset, seeds = dataset.with_gaps(seeds)
     info, method = dataset.info, method_for(variant.method)
-    seed_settings = {}
-    if variant.settings.likelihood == "auto" and info.task == "regression" and not method.estimator:
-        # The arm shows seed 0's choice whichever seeds run, so that their folders can be joined.
-        settings = overridden(settings, {"likelihood": likelihood_of(dataset, 0)})
-        for seed in seeds:
-            if likelihood_of(dataset, seed) != settings.likelihood:
-                seed_settings[seed] = {"likelihood": likelihood_of(dataset, seed)}
+    seed_settings: SeedSettings = {}
+    if info.task == "regression":
+        settings, seed_settings = likelihoods.of_arm(variant, settings, dataset, seeds)
     reference, step = split_name(variant.method)
     model, base = short_name(variant.model), short_name(reference)
     values = flatten(settings)

@@ -151,6 +151,8 @@ class PendingRun:
             "step": step and [step, [request.key for request in tuned]],
             "samples": self.planned.setup.network.settings.test.samples if sampling else 1,
         }
+        if self.planned.method.estimator:  # Its likelihood is no part of its fit's key.
+            description |= self.planned.seed_settings.get(self.seed, {})
         key = (not step and self.planned.format_1.evaluation(fits[0].key)) or digest(description)
         return EvaluationRequest(key, pooled, step, tuned)
 

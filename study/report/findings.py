@@ -100,6 +100,8 @@ def _protocol(info: DatasetInfo, arm: Arm) -> str:
 
 def _budget(info: DatasetInfo, settings: Mapping[str, Any]) -> str:
     budget = f"; {settings['train.steps']:,} steps of {settings['train.batch_size']}."
+    if settings.get("likelihood") == "recentred-gaussian":
+        budget += " The noise is Gaussian, with its mean and interval corrected for skew."
     if apart := min(settings.get("validation.calibration", 0), info.validation_rows // 2):
         budget += f" {apart:,} validation examples are held apart for conformal sets."
     if (checked := settings["validation.rows"]) < info.validation_rows - apart:

@@ -55,6 +55,19 @@ def test_a_study_predicts_the_mean_and_covers(kind, tmp_path, monkeypatch):
         assert scores.coverage_95[inference] == pytest.approx(covered, abs=0.001)
 
 
+def test_the_references_intervals_cover_rare_events_too(tmp_path):
+    """A symmetric interval ends below 1 here, and so misses every event."""
+    x, y, _ = draw("counts", 6000)
+    frame = pd.DataFrame(x, columns=["a", "b", "c"]).assign(target=1.5 * y)
+    methods = "methods=constant,linear,boosting"
+    plain = study_of_file(frame, tmp_path, methods, "likelihood=student-t")
+    results = study_of_file(frame, tmp_path, methods)
+    assert plain.coverage_95.mean() < 0.91 < results.coverage_95.min()
+    for run in results.itertuples():
+        rows = mlflow.pyfunc.load_model(str(tmp_path / "out" / run.kept_model)).predict(frame)
+        assert frame.target.between(rows.lower_95, rows.upper_95).mean() > 0.91
+
+
 @pytest.mark.parametrize("refit", [False, True])
 def test_saved_models_of_claims_predict_as_their_study_did(refit, tmp_path):
     generator = np.random.default_rng(0)
