@@ -1,5 +1,6 @@
 """Predictions for images: a class each, or a mask with maps of uncertainty."""
 
+import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,14 +19,39 @@ from study.core.pictures import class_colours
 from study.predict.model import KeptModel
 from study.predict.rows import predict_batches
 
+# Pillow knows further formats, and hands some of them to other programs, such as Ghostscript.
+_FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM")
 
-def classify(model: KeptModel, paths: Sequence[Path]) -> pd.DataFrame:
-    return predict_batches(model, (_input(model, _read(model, path)) for path in paths))
+
+class ImageBytes(io.BytesIO):
+    """The content of an image file, which messages name by its place among the inputs."""
+
+    ADVICE = (
+        "Send the bytes of an image file such as a PNG or JPEG, to a server in base64. "
+        "A served model opens no paths."
+    )
+
+    def __init__(self, content: bytes, number: int) -> None:
+        super().__init__(content)
+        self.number = number
+        try:
+            Image.open(self, formats=_FORMATS)
+        except (OSError, Image.DecompressionBombError) as error:
+            too_large = isinstance(error, Image.DecompressionBombError)
+            fault = "has too many pixels." if too_large else f"is not an image. {self.ADVICE}"
+            raise InputError(f"Input {number} {fault}") from None
+
+    def __repr__(self) -> str:
+        return f"input {self.number}"
 
 
-def segment(model: KeptModel, path: Path) -> dict[str, NDArray[Any]]:
+def classify(model: KeptModel, files: Sequence[Path | ImageBytes]) -> pd.DataFrame:
+    return predict_batches(model, (_input(model, _read(model, file)) for file in files))
+
+
+def segment(model: KeptModel, file: Path | ImageBytes) -> dict[str, NDArray[Any]]:
     """The mask of class indices, and both uncertainties in nats, at the image's own size."""
-    image = _read(model, path)
+    image = _read(model, file)
     x, size = _input(model, image), (image.shape[1], image.shape[0])
     with model.predicting(model.inference) as predict:
         prediction = predict(x)
@@ -52,9 +78,9 @@ def save_planes(planes: dict[str, NDArray[Any]], classes: int, out: Path, name: 
         picture.save(out / kind / name)
 
 
-def _read(model: KeptModel, path: Path) -> Pixels:
+def _read(model: KeptModel, file: Path | ImageBytes) -> Pixels:
     window = model.fitted.get("window")
-    return read_image(path, None if window is None else (int(window[0]), int(window[1])))
+    return read_image(file, None if window is None else (int(window[0]), int(window[1])))
 
 
 def _input(model: KeptModel, image: Pixels) -> Tensor:

@@ -1,20 +1,21 @@
-"""The loader that a kept model's MLmodel file names, for `mlflow.pyfunc.load_model`."""
+"""The loader that a saved model's MLmodel file names, for `mlflow.pyfunc.load_model`."""
 
 import warnings
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import torch
+from mlflow.exceptions import MlflowException
 
+from datamodules.core.errors import InputError
 from datamodules.tables.cells import Cells
 from datamodules.tables.sheet import from_frame
 from study.predict.frames import classify, segment
 from study.predict.model import KeptModel
 from study.predict.rows import predict_batches, predict_table
+from study.predict.serving import images_of, is_serving, leave_inputs_to_the_model
 
 
 class PyfuncModel:
@@ -22,7 +23,15 @@ class PyfuncModel:
         self.model = KeptModel(folder)
 
     def predict(self, data: Any, params: Any = None) -> Any:
-        """Takes a DataFrame, paths of images, or for a datamodule's model an array of inputs."""
+        """Takes a DataFrame, images as bytes or paths, or for a datamodule's model an array."""
+        try:
+            return self._predict(data)
+        except InputError as error:
+            if is_serving():  # The server passes on the message of no other kind of error.
+                raise MlflowException.invalid_parameter_value(str(error)) from None
+            raise
+
+    def _predict(self, data: Any) -> Any:
         model, card = self.model, self.model.card
         if card.columns:
             frame = data
@@ -30,32 +39,20 @@ class PyfuncModel:
                 frame = pd.DataFrame(data, columns=[column.name for column in card.columns])
             table, notes = predict_table(model, Cells(from_frame(frame, "the DataFrame")))
             for note in notes:
-                warnings.warn(note, stacklevel=2)
+                warnings.warn(note, stacklevel=3)
             return table.set_axis(frame.index)
         if card.size:
-            paths = [Path(path) for path in np.ravel(data)]
+            images = images_of(data)
             if card.info.task == "segmentation":
-                return [segment(model, path) for path in paths]
-            return classify(model, paths)
-        dtype = torch.int64 if card.input.integer else torch.get_default_dtype()
-        return predict_batches(model, torch.tensor(np.asarray(data), dtype=dtype).split(32))
-
-
-@cache
-def _leave_inputs_to_the_model() -> None:
-    """MLflow would hold inputs to the signature, and has no switch for that.
-
-    These models read more than a signature can say: names in any letter case, and plain arrays.
-    """
-    library: Any = mlflow.pyfunc
-    enforce = getattr(library, "_enforce_schema", None)
-
-    def enforce_for_others(data: Any, schema: Any, flavor: str | None = None) -> Any:
-        return data if flavor == __name__ or not enforce else enforce(data, schema, flavor)
-
-    library._enforce_schema = enforce_for_others
+                return [segment(model, image) for image in images]
+            return classify(model, images)
+        if card.input.integer:
+            inputs = torch.tensor(np.asarray(data, np.int64))
+        else:
+            inputs = torch.tensor(np.asarray(data, np.float64), dtype=torch.get_default_dtype())
+        return predict_batches(model, inputs.split(32))
 
 
 def _load_pyfunc(path: str) -> PyfuncModel:
-    _leave_inputs_to_the_model()
+    leave_inputs_to_the_model(__name__)
     return PyfuncModel(Path(path))

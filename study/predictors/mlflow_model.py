@@ -1,5 +1,7 @@
 """The files that make a kept model's folder an MLflow model. Workers need no MLflow for them."""
 
+import base64
+import io
 import json
 import platform
 from collections.abc import Mapping, Sequence
@@ -11,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import yaml
+from PIL import Image
 from torch import Tensor
 
 from datamodules.core.columns import Column
@@ -76,14 +79,20 @@ def _inputs(card: ModelCard, fitted: Mapping[str, Tensor]) -> tuple[list[dict[st
         ]
         schema = [_column(c.name, "double" if _is_plain(c) else "string") for c in card.columns]
         return schema, {"columns": names, "data": [row]}
-    if card.size:
-        return [_column("path", "string")], {"columns": ["path"], "data": [["image.png"]]}
+    if card.size:  # MLflow decodes the type `binary` in only some of its formats.
+        return [_column("image", "string")], {"columns": ["image"], "data": [[_grey_png()]]}
     zeros = np.zeros((1, *card.input.shape), "int64" if card.input.integer else "float32")
     tensor = {
         "type": "tensor",
         "tensor-spec": {"dtype": zeros.dtype.name, "shape": [-1, *card.input.shape]},
     }
     return [tensor], zeros.tolist() if zeros.size <= _MOST_EXAMPLE_VALUES else None
+
+
+def _grey_png() -> str:
+    """A small image file in base64, as a client sends one."""
+    Image.new("RGB", (16, 16), "grey").save(file := io.BytesIO(), "PNG")
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def _is_plain(column: Column) -> bool:

@@ -1,27 +1,77 @@
 """Kept models behind a real `mlflow models serve`, on loopback."""
 
+import base64
+import io
+import json
+from contextlib import contextmanager
+
 import mlflow.models
+import numpy as np
 import pandas as pd
 import pytest
 import requests
+from mlflow.exceptions import MlflowException
+from mlflow.pyfunc import scoring_server
+from PIL import Image
 
+from datamodules.core.errors import InputError
 from study.predict.command import Wanted, find_model, for_table
 from study.tracking.store import local_client
 from tests import examples
-from tests.helpers import TINY, free_port, mlflow_program, record
+from tests.helpers import ROOT, TINY, free_port, mlflow_program, record
 
 FIXED = Wanted(None, None, None, None)._replace(method="fixed")
+FIRST_RELEASE_IMAGES = ROOT / "tests/fixtures/format-1/finished/models/510a44258b7dd37a030c5bc5"
+SECOND_RELEASE_IMAGES = ROOT / "tests/fixtures/format-2/finished/models/f3bd4a8423579faa2f87eb78"
+
+
+@contextmanager
+def serving(path, cwd):
+    """Gives a function that sends a request's body to the model's server."""
+    command, port = ("models", "serve", "-m", path, "--env-manager", "local"), free_port()
+
+    def post(body, kind="application/json"):
+        address, headers = f"http://127.0.0.1:{port}/invocations", {"Content-Type": kind}
+        return requests.post(address, body.encode(), headers=headers, timeout=60)
+
+    with mlflow_program(*command, port=port, cwd=cwd):
+        yield post
+
+
+def predictions(reply):
+    assert reply.ok, reply.text
+    return pd.DataFrame(reply.json()["predictions"])
+
+
+@pytest.fixture
+def invoke(monkeypatch):
+    """Answers one request with the server's own code, in this process, which is quicker."""
+    monkeypatch.setenv("_MLFLOW_IS_IN_SERVING_ENVIRONMENT", "false")  # Undoes `init` at the end.
+
+    def invoke(model, body, kind="application/json"):
+        scoring_server.init(model)
+        schema = model.metadata.get_input_schema()
+        reply = scoring_server.invocations(body, kind, model, schema)
+        return json.loads(reply.response)["predictions"]
+
+    return invoke
 
 
 def houses(folder):
+    """Its first rows hold the cells that pandas would misread."""
     frame = examples.houses(100)
     frame.loc[1, "area"] = None
+    frame["region"] = np.resize(["NA", "EU", "AS"], 100)
+    frame["garden"] = np.resize(["None", "Small", "Large", "Shared"], 100)
+    frame["postcode"] = np.resize(["01067", "10115", "04109", "80331", "20095"], 100)
     return frame, {"target": "price"}, []
 
 
 def reviews(folder):
     examples.bert(folder / "bert")
-    return examples.reviews(), {"target": "mood", "text": "review"}, [f"models=hf:{folder}/bert"]
+    frame = examples.reviews()
+    frame.loc[:2, "review"] = "NA", "None", "01067"
+    return frame, {"target": "mood", "text": "review"}, [f"models=hf:{folder}/bert"]
 
 
 def kept_model(folder, example):
@@ -40,17 +90,12 @@ def test_a_served_model_answers_as_predict_does(example, tmp_path):
     model, _ = find_model(tmp_path / "study", FIXED)
     for_table(model, tmp_path / "new.csv", [], tmp_path / "expected.parquet")
 
-    def ask(body, kind="application/json"):
-        address, headers = f"http://127.0.0.1:{port}/invocations", {"Content-Type": kind}
-        reply = requests.post(address, body.encode(), headers=headers, timeout=60)
-        assert reply.ok, reply.text
-        return pd.DataFrame(reply.json()["predictions"])
-
-    command, port = ("models", "serve", "-m", path, "--env-manager", "local"), free_port()
-    with mlflow_program(*command, port=port, cwd=tmp_path):
-        served = ask(f'{{"dataframe_records": {rows.to_json(orient="records")}}}')
-        pd.testing.assert_frame_equal(ask(rows.to_csv(index=False), "text/csv"), served)
-        for_example = ask((path / "serving_input_example.json").read_text())
+    with serving(path, tmp_path) as post:
+        served = predictions(post(f'{{"dataframe_records": {rows.to_json(orient="records")}}}'))
+        for table in (rows, rows.rename(columns=str.upper)):
+            as_csv = predictions(post(table.to_csv(index=False), "text/csv"))
+            pd.testing.assert_frame_equal(as_csv, served)
+        for_example = predictions(post((path / "serving_input_example.json").read_text()))
     expected = pd.read_parquet(tmp_path / "expected.parquet").drop(columns="row")
     pd.testing.assert_frame_equal(served, expected, check_dtype=False, rtol=1e-5)
     outputs = mlflow.models.Model.load(path).signature.outputs
@@ -68,3 +113,90 @@ def test_a_registered_model_loads_by_its_name(tmp_path, monkeypatch):
     assert registered.metadata.signature.inputs.input_names() == list(rows)
     expected = mlflow.pyfunc.load_model(str(path)).predict(rows)
     pd.testing.assert_frame_equal(registered.predict(rows.rename(columns=str.upper)), expected)
+
+
+@pytest.mark.filterwarnings("ignore:Gaps, filled", "ignore:Missing values")
+def test_csv_means_what_json_does_without_a_signature_too(tmp_path, invoke):
+    """The models of the first release have none."""
+    path, rows = kept_model(tmp_path, houses)
+    described = mlflow.models.Model.load(path)
+    described.signature = None
+    described.save(path / "MLmodel")
+    model = mlflow.pyfunc.load_model(str(path))
+    as_json = invoke(model, f'{{"dataframe_records": {rows.to_json(orient="records")}}}')
+    assert invoke(model, rows.to_csv(index=False), "text/csv") == as_json
+
+
+def bodies_for(value, column):
+    """The same input in each format that the server reads."""
+    yield f"{column}\n{value}\n", "text/csv"
+    for body in (
+        {"dataframe_split": {"columns": [column], "data": [[value]]}},
+        {"dataframe_records": [{column: value}]},
+        {"instances": [{column: value}]},
+        {"inputs": {column: [value]}},
+        {"inputs": [value]},
+    ):
+        yield json.dumps(body), "application/json"
+
+
+def in_base64(path):
+    return base64.b64encode(path.read_bytes()).decode()
+
+
+def test_a_served_model_of_a_release_takes_bytes_and_opens_no_path(tmp_path):
+    image = examples.pets(tmp_path / "pets") / "cat/0.png"
+    expected = mlflow.pyfunc.load_model(str(SECOND_RELEASE_IMAGES)).predict([str(image)])
+    with serving(SECOND_RELEASE_IMAGES, tmp_path) as post:
+        for body in bodies_for(in_base64(image), "path"):
+            pd.testing.assert_frame_equal(predictions(post(*body)), expected, check_dtype=False)
+        for path in (str(image), "pets/cat/0.png"):
+            for body in bodies_for(path, "path"):
+                reply = post(*body)
+                assert reply.status_code == 400
+                assert "A served model opens no paths" in reply.text
+
+
+@pytest.fixture(scope="module")
+def pets_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pets")
+    source = {**TINY, "data": {"own": {"folder": str(examples.pets(folder / "pets"))}}}
+    settings = "datasets=own", "seeds=1", "train.steps=4", "model.width=8"
+    return record(folder / "study", *settings, source=source)[0].runs[0].model
+
+
+@pytest.mark.parametrize("release", ["first", "this"])
+def test_paths_work_in_the_callers_own_process_alone(release, pets_model, tmp_path, invoke):
+    image = examples.pets(tmp_path / "pets") / "dog/0.png"
+    model = mlflow.pyfunc.load_model(str(pets_model if release == "this" else FIRST_RELEASE_IMAGES))
+
+    def as_served(data):
+        scoring_server.predictions_to_json(model.predict(data), text := io.StringIO())
+        return json.loads(text.getvalue())["predictions"]
+
+    expected = as_served([image])
+    for data in ([str(image)], pd.DataFrame({"path": [str(image)]}), [image.read_bytes()]):
+        assert as_served(data) == expected
+    for body in bodies_for(in_base64(image), "image"):
+        assert invoke(model, *body) == expected
+    for column in ("image", "path"):
+        bodies = [*bodies_for(str(image), column), (json.dumps({column: str(image)}),)]
+        for body in bodies:
+            with pytest.raises(MlflowException):
+                invoke(model, *body)
+
+
+def test_an_image_models_example_can_be_sent_as_it_is(pets_model, invoke):
+    example = (pets_model / "serving_input_example.json").read_text()
+    (row,) = invoke(mlflow.pyfunc.load_model(str(pets_model)), example)
+    assert row["probability_cat"] + row["probability_dog"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", ["EPS", "cut PNG"])
+def test_bytes_that_are_no_usual_image_are_refused_by_their_place(kind, pets_model):
+    picture = Image.effect_noise((40, 40), 50)
+    picture.save(good := io.BytesIO(), "PNG")
+    picture.save(postscript := io.BytesIO(), "EPS")
+    bad = postscript.getvalue() if kind == "EPS" else good.getvalue()[:200]
+    with pytest.raises(InputError, match=r"Input 2 is not an image|the image input 2: .*truncated"):
+        mlflow.pyfunc.load_model(str(pets_model)).predict([good.getvalue(), bad])
