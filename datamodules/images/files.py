@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -152,7 +152,7 @@ def deep_plane(path: Path) -> NDArray[np.uint16] | None:
         return np.asarray(image).clip(0).astype(np.uint16) if image.mode.startswith("I") else None
 
 
-def read_image(path: Path, window: Window | None = None) -> Pixels:
+def read_image(path: Path | BinaryIO, window: Window | None = None) -> Pixels:
     """Upright, in RGB. What is transparent becomes white, as viewers show it."""
     with _opened(path) as opened:
         image = ImageOps.exif_transpose(opened)
@@ -205,7 +205,7 @@ def resized_mask(mask: Pixels, size: Size) -> Pixels:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path | BinaryIO) -> Iterator[Image.Image]:
     what = "pixels in an image"
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
