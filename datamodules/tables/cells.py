@@ -1,24 +1,31 @@
 """Reads a sheet's columns as numbers, dates or labels, and refuses to guess."""
 
-import warnings
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_numeric_dtype
+from pandas.api.types import (
+    infer_dtype,
+    is_bool_dtype,
+    is_datetime64_any_dtype,
+    is_numeric_dtype,
+    is_timedelta64_dtype,
+)
 
-from datamodules.core.columns import Numbers
+from datamodules.core.columns import MOST_SLOTS, Numbers
 from datamodules.core.errors import InputError
 from datamodules.core.names import named
-from datamodules.tables import notation
+from datamodules.tables import notation, times
 from datamodules.tables.notation import Mark, bare, measures, possible_marks, unit_key
 from datamodules.tables.sheet import Sheet
 
 _EPOCH = pd.Timestamp(0, tz="UTC").as_unit("us")  # Nanoseconds cannot reach the year 9999.
 _LATEST_SHORT_YEAR = 2035
+_DATE_ADVICE = "Write it as 2024-03-30 or 2024-03-30T10:00+01:00, or say missing=WORD."
 _SAMPLE = 2_000
 FEW = 20
 """Up to so many different values, a column may be a list of levels."""
@@ -47,8 +54,12 @@ class Cells:
         """By column, its decimal mark or order of dates: as found, or as known from before."""
         self._texts: dict[str, pd.Series[str]] = {}
 
+    def of(self, sheet: Sheet) -> "Cells":
+        """Another sheet's cells, read with the same settings."""
+        return Cells(sheet, self._decimal, self._dates, self.missing, self.letter_case)
+
     def share_of_numbers(self, column: str) -> float:
-        if self._is_typed_number(column):
+        if self._is_typed_number(column) or self._is_many_times(column):
             return 1.0
         text = self._sample(column)
         if text.str.fullmatch(notation.PLAIN).all() and len(text):
@@ -93,7 +104,7 @@ class Cells:
         return numbers > 20 and len(text) - numbers <= 2
 
     def share_of_dates(self, column: str) -> float:
-        return float(self._sample(column).str.lower().str.fullmatch(notation.DATE).mean())
+        return float(self._sample(column).str.lower().str.fullmatch(times.DATE).mean())
 
     def is_empty(self, column: str) -> bool:
         typed = self._is_typed_number(column)
@@ -107,6 +118,9 @@ class Cells:
             column
         ):
             values = _floats(self._present(column))
+        elif self._is_times(column):
+            values = times.seconds(self._present(column))
+            self.forms[column] = "time"
         else:
             values = self._formatted(column, advice)
         if self.missing:  # As numbers, so that -1 is -1.0 too.
@@ -117,6 +131,21 @@ class Cells:
             self.refuse(column, huge, "is too large to compute with")
         return self._with_gaps(values)
 
+    def numbers_among_text(self, column: str) -> Numbers:
+        """The numbers of a column that may hold labels too, such as Total. NaN for other cells."""
+        scratch = self.of(self.sheet)  # Whatever it learns of the column may be due to such rows.
+        scratch._texts = self._texts
+        scratch.find_unit(column)
+        if not scratch.share_of_numbers(column) > 0.5:
+            return np.full(len(self.sheet.cells), np.nan)
+        try:
+            return scratch.numbers(column)
+        except InputError:
+            text = scratch._unitless(column, scratch._present(column))
+            is_number = bare(text).str.fullmatch(notation.ANY_FORM)
+            cells = text[is_number].reindex(self.sheet.cells.index).to_frame(column)
+            return self.of(replace(self.sheet, cells=cells)).numbers(column)
+
     def days(self, column: str) -> Numbers:
         """Since 1970, and NaN for a gap."""
         moments = self.sheet.cells[column]
@@ -124,12 +153,15 @@ class Cells:
             moments = pd.to_datetime(moments, utc=True).dt.as_unit("us")
         else:
             text = self._present(column)
-            year_last = text.str.fullmatch(notation.YEAR_LAST)
+            year_last = text.str.lower().str.fullmatch(times.YEAR_LAST)
             day_first = bool(year_last.any()) and self._day_first(column, text[year_last])
-            parts = _moments(text[~year_last], False), _moments(text[year_last], day_first)
+            parts = (
+                times.moments(text[~year_last], False),
+                times.moments(text[year_last], day_first),
+            )
             moments = pd.concat(parts).sort_index()
             if moments.isna().any():
-                self.refuse(column, moments.isna(), "is not a date")
+                self.refuse(column, moments.isna(), "is not a date", _DATE_ADVICE)
             short_year = ~text.str.contains(r"\d{4}")
             if (far := short_year & (moments.dt.year > _LATEST_SHORT_YEAR)).any():
                 self.refuse(column, far, "could lie in either century", "Write the year in full.")
@@ -137,21 +169,23 @@ class Cells:
 
     def gap_marks(self, column: str) -> set[str]:
         """The ways in which this column writes what may be a gap."""
-        return set(self._stripped(column).drop(self._present(column).index).unique())
+        text = self._stripped(column)
+        return set(text[self._is_gap(text)].unique())
 
     def labels(self, column: str, names: Collection[str] = ()) -> "pd.Series[str]":
         """Empty for a gap that is not among `names`.
 
         1.0 is 1 and TRUE is true, since programs differ in writing them.
         """
-        text, names = self._present(column), set(names) & set(notation.NAMES) - set(self.missing)
-        if names:
-            every = self._stripped(column)
-            text = every[every.isin(names) | every.index.isin(text.index)]
-        text = text.str.normalize("NFC").str.replace(notation.SPACES, " ", regex=True)
+        kept = set(names) & set(notation.NAMES) - set(self.missing)
+        codes, distinct = pd.factorize(self._stripped(column))  # Each spelling is read once.
+        text = pd.Series(distinct, dtype="str")
+        text = text.mask(self._is_gap(text) & ~text.isin(kept), "")
+        if not text.str.fullmatch("[!-~]*").all():
+            text = text.str.normalize("NFC").str.replace(notation.SPACES, " ", regex=True)
         text = text.str.replace(r"^(-?\d+)[.,]0{1,2}$", r"\1", regex=True)
         text = text.mask(text.str.lower().isin(("true", "false")), text.str.lower())
-        return text.reindex(self.sheet.cells.index, fill_value="")
+        return text.take(codes).set_axis(self.sheet.cells.index)
 
     def quoted(self, column: str, chosen: NDArray[np.bool_]) -> list[str]:
         """Each different value of the chosen rows, and where it stands."""
@@ -171,13 +205,35 @@ class Cells:
 
     def _is_typed_number(self, column: str) -> bool:
         values = self.sheet.cells[column]
+        if values.dtype == object:
+            return infer_dtype(values[:_SAMPLE]) == "decimal" == infer_dtype(values)
         return is_numeric_dtype(values) and not is_bool_dtype(values)
+
+    def _is_times(self, column: str) -> bool:
+        """Whether all cells are times of day or durations, which are read in seconds."""
+        if not self._sample(column).str.lower().str.fullmatch(times.DURATION).all():
+            return False
+        text = self._present(column).str.lower()
+        colons = set(text.str.count(":").unique())
+        # "3 days" alone is a number with a unit, and beside 1:02:10, 59:30 may be in minutes.
+        is_typed = is_timedelta64_dtype(self.sheet.cells[column])
+        is_clear = is_typed or self.forms.get(column) == "time" or len(colons - {0}) == 1
+        return is_clear and bool(text.str.fullmatch(times.DURATION).all())
+
+    def _is_many_times(self, column: str) -> bool:
+        """A few times that repeat, such as the starts of shifts, are better read as a category."""
+        text = self._sample(column)
+        return text.nunique() > min(MOST_SLOTS, len(text) / 2) and self._is_times(column)
+
+    def _is_gap(self, text: "pd.Series[str]", further: Collection[str] = ()) -> "pd.Series[bool]":
+        return text.str.lower().isin((*notation.GAPS, *further, *map(str.lower, self.missing)))
 
     def _present(self, column: str) -> "pd.Series[str]":
         """The cells that are no gap, without the spaces around them."""
         if column not in self._texts:
-            text, gaps = self._stripped(column), (*notation.GAPS, *map(str.lower, self.missing))
-            self._texts = {column: text[~text.str.lower().isin(gaps)]}  # One, to bound the memory.
+            text = self._stripped(column)
+            is_gap = self._is_gap(text, notation.GAPS_AMONG_NUMBERS)
+            self._texts = {column: text[~is_gap]}  # One, to bound the memory.
         return self._texts[column]
 
     def _stripped(self, column: str) -> "pd.Series[str]":
@@ -263,7 +319,7 @@ class Cells:
         return {marks[0] for marks in possible if len(marks) == 1}
 
     def _day_first(self, column: str, text: "pd.Series[str]") -> bool:
-        parts = text.str.extract(r"(\d+)\D(\d+)").astype(int)
+        parts = text.str.extract(r"(\d+)\D+(\d+)").astype(int)
         fits = {"day-first": parts[1] <= 12, "month-first": parts[0] <= 12}
         orders = [order for order in fits if self._dates in ("auto", order)]
         order = max(orders, key=lambda order: fits[order].sum())
@@ -282,16 +338,6 @@ class Cells:
 def _floats(text: "pd.Series[str]") -> "pd.Series[float]":
     """Arrow rounds correctly, so that a CSV file gives the bits of the same table as Parquet."""
     return text.str.removeprefix("+").astype("float64[pyarrow]").astype("float64")
-
-
-def _moments(text: "pd.Series[str]", day_first: bool) -> "pd.Series[Any]":
-    with warnings.catch_warnings(action="ignore"):
-        moments = pd.to_datetime(text, dayfirst=day_first, utc=True, errors="coerce")
-        if moments.isna().any():  # Cell by cell is far slower, so it comes second.
-            moments = pd.to_datetime(
-                text, dayfirst=day_first, utc=True, errors="coerce", format="mixed"
-            )
-    return moments.dt.as_unit("us")
 
 
 def seldom_repeat(distinct: int, rows: int) -> bool:

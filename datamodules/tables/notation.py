@@ -1,4 +1,4 @@
-"""How people write gaps, numbers and dates in a cell."""
+"""How people write missing values, numbers and units in a cell."""
 
 from typing import Literal
 
@@ -11,6 +11,8 @@ GAPS = (
     *("\N{EM DASH}", "\N{EN DASH}", "#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#null!"),
 )
 """In any letter case."""
+GAPS_AMONG_NUMBERS = ("#name?", r"\n", "0000-00-00", "0000-00-00 00:00:00")
+"""Further ones among numbers and dates. MySQL writes \\N, and a day zero."""
 NAMES = ("NA", "Na", "na", "Nan", "Nat", "NAT", "Null", "-")
 """Gaps that may be labels as well: North America, sodium, a sign."""
 
@@ -26,13 +28,6 @@ FORMS = {
 ANY_FORM = "|".join(f"({form})" for form in FORMS.values())
 CODE = r"0\d+"
 
-_CLOCK = r"([ T,]+\d{1,2}:\d\d.*)?"
-YEAR_LAST = rf"\d{{1,2}}[-/.]\d{{1,2}}[-/.](\d\d|\d{{4}}){_CLOCK}"
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = (
-    rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_CLOCK}|\d{{4}}-\d\d|{YEAR_LAST}"
-    rf"|(\d{{1,2}}[- ]{_MONTH}|{_MONTH} \d{{1,2}}),?[- ](\d\d|\d{{4}}){_CLOCK}"
-)
 SPACES = "[\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]+"
 SIGNS = "$€£¥₹"
 

@@ -51,7 +51,8 @@ def sentinel_days(days: Numbers, reference: Numbers) -> tuple[float, ...]:
     if len(ordinary) == 0 or np.ptp(ordinary) == 0:
         return ()
     candidates = np.unique(days[_is_marker_day(days)])
-    return tuple(candidates[far_from(candidates, (ordinary.min(), ordinary.max()))].tolist())
+    out_of_place = far_from(candidates, (ordinary.min(), ordinary.max()), reach=1)
+    return tuple(candidates[out_of_place].tolist())
 
 
 def _is_marker(values: Numbers) -> NDArray[np.bool_]:

@@ -1,6 +1,5 @@
 """Which rows of a user's table have a target, and what it is."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from datamodules.tables.cells import Cells
 from datamodules.tables.notation import NAMES
 from datamodules.tables.sentinels import sentinel_numbers
 from datamodules.tables.sheet import read_sheet
-from datamodules.tables.totals import total_rows
+from datamodules.tables.totals import without_totals
 
 LEAST_ROWS = 20
 _MOST_WHOLE_CLASSES = 10
@@ -42,7 +41,7 @@ class _Target(NamedTuple):
 
 
 def read_labelled(source: TableSource) -> Labelled:
-    cells, totals = _without_totals(source)
+    cells, totals = _data_rows(source)
     sheet, name = cells.sheet, cells.sheet.find(source.target)
     if reason := sheet.unreadable.get(name):
         raise InputError(f"The column '{name}' of {sheet.origin} cannot be a target, as {reason}.")
@@ -55,7 +54,12 @@ def read_labelled(source: TableSource) -> Labelled:
     kept = ~np.isnan(targets)
     own = targets[kept]
     _check_learnable(own, name, sheet.origin)
-    notes = [_task_note(source, classes, name, cells.units.get(name)), *totals, *notes]
+    notes = [
+        _task_note(source, classes, name, cells.units.get(name)),
+        *sheet.notes,
+        *totals,
+        *notes,
+    ]
     if sheet.encoding_note:
         notes.append(sheet.encoding_note)
     if not kept.all():
@@ -63,14 +67,18 @@ def read_labelled(source: TableSource) -> Labelled:
     return Labelled(cells, kept, own.astype(np.int64) if classes else own, classes, notes)
 
 
-def _without_totals(source: TableSource) -> tuple[Cells, list[str]]:
+def _data_rows(source: TableSource) -> tuple[Cells, list[str]]:
     """The cells of the rows that are data, and notes on the others."""
-    sheet = read_sheet(Path(source.table), [source.target], source.sheet, source.encoding)
-    reading = source.decimal, source.dates, source.missing, source.letter_case
-    totals = [] if source.text else total_rows(Cells(sheet, *reading))
-    sheet = replace(sheet, cells=sheet.cells.drop(totals)) if totals else sheet
-    notes = [f"Left out, as they hold totals: rows {named(list(map(str, totals)))}."]
-    return Cells(sheet, *reading), notes if totals else []
+    path = Path(source.table)
+    sheet = read_sheet(path, [source.target], source.sheet, source.encoding, least_rows=LEAST_ROWS)
+    ignored = tuple(f"{sheet.find(name)}." for name in source.ignore)
+    for name in sheet.cells.columns:  # The fields of records that are to be ignored.
+        if any(name.startswith(start) and start[:-1] in sheet.unreadable for start in ignored):
+            sheet.unreadable[name] = "part of an ignored column"
+    cells = Cells(sheet, source.decimal, source.dates, source.missing, source.letter_case)
+    if source.text:
+        return cells, []
+    return without_totals(cells, sheet.find(source.target), source.summary_rows)
 
 
 def _is_numbers(cells: Cells, name: str, task: str) -> bool:

@@ -1,96 +1,263 @@
-"""Finds the rows of a sheet that sum others up."""
+"""Leaves out the rows of a table that are exact sums of others, and asks about other summaries.
 
-from collections import Counter
+A word such as "Total" or "Average" never removes a row by itself, since real rows hold such words.
+"""
+
+import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from pandas.api.types import is_string_dtype
+from pandas.api.types import is_numeric_dtype
 
 from datamodules.core.columns import Numbers
 from datamodules.core.errors import InputError
+from datamodules.core.names import named
+from datamodules.core.splits import Indices
 from datamodules.tables.cells import Cells
+from datamodules.tables.sums import Amounts, Rows, best_match, last_digit
 
 _SUMS = (
-    "(sub-?|sous-|grand )?total(s|e)?|(zwischen)?summe|sum|gesamt|ergebnis|итого?|всего|[合小]計"
+    "(?:sub[- ]?|sous-|grand )?tota(?:ls?|le|ux|al)|(?:zwischen|gesamt)?(?:summe|ergebnis)"
+    "|sum|summa|suma|gesamt|insgesamt|overall|razem|итого?|всего|[合小総]計|[合小总]计"
 )
-_MEANS = "average|avg|mean|mittelwert|moyenne"
-_WORDS = f"({_SUMS}|{_MEANS})"
-_LABEL = rf"(?i)(.*[\s(:_-])?{_WORDS}([\s):_-].*)?"
-_LAST_ROWS, _AGREEING, _ROUNDING = 4, 0.75, 2e-3
-_MOST_DOUBTS = 10
+_MEANS = "averages?|avg|mean|mittelwert|durchschnitt|moyenne|promedio|среднее|平均"
+_STATISTICS = "all|median|min|minimum|max|maximum|std|stdev|sd|count"
+_LABEL = rf"(?:^|[\s(:_-])(?:{_SUMS}|{_MEANS})(?:$|[\s):_.-])"
+_BARE_LABEL = rf"(?:{_SUMS}|{_MEANS}|{_STATISTICS})[:.]?"
+_FIRST_ROWS, _LAST_ROWS = 2, 8
+"""A summary of the whole table stands among these."""
 
-Rows = NDArray[np.bool_]
+# The evidence that is asked for, in nats.
+_WORTH_A_LOOK, _LIKELY, _CERTAIN = math.log(1e2), math.log(1e4), math.log(1e6)
 
 
-def total_rows(cells: Cells) -> list[int]:
-    """A label such as "A Total" counts where the numbers add up, as "Total Recall" does not.
+def without_totals(cells: Cells, target: str, summary_rows: str) -> tuple[Cells, list[str]]:
+    """The cells of the rows that are data, and notes on the others.
 
-    In the last rows, a bare label that no other row has is enough.
+    `summary_rows` says what becomes of rows that look like summaries but are no exact sums.
     """
-    table = cells.sheet.cells
-    totals = np.zeros(len(table), bool)
-    for _, column in table.items():
-        if not is_string_dtype(column):
-            continue
-        text = column.astype("str").str.strip()
-        if not (labelled := text.str.fullmatch(_LABEL).to_numpy()).any():
-            continue
-        bare = text.str.fullmatch(f"(?i){_WORDS}:?") & ~text.duplicated(keep=False)
-        totals[-_LAST_ROWS:] |= bare.to_numpy()[-_LAST_ROWS:]
-        if labelled.mean() < 0.5:
-            labels = pd.factorize(text.where(labelled))[0]
-            are_means = text.str.contains(f"(?i){_MEANS}").to_numpy()
-            found = (_sums_among(values, labels, are_means) for values in _numbers(cells))
-            totals |= next((rows for rows in found if rows.any()), False)
-    return list(table.index[totals])
+    table = _Table(cells, target)
+    sums, doubtful = table.find()
+    notes = []
+    if sums.any():
+        notes.append(f"Left out, as they hold totals: rows {table.numbers_of(sums)}.")
+    if doubtful.any() and summary_rows == "auto":
+        row = cells.sheet.cells.iloc[int(doubtful.argmax())]
+        raise InputError(
+            f"{cells.sheet.origin} has rows that may be summaries, but that are no exact sums: "
+            f"{table.numbers_of(doubtful)}. The first is '{', '.join(map(str, row))[:80]}'. Say "
+            "summary_rows=drop to leave them out, or summary_rows=keep if they are data."
+        )
+    if doubtful.any() and summary_rows == "drop":
+        notes.append(f"Left out, as summaries: rows {table.numbers_of(doubtful)}.")
+    if (ordinary := table.set_apart & ~sums & ~doubtful).any():
+        rows = table.numbers_of(ordinary)
+        notes.append(f"Kept, as only their label is that of a summary: rows {rows}.")
+    dropped = sums | doubtful if summary_rows == "drop" else sums
+    if not dropped.any():
+        return cells, notes
+    return cells.of(replace(cells.sheet, cells=cells.sheet.cells[~dropped])), notes
 
 
-def _numbers(cells: Cells) -> Iterator[Numbers]:
-    for name in cells.sheet.cells.columns:
-        if cells.share_of_numbers(name) > 0.5:
-            with suppress(InputError):
-                yield cells.numbers(name)
+class _Table:
+    """A table's labels and numbers, as far as summaries are concerned."""
+
+    def __init__(self, cells: Cells, target: str) -> None:
+        self._cells, self._target = cells, target
+        rows = len(cells.sheet.cells)
+        self._labels = np.full(rows, -1)
+        """For a row that holds a word such as "total", a number for that cell's text."""
+        self.set_apart = np.zeros(rows, bool)
+        """The rows at either end with only such a word, where no other row has the same."""
+        self._at_end = (np.arange(rows) < _FIRST_ROWS) | (np.arange(rows) >= rows - _LAST_ROWS)
+        self._numbers: dict[str, Numbers] = {}
+        for _, column in cells.sheet.cells.items():
+            if not is_numeric_dtype(column):
+                self._note_labels(column.astype("str").fillna(""))
+
+    def find(self) -> tuple[Rows, Rows]:
+        """The rows that are exact sums, and those that may be other summaries."""
+        sums = self._labelled_sums(~self.set_apart)
+        unlabelled, doubtful = self._unlabelled_sums(~self.set_apart & ~sums)
+        sums |= unlabelled
+        doubtful |= self._block_summaries(~self.set_apart & ~doubtful, sums)
+        data = ~(self.set_apart | sums | doubtful)
+        ends = self.set_apart | (data & self._at_end & (self._labels >= 0))
+        ends[-1] |= data[-1]
+        for row in np.flatnonzero(ends):
+            others = data.copy()
+            others[row] = False
+            if others.sum() < 2:
+                break
+            if self._is_sum_of(row, others):
+                sums[row] = True
+            elif self._is_mean_of(row, others) or self._is_unlike_data(row, others):
+                doubtful[row] = True
+        return sums, doubtful
+
+    def numbers_of(self, rows: Rows) -> str:
+        """The rows' numbers in the file, for a message."""
+        return named(list(map(str, self._cells.sheet.cells.index[rows])))
+
+    def _note_labels(self, text: "pd.Series[str]") -> None:
+        if not text.str.contains(r"[^-+0-9.,]").any():
+            return
+        text = text.str.strip().str.lower()
+        labelled = text.str.contains(_LABEL).to_numpy()
+        codes = pd.factorize(text[labelled])[0] + self._labels.max() + 1
+        self._labels[labelled] = codes
+        ends = text[self._at_end]
+        for label in ends[ends.str.fullmatch(_BARE_LABEL)]:
+            if (rows := (text == label).to_numpy()).sum() == 1:
+                self.set_apart |= rows
+
+    def _column(self, name: str) -> Numbers:
+        """NaN where a cell is no number, and so throughout a column of text."""
+        if name not in self._numbers:
+            self._numbers[name] = np.full(len(self._labels), np.nan)
+            with suppress(InputError):  # The fault is reported when the column is read.
+                self._numbers[name] = self._cells.numbers_among_text(name)
+        return self._numbers[name]
+
+    def _columns(self) -> Iterator[Numbers]:
+        columns = map(self._column, self._cells.sheet.cells.columns)
+        return (values for values in columns if not np.isnan(values).all())
+
+    def _labelled_sums(self, among: Rows) -> Rows:
+        """Subtotals, which a label marks and any column of numbers may prove."""
+        candidates = self._labels[among] >= 0
+        if not candidates.any():
+            return np.zeros(len(among), bool)
+        columns = list(self._columns())
+        match = best_match((values[among] for values in columns), candidates)
+        is_proven = match.evidence > _LIKELY + math.log(max(1, len(columns)))
+        found = _marked(among, match.rows if is_proven else ())
+        # A label that mostly marks other rows is one of real rows, such as "Total loss".
+        shares = pd.Series(found).groupby(self._labels).transform("mean").to_numpy()
+        return found & (shares > 0.5)
+
+    def _unlabelled_sums(self, among: Rows) -> tuple[Rows, Rows]:
+        """Totals without a known label, which the target must show: certain ones, and likely."""
+        nothing = np.zeros(len(among), bool)
+        match = best_match([self._column(self._target)[among]], None)
+        if match.evidence < _WORTH_A_LOOK:
+            return nothing, nothing.copy()
+        rows, evidence = _marked(among, match.rows), match.evidence
+        others = (v[among] for v in self._columns() if v is not self._column(self._target))
+        if (support := best_match(others, rows[among])).rows == match.rows:
+            evidence += support.evidence
+        if evidence > _CERTAIN:
+            return rows, nothing
+        return nothing, rows & (evidence > _LIKELY)
+
+    def _block_summaries(self, among: Rows, sums: Rows) -> Rows:
+        """Labelled rows that hold the mean of the rows beside them, or nearly their sum.
+
+        A class called Average does that now and then, so most rows of a label must do it.
+        """
+        labelled = (self._labels >= 0) & ~sums & among
+        found = np.zeros(len(among), bool)
+        if not labelled.any():
+            return found
+        bounds = labelled | sums
+        blocks = np.cumsum(bounds)
+        # Labels that stand only once, as "North average" does, are judged together.
+        _, families, counts = np.unique(
+            self._labels[labelled], return_inverse=True, return_counts=True
+        )
+        families = np.where(counts[families] > 1, families + 1, 0)
+        for beside in (blocks[labelled] - 1, blocks[labelled]):
+            votes = [
+                _summarises(values, among & ~bounds, blocks, values[labelled], beside)
+                for values in self._columns()
+            ]
+            agrees = np.sum(votes, axis=0) > 0 if votes else np.zeros(len(families), bool)
+            shares = np.bincount(families, agrees) / np.maximum(np.bincount(families), 1)
+            found[labelled] |= agrees & (shares[families] > 0.5)
+        return found
+
+    def _is_sum_of(self, row: int, others: Rows) -> bool:
+        """Whether this labelled row is the grand total."""
+        if not self.set_apart[row] and self._labels[row] < 0:
+            return False
+        is_last = np.arange(others.sum() + 1) == others.sum()
+        columns = [np.append(values[others], values[row]) for values in self._columns()]
+        needed = _WORTH_A_LOOK if self.set_apart[row] else _CERTAIN
+        return best_match(columns, is_last).evidence > needed + math.log(max(1, len(columns)))
+
+    def _is_mean_of(self, row: int, others: Rows) -> bool:
+        """Whether the row holds the others' means, more exactly than chance would have it."""
+        if not _mean_evidence(self._column(self._target), row, others) >= 0:
+            return False
+        evidence = [_mean_evidence(values, row, others) for values in self._columns()]
+        return sum(evidence) > (_LIKELY if self._labels[row] >= 0 else _CERTAIN)
+
+    def _is_unlike_data(self, row: int, others: Rows) -> bool:
+        """Whether a row that is set apart has more of a summary than its label.
+
+        It has if it lacks numbers, lies at or beyond their extremes, or lies near all their means.
+        """
+        if not self.set_apart[row]:
+            return False
+        are_central = []
+        for values in self._columns():
+            usual = values[others]
+            if np.isnan(values[row]):
+                if not np.isnan(usual).any():
+                    return True
+            elif len(distinct := np.unique(usual[~np.isnan(usual)])) > 1:
+                is_inside = distinct[0] < values[row] < distinct[-1]
+                is_level = len(distinct) < len(usual) / 4 and values[row] in distinct
+                if not (is_inside or is_level):
+                    return True
+                leeway = np.nanstd(usual) / 4 + Amounts(usual).step / 2
+                are_central.append(abs(values[row] - np.nanmean(usual)) < leeway)
+        return all(are_central)
 
 
-def _sums_among(values: Numbers, labels: NDArray[Any], are_means: Rows) -> Rows:
-    """The labelled rows, if they add up. A label without which more of them do is a real row's."""
-    labelled = labels >= 0
-    found, enough = _add_up(values, labelled, are_means)
-    for label, _ in Counter(labels[labelled][~found]).most_common(_MOST_DOUBTS):
-        others = labelled & (labels != label)
-        if (without := _add_up(values, others, are_means))[0].sum() > found.sum():
-            labelled, (found, enough) = others, without
-    return labelled & enough
+def _marked(among: Rows, places: tuple[int, ...]) -> Rows:
+    """Which rows of the table stand at these places of the rows `among`."""
+    rows = np.zeros(len(among), bool)
+    rows[np.flatnonzero(among)[list(places)]] = True
+    return rows
 
 
-def _add_up(values: Numbers, labelled: Rows, are_means: Rows) -> tuple[Rows, bool]:
-    """Which labelled rows hold the sum, or mean, of the rows above, below or all around.
+def _mean_evidence(values: Numbers, row: int, others: Rows) -> float:
+    """In nats. It is minus infinity if the row's value is not the mean, and 0 if it has none."""
+    usual = values[others & ~np.isnan(values)]
+    if np.isnan(values[row]) or len(usual) < 2 or np.ptp(usual) == 0:
+        return 0.0
+    step = float(last_digit(values[[row]])[0])
+    if abs(values[row] - usual.mean()) > (step + Amounts(usual).step) / 2:
+        return -math.inf
+    as_close = np.mean(np.abs(usual - values[row]) <= step / 2)
+    return -math.log(min(1.0, max(float(as_close), step / float(usual.std()))))
 
-    And whether most of them do.
+
+def _summarises(
+    values: Numbers, data: Rows, blocks: Indices, given: Numbers, beside: Indices
+) -> Indices:
+    """Votes on whether each given value summarises the block of data that `beside` names.
+
+    A vote is 1 for its mean or nearly its sum, -1 for anything else, and 0 for no information.
     """
-    counted, are_means = ~labelled & ~np.isnan(values), are_means[labelled]
-    if not counted.any() or np.ptp(values[counted]) == 0:
-        return np.zeros(labelled.sum(), bool), False
-    blocks, size = np.cumsum(labelled)[counted], int(labelled.sum()) + 1
-    sums, counts = np.bincount(blocks, values[counted], size), np.bincount(blocks, minlength=size)
-    given, spread = values[labelled], values[counted].std()
-
-    def agrees(total: NDArray[Any], count: NDArray[Any]) -> Rows:
-        expected = total / np.where(are_means, np.maximum(count, 1), 1)
-        # Any year is near the mean of some years, so a mean is judged by the spread too.
-        leeway = np.minimum(_ROUNDING * np.abs(expected), np.where(are_means, spread / 100, np.inf))
-        return np.asarray((np.abs(given - expected) <= leeway) & (given != 0))
-
-    def judge(side: slice) -> tuple[Rows, bool]:
-        found = whole | agrees(sums[side], counts[side])
-        judged = found | (counts[side] > 0)  # Not a total that follows another at once.
-        is_telling = (found & (whole | (counts[side] > 1))).any()
-        return found, bool(is_telling and found[judged].mean() >= _AGREEING)
-
-    whole = agrees(sums.sum(), counts.sum())
-    sides = map(judge, (slice(None, -1), slice(1, None)))
-    return max(sides, key=lambda side: (side[1], side[0].sum()))
+    data = data & ~np.isnan(values)
+    if not data.any() or np.ptp(values[data]) == 0:
+        return np.zeros(len(given), int)
+    size = int(blocks[-1]) + 1
+    counts = np.bincount(blocks[data], minlength=size)[beside]
+    totals = np.bincount(blocks[data], values[data], size)[beside]
+    squares = np.bincount(blocks[data], values[data] ** 2, size)[beside]
+    means = totals / np.maximum(counts, 1)
+    spreads = np.sqrt(np.maximum(squares / np.maximum(counts, 1) - means**2, 0))
+    rounding = (last_digit(given) + Amounts(values[data]).step) / 2
+    is_mean = np.abs(given - means) <= rounding
+    is_near_sum = (counts > 2) & (np.abs(given - totals) <= np.abs(totals) / 5)
+    is_near_sum &= np.abs(given) > np.abs(means) + 3 * spreads
+    votes = np.where(is_near_sum | (is_mean & (counts > 1)), 1, -1)
+    # A key such as the year equals its block's mean, and a small count does so by chance.
+    is_coarse = is_mean & (rounding > spreads / 4) & ~is_near_sum
+    return np.where(np.isnan(given) | is_coarse, 0, votes)

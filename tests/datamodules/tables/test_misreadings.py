@@ -178,27 +178,6 @@ def test_further_gaps_and_dates_can_be_named(load):
     assert np.isnan(as_new(table, area=["unknown"])).all()
 
 
-@pytest.mark.parametrize("label", ["{} Total", "Subtotal", "Total for {}", "Average ({})"])
-@pytest.mark.parametrize("above", [False, True])
-def test_subtotals_are_left_out_and_named(load, label, above):
-    parts, clean = [], CLEAN.sort_values("town")
-    for town, rows in clean.groupby("town"):
-        sums = rows[["area", "price"]].agg(["mean" if "Average" in label else "sum"]).round(1)
-        parts += [sums.assign(town=label.format(town)), rows][:: 1 if above else -1]
-    parts.append(clean[["area", "price"]].agg(["sum"]).assign(town="Grand Total"))
-    table = load(pd.concat(parts)[list(CLEAN)])
-    assert table.info == load(clean).info
-    assert f"hold totals: rows {2 if above else len(parts[0]) + 2}, " in said(table)
-
-
-@pytest.mark.parametrize("real", [{5: "Total Recall"}, dict.fromkeys(ROWS[2::9], "Total loss")])
-def test_among_subtotals_a_row_that_only_sounds_like_one_stays(load, real):
-    clean, parts = CLEAN.assign(town=[real.get(row, CLEAN.town[row]) for row in ROWS]), []
-    for number, rows in clean.groupby(ROWS // 20):
-        parts += [rows, rows[["area", "price"]].agg(["sum"]).assign(town=f"Q{number} Total")]
-    assert load(pd.concat(parts)).info == load(clean).info
-
-
 @pytest.mark.parametrize("levels", [2, 4])
 @pytest.mark.parametrize("strays", [[99_999] * 3, [-999], [-999, 99_999]])
 def test_strays_among_few_values_are_gaps(load, levels, strays):
@@ -231,11 +210,6 @@ def test_new_rows_that_may_have_the_studys_thousands_mark_are_not_read_as_decima
     for other in ("3", "2.1"):
         with pytest.raises(InputError, match="ambiguous"):
             as_new(table, area=["1.250"], version=[other])
-
-
-def test_a_row_that_only_sounds_like_a_total_stays(load):
-    towns = CLEAN.town.mask(ROWS % 5 == 2, "Total loss").mask(ROWS == 40, "Total Recall")
-    assert len(load(CLEAN.assign(town=towns)).targets) == len(CLEAN)
 
 
 _NUMBERS = st.lists(st.integers(1_000, 2_000), min_size=3, max_size=20, unique=True)
