@@ -53,7 +53,7 @@ class Amounts:
         return np.asarray((np.abs(value - total) <= leeway) & (count > 0))
 
     def evidence(self, value: float, terms: Numbers) -> float:
-        """It is strong if `value` is close to the sum of `terms`, and few rows hold one as large."""
+        """It is strong if `value` is close to the sum of `terms`, and few rows are as large."""
         sizes = np.abs(terms)
         # A value that only repeats the largest term proves nothing, and terms may cancel.
         rest = np.delete(terms, sizes.argmax())

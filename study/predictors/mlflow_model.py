@@ -97,15 +97,15 @@ def _grey_png() -> str:
 
 def _is_plain(column: Column) -> bool:
     """Other numbers may come as their text, as in the study's file."""
-    has_notation = column.form == "comma" or column.unit or any(column.missing)
+    has_notation = column.form in ("comma", "time") or column.unit or any(column.missing)
     return column.kind == "number" and not has_notation
 
 
 def _typical(column: Column, mean: float) -> str | float:
+    value = column.log_centre + column.log_unit * np.sinh(mean) if column.log_unit else mean
     if column.kind == "date":
-        return (date(1970, 1, 1) + timedelta(round(mean))).isoformat()
+        return (date(1970, 1, 1) + timedelta(round(value))).isoformat()
     if column.kind == "number":
-        value = column.log_unit * np.sinh(mean) if column.log_unit else mean
         return float(f"{value:.4g}") if _is_plain(column) else str(round(value))
     return column.levels[0] if column.levels else "Some text."
 

@@ -71,7 +71,7 @@ VARIANTS = {
     "unnamed index": as_csv(CLEAN.set_axis(CLEAN.index[::-1] % 50), index=True).encode(),
     "trailing delimiters": as_csv().replace("\n", ",\n").encode(),
     "currency": as_csv(CLEAN.assign(price=CLEAN.price.map("${:,.2f}".format))).encode(),
-    "totals": f"{as_csv()}9000,Total,300,25000\n112,Average,3,310\n".encode(),
+    "totals": f"{as_csv()}{CLEAN.area.sum():.0f},Total,,{CLEAN.price.sum():.0f}\n".encode(),
     "xlsx": workbook,
     "Parquet": lambda path: CLEAN.astype({"town": "category"}).to_parquet(path),
 }
