@@ -15,6 +15,8 @@ from tokenize import open as open_source
 from types import ModuleType
 from typing import Any, Self
 
+from datamodules.core.code_origins import forget_modules
+from datamodules.core.dependencies import Dependency
 from datamodules.core.errors import InputError, unknown
 from datamodules.core.user_imports import OURS, Renaming, clashes
 
@@ -50,6 +52,10 @@ class Code:
     name: str
     sources: tuple[tuple[str, str], ...]
     """The file, and the modules beside it that it imports: each a relative path and its text."""
+    dependencies: tuple[Dependency, ...] = ()
+    """What else it read in a trial run. These are not carried, so they are checked at each use."""
+    offers_input_shape: bool = False
+    """False in the saved models of releases that left an argument `input_shape` at its default."""
 
     @classmethod
     def read(cls, reference: str) -> Self:
@@ -65,7 +71,8 @@ class Code:
             found = {getattr(module, "__file__", None) or "" for module in finder.modules.values()}
             paths = sorted(Path(file) for file in found if file.endswith(".py"))
             sources = [(p.relative_to(path.parent).as_posix(), _text(p)) for p in paths]
-        return cls(str(path), name, tuple(sources))
+        forget_loaded_code()  # What it reads on import may have changed since it was last loaded.
+        return cls(str(path), name, tuple(sources), offers_input_shape=True)
 
     @property
     def digest(self) -> str:
@@ -80,6 +87,22 @@ class Code:
             names = [name for name, value in vars(module).items() if callable(value)]
             raise unknown(f"function or class of {self.path}", self.name, names or ["(none)"])
         return getattr(module, self.name)
+
+    def check_dependencies(self) -> None:
+        """Raises an InputError if the code would no longer do what it did in its trial run."""
+        for dependency in self.dependencies:
+            if change := dependency.change():
+                forget_loaded_code()
+                raise InputError(
+                    f"{self} reads {dependency}, which {change}, so it may no longer be the "
+                    "network that the study began with. Put that back as it was, or run the study "
+                    "again to train anew."
+                )
+
+
+def forget_loaded_code() -> None:
+    """Makes the next `Code.load` run its file again."""
+    _module.cache_clear()
 
 
 @contextmanager
@@ -124,6 +147,7 @@ def _module(code: Code) -> ModuleType:
         module_name = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         if name != path.name and module_name.partition(".")[0] not in OURS:
             sys.modules.pop(module_name, None)
+    forget_modules({dependency.name for dependency in code.dependencies})
     with suppress(ValueError):
         sys.path.remove(str(path.parent))
     importlib.invalidate_caches()
@@ -146,6 +170,13 @@ def _folder(code: Code) -> Path:
     with suppress(OSError, SyntaxError, UnicodeError):
         if all(_text(folder / name) == text for name, text in code.sources):
             return folder
+    reads_files = any(each.required and Path(each.name).is_absolute() for each in code.dependencies)
+    if reads_files and any("__file__" in text for _, text in code.sources):
+        raise InputError(
+            f"{code} reads files that lie beside it, so it runs only from its own folder. But it "
+            "or a module that it imports is missing there, or has changed. Put that back as it "
+            "was, or run the study again to train anew."
+        )
     _unpacked.append(TemporaryDirectory())
     folder = Path(_unpacked[-1].name)
     for name, text in code.sources:

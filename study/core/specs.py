@@ -121,6 +121,11 @@ class UserCode:
     """Whether the model keeps its own dropout."""
     pretrained: Pretrained | None = None
 
+    def check_dependencies(self) -> None:
+        """Raises an InputError if a file or a variable that the code reads has changed."""
+        for code in filter(None, (self.model, self.method)):
+            code.check_dependencies()
+
 
 @dataclass(frozen=True)
 class NetworkSpec:

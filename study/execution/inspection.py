@@ -1,13 +1,23 @@
-"""Tries a user's network or method on one batch, so that a fault shows before any training."""
+"""Tries a user's network or method on one batch, before any training.
 
+That shows its faults, and the files and environment variables that it depends on.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
+from datamodules.core.descriptions import Input
 from datamodules.core.errors import InputError
+from datamodules.core.names import named
+from datamodules.core.observation import observe
 from datamodules.core.seeding import Member
-from datamodules.core.user_code import blamed
-from study.core.specs import FitSpec, Setup
+from datamodules.core.user_code import Code, blamed
+from study.core.specs import FitSpec, NetworkSpec, Setup, UserCode
 from study.dropout.calling import logits_of
 from study.dropout.layers import dropout_layers
 from study.dropout.sampling import evaluating
@@ -15,9 +25,23 @@ from study.engines import fitting
 from study.likelihoods import likelihood_for
 from study.models.building import build_network
 from study.models.pretrained import FineTuned
-from study.models.user_code import example_batch, has_own_step
+from study.models.randomness import all_seeded
+from study.models.user_code import example_batch, has_own_step, user_network
 
 _ROWS = 3
+
+
+def with_dependencies(setup: Setup) -> UserCode:
+    """Returns the setup's code, which then lists all that it reads besides its own text."""
+    code = setup.network.code
+    parts = [part for part in (code.model, code.method) if part]
+    # What a datamodule reads is covered by the digest of its examples.
+    found = observe(lambda: inspect(setup), parts, unless_in="datamodules.loaders")
+    return replace(
+        code,
+        model=code.model and replace(code.model, dependencies=found),
+        method=code.method and replace(code.method, dependencies=found),
+    )
 
 
 def inspect(setup: Setup) -> list[str]:
@@ -31,7 +55,12 @@ def inspect(setup: Setup) -> list[str]:
     culprit = " with ".join(
         str(part) for part in (code.model, code.pretrained, code.method) if part
     )
-    with blamed(f"{culprit}, on a batch of shape {tuple(x.shape)},"):
+    with (
+        _hint_on_shape(code.model, data.input),
+        blamed(f"{culprit}, on a batch of shape {tuple(x.shape)},"),
+    ):
+        if code.model:
+            _check_builds_anew(code.model, spec, data.input)
         network, skipped = build_network(spec, data.input, Member(0))
         with evaluating(network):
             _check_output(logits_of(network.network(x)), y, setup, culprit)
@@ -54,6 +83,9 @@ def inspect(setup: Setup) -> list[str]:
         )
     if has_own_step(network.network):
         notes.append("It trains with its own training_step and optimiser.")
+    if code.model and code.model.dependencies:
+        read = named([str(each) for each in code.model.dependencies])
+        notes.append(f"Its results and saved models also depend on {read}.")
     notes += [f"Skipped {reason}." for reason in skipped]
     if random:
         notes.append(
@@ -61,6 +93,37 @@ def inspect(setup: Setup) -> list[str]:
             "before a layer that is left out."
         )
     return notes
+
+
+@contextmanager
+def _hint_on_shape(model: Code | None, example: Input) -> Iterator[None]:
+    """A network that fails on inputs with several axes may have been built for the first alone."""
+    try:
+        yield
+    except InputError as error:
+        is_of_sizes = isinstance(error.__cause__, RuntimeError | TypeError)
+        if not (model and is_of_sizes and len(example.shape) > 1):
+            raise
+        raise InputError(
+            f"{error}\nThe first argument of {model.name} is {example.shape[0]}, the size of an "
+            f"input's first axis. A third argument named input_shape gets all of {example.shape}."
+        ) from error
+
+
+def _check_builds_anew(model: Code, spec: NetworkSpec, example: Input) -> None:
+    """A layer that two networks share would carry what one seed learned into the next seed's."""
+    with all_seeded(0):
+        model.load()
+        first, second = (user_network(model, spec, example) for _ in range(2))
+    trained = (weight for weight in first.parameters() if weight.requires_grad)
+    places = {weight.data_ptr() for weight in trained if not is_lazy(weight)}
+    for name, weight in second.named_parameters():
+        if not is_lazy(weight) and weight.numel() and weight.data_ptr() in places:
+            raise InputError(
+                f"Each call of {model} must make a new network, but two calls share the weight "
+                f"{name}, so each training would start where the last one ended. Create or copy "
+                f"its layer inside {model.name}."
+            )
 
 
 def _try_own_step(setup: Setup) -> None:

@@ -1,12 +1,13 @@
 """The plan: every run of a study, and the keys under which its work is recorded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from datamodules.catalog import DATASETS, load_user_data
 from datamodules.core.dataset import Dataset
+from datamodules.core.dependencies import joint_digest
 from datamodules.core.errors import InputError
 from datamodules.core.pretrained import Pretrained
 from datamodules.core.user_code import Code, is_code, is_pretrained, short_name
@@ -35,6 +36,9 @@ ALGORITHM = 1
 METRIC_VERSIONS = {"calibration_rmse": 2}
 """Of metrics whose formula has changed. A study that goes by one chooses its checkpoints by it."""
 _LEAST_CALIBRATION = 19  # With fewer, a 95% set would have to hold everything.
+
+Trials = dict[tuple[str, Code | None, Code | None], tuple[UserCode, dict[str, Any]]]
+"""By dataset, model and method, what a trial run of a user's code has shown."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +104,9 @@ def plan(
     code = {name: Code.read(name) for name in names if is_code(name)}
     hub = {name: Pretrained.read(name) for name in names if is_pretrained(name)}
     likelihoods = Likelihoods()
+    trials: Trials = {}
     arms = (
-        _plan(v, datasets[v.dataset], code, hub.get(v.model), redone, folder, likelihoods)
+        _plan(v, datasets[v.dataset], code, hub.get(v.model), redone, folder, likelihoods, trials)
         for v in variants
     )
     return [arm for arm in arms if arm]
@@ -115,6 +120,7 @@ def _plan(
     redone: Mapping[str, int],
     folder: StudyFolder,
     likelihoods: Likelihoods,
+    trials: Trials,
 ) -> PlannedArm | None:
     """None for a gap split that has too few rows left to calibrate on."""
     settings = with_budget(variant.settings, dataset.info, variant.model, dataset.may_be_mirrored)
@@ -154,6 +160,14 @@ def _plan(
     }
     versions: dict[str, Any] = {"algorithm": ALGORITHM}
     versions |= {f"{name}.digest": part.digest for name, part in parts.items() if part}
+    if (user_code.model or user_code.method) and not method.estimator:
+        if (tried := (variant.dataset, user_code.model, user_code.method)) not in trials:
+            trials[tried] = _try_code(Setup(dataset, network), base)
+        observed, further_versions = trials[tried]
+        network = replace(
+            network, code=replace(observed, as_is=method.as_is, pretrained=pretrained)
+        )
+        versions |= further_versions
     if settings.metric in METRIC_VERSIONS:
         versions["metric.version"] = METRIC_VERSIONS[settings.metric]
     origin = versions | {
@@ -191,6 +205,24 @@ def _plan(
     kept = frozenset(variant.kept_seeds)
     setup = Setup(dataset, network)
     return PlannedArm(arm, setup, method, step, kept, origin, format_1, seed_settings)
+
+
+def _try_code(setup: Setup, method: str) -> tuple[UserCode, dict[str, Any]]:
+    """Returns the code with its dependencies, and what these add to its keys.
+
+    Code that reads nothing but its own text adds nothing, and so keeps its stored results.
+    """
+    # These load torch, which a plan without a user's code does not need.
+    from study.execution.inspection import with_dependencies
+    from study.models.user_code import asks_for_input_shape
+
+    code, versions = with_dependencies(setup), dict[str, Any]()
+    if (part := code.method or code.model) and part.dependencies:
+        name = method if code.method else "model"
+        versions[f"{name}.dependencies"] = joint_digest(part.dependencies)
+    if setup.network.code.model and asks_for_input_shape(setup.network.code.model):
+        versions["model.input_shape"] = True
+    return code, versions
 
 
 def _check_network(variant: Variant, network: NetworkSpec) -> None:

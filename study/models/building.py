@@ -30,7 +30,19 @@ def build_network(
 
     With `blank`, pretrained weights are not read.
     """
+    try:
+        return _build_network(spec, example, member, rates, blank)
+    finally:  # Afterwards, since the code may download its files. A change also explains a failure.
+        spec.code.check_dependencies()
+
+
+def _build_network(
+    spec: NetworkSpec, example: Input, member: Member, rates: Sequence[float], blank: bool
+) -> tuple[Network, list[str]]:
     settings, code = spec.settings, spec.code
+    with all_seeded(0):  # What a file draws on import must be the same in every process.
+        for part in filter(None, (code.model, code.method)):
+            part.load()
 
     def dropout(layer: Layer, per: Granularity = settings.model.masks) -> Wrapper:
         if code.method:
@@ -46,7 +58,7 @@ def build_network(
             built, skipped = converted(tuned, spec, example, dropout)
             centre_prior(built, [p for p in built.parameters() if p not in tuned.loaded])
         elif code.model:  # Its memory format stays, since a `view` in it would fail on another.
-            own = user_network(code.model.load(), spec, example)
+            own = user_network(code.model, spec, example)
             built, skipped = converted(own, spec, example, dropout)
         else:
             build = resolve_name(f"study.models.{MODELS[spec.model].build}")

@@ -56,6 +56,7 @@ class Network(nn.Module):
     def raw(self, x: Tensor, masks: Masks | None = None) -> Tensor:
         """The network's own outputs, along axis 1."""
         seed, code = self.member.seed_for(f"{self.purpose} {self.drawn}"), self.spec.code
+        code.check_dependencies()  # A user's forward may read a file at any time.
         # The mirrored pass that follows a Gaussian one needs the same seed.
         self.drawn += not any(layer.forced_masks == "gaussian" for layer in self.layers.values())
         if code.as_is:

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.core.descriptions import Input
+from datamodules.core.user_code import Code
 from study.core.specs import NetworkSpec
 from study.dropout.conversion import Start, rewire
 from study.dropout.layers import FixedDropout, Granularity, Layer, Wrapper
 from study.dropout.wrapping import Choice
 
+INPUT_SHAPE = "input_shape"
 _OUTPUTS = re.compile("^(n_|num_)?out|classes")
 
 
@@ -24,11 +26,14 @@ def example_batch(example: Input, rows: int = 2) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 
-def user_network(build: Callable[..., Any], spec: NetworkSpec, example: Input) -> nn.Module:
+def user_network(code: Code, spec: NetworkSpec, example: Input) -> nn.Module:
+    """Calls the user's function or class with the sizes that it asks for."""
+    build = code.load()
+    shape = {INPUT_SHAPE: tuple(example.shape)} if asks_for_input_shape(code) else {}
     inputs = len(spec.info.classes) if spec.info.task == "language" else example.shape[0]
 
     def built(outputs: int) -> Any:
-        return build(inputs, outputs) if _takes_sizes(build) else build()
+        return build(inputs, outputs, **shape) if _takes_sizes(build) else build(**shape)
 
     with torch.random.fork_rng([]):  # A LightningModule's own loss would not expect a variance.
         alone = spec.outputs > 1 and not spec.info.classes and has_own_step(built(spec.outputs))
@@ -65,10 +70,25 @@ def has_own_step(network: object) -> bool:
     return hasattr(network, "training_step") and hasattr(network, "configure_optimizers")
 
 
+def asks_for_input_shape(code: Code) -> bool:
+    """Whether it has an argument `input_shape` besides the two sizes, and no shape of its own."""
+    build = code.load()
+    parameter = inspect.signature(build).parameters.get(INPUT_SHAPE)
+    if parameter is None or parameter in _first_two(build):
+        return False
+    if parameter.default is None:
+        return code.offers_input_shape
+    return parameter.default is parameter.empty
+
+
+def _first_two(build: Callable[..., Any]) -> list[inspect.Parameter]:
+    parameters = inspect.signature(build).parameters.values()
+    return [p for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)][:2]
+
+
 def _takes_sizes(build: Callable[..., Any]) -> bool:
     """A LightningModule's first two arguments may be defaults of another kind, such as `lr`."""
-    parameters = inspect.signature(build).parameters.values()
-    first = [p for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)][:2]
+    first = _first_two(build)
     if any(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in first):
         return True
     if has_own_step(build):

@@ -1,0 +1,79 @@
+"""Tells a user's own Python files from those of the standard library and of installed packages."""
+
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from datamodules.core.user_imports import OURS
+
+Origin = Literal["standard", "library", "user"]
+_INSTALLED = ("site-packages", "dist-packages")
+
+
+@cache
+def origin_of(filename: str) -> Origin:
+    """A package that is installed as editable is the user's, unless this project runs on it."""
+    if filename.startswith("<"):  # Frozen into the interpreter, or generated.
+        return "standard"
+    folders = Path(filename).absolute().parents
+    if any(folder.name in _INSTALLED or folder in _library_folders() for folder in folders):
+        return "library"
+    return "standard" if Path(sysconfig.get_path("stdlib")) in folders else "user"
+
+
+@cache
+def _library_folders() -> set[Path]:
+    """This project's packages, and its libraries', wherever they are installed."""
+    folders = {Path(__file__).absolute().parents[2] / package for package in OURS}
+    for spec in map(find_spec, ("torch", "lightning", "transformers")):
+        if spec and spec.origin:
+            package = Path(spec.origin).parent
+            is_among_others = any(package.parent.glob("*.dist-info"))  # As by pip's --target.
+            folders.add(package.parent if is_among_others else package)
+    return folders
+
+
+@contextmanager
+def importing_afresh() -> Iterator[None]:
+    """Hides the user's modules that are already imported, so that an import runs them again."""
+    users, staying = set(), {"__main__", "__mp_main__"}
+    for name, module in sys.modules.copy().items():
+        if not (file := _file_of(module)):
+            continue
+        # A compiled module cannot be imported twice, so its whole package stays.
+        if origin_of(file) == "user" and not file.endswith(tuple(EXTENSION_SUFFIXES)):
+            users.add(_package(name))
+        else:
+            staying.add(_package(name))
+    names = [name for name in sys.modules.copy() if _package(name) in users - staying]
+    hidden = {name: sys.modules.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        imported_again = set(map(_package, sys.modules.copy()))
+        for name, module in hidden.items():
+            if _package(name) not in imported_again:
+                sys.modules[name] = module
+
+
+def forget_modules(paths: set[str]) -> None:
+    """Makes the next import of any of these files run it again."""
+    for name, module in sys.modules.copy().items():
+        if name != "__main__" and _file_of(module) in paths:
+            del sys.modules[name]
+
+
+def _package(module_name: str) -> str:
+    return module_name.partition(".")[0]
+
+
+def _file_of(module: object) -> str:
+    """Read from its dictionary, since a lazy module would import on any other access."""
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return file if isinstance(file, str) else ""
