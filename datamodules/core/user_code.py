@@ -22,6 +22,7 @@ from datamodules.core.user_imports import OURS, Renaming, clashes
 
 PRETRAINED = "hf:"
 _PACKAGE_DIRECTORY = 5  # modulefinder's code for one
+_REMEDY = "Put that back as it was, or run the study again, with --redo if it has only moved."
 _unpacked: list[TemporaryDirectory[str]] = []
 
 
@@ -95,8 +96,7 @@ class Code:
                 forget_loaded_code()
                 raise InputError(
                     f"{self} reads {dependency}, which {change}, so it may no longer be the "
-                    "network that the study began with. Put that back as it was, or run the study "
-                    "again to train anew."
+                    f"network that the study began with. {_REMEDY}"
                 )
 
 
@@ -174,8 +174,7 @@ def _folder(code: Code) -> Path:
     if reads_files and any("__file__" in text for _, text in code.sources):
         raise InputError(
             f"{code} reads files that lie beside it, so it runs only from its own folder. But it "
-            "or a module that it imports is missing there, or has changed. Put that back as it "
-            "was, or run the study again to train anew."
+            f"or a module that it imports is missing there, or has changed. {_REMEDY}"
         )
     _unpacked.append(TemporaryDirectory())
     folder = Path(_unpacked[-1].name)

@@ -79,6 +79,14 @@ class Examples:
         with _seeded(seed):
             return self._collated(numbers, part, _STAGES[part])
 
+    def are_augmented(self) -> bool:
+        """Whether making a training batch draws random numbers."""
+        with _seeded(0):
+            untouched = _next_draws()
+        with _seeded(0):
+            self._collated(self.train[: self.batch_size], TRAIN, "training")
+            return _next_draws() != untouched
+
     def in_order(self, numbers: Sequence[int] | Indices) -> Iterator[Batch]:
         for first in range(0, len(numbers), self.batch_size):
             yield self.batch(numbers[first : first + self.batch_size], first)
@@ -108,6 +116,10 @@ class Examples:
         x = x.to(torch.get_default_dtype()) if x.is_floating_point() else x.long()
         y = y.squeeze(1) if y.ndim > 1 else y
         return x, y.double() if y.is_floating_point() else y.long()
+
+
+def _next_draws() -> tuple[float, float, float]:
+    return random.random(), np.random.random(), torch.rand(()).item()
 
 
 @contextmanager

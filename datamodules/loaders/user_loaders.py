@@ -34,6 +34,7 @@ from datamodules.core.sources import ModuleSource
 from datamodules.core.splits import TEST, Indices
 from datamodules.core.test_set import TestSet
 from datamodules.core.user_code import Code, blamed
+from datamodules.loaders.augmentation import augmentation_digest
 from datamodules.loaders.examples import Examples
 from datamodules.loaders.overlap import Overlap, find_overlap
 
@@ -48,6 +49,8 @@ class UserLoaders(Dataset):
     targets: np.ndarray[Any, Any]
     """For each example, its target; for a mask or tokens, its number of labels."""
     overlap: Overlap
+    augmentation: str
+    """The digest of any settings that its random augmentations may read."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -61,7 +64,8 @@ class UserLoaders(Dataset):
         has_same_parts = np.array_equal(examples.parts, self.overlap.parts)
         if has_same_parts:
             examples.keep_only(self.overlap.kept)
-        if not has_same_parts or _survey(examples, self.arguments, self.overlap).info != self.info:
+        known = self.arguments, self.overlap, self.augmentation
+        if not has_same_parts or _survey(examples, *known).info != self.info:
             raise InputError(
                 f"{self.code} gives other examples here than when the run began. Its data and its "
                 "split must not depend on the process, the machine or an unseeded generator."
@@ -144,12 +148,12 @@ def load(source: ModuleSource) -> UserLoaders:
     examples = Examples(Code.read(source.datamodule), arguments)
     overlap = find_overlap(examples)
     examples.keep_only(overlap.kept)
-    dataset = _survey(examples, arguments, overlap)
+    dataset = _survey(examples, arguments, overlap, augmentation_digest(examples, arguments))
     vars(dataset)["examples"] = examples
     return dataset
 
 
-def _survey(examples: Examples, arguments: str, overlap: Overlap) -> UserLoaders:
+def _survey(examples: Examples, arguments: str, overlap: Overlap, augmentation: str) -> UserLoaders:
     """One pass over all examples, which checks them and gives their digest."""
     code, parts = examples.code, (examples.train, examples.validation, examples.test)
     digest, targets, labels = hashlib.sha256(code.digest.encode()), [], set[int]()
@@ -184,7 +188,7 @@ def _survey(examples: Examples, arguments: str, overlap: Overlap) -> UserLoaders
     layouts: dict[int, Layout] = {2: "rows", 4: "images"} if first.is_floating_point() else {}
     given = Input(tuple(first.shape[1:]), not first.is_floating_point())
     sizes = len(parts[0]), len(parts[1]), len(parts[2])
-    digest.update(repr((arguments, sizes)).encode())
+    digest.update(repr((arguments, sizes)).encode() + augmentation.encode())
     if examples.weights is not None:
         digest.update(examples.weights.tobytes())
     classes = tuple(map(str, range(count)))
@@ -200,7 +204,9 @@ def _survey(examples: Examples, arguments: str, overlap: Overlap) -> UserLoaders
     if examples.weights is not None:
         notes.append("Networks draw their training examples by the weights of its sampler.")
     all_targets = torch.cat(targets).numpy()
-    return UserLoaders(code, arguments, info, given, all_targets, overlap, tuple(notes))
+    return UserLoaders(
+        code, arguments, info, given, all_targets, overlap, augmentation, tuple(notes)
+    )
 
 
 def _task(y: Tensor, x: Tensor, code: Code) -> TaskName:

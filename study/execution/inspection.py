@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
+from unittest.mock import MagicMock
 
 import torch
 from torch.nn.parameter import is_lazy
@@ -69,6 +70,7 @@ def inspect(setup: Setup) -> list[str]:
         (nll + network.kl(spec.settings.length_scale)).backward()
         random = not torch.equal(network(x, "off"), network(x, "off"))
         if has_own_step(network.network):
+            _check_batch_hooks(network.network, x, y, culprit)
             _try_own_step(Setup(small, spec))
     if code.method or code.as_is:
         return []
@@ -123,6 +125,20 @@ def _check_builds_anew(model: Code, spec: NetworkSpec, example: Input) -> None:
                 f"Each call of {model} must make a new network, but two calls share the weight "
                 f"{name}, so each training would start where the last one ended. Create or copy "
                 f"its layer inside {model.name}."
+            )
+
+
+def _check_batch_hooks(module: Any, x: torch.Tensor, y: torch.Tensor, culprit: str) -> None:
+    """Tests and predictions call only `forward`, so they would miss what these hooks do."""
+    module.eval().trainer = MagicMock(training=False)
+    batch = x.clone(), y.clone()
+    for hook in (module.on_before_batch_transfer, module.on_after_batch_transfer):
+        batch = hook(batch, 0)
+        if not torch.equal(batch[0], x):
+            raise InputError(
+                f"{hook.__name__} of {culprit} changes the inputs outside training too, but tests "
+                "and predictions call only forward. Move that change into forward, or make it "
+                "only `if self.trainer.training`."
             )
 
 

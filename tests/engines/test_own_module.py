@@ -2,6 +2,7 @@
 
 import pytest
 
+from datamodules.core.errors import InputError
 from tests.helpers import record
 
 MODULE = """
@@ -68,3 +69,16 @@ def test_its_own_learning_rate_changes_in_step_with_the_studys(run):
     doubled = rmse(run("methods=none", "train.lr=0.01", lr=0.01))["none"]
     assert doubled == pytest.approx(rmse(run("methods=none", lr=0.02))["none"], rel=1e-5)
     assert doubled != pytest.approx(rmse(run("methods=none", lr=0.01))["none"], rel=1e-3)
+
+
+def test_a_batch_hook_may_change_only_the_training_inputs(run):
+    hook = """
+    def on_after_batch_transfer(self, batch, index):
+        return (0 * batch[0], batch[1]) if {} else batch
+"""
+    with pytest.raises(InputError, match="Move that change into forward"):
+        run("methods=none", module=MODULE + hook.format(True))
+    errors = rmse(
+        run("methods=constant,none", module=MODULE + hook.format("self.trainer.training"))
+    )
+    assert errors["none"] > 0.9 * errors["constant"]  # It has trained on zeros.

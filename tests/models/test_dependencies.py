@@ -1,5 +1,7 @@
 """What a user's code reads besides its own text: files, modules and environment variables."""
 
+import json
+import pickle
 import shutil
 import sys
 
@@ -8,7 +10,9 @@ import torch
 from safetensors.torch import save_file
 
 from datamodules.core.errors import InputError
+from datamodules.core.sources import ModuleSource
 from datamodules.core.user_code import forget_loaded_code
+from datamodules.loaders import user_loaders
 from study.driver.preparation import prepare
 from study.predict.model import KeptModel
 from tests.helpers import TINY, record, trained
@@ -233,3 +237,41 @@ def test_a_network_that_is_made_once_on_import_is_refused(project):
     )
     with pytest.raises(InputError, match=r"two calls share the weight 0\.weight"):
         prepare(TINY, STUDY, "out")
+
+
+DATA = """
+import json, random
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+SETTINGS = json.load(open("data.json"))
+
+class Rows(TensorDataset):
+    def __getitem__(self, index):
+        x, y = super().__getitem__(index)
+        return SETTINGS["scale"] * x * (-1 if {flips} else 1), y
+
+class Data:
+    def prepare_data(self): ...
+    def setup(self, stage): ...
+
+    def train_dataloader(self):
+        return DataLoader(Rows(torch.randn(20, 3), torch.randn(20)))
+
+    val_dataloader = test_dataloader = train_dataloader
+"""
+
+
+@pytest.mark.parametrize("augmented", [False, True])
+def test_a_datamodules_settings_count_where_they_can_change_a_batch(project, augmented):
+    flips = 'random.random() < SETTINGS["flip"]' if augmented else "False"
+    (project / "data.py").write_text(DATA.format(flips=flips))
+
+    def load(scale, flip):
+        (project.parent / "data.json").write_text(json.dumps({"scale": scale, "flip": flip}))
+        return user_loaders.load(ModuleSource(datamodule="project/data.py:Data"))
+
+    first = load(1, 1e-5)
+    assert pickle.loads(pickle.dumps(first)).examples.train.size == 20
+    assert load(1, 1e-5).info.digest == first.info.digest != load(2, 1e-5).info.digest
+    assert (load(1, 2e-5).info.digest != first.info.digest) == augmented

@@ -1,5 +1,6 @@
 """Trains a stack in a plain loop. A member leaves it when it ends, diverges or is pruned."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -72,17 +73,18 @@ def train(
         for index, total in zip(active, totals, strict=True):
             histories[index].add_loss(total, len(span))
         on_step(done := span.stop)
-        if done not in due:
+        if done not in due and totals.isfinite().all():
             continue
-        losses: list[Losses] = [(None, None)] * len(active)
-        if not data.loading.refit:
+        losses: list[Losses] = [(None if data.loading.refit else math.nan, None)] * len(active)
+        if done in due and not data.loading.refit:
             scales = [data.target_scales[index] for index in active]
             losses = validate(stack, map(of_active, data.val_dataloader()), spec, rule, scales)
         rates = stack.logits.detach().cpu().double().sigmoid().tolist()
         for place, index in enumerate(active):
             state = {name: values[place] for name, values in stack.state_dict().items()}
             finite = all(values.isfinite().all() for values in state.values())
-            histories[index].add(done, losses[place], rates[place], state, finite)
+            if done in due or not finite:  # Between checks, only a member with a NaN has one.
+                histories[index].add(done, losses[place], rates[place], state, finite)
         staying = [place for place, index in enumerate(active) if not histories[index].ended]
         if not staying:
             break

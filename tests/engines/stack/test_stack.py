@@ -99,6 +99,16 @@ def test_members_that_leave_do_not_affect_the_others(compiled):
     torch.testing.assert_close(survivor.state, alone.state)
 
 
+@pytest.mark.parametrize("compiled", ["true", "false"])
+def test_a_member_with_a_nan_leaves_before_its_next_check(compiled):
+    settings = tiny(f"train.compiled={compiled}", "train.steps=120", "validation.checks=1")
+    diverged, survivor = fit(table(), settings, "fixed", [0, 1], [math.nan, 0.2])
+    assert diverged.status == "diverged"
+    assert diverged.checks[-1].step <= 50
+    assert [check.step for check in survivor.checks] == [120]
+    torch.testing.assert_close(survivor.state, fit(table(), settings, "fixed", [1])[0].state)
+
+
 @pytest.mark.parametrize("p", [0.0, 0.0005, 0.2, 0.7])
 def test_sixteen_bit_masks_drop_at_the_rate(p):
     every_draw = torch.arange(65536).to(torch.uint16)
