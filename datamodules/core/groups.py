@@ -12,18 +12,22 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from datamodules.core.near_copies import near_pairs
+from datamodules.core.near_copies import close_pairs, near_pairs
 from datamodules.core.splits import Indices
 
 
-def find_copies(vectors: NDArray[Any]) -> Indices:
+def find_copies(vectors: NDArray[Any], tolerance: float | None = None) -> Indices:
     """Group the vectors, shaped (examples, dimensions), that are equal or nearly equal.
 
     The labels count from 0 in order of appearance, so without copies they are 0, 1, 2 and so on.
+    Give a `tolerance` if it is known how far copying moves a vector, as it is for images.
     """
     equal = equal_rows(vectors)
     distinct = vectors[first_rows(equal)] if has_groups(equal) else vectors
-    return find_near_copies(distinct, vectors.shape[1])[equal]
+    near = find_near_copies(distinct, vectors.shape[1])
+    if tolerance is not None:
+        near = join(near, _components(len(distinct), *close_pairs(distinct, tolerance)))
+    return near[equal]
 
 
 def find_near_copies(distinct: NDArray[Any], dimensions: int) -> Indices:

@@ -35,6 +35,7 @@ _SURVEY_BLOCK, _SURVEY_BLOCKS = 2048, 2
 _DISTANCES_PER_ROUND = 1 << 24
 _DISTANCES_AT_ONCE = 1 << 19
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 12
+_CLOSE_RATIO, _CLOSE_NEIGHBOUR, _CLOSE_ROUNDS, _CLOSE_BLOCK = 0.3, 16, 4, 128
 
 
 class _Limits(NamedTuple):
@@ -70,6 +71,35 @@ def near_pairs(vectors: NDArray[Any], dimensions: int) -> tuple[Indices, Indices
         has_settled = new_links <= 0.02 * np.count_nonzero(lowest != rows)
         if size == len(rows) or (finished >= _FEWEST_ROUNDS and has_settled):
             break
+    return np.concatenate(sources), np.concatenate(targets)
+
+
+def close_pairs(vectors: NDArray[Any], tolerance: float) -> tuple[Indices, Indices]:
+    """Return the pairs of distinct `vectors` that are copies by a known `tolerance` of distance.
+
+    This finds a few copies among many vectors, and copies of mixed quality, whose distances show
+    no clear jump. A pair must also lie far closer together than either does to its 16th neighbour,
+    so that a crowd of similar vectors does not become one group.
+    """
+    count, generator = len(vectors), np.random.default_rng(0)
+    size = min(count, max(_DISTANCES_PER_ROUND // count // 2, _CLOSE_BLOCK))
+    neighbour = min(_CLOSE_NEIGHBOUR, count // 2)
+    sources, targets = [np.arange(0)], [np.arange(0)]
+    for _ in range(1 if size == count else _CLOSE_ROUNDS):
+        blocks = _blocks(vectors, size, generator)
+        for chunk in _slices(len(blocks), max(1, _DISTANCES_AT_ONCE // size**2)):
+            rows = blocks[chunk]
+            squares = _squared_distances(vectors[rows])
+            has_candidate = np.count_nonzero(squares <= tolerance**2, axis=2) > 1
+            if not has_candidate.any():
+                continue
+            crowding = np.partition(squares[has_candidate], neighbour, axis=1)[:, neighbour]
+            reach = np.zeros(rows.shape)
+            reach[has_candidate] = np.minimum(_CLOSE_RATIO**2 * crowding, tolerance**2)
+            block, first, second = np.nonzero(squares <= reach[:, :, None])
+            is_mutual = squares[block, first, second] <= reach[block, second]
+            sources.append(rows[block, first][is_mutual])
+            targets.append(rows[block, second][is_mutual])
     return np.concatenate(sources), np.concatenate(targets)
 
 

@@ -96,7 +96,14 @@ class ImageSource(Section):
     classes: dict[Name, Label] | None = None
     """A map from each class's name to its index or `"#rrggbb"`; null for what the masks hold."""
     void: Label | None = None
-    """The index or colour of pixels that do not count; null for 255 if that is no class."""
+    """The index or colour of pixels that do not count; null for 255 among class indices."""
+    group: Name | None = None
+    """Images that stay on one side of the split: `folder` for those whose folders have one name,
+    or a regular expression that finds a video or a patient in each path."""
+    group_copies: bool = True
+    """Whether copies and near-copies of an image stay on one side of the split."""
+    pages: Literal["single", "first"] = "single"
+    """`single` refuses TIFF stacks and animations, and `first` reads their first page."""
 
 
 class ModuleSource(Section):
@@ -104,6 +111,8 @@ class ModuleSource(Section):
     """`FILE:NAME`: a LightningDataModule's class, or a function that returns one."""
     arguments: dict[str, Any] = Field(default_factory=dict)
     """Its keyword arguments."""
+    group_copies: bool = True
+    """Whether an example's copies in other loaders are found by their content, and left out."""
 
 
 Source = TableSource | ImageSource | ModuleSource

@@ -10,22 +10,46 @@ from numpy.typing import NDArray
 from datamodules.core.errors import InputError
 from datamodules.images import files
 from datamodules.images.files import Legend, Window
+from datamodules.images.survey import Surveyed
 
 _DARK = 16  # Of 255.
+_FULL_RANGE = 65_535
 _FEW, _MANY = 10, 200
 
 
-def window_of(paths: Sequence[Path], root: Path) -> Window | None:
-    """For 16-bit images that would be nearly black, the values that they use."""
-    if max(map(_brightness, _some(paths, _FEW))) >= _DARK:
+def window_of(paths: Sequence[Path], surveyed: Sequence[Surveyed], root: Path) -> Window | None:
+    """Return the values that deep images use, if the full range of 16 bits would lose them.
+
+    That is so if they use under a sixteenth of that range, or reach beyond it, as CT scans do.
+    """
+    pairs = zip(paths, surveyed, strict=True)
+    ranges = {path: image.deep_range for path, image in pairs if image.deep_range}
+    if not ranges:
+        if all(files.read_image(path).max() < _DARK for path in _some(paths, _MANY)):
+            raise InputError(f"The images in {root} are nearly black. Scale them to use more bits.")
         return None
-    planes = (files.deep_plane(path) for path in _some(paths, _MANY))
-    ends = {
-        int(end) for plane in planes if plane is not None for end in (plane.min(), _peak(plane))
-    }
-    if len(ends) < 2:
-        raise InputError(f"The images in {root} are nearly black. Scale them to use more bits.")
-    return min(ends), max(ends)
+    low = min(lowest for lowest, _ in ranges.values())
+    brightest = sorted(ranges, key=lambda path: ranges[path][1], reverse=True)[:_FEW]
+    high = low
+    for path in (*brightest, *_some(list(ranges), _MANY)):
+        if ranges[path][1] > high:
+            high = max(high, _peak(files.deep_plane(path)))
+    if high == low:
+        raise InputError(f"The images in {root} show nothing: all their values are {low}.")
+    if low < 0 or high > _FULL_RANGE or high - low < _DARK / 255 * _FULL_RANGE:
+        return low, high
+    return None
+
+
+def refuse_further_pages(paths: Sequence[Path], headers: Sequence[files.Header]) -> None:
+    """Refuse stacks and animations, since all their pages but the first would be lost."""
+    stacks = [path for path, header in zip(paths, headers, strict=True) if header.pages > 1]
+    if stacks:
+        raise InputError(
+            f"{stacks[0]} has several pages or frames ({len(stacks):,} file(s) do), but a file is "
+            "read as one image. Save each page as a file and keep them together with `group`, or "
+            "set pages=first to read only the first."
+        )
 
 
 def refuse_blends(masks: Sequence[Path], legend: Legend) -> None:
@@ -49,27 +73,14 @@ def refuse_blends(masks: Sequence[Path], legend: Legend) -> None:
         )
 
 
-def loss_notes(headers: Sequence[files.Header]) -> list[str]:
-    counts = {
-        "Only the first page is read, of images that have more": sum(h.pages > 1 for h in headers),
-        "Only three bands are read as colours, and a fourth at most as transparency, of TIFF files "
-        "that have more": sum(header.bands > 3 for header in headers),
-    }
-    return [f"{loss}: {count:,}." for loss, count in counts.items() if count]
-
-
-def _brightness(path: Path) -> float:
-    """Of 255."""
-    plane = files.deep_plane(path)
-    return float(files.read_image(path).max() if plane is None else _peak(plane) / 257)
-
-
 def _peak(plane: NDArray[Any]) -> int:
     """The largest value, but for a sensor's hot pixels. Three together are a spot."""
     from scipy.ndimage import rank_filter
 
-    spots = int(rank_filter(plane, -3, size=3, mode="constant").max())
-    return min(int(plane.max()), 2 * spots or int(plane.max()))
+    floor = min(0, int(plane.min()))
+    heights = plane - floor
+    spots = int(rank_filter(heights, -3, size=3, mode="constant").max())
+    return floor + min(int(heights.max()), 2 * spots or int(heights.max()))
 
 
 def _some(paths: Sequence[Path], count: int) -> Sequence[Path]:

@@ -1,5 +1,6 @@
 """Image and mask files, as cameras and labelling tools save them."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from PIL.TiffImagePlugin import TiffImageFile
 
 from datamodules.core.descriptions import VOID
 from datamodules.core.errors import InputError
@@ -22,12 +24,16 @@ Window = tuple[int, int]
 """The values of a 16-bit image that become black and white."""
 
 _SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif"),
-    *(".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"),
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".webp", ".avif"),
+    *(".bmp", ".tif", ".tiff", ".gif", ".tga", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
-_UNREADABLE = (".heic", ".heif", ".hif", ".jxl", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw")
-_SYSTEM_NAMES = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__")
+_UNREADABLE = (
+    *(".heic", ".heif", ".hif", ".jxl", ".exr", ".dcm"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
+)
+_SYSTEM_NAMES = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__", "lost+found")
 _ORIENTATION, _SAMPLES_PER_PIXEL, _QUARTER_TURNS = 0x0112, 0x0115, (5, 6, 7, 8)
+_SUBFILE_TYPE, _PREVIEW_OR_MASK = 0x00FE, 0b101
 
 
 class Header(NamedTuple):
@@ -101,11 +107,6 @@ class LabelledImage:
         return read_image(self.image, self.window), self.label
 
 
-def entries(folder: Path) -> list[Path]:
-    """A folder's content by name, without what operating systems leave there."""
-    return sorted(path for path in folder.glob("[!.]*") if path.name not in _SYSTEM_NAMES)
-
-
 def images_in(folder: Path) -> list[Path]:
     """Of a folder that the user has named."""
     if not folder.is_dir():
@@ -114,27 +115,59 @@ def images_in(folder: Path) -> list[Path]:
 
 
 def image_files(folder: Path) -> list[Path]:
-    """Those in its subfolders too."""
+    """List the images in a folder and its subfolders by name, without hidden and system files."""
     if (folder / "study.json").exists():  # A study's figures are not data.
         return []
-    content = entries(folder)
-    stems = {path.stem for path in content if path.suffix.lower() in _SUFFIXES}
-    for path in content:
-        if path.suffix.lower() in _UNREADABLE and path.stem not in stems:
+    found, unreadable = [], []
+    for entry in _entries(folder):
+        path = folder / entry.name
+        if entry.is_dir():
+            found += image_files(path)
+        elif entry.name.lower().endswith(_SUFFIXES):
+            found.append(path)
+        elif entry.name.lower().endswith(_UNREADABLE):
+            unreadable.append(path)
+    converted = {path.with_suffix("") for path in found} if unreadable else set()
+    for path in unreadable:
+        if path.with_suffix("") not in converted:
             raise InputError(f"Cannot read {path}. Convert {path.suffix} files to JPEG or PNG.")
-    nested = (image_files(path) if path.is_dir() else [path] for path in content)
-    return [path for paths in nested for path in paths if path.suffix.lower() in _SUFFIXES]
+    return found
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as content:
+            entries = [e for e in content if e.name[0] != "." and e.name not in _SYSTEM_NAMES]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise InputError(f"Cannot list the folder {folder}: {error.strerror}.") from error
+    return sorted(entries, key=lambda entry: os.path.normcase(entry.name))
 
 
 def read_header(path: Path) -> Header:
-    with _opened(path) as image:
-        orientation = image.getexif().get(_ORIENTATION, 1) if "exif" in image.info else 1
-        size = (image.height, image.width) if orientation in _QUARTER_TURNS else image.size
-        # A phone's JPEG may hold a preview or a depth map, which is no page.
-        pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        return Header(
-            size, orientation, pages, getattr(image, "tag_v2", {}).get(_SAMPLES_PER_PIXEL, 0)
-        )
+    with opened_image(path) as image:
+        return header_of(image)
+
+
+def header_of(image: Image.Image) -> Header:
+    """Describe an image that has been opened, but not yet decoded."""
+    orientation = image.getexif().get(_ORIENTATION, 1) if "exif" in image.info else 1
+    size = (image.height, image.width) if orientation in _QUARTER_TURNS else image.size
+    bands = getattr(image, "tag_v2", {}).get(_SAMPLES_PER_PIXEL, 0)
+    return Header(size, orientation, _pages(image), bands)
+
+
+def _pages(image: Image.Image) -> int:
+    """Count the pages, without a phone's depth map or a TIFF's previews at lower resolution."""
+    count: int = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    if count == 1 or not isinstance(image, TiffImageFile):
+        return count
+    previews = 0
+    for page in reversed(range(count)):  # It ends on the first page, which is read next.
+        image.seek(page)
+        previews += page > 0 and image.tag_v2.get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK != 0
+    return count - previews
 
 
 def turn_of_mask(frame: Header, mask: Path) -> int | None:
@@ -146,31 +179,35 @@ def turn_of_mask(frame: Header, mask: Path) -> int | None:
     return None if own.orientation != 1 or is_upright else frame.orientation
 
 
-def deep_plane(path: Path) -> NDArray[np.uint16] | None:
-    """The values of a grey image of 16 bits."""
-    with _opened(path) as image:
-        return np.asarray(image).clip(0).astype(np.uint16) if image.mode.startswith("I") else None
+def deep_plane(path: Path) -> NDArray[np.int32]:
+    """Return the values of a grey image of more than 8 bits."""
+    with opened_image(path) as image:
+        return np.asarray(image).astype(np.int32)
 
 
 def read_image(path: Path | BinaryIO, window: Window | None = None) -> Pixels:
     """Upright, in RGB. What is transparent becomes white, as viewers show it."""
-    with _opened(path) as opened:
-        image = ImageOps.exif_transpose(opened)
-        if image.mode == "F":
-            raise InputError(f"{path} has floating-point pixels. Save it with 8 or 16 bits.")
-        if image.mode.startswith("I"):  # Pillow would clip 16 bits to white.
-            low, high = window or (0, 65_535)
-            levels = (np.asarray(image).astype(np.int64) - low) * 255 // (high - low)
-            image = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        return np.asarray(image.convert("RGB"))
+    with opened_image(path) as opened:
+        return np.asarray(as_rgb(ImageOps.exif_transpose(opened), path, window))
+
+
+def as_rgb(image: Image.Image, path: Path | BinaryIO, window: Window | None = None) -> Image.Image:
+    """Convert an image of any mode to 8-bit RGB. The path serves to name it in an error."""
+    if image.mode == "F":
+        raise InputError(f"{path} has floating-point pixels. Save it with 8 or 16 bits.")
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits to white.
+        low, high = window or (0, 65_535)
+        levels = (np.asarray(image).astype(np.int64) - low) * 255 // (high - low)
+        image = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def palette_of(path: Path) -> dict[int, tuple[int, ...]]:
     """The colour of each index that the image uses, if it has a palette."""
-    with _opened(path) as image:
+    with opened_image(path) as image:
         if image.mode != "P":
             return {}
         colours = image.getpalette() or []
@@ -179,7 +216,7 @@ def palette_of(path: Path) -> dict[int, tuple[int, ...]]:
 
 def mask_values(path: Path, colours: bool) -> NDArray[np.int32]:
     """A mask's colours or its indices. A grey that was saved as RGB counts as its index."""
-    with _opened(path) as opened:
+    with opened_image(path) as opened:
         if opened.format == "JPEG":
             raise InputError(f"{path} is a JPEG, which blurs labels. Save the masks as PNG.")
         image = ImageOps.exif_transpose(opened)
@@ -205,7 +242,7 @@ def resized_mask(mask: Pixels, size: Size) -> Pixels:
 
 
 @contextmanager
-def _opened(path: Path | BinaryIO) -> Iterator[Image.Image]:
+def opened_image(path: Path | BinaryIO) -> Iterator[Image.Image]:
     what = "pixels in an image"
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:

@@ -136,5 +136,6 @@ class ImageSet(Dataset):
 def files_digest(paths: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for path in paths:
-        digest.update(path.read_bytes())
+        with path.open("rb", buffering=0) as file:  # A buffer would double a small file's time.
+            digest.update(file.read())
     return digest.hexdigest()

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +13,13 @@ from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.names import named, natural_order
 from datamodules.core.sources import ImageSource
-from datamodules.core.splits import PART_NAMES, Assigned, Split, Stratified
+from datamodules.core.splits import PART_NAMES, TRAIN, Indices
 from datamodules.images import checks, files
-from datamodules.images.files import LabelledImage, MaskedImage, Size, Window
+from datamodules.images.files import Header, LabelledImage, MaskedImage, Size
 from datamodules.images.image_set import ImageSet, ImageTask, files_digest
+from datamodules.images.survey import survey, thumbnails_of
 from datamodules.images.user_masks import paired_masks, read_legend
+from datamodules.images.user_splits import Place, named_parts, split_images
 
 LEAST_IMAGES = 10
 _LONGEST_SIDE = {"classification": 64, "segmentation": 512}
@@ -26,40 +29,49 @@ _SHORTEST_SIDE = 16
 class _Labelled(NamedTuple):
     frames: Sequence[LabelledImage | MaskedImage]
     classes: tuple[str, ...]
-    strata: list[int]
+    strata: Indices
     meaning: str
     """How the files become labels, for the digest."""
-    void_note: str = ""
-    turned_masks: int = 0
+    notes: Sequence[str] = ()
 
 
 def load(source: ImageSource) -> ImageSet:
     root, masks = Path(source.folder), Path(source.masks) if source.masks else None
     paths = _frame_files(root, masks)
-    window, headers = checks.window_of(paths, root), [files.read_header(path) for path in paths]
-    parts = _named_parts(paths, root)
+    depth = len(root.parts)
+    places = [path.parts[depth:] for path in paths]
+    surveyed = survey(paths)
+    headers = [image.header for image in surveyed]
+    if source.pages == "single":
+        checks.refuse_further_pages(paths, headers)
+
     task: ImageTask = "segmentation" if masks else "classification"
     if masks:
-        found = _by_masks(source, paths, paired_masks(paths, root, masks), headers, window)
+        found = _by_masks(source, paths, paired_masks(paths, root, masks), headers)
     else:
-        found = _by_folders(source, paths, parts is not None, window)
+        found = _by_folders(source, paths, places)
     if len(classes := found.classes) < 2:
         raise InputError(f"{masks or root} has only {len(classes)} class: nothing to learn.")
 
-    split = _split(root, found.strata, parts)
-    train, validation, test = (tuple(found.frames[i] for i in np.sort(part[0])) for part in split)
+    parts, split_notes = split_images(source, places, thumbnails_of(surveyed), found.strata)
+    known = np.sort(np.concatenate(parts[:2]))  # No test image decides how images are read.
+    window = checks.window_of([paths[i] for i in known], [surveyed[i] for i in known], root)
+    frames = [replace(frame, window=window) for frame in found.frames] if window else found.frames
+    train, validation, test = (tuple(frames[i] for i in part) for part in parts)
+
     checksum = files_digest(path for frame in train + validation + test for path in frame.files)
     content = checksum, classes, found.meaning, len(train), len(validation), *(window or ())
     digest = hashlib.sha256(repr(content).encode()).hexdigest()
     size, sizes = _size(headers, task)
     notes = (
-        f"{len(paths):,} images, for {task} into {named(classes)}.{found.void_note}",
-        f"Split {'by its folders' if parts else 'at random, once for all seeds'}: "
-        f"{len(train):,} train, {len(validation):,} validate and {len(test):,} test.",
+        f"{len(paths):,} images, for {task} into {named(classes)}.",
+        *found.notes,
+        *split_notes,
         f"They come in {sizes:,} size{'s' * (sizes > 1)}, and are read at {size[0]} x {size[1]} "
         "unless images.size says otherwise.",
-        *_reading_notes(headers, found.turned_masks, window),
     )
+    if window:
+        notes += (f"Their values from {window[0]} to {window[1]} are read as black to white.",)
     return ImageSet(
         train, validation, test, classes, digest, size, task, notes, window, may_be_mirrored=False
     )
@@ -74,52 +86,41 @@ def _frame_files(root: Path, masks: Path | None) -> list[Path]:
     return paths
 
 
-def _named_parts(paths: Sequence[Path], root: Path) -> list[int] | None:
-    """Each image's part, if all lie in folders such as train/ and test/."""
-    places = [path.relative_to(root).parts for path in paths]
-    if all(len(place) > 1 and place[0].lower() in PART_NAMES for place in places):
-        return [PART_NAMES[place[0].lower()] for place in places]
-    return None
-
-
 def _by_masks(
-    source: ImageSource,
-    paths: Sequence[Path],
-    masks: Sequence[Path],
-    headers: Sequence[files.Header],
-    window: Window | None,
+    source: ImageSource, paths: Sequence[Path], masks: Sequence[Path], headers: Sequence[Header]
 ) -> _Labelled:
+    if source.pages == "single":
+        tiffs = [mask for mask in masks if mask.suffix.lower() in (".tif", ".tiff")]
+        checks.refuse_further_pages(tiffs, [files.read_header(mask) for mask in tiffs])
     classes, legend = read_legend(source, masks)
-    frames = [MaskedImage(*pair, legend, window) for pair in zip(paths, masks, strict=True)]
-    turned = sum(bool(files.turn_of_mask(*pair)) for pair in zip(headers, masks, strict=True))
-    meaning = repr(legend) + " turned" * bool(turned)
-    void = "" if legend.void is None else f" Void is {legend.show(legend.void)}."
-    return _Labelled(frames, classes, [0] * len(frames), meaning, void, turned)
+    frames = [MaskedImage(*pair, legend) for pair in zip(paths, masks, strict=True)]
+    meaning, notes = repr(legend), []
+    if legend.void is not None:
+        notes.append(f"Void is {legend.show(legend.void)}.")
+    if turned := sum(bool(files.turn_of_mask(*pair)) for pair in zip(headers, masks, strict=True)):
+        meaning += " turned"
+        notes.append(f"Masks that follow their frame's EXIF orientation: {turned:,}.")
+    return _Labelled(frames, classes, np.zeros(len(frames), np.int64), meaning, notes)
 
 
-def _by_folders(
-    source: ImageSource, paths: Sequence[Path], in_parts: bool, window: Window | None
-) -> _Labelled:
-    root = Path(source.folder)
+def _by_folders(source: ImageSource, paths: Sequence[Path], places: Sequence[Place]) -> _Labelled:
+    root, parts = Path(source.folder), named_parts(places)
     if source.classes or source.void is not None:
         raise InputError(f"`classes` and `void` describe masks, but {root} was given none.")
-    classes, labels = _folder_classes(root, [p.relative_to(root).parts[in_parts:] for p in paths])
-    frames = [LabelledImage(*pair, window) for pair in zip(paths, labels, strict=True)]
-    return _Labelled(frames, classes, labels, repr(labels))
+    within_parts = places if parts is None else [place[1:] for place in places]
+    classes, labels = _folder_classes(root, within_parts)
+    if parts is not None and TRAIN in parts:
+        untrained = np.setdiff1d(labels, np.array(labels)[parts == TRAIN])
+        if len(untrained) > 0:
+            raise InputError(
+                f"{root} has no training images of the class {classes[untrained[0]]}. Name the "
+                "classes' folders alike in all parts, and move unlabelled images elsewhere."
+            )
+    frames = [LabelledImage(*pair) for pair in zip(paths, labels, strict=True)]
+    return _Labelled(frames, classes, np.array(labels), repr(labels))
 
 
-def _reading_notes(
-    headers: Sequence[files.Header], turned_masks: int, window: Window | None
-) -> list[str]:
-    notes = checks.loss_notes(headers)
-    if turned_masks:
-        notes.append(f"Masks that are turned as their frames' EXIF data says: {turned_masks:,}.")
-    if window:
-        notes.append(f"Of their 16 bits they use {window[0]} to {window[1]}: black to white.")
-    return notes
-
-
-def _size(headers: Sequence[files.Header], task: str) -> tuple[Size, int]:
+def _size(headers: Sequence[Header], task: str) -> tuple[Size, int]:
     """The commonest size, scaled down to one that trains in fair time, and how many there are."""
     sizes = Counter(header.size for header in headers)
     common = sizes.most_common(1)[0][0]
@@ -128,19 +129,7 @@ def _size(headers: Sequence[files.Header], task: str) -> tuple[Size, int]:
     return (width, height), len(sizes)
 
 
-def _split(root: Path, labels: list[int], parts: list[int] | None) -> Split:
-    if parts is None:
-        return Stratified(np.array(labels))(len(labels), [0])
-    if 2 not in parts:  # Many sets come as train/ and val/ alone. Their val/ then tests.
-        parts = [2 * part for part in parts]
-    if parts.count(0) < 2 or 2 not in parts:
-        raise InputError(f"{root} needs images in train/, and in test/ or val/.")
-    return Assigned.completed(np.array(parts))(len(labels), [0])
-
-
-def _folder_classes(
-    root: Path, places: Sequence[tuple[str, ...]]
-) -> tuple[tuple[str, ...], list[int]]:
+def _folder_classes(root: Path, places: Sequence[Place]) -> tuple[tuple[str, ...], list[int]]:
     if loose := [place[0] for place in places if len(place) < 2]:
         raise InputError(
             f"{loose[0]} in {root} lies in no class's folder. Give each class a folder, or name "
@@ -150,4 +139,5 @@ def _folder_classes(
     if parts := [name for name in classes if name.lower() in PART_NAMES][1:]:
         raise InputError(f"{root} mixes folders such as {parts[0]}/ with others: {named(classes)}.")
     check_limit("classes", len(classes), root)
-    return tuple(classes), [classes.index(place[0]) for place in places]
+    labels = {name: label for label, name in enumerate(classes)}
+    return tuple(classes), [labels[place[0]] for place in places]

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import Subset
 
 from datamodules.core.columns import Numbers
-from datamodules.core.groups import equal_rows, find_copies, join
+from datamodules.core.groups import equal_rows, find_copies
 from datamodules.core.splits import PARTS, Indices
 from datamodules.loaders.examples import Examples
 
@@ -25,8 +25,8 @@ _ROWS_COMPARED = 100
 _MARGIN_OVER_CHANCE = 10
 
 
-def group_copies(examples: Examples) -> Indices:
-    """Group the examples that come from one stored row, or whose inputs are copies."""
+def group_by_content(examples: Examples) -> Indices:
+    """Group the examples whose inputs are copies or near-copies, but not natural repeats."""
     pairs = [(_vector(x), float(y.double().sum())) for x, y in examples.one_by_one()]
     inputs = np.zeros((len(pairs), max(len(vector) for vector, _ in pairs)))
     for row, (vector, _) in zip(inputs, pairs, strict=True):
@@ -36,7 +36,7 @@ def group_copies(examples: Examples) -> Indices:
     if _repeat_by_nature(inputs, copies):
         whole_rows = equal_rows(np.column_stack([inputs, [target for _, target in pairs]]))
         copies = _rows_of_equal_parts(whole_rows, examples.parts)
-    return join(copies, _origins(examples))
+    return copies
 
 
 def _vector(x: Tensor) -> NDArray[np.float32]:
@@ -80,7 +80,7 @@ def _rows_of_equal_parts(rows: Indices, parts: Indices) -> Indices:
     return groups
 
 
-def _origins(examples: Examples) -> Indices:
+def group_by_origin(examples: Examples) -> Indices:
     """Group the examples that have one index in datasets which store the same data.
 
     Random crops make two views of one image differ, so their inputs alone would not show it.

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.core.errors import InputError
+from datamodules.core.groups import join
 from datamodules.core.splits import TEST, TRAIN, VALIDATION, Indices
 from datamodules.core.user_code import blamed
-from datamodules.loaders.copies import group_copies
+from datamodules.loaders.copies import group_by_content, group_by_origin
 from datamodules.loaders.examples import Examples
 
 _LEAST_SHARE_LEFT = 0.25
@@ -24,11 +25,13 @@ class Overlap(NamedTuple):
     notes: tuple[str, ...]
 
 
-def find_overlap(examples: Examples) -> Overlap:
+def find_overlap(examples: Examples, by_content: bool) -> Overlap:
     """Divide what the validation and test loaders share, and train on nothing that either has."""
     parts, notes = examples.parts, []
     with blamed(str(examples.code)):
-        groups = group_copies(examples)
+        groups = group_by_origin(examples)
+        if by_content:
+            groups = join(groups, group_by_content(examples))
 
     kept = np.ones(len(parts), bool)
     for part, other, names in (
@@ -56,7 +59,7 @@ def find_overlap(examples: Examples) -> Overlap:
         raise InputError(
             f"The loaders of {examples.code} share so many examples that too few are left once "
             "each is used in one part only. Give the training, validation and test loaders "
-            "different examples."
+            "different examples. If the same inputs occur by nature, set group_copies=false."
         )
     return Overlap(parts, kept, tuple(notes))
 

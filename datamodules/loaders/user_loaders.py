@@ -146,7 +146,7 @@ class LoaderStack(LoaderDataModule):
 def load(source: ModuleSource) -> UserLoaders:
     arguments = json.dumps(source.arguments, sort_keys=True)
     examples = Examples(Code.read(source.datamodule), arguments)
-    overlap = find_overlap(examples)
+    overlap = find_overlap(examples, source.group_copies)
     examples.keep_only(overlap.kept)
     dataset = _survey(examples, arguments, overlap, augmentation_digest(examples, arguments))
     vars(dataset)["examples"] = examples

@@ -19,3 +19,30 @@ def arrows(folder, count=100):
             pen.polygon([(x + reach, y), (neck, y - 5), (neck, y + 5)], 255)
             image.save(folder / name / f"{number}.png")
     return folder
+
+
+def noise(generator):
+    return Image.fromarray(generator.integers(0, 256, (32, 32, 3), np.uint8))
+
+
+def blobs(generator):
+    """Smooth patches of colour, which compress as photographs do."""
+    return noise(generator).crop((0, 0, 5, 5)).resize((40, 40))
+
+
+def shape(generator):
+    """A disc or a square of one colour on white."""
+    (x, y), radius = generator.integers(10, 22, 2), generator.integers(4, 10)
+    image = Image.new("RGB", (32, 32), "white")
+    pen = ImageDraw.Draw(image)
+    draw = pen.ellipse if generator.random() < 0.5 else pen.rectangle
+    draw([x - radius, y - radius, x + radius, y + radius], tuple(generator.integers(0, 200, 3)))
+    return image
+
+
+def speck(generator):
+    """One small defect on a background that all images share."""
+    image = Image.linear_gradient("L").resize((96, 96))
+    x, y = generator.integers(0, 94, 2).tolist()
+    image.paste(255, (x, y, x + 2, y + 2))
+    return image

@@ -141,7 +141,10 @@ def test_depth_transparency_and_orientation(tmp_path):
 
 
 def test_folders_of_parts_are_the_split(tmp_path):
-    pets(tmp_path / "train", 10), pets(tmp_path / "val", 3)
+    for path in sorted(pets(tmp_path / "all", 13).glob("*/*")):
+        folder = tmp_path / ("train" if int(path.stem) < 10 else "val") / path.parent.name
+        folder.mkdir(parents=True, exist_ok=True)
+        path.rename(folder / path.name)
     scenes = user_folders.load(ImageSource(folder=str(tmp_path)))
     parts = scenes.train, scenes.validation, scenes.test
     assert [[frame.image.parts[-3] for frame in part] for part in parts] == [
@@ -196,13 +199,84 @@ def test_a_mask_follows_its_frames_turn(tmp_path, orientation, is_upright):
     assert frame.read()[1].tolist() == np.where(upright == 2, VOID, upright).tolist()
 
 
-def test_further_pages_and_bands_are_stated_and_heic_is_refused(tmp_path):
+def load(root, **options):
+    return user_folders.load(ImageSource(folder=str(root), **options))
+
+
+@pytest.mark.parametrize("name", ["stack.tif", "film.gif"])
+def test_further_pages_are_lost_only_on_request(tmp_path, name):
+    root, red, blue = pets(tmp_path), *(Image.new("RGB", (24, 20), c) for c in ("red", "blue"))
+    red.save(root / "cat" / name, save_all=True, append_images=[blue])
+    with pytest.raises(InputError, match=rf"{name} has several pages.*pages=first"):
+        load(root)
+    (frame,) = (frame for frame in load(root, pages="first").frames if frame.image.name == name)
+    assert frame.read()[0][0, 0].tolist() == [255, 0, 0]
+
+
+def test_a_tiffs_preview_is_no_page(tmp_path):
     root, page = pets(tmp_path), Image.new("RGB", (24, 20), "red")
-    page.save(root / "cat/stack.tif", save_all=True, append_images=[page])
-    page.convert("RGBA").save(root / "cat/bands.tif")
+    page.save(root / "cat/a.tif", save_all=True, append_images=[page.reduce(2)], tiffinfo={254: 1})
+    assert len(load(root).frames) == 25
+
+
+def test_a_fourth_band_is_refused_unless_it_is_transparency(tmp_path):
+    root, bands = pets(tmp_path), np.random.default_rng(0).integers(0, 256, (20, 24, 4), np.uint8)
+    for mode in ("RGBA", "RGBX"):
+        Image.frombytes(mode, (24, 20), bands.tobytes()).save(root / "cat/bands.tif")
+        with pytest.raises(InputError, match=r"bands\.tif has 4 bands"):
+            load(root)
+    bands[..., 3] = 255 * (bands[..., 3] > 50)
+    Image.fromarray(bands).save(root / "cat/bands.tif")
+    assert len(load(root).frames) == 25
+
+
+def test_a_white_drawing_on_a_transparent_background_is_refused(tmp_path):
+    drawing = Image.new("RGBA", (24, 20))
+    drawing.paste("white", (4, 4, 9, 9))
+    drawing.save(pets(tmp_path) / "cat/drawing.png")
+    with pytest.raises(InputError, match=r"drawing\.png is white on a transparent"):
+        load(tmp_path)
+
+
+def test_a_class_that_only_tests_is_refused(tmp_path):
+    pets(tmp_path / "train")
+    (tmp_path / "test/Cats").mkdir(parents=True)
+    Image.new("RGB", (24, 20)).save(tmp_path / "test/Cats/0.png")
+    with pytest.raises(InputError, match="no training images of the class Cats"):
+        load(tmp_path)
+
+
+def deep_images(folder, low, high, dtype=np.uint16, seed=0):
+    generator = np.random.default_rng(seed)
+    for number in range(24):
+        plane = generator.integers(low, high, (16, 16)).astype(dtype)
+        plane[0], plane[1] = low, high
+        (folder / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(plane).save(folder / "ab"[number % 2] / f"{number}.tif")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"),
+    [(29_000, 31_000, np.uint16), (-1_000, 9_000, np.int32), (0, 900_000, np.int32)],
+    ids=["thermal", "signed", "32 bits"],
+)
+def test_deep_images_keep_their_contrast(tmp_path, low, high, dtype):
+    deep_images(tmp_path, low, high, dtype)
+    frame = load(tmp_path).train[0]
+    expected = 255 * (np.asarray(Image.open(frame.image), float) - low) / (high - low)
+    assert np.abs(frame.read()[0][..., 0] - expected).max() <= 1
+
+
+def test_no_test_image_decides_the_range(tmp_path):
+    deep_images(tmp_path / "train", 0, 1_000)
+    deep_images(tmp_path / "test", 0, 3_000, seed=1)
+    assert load(tmp_path).window == (0, 1_000)
+
+
+def test_heic_is_refused_unless_it_has_been_converted(tmp_path):
+    root = pets(tmp_path)
     (root / "cat/0.heic").write_text("the original of 0.png")
-    pages, bands = user_folders.load(ImageSource(folder=str(root))).notes[-2:]
-    assert ("first page" in pages, "three bands" in bands) == (True, True)
+    assert len(load(root).frames) == 24
     (root / "bird").mkdir()
     (root / "bird/IMG_1.HEIC").write_text("?")
     with pytest.raises(InputError, match=r"IMG_1\.HEIC\. Convert"):
