@@ -5,6 +5,7 @@ Student-t and plain Gaussian noise, under `concrete-heldout`.
 """
 
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study import load_predictions, run_study
+from study import load_predictions
+from study.driver.preparation import prepare
+from study.execution.scheduler import Listener, Scheduler
+from study.execution.workers import InProcess
 
 Array = NDArray[np.float64]
 Noise = Callable[[np.random.Generator, int], Array]
@@ -71,7 +75,10 @@ def draw(kind: str, rows: int) -> tuple[Array, Array, Array]:
 
 
 def _cells(kind: str, folder: Path) -> list[str]:
-    """For each likelihood: the mean prediction as a share of the true one, and the coverage."""
+    """Return the training targets' mean, then each likelihood's mean prediction and coverage.
+
+    The means are shares of the true one.
+    """
     x, y, means = draw(kind, KNOWN_ROWS + TEST_ROWS)
     frame = pd.DataFrame(x, columns=["a", "b", "c"])
     frame["target"] = y
@@ -79,19 +86,28 @@ def _cells(kind: str, folder: Path) -> list[str]:
     frame.to_csv(path := folder / "table.csv", index=False)
     source = {"table": str(path), "target": "target", "task": "regression", "split_column": "part"}
     config = {"datasets": "table", "data": {"table": source}, "methods": "concrete-heldout"}
+    true_mean = means[KNOWN_ROWS:].mean()
     cells = []
     for likelihood in LIKELIHOODS:
         settings = [f"likelihood={likelihood}", f"seeds={SEEDS}", "keep_models=0"]
-        run_study(config, settings, folder / likelihood, workers=0)
+        # Only as far as the records, since MLflow and the report would take most of the time.
+        prepared = prepare(config, settings, folder / likelihood)
+        with prepared.folder.locked(), closing(InProcess()) as workers:
+            prepared.folder.adopt(prepared.manifest)
+            Scheduler(prepared.loads, prepared.folder).run(workers, Listener())
         rows = load_predictions(folder / likelihood).query("inference == 'mc'")
-        share = rows.prediction.mean() / means[KNOWN_ROWS:].mean()
+        share = rows.prediction.mean() / true_mean
         coverage = rows.target.between(rows.lower_95, rows.upper_95).mean()
         cells.append(f"{share:.2f}, {coverage:.0%}")
-    return cells
+    _, training_targets = prepared.loads[0].planned.setup.dataset.training_rows(0)
+    return [f"{training_targets.mean() / true_mean:.2f}", *cells]
 
 
 def main() -> None:
-    lines = [["Targets", *LIKELIHOODS], [":--", *["--:"] * len(LIKELIHOODS)]]
+    lines = [
+        ["Targets", "Training rows", *LIKELIHOODS],
+        [":--", "--:", *["--:"] * len(LIKELIHOODS)],
+    ]
     for kind in KINDS:
         with TemporaryDirectory() as folder:
             lines.append([kind, *_cells(kind, Path(folder))])
