@@ -113,7 +113,7 @@ class StudyFolder:
 
     def add(self, records: Sequence[Record] = (), runs: Mapping[str, RunRecord] = {}) -> None:
         """Files go first, so that a recorded fit always has its weights."""
-        checksums = {}
+        checksums: dict[str, str] = {}
         for record in records:
             checksums |= self.weights.write(record.files)
             record.files.clear()

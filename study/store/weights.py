@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from safetensors import SafetensorError, deserialize
+from safetensors import SafetensorError, safe_open
 
 from datamodules.core.errors import Halted
 from study.core.atomic import write_atomically
@@ -119,10 +119,10 @@ class Weights:
             content = (self.folder / name).read_bytes()
             if checksum := self._checksum(name):
                 return content if sha256(content).hexdigest() == checksum else None
-            deserialize(content)
+            with safe_open(self.folder / name, "numpy"):  # It refuses a truncated file.
+                return content
         except (OSError, ValueError, SafetensorError):
             return None
-        return content
 
     def _checksum(self, name: str) -> str | None:
         """None for a file that an earlier release wrote without one."""

@@ -136,6 +136,15 @@ def test_the_second_releases_models_are_verified_by_their_cards(tmp_path):
     assert (trained(jobs), set(tables.results.status)) == (1, {"ok"})
 
 
+def test_truncated_weights_without_a_checksum_train_again(tmp_path):
+    folder = copy_of_release("format-1", tmp_path)
+    for path in saved_weights(folder):
+        truncate(path)
+    changes = "datasets=houses", "methods=concrete-heldout", "test.samples=7"
+    tables, jobs = record(folder, *changes, "per_dataset=null", source=folder)
+    assert (trained(jobs), set(tables.results.status)) == (1, {"ok"})
+
+
 def test_weights_without_a_checksum_must_reach_their_validation_score(tmp_path):
     folder = copy_of_release("format-1", tmp_path)
     models = saved_weights(folder)
