@@ -16,7 +16,7 @@ _NINES = [
     for digits in range(2, 16)
     for decimals in ("", ".9", ".99", ".999", ".9999")
 ]
-_INTEGER_LIMITS = [2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1, 2**63, 2**64]
+_INTEGER_LIMITS = [2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1, 2.0**63, 2.0**64]
 _FILL_VALUES = [999.25, 1e20]  # Of well logs, and of climate models.
 _HUGE = 1e30  # From here on lie netCDF's fill value and the largest float32.
 _SURVEY_CODES = [
