@@ -165,7 +165,7 @@ class Train(Section):
     compiled: bool
     """Run an MLP's steps in C where the machine has a compiler. Only the rounding differs."""
     precision: Literal["float32", "mixed"]
-    """`mixed` runs networks for images and text in bfloat16, where the hardware has it."""
+    """`mixed` runs networks for images and text in bfloat16, where the hardware gets it right."""
     save_minutes: NonNegative
     """How often a network that trains alone saves the state that it can resume from."""
     device: Literal["auto", "cpu", "cuda"]
