@@ -1,8 +1,10 @@
 """Decodes each of a user's images once, for all that must be known before they are split."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +15,12 @@ from datamodules.core.errors import InputError
 from datamodules.images import files
 from datamodules.images.files import Header
 
-_THUMBNAIL = (8, 8)
+_SIDE = 8
+_LONGEST_DECODED_SIDE = 2048
 _DRAFT = (128, 128)
 """A JPEG decodes several times faster at a reduced size, which is at least this."""
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+"""The share of red, green and blue in brightness, which lossy formats keep best (ITU-R 601)."""
 _COLOUR_WEIGHT = 2.0
 _SECONDS_BEFORE_PROGRESS = 5
 
@@ -24,10 +29,8 @@ class Surveyed(NamedTuple):
     """What one image file holds."""
 
     header: Header
-    brightness: bytes
-    """Its 8 x 8 thumbnail as float32, so that a small detail still tells two large images apart."""
-    colour: tuple[int, int, int]
-    """Its mean red, green and blue."""
+    thumbnail: NDArray[np.float32]
+    """Shaped (8, 8, 3). It is not rounded, so a small detail still tells two large images apart."""
     deep_range: tuple[int, int] | None
     """The lowest and highest value, if it is a grey image of more than 8 bits."""
 
@@ -47,10 +50,9 @@ def survey(paths: Sequence[Path]) -> list[Surveyed]:
 
 def thumbnails_of(surveyed: Sequence[Surveyed]) -> NDArray[np.float32]:
     """Return a vector for each image, in grey levels, that hardly changes when it is copied."""
-    brightness = np.frombuffer(b"".join(image.brightness for image in surveyed), np.float32)
-    colours = np.array([image.colour for image in surveyed], np.float32)
-    tints = _COLOUR_WEIGHT * np.diff(colours, axis=1)
-    return np.hstack([brightness.reshape(len(surveyed), -1), tints])
+    pixels = np.array([image.thumbnail for image in surveyed]).reshape(len(surveyed), -1, 3)
+    tints = _COLOUR_WEIGHT * np.diff(pixels.mean(axis=1), axis=1)
+    return np.hstack([pixels @ _LUMA, tints])
 
 
 def _survey_one(path: Path) -> Surveyed:
@@ -63,18 +65,31 @@ def _survey_one(path: Path) -> Surveyed:
             low, high = int(values.min()), int(values.max())
             # The dataset's range is not known yet, so each image is stretched to its own.
             stretched = (values.astype(np.float32) - low) * (255 / max(1, high - low))
-            return Surveyed(header, _shrunk(Image.fromarray(stretched)), (0, 0, 0), (low, high))
+            return Surveyed(header, _shrunk(stretched[..., None]).repeat(3, axis=2), (low, high))
         picture = files.as_rgb(image, path)
         if header.bands > 1:
             _refuse_lost_bands(image, header.bands, path)
         if image.has_transparency_data:
             _refuse_vanished_drawing(image, picture, path)
-        mean_colour: Any = picture.resize((1, 1), Image.Resampling.BOX).getpixel((0, 0))
-        return Surveyed(header, _shrunk(picture.convert("F")), mean_colour, None)
+        if max(picture.size) > _LONGEST_DECODED_SIDE:
+            picture = picture.reduce(math.ceil(max(picture.size) / _LONGEST_DECODED_SIDE))
+        pixels = np.frombuffer(picture.tobytes(), np.uint8).astype(np.float32)
+        return Surveyed(header, _shrunk(pixels.reshape(picture.height, picture.width, 3)), None)
 
 
-def _shrunk(grey: Image.Image) -> bytes:
-    return grey.resize(_THUMBNAIL, Image.Resampling.BILINEAR).tobytes()
+def _shrunk(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Resize (height, width, bands) bilinearly. On small images Pillow takes thrice as long."""
+    height, width, bands = pixels.shape
+    rows = _resizing_weights(height) @ pixels.reshape(height, -1)
+    return _resizing_weights(width) @ rows.reshape(_SIDE, width, bands)
+
+
+@lru_cache(maxsize=1024)
+def _resizing_weights(length: int) -> NDArray[np.float32]:
+    """Return the matrix (8, length) that averages a line of pixels under triangular windows."""
+    centres, places = ((np.arange(count) + 0.5) / count for count in (_SIDE, length))
+    weights = np.maximum(0, 1 - np.abs(centres[:, None] - places) * min(_SIDE, length))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
 
 def _refuse_lost_bands(image: Image.Image, bands: int, path: Path) -> None:

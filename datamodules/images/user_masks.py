@@ -85,16 +85,17 @@ def _is_white_void(found: set[int], masks: Sequence[Path]) -> bool:
 
 
 def _refuse_void_objects(masks: Sequence[Path], classes: Sequence[int]) -> None:
-    """Refuse black and white masks whose object is listed as 1, since all of it would be void."""
+    """Refuse masks in which 255 looks like a class that `classes` leaves out."""
     found: set[int] = set()
     for mask in masks:
         found |= _values_of(mask)
-        if len(found - {VOID}) > 1:
+        if len(found - {VOID}) > 1 and are_class_indices(classes):
             return
     if VOID in found:
         raise InputError(
-            f"The masks in {masks[0].parent} hold only {named(list(map(str, sorted(found))))}, but "
-            f"`classes` lists {named(list(map(str, classes)))}. Give the white class the value 255."
+            f"The masks in {masks[0].parent} hold {named(list(map(str, sorted(found))))}, but "
+            f"`classes` lists {named(list(map(str, classes)))}. Give the white class the value "
+            "255, or set `void=255`."
         )
 
 

@@ -41,7 +41,7 @@ def group_by_content(examples: Examples) -> Indices:
 
 def _vector(x: Tensor) -> NDArray[np.float32]:
     """Flatten an input. A long one is summed into fewer values, which keeps distances roughly."""
-    values = np.nan_to_num(x.flatten().float().numpy())
+    values: NDArray[np.float32] = np.nan_to_num(x.flatten().float().numpy())
     if len(values) <= _LONGEST_VECTOR:
         return values
     places, signs = _random_projection(len(values))
@@ -91,7 +91,8 @@ def group_by_origin(examples: Examples) -> Indices:
     for number in range(len(examples.parts)):
         dataset, index = examples.place(number)
         while isinstance(dataset, Subset):
-            dataset, index = dataset.dataset, int(dataset.indices[index])
+            index = int(dataset.indices[index])
+            dataset = dataset.dataset
         if id(dataset) not in stored_by_dataset:
             stored_by_dataset[id(dataset)] = _stored_data(dataset) or id(dataset)
         origins.append(labels.setdefault((stored_by_dataset[id(dataset)], index), len(labels)))

@@ -13,6 +13,7 @@ from datamodules.core.sources import ImageSource
 from datamodules.core.splits import Stratified
 from datamodules.images import user_folders
 from datamodules.images.files import resized_image
+from datamodules.images.survey import survey
 from tests.datamodules.images.pictures import arrows, blobs, noise, shape, speck
 
 COPIES = {
@@ -64,6 +65,15 @@ def test_copies_in_any_format_stay_together(tmp_path, draw, count, copied):
     assert_apart(images)
     assert len(images.frames) == count + copied * len(COPIES)
     assert len(images.train) / len(images.frames) == pytest.approx(0.72, abs=0.1)
+
+
+@pytest.mark.parametrize("size", [(5, 3), (32, 32), (2_500, 70)])
+def test_a_thumbnail_is_the_resized_image(tmp_path, size):
+    image = blobs(np.random.default_rng(0)).resize(size)
+    image.save(tmp_path / "image.png")
+    (surveyed,) = survey([tmp_path / "image.png"])
+    expected = np.asarray(image.resize((8, 8), Image.Resampling.BILINEAR))
+    np.testing.assert_allclose(surveyed.thumbnail, expected, atol=1.5)
 
 
 def test_copies_with_coin_flip_labels_teach_nothing(tmp_path):

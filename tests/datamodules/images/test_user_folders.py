@@ -90,6 +90,11 @@ def test_white_among_other_values_is_a_question_with_two_answers(tmp_path):
     assert np.unique(scenes.train[0].read()[1]).tolist() == [0, 1, 2]
 
 
+def test_white_beside_listed_grey_levels_is_a_question(tmp_path):
+    with pytest.raises(InputError, match="hold 0, 128, 255, but `classes` lists 0, 128"):
+        load_roads(striped_masks(tmp_path, [0, 128, 255]), classes={"a": 0, "b": 128})
+
+
 def test_a_white_object_is_never_taken_for_void(tmp_path):
     with pytest.raises(InputError, match="Give the white class the value 255"):
         load_roads(striped_masks(tmp_path, [0, 255]), classes={"ground": 0, "object": 1})
