@@ -39,8 +39,8 @@ class Mixture:
     """The part of the variances that is epistemic, by row."""
     bound: float | None = field(default=None, kw_only=True)
     """A conformal interval holds the targets whose nonconformity is at most this."""
-    tails: tuple[float, float] | None = field(default=None, kw_only=True)
-    """The 95% interval reaches at least this far below and above the mean, in deviations."""
+    tails: Tensor | None = field(default=None, kw_only=True)
+    """(2, rows): the 95% interval reaches at least to these ends, whatever the variances are."""
 
     @property
     def scales(self) -> Tensor:
@@ -76,8 +76,7 @@ class Mixture:
             return self.guess - reach, self.guess + reach
         low, high = self.quantile(0.025), self.quantile(0.975)
         if self.tails is not None:
-            low = low.minimum(self.guess + self.tails[0] * self.deviation)
-            high = high.maximum(self.guess + self.tails[1] * self.deviation)
+            low, high = low.minimum(self.tails[0]), high.maximum(self.tails[1])
         return low, high
 
     def nonconformity(self, targets: Tensor) -> Tensor:
@@ -91,6 +90,7 @@ class Mixture:
         parts = {
             "means": means,
             "variances": variances,
+            "tails": None if self.tails is None else self.tails.flatten(1).cpu(),
             "widening": torch.as_tensor(self.widening).cpu(),
         }
         return replace(self, **parts), targets.flatten().cpu()  # type: ignore[arg-type]

@@ -18,6 +18,9 @@ from study.likelihoods.gaussian import Mixture
 Batches = Iterable[tuple[Mixture, Tensor]]
 """Predictions, each with its targets."""
 
+# A quantile of counts lies exactly on a whole number, which rounding must not leave outside.
+_MARGIN = 1.001
+
 
 class Recentring(nn.Module):
     """Moves each prediction, and lengthens its interval, by multiples of its standard deviation.
@@ -45,9 +48,10 @@ class Recentring(nn.Module):
         self.tails.copy_(torch.from_numpy(tails))
 
     def forward(self, prediction: Mixture) -> Mixture:
-        means = prediction.means + self.shift.item() * prediction.deviation
-        low, high = self.tails.tolist()
-        return replace(prediction, means=means, tails=(low, high))
+        deviation = prediction.deviation
+        means = prediction.means + self.shift.item() * deviation
+        ends = [means.mean(0) + _MARGIN * tail * deviation for tail in self.tails.tolist()]
+        return replace(prediction, means=means, tails=torch.stack(ends))
 
 
 def _errors_and_deviations(batches: Batches) -> tuple[Tensor, Tensor]:
