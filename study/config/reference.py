@@ -20,7 +20,8 @@ def _table(title: str, section: type[Section], defaults: Flat) -> str:
     lines = [f"| {title} | Default | Meaning |", "| :-- | :-- | :-- |"]
     for key, field in fields(section):
         default = f"`{as_typed(defaults[key])}`" if key in defaults else ""
-        lines.append(f"| `{key}` | {default} | {field.description} |")
+        meaning = " ".join(str(field.description).split())
+        lines.append(f"| `{key}` | {default} | {meaning} |")
     return "\n".join(lines) + "\n"
 
 
