@@ -24,10 +24,11 @@ def find_copies(vectors: NDArray[Any], tolerance: float | None = None) -> Indice
     """
     equal = equal_rows(vectors)
     distinct = vectors[first_rows(equal)] if has_groups(equal) else vectors
-    near = find_near_copies(distinct, vectors.shape[1])
-    if tolerance is not None:
-        near = join(near, _components(len(distinct), *close_pairs(distinct, tolerance)))
-    return near[equal]
+    if tolerance is None:
+        return find_near_copies(distinct, vectors.shape[1])[equal]
+    close = _components(len(distinct), *close_pairs(distinct, tolerance))
+    # That has found the lone copies, which is all that a number of dimensions is needed for.
+    return join(close, find_near_copies(distinct, dimensions=0))[equal]
 
 
 def find_near_copies(distinct: NDArray[Any], dimensions: int) -> Indices:

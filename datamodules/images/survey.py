@@ -59,7 +59,8 @@ def _survey_one(path: Path) -> Surveyed:
     with files.opened_image(path) as image:
         header = files.header_of(image)
         image.draft(None, _DRAFT)
-        ImageOps.exif_transpose(image, in_place=True)
+        if header.orientation != 1:
+            ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):
             values = np.asarray(image)
             low, high = int(values.min()), int(values.max())
