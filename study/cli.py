@@ -7,10 +7,11 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from datamodules.core.errors import Halted, InputError
 
@@ -26,7 +27,19 @@ class Interrupted(BaseException):
     """A signal. Not a KeyboardInterrupt or a SystemExit, whose status libraries would change."""
 
 
-@app.command()
+class NoRepeats(TyperCommand):
+    """Refuses a second value for an option that takes one, which would replace the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            takes_one = not (option.multiple or getattr(option, "is_flag", False))
+            if takes_one and given.count(option) > 1:
+                raise InputError(f"{option.opts[0]} takes one value, but was given several.")
+        return super().parse_args(ctx, args)
+
+
+@app.command(cls=NoRepeats)
 def run(
     study: Annotated[
         str | None,
@@ -38,15 +51,16 @@ def run(
     table: Annotated[Path | None, Option(help="Your CSV, TSV, xlsx or Parquet file.")] = None,
     target: Annotated[str | None, Option(metavar="COLUMN", help="What to predict.")] = None,
     text: Annotated[
-        str | None, Option(metavar="COLUMN", help="Predict it from this column's text.")
+        list[str] | None,
+        Option(metavar="COLUMN", help="Predict it from this column's text. Twice for a pair."),
     ] = None,
     images: Annotated[Path | None, Option(help="Your images, in a folder per class.")] = None,
     masks: Annotated[Path | None, Option(help="Masks that make --images a segmentation.")] = None,
     model: Annotated[
-        str | None,
+        list[str] | None,
         Option(
             metavar="FILE:NAME",
-            help="Your network or LightningModule, whose code it runs; or hf:NAME.",
+            help="Your network or LightningModule, whose code it runs; or hf:NAME. Repeatable.",
         ),
     ] = None,
     out: Annotated[
@@ -115,7 +129,7 @@ def run(
         raise typer.Exit(1)
 
 
-@app.command()
+@app.command(cls=NoRepeats)
 def predict(
     folder: Annotated[Path, Argument(metavar="DIR", help="A study's folder, or a model's.")],
     out: Annotated[Path, Option(help="A .csv, .tsv, .xlsx or .parquet file; for masks, a folder.")],
@@ -142,7 +156,7 @@ def predict(
     typer.echo("\n".join(notes))
 
 
-@app.command()
+@app.command(cls=NoRepeats)
 def report(
     arguments: Annotated[
         list[str],
@@ -173,7 +187,7 @@ def report(
     console.say(f"\nWrote {page}")
 
 
-@app.command()
+@app.command(cls=NoRepeats)
 def ui(
     folder: Annotated[
         Path | None,

@@ -71,6 +71,14 @@ def reviews():
     return pd.DataFrame({"review": texts, "mood": labels})
 
 
+def review_pairs():
+    """The class is the first word of both texts, so neither column gives it alone."""
+    generator = np.random.default_rng(0)
+    words = generator.choice(["good", "bad"], (2, 160))
+    first, second = ([f"{word} {generator.choice(WORDS[7:])}" for word in side] for side in words)
+    return pd.DataFrame({"first": first, "second": second, "mood": list(map(" ".join, words.T))})
+
+
 def bert(folder):
     """Saves one that knows the words of `reviews`, with random weights."""
     import transformers as hf

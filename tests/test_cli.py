@@ -16,6 +16,7 @@ import yaml
 from study import load_results
 from study.cli import main
 from study.config.keys import as_typed
+from study.config.loading import load_study
 from study.tracking.store import local_client
 from tests.examples import houses
 from tests.helpers import ROOT, TINY, alive, launch, record, trained, wait_for
@@ -168,3 +169,36 @@ cli.app = app
 cli.main()
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 143
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "run --table a.csv --target x --table b.csv",
+        "run --table a.csv --target x --target=y",
+        "--out a --workers 0 --out b",
+        "predict runs/a --out p.csv --table a.csv --table b.csv",
+        "predict runs/a --out p.csv --table a.csv --method a --method b",
+        "report runs/a --out a --out b",
+        "ui --port 5001 --port 5002",
+    ],
+)
+def test_a_second_value_for_an_option_that_takes_one_is_refused(arguments, call):
+    status, _, error = call(*arguments.split())
+    repeated = arguments.replace("=", " ").split()[-2]
+    assert (status, error) == (2, f"Error: {repeated} takes one value, but was given several.\n")
+
+
+def test_repeated_texts_make_a_pair_and_repeated_models_all_run(call, monkeypatch):
+    studies = []
+
+    def prepare(source, overrides, *_):
+        studies.append(load_study(source, overrides))
+        raise SystemExit
+
+    monkeypatch.setattr("study.driver.preparation.prepare", prepare)
+    table = "run", "--table", "pairs.csv", "--target", "y"
+    call(*table, "--text", "a", "--text", "b, c", "--model", "hf:one", "--model", "hf:two")
+    call(*table, "text=[a, b]")
+    assert [study.data["pairs"]["text"] for study in studies] == [["a", "b, c"], ["a", "b"]]
+    assert studies[0].models == ["hf:one", "hf:two"]

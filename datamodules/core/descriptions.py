@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.core.pretrained import Tokenizer
+from datamodules.core.image_processor import ImageProcessor
+from datamodules.core.tokenizer import Tokenizer
 
 TaskName = Literal["regression", "classification", "segmentation", "language", "control"]
 Layout = Literal["rows", "images", "text", "tokens", "other"]
@@ -90,6 +91,8 @@ class Transforms:
     mixed: bool = False
     """Whether the backbone may compute in bfloat16."""
     tokenizer: Tokenizer | None = None
+    processor: ImageProcessor | None = None
+    """A pretrained model's own, which resizes and crops each image first."""
     zoom: float = 1.0
     brightness: float = 1.0
     """The largest factors by which a training frame's scale and colours change."""

@@ -13,7 +13,6 @@ from datamodules.core.errors import InputError
 _NEEDED = ("config.json", "*.safetensors")
 
 
-@cache
 def locate(source: str, named: str, more: tuple[str, ...] = ()) -> tuple[Path, str]:
     """The folder, and the digest of its config and weights.
 
@@ -25,13 +24,21 @@ def locate(source: str, named: str, more: tuple[str, ...] = ()) -> tuple[Path, s
     folder = Path(source).expanduser()
     if not folder.is_dir():
         folder = _download(source, named, more)
+    folder = folder.absolute()
     if not _is_whole(folder):
         raise InputError(f"{named} lacks config.json or .safetensors weights.")
     digest = hashlib.sha256()
     for path in sorted(path for pattern in _NEEDED for path in folder.glob(pattern)):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        status = path.stat()
+        digest.update(_file_digest(path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)))
     return folder, digest.hexdigest()
+
+
+@cache
+def _file_digest(path: Path, _status: tuple[int, ...]) -> bytes:
+    """A file is read once in a process, and again whenever its status has changed."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def transformers() -> ModuleType:
@@ -54,7 +61,8 @@ def _is_whole(folder: Path, more: Sequence[str] = ()) -> bool:
     return all(any(folder.glob(pattern)) for pattern in _NEEDED) and (any(found) or not more)
 
 
-def _download(name: str, named: str, more: Sequence[str]) -> Path:
+@cache
+def _download(name: str, named: str, more: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
 
     patterns = [*_NEEDED, *more]
@@ -65,6 +73,11 @@ def _download(name: str, named: str, more: Sequence[str]) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=patterns))
     except Exception as error:  # Its errors share no base class.
+        if more:  # A model may have none of the further files, so its copy may be whole.
+            with suppress(Exception):
+                return Path(
+                    snapshot_download(name, allow_patterns=[*_NEEDED], local_files_only=True)
+                )
         raise InputError(
             f"{named} is not a folder, and could not be downloaded from "
             f"https://huggingface.co/{name} ({type(error).__name__}). Check the name, or give the "

@@ -18,6 +18,12 @@ def _encoding(name: str) -> str:
         raise ValueError("should name an encoding, such as cp1251 or shift_jis") from None
 
 
+def _one_or_two(names: list[str]) -> list[str]:
+    if len(names) not in (1, 2):
+        raise ValueError("should name one column, or two for a pair of texts")
+    return names
+
+
 def listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
@@ -40,8 +46,8 @@ class TableSource(Section):
     """A CSV, TSV or JSON Lines file, which may be compressed, or an xlsx or Parquet file."""
     target: Name
     """The column to predict."""
-    text: Name | None = None
-    """A column of text. It is then the only input, for a model `hf:NAME`."""
+    text: Annotated[Names, AfterValidator(_one_or_two)] | None = None
+    """A column of text, or `[a, b]` for a pair: the only input, for a model `hf:NAME`."""
     task: Literal["auto", "regression", "classification"] = "auto"
     """`auto` takes text, two values, or at most 10 whole numbers, for classes."""
     split: Literal["auto", "random", "stratified", "ordered"] = "auto"

@@ -1,19 +1,54 @@
 """A frozen, pretrained vision transformer that turns frames into features."""
 
-import json
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from datamodules.core.bodies import load_body, read_config
 from datamodules.core.errors import InputError
-from datamodules.core.hub import locate, transformers
+from datamodules.core.hub import locate
+from datamodules.core.image_processor import PROCESSOR_FILES, RGB, ImageProcessor
+from datamodules.core.user_code import blamed
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class BackboneVersion:
+    """Which backbone a head was trained on. A saved model holds this, and not its weights."""
+
+    source: str
+    """A name on huggingface.co, or a folder's absolute path."""
+    weights: str | None
+    """The digest of its config and weights. A model of format 1 or 2 does not hold it."""
+    mean: tuple[float, ...] = _IMAGENET_MEAN
+    std: tuple[float, ...] = _IMAGENET_STD
+    order: tuple[int, ...] = RGB
+
+    @classmethod
+    def read(cls, source: str) -> Self:
+        """The backbone as it is now, after a download if need be."""
+        name = f"backbone.source={source}"
+        folder, weights = locate(source, name, PROCESSOR_FILES)
+        if Path(source).expanduser().is_dir():
+            source = str(folder)
+        return cls(source, weights, *_normalisation(folder, weights, ImageProcessor.find(folder)))
+
+    def folder(self) -> Path:
+        """Where its files are. They are refused if they have changed."""
+        name = f"backbone.source={self.source}"
+        folder, weights = locate(self.source, name)
+        if self.weights not in (None, weights):
+            raise InputError(
+                f"{name} has changed: its config or weights are not those that the head is for. "
+                "Put the earlier files back, or run the study again to train on the new ones."
+            )
+        return folder
 
 
 @dataclass(frozen=True)
@@ -25,21 +60,25 @@ class Backbone:
     blocks: tuple[int, ...]
     """The blocks whose outputs are kept; -1 is the last."""
     device: str = "auto"
+    required: BackboneVersion | None = None
+    """Without it, the source is taken as it is found."""
 
     @cached_property
+    def version(self) -> BackboneVersion:
+        return self.required or BackboneVersion.read(self.source)
+
+    @property
     def digest(self) -> str:
-        """Of the weights, wherever they lie. Asking for it downloads and checks them."""
-        folder, weights = _locate(self.source)
-        try:
-            config = json.loads((folder / "config.json").read_bytes())
-            depth, _ = config["num_hidden_layers"], config["patch_size"]
-        except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{folder / 'config.json'} does not describe a vision transformer."
-            ) from None
+        """Of all that shapes the features, wherever the files lie. Asking for it checks them."""
+        version = self.version
+        depth = _vision_config(version.folder()).num_hidden_layers
         if not all(-depth <= block < depth for block in self.blocks):
             raise InputError(f"backbone.blocks must lie from {-depth} to {depth - 1}.")
-        return f"{weights}/{self.cell}/{self.blocks}"
+        digest = f"{version.weights}/{self.cell}/{self.blocks}"
+        normalisation = version.mean, version.std, version.order
+        if normalisation == (_IMAGENET_MEAN, _IMAGENET_STD, RGB):
+            return digest  # As in format 2, whose results for such a backbone are right.
+        return f"{digest}/{normalisation}"
 
     def features(self, image: NDArray[np.uint8], mixed: bool) -> NDArray[np.float16]:
         """(height / cell, width / cell, channels), each block's part normalised per token."""
@@ -47,15 +86,21 @@ class Backbone:
 
         from datamodules.core.precision import autocast
 
-        model = _model(self.source, self.device)
+        version = self.version
+        model = _model(version, self.device)
         rows, columns = (side // self.cell for side in image.shape[:2])
         patch = model.config.patch_size
         size = columns * patch, rows * patch
-        resized = Image.fromarray(image).resize(size, Image.Resampling.BICUBIC)
-        pixels = torch.tensor((np.asarray(resized) / 255 - _IMAGENET_MEAN) / _IMAGENET_STD)
+        resized = np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
+        pixels = torch.tensor(
+            (resized[..., list(version.order)] / 255 - version.mean) / version.std
+        )
         pixels = pixels.permute(2, 0, 1)[None].to(model.device, model.dtype)
+        options: dict[str, Any] = {"output_hidden_states": True, "interpolate_pos_encoding": True}
+        if model.config.model_type == "vit_mae":  # It sorts its patches by this noise.
+            options["noise"] = torch.arange(rows * columns, device=model.device)[None]
         with torch.inference_mode(), autocast(model.device, mixed):
-            states = model(pixels, output_hidden_states=True, interpolate_pos_encoding=True)
+            states = model(pixels, **options)
         # Class and register tokens come before those of the patches.
         tokens = [states.hidden_states[1:][block][0, -rows * columns :] for block in self.blocks]
         parts = [torch.layer_norm(part.float(), part.shape[1:]) for part in tokens]
@@ -66,13 +111,40 @@ def release_model() -> None:
     _model.cache_clear()
 
 
-def _locate(source: str) -> tuple[Path, str]:
-    return locate(source, f"backbone.source={source}")
+def _vision_config(folder: Path) -> Any:
+    """Of a transformer whose blocks all have one token for each patch."""
+    name = f"backbone.source={folder}"
+    with blamed(f"Reading {name}"):
+        config = read_config(folder, name)
+    config = getattr(config, "vision_config", config)
+    is_plain = hasattr(config, "num_hidden_layers") and not hasattr(config, "depths")
+    if not (is_plain and hasattr(config, "patch_size")):
+        raise InputError(f"{folder / 'config.json'} does not describe a vision transformer.")
+    return config
 
 
 @cache
-def _model(source: str, device: str) -> Any:
+def _normalisation(folder: Path, weights: str, processor: ImageProcessor | None) -> tuple[Any, ...]:
+    """Its mean, deviation and order of channels. The model is checked once for these `weights`."""
+    name = f"backbone.source={folder}"
+    model_type = _vision_config(folder).model_type
+    with blamed(f"Reading {name}"):
+        load_body(folder, name, for_images=True)
+        if processor:
+            return processor.pixels.mean, processor.pixels.std, processor.pixels.order
+    if model_type.startswith("dinov"):  # All of them were trained so.
+        return _IMAGENET_MEAN, _IMAGENET_STD, RGB
+    raise InputError(
+        f"{name} has no preprocessor_config.json, so it is not known how its images are "
+        "normalised. Save the model's image processor in that folder too."
+    )
+
+
+@cache
+def _model(version: BackboneVersion, device: str) -> Any:
     from datamodules.core.devices import choose_device
 
-    model = transformers().AutoModel.from_pretrained(_locate(source)[0], use_safetensors=True)
+    model = load_body(version.folder(), f"backbone.source={version.source}", for_images=True)
+    for weight in model.parameters():  # They may be mapped from a file that is written again.
+        weight.data = weight.data.clone()
     return model.to(choose_device(device)).eval()

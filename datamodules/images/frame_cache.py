@@ -40,6 +40,8 @@ class FrameCache:
         self.flippable = training if shown.flip else 0
         """The frames before this number may be mirrored."""
         features = shown.backbone and (shown.backbone.digest, shown.flip, shown.mixed)
+        if shown.processor:
+            digest += repr(shown.processor)
         key = hashlib.sha256(repr((_VERSION, digest, size, features)).encode())
         self.folder = cache_directory() / "frames" / key.hexdigest()[:24]
 
@@ -79,6 +81,8 @@ class FrameCache:
 
     def _make(self, number: int) -> None:
         image, target = self.frames[number].read()
+        if self.transforms.processor:
+            image = self.transforms.processor.resized(image)
         planes = [image := resized_image(image, self.size)]
         if isinstance(target, int):
             about = {"labelled": 1, "label": target}

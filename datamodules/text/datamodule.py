@@ -16,16 +16,16 @@ from datamodules.core.descriptions import Input, LoaderSettings
 from datamodules.core.scaling import Scaler
 from datamodules.core.seeding import Member
 from datamodules.core.splits import Indices
+from datamodules.core.tokenizer import Tokens, padded_to
 
-PADDING = -1
-"""So that one tensor carries the tokens and their attention mask."""
 EVALUATION_ROWS = 32
 _WINDOWS_A_PASSAGE = 16
 
 
-def padded(tokens: Sequence[Sequence[int]]) -> Tensor:
-    longest = max(1, *map(len, tokens))
-    return torch.tensor([[*row, *[PADDING] * (longest - len(row))] for row in tokens])
+def padded(tokens: Sequence[Tokens]) -> Tensor:
+    """One batch, as long as its longest text."""
+    longest = max(1, *(text.shape[-1] for text in tokens))
+    return torch.from_numpy(np.stack([padded_to(text, longest) for text in tokens])).long()
 
 
 class TokenDataModule(DataModule):
@@ -41,25 +41,24 @@ class TokenDataModule(DataModule):
 
 
 class TextDataModule(TokenDataModule):
-    input = Input((4,), integer=True)  # Any length will do.
-
     def __init__(
         self,
-        tokens: list[list[int]],
+        tokens: list[Tokens],
         targets: NDArray[Any],
-        column: Column,
+        columns: tuple[Column, ...],
         train: Indices,
         validation: Indices,
         member: Member,
         loading: LoaderSettings,
     ) -> None:
         super().__init__(train, validation, [member], loading)
-        self.tokens, self.targets, self.column = tokens, targets, column
+        self.tokens, self.targets, self.columns = tokens, targets, columns
+        self.input = Input((*tokens[0].shape[:-1], 4), integer=True)  # Any length will do.
         if targets.dtype.kind == "f":
             self.target_scaler = Scaler.fit(targets, self.train_rows[None])
 
     def preprocessing(self) -> Preprocessing:
-        return replace(super().preprocessing(), columns=(self.column,))
+        return replace(super().preprocessing(), columns=self.columns)
 
     def _batch(self, rows: Indices) -> Batch:
         x, y = padded([self.tokens[row] for row in rows]), torch.from_numpy(self.targets[rows])

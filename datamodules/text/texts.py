@@ -1,4 +1,4 @@
-"""Texts with one target each, which a pretrained model's tokenizer reads."""
+"""Texts or pairs of texts with one target each, which a pretrained model's tokenizer reads."""
 
 import hashlib
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, LoaderSettings
 from datamodules.core.seeding import Member
 from datamodules.core.splits import Assigned, Fixed, Indices, Rule
+from datamodules.core.tokenizer import Text, Tokenized
 
 if TYPE_CHECKING:
     from datamodules.core.test_set import TestSet
@@ -24,19 +25,20 @@ _TEXT = Column("text", "text")
 
 @dataclass(frozen=True, eq=False)
 class Texts(Dataset):
-    texts: Sequence[str]
+    texts: Sequence[Text]
     targets: NDArray[Any]
     classes: tuple[str, ...]
     split: Rule
-    column: Column = _TEXT
-    """Where `predict` looks for them."""
+    columns: tuple[Column, ...] = (_TEXT,)
+    """Where `predict` looks for them: one column, or two for pairs."""
     file_rows: Indices | None = None
     notes: tuple[str, ...] = ()
-    _tokens: dict[object, tuple[list[list[int]], int]] = field(default_factory=dict, init=False)
+    _tokens: dict[object, Tokenized] = field(default_factory=dict, init=False)
 
     @cached_property
     def info(self) -> DatasetInfo:
-        content = self.texts, self.targets.tolist(), self.classes, self.split, self.column.name
+        names = [column.name for column in self.columns]
+        content = self.texts, self.targets.tolist(), self.classes, self.split, *names
         train, validation, test = (part.shape[1] for part in self.split(len(self.texts), [0]))
         return DatasetInfo(
             task="classification" if self.classes else "regression",
@@ -54,11 +56,10 @@ class Texts(Dataset):
         return None, self.targets[self.split(len(self.targets), [seed]).train[0]]
 
     def notes_on(self, loading: LoaderSettings) -> list[str]:
-        _, cut = self.tokens(loading)
         assert loading.transforms.tokenizer
-        return [loading.transforms.tokenizer.cut_note(cut)] if cut else []
+        return loading.transforms.tokenizer.notes_on(self.tokens(loading).too_long)
 
-    def tokens(self, loading: LoaderSettings) -> tuple[list[list[int]], int]:
+    def tokens(self, loading: LoaderSettings) -> Tokenized:
         tokenizer = loading.transforms.tokenizer
         assert tokenizer
         if tokenizer not in self._tokens:
@@ -69,7 +70,7 @@ class Texts(Dataset):
         from datamodules.text.datamodule import TextDataModule  # torch is slow to import.
 
         train, validation, _ = (rows[0] for rows in self.split(len(self.texts), [member.seed]))
-        examples = self.tokens(loading)[0], self.targets, self.column
+        examples = self.tokens(loading).tokens, self.targets, self.columns
         return TextDataModule(*examples, train, validation, member, loading)
 
     def test_set(self, data: "TextDataModule") -> "TestSet":

@@ -1,6 +1,7 @@
-"""One column of a user's table as texts."""
+"""One column of a user's table as texts, or two as pairs of texts."""
 
 from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from datamodules.core.columns import Column
 from datamodules.core.errors import InputError
 from datamodules.core.sources import TableSource
 from datamodules.core.splits import Rule
+from datamodules.core.tokenizer import Text
 from datamodules.tables.cells import MOSTLY
 from datamodules.tables.column_reading import ReadColumn
 from datamodules.tables.sheet import Sheet
@@ -22,19 +24,27 @@ def load(source: TableSource) -> Texts:
     assert source.text is not None
     rows = read_labelled(source)
     sheet = rows.cells.sheet
-    if (column := sheet.find(source.text)) == sheet.find(source.target):
-        raise InputError(f"'{column}' cannot be both the text and the target.")
-    texts = [text for text, kept in zip(texts_of(sheet, column), rows.kept, strict=True) if kept]
-    if len(set(texts)) < 2:
-        fault = "the same" if any(texts) else "empty"
-        raise InputError(f"The column '{column}' of {sheet.origin} is {fault} in every row.")
-    split, split_notes = _split(source, rows, [column], texts)
-    notes = [f"{len(texts):,} texts in '{column}'; other columns are no inputs. {rows.notes[0]}"]
+    names = [sheet.find(name) for name in source.text]
+    if (target := sheet.find(source.target)) in names:
+        raise InputError(f"'{target}' cannot be both the text and the target.")
+    if len(set(names)) < len(names):
+        raise InputError(f"A pair of texts needs two columns, but '{names[0]}' is named twice.")
+    places = np.flatnonzero(rows.kept)
+    columns = [list(compress(texts_of(sheet, name), rows.kept)) for name in names]
+    for name, column in zip(names, columns, strict=True):
+        if len(set(column)) < 2:
+            fault = "the same" if any(column) else "empty"
+            raise InputError(f"The column '{name}' of {sheet.origin} is {fault} in every row.")
+    joined = [" ".join(parts).strip() for parts in zip(*columns, strict=True)]
+    split, split_notes = _split(source, rows, names, joined)
+    kind = "texts" if len(names) == 1 else "pairs of texts"
+    where = " and ".join(f"'{name}'" for name in names)
+    notes = [f"{len(joined):,} {kind} in {where}; other columns are no inputs. {rows.notes[0]}"]
     notes += [*split_notes, *rows.notes[1:]]
-    if empty := texts.count(""):
+    if empty := sum(column.count("") for column in columns):
         notes.append(f"Empty texts, which are kept: {empty:,}.")
-    read, places = Column(column, "text", code_page=sheet.code_page), np.flatnonzero(rows.kept)
-    return Texts(texts, rows.targets, rows.classes, split, read, places, tuple(notes))
+    read = tuple(Column(name, "text", code_page=sheet.code_page) for name in names)
+    return Texts(_paired(columns), rows.targets, rows.classes, split, read, places, tuple(notes))
 
 
 def _split(
@@ -54,6 +64,17 @@ def _split(
     splitter.check_subjects()
     splitter.find_time()
     return splitter.rule()
+
+
+def texts_or_pairs(sheet: Sheet, names: list[str]) -> list[Text]:
+    """Each row's text from one column, or its pair of texts from two."""
+    return _paired([texts_of(sheet, name) for name in names])
+
+
+def _paired(columns: list[list[str]]) -> list[Text]:
+    if len(columns) == 1:
+        return list(columns[0])
+    return list(zip(columns[0], columns[1], strict=True))
 
 
 def texts_of(sheet: Sheet, name: str) -> list[str]:

@@ -36,6 +36,8 @@ def parse_override(override: str) -> tuple[str, Any]:
     if not (key and equals and text):
         raise InputError(f"'{override}' is not a setting. Write KEY=VALUE, such as seeds=10.")
     field = key.split(".", 2)[-1] if key.startswith("data.") else key
+    if field == "text" and text.startswith("[") and text.endswith("]") and "," in text:
+        return key, [name.strip().strip("\"'") for name in text[1:-1].split(",")]
     if (field in _VERBATIM and text != "null") or (field == "void" and text.startswith("#")):
         return key, text
     if field in LIST_KEYS and text != "null" and text[0] not in "[\"'":  # YAML would read 010 as 8.

@@ -106,7 +106,7 @@ class Pretrained(Section):
     lr_share: NonNegative
     """The share of `train.lr` that the pretrained weights of `hf:NAME` get; 0 freezes them."""
     tokens: Annotated[int, Field(ge=4)] | None
-    """Texts are cut to this many tokens; null for as many as the model reads."""
+    """Texts are cut to this many tokens; null reads them whole, in windows if need be."""
 
 
 class Images(Section):

@@ -67,7 +67,7 @@ def anchored(path: str, base: Path) -> str:
 def data_options(
     table: Path | None,
     target: str | None,
-    text: str | None,
+    text: list[str] | None,
     images: Path | None,
     masks: Path | None,
     named: bool,
@@ -75,11 +75,13 @@ def data_options(
     """The settings that these options stand for. With `named`, the study's name too."""
     if bool(table) != (target is not None) or (masks and not images) or (table and images):
         raise InputError("Give --table FILE with --target COLUMN, or --images DIR (and --masks).")
-    if text is not None and not table:
+    if text and not table:
         raise InputError("--text names a column of --table FILE.")
     if not (path := table or images):
         return []
     name = Path(_PACKED.sub("", anchored(str(path), Path()))).stem.replace(".", "-") or "data"
-    given = {"table": table, "target": target, "text": text, "folder": images, "masks": masks}
-    entry = {key: str(value) for key, value in given.items() if value is not None}
+    given = {"table": table, "target": target, "folder": images, "masks": masks}
+    entry: Flat = {key: str(value) for key, value in given.items() if value is not None}
+    if text:
+        entry["text"] = text[0] if len(text) == 1 else text
     return [("data", {name: entry}), ("datasets", [name]), *[("name", name)] * named]

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, LoaderSettings, Transforms
-from datamodules.core.pretrained import Pretrained, Tokenizer
+from datamodules.core.image_processor import ImageProcessor
+from datamodules.core.pretrained import Pretrained
+from datamodules.core.tokenizer import Tokenizer
 from datamodules.core.user_code import Code
-from datamodules.images.backbone import Backbone
+from datamodules.images.backbone import Backbone, BackboneVersion
 from study.config.budget import with_budget
 from study.config.keys import overridden
 from study.config.schema import Settings
@@ -120,6 +122,7 @@ class UserCode:
     as_is: bool = False
     """Whether the model keeps its own dropout."""
     pretrained: Pretrained | None = None
+    backbone: BackboneVersion | None = None
 
     def check_dependencies(self) -> None:
         """Raises an InputError if a file or a variable that the code reads has changed."""
@@ -179,16 +182,21 @@ class NetworkSpec:
     def tokenizer(self) -> Tokenizer | None:
         if not (self.code.pretrained and (tokenizer := self.code.pretrained.tokenizer)):
             return None
-        return replace(tokenizer, longest=self.settings.pretrained.tokens or tokenizer.longest)
+        if cut_at := self.settings.pretrained.tokens:
+            return replace(tokenizer, longest=cut_at, in_windows=False)
+        return tokenizer
+
+    @property
+    def image_processor(self) -> ImageProcessor | None:
+        return self.code.pretrained.processor if self.code.pretrained else None
 
     @property
     def backbone(self) -> Backbone | None:
         if self.model != "pretrained-head" or self.estimator:
             return None
         options = self.settings.backbone
-        return Backbone(
-            options.source, options.cell, tuple(options.blocks), self.settings.train.device
-        )
+        blocks, device = tuple(options.blocks), self.settings.train.device
+        return Backbone(options.source, options.cell, blocks, device, self.code.backbone)
 
     def with_settings(self, changes: Mapping[str, Any]) -> "NetworkSpec":
         if not changes:
@@ -201,7 +209,7 @@ class NetworkSpec:
         own_size = pixels.size if pixels else None
         size = (images.size[0], images.size[1]) if images.size else own_size
         mixed = train.precision == "mixed"
-        keys: dict[str, Any] = dict(images, size=size)
+        keys: dict[str, Any] = dict(images, size=size, processor=self.image_processor)
         shown = Transforms(**keys, backbone=self.backbone, mixed=mixed, tokenizer=self.tokenizer)
         return LoaderSettings(
             steps=int(train.steps),

@@ -25,7 +25,6 @@ from study.dropout.sampling import evaluating
 from study.engines import fitting
 from study.likelihoods import likelihood_for
 from study.models.building import build_network
-from study.models.pretrained import FineTuned
 from study.models.randomness import all_seeded
 from study.models.user_code import example_batch, has_own_step, user_network
 
@@ -79,10 +78,8 @@ def inspect(setup: Setup) -> list[str]:
         f"Dropout goes on {places} layers" + (f", with {rates} rates." if rates < places else ".")
     ]
     notes += setup.dataset.notes_on(spec.loading())
-    if isinstance(network.network, FineTuned) and (lacking := network.network.lacking):
-        notes.append(
-            f"The checkpoint lacks these weights, which start at random: {', '.join(lacking)}."
-        )
+    if code.pretrained and code.pretrained.inputs_are_ready:
+        notes.append("It gets the images' values as your datamodule has normalised them.")
     if has_own_step(network.network):
         notes.append("It trains with its own training_step and optimiser.")
     if code.model and code.model.dependencies:

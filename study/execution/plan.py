@@ -11,7 +11,9 @@ from datamodules.core.dependencies import joint_digest
 from datamodules.core.errors import InputError
 from datamodules.core.pretrained import Pretrained
 from datamodules.core.user_code import Code, is_code, is_pretrained, short_name
+from datamodules.images.image_set import ImageSet
 from datamodules.tables.table import Table
+from datamodules.text.texts import Texts
 from study.config.budget import with_budget
 from study.config.keys import flatten
 from study.config.later_keys import without_later_keys
@@ -137,9 +139,13 @@ def _plan(
     read = {key: values[key] for key in run_keys(info.task, model, variant.method, settings)}
     tune = {key: space for key, space in settings.tune.items() if key in read}
     settings = settings.model_copy(update={"tune": tune})
+    if pretrained and pretrained.processor and not isinstance(dataset, ImageSet):
+        pretrained = replace(pretrained, inputs_are_ready=True)
     user_code = UserCode(code.get(variant.model), code.get(reference), method.as_is, pretrained)
     validates = method.tables_only and not dataset.has_independent_rows
     network = NetworkSpec(info, model, settings, user_code, method.estimator, validates)
+    if network.backbone:  # So that every job, and the saved model, can tell if it has changed.
+        network = replace(network, code=replace(user_code, backbone=network.backbone.version))
     _check_network(variant, network)
     dataset.check(network.loading())
     if step and STEPS[step].calibrates:
@@ -170,6 +176,8 @@ def _plan(
         versions |= further_versions
     if settings.metric in METRIC_VERSIONS:
         versions["metric.version"] = METRIC_VERSIONS[settings.metric]
+    if _reads_windows(dataset, network):  # Format 2 cut such texts, so its results do not hold.
+        versions["texts.in_windows"] = True
     origin = versions | {
         "data": info.digest,
         "model": method.estimator.name if method.estimator else model,
@@ -223,6 +231,13 @@ def _try_code(setup: Setup, method: str) -> tuple[UserCode, dict[str, Any]]:
     if setup.network.code.model and asks_for_input_shape(setup.network.code.model):
         versions["model.input_shape"] = True
     return code, versions
+
+
+def _reads_windows(dataset: Dataset, network: NetworkSpec) -> bool:
+    """Whether any text is too long for the model to read at once."""
+    if not (isinstance(dataset, Texts) and network.tokenizer and network.tokenizer.in_windows):
+        return False
+    return dataset.tokens(network.loading()).too_long > 0
 
 
 def _check_network(variant: Variant, network: NetworkSpec) -> None:

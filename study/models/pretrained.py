@@ -1,42 +1,48 @@
 """A Hugging Face model under a new head, for texts or for images."""
 
 import json
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
+from torch.utils.checkpoint import checkpoint
 
+from datamodules.core.bodies import body_of, load_body
 from datamodules.core.hub import transformers
 from datamodules.core.pretrained import Pretrained
+from datamodules.core.tokenizer import PADDING
+from study.dropout.layers import dropout_layers
+from study.dropout.sampling import forcing
 
 _HEAD_RATE = 0.1
 _SHORT = 16  # Texts of up to so many tokens are not worth parting.
 
 
 class FineTuned(nn.Module):
-    """With `blank`, its weights are yet to be loaded, so the checkpoint is not read."""
+    """A pretrained body, whose pooled output goes through dropout to a linear head.
+
+    With `blank`, its weights are yet to be loaded, so the checkpoint is not read.
+    """
 
     def __init__(self, pretrained: Pretrained, outputs: int, blank: bool) -> None:
         super().__init__()
-        self.pixels, library = pretrained.pixels, transformers()
-        config, lacking = library.AutoConfig.for_model(**json.loads(pretrained.config)), set()
-        options = {"dtype": torch.get_default_dtype(), "trust_remote_code": False}
+        self.pretrained, library = pretrained, transformers()
+        # An image model that was saved in format 2 has no processor, and has a text model's body.
+        for_images, dtype = bool(pretrained.processor), torch.get_default_dtype()
         if blank:
-            body = library.AutoModel.from_config(config, **options)
+            config = library.AutoConfig.for_model(**json.loads(pretrained.config))
+            model = library.AutoModel.from_config(config, dtype=dtype, trust_remote_code=False)
+            self.body = body_of(model, for_images)
         else:
-            body, found = library.AutoModel.from_pretrained(
-                pretrained.folder(), use_safetensors=True, output_loading_info=True, **options
-            )
-            lacking = {p for name, p in body.named_parameters() if name in found["missing_keys"]}
-        self.body = body.get_encoder() if config.is_encoder_decoder else body
-        self.body.config.use_cache = False
-        if any(name.startswith("pooler.") for name, _ in body.named_parameters()):
-            body.pooler = None  # It was trained for another task, if the checkpoint has it at all.
+            self.body = load_body(pretrained.folder(), str(pretrained), for_images, dtype)
+        names = (name for name, _ in self.body.named_parameters())
+        self.reads_class_token = for_images and any(name.endswith("cls_token") for name in names)
         with torch.no_grad():
             width = self.eval()._pooled(self._blank_input()).shape[1]
         self.dropout, self.head = nn.Dropout(_HEAD_RATE), nn.Linear(width, outputs)
-        self.lacking = [name for name, p in self.body.named_parameters() if p in lacking]
-        self.loaded = {p for p in self.body.parameters() if p not in lacking}
+        self.loaded = set(self.body.parameters())
         self.train()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -44,30 +50,87 @@ class FineTuned(nn.Module):
         return outputs
 
     def _pooled(self, x: Tensor) -> Tensor:
-        if self.pixels is None:
-            return self._by_length(x) if x.device.type == "cpu" else self._mean_state(x)
-        if x.shape[2:] != (size := self.pixels.size[::-1]):
-            x = interpolate(x, size, mode="bilinear", antialias=True)
-        mean, std = (x.new_tensor(values)[:, None, None] for values in self.pixels[:2])
-        outputs = self.body(pixel_values=((x + 2) * (64 / 255) - mean) / std)
-        pooled: Tensor | None = outputs.get("pooler_output")
-        return outputs.last_hidden_state.mean(1) if pooled is None else pooled.flatten(1)
-
-    def _by_length(self, x: Tensor) -> Tensor:
-        """Texts of like length go together. Padding would otherwise take most of a CPU's time."""
-        lengths = (x >= 0).sum(1).clamp(min=1)
-        octaves = lengths.clamp(min=_SHORT).log2().ceil()
-        groups = [(octaves == octave).nonzero()[:, 0] for octave in octaves.unique()]
-        pooled = [self._mean_state(x[rows, : lengths[rows].max()]) for rows in groups]
-        return torch.cat(pooled)[torch.cat(groups).argsort()]
-
-    def _mean_state(self, x: Tensor) -> Tensor:
-        present = x >= 0
-        outputs = self.body(input_ids=x.clamp(min=0), attention_mask=present.long())
-        total: Tensor = (outputs.last_hidden_state * present[..., None]).sum(1)
-        return total / present.sum(1, keepdim=True).clamp(min=1)
+        return self._pooled_text(x) if self.pretrained.tokenizer else self._pooled_image(x)
 
     def _blank_input(self) -> Tensor:
-        if self.pixels is None:
+        if self.pretrained.pixels is None:
             return torch.zeros(1, 2, dtype=torch.int64)
-        return torch.zeros(1, 3, *self.pixels.size[::-1])
+        return torch.zeros(1, 3, *self.pretrained.pixels.size[::-1])
+
+    def _pooled_image(self, x: Tensor) -> Tensor:
+        """The model's own pooled output, or else its class token, or else the mean over places."""
+        pixels = self.pretrained.pixels
+        assert pixels
+        if x.shape[2:] != (size := pixels.size[::-1]):
+            x = interpolate(x, size, mode="bilinear", antialias=True)
+        if not self.pretrained.inputs_are_ready:
+            shares = (x[:, list(pixels.order)] + 2) * (64 / 255)  # Images come from -2 to 2.
+            mean, std = x.new_tensor(pixels.mean), x.new_tensor(pixels.std)
+            x = (shares - mean[:, None, None]) / std[:, None, None]
+        outputs = self.body(pixel_values=x)
+        pooled: Tensor | None = outputs.get("pooler_output")
+        if pooled is not None:
+            return pooled.flatten(1)
+        states: Tensor = outputs.last_hidden_state
+        if states.ndim == 4:  # A feature map, with its channels first.
+            return states.mean((2, 3))
+        return states[:, 0] if self.reads_class_token else states.mean(1)
+
+    def _pooled_text(self, x: Tensor) -> Tensor:
+        """The mean state of each text's tokens. `x` is (texts, length), or (pairs, 2, length)."""
+        assert self.pretrained.tokenizer
+        if x.shape[-1] > self.pretrained.tokenizer.longest:
+            total = self._summed_over_windows(x, self.pretrained.tokenizer.longest)
+        else:
+            total = self._summed_by_length(x)
+        return total / _is_token(x).sum(1, keepdim=True).clamp(min=1)
+
+    def _summed_over_windows(self, x: Tensor, width: int) -> Tensor:
+        """However long the texts are, no more windows are in memory at once than texts."""
+        x = pad(x, (0, -x.shape[-1] % width), value=PADDING)
+        windows = x.unflatten(-1, (-1, width)).movedim(-2, 1)  # (texts, windows, ..., width)
+        is_used = _is_token(windows.flatten(0, 1)).any(1).view(len(x), -1)
+        sums = torch.cat([self._recomputed_sums(part) for part in windows[is_used].split(len(x))])
+        by_window = sums.new_zeros(*is_used.shape, sums.shape[1])
+        by_window[is_used] = sums
+        return by_window.sum(1)
+
+    def _recomputed_sums(self, x: Tensor) -> Tensor:
+        """With activation checkpointing: the backward pass runs it again, under the same masks."""
+        if not torch.is_grad_enabled():
+            return self._summed_by_length(x)
+        masks = next((layer.forced_masks for layer in dropout_layers(self).values()), None)
+
+        def contexts() -> tuple[AbstractContextManager[Any], AbstractContextManager[Any]]:
+            return nullcontext(), forcing(self, masks) if masks else nullcontext()
+
+        sums: Tensor = checkpoint(
+            self._summed_by_length, x, use_reentrant=False, context_fn=contexts
+        )
+        return sums
+
+    def _summed_by_length(self, x: Tensor) -> Tensor:
+        """Texts of like length go together. Padding would otherwise take most of a CPU's time."""
+        if x.device.type != "cpu":
+            return self._summed_states(x)
+        lengths = _is_token(x).sum(1).clamp(min=1)
+        octaves = lengths.clamp(min=_SHORT).log2().ceil()
+        groups = [(octaves == octave).nonzero()[:, 0] for octave in octaves.unique()]
+        sums = [self._summed_states(x[rows, ..., : lengths[rows].max()]) for rows in groups]
+        return torch.cat(sums)[torch.cat(groups).argsort()]
+
+    def _summed_states(self, x: Tensor) -> Tensor:
+        assert self.pretrained.tokenizer
+        is_token, x = _is_token(x), x.clamp(min=0)
+        inputs = {"input_ids": x, "attention_mask": is_token.long()}
+        if x.ndim == 3:
+            inputs["input_ids"] = x[:, 0]
+            if self.pretrained.tokenizer.has_token_types:
+                inputs["token_type_ids"] = x[:, 1]
+        total: Tensor = (self.body(**inputs).last_hidden_state * is_token[..., None]).sum(1)
+        return total
+
+
+def _is_token(x: Tensor) -> Tensor:
+    """(texts, length): where there is a token, and no padding."""
+    return (x[:, 0] if x.ndim == 3 else x) != PADDING

@@ -87,7 +87,10 @@ def _input(model: KeptModel, image: Pixels) -> Tensor:
     if not model.card.size:
         wanted = "a table" if model.card.columns else "tensors, through mlflow.pyfunc"
         raise InputError(f"This model reads {wanted}, not images.")
-    image, spec = resized_image(image, model.card.size), model.spec
+    spec = model.spec
+    if spec.image_processor:
+        image = spec.image_processor.resized(image)
+    image = resized_image(image, model.card.size)
     mixed = spec.settings.train.precision == "mixed"
     features = spec.backbone.features(image, mixed) if spec.backbone else None
     return network_input(image, features)[None]

@@ -21,7 +21,7 @@ from datamodules.tables.features import as_input
 from datamodules.tables.table import fingerprint
 from datamodules.tables.tails import far_from
 from datamodules.text.datamodule import padded
-from datamodules.text.user_texts import texts_of
+from datamodules.text.user_texts import texts_or_pairs
 from study.likelihoods.base import Prediction
 from study.predict.model import KeptModel
 
@@ -35,9 +35,10 @@ def predict_table(model: KeptModel, cells: Cells) -> tuple[pd.DataFrame, list[st
         wanted = "images" if card.size else "tensors, through mlflow.pyfunc"
         raise InputError(f"This model reads {wanted}, not a table.")
     if tokenizer := model.spec.tokenizer:
-        tokens, cut = tokenizer(texts_of(cells.sheet, card.columns[0].name))
+        names = [column.name for column in card.columns]
+        tokens, too_long = tokenizer(texts_or_pairs(cells.sheet, names))
         batches = (padded([text]) for text in tokens)  # Padding would change a text's masks.
-        return predict_batches(model, batches), [tokenizer.cut_note(cut)] * bool(cut)
+        return predict_batches(model, batches), tokenizer.notes_on(too_long)
     read, encoder = read_features(cells, card.columns), Encoder(card.columns, model.fitted)
     values = np.column_stack([as_input(*pair) for pair in zip(card.columns, read.T, strict=True)])
     table = predict_batches(model, (encoder(v[None])[0] for v in torch.tensor(values).split(_ROWS)))

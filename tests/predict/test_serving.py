@@ -67,11 +67,11 @@ def houses(folder):
     return frame, {"target": "price"}, []
 
 
-def reviews(folder):
+def pairs(folder):
     examples.bert(folder / "bert")
-    frame = examples.reviews()
-    frame.loc[:2, "review"] = "NA", "None", "01067"
-    return frame, {"target": "mood", "text": "review"}, [f"models=hf:{folder}/bert"]
+    frame = examples.review_pairs()
+    frame.loc[:2, "first"] = "NA", "None", "01067"
+    return frame, {"target": "mood", "text": ["first", "second"]}, [f"models=hf:{folder}/bert"]
 
 
 def kept_model(folder, example):
@@ -83,7 +83,7 @@ def kept_model(folder, example):
     return run.model, frame.drop(columns=entry["target"])[:5]
 
 
-@pytest.mark.parametrize("example", [houses, reviews])
+@pytest.mark.parametrize("example", [houses, pairs])
 def test_a_served_model_answers_as_predict_does(example, tmp_path):
     path, rows = kept_model(tmp_path, example)
     rows.to_csv(tmp_path / "new.csv", index=False)

@@ -1,17 +1,23 @@
 """With a tiny DINOv2 of random weights in a local folder, so that no network is needed."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from datamodules.builtin import shapes
 from datamodules.core.descriptions import LoaderSettings, Transforms
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
-from datamodules.images.backbone import Backbone
+from datamodules.images.backbone import Backbone, release_model
+from study.predict.frames import segment
+from study.predict.model import KeptModel
 from tests.helpers import record, trained
+from tests.models import vision
 
 transformers = pytest.importorskip("transformers")
 
@@ -94,3 +100,70 @@ def test_a_backbone_that_cannot_work_is_refused_before_training(tmp_path, settin
     with pytest.raises(InputError, match=message):
         record(tmp_path / "out", *study, "backbone.cell=4", setting or "seeds=1")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("kind", ["vit", "beit", "clip", "siglip", "mae"])
+def test_features_come_from_the_backbones_own_normalisation(kind, tmp_path):
+    model, processor = vision.save(kind, tmp_path)
+    image = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
+    pixels = processor(image, do_resize=False, do_center_crop=False, return_tensors="pt")
+    if kind == "mae":
+        model.config.mask_ratio, pixels["noise"] = 0.0, torch.arange(16)[None]
+    body = getattr(model, "vision_model", model)
+    tokens = body(**pixels, output_hidden_states=True).hidden_states[-1][0, -16:]
+    expected = torch.layer_norm(tokens, tokens.shape[1:]).view(4, 4, -1).detach()
+    found = Backbone(str(tmp_path), 4, (-1,)).features(image, mixed=False)
+    np.testing.assert_allclose(found, expected, atol=0.005)
+
+
+def test_only_another_normalisation_than_imagenets_changes_the_digest(tmp_path):
+    save_backbone(tmp_path, 0)
+    without = Backbone(str(tmp_path), 4, (-1,)).digest
+    assert without.endswith("/4/(-1,)")
+    imagenet = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+    transformers.BitImageProcessorPil(**imagenet).save_pretrained(tmp_path)
+    assert Backbone(str(tmp_path), 4, (-1,)).digest == without
+    transformers.ViTImageProcessorPil().save_pretrained(tmp_path)
+    assert Backbone(str(tmp_path), 4, (-1,)).digest != without
+
+
+def test_a_backbone_that_lacks_its_processor_or_some_weights_is_refused(tmp_path):
+    vision.save("vit", tmp_path)
+    (tmp_path / "preprocessor_config.json").unlink()
+    with pytest.raises(InputError, match=r"has no preprocessor_config\.json"):
+        Backbone(str(tmp_path), 4, (-1,)).version.folder()
+    weights = load_file(tmp_path / "model.safetensors")
+    del weights["embeddings.position_embeddings"]
+    save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
+    with pytest.raises(InputError, match=r"lacks 1 of .* embeddings\.position_embeddings"):
+        Backbone(str(tmp_path), 4, (-1,)).version.folder()
+
+
+def test_a_saved_model_is_refused_while_its_backbone_is_another(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_backbone(tmp_path / "net", 1)
+    study = "datasets=shapes", "models=pretrained-head", "model.width=4", "backbone.cell=4"
+    study += "train.steps=2", "train.batch_size=2", "seeds=1", "backbone.source=net"
+    saved = record(tmp_path / "out", *study)[0].runs[0].model
+    Image.fromarray(shapes.load().test[0].read()[0]).save(frame := tmp_path / "frame.png")
+    monkeypatch.chdir(saved)
+    running = KeptModel(alone := shutil.copytree(saved, tmp_path / "alone"))
+    before = segment(running, frame)
+
+    save_backbone(tmp_path / "net", 2)
+    with pytest.raises(InputError, match="net has changed"):
+        KeptModel(alone)
+    np.testing.assert_equal(segment(running, frame), before)
+
+    # In format 2 the digest stood in the study folder alone.
+    card = json.loads((saved / "model.json").read_text())
+    del card["code"]["backbone"]
+    card["settings"]["backbone.source"] = str(tmp_path / "net")
+    (saved / "model.json").write_text(json.dumps(card | {"format": 2}))
+    with pytest.raises(InputError, match="net has changed"):
+        KeptModel(saved)
+
+    save_backbone(tmp_path / "net", 1)
+    release_model()
+    for folder in (alone, saved):
+        np.testing.assert_equal(segment(KeptModel(folder), frame), before)
