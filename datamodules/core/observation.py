@@ -47,14 +47,13 @@ def observe(
     """Runs `action`, which loads and uses this code, and returns what the user's code read.
 
     Reads are left out if they happen inside a call from a module whose name starts with
-    `unless_in`. So are files that the code writes on every run, such as logs.
+    `unless_in`. So are files that the code writes, such as logs.
+
+    Run the action once before. Its libraries are then imported, which is several times slower
+    under observation, and any cache is filled, so that it reads what every later run will.
     """
-    codes = list(codes)
-    observer = _Observer(codes, unless_in)
+    observer = _Observer(list(codes), unless_in)
     observer.run(action)
-    if observer.written:  # It may have filled a cache, which it reads from now on.
-        observer = _Observer(codes, unless_in)
-        observer.run(action)
     return observer.dependencies()
 
 
@@ -82,9 +81,10 @@ class _Observer:
         self.written |= {path for path, before in self.files.items() if stamp(path) != before}
 
     def dependencies(self) -> tuple[Dependency, ...]:
+        repeated = {os.path.abspath(path) for path in self.named} - self.named
         files = sorted(
             path
-            for path in self.files.keys() - self.written
+            for path in self.files.keys() - self.written - repeated
             if os.path.isfile(path) or (path in self.named and not os.path.exists(path))
         )
         # A project's own folder is left out, since results and notes come and go there.

@@ -12,6 +12,7 @@ from unittest.mock import MagicMock
 import torch
 from torch.nn.parameter import is_lazy
 
+from datamodules.core.code_origins import importing_afresh
 from datamodules.core.descriptions import Input
 from datamodules.core.errors import InputError
 from datamodules.core.names import named
@@ -35,6 +36,8 @@ def with_dependencies(setup: Setup) -> UserCode:
     """Returns the setup's code, which then lists all that it reads besides its own text."""
     code = setup.network.code
     parts = [part for part in (code.model, code.method) if part]
+    with importing_afresh():
+        inspect(setup)  # The first run, which `observe` asks for.
     # What a datamodule reads is covered by the digest of its examples.
     found = observe(lambda: inspect(setup), parts, unless_in="datamodules.loaders")
     return replace(

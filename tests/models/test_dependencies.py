@@ -275,3 +275,9 @@ def test_a_datamodules_settings_count_where_they_can_change_a_batch(project, aug
     assert pickle.loads(pickle.dumps(first)).examples.train.size == 20
     assert load(1, 1e-5).info.digest == first.info.digest != load(2, 1e-5).info.digest
     assert (load(1, 2e-5).info.digest != first.info.digest) == augmented
+
+
+def test_a_file_that_the_first_run_fetches_trains_nothing_again(project):
+    fetch = '(HERE / "w").exists() or (HERE / "w").write_text("2")'
+    write_net(project, f'({fetch}) and (HERE / "w").read_text()')
+    assert [trained(record("out", *STUDY)[1]) for _ in range(2)] == [1, 0]
