@@ -146,7 +146,7 @@ class PendingRun:
         tuned = tuple(self._asked[fit.key] for fit in tuned_on) if step else ()
         sampling = any(request.spec.rule != "off" for request in pooled)
         sampling |= bool(step and STEPS[step].linearises)
-        description = {
+        description: dict[str, Any] = {
             "fits": [request.key for request in pooled],
             "step": step and [step, [request.key for request in tuned]],
             "samples": self.planned.setup.network.settings.test.samples if sampling else 1,
