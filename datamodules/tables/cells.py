@@ -1,5 +1,6 @@
 """Reads a sheet's columns as numbers, dates or labels, and refuses to guess."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
@@ -59,10 +60,12 @@ class Cells:
         return Cells(sheet, self._decimal, self._dates, self.missing, self.letter_case)
 
     def share_of_numbers(self, column: str) -> float:
-        if self._is_typed_number(column) or self._is_many_times(column):
+        if self._is_typed_number(column):
             return 1.0
         text = self._sample(column)
         if text.str.fullmatch(notation.PLAIN).all() and len(text):
+            return 1.0
+        if self._is_many_times(column):
             return 1.0
         return float(bare(self._unitless(column, text)).str.fullmatch(notation.ANY_FORM).mean())
 
@@ -84,7 +87,7 @@ class Cells:
         if self._is_typed_number(column):
             return 0
         sample = self._sample(column)
-        if not sample.str.contains(r"\d").any() or not self.share_of_numbers(column) < 1:
+        if not self._has_digits(column) or not self.share_of_numbers(column) < 1:
             return 0
         parts = measures(sample)
         parts = parts[bare(parts.number).str.fullmatch(notation.ANY_FORM)]
@@ -135,6 +138,8 @@ class Cells:
         """The numbers of a column that may hold labels too, such as Total. NaN for other cells."""
         scratch = self.of(self.sheet)  # Whatever it learns of the column may be due to such rows.
         scratch._texts = self._texts
+        if not scratch._is_typed_number(column) and not scratch._has_digits(column):
+            return np.full(len(self.sheet.cells), np.nan)
         scratch.find_unit(column)
         if not scratch.share_of_numbers(column) > 0.5:
             return np.full(len(self.sheet.cells), np.nan)
@@ -209,11 +214,15 @@ class Cells:
             return infer_dtype(values[:_SAMPLE]) == "decimal" == infer_dtype(values)
         return is_numeric_dtype(values) and not is_bool_dtype(values)
 
+    def _has_digits(self, column: str) -> bool:
+        return bool(self._sample(column).str.contains(r"\d").any())
+
     def _is_times(self, column: str) -> bool:
         """Whether all cells are times of day or durations, which are read in seconds."""
-        if not self._sample(column).str.lower().str.fullmatch(times.DURATION).all():
+        text = self._present(column)
+        if len(text) == 0 or not re.fullmatch(times.DURATION, text.iloc[0].lower()):
             return False
-        text = self._present(column).str.lower()
+        text = text.str.lower()
         colons = set(text.str.count(":").unique())
         # "3 days" alone is a number with a unit, and beside 1:02:10, 59:30 may be in minutes.
         is_typed = is_timedelta64_dtype(self.sheet.cells[column])

@@ -31,6 +31,7 @@ CODE = r"0\d+"
 SPACES = "[\\s\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]+"
 SIGNS = "$€£¥₹"
 
+_FULL_WIDTH_DIGIT = "[\N{FULLWIDTH DIGIT ZERO}-\N{FULLWIDTH DIGIT NINE}]"
 _CURRENCY = r"[A-Z]{1,2}\$|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|RUB|Rs\.?|kr\.?"
 _UNIT = r"[^\d\s.,:;+<>=()%'-][^\d,:;+<>=()]{0,11}[23]?"
 _MEASURE = rf"^(?:(?P<before>{_CURRENCY}) ?)?(?P<number>[^A-Z].*?)(?: ?(?P<after>{_UNIT}))?$"
@@ -38,6 +39,8 @@ _MEASURE = rf"^(?:(?P<before>{_CURRENCY}) ?)?(?P<number>[^A-Z].*?)(?: ?(?P<after
 
 def bare(text: "pd.Series[str]") -> "pd.Series[str]":
     """Without currency signs and typographic forms. An accountant's (5) is -5."""
+    if text.str.contains(_FULL_WIDTH_DIGIT).any():
+        text = text.str.normalize("NFKC")
     for pattern, plain in (
         ("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", " "),
         ("\N{RIGHT SINGLE QUOTATION MARK}", "'"),

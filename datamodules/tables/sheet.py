@@ -34,7 +34,7 @@ from datamodules.tables.header import (
 )
 
 _DELIMITERS = "\t;|,"
-_JSON_RECORDS = re.compile(r'\s*(?P<list>\[\s*)?\{\s*"')
+_JSON_RECORD, _JSON_LIST = re.compile(r'\s*\{\s*"'), re.compile(r'\s*\[\s*\{\s*"')
 _reader = partial(csv.reader, skipinitialspace=True)
 
 
@@ -113,12 +113,13 @@ def read_sheet(
         cells, note = read_workbook(path, names, sheet, least_rows)
         return Sheet(str(path), cells, notes=(note,) if note else ())
     text, encoding = decode(_content(path), path, encoding, code_page or WINDOWS)
-    records = _JSON_RECORDS.match(text)
+    is_one_list = bool(_JSON_LIST.match(text))
+    is_json = is_one_list or bool(_JSON_RECORD.match(text)) or path.suffix.lower() == ".jsonl"
     # Not a StringIO, which takes four bytes a letter.
     with io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="") as lines:
         del text
-        if records:
-            found = _json(lines, path, is_one_list=bool(records["list"]))
+        if is_json:
+            found = _json(lines, path, is_one_list)
         else:
             found = _delimited(lines, path, names)
     return replace(found, encoding=encoding)

@@ -6,6 +6,7 @@ Evidence is measured in nats: a match that would arise by chance with probabilit
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -36,12 +37,14 @@ class Amounts:
     def __init__(self, values: Numbers) -> None:
         self.values = values
         self.present = ~np.isnan(values)
-        known = values[self.present]
-        self._sizes = np.sort(np.abs(known))
-        self.step = (
-            float(np.median(last_digit(known[:: len(known) // 1000 + 1]))) if len(known) else 0
-        )
+        self._known = values[self.present]
+        sample = self._known[:: len(self._known) // 1000 + 1]
+        self.step = float(np.median(last_digit(sample))) if len(sample) else 0.0
         """The place value of the last digit, in most of the cells."""
+
+    @cached_property
+    def _sizes(self) -> Numbers:
+        return np.sort(np.abs(self._known))
 
     def adds_up(self, value: Numbers, total: Numbers, size: Numbers, count: Numbers) -> Rows:
         """Whether each `value` is the `total` of `count` numbers whose magnitudes sum to `size`.
@@ -147,9 +150,12 @@ def _next_sum(
             tried = np.flatnonzero(np.cumsum(values != 0) > 3)
         else:
             tried = np.flatnonzero(candidates[start:stop])
-        # Most rows are far off, and need no look at their digits.
-        is_near = np.abs(values - blocks[0])[tried] <= 1 + column.step * (1 + 2 * np.sqrt(tried))
-        near = tried[is_near | np.isclose(values[tried], blocks[0, tried], rtol=1e-6, atol=0)]
+        # A long running sum of both signs meets some ordinary value sooner or later. So only the
+        # first candidate may be smaller than one of its terms.
+        may_match = (terms[1] >= np.maximum.accumulate(terms[1]))[tried]
+        if candidates is not None:
+            may_match[:1] = True
+        near = tried[may_match]
         for place in near[column.adds_up(column.values[start + near], *blocks[:, near])]:
             weight = column.evidence(values[place], values[:place])
             if start + place < length - 1:  # Each candidate on the way had its chance to match.

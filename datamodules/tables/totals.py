@@ -146,9 +146,10 @@ class _Table:
         if match.evidence < _WORTH_A_LOOK:
             return nothing, nothing.copy()
         rows, evidence = _marked(among, match.rows), match.evidence
-        others = (v[among] for v in self._columns() if v is not self._column(self._target))
-        if (support := best_match(others, rows[among])).rows == match.rows:
-            evidence += support.evidence
+        target = self._column(self._target)
+        others = [values[among] for values in self._columns() if values is not target]
+        if others and (support := best_match(others, rows[among])).rows == match.rows:
+            evidence += max(0.0, support.evidence - math.log(len(others)))
         if evidence > _CERTAIN:
             return rows, nothing
         return nothing, rows & (evidence > _LIKELY)
@@ -185,6 +186,8 @@ class _Table:
             return False
         is_last = np.arange(others.sum() + 1) == others.sum()
         columns = [np.append(values[others], values[row]) for values in self._columns()]
+        if not self.set_apart[row]:  # Real rows may share its label, so it must stand out.
+            columns = [v for v in columns if abs(v[-1]) > np.abs(np.nan_to_num(v[:-1])).max()]
         needed = _WORTH_A_LOOK if self.set_apart[row] else _CERTAIN
         return best_match(columns, is_last).evidence > needed + math.log(max(1, len(columns)))
 

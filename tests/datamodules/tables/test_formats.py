@@ -67,6 +67,12 @@ def test_a_zone_with_several_meanings_is_refused(tmp_path):
         load(saved(CLEAN.assign(sold=cells), tmp_path))
 
 
+def test_full_width_digits_are_numbers(tmp_path):
+    wide = {code: code + 0xFEE0 for code in b"0123456789."}
+    table = load(saved(CLEAN.assign(area=CLEAN.area.astype(str).str.translate(wide)), tmp_path))
+    assert list(column_of(table, "area")) == list(CLEAN.area)
+
+
 def parquet(folder, **columns):
     CLEAN.assign(**columns).to_parquet(folder / "table.parquet")
     return folder / "table.parquet"

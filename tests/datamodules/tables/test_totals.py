@@ -176,6 +176,15 @@ def test_sums_by_chance_remove_no_row(seed):
     assert len(remaining(frame)) == rows
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("shape", [(200, 60), (30_000, 3)])
+def test_sums_by_chance_remove_no_row_of_a_wide_or_a_long_table(seed, shape):
+    draw = np.random.default_rng(seed)
+    frame = pd.DataFrame(draw.normal(size=shape).round(2)).rename(columns={0: "price"})
+    frame["grade"] = draw.choice(["Poor", "Average", "Good"], len(frame))
+    assert len(remaining(frame)) == len(frame)
+
+
 def test_each_column_is_searched_a_fixed_number_of_times(monkeypatch):
     searches = []
     search = sums._search
