@@ -118,10 +118,7 @@ def read_sheet(
     # Not a StringIO, which takes four bytes a letter.
     with io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="") as lines:
         del text
-        if is_json:
-            found = _json(lines, path, is_one_list)
-        else:
-            found = _delimited(lines, path, names)
+        found = _json(lines, path, is_one_list) if is_json else _delimited(lines, path, names)
     return replace(found, encoding=encoding)
 
 
