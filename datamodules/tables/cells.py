@@ -21,7 +21,7 @@ from datamodules.core.columns import MOST_SLOTS, Numbers
 from datamodules.core.errors import InputError
 from datamodules.core.names import named
 from datamodules.tables import notation, times
-from datamodules.tables.notation import Mark, bare, measures, possible_marks, unit_key
+from datamodules.tables.notation import Mark, bare, floats, measures, possible_marks, unit_key
 from datamodules.tables.sheet import Sheet
 
 _EPOCH = pd.Timestamp(0, tz="UTC").as_unit("us")  # Nanoseconds cannot reach the year 9999.
@@ -79,7 +79,7 @@ class Cells:
         digits = text[text.str.fullmatch(r"[0-9]{1,30}")]
         if len(digits) <= MOSTLY * len(text) or seldom_repeat(digits.nunique(), len(text)):
             return False
-        values = _floats(digits.drop_duplicates())
+        values = floats(digits.drop_duplicates())
         return len(values) <= FEW or bool(values.max() - values.min() > 2 * len(values))
 
     def find_unit(self, column: str) -> int:
@@ -120,7 +120,7 @@ class Cells:
         elif self._present(column).str.fullmatch(notation.PLAIN).all() and self._point_is_safe(
             column
         ):
-            values = _floats(self._present(column))
+            values = floats(self._present(column))
         elif self._is_times(column):
             values = times.seconds(self._present(column))
             self.forms[column] = "time"
@@ -287,7 +287,7 @@ class Cells:
         if marked.any():
             self.forms[column] = mark
         text = text.str.replace(f"[{',' if mark == 'point' else '.'} ']", "", regex=True)
-        values = _floats(text.str.replace(",", ".").str.removesuffix("%"))
+        values = floats(text.str.replace(",", ".").str.removesuffix("%"))
         percent = text.str.endswith("%")
         if percent.any() and (doubtful := ~percent & (values.abs() > 1)).any():
             self.refuse(column, doubtful, "has no % sign, unlike other rows")
@@ -342,11 +342,6 @@ class Cells:
             order = self.forms[column]
         self.forms[column] = order
         return order == "day-first"
-
-
-def _floats(text: "pd.Series[str]") -> "pd.Series[float]":
-    """Arrow rounds correctly, so that a CSV file gives the bits of the same table as Parquet."""
-    return text.str.removeprefix("+").astype("float64[pyarrow]").astype("float64")
 
 
 def seldom_repeat(distinct: int, rows: int) -> bool:

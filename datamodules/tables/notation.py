@@ -71,5 +71,10 @@ def unit_key(units: "pd.Series[str]") -> "pd.Series[str]":
     return plain.str.replace(r"^(.{2,})s$", r"\1", regex=True)
 
 
+def floats(text: "pd.Series[str]") -> "pd.Series[float]":
+    """Arrow rounds correctly, so that a CSV file gives the bits of the same table as Parquet."""
+    return text.str.removeprefix("+").astype("float64[pyarrow]").astype("float64")
+
+
 def possible_marks(text: "pd.Series[str]") -> list[Mark]:
     return [mark for mark, form in FORMS.items() if text.str.fullmatch(form).all()]

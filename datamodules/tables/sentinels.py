@@ -30,10 +30,13 @@ _YEAR_2200 = 84_006  # In days since 1970.
 
 def sentinel_numbers(values: Numbers, reference: Numbers) -> tuple[float, ...]:
     """The sentinels among `values`. The rows in `reference` show which values are ordinary."""
+    large = values[np.abs(values) >= 9]  # No marker is smaller, and most columns have none.
+    if not _is_marker(large).any():
+        return ()
     ordinary = reference[~(np.isnan(reference) | _is_marker(reference) | _is_code(reference))]
     if len(ordinary) == 0 or np.ptp(ordinary) == 0:
         return ()
-    candidates = np.unique(values[_is_marker(values) | _is_code(values)])
+    candidates = np.unique(large[_is_marker(large) | _is_code(large)])
     out_of_place = far_from(candidates, (ordinary.min(), ordinary.max()))
     if ordinary.min() >= 0:
         out_of_place |= candidates <= -99
@@ -57,12 +60,12 @@ def sentinel_days(days: Numbers, reference: Numbers) -> tuple[float, ...]:
 
 def _is_marker(values: Numbers) -> NDArray[np.bool_]:
     sizes = np.abs(values)
-    listed = np.isin(sizes, [*_NINES, *_INTEGER_LIMITS, *_FILL_VALUES])
+    listed = pd.Index(sizes).isin([*_NINES, *_INTEGER_LIMITS, *_FILL_VALUES])
     return np.asarray(listed | (sizes >= _HUGE) | (values == -9))
 
 
 def _is_code(values: Numbers) -> NDArray[np.bool_]:
-    return np.isin(np.abs(values), _SURVEY_CODES)
+    return pd.Index(np.abs(values)).isin(_SURVEY_CODES)
 
 
 def _is_marker_day(days: Numbers) -> NDArray[np.bool_]:

@@ -6,7 +6,8 @@ import pandas as pd
 from datamodules.core.sources import TableSource
 from datamodules.tables import user_table
 from datamodules.tables.cells import Cells
-from datamodules.tables.features import as_input, read_features
+from datamodules.tables.column_reading import read_features
+from datamodules.tables.features import as_input
 from datamodules.tables.sheet import from_frame
 from datamodules.tables.targets import read_labelled
 from tests.examples import houses
