@@ -44,6 +44,8 @@ def equal_rows(values: NDArray[Any]) -> Indices:
 
 def join(*groupings: Indices) -> Indices:
     """Group the examples that any of the groupings links, directly or through other examples."""
+    if len(groupings) == 1:
+        return groupings[0]
     rows = np.arange(len(groupings[0]))
     leaders = np.concatenate([first_rows(labels)[labels] for labels in groupings])
     return _components(len(rows), np.tile(rows, len(groupings)), leaders)

@@ -28,9 +28,9 @@ _SURE_RATIO = 0.093
 _LENIENT_RATIO = 0.77
 """Once the copies' radius is known, a slight jump within it will do: a missed copy leaks, while a
 row that is wrongly kept beside its neighbour does no harm."""
-_FEWEST_GROUPS = 20
+_FEWEST_GROUPS = 12
 """A cluster that holds more than one in so many vectors is a kind of example, not a copy."""
-_LARGEST_GROUP = 128
+_LARGEST_GROUP = 256
 _SURVEY_BLOCK, _SURVEY_BLOCKS = 2048, 2
 _DISTANCES_PER_ROUND = 1 << 24
 _DISTANCES_AT_ONCE = 1 << 19

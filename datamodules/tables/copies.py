@@ -14,16 +14,22 @@ from datamodules.core.groups import (
     first_rows,
     grouped_rows,
     has_groups,
+    join,
     ungrouped,
 )
 from datamodules.core.splits import Indices
-from datamodules.tables.cells import FEW
+from datamodules.tables.cells import FEW, MOSTLY
 from datamodules.tables.resemblance import Pairs, Targets
 
 _SAMPLE = 10_000
 _MOST_DIMENSIONS = 128
 _MANY_COLUMNS = 20
 """Among so many discrete inputs, two rows that differ in only one or two are near-copies."""
+_ENOUGH_CONTINUOUS = 3
+"""So many continuous columns identify a row by themselves."""
+_HALVES, _WIDEST_HALF = 4, 8
+_FEWEST_PER_CLASS = 2
+"""Where a class is not even so many groups, the groups are the classes themselves."""
 _FALSE_DISCOVERY_RATE = 0.2
 LARGEST_SHARE = 0.1
 """Discrete inputs that more than this share of the rows have are a common case, not a copy."""
@@ -34,55 +40,112 @@ def copied_rows(
 ) -> Indices:
     """Group the rows of `values` that are copies or near-copies.
 
-    A row may be stored again under another date, so dates and `times` are compared last. They tell
+    A row may be stored again under another date, or with another tag. So dates and `times` are
+    compared last, as are the discrete columns where there are enough continuous ones. They tell
     rows apart if the targets differ too, as when one shop's sales are recorded every day.
     """
-    is_date = np.array([column.kind == "date" for column in columns])
-    if is_date.all():
+    sample = values[:: max(1, len(values) // _SAMPLE)]
+    is_continuous = np.array(
+        [
+            column.kind == "number" and len(pd.unique(sample[:, place])) > FEW
+            for place, column in enumerate(columns)
+        ]
+    )
+    is_first = is_continuous
+    if is_continuous.sum() < _ENOUGH_CONTINUOUS:
+        is_first = np.array([column.kind != "date" for column in columns])
+    if not is_first.any():
         return np.arange(len(values))
-    others = [column for column in columns if column.kind != "date"]
-    copies = _copies(others, values[:, ~is_date] if is_date.any() else values, targets)
-    dates = [*values[:, is_date].T] if times is None else [*values[:, is_date].T, times]
-    if dates and has_groups(copies) and not targets.are_repeated_in(_pairs(copies)):
-        return equal_rows(np.column_stack([copies, *dates]))
+
+    first = values if is_first.all() else values.compress(is_first, axis=1)
+    copies = _copies(first, is_continuous[is_first], targets)
+    last = [*values[:, ~is_first].T] if times is None else [*values[:, ~is_first].T, times]
+    if last and has_groups(copies) and not targets.are_repeated_in(_pairs(copies)):
+        copies = equal_rows(np.column_stack([copies, *last]))
+    if is_continuous.sum() >= _ENOUGH_CONTINUOUS:
+        copies = join(copies, *_edited_copies(first, targets, known=copies.max() + 1))
+    is_all_grouped = grouped_rows(copies).mean() > MOSTLY
+    has_few_groups = copies.max() < _FEWEST_PER_CLASS * (targets.values.max() + 1)
+    if targets.are_classes and is_all_grouped and has_few_groups:
+        return np.arange(len(values))
     return copies
 
 
-def _copies(columns: Sequence[Column], values: Numbers, targets: Targets) -> Indices:
-    sample = values[:: max(1, len(values) // _SAMPLE)]
-    is_continuous = [
-        column.kind == "number" and len(pd.unique(sample[:, place])) > FEW
-        for place, column in enumerate(columns)
-    ]
-    continuous = sum(is_continuous)
+def _copies(values: Numbers, is_continuous: NDArray[np.bool_], targets: Targets) -> Indices:
+    continuous = int(is_continuous.sum())
     equal = equal_rows(values)
-    is_copy = np.zeros(len(values), bool)
+    distinct, is_copy = values, np.zeros(len(values), bool)
     if has_groups(equal):
-        is_copy = _exact_copies(values, equal, targets, continuous)
+        distinct = values[first_rows(equal)]
+        is_copy = _exact_copies(values, equal, targets, is_continuous)
 
     labels = equal
-    if continuous or len(columns) >= _MANY_COLUMNS:
-        distinct = values[first_rows(equal)] if has_groups(equal) else values
-        near = find_near_copies(_vectors(distinct, np.array(is_continuous)), continuous)
+    if continuous or len(is_continuous) >= _MANY_COLUMNS:
+        near = find_near_copies(_vectors(distinct, is_continuous), continuous)
         is_copy |= grouped_rows(near)[equal]
         labels = near[equal]
     return ungrouped(labels, ~is_copy)
 
 
 def _exact_copies(
-    values: Numbers, equal: Indices, targets: Targets, continuous: int
+    values: Numbers, equal: Indices, targets: Targets, is_continuous: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
     """Return which rows repeat, where their repeats are not natural."""
-    if continuous == values.shape[1] == 1:
+    firsts = first_rows(equal)
+    if is_continuous.tolist() == [True]:
         # One rounded measurement repeats by nature, and so does a target that it determines.
-        is_copy = grouped_rows(equal) & (not targets.follow(values[:, 0], first_rows(equal)))
+        is_copy = grouped_rows(equal) & (not targets.follow(values[:, 0], firsts))
     else:
         is_copy = _repeated_beyond_chance(values, equal)
-    if continuous >= 2:
+    sample = pd.DataFrame(values[firsts[:_SAMPLE]])
+    is_precise = is_continuous & (sample.nunique() > len(sample) / 2)
+    if is_precise.sum() >= 2:
         return is_copy
-    # Discrete inputs that depend on each other, such as a town and its county, also repeat beyond
-    # chance. Unlike copies, those rows differ in their targets.
-    is_copy &= np.bincount(equal)[equal] <= LARGEST_SHARE * len(equal)
+    return _with_one_target(equal, is_copy, targets)
+
+
+def _edited_copies(values: Numbers, targets: Targets, known: int) -> list[Indices]:
+    """Group the rows that agree in half of their continuous columns, and in their targets.
+
+    In such a copy some cells have been changed or emptied. There is one grouping for each of
+    several halves that leaves fewer groups than are `known` already.
+    """
+    count = values.shape[1]
+    width, groupings = min(max(2, count // 2), _WIDEST_HALF), []
+    hashes: dict[int, NDArray[np.uint64]] = {}
+    for start in np.unique(np.arange(_HALVES) * count // _HALVES):
+        places = (start + np.arange(width)) % count
+        for place in set(places) - hashes.keys():
+            hashes[place] = pd.util.hash_array(values[:, place] + 0.0) * np.uint64(2 * place + 1)
+        keys = np.sum([hashes[place] for place in places], axis=0)
+        if np.count_nonzero(np.diff(np.sort(keys))) + 1 >= known:
+            continue
+        half, equal = values[:, places], pd.factorize(keys)[0].astype(np.int64)
+        is_copy = _repeated_beyond_chance(half, equal) & _has_rare_value(half)
+        if (is_copy := _with_one_target(equal, is_copy, targets)).any():
+            groupings.append(ungrouped(equal, ~is_copy))
+    return groupings
+
+
+def _has_rare_value(values: Numbers) -> NDArray[np.bool_]:
+    """Rows that share only zeros, limits or missing values are no evidence of copying."""
+    found = np.zeros(len(values), bool)
+    for column in values.T:
+        codes, _ = pd.factorize(column, use_na_sentinel=False)
+        is_rare = np.bincount(codes)[codes] < LARGEST_SHARE / 2 * len(values)
+        found |= is_rare & ~np.isnan(column)
+    return found
+
+
+def _with_one_target(
+    equal: Indices, is_copy: NDArray[np.bool_], targets: Targets
+) -> NDArray[np.bool_]:
+    """Confirm the marked rows as copies if, all in all, they repeat their targets too.
+
+    Coarse inputs that depend on each other, such as a town and its county, also repeat beyond
+    chance. Unlike copies, those rows differ in their targets.
+    """
+    is_copy = is_copy & (np.bincount(equal)[equal] <= LARGEST_SHARE * len(equal))
     rows, firsts = _pairs(equal)
     if targets.are_repeated_in((rows[is_copy[rows]], firsts[is_copy[rows]])):
         return is_copy

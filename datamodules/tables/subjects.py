@@ -20,7 +20,7 @@ _WHO = (
     "|household|family|session|recording|video|specimen|case)"
 )
 _SURELY_A_SUBJECT = re.compile(f"{_WHO} ?(id|uuid|no|nr|number)|patient|participant|respondent|id")
-_PERHAPS_A_SUBJECT = re.compile(f"({_WHO}|group)( ?(code|name|key|num))?")
+_PERHAPS_A_SUBJECT = re.compile(f"({_WHO}|group)( ?(code|name|key|num))?|(full )?name")
 _AN_IDENTIFIER = re.compile("(.* )?(id|uuid)|[ps]id")
 _A_KIND_OF_THING = re.compile(
     "(.* )?(product|item|article|category|subcategory|type|kind|model|brand|species|colou?r"

@@ -56,7 +56,7 @@ class Splitter:
 
         if source.group:
             name = self._cells.sheet.find(source.group)
-            self._group_by({name: pd.factorize(self._labels(name, NAMES))[0]})
+            self._group_by({name: pd.factorize(self._labels(name, NAMES))[0].astype(np.int64)})
         elif source.time:
             name = self._cells.sheet.find(source.time)
             self._split_by_time(name, self._read_times(name))
@@ -108,7 +108,10 @@ class Splitter:
             for read in self._columns
             if time_order.may_be_time(read.column)
         }
-        name = time_order.time_column(list(times.values()), self.targets, rows, self._origin)
+        categories = [read.values[self._kept] for read in self._columns if read.column.levels]
+        name = time_order.time_column(
+            list(times.values()), categories, self.targets, rows, self._origin
+        )
         if name is None:
             if values is not None:
                 numbers = {

@@ -37,6 +37,12 @@ def copies_with_new_numbers_and_dates(generator):
     return frame.assign(ticket=frame.index + 7001, saved=pd.Timestamp("2021-01-01") + days)
 
 
+def edited_copies(generator):
+    frame = repeated(generator, noise(generator, 100, columns=6))
+    frame["x1"] = frame.x1.mask(generator.random(len(frame)) < 0.5)
+    return frame.assign(x6=generator.normal(size=len(frame)), visit=frame.index % 3)
+
+
 def copies_of_answers(generator):
     answers = pd.DataFrame(generator.choice(["y", "n"], (100, 16))).add_prefix("q")
     return repeated(generator, answers.assign(target=generator.choice(["a", "b"], 100)))
@@ -77,6 +83,7 @@ GROUPED = [
     copies,
     near_copies,
     copies_with_new_numbers_and_dates,
+    edited_copies,
     copies_of_answers,
     subjects,
     subjects_of_two_rows,

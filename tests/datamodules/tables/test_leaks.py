@@ -91,6 +91,10 @@ def natural_tables(generator):
     yield dummies.assign(target=dummies.iloc[:, 0] + generator.normal(size=600))
     yield pd.DataFrame({"height": height, "target": height > 171})
     yield pd.DataFrame({"age": codes + 20, "height": height, "target": codes > 15})
+    years = codes - generator.integers(0, 4, 600)
+    yield pd.DataFrame({"age": codes + 20, "years": years, "target": effect})
+    clusters = 100 * generator.normal(size=(40, 5))[codes] + generator.normal(size=(600, 5))
+    yield pd.DataFrame(clusters).add_prefix("x").assign(target=[f"c{code}" for code in codes])
     product = [f"shirt {code}" for code in codes]
     yield pd.DataFrame({"product": product, "weight": height, "target": codes % 2})
 
@@ -178,6 +182,18 @@ def test_a_sorted_time_series_is_split_by_time(load, generator, name, order):
     assert table.info == load(frame, time=name).info
 
 
+def test_interleaved_series_of_several_shops_are_split_by_time(load, generator):
+    shops = [leaks.random_walk(generator)[:100].assign(shop=shop) for shop in "abcdefgh"]
+    frame = pd.concat(shops).sort_values("date")
+    assert load(frame).info == load(frame, time="date").info
+
+
+def test_a_random_walk_along_any_rising_number_is_asked_about(load, generator):
+    frame = leaks.random_walk(generator).drop(columns="date").assign(position=np.arange(400) / 4)
+    with pytest.raises(InputError, match=r"time=position .* split=random"):
+        load(frame)
+
+
 def test_a_shuffled_time_series_is_asked_about(load, generator):
     frame = leaks.random_walk(generator).sample(frac=1, random_state=0)
     with pytest.raises(InputError, match=r"time=date .* split=random"):
@@ -196,8 +212,12 @@ def test_a_trend_or_a_sorted_file_is_no_time_series(load, generator):
     frame = leaks.random_walk(generator)
     trend = frame.assign(target=frame.index / 40 + generator.normal(size=400))
     by_target = leaks.noise(generator, 400, 1, classes=False).sort_values("target")
-    curve = pd.DataFrame({"x": np.linspace(0, 9, 400), "target": np.sin(np.linspace(0, 9, 400))})
-    for table in (trend, by_target.assign(x0=by_target.x0 / 9 + by_target.target), curve):
+    x = np.linspace(0, 12, 400)
+    curves = [
+        pd.DataFrame({"x": x, "target": np.sin(x) + noise * generator.normal(size=400)})
+        for noise in (0, 0.01, 0.02, 0.04, 0.3)
+    ]
+    for table in (trend, by_target.assign(x0=by_target.x0 / 9 + by_target.target), *curves):
         assert isinstance(load(table).split, Resampled)
 
 
