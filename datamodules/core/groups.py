@@ -82,4 +82,4 @@ def _components(count: int, sources: Indices, targets: Indices) -> Indices:
         return np.arange(count)
     links = coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
     _, labels = connected_components(links, directed=False)
-    return pd.factorize(labels)[0].astype(np.int64)
+    return np.asarray(pd.factorize(labels)[0], np.int64)

@@ -136,7 +136,7 @@ def _ratio_limit(ratios: Numbers, group_sizes: Indices) -> float:
     """Return the largest limit below which most jumps are beyond chance, or 0 if there is none."""
 
     def groups_below(limit: float) -> int:
-        return round((1 / group_sizes[ratios < limit]).sum())
+        return round(float((1 / group_sizes[ratios < limit]).sum()))
 
     for limit in _RATIO_LIMITS:
         found = groups_below(limit)
@@ -169,7 +169,7 @@ def _blocks(vectors: NDArray[Any], size: int, generator: np.random.Generator) ->
         keys[chunk] = sides << 32 | np.abs(heights[:, -1]).astype(np.float32).view(np.uint32)
     order = np.argsort(keys)
     starts = np.minimum(np.arange(0, count, size), count - size)
-    return order[starts[:, None] + np.arange(size)]
+    return order.take(starts[:, None] + np.arange(size))
 
 
 def _leaders(vectors: NDArray[Any], blocks: Indices, limits: _Limits) -> Indices:

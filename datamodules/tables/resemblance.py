@@ -69,7 +69,7 @@ def correlation(scores: Numbers, pairs: Pairs) -> Correlation:
 def centred_ranks(values: NDArray[Any]) -> Numbers:
     """Return ranks between -0.5 and 0.5. Missing values get 0."""
     ranks = pd.Series(values).rank(pct=True)
-    return (ranks - ranks.mean()).fillna(0).to_numpy(np.float64)
+    return np.asarray((ranks - ranks.mean()).fillna(0), np.float64)
 
 
 def in_order_of(keys: NDArray[Any], rows: Indices) -> Indices:

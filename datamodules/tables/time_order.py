@@ -97,7 +97,7 @@ def refuse_drifting_rows(
     rows = np.sort(rows)[:_FIRST_ROWS]
     values = targets.values[rows].astype(np.float64)
     if targets.are_classes:
-        is_sorted = np.count_nonzero(np.diff(values)) < len(np.unique(values))
+        is_sorted = bool(np.count_nonzero(np.diff(values)) < len(np.unique(values)))
     else:
         is_sorted = _is_sorted(values)
     if is_sorted or not _drifts(targets.scores[rows], least=0.5):
@@ -164,7 +164,7 @@ def _detrended(scores: Numbers, degree: int) -> Numbers:
 def _by_level(residuals: Numbers, levels: Numbers) -> Numbers:
     """Return each level's residuals in turn, less that level's mean."""
     centred = residuals - pd.DataFrame(residuals).groupby(levels).transform("mean").to_numpy()
-    return centred[np.argsort(levels, kind="stable")]
+    return np.asarray(centred[np.argsort(levels, kind="stable")])
 
 
 def _follows_its_past(residuals: Numbers, scores: Numbers, least: float = 0.1) -> bool:
