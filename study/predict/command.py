@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from datamodules.core.errors import InputError, unknown
-from datamodules.core.sources import TableSource
+from datamodules.core.sources import TableSource, listed
 from datamodules.images.files import image_files
 from datamodules.tables.cells import Cells
 from datamodules.tables.sheet import read_sheet
@@ -58,7 +58,11 @@ def find_model(path: Path, wanted: Wanted) -> tuple[KeptModel, str]:
 
 def for_table(model: KeptModel, path: Path, settings: Sequence[str], out: Path) -> list[str]:
     """Returns what to tell the user."""
-    options = dict(map(parse_override, settings))
+    options: dict[str, Any] = {}
+    for key, value in map(parse_override, settings):
+        if key == "missing":  # Repeats add up, as they do in a study.
+            value = options.get(key, []) + listed(value)
+        options[key] = value
     if strangers := [key for key in options if key not in _READING_KEYS]:
         raise unknown("key", strangers[0], _READING_KEYS)
     source = validate(TableSource, {"table": str(path), "target": "", **options})

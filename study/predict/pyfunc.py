@@ -34,9 +34,7 @@ class PyfuncModel:
     def _predict(self, data: Any) -> Any:
         model, card = self.model, self.model.card
         if card.columns:
-            frame = data
-            if not isinstance(data, pd.DataFrame):
-                frame = pd.DataFrame(data, columns=[column.name for column in card.columns])
+            frame = _as_frame(data, [column.name for column in card.columns])
             table, notes = predict_table(model, Cells(from_frame(frame, "the DataFrame")))
             for note in notes:
                 warnings.warn(note, stacklevel=3)
@@ -51,6 +49,19 @@ class PyfuncModel:
         else:
             inputs = torch.tensor(np.asarray(data, np.float64), dtype=torch.get_default_dtype())
         return predict_batches(model, inputs.split(32))
+
+
+def _as_frame(data: Any, names: list[str]) -> pd.DataFrame:
+    """Only rows without names get the model's. A column that is absent must not look empty."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, dict):
+        if all(np.ndim(column) == 0 for column in data.values()):
+            return pd.DataFrame([{name: np.asarray(cell).item() for name, cell in data.items()}])
+        return pd.DataFrame(data)
+    if len(data) and all(isinstance(row, dict) for row in data):
+        return pd.DataFrame(list(data))
+    return pd.DataFrame(data, columns=names)
 
 
 def _load_pyfunc(path: str) -> PyfuncModel:

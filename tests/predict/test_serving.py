@@ -127,6 +127,30 @@ def test_csv_means_what_json_does_without_a_signature_too(tmp_path, invoke):
     assert invoke(model, rows.to_csv(index=False), "text/csv") == as_json
 
 
+@pytest.mark.filterwarnings("ignore:Gaps, filled", "ignore:Missing values")
+def test_columns_in_a_dict_match_by_name_and_an_absent_one_is_refused(tmp_path, invoke):
+    path, rows = kept_model(tmp_path, houses)
+    model, rows = mlflow.pyfunc.load_model(str(path)), rows.dropna()
+    expected = invoke(model, rows.to_csv(index=False), "text/csv")
+    for key, orient in (("inputs", "list"), ("instances", "records")):
+        assert invoke(model, json.dumps({key: rows.to_dict(orient)})) == expected
+    shouted = rows.rename(columns=str.upper)
+    for orient in ("list", "records"):
+        assert model.predict(shouted.to_dict(orient)).to_dict("records") == expected
+    with pytest.raises(MlflowException, match="Unknown column 'area'"):
+        invoke(model, json.dumps({"inputs": rows.drop(columns="area").to_dict("list")}))
+
+
+def test_repeated_markers_of_missing_values_add_up(tmp_path):
+    path, rows = kept_model(tmp_path, houses)
+    rows[:2].assign(area=["ask", "later"]).to_csv(tmp_path / "new.csv", index=False)
+    settings = "missing=ask", "missing=later"
+    notes = for_table(
+        find_model(path, FIXED)[0], tmp_path / "new.csv", settings, tmp_path / "p.csv"
+    )
+    assert any("area (2)" in note for note in notes)
+
+
 def bodies_for(value, column):
     """The same input in each format that the server reads."""
     yield f"{column}\n{value}\n", "text/csv"
