@@ -87,7 +87,7 @@ class _Table:
         data = ~(self.set_apart | sums | doubtful)
         ends = self.set_apart | (data & self._at_end & (self._labels >= 0))
         ends[-1] |= data[-1]
-        for row in np.flatnonzero(ends):
+        for row in np.flatnonzero(ends).tolist():
             others = data.copy()
             others[row] = False
             if others.sum() < 2:
@@ -164,7 +164,7 @@ class _Table:
         if not labelled.any():
             return found
         bounds = labelled | sums
-        blocks = np.cumsum(bounds)
+        blocks: Indices = np.cumsum(bounds, dtype=np.int64)
         # Labels that stand only once, as "North average" does, are judged together.
         _, families, counts = np.unique(
             self._labels[labelled], return_inverse=True, return_counts=True
@@ -181,12 +181,14 @@ class _Table:
         return found
 
     def _is_sum_of(self, row: int, others: Rows) -> bool:
-        """Whether this labelled row is the grand total."""
-        if not self.set_apart[row] and self._labels[row] < 0:
-            return False
+        """Whether this row is the grand total. Without a label, its target must add up too."""
         is_last = np.arange(others.sum() + 1) == others.sum()
+        if not self.set_apart[row] and self._labels[row] < 0:
+            target = self._column(self._target)
+            if not best_match([np.append(target[others], target[row])], is_last).rows:
+                return False
         columns = [np.append(values[others], values[row]) for values in self._columns()]
-        if not self.set_apart[row]:  # Real rows may share its label, so it must stand out.
+        if not self.set_apart[row]:  # No label of its own marks it, so its size must.
             columns = [v for v in columns if abs(v[-1]) > np.abs(np.nan_to_num(v[:-1])).max()]
         needed = _WORTH_A_LOOK if self.set_apart[row] else _CERTAIN
         return best_match(columns, is_last).evidence > needed + math.log(max(1, len(columns)))

@@ -77,6 +77,11 @@ def test_a_grand_total_is_left_out_whatever_its_label(label, columns, above):
     assert_only(CLEAN, pd.concat([total, CLEAN] if above else [CLEAN, total]))
 
 
+def test_a_total_without_a_label_is_left_out_although_its_target_is_of_ordinary_size():
+    clean = CLEAN.assign(price=(CLEAN.price - CLEAN.price.mean() + 0.5).round(2))
+    assert_only(clean, pd.concat([clean, summary(clean, "")]))
+
+
 def test_totals_of_subtotals_are_left_out():
     parts = []
     for year, of_year in CLEAN.groupby(ROWS // 40):
