@@ -121,20 +121,19 @@ def _edited_copies(values: Numbers, targets: Targets, known: int) -> list[Indice
         if np.count_nonzero(np.diff(np.sort(keys))) + 1 >= known:
             continue
         half, equal = values[:, places], pd.factorize(keys)[0].astype(np.int64)
-        is_copy = _repeated_beyond_chance(half, equal) & _has_rare_value(half)
+        is_copy = _repeated_beyond_chance(half, equal) & _has_rare_values(half)
         if (is_copy := _with_one_target(equal, is_copy, targets)).any():
             groupings.append(ungrouped(equal, ~is_copy))
     return groupings
 
 
-def _has_rare_value(values: Numbers) -> NDArray[np.bool_]:
-    """Rows that share only zeros, limits or missing values are no evidence of copying."""
-    found = np.zeros(len(values), bool)
+def _has_rare_values(values: Numbers) -> NDArray[np.bool_]:
+    """Rows that share mostly zeros, limits or missing values are no evidence of copying."""
+    rare = np.zeros(len(values), np.int64)
     for column in values.T:
         codes, _ = pd.factorize(column, use_na_sentinel=False)
-        is_rare = np.bincount(codes)[codes] < LARGEST_SHARE / 2 * len(values)
-        found |= is_rare & ~np.isnan(column)
-    return found
+        rare += (np.bincount(codes)[codes] < LARGEST_SHARE * len(values)) & ~np.isnan(column)
+    return 2 * rare > values.shape[1]
 
 
 def _with_one_target(
