@@ -28,6 +28,7 @@ _MANY_COLUMNS = 20
 _ENOUGH_CONTINUOUS = 3
 """So many continuous columns identify a row by themselves."""
 _HALVES, _WIDEST_HALF = 4, 8
+_RARE_SHARE = 0.05
 _FEWEST_PER_CLASS = 2
 """Where a class is not even so many groups, the groups are the classes themselves."""
 _FALSE_DISCOVERY_RATE = 0.2
@@ -132,7 +133,7 @@ def _has_rare_values(values: Numbers) -> NDArray[np.bool_]:
     rare = np.zeros(len(values), np.int64)
     for column in values.T:
         codes, _ = pd.factorize(column, use_na_sentinel=False)
-        rare += (np.bincount(codes)[codes] < LARGEST_SHARE * len(values)) & ~np.isnan(column)
+        rare += (np.bincount(codes)[codes] < _RARE_SHARE * len(values)) & ~np.isnan(column)
     return 2 * rare > values.shape[1]
 
 
