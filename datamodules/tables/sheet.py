@@ -211,6 +211,8 @@ def _json(lines: io.TextIOWrapper, path: Path, is_one_list: bool) -> Sheet:
             f"Line {number + error.lineno - 1} of {path} is not JSON: {error.msg}. A table in "
             "JSON has one record on each line, or is one list of records."
         ) from None
+    if not any(records.values()):
+        raise InputError(f"{path} has no rows.")
     for number, record in records.items():
         if not isinstance(record, dict):
             raise InputError(f"Row {number} of {path} is not a record of names and values.")

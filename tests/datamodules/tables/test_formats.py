@@ -162,6 +162,12 @@ def test_a_fault_in_json_lines_is_refused_with_its_line(tmp_path, line, message)
         load(tmp_path / "t.jsonl")
 
 
+def test_an_empty_json_lines_file_is_refused(tmp_path):
+    (tmp_path / "t.jsonl").touch()
+    with pytest.raises(InputError, match="has no rows"):
+        load(tmp_path / "t.jsonl")
+
+
 def workbook(folder, merged=(), **sheets):
     book = openpyxl.Workbook()
     book.remove(book.active)
