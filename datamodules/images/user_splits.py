@@ -8,10 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.core.errors import InputError
-from datamodules.core.groups import find_copies, grouped_rows, has_groups, join, ungrouped
+from datamodules.core.groups import (
+    equal_rows,
+    find_copies,
+    grouped_rows,
+    has_groups,
+    join,
+    ungrouped,
+)
 from datamodules.core.sources import ImageSource
 from datamodules.core.splits import (
     PART_NAMES,
+    PARTS,
     TEST,
     TRAIN,
     UNUSED,
@@ -29,7 +37,7 @@ Place = tuple[str, ...]
 _TOLERANCE = 3.0
 """The grey levels (root mean square) by which saving or resizing an image changes its thumbnail."""
 _LARGEST_SHARE, _MOST_SURE_COPIES = 0.125, 10
-_LEAST_SHARE_LEFT = 0.25
+_LEAST_SHARE_LEFT = _LEAST_SHARE_REPEATED = 0.25
 
 
 def named_parts(places: Sequence[Place]) -> Indices | None:
@@ -48,7 +56,7 @@ def split_images(
     """Return the numbers of the training, validation and test images, and notes on the split."""
     groups, notes = np.arange(len(places)), []
     if source.group_copies:
-        groups = _copies(thumbnails)
+        groups = _copies(thumbnails, strata)
     if has_groups(groups):
         notes.append(
             "Copies and near-copies stay on one side of the split (group_copies=false changes "
@@ -63,8 +71,10 @@ def split_images(
     root, parts = Path(source.folder), named_parts(places)
     if parts is None:
         split, how = _drawn_split(root, strata, groups), "at random, once for all seeds"
+    elif (assigned := _named_split(root, parts, groups)) is None:
+        split = _drawn_split(root, strata, groups)
+        how = "at random, since its folders hold mostly the same images or groups"
     else:
-        assigned = _named_split(root, parts, groups)
         split, how = assigned(len(places), [0]), "by its folders"
         if len(unused := np.flatnonzero(assigned.labels == UNUSED)):
             notes.append(
@@ -76,11 +86,30 @@ def split_images(
     return numbers, [f"Split {how}: {sizes}.", *notes]
 
 
-def _copies(thumbnails: NDArray[np.float32]) -> Indices:
-    copies = find_copies(thumbnails, tolerance=_TOLERANCE * np.sqrt(thumbnails.shape[1]))
-    # An image that makes up much of a dataset, such as a plain arrow, repeats by nature.
-    is_common = np.bincount(copies)[copies] > max(_LARGEST_SHARE * len(copies), _MOST_SURE_COPIES)
-    return ungrouped(copies, is_common)
+def _copies(thumbnails: NDArray[np.float32], strata: Indices) -> Indices:
+    """Group the copies, but not the images that are alike because they are of one class."""
+    near = find_copies(thumbnails, tolerance=_TOLERANCE * np.sqrt(thumbnails.shape[1]))
+    if not has_groups(near):
+        return near
+    is_a_class = np.bincount(near)[near] >= _class_sizes(near, strata)
+    near = ungrouped(near, is_a_class | _are_common(near, strata))
+    # Equal images among those are still copies, unless they are common by themselves.
+    equal = equal_rows(thumbnails)
+    return join(near, ungrouped(equal, _are_common(equal, strata)))
+
+
+def _are_common(groups: Indices, strata: Indices) -> NDArray[np.bool_]:
+    """Mark the groups that make up much of the set or most of a class, as a plain arrow may."""
+    limits = np.minimum(_LARGEST_SHARE * len(groups), _class_sizes(groups, strata) / 2)
+    is_common: NDArray[np.bool_] = np.bincount(groups)[groups] > limits.clip(min=_MOST_SURE_COPIES)
+    return is_common
+
+
+def _class_sizes(groups: Indices, strata: Indices) -> Indices:
+    """Return, for each image, the size of the largest class that its group has an image of."""
+    largest = np.zeros(groups.max() + 1, np.int64)
+    np.maximum.at(largest, groups, np.bincount(strata)[strata])
+    return largest[groups]
 
 
 def _named_groups(rule: str, places: Sequence[Place]) -> Indices:
@@ -120,10 +149,29 @@ def _drawn_split(root: Path, strata: Indices, groups: Indices) -> Split:
             f"The images in {root} form {groups.max() + 1} group(s), by `group` or as copies of "
             "each other, and a split needs at least 3."
         )
-    return Grouped(groups, strata)(len(strata), [0])
+    grouped = Grouped(groups, strata)(len(strata), [0])
+    return _with_every_class(grouped, strata, groups)
 
 
-def _named_split(root: Path, parts: Indices, groups: Indices) -> Assigned:
+def _with_every_class(split: Split, strata: Indices, groups: Indices) -> Split:
+    """Give a part a training group of each class that it lacks, while the class has another.
+
+    A tenth of a few large groups may be one group, and a test of one class measures nothing.
+    """
+    parts = np.empty_like(groups)
+    for part in PARTS:
+        parts[split[part]] = part
+    for part in (TEST, VALIDATION):
+        for lacking in np.setdiff1d(strata, strata[parts == part]):
+            training = np.unique(groups[(parts == TRAIN) & (strata == lacking)])
+            moved = np.isin(groups, training[:1])
+            if np.isin(strata[moved], strata[(parts == TRAIN) & ~moved]).all():
+                parts[moved] = part
+    return Assigned(parts)(len(parts), [0])
+
+
+def _named_split(root: Path, parts: Indices, groups: Indices) -> Assigned | None:
+    """Return the split by folders, or None if the images repeat so often that it cannot be kept."""
     if TEST not in parts:  # Many sets come as train/ and val/ alone. Their val/ then tests.
         parts = np.where(parts == VALIDATION, TEST, parts)
     training = groups[parts == TRAIN]
@@ -131,6 +179,9 @@ def _named_split(root: Path, parts: Indices, groups: Indices) -> Assigned:
         raise InputError(f"{root} needs images in train/, and in test/ or val/.")
     is_shared = np.isin(training, groups[parts != TRAIN])
     if is_shared.mean() > 1 - _LEAST_SHARE_LEFT:
+        # Images that repeat within train/ too have little variety. Otherwise a folder was copied.
+        if grouped_rows(training).mean() > _LEAST_SHARE_REPEATED:
+            return None
         raise InputError(
             f"Of the {len(training):,} training images in {root}, {is_shared.sum():,} have a copy, "
             "or another image of their group, among the validation or test images. Give the parts "

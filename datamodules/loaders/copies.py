@@ -9,34 +9,42 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Subset
 
-from datamodules.core.columns import Numbers
-from datamodules.core.groups import equal_rows, find_copies
+from datamodules.core.columns import Column, Numbers
+from datamodules.core.groups import equal_rows, join
 from datamodules.core.splits import PARTS, Indices
 from datamodules.loaders.examples import Examples
+from datamodules.tables.copies import copied_rows
+from datamodules.tables.resemblance import Targets
 
 _LONGEST_VECTOR = 128
 _LEAST_STORED_VALUES = 16
 """An array with fewer values for each example may hold only labels or other annotations."""
 _ROWS_COMPARED = 100
-_MARGIN_OVER_CHANCE = 10
 
 
 def group_by_content(examples: Examples) -> Indices:
-    """Group the examples whose inputs are copies or near-copies, but not natural repeats."""
-    pairs = [(_vector(x), float(y.double().sum())) for x, y in examples.one_by_one()]
-    inputs = np.zeros((len(pairs), max(len(vector) for vector, _ in pairs)))
-    for row, (vector, _) in zip(inputs, pairs, strict=True):
+    """Group the examples that would be copies or near-copies as the rows of a table."""
+    vectors, sums, are_classes = [], [], True
+    for x, y in examples.one_by_one():
+        vectors.append(_vector(x))
+        sums.append(float(y.double().nan_to_num().sum()))
+        are_classes &= y.ndim == 1 and not y.is_floating_point()
+    inputs = np.zeros((len(vectors), max(map(len, vectors))))
+    for row, vector in zip(inputs, vectors, strict=True):
         row[: len(vector)] = vector
-    spread = inputs.std(axis=0)
-    copies = find_copies(inputs / np.where(spread > 0, spread, 1))
-    if _repeat_by_nature(inputs, copies):
-        whole_rows = equal_rows(np.column_stack([inputs, [target for _, target in pairs]]))
-        copies = _rows_of_equal_parts(whole_rows, examples.parts)
-    return copies
+    columns = [Column(str(place)) for place in range(inputs.shape[1])]
+    targets = Targets(np.unique(sums, return_inverse=True)[1], are_classes)
+    # Rows that repeat by nature are no copies, but two loaders may still hold the same of them.
+    whole_rows = equal_rows(np.column_stack([inputs, sums]))
+    return join(
+        copied_rows(columns, inputs, targets, None),
+        _rows_of_equal_parts(whole_rows, examples.parts),
+    )
 
 
 def _vector(x: Tensor) -> NDArray[np.float32]:
@@ -54,21 +62,6 @@ def _random_projection(length: int) -> tuple[Indices, Numbers]:
     return generator.integers(_LONGEST_VECTOR, size=length), generator.choice([-1.0, 1.0], length)
 
 
-def _repeat_by_nature(inputs: Numbers, copies: Indices) -> bool:
-    """Return whether the inputs take so few values that independent examples repeat as often."""
-    count = len(inputs)
-    if count >= _MARGIN_OVER_CHANCE * (copies.max() + 1):
-        return True
-    all_pairs = count * (count - 1) / 2
-    chance = math.prod(_equal_pairs(column) / all_pairs for column in inputs.T)
-    return _equal_pairs(copies) <= _MARGIN_OVER_CHANCE * chance * all_pairs
-
-
-def _equal_pairs(values: NDArray[Any]) -> float:
-    _, counts = np.unique(values, return_counts=True)
-    return float((counts * (counts - 1) / 2).sum())
-
-
 def _rows_of_equal_parts(rows: Indices, parts: Indices) -> Indices:
     """Pair off the examples of two parts that hold the very same rows, equally often."""
     groups = np.arange(len(rows))
@@ -77,7 +70,7 @@ def _rows_of_equal_parts(rows: Indices, parts: Indices) -> Indices:
     for first, second in combinations(members, 2):
         if np.array_equal(rows[first], rows[second]):
             groups[second] = groups[first]
-    return groups
+    return pd.factorize(groups)[0]
 
 
 def group_by_origin(examples: Examples) -> Indices:

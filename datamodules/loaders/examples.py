@@ -106,7 +106,8 @@ class Examples:
                 f"The batches of {self.code} should be two tensors, (x, y), once its collate "
                 "function and its hooks have run."
             )
-        x, y = (member.detach().cpu() for member in batch)
+        # A hook's `squeeze()` takes the only axis from the target of a batch of one.
+        x, y = (torch.atleast_1d(member.detach().cpu()) for member in batch)
         if not x.shape[:1] == y.shape[:1] == (len(numbers),):
             raise InputError(
                 f"The collate function or a hook of {self.code} turns {len(numbers)} example(s) "

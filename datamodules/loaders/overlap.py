@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.core.errors import InputError
-from datamodules.core.groups import join
+from datamodules.core.groups import first_rows, grouped_rows, join
 from datamodules.core.splits import TEST, TRAIN, VALIDATION, Indices
 from datamodules.core.user_code import blamed
 from datamodules.loaders.copies import group_by_content, group_by_origin
 from datamodules.loaders.examples import Examples
 
-_LEAST_SHARE_LEFT = 0.25
+_LEAST_SHARE_LEFT = _LEAST_SHARE_REPEATED = 0.25
 
 
 class Overlap(NamedTuple):
@@ -34,6 +34,15 @@ def find_overlap(examples: Examples, by_content: bool) -> Overlap:
             groups = join(groups, group_by_content(examples))
 
     kept = np.ones(len(parts), bool)
+    if _has_little_variety(groups, parts):
+        # Each group goes to the part of one of its examples, so the parts keep their proportions.
+        shuffled = np.random.default_rng(0).permutation(len(parts))
+        kept = parts == parts[shuffled[first_rows(groups[shuffled])]][groups]
+        notes.append(
+            "Most of its examples repeat, within its loaders and across them. The copies of each "
+            f"are used in one part only, which leaves out {np.count_nonzero(~kept):,} "
+            "(group_copies=false changes that)."
+        )
     for part, other, names in (
         (VALIDATION, TEST, "validation and test"),
         (TRAIN, VALIDATION, "training and validation"),
@@ -62,6 +71,14 @@ def find_overlap(examples: Examples, by_content: bool) -> Overlap:
             "different examples. If the same inputs occur by nature, set group_copies=false."
         )
     return Overlap(parts, kept, tuple(notes))
+
+
+def _has_little_variety(groups: Indices, parts: Indices) -> bool:
+    """Whether most training examples are in a later part too, and many repeat among themselves."""
+    training = groups[parts == TRAIN]
+    is_shared = np.isin(training, groups[parts != TRAIN])
+    repeats = grouped_rows(training).mean() > _LEAST_SHARE_REPEATED
+    return bool(repeats and is_shared.mean() > 1 - _LEAST_SHARE_LEFT)
 
 
 def _divided(

@@ -1,7 +1,7 @@
 """Generated images for the tests of mirroring and of copies."""
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 
 def arrows(folder, count=100):
@@ -18,6 +18,20 @@ def arrows(folder, count=100):
             neck = x + reach - 6 * sign
             pen.polygon([(x + reach, y), (neck, y - 5), (neck, y + 5)], 255)
             image.save(folder / name / f"{number}.png")
+    return folder
+
+
+def few_arrows(folder, heights, parts=(".",)):
+    """240 files of a left and a right arrow, each drawn at so many heights and nowhere else."""
+    for number in range(240):
+        y, name = 10 + number // 2 % heights, ("right", "left")[number % 2]
+        image = Image.new("L", (32, 32))
+        pen = ImageDraw.Draw(image)
+        pen.line([8, y, 24, y], 255, width=2)
+        pen.polygon([(25, y), (19, y - 5), (19, y + 5)], 255)
+        path = folder / parts[number * len(parts) // 240] / name / f"{name}{y}_{number}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (ImageOps.mirror(image) if name == "left" else image).save(path)
     return folder
 
 

@@ -14,7 +14,7 @@ from datamodules.core.splits import Stratified
 from datamodules.images import user_folders
 from datamodules.images.files import resized_image
 from datamodules.images.survey import survey
-from tests.datamodules.images.pictures import arrows, blobs, noise, shape, speck
+from tests.datamodules.images.pictures import arrows, blobs, few_arrows, noise, shape, speck
 
 COPIES = {
     "same.png": lambda image: image,
@@ -64,7 +64,7 @@ def test_copies_in_any_format_stay_together(tmp_path, draw, count, copied):
     images = load(with_copies(tmp_path, draw, count, copied))
     assert_apart(images)
     assert len(images.frames) == count + copied * len(COPIES)
-    assert len(images.train) / len(images.frames) == pytest.approx(0.72, abs=0.1)
+    assert 0.6 <= len(images.train) / len(images.frames) <= 0.8
 
 
 @pytest.mark.parametrize("size", [(5, 3), (32, 32), (2_500, 70)])
@@ -112,6 +112,31 @@ def test_a_test_folder_that_is_the_training_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"30 have a copy.*group_copies=false"):
         load(tmp_path)
     assert len(load(tmp_path, group_copies=False).test) == 30
+
+
+@pytest.mark.parametrize("parts", [(".",), ("train", "test"), ("train", "val", "test")])
+@pytest.mark.parametrize("heights", [5, 12])
+def test_a_few_pictures_that_repeat_leave_every_class_in_every_part(tmp_path, heights, parts):
+    images = load(few_arrows(tmp_path, heights, parts))
+    assert_apart(images)
+    assert len(images.frames) == 240
+    for part in (images.train, images.validation, images.test):
+        assert {frame.label for frame in part} == {0, 1}
+
+
+@pytest.mark.parametrize("each", [8, 20])
+def test_images_that_are_alike_within_each_of_many_classes_are_no_copies(tmp_path, each):
+    generator = np.random.default_rng(0)
+    for label in range(15):
+        pattern = np.asarray(blobs(generator))
+        for number in range(each):
+            pixels = generator.normal(pattern, 15).clip(0, 255).astype(np.uint8)
+            save(Image.fromarray(pixels), tmp_path / f"{label}/{label}-{number}_.png")
+            if number < 2:
+                save(Image.fromarray(pixels), tmp_path / f"{label}/{label}-{number}_copy.bmp")
+    images = load(tmp_path)
+    assert {frame.label for frame in images.train} == set(range(15))
+    assert_apart(images)
 
 
 def test_copies_of_frames_with_masks_stay_together(tmp_path):

@@ -3,13 +3,18 @@
 import pytest
 
 from study.driver.preparation import prepare
-from tests.datamodules.images.pictures import arrows
+from tests.datamodules.images.pictures import arrows, few_arrows
 from tests.examples import pets
 from tests.helpers import TINY, record
 
 
-def test_arrows_that_point_left_or_right_are_learned(tmp_path):
-    source = {"data": {"arrows": {"folder": str(arrows(tmp_path / "arrows"))}}, "seeds": 1}
+@pytest.mark.parametrize(
+    "draw",
+    [arrows, lambda folder: few_arrows(folder, 5, parts=("train", "test"))],
+    ids=["anywhere", "at a few places"],
+)
+def test_arrows_that_point_left_or_right_are_learned(tmp_path, draw):
+    source = {"data": {"arrows": {"folder": str(draw(tmp_path / "arrows"))}}, "seeds": 1}
     quick = "methods=none", "train.steps=150", "model.width=16", "train.precision=float32"
     tables, _ = record(tmp_path / "out", *quick, "train.device=cpu", source=source)
     assert tables.results.accuracy.min() > 0.9

@@ -239,6 +239,7 @@ def test_a_test_set_that_is_the_training_set_is_refused(load, definitions):
         "torch.randint(2, (400, 12)).float()",
         "torch.randint(90, (400, 1)).float()",
         "torch.nn.functional.one_hot(torch.randint(5, (400, 3))).flatten(1).float()",
+        "torch.randint(6, (400, 3)).repeat(1, 3).float()",
     ],
 )
 def test_natural_repeats_stay_but_equal_parts_are_still_divided(load, inputs):
@@ -248,6 +249,22 @@ def test_natural_repeats_stay_but_equal_parts_are_still_divided(load, inputs):
         50,
         50,
     )
+
+
+@pytest.mark.parametrize("times", [4, 12])
+def test_examples_that_repeat_throughout_are_each_used_in_one_part(load, times):
+    dataset = load(definitions=f"drawn = torch.randperm(400) // {times}\nX, Y = X[drawn], Y[drawn]")
+    train, validation, test = rows_by_part(dataset)
+    assert len(train) + len(validation) + len(test) == len(train | validation | test)
+    assert train | validation | test == set(range(399 // times + 1))
+    assert len(train) > max(len(validation), len(test))
+
+
+def test_a_hook_may_squeeze_the_targets(load):
+    hook = (
+        "def on_after_batch_transfer(self, batch, index):\n    return batch[0], batch[1].squeeze()"
+    )
+    assert sizes(load(hooks=hook, definitions="Y = Y[:, None]")) == (200, 100, 100)
 
 
 def test_augmented_views_of_one_stored_image_are_found(load):
