@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.text import Text
 
+from datamodules.core.names import named
 from study.analysis.problem import problems
 from study.analysis.selection import Selection
 from study.config.keys import as_typed
@@ -66,7 +67,15 @@ def announce(
                 say(f"Changed {key}: {as_typed(before)} -> {as_typed(value)}")
         for name, info in manifest.datasets.items():
             if previous.datasets.get(name, info).digest != info.digest:
-                say(f"Changed the data of {name}.")
+                upgraded = previous.format < manifest.format
+                how = ", or how it is read and split" if upgraded else ""
+                say(f"Changed the data of {name}{how}.")
+    if superseded := folder.superseded_by(manifest):
+        datasets = named(list(dict.fromkeys(run.arm.dataset for run in superseded)))
+        say(
+            f"Runs of an earlier release that this plan no longer uses: {len(superseded):,}, on "
+            f"{datasets}. Their results and models stay in the study folder {folder.snapshot}."
+        )
     for path in folder.damaged:
         lost = "What it held counts as missing; the file can be deleted."
         say(f"Cannot read {path}. {lost if path.parent != folder.path else 'It is written anew.'}")

@@ -15,13 +15,14 @@ from datamodules.core.errors import InputError
 from study.config.loading import FOLDER_CONFIG, MANIFEST
 from study.core.atomic import PARTIAL, write_atomically
 from study.core.keys import digest
-from study.core.records import Evaluation, Fit, Record
+from study.core.records import FORMAT, Evaluation, Fit, Record
 from study.core.requests import EvaluationRequest, Request
 from study.metrics import METRICS
 from study.store.migrations import upgrade_manifest, upgrade_records
 from study.store.reading import read_stored
 from study.store.runs import Arm, Manifest, RecordFile, Run, RunRecord
 from study.store.salvage import salvaged_manifest
+from study.store.snapshot import take_snapshot
 from study.store.weights import Weights
 
 _LOCK = ".lock"
@@ -99,17 +100,38 @@ class StudyFolder:
     def adopt(self, manifest: Manifest) -> None:
         """Make this the folder's plan. The records of earlier plans stay."""
         self.path.mkdir(parents=True, exist_ok=True)
+        if self.superseded_by(manifest):
+            take_snapshot(self.path, self.snapshot)
         places = [
             digest([platform.node(), str(self.path.resolve())]),
             digest(self.path.stat().st_ino),
         ]
         known = self.previous.places if self.previous else []
         is_copy = known and not set(known) & set(places)
-        changes = {"places": places, "id": uuid.uuid4().hex if is_copy else manifest.id}
+        study_id = uuid.uuid4().hex if is_copy else manifest.id
+        changes = {"format": FORMAT, "places": places, "id": study_id}
         self._manifest = manifest = manifest.model_copy(update=changes)
         write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
         config = yaml.safe_dump(manifest.config, sort_keys=False, default_flow_style=None)
         write_atomically(self.path / FOLDER_CONFIG, config)
+
+    def superseded_by(self, manifest: Manifest) -> list[Run]:
+        """The results of an earlier release that this plan no longer holds.
+
+        Undoing a change of settings brings its results back. But no setting brings back the way
+        in which an earlier release read the data, so these results get a `snapshot`.
+        """
+        if not self._manifest or self._manifest.format == FORMAT:
+            return []
+        arms = (*manifest.arms, *manifest.gap_arms)
+        planned = {key for arm in arms for key in arm.runs.values()}
+        stored = (*self.finished_runs(), *self.finished_runs(gaps=True))
+        return [run for run in stored if run.scores and run.arm.runs[run.seed] not in planned]
+
+    @property
+    def snapshot(self) -> Path:
+        """Where the folder is kept as an earlier release left it, if results are superseded."""
+        return self.path / f"results-of-format-{self.manifest.format}"
 
     def add(self, records: Sequence[Record] = (), runs: Mapping[str, RunRecord] = {}) -> None:
         """Files go first, so that a recorded fit always has its weights."""

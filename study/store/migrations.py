@@ -32,10 +32,11 @@ _RUN_KEYS = ("refit", "search.trials", "search.shared")
 
 
 def upgrade_manifest(old: Json) -> Json:
+    """It keeps the number of its format, which tells the next run that it is an upgrade."""
     if old["format"] == 1:
         samples = sorted({arm["settings"]["test.samples"] for arm in old["arms"]})
-        old = old | {"format_1_samples": samples}
-    return old | {"format": FORMAT}
+        return old | {"format_1_samples": samples}
+    return old
 
 
 def upgrade_records(old: Json, known: Mapping[str, Fit], scored: Mapping[str, Evaluation]) -> Json:

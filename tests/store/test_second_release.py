@@ -12,7 +12,7 @@ import mlflow.pyfunc
 import pandas as pd
 import pytest
 
-from study import load_results
+from study import load_predictions, load_results
 from study.predict.command import Wanted, find_model, for_images, for_table
 from study.store.folder import StudyFolder
 from study.store.predictions import predictions
@@ -50,6 +50,27 @@ def test_a_folder_gives_the_same_values_and_needs_no_work(folder):
     _, jobs = record(folder, source=folder)
     assert jobs == []
     assert_tables_as_written(folder)
+    assert not (folder / "results-of-format-2").exists()
+
+
+def test_results_that_a_run_replaces_are_named_and_stay_whole(folder, capsys):
+    """As when this release reads a table differently, no setting brings the old results back."""
+    orders = examples.orders()
+    orders[1:].to_csv(folder.with_name("orders.csv"), index=False)
+    assert trained(record(folder, source=folder)[1]) > 0
+    kept = folder / "results-of-format-2"
+    said = " ".join(capsys.readouterr().out.split())
+    assert f"6, on cost, carrier. Their results and models stay in the study folder {kept}" in said
+
+    record(folder, "test.samples=7", source=folder)
+    assert "earlier release" not in capsys.readouterr().out
+    assert_tables_as_written(kept)
+    pd.testing.assert_frame_equal(load_predictions(kept), load_predictions(FINISHED))
+    model, _ = find_model(kept, Wanted("cost", None, "concrete-heldout", None))
+    orders.to_csv(folder.with_name("orders.csv"), index=False)
+    for_table(model, folder.with_name("orders.csv"), [], out := folder.with_name("out.csv"))
+    expected = pd.read_csv(FIXTURES / "predictions/cost-concrete-heldout.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(out)[:5], expected, rtol=1e-4, atol=1e-6)
 
 
 def test_its_stored_predictions_add_up_to_its_stored_scores():
