@@ -1,11 +1,13 @@
 """Tells a user's own Python files from those of the standard library and of installed packages."""
 
+import json
 import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -14,14 +16,18 @@ from datamodules.core.user_imports import OURS
 
 Origin = Literal["standard", "library", "user"]
 _INSTALLED = ("site-packages", "dist-packages")
+_LIBRARIES = ("torch", "lightning", "transformers")
 
 
 @cache
 def origin_of(filename: str) -> Origin:
-    """A package that is installed as editable is the user's, unless this project runs on it."""
+    """A package that was installed from source is the user's, unless this project runs on it."""
     if filename.startswith("<"):  # Frozen into the interpreter, or generated.
         return "standard"
-    folders = Path(filename).absolute().parents
+    path = Path(filename).absolute()
+    folders = path.parents
+    if not _installed_from_source().isdisjoint((path, *folders)):
+        return "user"
     if any(folder.name in _INSTALLED or folder in _library_folders() for folder in folders):
         return "library"
     return "standard" if Path(sysconfig.get_path("stdlib")) in folders else "user"
@@ -31,12 +37,30 @@ def origin_of(filename: str) -> Origin:
 def _library_folders() -> set[Path]:
     """This project's packages, and its libraries', wherever they are installed."""
     folders = {Path(__file__).absolute().parents[2] / package for package in OURS}
-    for spec in map(find_spec, ("torch", "lightning", "transformers")):
+    for spec in map(find_spec, _LIBRARIES):
         if spec and spec.origin:
             package = Path(spec.origin).parent
             is_among_others = any(package.parent.glob("*.dist-info"))  # As by pip's --target.
             folders.add(package.parent if is_among_others else package)
     return folders
+
+
+@cache
+def _installed_from_source() -> set[Path]:
+    """The packages and modules that pip has copied from a folder or a repository.
+
+    Unlike a release from an index, such code changes while its version stays the same.
+    """
+    places = set()
+    for distribution in distributions():
+        source = json.loads(distribution.read_text("direct_url.json") or "{}")
+        by_conda = "conda" in (distribution.read_text("INSTALLER") or "")  # It builds from folders.
+        if by_conda or not ("dir_info" in source or "vcs_info" in source):
+            continue
+        tops = {file.parts[0] for file in distribution.files or () if file.suffix == ".py"} - {".."}
+        if tops.isdisjoint((*OURS, *_LIBRARIES)):
+            places |= {Path(str(distribution.locate_file(top))).absolute() for top in tops}
+    return places
 
 
 @contextmanager

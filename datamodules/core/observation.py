@@ -30,7 +30,8 @@ _WRITING = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 _EXISTENCE_TESTS = ("exists", "is_file", "isfile")
 _READS_VARIABLE = type(os.environ).__getitem__.__code__
 _OF_THE_MACHINE = re.compile(
-    r"(CUDA|NCCL|OMP|MKL|OPENBLAS|SLURM|XDG|LC|MALLOC)_.*"
+    r"(CUDA|NCCL|OMP|MKL|OPENBLAS|XDG|LC|MALLOC)_.*"
+    r"|SLURM_(?!ARRAY_TASK_ID).*"  # A job array's index often chooses the network.
     r"|_|HOME|PATH|PWD|USER|SHELL|TERM|LANG|COLUMNS|LINES|HOSTNAME|TMPDIR|LOCAL_RANK|WORLD_SIZE"
     r"|.*((HF|HUB|API|ACCESS|AUTH)_(TOKEN|KEY)|SECRET|PASSWORD)"
 )

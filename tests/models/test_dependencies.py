@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from datamodules.core import code_origins
 from datamodules.core.errors import InputError
 from datamodules.core.sources import ModuleSource
 from datamodules.core.user_code import forget_loaded_code
@@ -98,6 +99,7 @@ WAYS = {
         "in_build",
     ),
     "variable": ('os.environ["NET_SCALE"]', variable("NET_SCALE"), "on_import"),
+    "job array": ('os.getenv("SLURM_ARRAY_TASK_ID")', variable("SLURM_ARRAY_TASK_ID"), "in_build"),
     "made-up variable": ('os.getenv("NET_" + "a".upper())', variable("NET_A"), "in_forward"),
     "copied environment": ('dict(os.environ)["GAIN"]', variable("GAIN"), "in_build"),
     "dynamic import": (
@@ -133,6 +135,30 @@ def test_a_change_trains_anew_and_the_old_model_is_refused(project, monkeypatch,
     assert (
         second.results.nll[0] == record("plain", *STUDY)[0].results.nll[0] != first.results.nll[0]
     )
+
+
+@pytest.mark.parametrize(
+    ("source", "installer", "trainings"),
+    [({"dir_info": {}}, "pip", 1), ({"vcs_info": {}}, "uv", 1), ({"dir_info": {}}, "conda", 0)],
+)
+def test_a_package_that_was_installed_from_source_is_watched(
+    project, monkeypatch, request, source, installer, trainings
+):
+    packages = project.parent / "site-packages"
+    for folder in ("mine", "mine-1.0.dist-info"):
+        (packages / folder).mkdir(parents=True)
+    files = {"RECORD": "mine/__init__.py,,", "INSTALLER": installer}
+    for name, content in (files | {"direct_url.json": json.dumps(source)}).items():
+        (packages / "mine-1.0.dist-info" / name).write_text(content)
+    monkeypatch.syspath_prepend(packages)
+    code_origins._installed_from_source.cache_clear()
+    request.addfinalizer(lambda: sys.modules.pop("mine", None))
+    write_net(project, '__import__("mine").S')
+
+    (packages / "mine/__init__.py").write_text("S = 1")
+    assert [trained(record("out", *STUDY)[1]) for _ in range(2)] == [1, 0]
+    (packages / "mine/__init__.py").write_text("S = 2")
+    assert trained(record("out", *STUDY)[1]) == trainings
 
 
 def test_restoring_or_moving_the_files_brings_their_results_back(project):
