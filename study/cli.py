@@ -135,7 +135,7 @@ def predict(
     out: Annotated[Path, Option(help="A .csv, .tsv, .xlsx or .parquet file; for masks, a folder.")],
     settings: Annotated[
         list[str] | None,
-        Argument(metavar="[KEY=VALUE]...", help="How to read the table: sheet, decimal, dates."),
+        Argument(metavar="[KEY=VALUE]...", help="How to read: sheet, decimal, dates, pages."),
     ] = None,
     table: Annotated[Path | None, Option(help="Rows with the study's columns.")] = None,
     images: Annotated[Path | None, Option(help="An image, or a folder of them.")] = None,
@@ -152,7 +152,10 @@ def predict(
 
     kept, which = find_model(folder, Wanted(dataset, model, method, seed))
     typer.echo(which)
-    notes = for_table(kept, source, settings or [], out) if table else for_images(kept, source, out)
+    if table:
+        notes = for_table(kept, source, settings or [], out)
+    else:
+        notes = for_images(kept, source, out, settings or [])
     typer.echo("\n".join(notes))
 
 

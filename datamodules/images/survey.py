@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +45,7 @@ def survey(paths: Sequence[Path]) -> list[Surveyed]:
         disable=None,
         delay=_SECONDS_BEFORE_PROGRESS,
     )
-    return [_survey_one(path) for path in progress]
+    return [survey_one(path) for path in progress]
 
 
 def thumbnails_of(surveyed: Sequence[Surveyed]) -> NDArray[np.float32]:
@@ -55,7 +55,8 @@ def thumbnails_of(surveyed: Sequence[Surveyed]) -> NDArray[np.float32]:
     return np.hstack([pixels @ _LUMA, tints])
 
 
-def _survey_one(path: Path) -> Surveyed:
+def survey_one(path: Path | BinaryIO) -> Surveyed:
+    """Survey one image, and refuse it if reading it as RGB would lose a band or a drawing."""
     with files.opened_image(path) as image:
         header = files.header_of(image)
         image.draft(None, _DRAFT)
@@ -93,7 +94,7 @@ def _resizing_weights(length: int) -> NDArray[np.float32]:
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
 
-def _refuse_lost_bands(image: Image.Image, bands: int, path: Path) -> None:
+def _refuse_lost_bands(image: Image.Image, bands: int, path: Path | BinaryIO) -> None:
     """Many programs mark a TIFF's fourth band as transparency, even if it holds infrared."""
     read = image.getbands()
     is_lost = bands > len(read) or "X" in read
@@ -107,7 +108,9 @@ def _refuse_lost_bands(image: Image.Image, bands: int, path: Path) -> None:
         )
 
 
-def _refuse_vanished_drawing(image: Image.Image, picture: Image.Image, path: Path) -> None:
+def _refuse_vanished_drawing(
+    image: Image.Image, picture: Image.Image, path: Path | BinaryIO
+) -> None:
     if picture.getextrema() == ((255, 255),) * 3:
         least, most = image.convert("RGBA").getchannel("A").getextrema()
         if least != most:

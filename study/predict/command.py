@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from datamodules.core.errors import InputError, unknown
-from datamodules.core.sources import TableSource, listed
+from datamodules.core.sources import ImageSource, TableSource, listed
 from datamodules.images.files import image_files
 from datamodules.tables.cells import Cells
 from datamodules.tables.sheet import read_sheet
@@ -77,14 +77,21 @@ def for_table(model: KeptModel, path: Path, settings: Sequence[str], out: Path) 
     return [*filter(None, [sheet.encoding_note]), *notes, _write_rows(table, out)]
 
 
-def for_images(model: KeptModel, source: Path, out: Path) -> list[str]:
+def for_images(
+    model: KeptModel, source: Path, out: Path, settings: Sequence[str] = ()
+) -> list[str]:
+    """Returns what to tell the user."""
+    options = dict(map(parse_override, settings))
+    if strangers := [key for key in options if key != "pages"]:
+        raise unknown("key", strangers[0], ["pages"])
+    first_page = validate(ImageSource, {"folder": str(source), **options}).pages == "first"
     root, paths = (source, image_files(source)) if source.is_dir() else (source.parent, [source])
     if not (paths and source.exists()):
         raise InputError(f"There is no image at {source}.")
     names, classes = [path.relative_to(root) for path in paths], model.card.info.classes
     if model.card.info.task != "segmentation":
         check_format(out)
-        table = frames.classify(model, paths)
+        table = frames.classify(model, paths, first_page)
         table.insert(0, "file", [name.as_posix() for name in names])
         return [_write_rows(table, out)]
 
@@ -97,7 +104,7 @@ def for_images(model: KeptModel, source: Path, out: Path) -> list[str]:
         legend = pd.DataFrame({"index": range(len(classes)), "class": classes})
         write_table(legend, out / "classes.csv")
         for path, name in zip(paths, pictures, strict=True):
-            frames.save_planes(frames.segment(model, path), len(classes), out, name)
+            frames.save_planes(frames.segment(model, path, first_page), len(classes), out, name)
     return [f"Wrote masks and maps of {len(paths):,} images to {out}."]
 
 

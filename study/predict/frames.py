@@ -15,12 +15,13 @@ from torch import Tensor
 from datamodules.core.errors import InputError
 from datamodules.images.datamodule import network_input
 from datamodules.images.files import Pixels, read_image, resized_image, resized_mask
+from datamodules.images.survey import survey_one
 from study.core.pictures import class_colours
 from study.predict.model import KeptModel
 from study.predict.rows import predict_batches
 
 # Pillow knows further formats, and hands some of them to other programs, such as Ghostscript.
-_FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM")
+_FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2000")
 
 
 class ImageBytes(io.BytesIO):
@@ -45,13 +46,18 @@ class ImageBytes(io.BytesIO):
         return f"input {self.number}"
 
 
-def classify(model: KeptModel, files: Sequence[Path | ImageBytes]) -> pd.DataFrame:
-    return predict_batches(model, (_input(model, _read(model, file)) for file in files))
+def classify(
+    model: KeptModel, files: Sequence[Path | ImageBytes], first_page: bool = False
+) -> pd.DataFrame:
+    """One row for each image. Without `first_page`, a file of several pages is refused."""
+    return predict_batches(model, (_input(model, _read(model, file, first_page)) for file in files))
 
 
-def segment(model: KeptModel, file: Path | ImageBytes) -> dict[str, NDArray[Any]]:
+def segment(
+    model: KeptModel, file: Path | ImageBytes, first_page: bool = False
+) -> dict[str, NDArray[Any]]:
     """The mask of class indices, and both uncertainties in nats, at the image's own size."""
-    image = _read(model, file)
+    image = _read(model, file, first_page)
     x, size = _input(model, image), (image.shape[1], image.shape[0])
     with model.predicting(model.inference) as predict:
         prediction = predict(x)
@@ -78,7 +84,14 @@ def save_planes(planes: dict[str, NDArray[Any]], classes: int, out: Path, name: 
         picture.save(out / kind / name)
 
 
-def _read(model: KeptModel, file: Path | ImageBytes) -> Pixels:
+def _read(model: KeptModel, file: Path | ImageBytes, first_page: bool) -> Pixels:
+    """What a study would refuse to read is refused here too."""
+    pages = survey_one(file).header.pages
+    if pages > 1 and not first_page:
+        raise InputError(
+            f"{file} has {pages:,} pages or frames, but a file is read as one image. Save each "
+            "page as a file, or give `run-study predict` pages=first to read only the first."
+        )
     window = model.fitted.get("window")
     return read_image(file, None if window is None else (int(window[0]), int(window[1])))
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache
 from os import PathLike
 from pathlib import Path
+from traceback import walk_stack
 from typing import IO, Any
 
 import mlflow.pyfunc
@@ -20,8 +21,13 @@ from study.predict.frames import ImageBytes
 
 
 def is_serving() -> bool:
-    """Whether this process is MLflow's scoring server, whose inputs come from its clients."""
-    return bool(_MLFLOW_IS_IN_SERVING_ENVIRONMENT.get())
+    """Whether the inputs come from a client of MLflow's scoring server.
+
+    MLflow has no public way to ask. Either of two signs is enough, so that a change to one of them
+    opens no path: the flag that the server sets, and its code among the callers.
+    """
+    callers = (frame.f_globals.get("__name__") for frame, _ in walk_stack(None))
+    return bool(_MLFLOW_IS_IN_SERVING_ENVIRONMENT.get()) or scoring_server.__name__ in callers
 
 
 def images_of(data: Any) -> list[Path | ImageBytes]:
@@ -33,12 +39,13 @@ def images_of(data: Any) -> list[Path | ImageBytes]:
     if isinstance(data, dict):
         data = [value for column in data.values() for value in _flattened(column)]
     images: list[Path | ImageBytes] = []
+    may_open_paths = not is_serving()
     for number, value in enumerate(_flattened(data), start=1):
         if isinstance(value, dict):  # A row of the JSON format `instances`.
             images += images_of(value)
         elif isinstance(value, bytes):
             images.append(ImageBytes(value, number))
-        elif isinstance(value, str | PathLike) and not is_serving():
+        elif isinstance(value, str | PathLike) and may_open_paths:
             images.append(Path(value))
         else:
             images.append(ImageBytes(_from_base64(value, number), number))
@@ -90,4 +97,5 @@ def leave_inputs_to_the_model(loader: str) -> None:
 
     library._enforce_schema = enforce_for_others
     server: Any = scoring_server
+    del server.parse_csv_input  # It fails if MLflow renames its reader, which would misread CSV.
     server.parse_csv_input = read_csv

@@ -15,7 +15,7 @@ from mlflow.pyfunc import scoring_server
 from PIL import Image
 
 from datamodules.core.errors import InputError
-from study.predict.command import Wanted, find_model, for_table
+from study.predict.command import Wanted, find_model, for_images, for_table
 from study.tracking.store import local_client
 from tests import examples
 from tests.helpers import ROOT, TINY, free_port, mlflow_program, record
@@ -208,6 +208,32 @@ def test_paths_work_in_the_callers_own_process_alone(release, pets_model, tmp_pa
         for body in bodies:
             with pytest.raises(MlflowException):
                 invoke(model, *body)
+
+
+def test_no_path_is_opened_if_mlflow_stops_setting_its_flag(pets_model, tmp_path, monkeypatch):
+    monkeypatch.delenv("_MLFLOW_IS_IN_SERVING_ENVIRONMENT", raising=False)
+    model = mlflow.pyfunc.load_model(str(pets_model))
+    body = json.dumps({"inputs": [str(examples.pets(tmp_path / "pets") / "dog/0.png")]})
+    with pytest.raises(MlflowException, match="opens no paths"):
+        scoring_server.invocations(body, "application/json", model, None)
+
+
+def test_further_pages_and_bands_are_not_lost_without_a_word(pets_model, tmp_path):
+    first, second = Image.new("RGB", (16, 16), "red"), Image.new("RGB", (16, 16), "blue")
+    first.save(stack := tmp_path / "stack.tif", save_all=True, append_images=[second])
+    first.save(single := tmp_path / "single.tif")
+    Image.new("RGBA", (16, 16), (9, 9, 9, 99)).save(infrared := tmp_path / "infrared.tif")
+    model, _ = find_model(pets_model, Wanted(None, None, None, None))
+    for path, message in ((stack, "has 2 pages"), (infrared, "has 4 bands")):
+        with pytest.raises(InputError, match=message):
+            for_images(model, path, tmp_path / "refused.csv")
+        with pytest.raises(InputError, match=message):
+            mlflow.pyfunc.load_model(str(pets_model)).predict([path.read_bytes()])
+
+    for path in (stack, single):
+        for_images(model, path, path.with_suffix(".csv"), ["pages=first"])
+    rows = (pd.read_csv(path.with_suffix(".csv")).drop(columns="file") for path in (stack, single))
+    pd.testing.assert_frame_equal(*rows)
 
 
 def test_an_image_models_example_can_be_sent_as_it_is(pets_model, invoke):
