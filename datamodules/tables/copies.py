@@ -61,7 +61,9 @@ def copied_rows(
     first = values if is_first.all() else values.compress(is_first, axis=1)
     copies = _copies(first, is_continuous[is_first], targets)
     last = [*values[:, ~is_first].T] if times is None else [*values[:, ~is_first].T, times]
-    if last and has_groups(copies) and not targets.are_repeated_in(_pairs(copies)):
+    # On a split by time, a copy costs a training row, so there the targets must be the very same.
+    agree = targets.are_alike_in if times is None else targets.are_repeated_in
+    if last and has_groups(copies) and not agree(_pairs(copies)):
         copies = equal_rows(np.column_stack([copies, *last]))
     if is_continuous.sum() >= _ENOUGH_CONTINUOUS:
         copies = join(copies, *_edited_copies(first, targets, known=copies.max() + 1))
@@ -97,12 +99,31 @@ def _exact_copies(
         # One rounded measurement repeats by nature, and so does a target that it determines.
         is_copy = grouped_rows(equal) & (not targets.follow(values[:, 0], firsts))
     else:
-        is_copy = _repeated_beyond_chance(values, equal)
+        is_copy = _repeated_beyond_chance(_without_one_hot(values, firsts), equal)
     sample = pd.DataFrame(values[firsts[:_SAMPLE]])
     is_precise = is_continuous & (sample.nunique() > len(sample) / 2)
     if is_precise.sum() >= 2:
         return is_copy
     return _with_one_target(equal, is_copy, targets)
+
+
+def _without_one_hot(values: Numbers, distinct: Indices) -> Numbers:
+    """Return the values with each run of one-hot columns as one column of codes.
+
+    Such columns depend on each other, so their rows would seem to repeat beyond chance.
+    """
+    sample = values[distinct[:_SAMPLE]]
+    is_flag = ((sample == 0) | (sample == 1)).all(axis=0)
+    runs: list[list[int]] = []
+    for place in range(values.shape[1]):
+        may_continue = place > 0 and is_flag[place - 1] and is_flag[place]
+        if may_continue and sample[:, [*runs[-1], place]].sum(axis=1).max() <= 1:
+            runs[-1].append(place)
+        else:
+            runs.append([place])
+    if len(runs) == values.shape[1]:
+        return values
+    return np.column_stack([values[:, run] @ np.arange(1, len(run) + 1) for run in runs])
 
 
 def _edited_copies(values: Numbers, targets: Targets, known: int) -> list[Indices]:
@@ -167,6 +188,10 @@ def _repeated_beyond_chance(values: Numbers, equal: Indices) -> NDArray[np.bool_
             sharing == sizes[repeated], agreeing, (sharing - 1) / (len(values) - 1)
         )
     repeats = sizes[repeated] - 1
+    # A whole table may have been repeated, though no single row would prove it. By chance, about
+    # a third of the distinct rows at most would repeat so often.
+    if len(sizes) > FEW and np.count_nonzero(repeats > 1.5 * expected) > 2 / 3 * len(sizes):
+        return grouped_rows(equal)
     p_values = np.ones(len(sizes))
     p_values[repeated] = np.where(repeats > 3 * expected, pdtrc(repeats - 1, expected), 1)
     # The procedure of Benjamini and Hochberg (1995), since every distinct row is tested.

@@ -45,6 +45,10 @@ class Features:
         self._deciding = labelled.kept.copy()
         self._deciding[labelled.kept] = deciding
         self._targets = Targets(labelled.targets[deciding], bool(labelled.classes))
+        self._classes = labelled.classes
+        kinds = [read.column.kind for read in columns]
+        self._is_curve = kinds == ["number"] and not labelled.classes
+        """One number against another is meant as it stands, even if the curve has no noise."""
         self._treated = defaultdict(list, {how: list(names) for how, names in treated.items()})
 
         added = [pair for column in columns if (pair := self._prepare(column))]
@@ -127,9 +131,10 @@ class Features:
     def _reason_to_drop(self, column: Column, values: Numbers, is_declared: bool) -> str | None:
         if (values == values[0]).all() or np.isnan(values).all():
             return "constant"
-        if is_declared:
+        if is_declared or self._is_curve:
             return None
-        if giveaways.recodes_target(column, values, self._targets):
+        is_one_hot = giveaways.marks_a_class(column, values, self._targets, self._classes)
+        if is_one_hot or giveaways.recodes_target(column, values, self._targets):
             return "the target in another form (numeric= or categorical= keeps one)"
         if column.kind == "category":
             distinct = len(pd.unique(values))

@@ -1,6 +1,7 @@
 """Recognises columns that give the target away, and that new rows would not have."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from datamodules.core.columns import Column, Numbers
+from datamodules.core.names import words
 from datamodules.tables.cells import FEW, MOSTLY
 from datamodules.tables.resemblance import Targets
 from datamodules.tables.time_order import is_named_like_time
@@ -43,20 +45,42 @@ def numbers_rows(column: Column, values: Numbers, targets: Targets) -> bool:
         return bool((values % 1 == 0).all())
     if (values[:_SAMPLE] % 1 > 0).any() or (values % 1 > 0).any():
         return False
-    distinct = len(pd.unique(values))
+    rows = np.flatnonzero(~np.isnan(values))
+    known = values[rows]
+    distinct = len(pd.unique(known))
     if distinct <= MOSTLY * len(values):
         return False
     if _IDENTIFIER.fullmatch(column.name):
         return True
-    steps = np.diff(values)
-    if is_named_like_time(column.name):
-        return bool(values[0] in (0, 1) and (steps == 1).all())
-    # Measurements that are packed so closely would repeat.
-    if np.nanmax(values) - np.nanmin(values) < 2 * distinct and distinct > 0.98 * len(values):
+    steps = np.diff(known)
+    if known[0] in (0, 1) and (steps == 1).all():
         return True
+    if is_named_like_time(column.name):
+        return False
+    # Measurements that are packed so closely would repeat.
+    is_packed = np.ptp(known) < 2 * distinct and distinct > 0.98 * len(known)
+    if not targets.are_classes:
+        # A target that follows the number makes it the setting of an experiment, such as a dose.
+        return bool(is_packed and not targets.follow(values, rows))
+    in_order = rows[np.argsort(known)]
+    gaps = np.diff(values[in_order])
+    is_even = np.mean(gaps == np.median(gaps)) > MOSTLY
     is_ordered = (steps > 0).all() or (steps < 0).all()
-    class_changes = np.count_nonzero(np.diff(targets.values))
-    return bool(is_ordered and targets.are_classes and class_changes <= targets.values.max())
+    return bool(is_packed or ((is_even or is_ordered) and targets.come_in_blocks(in_order)))
+
+
+def marks_a_class(
+    column: Column, values: Numbers, targets: Targets, classes: Sequence[str]
+) -> bool:
+    """Return whether a column such as `is_setosa` is part of a one-hot encoding of the target.
+
+    Its name must end in the class's, since a real feature may mark a class too, as feathers do.
+    """
+    name = f" {words(column.name)}"
+    return any(
+        name.endswith(f" {words(label)}") and _matches(values, targets.values == index, False)
+        for index, label in enumerate(classes)
+    )
 
 
 def _matches(x: Numbers, y: NDArray[Any], may_be_rescaled: bool) -> bool:
@@ -75,8 +99,8 @@ def _is_renaming(x: Numbers, y: NDArray[Any]) -> bool:
     if count != len(pd.unique(y)):
         return False
     # Any column of measurements corresponds one to one to a target of measurements.
-    if count > FEW and y.dtype.kind == "f":
-        return False
+    if count > min(FEW, len(y) / 2) and y.dtype.kind == "f":
+        return np.array_equal(x, y)
     return len(pd.DataFrame({"x": x, "y": y}).drop_duplicates()) == count
 
 

@@ -46,6 +46,15 @@ class Targets:
         ordered = in_order_of(values, rows)
         return correlation(self.scores, (ordered[:-1], ordered[1:])).value > 0.6
 
+    def come_in_blocks(self, rows: Indices) -> bool:
+        """Return whether, in the order of `rows`, these are classes that each have one stretch."""
+        values = self.values[rows]
+        return self.are_classes and np.count_nonzero(np.diff(values)) < len(pd.unique(values))
+
+    def are_alike_in(self, pairs: Pairs) -> bool:
+        """Return whether paired rows have the same target, but for some noise or wrong labels."""
+        return self.are_repeated_in(pairs) or correlation(self.scores, pairs).value > 0.7
+
     def are_repeated_in(self, pairs: Pairs) -> bool:
         """Return whether paired rows have the very same target, but for a few slips."""
         shares = pd.Series(self.values).value_counts(normalize=True)

@@ -1,7 +1,7 @@
 """Finds the columns that name a subject, such as a patient, who has several rows."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from datamodules.core.columns import Column, Numbers
 from datamodules.core.errors import InputError
 from datamodules.core.groups import first_rows, grouped_rows, has_groups
-from datamodules.core.names import words
+from datamodules.core.names import named, words
 from datamodules.core.splits import Indices
 from datamodules.tables.resemblance import Targets, correlation, pairs_within
 
@@ -19,14 +19,19 @@ _WHO = (
     "|client|member|student|employee|speaker|author|writer|driver|player|animal|mouse|rat"
     "|household|family|session|recording|video|specimen|case)"
 )
-_SURELY_A_SUBJECT = re.compile(f"{_WHO} ?(id|uuid|no|nr|number)|patient|participant|respondent|id")
-_PERHAPS_A_SUBJECT = re.compile(f"({_WHO}|group)( ?(code|name|key|num))?|(full )?name")
-_AN_IDENTIFIER = re.compile("(.* )?(id|uuid)|[ps]id")
+# Not "session no", which more often counts each subject's sessions.
+_SURELY_A_SUBJECT = re.compile(
+    f"{_WHO} ?(id|uuid)|(?!session){_WHO} ?(no|nr|number)|patient|participant|respondent|id"
+)
+_PERHAPS_A_SUBJECT = re.compile(f"({_WHO}|group)( ?(code|name|key|num|no|nr|number))?|(full )?name")
+_AN_IDENTIFIER = re.compile("(.* )?(id|uuid)|[ps]id|mrn")
 _A_KIND_OF_THING = re.compile(
     "(.* )?(product|item|article|category|subcategory|type|kind|model|brand|species|colou?r"
     "|country|state|region|city|town|district|zip|postcode)( name| code)?"
 )
+_CODE_OF_A_KIND = re.compile("(.* )?(category|type|kind|brand|colou?r|country|state|region) id")
 _FEWEST_SUBJECTS = 10
+_LARGEST_SUBJECT = 1 / 3
 _SAMPLE = 100_000
 
 
@@ -40,6 +45,11 @@ def may_hold_subjects(column: Column, values: Numbers) -> bool:
     """Return whether a column holds codes or names, and not measurements or kinds of things."""
     if column.kind == "date" or (values[:1000] % 1 > 0).any():
         return False
+    if _CODE_OF_A_KIND.fullmatch(words(column.name)):
+        return False
+    if words(column.name) == "subject" and 0 < len(column.levels) < _FEWEST_SUBJECTS:
+        # Those of a school, such as art and history, are words.
+        return not all(re.fullmatch(r"\D{2,}", level) for level in column.levels)
     if may_name_a_subject(column.name):
         return True
     lengths = [len(level.split()) for level in column.levels[:1000]]
@@ -56,6 +66,22 @@ def named_subjects(columns: Mapping[str, Numbers]) -> dict[str, Indices]:
             if has_groups(groups):
                 found[name] = groups
     return found
+
+
+def refuse_a_huge_group(groups: Indices, names: Sequence[str], origin: str) -> None:
+    """Raise an InputError if the subjects that were found would leave no sensible split."""
+    share = np.bincount(groups).max() / len(groups)
+    if share <= _LARGEST_SUBJECT:
+        return
+    advice = f"Say group={names[0]}, or another of them, to choose one."
+    if len(names) == 1:
+        advice = (
+            "If its value stands for an unknown subject, empty those cells. Otherwise say "
+            f"group={names[0]}, or categorical={names[0]} to keep the column as a feature."
+        )
+    raise InputError(
+        f"By {named(names)}, {share:.0%} of the rows of {origin} are one group. {advice}"
+    )
 
 
 def refuse_possible_subjects(
@@ -75,7 +101,9 @@ def refuse_possible_subjects(
             continue
         levels = _groups(values)
         is_renamed_target = targets.are_classes and count == targets.values.max() + 1
-        if is_renamed_target or not has_groups(levels):
+        # A column of names that seldom repeat, such as those of cars, is no list of subjects.
+        least_share = 0 if _AN_IDENTIFIER.fullmatch(words(name)) else 0.5
+        if is_renamed_target or grouped_rows(levels).mean() <= least_share:
             continue
         pairs = pairs_within(levels, rows)
         if may_name_a_subject(name):
@@ -84,7 +112,6 @@ def refuse_possible_subjects(
                 _refuse(name, count, "similar targets", origin)
         elif (
             count >= 2 * _FEWEST_SUBJECTS
-            and grouped_rows(levels).mean() > 0.5
             and targets.are_repeated_in(pairs)
             and correlation(targets.scores, pairs).z > 4
             and not targets.follow(values, first_rows(levels))

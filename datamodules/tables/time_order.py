@@ -1,7 +1,7 @@
 """Finds out whether a table is a time series, in which a random split would leak."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,9 @@ _A_COUNT_OF_TIME = re.compile(
     r"(t|ts|time|step|tick|frame|period|epoch|second|minute|hour|day|week|month|quarter|year)"
     r"( ?(s|sec|ms|min|h|step|index|idx|id|no|number))?|.* (at|time|ts)|elapsed( .*)?"
 )
-_FEWEST_TIMES = 10
+_CYCLES = {"hour": 24, "month": 12}
+_FEWEST_TIMES, _FEWEST_PER_SERIES = 10, 5
+_STEADY = 0.95
 _FIRST_ROWS = 20_000
 _IF_INDEPENDENT = "If the model is meant for rows from this same period, say split=random."
 
@@ -38,42 +40,81 @@ def may_be_time(column: Column) -> bool:
 
 def time_column(
     columns: Sequence[tuple[Column, Numbers]],
-    categories: Sequence[Numbers],
+    others: Iterable[Numbers],
     targets: Targets,
     rows: Indices,
     origin: str,
 ) -> str | None:
     """Return the column by whose order the target follows its own past, if there is one.
 
-    It must be the only such column, with the file sorted by it. Otherwise it may as well be a date
-    of birth, so an InputError asks. Each level of one of the `categories`, such as a shop, may have
-    a series of its own. Only `rows` count, of which no two are in one group.
+    The file must be sorted by it. Otherwise it may as well be a date of birth, so an InputError
+    asks. Each level of one of the `others`, such as a shop, may have a series of its own. Only
+    `rows` count, of which no two are in one group.
     """
-    following: dict[str, bool] = {}
-    for column, times in columns:
-        is_moment = column.kind == "date" or _A_MOMENT.fullmatch(words(column.name))
-        is_sorted = _is_sorted(times)
-        if not (is_moment or is_sorted):  # An hour or a month in no order is a mere feature.
-            continue
-        known = rows[~np.isnan(times[rows])]
-        if len(pd.unique(times[known])) < _FEWEST_TIMES:
-            continue
-        ordered = in_order_of(times, known)
-        scores = targets.scores[ordered]
-        # A smooth trend is something to learn, and any split may show it.
-        residuals = _detrended(scores, degree=1 if is_sorted else 3)
-        versions = [residuals]
-        if is_sorted:
-            earliest = ordered[:_FIRST_ROWS]
-            versions += [_by_level(residuals[:_FIRST_ROWS], each[earliest]) for each in categories]
-        if any(_follows_its_past(version, scores) for version in versions):
-            following[column.name] = is_sorted and not np.isnan(times).any()
+    candidates = [(column, times) for column, times in columns if _may_order_rows(column, times)]
+    if not candidates:
+        return None
+    series = [values for values in others if _may_name_series(values)]
+    following = [
+        (column, times)
+        for column, times in candidates
+        if _is_time_series(column, times, series, targets, rows)
+    ]
     if not following:
         return None
-    name = next(iter(following))
-    if following != {name: True}:
-        raise time_series_error(list(following), origin)
-    return name
+    # A date often comes with its year or its month, and it orders the rows more finely.
+    following.sort(key=lambda pair: (_is_moment(pair[0]), len(pd.unique(pair[1]))), reverse=True)
+    for column, times in following:
+        if targets.come_in_blocks(in_order_of(times, rows)):
+            raise InputError(
+                f"In {origin}, each class has a period of its own in '{column.name}', which gives "
+                f"the target away. Say ignore={column.name} split=random if the rows are "
+                f"independent, or time={column.name} to test on the last period."
+            )
+        is_clear_choice = _is_moment(column) or len(following) == 1
+        if is_clear_choice and _is_sorted(times) and not np.isnan(times).any():
+            return column.name
+    raise time_series_error([column.name for column, _ in following], origin)
+
+
+def _is_moment(column: Column) -> bool:
+    return column.kind == "date" or bool(_A_MOMENT.fullmatch(words(column.name)))
+
+
+def _may_order_rows(column: Column, times: Numbers) -> bool:
+    """A count of time in no order is a mere feature, as is an hour of the day or a month."""
+    if _is_moment(column):
+        return True
+    cycle = _CYCLES.get(words(column.name), -np.inf)
+    return _is_sorted(times) and not (times <= cycle).all()
+
+
+def _may_name_series(values: Numbers) -> bool:
+    """Return whether the values are codes or whole numbers, with several rows for each."""
+    first = values[:_FIRST_ROWS]
+    return not (first % 1 > 0).any() and len(pd.unique(first)) <= len(first) / _FEWEST_PER_SERIES
+
+
+def _is_time_series(
+    column: Column, times: Numbers, series: Sequence[Numbers], targets: Targets, rows: Indices
+) -> bool:
+    known = rows[~np.isnan(times[rows])]
+    count, is_sorted = len(pd.unique(times[known])), _is_sorted(times)
+    if count < _FEWEST_PER_SERIES:
+        return False
+    ordered = in_order_of(times, known)
+    scores = targets.scores[ordered]
+    # A smooth trend is something to learn, and any split may show it.
+    residuals = _detrended(scores, degree=1 if is_sorted else 3)
+    if count >= _FEWEST_TIMES:
+        # The ranks of a price that mostly rises are a straight line, which leaves no residuals.
+        is_steady = is_sorted and _is_moment(column) and _successive(scores).value > _STEADY
+        if is_steady or _follows_its_past(residuals, scores):
+            return True
+    earliest, residuals = ordered[:_FIRST_ROWS], residuals[:_FIRST_ROWS]
+    return any(
+        _follows_its_past(_by_level(residuals, levels[earliest]), scores) for levels in series
+    )
 
 
 def time_series_error(names: Sequence[str], origin: str, subject: str | None = None) -> InputError:
@@ -91,15 +132,13 @@ def refuse_drifting_rows(
 ) -> None:
     """Raise an InputError if the rows look like a recording in which no column is named as a time.
 
-    In one, the target drifts from each row to the next, and either most features drift too or one
-    counts up. A file that is merely sorted, by its target or by an experiment's settings, is none.
+    In one, the target drifts from each row to the next, and so do most features. If the target is
+    a random walk, one feature that drifts or counts up is enough. A file that is merely sorted, by
+    its target or by an experiment's settings, is none.
     """
     rows = np.sort(rows)[:_FIRST_ROWS]
     values = targets.values[rows].astype(np.float64)
-    if targets.are_classes:
-        is_sorted = bool(np.count_nonzero(np.diff(values)) < len(np.unique(values)))
-    else:
-        is_sorted = _is_sorted(values)
+    is_sorted = targets.come_in_blocks(rows) if targets.are_classes else _is_sorted(values)
     if is_sorted or not _drifts(targets.scores[rows], least=0.5):
         return
     changing = {
@@ -108,14 +147,15 @@ def refuse_drifting_rows(
         if np.mean(np.diff(column[rows]) != 0) > 0.5
     }
     clocks = [name for name, column in changing.items() if _never_turns(column)]
-    if clocks and not targets.are_classes and _is_random_walk(values):
+    is_walk = not targets.are_classes and _is_random_walk(values)
+    if clocks and is_walk:
         raise time_series_error(clocks, origin)
     drifting = [
         name
         for name, column in changing.items()
         if not _is_sorted(column) and _drifts(centred_ranks(column)[:, None], least=0.88)
     ]
-    if 2 * len(drifting) >= len(features) > 0:
+    if drifting and (is_walk or 2 * len(drifting) >= len(features)):
         raise InputError(
             f"In {origin}, the target and {named(drifting)} change little from one row to the "
             "next, as in a time series. A random split would then test on neighbours of training "
@@ -163,7 +203,8 @@ def _detrended(scores: Numbers, degree: int) -> Numbers:
 
 def _by_level(residuals: Numbers, levels: Numbers) -> Numbers:
     """Return each level's residuals in turn, less that level's mean."""
-    centred = residuals - pd.DataFrame(residuals).groupby(levels).transform("mean").to_numpy()
+    means = pd.DataFrame(residuals).groupby(levels, dropna=False).transform("mean")
+    centred = residuals - means.to_numpy()
     return np.asarray(centred[np.argsort(levels, kind="stable")])
 
 

@@ -1,6 +1,7 @@
 """Chooses how a user's table is split, so that no test row is known from training."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ from datamodules.core.splits import (
     Stratified,
 )
 from datamodules.tables import subjects, time_order
+from datamodules.tables.cells import MOSTLY
 from datamodules.tables.column_reading import ReadColumn
 from datamodules.tables.notation import NAMES
 from datamodules.tables.resemblance import Targets
@@ -105,12 +107,14 @@ class Splitter:
         rows = first_rows(self._groups)
         times = {
             read.column.name: (read.column, read.values[self._kept])
-            for read in self._columns
+            for read in (*self._columns, *self._unread_dates())
             if time_order.may_be_time(read.column)
         }
-        categories = [read.values[self._kept] for read in self._columns if read.column.levels]
+        others = (
+            read.values[self._kept] for read in self._columns if read.column.name not in times
+        )
         name = time_order.time_column(
-            list(times.values()), categories, self.targets, rows, self._origin
+            list(times.values()), others, self.targets, rows, self._origin
         )
         if name is None:
             if values is not None:
@@ -177,6 +181,8 @@ class Splitter:
                 column, values = read[name].column, read[name].values[self._kept]
                 if subjects.may_hold_subjects(column, values):
                     is_missing = column.is_missing(values)
+                    if (np.abs(values) > 2**53).any():  # As floats, such long codes would merge.
+                        values = pd.factorize(self._cells.labels(name)[self._kept])[0]
                     self._possible_subjects[name] = np.where(is_missing, np.nan, values)
             elif subjects.may_name_a_subject(name):
                 labels = self._cells.labels(name)[self._kept]
@@ -184,7 +190,20 @@ class Splitter:
                 self._possible_subjects[name] = np.where(labels == "", np.nan, codes)
         if found := subjects.named_subjects(self._possible_subjects):
             self._group_by(found)
+            subjects.refuse_a_huge_group(self._groups, self.split_by, self._origin)
             self._how += f" (categorical={self.split_by[0]} makes it a feature instead)"
+
+    def _unread_dates(self) -> list[ReadColumn]:
+        """A date that is no input still shows that the rows are a time series."""
+        sheet, dates = self._cells.sheet, []
+        taken = {sheet.find(name) for name in (self._source.target, *(self._source.text or ()))}
+        taken |= {read.column.name for read in self._columns} | sheet.unreadable.keys()
+        for name in sheet.cells.columns:
+            if name not in taken and self._cells.share_of_dates(name) >= MOSTLY:
+                # A fault in a column that the user has not asked for must not stop the study.
+                with suppress(InputError):
+                    dates.append(ReadColumn(Column(name, "date"), self._cells.days(name)))
+        return dates
 
     def _group_by(self, groupings: dict[str, Indices]) -> None:
         self.split_by = list(groupings)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from datamodules.core.groups import find_copies, ungrouped
+from datamodules.core.groups import find_copies, join, ungrouped
 from datamodules.core.splits import Indices
 from datamodules.tables.copies import LARGEST_SHARE
 
@@ -24,7 +24,7 @@ def copied_texts(texts: Sequence[str]) -> Indices:
     """
     plain = pd.Series(texts, dtype="str").str.normalize("NFKC").str.lower()
     spaced = pc.replace_substring_regex(pa.array(plain, pa.large_string()), r"['\x{2019}]", "")
-    spaced = pc.replace_substring_regex(spaced, r"[\p{P}\p{Z}\s]+", " ")
+    spaced = pc.replace_substring_regex(spaced, r"[\p{P}\p{Z}\s[:punct:]]+", " ")
     spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(spaced, _UNSPACED, r" \1 "))
     split = pc.utf8_split_whitespace(spaced)
     encoded = split.flatten().dictionary_encode()
@@ -43,6 +43,8 @@ def copied_texts(texts: Sequence[str]) -> Indices:
     word_vectors = generator.integers(-100, 101, (has_word.shape[1], _DIMENSIONS), np.int8)
     vectors = has_word.astype(np.float32) @ word_vectors.astype(np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    copies = find_copies(vectors)
+    # Where punctuation was deleted, as from "e-mail", the words differ and the letters do not.
+    letters = pc.replace_substring(spaced, " ", "").dictionary_encode().indices.to_numpy()
+    copies = join(find_copies(vectors), letters.astype(np.int64))
     is_common = np.bincount(copies)[copies] > LARGEST_SHARE * len(texts)
     return ungrouped(copies, is_common | (plain == "").to_numpy())

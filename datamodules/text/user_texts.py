@@ -1,6 +1,5 @@
 """One column of a user's table as texts, or two as pairs of texts."""
 
-from contextlib import suppress
 from itertools import compress
 
 import numpy as np
@@ -11,8 +10,6 @@ from datamodules.core.errors import InputError
 from datamodules.core.sources import TableSource
 from datamodules.core.splits import Rule
 from datamodules.core.tokenizer import Text
-from datamodules.tables.cells import MOSTLY
-from datamodules.tables.column_reading import ReadColumn
 from datamodules.tables.sheet import Sheet
 from datamodules.tables.targets import Labelled, read_labelled
 from datamodules.tables.user_splits import Splitter
@@ -36,7 +33,7 @@ def load(source: TableSource) -> Texts:
             fault = "the same" if any(column) else "empty"
             raise InputError(f"The column '{name}' of {sheet.origin} is {fault} in every row.")
     joined = [" ".join(parts).strip() for parts in zip(*columns, strict=True)]
-    split, split_notes = _split(source, rows, names, joined)
+    split, split_notes = _split(source, rows, joined)
     kind = "texts" if len(names) == 1 else "pairs of texts"
     where = " and ".join(f"'{name}'" for name in names)
     notes = [f"{len(joined):,} {kind} in {where}; other columns are no inputs. {rows.notes[0]}"]
@@ -47,18 +44,9 @@ def load(source: TableSource) -> Texts:
     return Texts(_paired(columns), rows.targets, rows.classes, split, read, places, tuple(notes))
 
 
-def _split(
-    source: TableSource, rows: Labelled, inputs: list[str], texts: list[str]
-) -> tuple[Rule, list[str]]:
-    """The columns beside the `inputs` may still say who wrote a text, and when."""
-    cells, dates = rows.cells, []
-    for name in cells.sheet.cells.columns:
-        is_other = name not in (*inputs, *cells.sheet.unreadable, cells.sheet.find(source.target))
-        if is_other and cells.share_of_dates(name) >= MOSTLY:
-            # A fault in a column that the user has not asked for must not stop the study.
-            with suppress(InputError):
-                dates.append(ReadColumn(Column(name, "date"), cells.days(name)))
-    splitter = Splitter(source, rows, dates)
+def _split(source: TableSource, rows: Labelled, texts: list[str]) -> tuple[Rule, list[str]]:
+    """The other columns are no inputs, but they may still say who wrote a text, and when."""
+    splitter = Splitter(source, rows, columns=())
     if source.group_copies:
         splitter.keep_together(copied_texts(texts))
     splitter.check_subjects()
