@@ -48,7 +48,7 @@ def observe(
     """Runs `action`, which loads and uses this code, and returns what the user's code read.
 
     Reads are left out if they happen inside a call from a module whose name starts with
-    `unless_in`. So are files that the code writes, such as logs.
+    `unless_in`. So are files and folders that the code writes to, such as logs.
 
     Run the action once before. Its libraries are then imported, which is several times slower
     under observation, and any cache is filled, so that it reads what every later run will.
@@ -71,7 +71,7 @@ class _Observer:
         self.named: set[str] = set()
         """The files that the user's code named itself."""
         self.written: set[str] = set()
-        self.folders: set[str] = set()
+        self.folders: dict[str, Stamp | None] = {}
         self.variables: set[str] = set()
 
     def run(self, action: Callable[[], object]) -> None:
@@ -79,7 +79,8 @@ class _Observer:
         self._outermost = sys._getframe()
         with importing_afresh(), _listening(self):
             action()
-        self.written |= {path for path, before in self.files.items() if stamp(path) != before}
+        seen = self.files | self.folders
+        self.written |= {path for path, before in seen.items() if stamp(path) != before}
 
     def dependencies(self) -> tuple[Dependency, ...]:
         repeated = {os.path.abspath(path) for path in self.named} - self.named
@@ -90,7 +91,8 @@ class _Observer:
         )
         # A project's own folder is left out, since results and notes come and go there.
         homes = {self.start, *map(os.path.dirname, self.sources)}
-        folders = sorted(path for path in self.folders if os.path.abspath(path) not in homes)
+        listed = self.folders.keys() - self.written
+        folders = sorted(path for path in listed if os.path.abspath(path) not in homes)
         texts = list(self.sources.values())
         for path in files:
             if path.endswith(SETTINGS_SUFFIXES) and os.path.isfile(path):
@@ -111,7 +113,7 @@ class _Observer:
             self.written.add(path)
         elif event in ("os.listdir", "os.scandir"):
             if reader == "user":
-                self.folders.add(path)
+                self.folders.setdefault(path, stamp(path))
         elif reader == "user":
             self._note_file(path, named=True)
         elif path.endswith(SETTINGS_SUFFIXES + _WEIGHTS_SUFFIXES) and origin_of(path) == "user":

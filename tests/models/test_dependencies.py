@@ -177,6 +177,7 @@ def test_what_shapes_no_network_is_no_dependency(project, monkeypatch):
     harmless = (
         'open(HERE / "log.txt", "a").write("built") and torch.save([], "dump.pt")',
         'os.path.join(".", "data.csv") and Path("data.csv") and os.listdir(HERE)',
+        'os.makedirs("logs", exist_ok=True), os.mkdir("logs/" + str(len(os.listdir("logs"))))',
         'dict(os.environ), os.getenv("HF_TOKEN"), os.getenv("CUDA_VISIBLE_DEVICES")',
         '__import__("scipy.signal"), __import__("inspect").stack(), Path("~").expanduser()',
     )
