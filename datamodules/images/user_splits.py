@@ -91,25 +91,18 @@ def _copies(thumbnails: NDArray[np.float32], strata: Indices) -> Indices:
     near = find_copies(thumbnails, tolerance=_TOLERANCE * np.sqrt(thumbnails.shape[1]))
     if not has_groups(near):
         return near
-    is_a_class = np.bincount(near)[near] >= _class_sizes(near, strata)
-    near = ungrouped(near, is_a_class | _are_common(near, strata))
-    # Equal images among those are still copies, unless they are common by themselves.
-    equal = equal_rows(thumbnails)
-    return join(near, ungrouped(equal, _are_common(equal, strata)))
+    # Where a class is one crowd of similar images, the equal ones among them are still copies.
+    return join(_without_common(near, strata), _without_common(equal_rows(thumbnails), strata))
 
 
-def _are_common(groups: Indices, strata: Indices) -> NDArray[np.bool_]:
-    """Mark the groups that make up much of the set or most of a class, as a plain arrow may."""
-    limits = np.minimum(_LARGEST_SHARE * len(groups), _class_sizes(groups, strata) / 2)
-    is_common: NDArray[np.bool_] = np.bincount(groups)[groups] > limits.clip(min=_MOST_SURE_COPIES)
-    return is_common
-
-
-def _class_sizes(groups: Indices, strata: Indices) -> Indices:
-    """Return, for each image, the size of the largest class that its group has an image of."""
-    largest = np.zeros(groups.max() + 1, np.int64)
-    np.maximum.at(largest, groups, np.bincount(strata)[strata])
-    return largest[groups]
+def _without_common(groups: Indices, strata: Indices) -> Indices:
+    """Dissolve the groups that make up much of the set or of a class, as a plain arrow may."""
+    sizes = np.bincount(groups)
+    class_sizes = np.zeros_like(sizes)  # Of the largest class that the group has an image of.
+    np.maximum.at(class_sizes, groups, np.bincount(strata)[strata])
+    is_large = (sizes > _LARGEST_SHARE * len(groups)) | (sizes > class_sizes / 2)
+    is_common = (is_large & (sizes > _MOST_SURE_COPIES)) | (sizes >= class_sizes)
+    return ungrouped(groups, is_common[groups])
 
 
 def _named_groups(rule: str, places: Sequence[Place]) -> Indices:
@@ -147,7 +140,8 @@ def _drawn_split(root: Path, strata: Indices, groups: Indices) -> Split:
     if groups.max() < 2:
         raise InputError(
             f"The images in {root} form {groups.max() + 1} group(s), by `group` or as copies of "
-            "each other, and a split needs at least 3."
+            "each other, and a split needs at least 3. If the same images occur by nature, set "
+            "group_copies=false."
         )
     grouped = Grouped(groups, strata)(len(strata), [0])
     return _with_every_class(grouped, strata, groups)
@@ -178,10 +172,10 @@ def _named_split(root: Path, parts: Indices, groups: Indices) -> Assigned | None
     if len(training) < 2 or TEST not in parts:
         raise InputError(f"{root} needs images in train/, and in test/ or val/.")
     is_shared = np.isin(training, groups[parts != TRAIN])
+    # Images that repeat within train/ too have little variety. Otherwise a folder was copied.
+    if is_shared.mean() > 0.5 and grouped_rows(training).mean() > _LEAST_SHARE_REPEATED:
+        return None
     if is_shared.mean() > 1 - _LEAST_SHARE_LEFT:
-        # Images that repeat within train/ too have little variety. Otherwise a folder was copied.
-        if grouped_rows(training).mean() > _LEAST_SHARE_REPEATED:
-            return None
         raise InputError(
             f"Of the {len(training):,} training images in {root}, {is_shared.sum():,} have a copy, "
             "or another image of their group, among the validation or test images. Give the parts "

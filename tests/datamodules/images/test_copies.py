@@ -139,6 +139,24 @@ def test_images_that_are_alike_within_each_of_many_classes_are_no_copies(tmp_pat
     assert_apart(images)
 
 
+def test_folders_that_would_lose_most_of_their_training_images_are_split_anew(tmp_path):
+    for number, (image, label) in enumerate(originals(blobs, 50)):
+        for copy, part in enumerate(["train"] * 3 + ["test"] * (number < 30)):
+            save(image, tmp_path / part / label / f"{number}_{copy}.png")
+    images = load(tmp_path)
+    assert_apart(images)
+    assert len(images.frames) == 180
+
+
+def test_a_few_files_of_one_picture_for_each_class_all_train_and_test(tmp_path):
+    for colour in ("red", "green", "blue"):
+        for number in range(10):
+            save(Image.new("RGB", (16, 16), colour), tmp_path / colour / f"{number}.png")
+    images = load(tmp_path)
+    assert {frame.label for frame in images.train} == {frame.label for frame in images.test}
+    assert sorted(frame.label for frame in images.test) == [0, 1, 2]
+
+
 def test_copies_of_frames_with_masks_stay_together(tmp_path):
     for number, (image, _) in enumerate(originals(blobs, 30)):
         for place, (name, change) in enumerate(COPIES.items()):
