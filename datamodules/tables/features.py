@@ -131,7 +131,8 @@ class Features:
     def _reason_to_drop(self, column: Column, values: Numbers, is_declared: bool) -> str | None:
         if (values == values[0]).all() or np.isnan(values).all():
             return "constant"
-        if is_declared or self._is_curve:
+        is_curve = self._is_curve and not giveaways.is_named_like_an_identifier(column.name)
+        if is_declared or is_curve:
             return None
         is_one_hot = giveaways.marks_a_class(column, values, self._targets, self._classes)
         if is_one_hot or giveaways.recodes_target(column, values, self._targets):

@@ -36,6 +36,10 @@ def recodes_target(column: Column, values: Numbers, targets: Targets) -> bool:
     return _matches(values[~is_missing], targets.values[~is_missing], may_be_rescaled)
 
 
+def is_named_like_an_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(name))
+
+
 def numbers_rows(column: Column, values: Numbers, targets: Targets) -> bool:
     """Return whether a column of numbers only tells the rows apart.
 
@@ -50,7 +54,7 @@ def numbers_rows(column: Column, values: Numbers, targets: Targets) -> bool:
     distinct = len(pd.unique(known))
     if distinct <= MOSTLY * len(values):
         return False
-    if _IDENTIFIER.fullmatch(column.name):
+    if is_named_like_an_identifier(column.name):
         return True
     steps = np.diff(known)
     if known[0] in (0, 1) and (steps == 1).all():

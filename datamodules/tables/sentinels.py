@@ -38,6 +38,7 @@ def sentinel_numbers(values: Numbers, reference: Numbers) -> tuple[float, ...]:
         return ()
     candidates = np.unique(large[_is_marker(large) | _is_code(large)])
     out_of_place = far_from(candidates, (ordinary.min(), ordinary.max()))
+    out_of_place |= (candidates <= -999) & (candidates < ordinary.min())
     if ordinary.min() >= 0:
         out_of_place |= candidates <= -99
     if out_of_place.any() and _mostly_end_in_nine(ordinary):

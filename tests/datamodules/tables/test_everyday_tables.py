@@ -58,6 +58,11 @@ def test_an_honest_table_keeps_its_features_and_a_random_split(load, generator, 
     assert names(table) == list(frame.drop(columns="target"))
 
 
+def test_an_identifier_alone_is_no_curve(load, generator):
+    with pytest.raises(InputError, match="no usable feature"):
+        load(pd.DataFrame({"id": range(50), "target": np.sort(generator.normal(size=50))}))
+
+
 def test_a_one_hot_encoding_of_the_target_is_left_out(load, generator):
     frame = leaks.noise(generator, 300, 2).assign(target=generator.choice(list("abc"), 300))
     assert names(load(frame.join(pd.get_dummies(frame.target, "is", dtype=int)))) == ["x0", "x1"]

@@ -40,6 +40,12 @@ def test_a_sentinel_is_a_missing_target(tmp_path, sentinel, rows):
     assert len(labelled(path, numeric="price").targets) == len(CLEAN)
 
 
+def test_minus_999_is_a_sentinel_below_a_wide_range_of_both_signs(tmp_path):
+    profits = np.linspace(-400, 400, len(CLEAN)).round(1)
+    rows = labelled(saved(CLEAN.assign(price=np.where(SOME, -999, profits)), tmp_path))
+    assert rows.targets.tolist() == profits[~SOME].tolist()
+
+
 def test_a_sentinel_is_found_beside_large_real_values(tmp_path):
     values = CLEAN.area.mask(ROWS == 1, 30_000).mask(SOME, -999)
     rows = labelled(saved(CLEAN.assign(price=values), tmp_path))
