@@ -155,7 +155,7 @@ def _has_rare_values(values: Numbers) -> NDArray[np.bool_]:
     for column in values.T:
         codes, _ = pd.factorize(column, use_na_sentinel=False)
         rare += (np.bincount(codes)[codes] < _RARE_SHARE * len(values)) & ~np.isnan(column)
-    return 2 * rare > values.shape[1]
+    return np.greater(2 * rare, values.shape[1])
 
 
 def _with_one_target(

@@ -49,7 +49,8 @@ class Targets:
     def come_in_blocks(self, rows: Indices) -> bool:
         """Return whether, in the order of `rows`, these are classes that each have one stretch."""
         values = self.values[rows]
-        return self.are_classes and np.count_nonzero(np.diff(values)) < len(pd.unique(values))
+        changes = int(np.count_nonzero(np.diff(values)))
+        return self.are_classes and changes < len(pd.unique(values))
 
     def are_alike_in(self, pairs: Pairs) -> bool:
         """Return whether paired rows have the same target, but for some noise or wrong labels."""

@@ -182,7 +182,8 @@ class Splitter:
                 if subjects.may_hold_subjects(column, values):
                     is_missing = column.is_missing(values)
                     if (np.abs(values) > 2**53).any():  # As floats, such long codes would merge.
-                        values = pd.factorize(self._cells.labels(name)[self._kept])[0]
+                        labels = self._cells.labels(name)[self._kept]
+                        values = pd.factorize(labels)[0].astype(np.float64)
                     self._possible_subjects[name] = np.where(is_missing, np.nan, values)
             elif subjects.may_name_a_subject(name):
                 labels = self._cells.labels(name)[self._kept]
