@@ -145,7 +145,7 @@ def with_checkpoint(kind: str, *keys: str, device: str) -> None:
             keys += (f"backbone.source={folder}",)
             trains("shapes", "pretrained-head", "elbo", None, *keys, device=device)
         else:
-            Path(folder, "preprocessor_config.json").write_text('{"size": 16}')
+            Path(folder, "preprocessor_config.json").write_text('{"size": 16, "crop_size": 16}')
             trains("images", f"hf:{folder}", "heldout", None, *keys, device=device)
 
 
