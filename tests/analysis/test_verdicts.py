@@ -111,7 +111,9 @@ def test_the_shape_of_a_skewed_noise_is_not_learning(tmp_path):
     frame = pd.DataFrame(generator.normal(size=(1000, 3)), columns=["a", "b", "target"])
     frame.assign(target=np.exp(frame.target)).to_csv(tmp_path / "t.csv", index=False)
     study = {"data": {"t": {"table": str(tmp_path / "t.csv"), "target": "target"}}}
-    record(tmp_path / "out", "methods=constant,concrete-heldout", "train.steps=300", source=study)
+    # The default for a skewed target is Gaussian noise, which cannot take its shape.
+    options = "methods=constant,concrete-heldout", "train.steps=300", "likelihood=student-t"
+    record(tmp_path / "out", *options, source=study)
     found = load_verdicts(tmp_path / "out").iloc[0]
     assert found.learns_difference < -0.1
     assert (found.learns, found.learns_reason, found.verdict) == (
