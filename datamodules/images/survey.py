@@ -15,7 +15,7 @@ from datamodules.core.errors import InputError
 from datamodules.images import files
 from datamodules.images.files import Header
 
-_SIDE = 8
+SIDE = 8
 _LONGEST_DECODED_SIDE = 2048
 _DRAFT = (128, 128)
 """A JPEG decodes several times faster at a reduced size, which is at least this."""
@@ -83,14 +83,14 @@ def _shrunk(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
     """Resize (height, width, bands) bilinearly. On small images Pillow takes thrice as long."""
     height, width, bands = pixels.shape
     rows = _resizing_weights(height) @ pixels.reshape(height, -1)
-    return _resizing_weights(width) @ rows.reshape(_SIDE, width, bands)
+    return _resizing_weights(width) @ rows.reshape(SIDE, width, bands)
 
 
 @lru_cache(maxsize=1024)
 def _resizing_weights(length: int) -> NDArray[np.float32]:
     """Return the matrix (8, length) that averages a line of pixels under triangular windows."""
-    centres, places = ((np.arange(count) + 0.5) / count for count in (_SIDE, length))
-    weights = np.maximum(0, 1 - np.abs(centres[:, None] - places) * min(_SIDE, length))
+    centres, places = ((np.arange(count) + 0.5) / count for count in (SIDE, length))
+    weights = np.maximum(0, 1 - np.abs(centres[:, None] - places) * min(SIDE, length))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
 

@@ -30,6 +30,7 @@ from datamodules.core.splits import (
     Split,
     Stratified,
 )
+from datamodules.images.survey import SIDE
 
 Place = tuple[str, ...]
 """The folders from the dataset's own down to an image, and then the image's file name."""
@@ -37,6 +38,8 @@ Place = tuple[str, ...]
 _TOLERANCE = 3.0
 """The grey levels (root mean square) by which saving or resizing an image changes its thumbnail."""
 _LARGEST_SHARE, _MOST_SURE_COPIES = 0.125, 10
+_MOST_ALTERED_COPIES = 16
+"""More images of one shape are a simple figure that recurs by nature."""
 _LEAST_SHARE_LEFT = _LEAST_SHARE_REPEATED = 0.25
 
 
@@ -89,10 +92,38 @@ def split_images(
 def _copies(thumbnails: NDArray[np.float32], strata: Indices) -> Indices:
     """Group the copies, but not the images that are alike because they are of one class."""
     near = find_copies(thumbnails, tolerance=_TOLERANCE * np.sqrt(thumbnails.shape[1]))
-    if not has_groups(near):
-        return near
-    # Where a class is one crowd of similar images, the equal ones among them are still copies.
-    return join(_without_common(near, strata), _without_common(equal_rows(thumbnails), strata))
+    found = [_without_common(near, strata), _altered_copies(thumbnails, strata)]
+    if has_groups(near):
+        # Where a class is one crowd of similar images, the equal ones among them are still copies.
+        found.append(_without_common(equal_rows(thumbnails), strata))
+    return join(*found)
+
+
+def _altered_copies(thumbnails: NDArray[np.float32], strata: Indices) -> Indices:
+    """Group the images of one class that are mirrored, turned, brightened or grey copies.
+
+    Across classes they are no copies, since a left arrow is a mirrored right one.
+    """
+    grey = thumbnails[:, : SIDE * SIDE]
+    grey = grey - grey.mean(axis=1, keepdims=True)
+    contrast = grey.std(axis=1)
+    shapes = grey / np.maximum(contrast, _TOLERANCE)[:, None]
+
+    # Of its eight orientations, each image takes the one that best matches a fixed pattern.
+    places = np.arange(SIDE * SIDE).reshape(SIDE, SIDE)
+    orders = np.array(
+        [np.rot90(each, turns).ravel() for each in (places, places.T) for turns in range(4)]
+    )
+    pattern = np.random.default_rng(0).standard_normal(SIDE * SIDE).astype(np.float32)
+    best = (shapes @ pattern[np.argsort(orders, axis=1)].T).argmax(axis=1)
+    oriented = np.take_along_axis(shapes, orders[best], axis=1)
+
+    groups = equal_rows(np.column_stack([find_copies(oriented), strata]))
+    is_common = np.bincount(groups)[groups] > _MOST_ALTERED_COPIES
+    # A figure on a plain background is the mirror image of another by chance.
+    background = np.abs(shapes - np.median(shapes, axis=1, keepdims=True)) < 0.15
+    is_plain = (background.mean(axis=1) > 0.35) | (contrast < _TOLERANCE)
+    return _without_common(ungrouped(groups, is_common | is_plain), strata)
 
 
 def _without_common(groups: Indices, strata: Indices) -> Indices:

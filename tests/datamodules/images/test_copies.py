@@ -67,6 +67,25 @@ def test_copies_in_any_format_stay_together(tmp_path, draw, count, copied):
     assert 0.6 <= len(images.train) / len(images.frames) <= 0.8
 
 
+ALTERATIONS = {
+    "mirrored": lambda image: image.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
+    "turned": lambda image: image.transpose(Image.Transpose.ROTATE_90),
+    "darker": lambda image: image.point(lambda value: 0.7 * value),
+    "grey": lambda image: image.convert("L"),
+}
+
+
+@pytest.mark.parametrize("draw", [noise, blobs])
+def test_altered_copies_stay_together(tmp_path, draw):
+    for number, (image, label) in enumerate(originals(draw, 60)):
+        save(image, tmp_path / label / f"{number}_.png")
+        for name, change in ALTERATIONS.items():
+            save(change(image), tmp_path / label / f"{number}_{name}.png")
+    images = load(tmp_path)
+    assert_apart(images)
+    assert len(images.frames) == 300
+
+
 @pytest.mark.parametrize("size", [(5, 3), (32, 32), (2_500, 70)])
 def test_a_thumbnail_is_the_resized_image(tmp_path, size):
     image = blobs(np.random.default_rng(0)).resize(size)
