@@ -191,7 +191,9 @@ def read_image(path: Path | BinaryIO, window: Window | None = None) -> Pixels:
         return np.asarray(as_rgb(ImageOps.exif_transpose(opened), path, window))
 
 
-def as_rgb(image: Image.Image, path: Path | BinaryIO, window: Window | None = None) -> Image.Image:
+def as_rgb(
+    image: Image.Image, path: str | Path | BinaryIO, window: Window | None = None
+) -> Image.Image:
     """Convert an image of any mode to 8-bit RGB. The path serves to name it in an error."""
     if image.mode == "F":
         raise InputError(f"{path} has floating-point pixels. Save it with 8 or 16 bits.")
@@ -242,7 +244,7 @@ def resized_mask(mask: Pixels, size: Size) -> Pixels:
 
 
 @contextmanager
-def opened_image(path: Path | BinaryIO) -> Iterator[Image.Image]:
+def opened_image(path: str | Path | BinaryIO) -> Iterator[Image.Image]:
     what = "pixels in an image"
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:

@@ -1,12 +1,14 @@
 """Decodes each of a user's images once, for all that must be known before they are split."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from loky import ProcessPoolExecutor, cpu_count
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from tqdm import tqdm
@@ -23,6 +25,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 """The share of red, green and blue in brightness, which lossy formats keep best (ITU-R 601)."""
 _COLOUR_WEIGHT = 2.0
 _SECONDS_BEFORE_PROGRESS = 5
+_BATCH, _WORTH_PROCESSES, _MOST_PROCESSES = 200, 4_000, 8
 
 
 class Surveyed(NamedTuple):
@@ -35,17 +38,42 @@ class Surveyed(NamedTuple):
     """The lowest and highest value, if it is a grey image of more than 8 bits."""
 
 
+_Batch = tuple[Sequence[Header], NDArray[np.float32], Sequence[tuple[int, int] | None]]
+
+
 def survey(paths: Sequence[Path]) -> list[Surveyed]:
     """Survey the images, and refuse any that cannot be read as a picture without loss."""
-    progress = tqdm(
-        paths,
-        "Reading images",
-        unit="image",
-        leave=False,
-        disable=None,
-        delay=_SECONDS_BEFORE_PROGRESS,
-    )
-    return [survey_one(path) for path in progress]
+    batches = [
+        [str(path) for path in paths[start : start + _BATCH]]
+        for start in range(0, len(paths), _BATCH)
+    ]
+    surveyed: list[Surveyed] = []
+    with ExitStack() as stack:
+        apply: Callable[..., Iterator[_Batch]] = map
+        if len(paths) >= _WORTH_PROCESSES and cpu_count() > 1:
+            # Decoding small images is mostly Python, so threads would only take turns.
+            pool = ProcessPoolExecutor(min(cpu_count(), _MOST_PROCESSES))
+            stack.callback(pool.shutdown, kill_workers=True)
+            apply = pool.map
+        progress = tqdm(
+            total=len(paths),
+            desc="Reading images",
+            unit="image",
+            leave=False,
+            disable=None,
+            delay=_SECONDS_BEFORE_PROGRESS,
+        )
+        stack.enter_context(progress)
+        for headers, thumbnails, ranges in apply(_survey_batch, batches):
+            surveyed += map(Surveyed, headers, thumbnails, ranges)
+            progress.update(len(headers))
+    return surveyed
+
+
+def _survey_batch(paths: Sequence[str]) -> _Batch:
+    """Return the thumbnails as one array, which passes between processes far faster than many."""
+    headers, thumbnails, ranges = zip(*map(survey_one, paths), strict=True)
+    return headers, np.stack(thumbnails), ranges
 
 
 def thumbnails_of(surveyed: Sequence[Surveyed]) -> NDArray[np.float32]:
@@ -55,7 +83,7 @@ def thumbnails_of(surveyed: Sequence[Surveyed]) -> NDArray[np.float32]:
     return np.hstack([pixels @ _LUMA, tints])
 
 
-def survey_one(path: Path | BinaryIO) -> Surveyed:
+def survey_one(path: str | Path | BinaryIO) -> Surveyed:
     """Survey one image, and refuse it if reading it as RGB would lose a band or a drawing."""
     with files.opened_image(path) as image:
         header = files.header_of(image)
@@ -94,7 +122,7 @@ def _resizing_weights(length: int) -> NDArray[np.float32]:
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
 
-def _refuse_lost_bands(image: Image.Image, bands: int, path: Path | BinaryIO) -> None:
+def _refuse_lost_bands(image: Image.Image, bands: int, path: str | Path | BinaryIO) -> None:
     """Many programs mark a TIFF's fourth band as transparency, even if it holds infrared."""
     read = image.getbands()
     is_lost = bands > len(read) or "X" in read
@@ -109,7 +137,7 @@ def _refuse_lost_bands(image: Image.Image, bands: int, path: Path | BinaryIO) ->
 
 
 def _refuse_vanished_drawing(
-    image: Image.Image, picture: Image.Image, path: Path | BinaryIO
+    image: Image.Image, picture: Image.Image, path: str | Path | BinaryIO
 ) -> None:
     if picture.getextrema() == ((255, 255),) * 3:
         least, most = image.convert("RGBA").getchannel("A").getextrema()

@@ -38,6 +38,8 @@ Place = tuple[str, ...]
 _TOLERANCE = 3.0
 """The grey levels (root mean square) by which saving or resizing an image changes its thumbnail."""
 _LARGEST_SHARE, _MOST_SURE_COPIES = 0.125, 10
+_PLAIN_CELLS = 10
+"""More cells of one grey in a thumbnail are a plain background."""
 _MOST_ALTERED_COPIES = 16
 """More images of one shape are a simple figure that recurs by nature."""
 _LEAST_SHARE_LEFT = _LEAST_SHARE_REPEATED = 0.25
@@ -121,8 +123,9 @@ def _altered_copies(thumbnails: NDArray[np.float32], strata: Indices) -> Indices
     groups = equal_rows(np.column_stack([find_copies(oriented), strata]))
     is_common = np.bincount(groups)[groups] > _MOST_ALTERED_COPIES
     # A figure on a plain background is the mirror image of another by chance.
-    background = np.abs(shapes - np.median(shapes, axis=1, keepdims=True)) < 0.15
-    is_plain = (background.mean(axis=1) > 0.35) | (contrast < _TOLERANCE)
+    levels = np.sort(shapes, axis=1)
+    has_background = (levels[:, _PLAIN_CELLS:] - levels[:, :-_PLAIN_CELLS] < 0.02).any(axis=1)
+    is_plain = has_background | (contrast < _TOLERANCE)
     return _without_common(ungrouped(groups, is_common | is_plain), strata)
 
 

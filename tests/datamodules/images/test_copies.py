@@ -86,6 +86,16 @@ def test_altered_copies_stay_together(tmp_path, draw):
     assert len(images.frames) == 300
 
 
+def test_several_processes_read_what_one_does(tmp_path, monkeypatch):
+    expected = load(with_copies(tmp_path, blobs, 40, 5))
+    monkeypatch.setattr("datamodules.images.survey._WORTH_PROCESSES", 1)
+    monkeypatch.setattr("datamodules.images.survey._BATCH", 7)
+    assert load(tmp_path).info == expected.info
+    (tmp_path / "a/broken.png").write_text("?")
+    with pytest.raises(InputError, match=r"Cannot read the image .*broken\.png"):
+        load(tmp_path)
+
+
 @pytest.mark.parametrize("size", [(5, 3), (32, 32), (2_500, 70)])
 def test_a_thumbnail_is_the_resized_image(tmp_path, size):
     image = blobs(np.random.default_rng(0)).resize(size)
