@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from study.api import figure, load_predictions, load_results, load_verdicts, run_study
-
 if TYPE_CHECKING:
+    from study.adapters.huggingface import LearnRatesCallback as LearnRatesCallback
+    from study.adapters.lightning import LearnRates
+    from study.api import figure, load_predictions, load_results, load_verdicts, run_study
     from study.dropout import (
         ConcreteDropout,
         convert,
@@ -14,11 +15,14 @@ if TYPE_CHECKING:
         mc_predict,
         to_plain_dropout,
     )
-    from study.rates.learn_rates import LearnRates
+    from study.rates.optimizer import RateOptimizer
 
+# LearnRatesCallback is public too. It is not listed, since `import *` must work without the extra
+# that brings transformers.
 __all__ = [
     "ConcreteDropout",
     "LearnRates",
+    "RateOptimizer",
     "convert",
     "dropout_rates",
     "figure",
@@ -31,12 +35,27 @@ __all__ = [
     "to_plain_dropout",
 ]
 
+_NAMES_BY_MODULE = {
+    "study.adapters.huggingface": ["LearnRatesCallback"],
+    "study.adapters.lightning": ["LearnRates"],
+    "study.api": ["figure", "load_predictions", "load_results", "load_verdicts", "run_study"],
+    "study.dropout": [
+        "ConcreteDropout",
+        "convert",
+        "dropout_rates",
+        "kl_divergence",
+        "mc_predict",
+        "to_plain_dropout",
+    ],
+    "study.rates.optimizer": ["RateOptimizer"],
+}
+
 
 def __getattr__(name: str) -> object:
-    """Import torch only when a name needs it: the command line and the report do not."""
-    if name in __all__:
-        module = "study.rates.learn_rates" if name == "LearnRates" else "study.dropout"
-        return getattr(import_module(module), name)
+    """Import a name on first use, so that the library and the harness do not load each other."""
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(module), name)
     raise AttributeError(f"module 'study' has no attribute {name!r}")
 
 

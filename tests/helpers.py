@@ -47,7 +47,11 @@ TINY = {
     "test.samples": 5,
     "search.trials": 3,
 }
-FIRST_RECIPE = [f"{key}={as_typed(value)}" for key, value in LATER_KEYS.items()]
+FIRST_RECIPE = [
+    f"{key}={as_typed(value)}"
+    for key, value in LATER_KEYS.items()
+    if key not in ("heldout.noise", "heldout.pool")  # Their first values train no more.
+]
 TIMINGS = ["seconds", "run_id"]
 ALL_METHODS = ",".join(name for name in METHODS if name not in ("as-is", "search-gp"))
 

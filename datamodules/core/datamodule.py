@@ -99,11 +99,6 @@ class DataModule(ABC):
         return evenly_spaced(self.heldout_rows, self.loading.validation_rows)
 
     @property
-    def rate_rows(self) -> Indices:
-        """Those that held-out rates learn from."""
-        return self.heldout_rows if self.loading.rates_read_all else self.checked_rows
-
-    @property
     def target_scales(self) -> list[float]:
         """Per member, the size of one standardised target unit in the target's own units."""
         scaler = self.target_scaler
@@ -138,7 +133,7 @@ class DataModule(ABC):
 
     def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
         """Endless shuffled batches of validation rows, less the first `skip`."""
-        return self._shuffled(self.rate_rows, size, HELDOUT_ORDER, skip)
+        return self._shuffled(self.checked_rows, size, HELDOUT_ORDER, skip)
 
     def val_dataloader(self) -> Iterator[Batch]:
         """The same validation rows at every call."""

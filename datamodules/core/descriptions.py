@@ -115,7 +115,5 @@ class LoaderSettings:
     """A table's standardised numbers are bent smoothly, so as to stay within this."""
     calibration_rows: int = 0
     """Validation rows that are held apart from checks and rates; at most half of them."""
-    rates_read_all: bool = False
-    """Whether held-out rates also read the validation rows that no check does."""
     context: int = 64
     """The tokens in a window of one long text."""

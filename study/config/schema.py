@@ -238,9 +238,9 @@ class Heldout(Bounded):
     rows: Count | Literal["auto"]
     """Validation rows, or frames, per step of the rates."""
     pool: Literal["checked", "all"]
-    """Whether they come from the validation rows that every method's checks read, or from all."""
+    """Which validation rows they are. `all` only describes stored results, and cannot train."""
     noise: Literal["gaussian", "relaxed"]
-    """What stands in for the masks in those steps. `relaxed` has no gradient near a rate of 0."""
+    """What stands in for the masks. `relaxed` only describes stored results, and cannot train."""
     samples: Annotated[int, Field(ge=2)] | Literal["auto"]
     """Samples that are combined into one prediction."""
     low: Share
@@ -275,7 +275,7 @@ class Settings(Section):
     init_p: Rate | Literal["random"]
     """Where learned and annealed rates start. `random` draws one per layer, from 0.01 to 0.7."""
     temperature: Positive
-    """The temperature of the relaxed masks: those of `concrete`, and of `heldout.noise=relaxed`."""
+    """The temperature of the relaxed masks of `concrete`."""
     length_scale: NonNegative
     """The prior's length scale, which sets the weight penalty of every method."""
     kl_weight: NonNegative

@@ -1,10 +1,9 @@
 """The optimiser's settings, which both engines follow."""
 
-import math
-
 from study.config.schema import Train
+from study.rates import schedules
 
-ADAM_BETAS, ADAM_EPSILON = (0.9, 0.99), 1e-8
+ADAM_BETAS, ADAM_EPSILON = schedules.ADAM_BETAS, 1e-8
 RMSPROP_DECAY, RMSPROP_EPSILON = 0.9, 1e-3
 """Those of FC-DenseNet's code, which adds the square of this epsilon under the root."""
 
@@ -12,8 +11,9 @@ RMSPROP_DECAY, RMSPROP_EPSILON = 0.9, 1e-3
 def schedule(train: Train, step: int) -> float:
     """The share of the peak learning rates at this step, counted from 0."""
     steps = int(train.steps)
-    share = min(1.0, (step + 1) / max(1.0, train.warmup * steps))
+    share = schedules.warmup_factor(step, steps, train.warmup)
     if train.schedule == "exponential":
         return share * train.decay ** (step // train.decay_steps)
-    cosine = (1 + math.cos(math.pi * step / steps)) / 2
-    return share * cosine if train.schedule == "cosine" else share
+    if train.schedule == "cosine":
+        return share * schedules.cosine_factor(step, steps)
+    return share

@@ -56,7 +56,7 @@ class FitSpec:
 
     seed: int
     rule: str = "off"
-    """A name in `study.rates.RULES`."""
+    """A name in `study.core.rules.RULES`."""
     rates: Rates = field(default=Given(0.0))
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Config keys that differ from the study's, such as `{"train.lr": 0.001}`."""
@@ -220,7 +220,6 @@ class NetworkSpec:
             transforms=shown,
             input_clip=None if self.estimator else self.settings.model.input_clip,
             calibration_rows=int(self.settings.validation.calibration),
-            rates_read_all=self.settings.heldout.pool == "all",
             context=self.settings.model.context,
         )
 

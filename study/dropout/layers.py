@@ -23,6 +23,8 @@ class Dropout(nn.Module):
     has_run = True
     """`convert` clears this where it could not see that the network calls it."""
     training_masks: Masks
+    touches_logit = False
+    """Whether true masks give the logit a gradient of 0. DDP refuses a parameter that gets none."""
     forced_masks: Masks | None = None
     switch: nn.Module | None = None
     """A module that passes the rate on only in training mode."""
@@ -88,8 +90,8 @@ class Dropout(nn.Module):
         if masks == "relaxed":
             keep = relaxed_keep(logit, uniform.logit(), self.temperature)
         else:
-            logit = logit.detach()
-            keep = uniform.lt_((-logit).sigmoid())
+            logit = logit.detach() + 0 * logit if self.touches_logit else logit.detach()
+            keep = uniform.lt_((-logit.detach()).sigmoid())
         return (keep * inverse_keep(logit)).to(x.dtype)
 
     def _learn(self, p: float, temperature: float, beside: Tensor) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datamodules.core.datamodule import DataModule
 from study.core.records import Check
 from study.core.specs import NetworkSpec
-from study.rates.stepping import HeldoutStep
+from study.engines.rate_settings import heldout_step
 
 _BOTH_WAYS = 3  # A forward pass counts 1, and a backward pass 2.
 
@@ -18,8 +18,8 @@ def passes(spec: NetworkSpec, data: DataModule, rule: str, checks: Sequence[Chec
     total = _BOTH_WAYS * steps * min(loading.batch_size, data.train_rows.shape[-1])
     if rule == "heldout":
         step, rows = (
-            HeldoutStep.of(settings),
-            min(int(settings.heldout.rows), data.rate_rows.shape[-1]),
+            heldout_step(settings),
+            min(int(settings.heldout.rows), data.checked_rows.shape[-1]),
         )
         total += _BOTH_WAYS * math.ceil(steps / step.every) * rows * step.samples
     if not loading.refit:

@@ -6,11 +6,11 @@ from functools import cache
 from datamodules.core.descriptions import TaskName
 from study.config.keys import SETTING_KEYS
 from study.config.schema import METHOD_OPTIONS, Settings
+from study.core.rules import RULES, Rule
 from study.methods import method_for, split_name
 from study.methods.base import Method
 from study.models import MODELS, PRETRAINED_MODEL, USER_MODEL, Model, model_for
 from study.posthoc import STEPS
-from study.rates import RULES, Rule
 
 _DATA_KEYS = ("train.rows", "images", "model.context", "validation.rows", "validation.calibration")
 _ESTIMATOR_KEYS = (*_DATA_KEYS, "metric", "inference", "refit", "shift")

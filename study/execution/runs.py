@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 from study.core.keys import digest
 from study.core.records import Fit
 from study.core.requests import EvaluationRequest, FitRequest, Request
+from study.core.rules import RULES
 from study.core.specs import FitSpec, Given, PredictorSpec
 from study.execution.plan import PlannedArm
 from study.methods.learning_rate import choose_learning_rate
 from study.methods.search import tuned
 from study.posthoc import STEPS
-from study.rates import RULES
 from study.store.folder import StudyFolder
 from study.store.runs import BASE, RunRecord
 from study.store.versions import versions

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from datamodules.core.errors import InputError
 from study.core.records import Check, Evaluation, Fit, Record
 from study.core.requests import EvaluationRequest, Request
+from study.core.specs import FitSpec
 from study.execution.plan import PlannedArm
 from study.execution.runs import PendingRun
 from study.store.folder import StudyFolder
@@ -88,6 +90,7 @@ def _walk(load: Workload, run: PendingRun, missing: dict[str, Workload]) -> list
         load.work[request.key] = kind_of(load.planned, request)
         if isinstance(request, EvaluationRequest):
             return Evaluation()
+        _refuse_retired_rule(load.planned, request.spec)
         missing.setdefault(request.key, load)
         # It stands in for a fit that went well, with a rate that no other has.
         check = Check(step=1, nll=0.0, rates=[int(request.key[:12], 16) / 16**12])
@@ -96,3 +99,15 @@ def _walk(load: Workload, run: PendingRun, missing: dict[str, Workload]) -> list
     while not run.record:
         run.receive([answer(request) for request in run.requests])
     return run.record.fits
+
+
+def _refuse_retired_rule(planned: PlannedArm, spec: FitSpec) -> None:
+    """Stored results of the first release's held-out rule are reused, but it trains no more."""
+    options, arm = planned.setup.network.settings.heldout, planned.arm
+    if spec.rule == "heldout" and (options.noise, options.pool) != ("gaussian", "checked"):
+        raise InputError(
+            f"{arm.method} on {arm.dataset} would have to train with heldout.noise={options.noise} "
+            f"and heldout.pool={options.pool}, a rule that has been removed. Nothing was changed, "
+            "and stored results still open. Add heldout.noise=gaussian heldout.pool=checked to "
+            "train it anew with today's rule, or leave the method out."
+        )

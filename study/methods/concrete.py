@@ -8,9 +8,9 @@ import numpy as np
 
 from datamodules.core.seeding import Member
 from study.config.schema import Settings
+from study.core.rules import RULES
 from study.core.specs import FitSpec, Given, PredictorSpec, Rates
 from study.methods.base import Method, Procedure
-from study.rates import RULES
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,34 @@
-"""Reads a user's batches and loaders: which part is the target, and how many targets there are."""
+"""Reads a user's batches: which parts are the inputs, and which the targets."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
 
-from datamodules.core.descriptions import IGNORED, VOID
 from study.dropout.calling import call, keywords
+
+IGNORED = -100
+"""The label of a token or row that does not count, as in torch's losses."""
+VOID = 255
+"""The usual label of such a pixel in a mask."""
 
 _TARGET_KEYS = ("labels", "label", "targets", "target", "y")
 
 
 def targets_of(batch: Any) -> Any:
-    """A tuple's last part, or a dict's entry under one of the usual names. Otherwise None."""
+    """Return a tuple's last part, or a dict's entry under one of the usual names, or else None."""
     if isinstance(batch, Mapping):
         return next((batch[key] for key in _TARGET_KEYS if key in batch), None)
     last = batch[-1] if isinstance(batch, tuple | list) else None
     return targets_of(last) if isinstance(last, Mapping) else last
 
 
-def forward(module: nn.Module, batch: Any) -> Any:
+def call_on_batch(module: nn.Module, batch: Any) -> Any:
+    """Call the module on all of the batch but its targets."""
+    if not isinstance(batch, Mapping | tuple | list):
+        return module(batch)
     if not isinstance(batch, Mapping):
         return call(module, batch[0] if len(batch) <= 2 else tuple(batch[:-1]))
     # transformers takes `labels`, and an encoder-decoder needs them.
@@ -34,32 +40,30 @@ def forward(module: nn.Module, batch: Any) -> Any:
     return module(batch if whole else rest[0])
 
 
-def are_shares(y: Tensor) -> bool:
-    """Whether axis 1 holds a distribution over classes, as one-hot or smoothed targets do."""
+def is_soft_labels(y: Tensor) -> bool:
+    """Return whether axis 1 is a distribution over classes, as in one-hot or smoothed targets."""
     if y.ndim < 2 or y.shape[1] < 2:
         return False
     return bool((y >= 0).all()) and torch.allclose(y.sum(1).float(), torch.ones(()), atol=0.01)
 
 
-def targets_per_row(y: Any) -> float:
-    if not isinstance(y, Tensor) or y.ndim == 0:
-        return 1.0
-    if are_shares(y):
-        return y[0].numel() / y.shape[1]
-    if y.is_floating_point():
-        return y[0].numel()
-    unlabelled = (y == IGNORED) | ((y == VOID) & (y.ndim > 2))
-    return max(1, int((~unlabelled).sum())) / len(y)
+def map_tensors(function: Callable[..., Tensor], first: Any, *others: Any) -> Any:
+    """Apply `function` to the matching tensors of nested tuples, lists and dicts."""
+    if isinstance(first, Tensor):
+        return function(first, *others)
+    if isinstance(first, Mapping):
+        return {
+            key: map_tensors(function, value, *(other[key] for other in others))
+            for key, value in first.items()
+        }
+    if isinstance(first, tuple | list):
+        parts = [map_tensors(function, *each) for each in zip(first, *others, strict=True)]
+        return getattr(first, "_make", type(first))(parts)
+    return first
 
 
-def rows_of(loader: Any) -> int:
-    """The distinct examples that a loader draws, in all processes together."""
-    try:
-        rows = len(loader.dataset)
-    except (AttributeError, TypeError):
-        raise ValueError("The training set has no length. Give targets=N.") from None
-    sampler = getattr(loader.batch_sampler, "sampler", None)
-    if isinstance(sampler, DistributedSampler):
-        return min(rows, len(sampler.dataset))  # type: ignore[arg-type]
-    draws_any = isinstance(sampler, RandomSampler | WeightedRandomSampler)
-    return rows if draws_any or not hasattr(sampler, "__len__") else min(rows, len(sampler))  # type: ignore[arg-type]
+def moved_to(device: torch.device, batch: Any) -> Any:
+    """Move a batch, or its tensors. Graphs and tokenized texts know how to move themselves."""
+    if hasattr(batch, "to"):
+        return batch.to(device)
+    return map_tensors(lambda tensor: tensor.to(device), batch)

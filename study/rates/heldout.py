@@ -1,119 +1,65 @@
-"""Rates learned from validation batches, on the NLL of several samples' combined prediction."""
+"""The arithmetic of one held-out step, which `RateOptimizer` and the stack engine share."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
-import torch
-from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor, nn
+from torch import Tensor
 
-from datamodules.core.datamodule import DataModule
-from study.config.schema import Settings
-from study.dropout.maths import Masks
-from study.dropout.sampling import evaluating, forcing
-from study.likelihoods.base import Likelihood
-from study.rates.elbo import ElboRates
-from study.rates.fixed import loss_scale
-from study.rates.stepping import HeldoutStep
+from study.rates.batches import map_tensors
 
 
-@dataclass(eq=False, kw_only=True)
-class HeldoutRates(ElboRates):
-    masks: ClassVar[Masks] = "bernoulli"  # The weights' steps need no gradient through the masks.
-    batches: Callable[[int], Iterator[Any]]
-    """Endless batches (x, y), less the given number of first ones."""
-    nll: Callable[[Tensor, Any], Tensor]
-    """Of stacked samples and their targets."""
-    step: HeldoutStep
+@dataclass(frozen=True)
+class HeldoutStep:
+    """How the logits step on a validation batch.
 
-    @classmethod
-    def arguments(
-        cls, settings: Settings, data: DataModule, likelihood: Likelihood[Any]
-    ) -> dict[str, Any]:
-        step = HeldoutStep.of(settings)
-        return super().arguments(settings, data, likelihood) | {
-            "batches": partial(data.heldout_batches, int(settings.heldout.rows)),
-            "nll": lambda samples, y: likelihood.mean(likelihood.combined_nll(samples, y), y),
-            "step": step,
-            "lr": step.lr,
-        }
+    Gaussian noise stands in for the masks, and sample i is paired with sample i + samples / 2,
+    whose noise is its negative. Such a pair cancels the gradient's largest error, which would drown
+    it at small rates.
+    """
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        super().on_train_start(trainer, module)
-        self._batches = self.batches(math.ceil(self.steps / self.step.every))
+    asked_samples: int
+    every: int
+    """The number of weight steps per held-out step."""
+    bounds: tuple[float, float]
+    """The lowest and the highest logit."""
+    rate_warmup_steps: int
+    """Before this step of the weights, a rate can only fall."""
 
-    def update_rates(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.steps % self.step.every:
-            return
-        batch = trainer.strategy.batch_to_device(next(self._batches))
-        with evaluating(module):
-            gradients = self._gradients(trainer, module, batch)
-        for logit, gradient in zip(self.logits, trainer.strategy.reduce(gradients), strict=True):
-            logit.grad = gradient.to(logit.dtype)
-        with self.step.stepping(self.logits, self.steps):
-            super().update_rates(trainer, module)
+    @property
+    def samples(self) -> int:
+        """The number of samples that are drawn: one pair, or two halves of whole pairs."""
+        if self.asked_samples == 2:
+            return 2
+        return 4 * math.ceil(self.asked_samples / 4)
 
-    def outputs(self, module: LightningModule, batch: Any, count: int) -> Tensor:
-        """(count, rows, outputs, ...), under the masks that are being forced."""
-        network = module if self.network is None else self.network
-        return torch.unflatten(network(torch.cat([batch[0]] * count)), 0, (count, -1))
+    @property
+    def jackknife(self) -> bool:
+        return self.samples > 2
 
-    def loss(self, samples: Tensor, batch: Any) -> Tensor:
-        return self.nll(samples, batch[1])
+    def loss(self, nll: Callable[[Any], Tensor], samples: Any) -> Tensor:
+        """Return the NLL of the combined samples, without its bias.
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Less a generator, and the module's methods that Lightning lends to its callbacks."""
-        return {k: v for k, v in vars(self).items() if k not in ("_batches", "log", "log_dict")}
+        The NLL of S combined samples is too high by about c / S. The jackknife removes that.
+        """
+        if not self.jackknife:
+            return nll(samples)
+        even = map_tensors(lambda tensor: tensor[0::2], samples)
+        odd = map_tensors(lambda tensor: tensor[1::2], samples)
+        return 2 * nll(samples) - (nll(even) + nll(odd)) / 2
 
-    def _gradients(self, trainer: Trainer, module: LightningModule, batch: Any) -> Tensor:
-        with trainer.precision_plugin.forward_context():
-            parts = self._samples(module, batch)
-            leaves = [part.detach().requires_grad_() for part in parts.values()]
-            loss = self.step.loss(lambda samples: self.loss(samples, batch), torch.cat(leaves))
-        scale, gradients = loss_scale(trainer), []
-        slopes = torch.autograd.grad(loss * scale, leaves)
-        for (masks, part), slope in zip(parts.items(), slopes, strict=True):
-            with forcing(module, masks):  # Activation checkpointing runs the pass again.
-                gradients.append(torch.stack(_backward(module, part, slope, self.logits)))
-        return torch.stack(gradients).sum(0) / scale
-
-    def _samples(self, module: LightningModule, batch: Any) -> dict[Masks, Tensor]:
-        def draw(masks: Masks, count: int) -> Tensor:
-            with forcing(module, masks):
-                return self.outputs(module, batch, count)
-
-        if self.step.noise == "relaxed":
-            return {"relaxed": draw("relaxed", self.step.samples)}
-        pairs, device = self.step.samples // 2, module.device
-        others = [] if device.type == "cpu" else [device]
-        with torch.random.fork_rng(others, device_type=device.type):  # So both draw the same noise.
-            first = draw("gaussian", pairs)
-        return {"gaussian": first, "mirrored": draw("mirrored", pairs)}
-
-
-def _backward(
-    module: nn.Module, output: Tensor, slope: Tensor, logits: list[Tensor]
-) -> list[Tensor]:
-    """The logits' gradients. Those that the weights hold for their own step stay as they are."""
-    if not _reenters(output):
-        return list(torch.autograd.grad(output, logits, slope, materialize_grads=True))
-    held = {parameter: parameter.grad for parameter in module.parameters()}
-    module.zero_grad()
-    output.backward(slope)
-    found = [torch.zeros_like(logit) if logit.grad is None else logit.grad for logit in logits]
-    for parameter, gradient in held.items():
-        parameter.grad = gradient
-    return found
-
-
-def _reenters(output: Tensor) -> bool:
-    """Whether it passed a reentrant checkpoint, which allows only a whole backward pass."""
-    seen, waiting = set(), [output.grad_fn]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    return any(node.name() == "CheckpointFunctionBackward" for node in seen)
+    @contextmanager
+    def stepping(self, logits: Sequence[Tensor], step: int) -> Iterator[None]:
+        """Rescale the gradients before an optimiser's step, and bound the logits after it."""
+        before = [logit.detach().clone() for logit in logits]
+        for logit, value in zip(logits, before, strict=True):
+            if logit.grad is not None:
+                # By the noise's variance, e^logit, the gradient does not fade as the rate does.
+                logit.grad = logit.grad * (-value).exp()
+        yield
+        for logit, value in zip(logits, before, strict=True):
+            if step < self.rate_warmup_steps:
+                logit.data.clamp_(max=value)
+            logit.data.clamp_(*self.bounds)

@@ -11,27 +11,26 @@ from torch import nn
 from datamodules.builtin import generated
 from datamodules.core.seeding import Member
 from datamodules.tables.table import Table
-from study import ConcreteDropout, LearnRates
+from study import ConcreteDropout, RateOptimizer
 from study.config.budget import with_budget
 from study.config.loading import load_study
-from study.rates.stepping import HeldoutStep
+from study.engines.rate_settings import heldout_step
+from study.rates.gradients import heldout_gradients
 from tests.helpers import fit, setup_of, table, tiny
-from tests.rates.test_learn_rates import Module
-
-
-def mirrored_samples(module, x, samples):
-    parts = LearnRates(heldout=[], samples=samples)._samples(module, (x, x[:, 0]))
-    return torch.cat(list(parts.values()))
 
 
 @pytest.mark.parametrize("p", [1e-6, 1e-3, 0.2, 0.85])
 def test_the_gradient_is_that_of_true_masks_at_every_rate(p):
     """For a linear layer, true masks add p / (1 - p) sum (w x)^2 to the squared error."""
-    module, x, y = Module(), torch.randn(500, 4), 3 * torch.randn(500, 1)
-    module.network = layer = ConcreteDropout(nn.Linear(4, 1), p)
-    (mirrored_samples(module, x, 8) - y).square().mean().backward()
+    layer, x, y = ConcreteDropout(nn.Linear(4, 1), p), torch.randn(500, 4), 3 * torch.randn(500, 1)
+    (gradient,) = heldout_gradients(
+        layer,
+        [layer.logit],
+        draw=lambda: torch.stack([layer(x) for _ in range(4)]),
+        loss=lambda samples: (samples - y).square().mean(),
+    )
     expected = p / (1 - p) * (layer.layer.weight * x).square().sum(1).mean().item()
-    assert layer.logit.grad.item() == pytest.approx(expected, rel=0.15)
+    assert gradient.item() == pytest.approx(expected, rel=0.15)
 
 
 def test_the_jackknife_removes_the_bias_of_few_samples():
@@ -41,19 +40,24 @@ def test_the_jackknife_removes_the_bias_of_few_samples():
         return -samples.mean(0).log().mean()
 
     likelihoods, truth = (0.7 * torch.randn(8, 100_000)).exp(), -(0.7**2) / 2
-    corrected = HeldoutStep.of(tiny()).loss(nll, likelihoods)
+    corrected = heldout_step(tiny()).loss(nll, likelihoods)
     assert nll(likelihoods) - truth == pytest.approx((math.exp(0.7**2) - 1) / 16, rel=0.15)
     assert corrected == pytest.approx(truth, abs=0.006)
 
 
 @pytest.mark.parametrize(("asked", "drawn"), [(2, 2), (3, 4), (8, 8), (10, 12)])
 def test_each_half_holds_whole_pairs(asked, drawn):
-    module, x = Module(), torch.randn(3, 4)
-    module.network = ConcreteDropout(nn.Linear(4, 1), 0.3)
-    samples = mirrored_samples(module, x, asked)
+    layer, x, seen = ConcreteDropout(nn.Linear(4, 1), 0.3), torch.randn(3, 4), []
+
+    def nll(samples, y):
+        seen.append(samples.detach())
+        return samples.square().mean()
+
+    RateOptimizer(layer, [(x, x[:, 0])], samples=asked, nll=nll).step()
+    samples = seen[0]
     assert len(samples) == drawn == len(samples.unique(dim=0))
     for part in (samples[0::2], samples[1::2]) if drawn > 2 else [samples]:
-        torch.testing.assert_close(part.mean(0), module.network.layer(x))
+        torch.testing.assert_close(part.mean(0), layer.layer(x))
 
 
 def last_rates(dataset, starts, *options):
@@ -87,10 +91,9 @@ def test_no_rate_rises_in_the_first_twentieth():
     assert paths[:, 0].max() <= 1.0001e-5 < paths[:, 1:].max()
 
 
-@pytest.mark.parametrize(("pool", "rows"), [("checked", 5), ("all", 22)])
-def test_the_rates_read_the_rows_that_the_checks_do(pool, rows):
-    settings = tiny("validation.rows=5", f"heldout.pool={pool}")
+def test_the_rates_read_the_rows_that_the_checks_do():
+    settings = tiny("validation.rows=5")
     data = table().datamodule(Member(0), setup_of(table(), settings).network.loading())
     checked = {value for _, y in data.val_dataloader() for value in y.tolist()}
     read = {value for _, y in islice(data.heldout_batches(4), 20) for value in y.tolist()}
-    assert (len(checked), len(read), checked <= read) == (5, rows, True)
+    assert (len(checked), read) == (5, checked)

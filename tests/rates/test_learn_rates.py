@@ -43,13 +43,15 @@ def test_the_callback_equals_a_plain_loop_with_the_kl_term():
 
     logits = [own for name, own in twin.named_parameters() if name.endswith("logit")]
     weights = [own for name, own in twin.named_parameters() if not name.endswith("logit")]
-    optimisers = torch.optim.SGD(weights, 0.3), torch.optim.Adam(logits, 0.1)
+    optimisers = torch.optim.SGD(weights, 0.3), torch.optim.Adam(logits, 0.1, (0.9, 0.99))
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimisers[1], 6)
     torch.manual_seed(1)
     for batch in [*batches, *batches]:
         twin.zero_grad()
         (twin.training_step(batch) + kl_divergence(twin, 2.0) / 24).backward()
         for optimiser in optimisers:
             optimiser.step()
+        schedule.step()
     torch.testing.assert_close(module.state_dict(), twin.state_dict())
 
 
@@ -58,19 +60,19 @@ def test_heldout_rates_follow_the_validation_rows():
     y, start = (x[:, 0] > 0).long(), Module()
     rates = []
     for labels in (y, 1 - y):  # Confidence pays on the first, and costs on the second.
-        callback = LearnRates(0.1, heldout=[(x, labels)], every=1, lr=0.1)
+        callback = LearnRates(0.1, heldout=[(x, labels)], every=1)
         fit(module := deepcopy(start), DataLoader(TensorDataset(x, y), 64), callback, epochs=30)
         rates.append(dropout_rates(module)["network.0"])
     assert rates[0] < 0.05 < 0.3 < rates[1]
 
 
-def test_a_users_weights_train_under_relaxed_masks_with_heldout_rates_too():
-    """DDP refuses a loss that a parameter has no part in, as a logit has none in a true mask."""
-    x, y, module, reached = torch.randn(8, 4), torch.arange(8) % 2, Module(), []
-    logit = module.network[0].logit
-    module.on_after_backward = lambda: reached.append(logit.grad is not None)
-    fit(module, DataLoader(TensorDataset(x, y), 8), LearnRates(heldout=[(x, y)]), epochs=2)
-    assert reached == [True, True]
+def test_heldout_rates_leave_the_weights_true_masks():
+    x, y, module, inputs = torch.ones(8, 4), torch.arange(8) % 2, Module(), []
+    module.network[0].layer.register_forward_pre_hook(
+        lambda layer, given: inputs.append(given[0]) if layer.training else None
+    )
+    fit(module, DataLoader(TensorDataset(x, y), 8), LearnRates(heldout=[(x, y)]), epochs=9)
+    assert max(len(each.unique()) for each in inputs) == 2
 
 
 def test_the_combined_nll_of_classes_pixels_and_numbers():

@@ -16,9 +16,10 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 from study import LearnRates, convert, dropout_rates
+from study.adapters.counting import rows_of
 from study.dropout.sampling import evaluating
 from study.engines.machine import silence_lightning
-from study.rates.batches import rows_of
+from study.rates.losses import DefaultLoss
 from tests.dropout import networks
 from tests.helpers import ROOT, free_port
 
@@ -55,7 +56,7 @@ def learned(module, heldout, pack=lambda x, y: (x, y), rows=16, epochs=6, **opti
     callback = LearnRates(heldout=[pack(X[1], Y[1])] if heldout else None, every=2, samples=4)
     torch.manual_seed(1)
     fit(module, train, callback, max_epochs=epochs, **options)
-    assert pickle.loads(pickle.dumps(callback)).steps == callback.steps
+    assert pickle.loads(pickle.dumps(callback)).optimizer is None
     return list(dropout_rates(module).values())
 
 
@@ -115,6 +116,11 @@ def test_tokens_with_labels_of_minus_100(usual):
 
 def test_a_module_that_comes_in_evaluation_mode(usual):
     assert learned(Module().eval(), usual[0]) == usual[1]
+
+
+def test_double_precision(usual):
+    rates = learned(Module(), usual[0], precision="64-true")
+    assert abs(rates[0] - 0.2) > 0.02
 
 
 def test_a_module_without_forward(usual):
@@ -192,10 +198,11 @@ class Language(lightning.LightningModule):
 def test_a_causal_model_is_scored_on_its_next_tokens():
     ids = networks.tokens()[0]["input_ids"]
     batch = {"input_ids": ids, "labels": ids.masked_fill(ids == 3, -100)}
-    module, callback = Language(), LearnRates(heldout=[batch], targets=40)
+    module = Language()
     with evaluating(module):
-        loss = callback.loss(callback.outputs(module, batch, 2), batch)
-        assert loss.item() == pytest.approx(module(**batch).loss.item(), 1e-5)
+        output = module(**batch)
+    loss = DefaultLoss(module, [batch])(output.logits[None], batch)
+    assert loss.item() == pytest.approx(output.loss.item(), 1e-5)
 
 
 def test_a_compiled_model():
@@ -214,9 +221,9 @@ def test_a_compiled_model():
 
 
 def test_numbers_stay_numbers_in_a_batch_of_zeros_and_ones():
-    callback = LearnRates(heldout=[(X[0], Y[0].float()), (X[1], 3.0 * Y[1])])
+    loss = DefaultLoss(Module(), [(X[0], Y[0].float()), (X[1], 3.0 * Y[1])])
     means = torch.randn(4, 32)
-    losses = [callback.loss(means + shift, (X[0], Y[0] + shift)) for shift in (0.0, 5.0)]
+    losses = [loss(means + shift, (X[0], Y[0] + shift)) for shift in (0.0, 5.0)]
     torch.testing.assert_close(*losses)
 
 
@@ -243,7 +250,7 @@ from tests.rates.test_users_loops import X, Y, Module
 
 class Report(Callback):
     def on_train_end(self, trainer, module):
-        state = module.state_dict() | {"targets": trainer.callbacks[0].targets}
+        state = module.state_dict() | {"targets": trainer.callbacks[0].optimizer.targets}
         torch.save(state, f"{sys.argv[1]}/{len(trainer.callbacks)}-{trainer.global_rank}.pt")
 
 for heldout in (None, [(X[1], Y[1])]):

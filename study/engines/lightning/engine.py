@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -22,17 +21,16 @@ from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
 from study.dropout.sampling import evaluating
 from study.engines.checks import History, Losses, OnStep, State, due_steps, validate
+from study.engines.lightning import rules
 from study.engines.lightning.module import DropoutModule
 from study.engines.lightning.own_module import OwnTraining
 from study.engines.lightning.resuming import SavedState
 from study.engines.lightning.trial_steps import bfloat16_fault, gives_nan
 from study.engines.machine import silence_lightning
-from study.likelihoods import likelihood_for
 from study.models.building import build_network
 from study.models.network import Network
 from study.models.randomness import seeded
 from study.models.user_code import has_own_step
-from study.rates import RULES
 
 _SAVED_STATE = "0.safetensors"
 _GPU_NAN_STEPS = 20
@@ -43,55 +41,60 @@ _GPU_NAN_STEPS = 20
 class Checks(Callback):
     """In place of Lightning's validation loop, whose checks must be evenly spaced to the step."""
 
-    network: Network
+    training: rules.Training
     history: History
-    data: DataModule
     rule: str
     on_step: OnStep
-    step: int = 0
     before_each: Callable[[], None] = lambda: None
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.due = due_steps(self.network.spec, [self.history])
+        self.due = due_steps(self.training.network.spec, [self.history])
 
     def on_train_batch_end(self, trainer: Trainer, _: object, outputs: Any, *__: Any) -> None:
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else None
         if isinstance(loss, torch.Tensor):
             self.history.add_loss(loss.detach().float().mean())
-        self.step += 1
-        self.on_step(self.step)
-        if self.step in self.due or (self._is_suspect(loss) and not self._weights_are_finite()):
+        self.training.step += 1
+        self.on_step(self.training.step)
+        if self.training.step in self.due or (
+            self._is_suspect(loss) and not self._weights_are_finite()
+        ):
             self._check(trainer)
 
     def _is_suspect(self, loss: Any) -> bool:
         """Whether to look at the weights. A batch without labels may harmlessly give NaN."""
-        if self.step == 1:  # A NaN in the first gradient shows in no loss until the second step.
+        if (
+            self.training.step == 1
+        ):  # A NaN in the first gradient shows in no loss until the second step.
             return True
-        if self.network.constant.device.type != "cpu" and self.step % _GPU_NAN_STEPS:
+        if (
+            self.training.network.constant.device.type != "cpu"
+            and self.training.step % _GPU_NAN_STEPS
+        ):
             return False
         return not (isinstance(loss, torch.Tensor) and loss.isfinite().all())
 
     def _weights_are_finite(self) -> bool:
         """Buffers are left out, since one may hold infinities on purpose, as attention masks do."""
-        return all(parameter.isfinite().all() for parameter in self.network.parameters())
+        return all(parameter.isfinite().all() for parameter in self.training.network.parameters())
 
     def _check(self, trainer: Trainer) -> None:
         self.before_each()
-        network, finite = self.network, self._weights_are_finite()
+        network, finite = self.training.network, self._weights_are_finite()
         losses: Losses
-        if self.data.loading.refit:
+        if self.training.data.loading.refit:
             losses = None, None
         elif not finite:
             losses = math.nan, None
         else:
-            batches = map(trainer.strategy.batch_to_device, self.data.val_dataloader())
+            batches = map(trainer.strategy.batch_to_device, self.training.data.val_dataloader())
             with evaluating(network), trainer.precision_plugin.forward_context():
-                scales = self.data.target_scales
+                scales = self.training.data.target_scales
                 (losses,) = validate(network, batches, network.spec, self.rule, scales)
         rates = [layer.rate for layer in network.layers.values()]
-        self.history.add(self.step, losses, rates, network.state_dict(), finite)
+        self.history.add(self.training.step, losses, rates, network.state_dict(), finite)
         trainer.should_stop = self.history.ended
-        if self.step == 1 and not finite:  # The learning rate has had no effect yet.
+        if self.training.step == 1 and not finite:  # The learning rate has had no effect yet.
             self.history.nan_untrained = True
 
 
@@ -122,16 +125,9 @@ def train(
         network.keep_to_float32()
     if network.grid is not None:
         network.grid.fill_(*data.target_steps)
-    kind = resolve_name(f"study.rates.{RULES[rule].callback}")
-    arguments = kind.arguments(settings, data, likelihood_for(spec))
-    arguments["start_rates"] = history.start_rates
-    checks = Checks(network, history, data, rule, on_step)
-    by_element = "kl" in RULES[rule].options and settings.kl.count == "elements"
-
-    def kl(_: object, length_scale: float) -> torch.Tensor:
-        return network.kl(length_scale, data.shown_share(checks.step) if by_element else None)
-
-    rates = kind(**arguments, network=network, kl=kl)
+    training = rules.Training(network, data, history.start_rates)
+    rates = getattr(rules, rule)(training)
+    checks = Checks(training, history, rule, on_step)
     callbacks: list[Callback] = [rates, checks]
     module: Any = network.network
     with seeded(0, device):
@@ -149,7 +145,7 @@ def train(
             module = DropoutModule(network, data)
             if saves:
                 callbacks.append(SavedState(saves / _SAVED_STATE, module, rates, history))
-            loader, checks.step = data.train_dataloader(module.first_step), module.first_step
+            loader, training.step = data.train_dataloader(module.first_step), module.first_step
             options = {
                 "max_epochs": int(not history.ended),
                 "gradient_clip_val": settings.train.clip,

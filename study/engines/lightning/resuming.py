@@ -15,10 +15,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save, save_file
 from torch import Tensor
 
+from study.adapters.lightning import LearnRates
 from study.core.records import Check, Plain, Status
 from study.engines.checks import History, State
 from study.engines.lightning.module import DropoutModule
-from study.rates.fixed import RateRule
 
 
 class Position(Plain):
@@ -37,7 +37,7 @@ class Position(Plain):
 class SavedState(Callback):
     """It puts the module, the rule and the history where the file left them, if there is one."""
 
-    def __init__(self, path: Path, module: DropoutModule, rule: RateRule, history: History) -> None:
+    def __init__(self, path: Path, module: DropoutModule, rule: Callback, history: History) -> None:
         self.path, self.module, self.rule, self.history = path, module, rule, history
         self._started = self._saved = time.perf_counter()
         self._parts: dict[str, State] = {"now": {}, "kept": {}}
@@ -70,14 +70,22 @@ class SavedState(Callback):
 
     def _parameters(self, trainer: Trainer) -> list[tuple[torch.optim.Optimizer, Tensor]]:
         """The weights and then any learned logits, each with its optimiser."""
-        both = filter(None, [*trainer.optimizers, getattr(self.rule, "adam", None)])
-        return [(each, p) for each in both for group in each.param_groups for p in group["params"]]
+        pairs = [
+            (optimiser, parameter)
+            for optimiser in trainer.optimizers
+            for group in optimiser.param_groups
+            for parameter in group["params"]
+        ]
+        if isinstance(self.rule, LearnRates) and (rates := self.rule.optimizer):
+            pairs += [(rates.adam, logit) for logit in rates.logits if logit.requires_grad]
+        return pairs
 
     def _restore(self, progress: Position) -> None:
         network, history = self.module.network, self.history
         network.restore(self._parts.pop("now"))
         network.drawn = progress.masks_drawn
-        self.module.first_step = self.rule.steps = progress.step
+        self.module.first_step = progress.step
+        self.rule.load_state_dict({"steps": progress.step})
         history.state, history.earlier_seconds = self._parts.pop("kept"), progress.seconds
         history.checks, history.kept = progress.checks, progress.kept
         history.status = progress.status

@@ -47,7 +47,7 @@ def blocks(
 
 def _reader(data: DataModule, heldout_size: int | None) -> Callable[[int], Batch]:
     """Gives the next so many batches: of validation rows if they have a size, or else training."""
-    rows = data.rate_rows if heldout_size else data.train_rows
+    rows = data.checked_rows if heldout_size else data.train_rows
     if isinstance(data, TableStack) and rows.size * data.input.shape[0] <= _MOST_HELD:
         purpose = HELDOUT_ORDER if heldout_size else TRAIN_ORDER
         places = np.arange(rows.size).reshape(rows.shape)

@@ -12,6 +12,7 @@ from torch import Tensor
 from study.core.optimiser import ADAM_BETAS, ADAM_EPSILON, schedule
 from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
+from study.engines.rate_settings import heldout_step, rate_lr
 from study.engines.stack import library
 from study.engines.stack.blocks import Block
 from study.engines.stack.network import MlpStack
@@ -21,7 +22,6 @@ from study.likelihoods.gaussian import VARIANCE_FLOOR
 from study.likelihoods.regression import least_variance
 from study.likelihoods.student import LEAST_DOF
 from study.models import periodic
-from study.rates.stepping import HeldoutStep
 
 # Above this many weights a member leaves the cache, and torch's threads pay off.
 _MOST_WEIGHTS_WITH_THREADS = 100_000
@@ -90,18 +90,16 @@ class CompiledSteps:
     """`TorchSteps` as one call into C. Adam is part of that call, so only its state is here."""
 
     def __init__(self, stack: Any, spec: NetworkSpec, rule: str, targets: int) -> None:
-        settings, heldout = spec.settings, HeldoutStep.of(spec.settings)
+        settings, heldout = spec.settings, heldout_step(spec.settings)
         self.stack, self.train = stack, settings.train
         self.moments = [torch.zeros(len(p), 2, p.shape[1]) for p in (stack.weights, stack.logits)]
-        rate_lr = heldout.lr if rule == "heldout" else self.train.rate_lr
         student = spec.likelihood == "student-t"
         self.steps = library.Steps(
             masks=library.MASKS[TRAINING_MASKS[rule]],
-            heldout_masks=library.MASKS[heldout.noise],
             samples=heldout.samples,
             jackknife=heldout.jackknife,
             every=heldout.every,
-            rising_from=heldout.rising_from,
+            rate_warmup_steps=heldout.rate_warmup_steps,
             kl_scale=settings.kl_weight / targets,
             length_scale=settings.length_scale,
             frequency_precision=periodic.PRECISION,
@@ -110,7 +108,7 @@ class CompiledSteps:
             highest_logit=heldout.bounds[1],
             noise=library.Noise(student, LEAST_DOF, VARIANCE_FLOOR, spec.beta),
             weight_adam=library.Adam(float(self.train.lr), *ADAM_BETAS, ADAM_EPSILON, 0),
-            logit_adam=library.Adam(rate_lr, *ADAM_BETAS, ADAM_EPSILON, 0),
+            logit_adam=library.Adam(rate_lr(settings, rule), *ADAM_BETAS, ADAM_EPSILON, 0),
         )
 
     def __call__(self, block: Block) -> Tensor:

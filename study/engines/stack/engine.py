@@ -15,12 +15,12 @@ from datamodules.core.seeding import Member
 from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
 from study.engines.checks import History, Losses, OnStep, State, due_steps, validate
+from study.engines.rate_settings import annealed_logits
 from study.engines.stack.blocks import Block, blocks
 from study.engines.stack.compiled import CompiledMlpStack, CompiledSteps, obstacle
 from study.engines.stack.network import MlpStack
 from study.engines.stack.step import TorchSteps
 from study.models import mlp
-from study.rates.stepping import annealed_logits
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class Noise(ctypes.Structure):
 
 class Steps(ctypes.Structure):
     _fields_ = (
-        *_fields(c_int, "masks heldout_masks samples jackknife every rising_from"),
+        *_fields(c_int, "masks samples jackknife every rate_warmup_steps"),
         *_fields(c_float, "kl_scale length_scale frequency_precision clip"),
         *_fields(c_float, "lowest_logit highest_logit"),
         ("noise", Noise),

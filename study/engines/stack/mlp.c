@@ -17,7 +17,7 @@ typedef struct {
 } Batches;
 
 typedef struct {
-    int masks, heldout_masks, samples, jackknife, every, rising_from;
+    int masks, samples, jackknife, every, rate_warmup_steps;
     float kl_scale, length_scale, frequency_precision, clip, lowest_logit, highest_logit;
     Noise noise;
     Adam weight_adam, logit_adam; /* at their peak rates, and before these steps */
@@ -89,10 +89,10 @@ static void train_member(const Stack *stack, const Steps *steps, int member, Pas
         float highest[layers];
         if (steps_rates) {
             differentiate(stack, steps, heldout_pass, member, heldout, heldout_step++,
-                          steps->heldout_masks, NULL, by_logit);
+                          MASKS_GAUSSIAN, NULL, by_logit);
             for (size_t l = 0; l < layers; l++) {
-                if (steps->heldout_masks == MASKS_GAUSSIAN) by_logit[l] *= exponential(-logits[l]);
-                highest[l] = weight_adam.step < steps->rising_from ? logits[l] : INFINITY;
+                by_logit[l] *= exponential(-logits[l]);
+                highest[l] = weight_adam.step < steps->rate_warmup_steps ? logits[l] : INFINITY;
             }
         }
         adam(&weight_adam, share, weights, by_weight, norm > steps->clip ? steps->clip / norm : 1,

@@ -8,11 +8,11 @@ from torch import Tensor
 from study.core.optimiser import ADAM_BETAS, ADAM_EPSILON, schedule
 from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
+from study.engines.rate_settings import heldout_step, rate_lr
 from study.engines.stack.blocks import Block
 from study.engines.stack.network import MlpStack
 from study.likelihoods import likelihood_for
 from study.likelihoods.regression import beta_weights
-from study.rates.stepping import HeldoutStep
 
 TRAINING_MASKS: dict[str, Masks] = {
     "off": "off",
@@ -28,9 +28,9 @@ class TorchSteps:
 
     def __init__(self, stack: MlpStack, spec: NetworkSpec, rule: str, targets: int) -> None:
         self.stack, self.spec, self.masks = stack, spec, TRAINING_MASKS[rule]
-        self.likelihood, self.heldout = likelihood_for(spec), HeldoutStep.of(spec.settings)
+        self.likelihood, self.heldout = likelihood_for(spec), heldout_step(spec.settings)
         self.kl_scale = spec.settings.kl_weight / targets
-        self.rate_lr = self.heldout.lr if rule == "heldout" else spec.settings.train.rate_lr
+        self.rate_lr = rate_lr(spec.settings, rule)
         groups = [{"params": [stack.weights]}, {"params": [stack.logits]}]
         # Adam skips a group that has no gradient.
         self.adam = torch.optim.Adam(groups, betas=ADAM_BETAS, eps=ADAM_EPSILON, fused=True)
@@ -81,6 +81,6 @@ class TorchSteps:
 
         count = self.heldout.samples
         self.stack.logits.requires_grad_(True)
-        outputs = self.stack(torch.cat([x] * count, dim=1), self.heldout.noise)
+        outputs = self.stack(torch.cat([x] * count, dim=1), "gaussian")
         samples = outputs.unflatten(2, (count, -1)).movedim(2, 0)
         self.heldout.loss(nll, samples).backward(inputs=[self.stack.logits])

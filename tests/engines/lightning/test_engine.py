@@ -1,5 +1,7 @@
 """The Lightning engine against the public layers in a plain loop."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -34,10 +36,11 @@ def test_it_minimises_the_mean_nll_plus_kl_over_n(rule, classes, rows, batch, fl
     model, _ = build_network(spec, data.input, Member(1), [0.2] * 3)
     weights = [p for name, p in model.named_parameters() if ".layer." in name]
     logits = [layer.logit for layer in model.layers.values()]
-    groups = [{"params": weights, "lr": train.lr}, {"params": logits, "lr": train.rate_lr}]
+    rate_lr = train.rate_lr * (4 if rule == "heldout" else 1)
+    groups = [{"params": weights, "lr": train.lr}, {"params": logits, "lr": rate_lr}]
     adam = torch.optim.Adam(groups, betas=(0.9, 0.99))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, 20)
-    heldout = data.heldout_batches(32)
+    heldout = data.heldout_batches(16)
     for step, (x, y) in enumerate(data.train_dataloader()):
         adam.zero_grad()
         with forcing(model, "relaxed" if rule == "elbo" else "bernoulli"):
@@ -45,12 +48,18 @@ def test_it_minimises_the_mean_nll_plus_kl_over_n(rule, classes, rows, batch, fl
         loss = nll + 3 * kl_divergence(model, settings.length_scale) / (0.72 * rows)
         loss.backward(inputs=weights + logits * (rule == "elbo"))
         nn.utils.clip_grad_norm_(weights, train.clip)
-        if rule == "heldout" and step % 4 == 0:
+        steps_rates = rule == "heldout" and step % 4 == 0
+        if steps_rates:
             x, y = next(heldout)
-            plain_nll(model(x.repeat(8, 1), "relaxed").view(8, len(x), -1), y).backward(
-                inputs=logits
-            )
+            halves = [model(x.repeat(4, 1), masks) for masks in ("gaussian", "mirrored")]
+            samples = torch.cat(halves).view(8, len(x), -1)
+            of_halves = plain_nll(samples[0::2], y) + plain_nll(samples[1::2], y)
+            (2 * plain_nll(samples, y) - of_halves / 2).backward(inputs=logits)
+            for logit in logits:
+                logit.grad /= logit.detach().exp()
         adam.step()
+        for logit in logits if steps_rates else ():
+            logit.data.clamp_(max=math.log(0.2 / 0.8) if step == 0 else math.log(9))
         schedule.step()
 
     torch.testing.assert_close(trained.state, dict(model.state_dict()), rtol=0, atol=1e-9)

@@ -1,0 +1,1 @@
+"""Callbacks that run a `RateOptimizer` inside another framework's training loop."""

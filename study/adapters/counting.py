@@ -1,0 +1,43 @@
+"""Counts a training loader's targets, which divide the KL term."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
+
+from study.rates.batches import IGNORED, VOID, is_soft_labels, targets_of
+from study.rates.gradients import mean_over_processes
+
+
+def count_targets(loader: Any, batch: Any, device: torch.device) -> float:
+    """Estimate the number of labelled targets from one batch. All processes get the same."""
+    per_row = torch.tensor(float(targets_per_row(targets_of(batch))), device=device)
+    return rows_of(loader) * float(mean_over_processes(per_row))
+
+
+def targets_per_row(y: Any) -> float:
+    """Return how many labelled targets a row of this batch has, on average."""
+    if isinstance(y, tuple | list) and y:
+        return targets_per_row(y[0])
+    if not isinstance(y, Tensor) or y.ndim == 0:
+        return 1.0
+    if is_soft_labels(y):
+        return y[0].numel() / y.shape[1]
+    if y.is_floating_point():
+        return y[0].numel()
+    unlabelled = (y == IGNORED) | ((y == VOID) & (y.ndim > 2))
+    return max(1, int((~unlabelled).sum())) / len(y)
+
+
+def rows_of(loader: Any) -> int:
+    """Return the number of distinct examples that a loader draws, in all processes together."""
+    try:
+        rows = len(loader.dataset)
+    except (AttributeError, TypeError):
+        raise ValueError("The training set has no length. Give targets=N.") from None
+    sampler = getattr(loader.batch_sampler, "sampler", None)
+    if isinstance(sampler, DistributedSampler):
+        return min(rows, len(sampler.dataset))  # type: ignore[arg-type]
+    draws_any = isinstance(sampler, RandomSampler | WeightedRandomSampler)
+    return rows if draws_any or not hasattr(sampler, "__len__") else min(rows, len(sampler))  # type: ignore[arg-type]

@@ -1,0 +1,132 @@
+"""The callback of each rate rule. Learned rates go through `LearnRates`, as a user's do."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor, nn
+
+from datamodules.core.datamodule import Batch, DataModule
+from study.adapters.lightning import LearnRates
+from study.core.optimiser import schedule
+from study.dropout.layers import dropout_layers
+from study.dropout.maths import Masks
+from study.engines.rate_settings import annealed_logits, rate_lr
+from study.likelihoods import likelihood_for
+from study.models.network import Network
+
+
+@dataclass
+class Training:
+    """What a rule's function is given to build its callback from."""
+
+    network: Network
+    data: DataModule
+    start_rates: Sequence[float]
+    step: int = 0
+    """The steps done so far. It starts above 0 where a saved training is taken up again."""
+
+    def kl(self, length_scale: float, shown: float | None = None) -> Tensor:
+        return self.network.kl(length_scale, shown) * self.network.spec.settings.kl_weight
+
+
+def off(training: Training) -> Callback:
+    return GivenRates(training, "off")
+
+
+def fixed(training: Training) -> Callback:
+    return GivenRates(training, "bernoulli")
+
+
+def annealed(training: Training) -> Callback:
+    start = torch.tensor(training.start_rates, dtype=torch.float64)
+    steps = int(training.network.spec.settings.train.steps)
+    return GivenRates(training, "bernoulli", lambda step: annealed_logits(start, [step], steps)[0])
+
+
+def elbo(training: Training) -> Callback:
+    counts_elements = training.network.spec.settings.kl.count == "elements"
+
+    def kl(_: nn.Module, length_scale: float) -> Tensor:
+        shown = training.data.shown_share(training.step) if counts_elements else None
+        return training.kl(length_scale, shown)
+
+    return LearnRates(kl=kl, **_shared_options(training, "elbo"))
+
+
+def heldout(training: Training) -> Callback:
+    network, options = training.network, training.network.spec.settings.heldout
+    likelihood = likelihood_for(network.spec)
+    return LearnRates(
+        heldout=_HeldoutBatches(training),
+        forward=lambda _, batch: network(batch[0]),
+        nll=lambda samples, y: likelihood.mean(likelihood.combined_nll(samples, y), y),
+        kl=lambda _, length_scale: training.kl(length_scale),
+        every=options.every,
+        samples=int(options.samples),
+        bounds=(options.low, options.high),
+        repeat_rows=True,
+        **_shared_options(training, "heldout"),
+    )
+
+
+def _shared_options(training: Training, rule: str) -> dict[str, Any]:
+    settings = training.network.spec.settings
+    return {
+        "length_scale": settings.length_scale,
+        "targets": training.data.train_targets,
+        "steps": int(settings.train.steps),
+        "lr": rate_lr(settings, rule),
+        "schedule": partial(schedule, settings.train),
+    }
+
+
+@dataclass
+class _HeldoutBatches:
+    """One endless pass, which starts where the training's steps so far have left it."""
+
+    training: Training
+
+    def __iter__(self) -> Iterator[Batch]:
+        options = self.training.network.spec.settings.heldout
+        used = math.ceil(self.training.step / options.every)
+        return self.training.data.heldout_batches(int(options.rows), used)
+
+
+@dataclass(eq=False)
+class GivenRates(Callback):
+    """Adds the KL term's gradient to the weights, under rates that are not learned."""
+
+    training: Training
+    masks: Masks
+    path: Callable[[int], Tensor] | None = None
+    """Maps a step to the logits after it. Without it, the rates stay where they start."""
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        layers = self.training.network.layers.values()
+        self._logits = [layer.logit for layer in layers if layer.logit.requires_grad]
+        for logit in self._logits:
+            logit.requires_grad_(False)
+        for layer in dropout_layers(module).values():
+            if isinstance(layer.logit, nn.Parameter) or self.masks == "off":
+                layer.training_masks = self.masks
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self._is_due = True  # Once per batch, however many optimisers there are.
+
+    def on_before_optimizer_step(self, *_: Any) -> None:
+        if not self._is_due:
+            return
+        self._is_due, training = False, self.training
+        with torch.enable_grad():
+            length_scale = training.network.spec.settings.length_scale
+            penalty = training.kl(length_scale) * (1 / training.data.train_targets)
+            if penalty.requires_grad:
+                penalty.backward()
+        if self.path is not None:
+            for logit, value in zip(self._logits, self.path(training.step), strict=True):
+                logit.data.fill_(value)

@@ -1,0 +1,32 @@
+"""Turns a study's settings into those of its rate rules, for both engines."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from study.config.schema import Settings
+from study.dropout.maths import logit_bounds
+from study.rates.heldout import HeldoutStep
+from study.rates.schedules import HELDOUT_LR_FACTOR, rate_warmup_steps
+
+
+def heldout_step(settings: Settings) -> HeldoutStep:
+    options, warmup = settings.heldout, rate_warmup_steps(int(settings.train.steps))
+    bounds = logit_bounds(options.low, options.high)
+    return HeldoutStep(int(options.samples), options.every, bounds, warmup)
+
+
+def rate_lr(settings: Settings, rule: str) -> float:
+    """Return the peak learning rate of the logits under this rule."""
+    if rule == "heldout":
+        return settings.train.rate_lr * HELDOUT_LR_FACTOR
+    return settings.train.rate_lr
+
+
+def annealed_logits(start: Tensor, steps: Sequence[int], total: int) -> Tensor:
+    """Map rates (..., layers) to their logits after each of these steps, (..., steps, layers).
+
+    The rates fall in a straight line, and reach 0 after `total` steps.
+    """
+    left = 1 - (start.new_tensor(steps)[:, None] + 1) / total
+    return (start.unsqueeze(-2) * left).logit().clamp(min=-1000)

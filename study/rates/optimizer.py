@@ -1,0 +1,253 @@
+"""Learns a converted model's dropout rates beside any optimiser of its weights."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from study.dropout.kl import kl_divergence
+from study.dropout.layers import dropout_layers, leaders
+from study.dropout.maths import logit_bounds, widened
+from study.rates import schedules
+from study.rates.batches import moved_to
+from study.rates.gradients import (
+    add_penalty_gradient,
+    heldout_gradients,
+    is_distributed,
+    mean_over_processes,
+)
+from study.rates.heldout import HeldoutStep
+from study.rates.validation import Forward, Loss, Validation
+
+
+class RateOptimizer:
+    """Learns the dropout rates of a model that `convert` has returned.
+
+    Call `step` once per step of your optimiser: after the last `backward`, and before clipping and
+    `optimiser.step()`. Your optimiser may hold the rates' logits, and never moves them.
+
+        rates = RateOptimizer(model, heldout=validation_loader, steps=total_steps)
+        for x, y in train_loader:
+            optimiser.zero_grad()
+            loss_fn(model(x), y).backward()
+            rates.step()
+            optimiser.step()
+
+    Args:
+        model: It may be compiled, or wrapped in `DistributedDataParallel`.
+        heldout: Validation batches, as tuples that end in the targets or as dicts. The rates then
+            follow the held-out rule. Without them they follow the paper's objective.
+        steps: How often `step` will be called. The learning rate decays over that many steps.
+            Without it, the learning rate is small and constant.
+        targets: The number of training targets, N. With it, `step` adds the gradient of KL / N,
+            which decays the weights, so your loss should be a mean NLL. The paper's objective
+            needs it.
+        forward: `forward(model, batch)` returns the outputs for a held-out batch: a tensor, or a
+            tuple or dict of them. By default the model is called on the batch's inputs.
+        nll: `nll(samples, targets)` returns the mean NLL of the samples' combined prediction. The
+            samples are those outputs, stacked along a new first axis. The default takes classes,
+            tokens, binary labels and numbers.
+        lr: The peak learning rate of the logits. By default it is the one that studies use.
+        schedule: Maps a step, counted from 0, to the share of `lr` that it gets.
+        length_scale: The prior's length scale, which sets the strength of the weight decay.
+        kl: `kl(model, length_scale)` returns the KL term.
+        every: The number of weight steps per held-out step.
+        samples: The number of samples per held-out step.
+        bounds: The lowest and the highest rate that a held-out step may give.
+        repeat_rows: Draw many samples in one pass, by repeating the rows of a tuple's inputs. That
+            is faster for small networks.
+        autocast: Returns the context in which held-out batches run, as for mixed precision.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        heldout: Iterable[Any] | None = None,
+        *,
+        steps: int | None = None,
+        targets: float | None = None,
+        forward: Forward | None = None,
+        nll: Loss | None = None,
+        lr: float | None = None,
+        schedule: Callable[[int], float] | None = None,
+        length_scale: float = 1.0,
+        kl: Callable[[Any, float], Tensor] = kl_divergence,
+        every: int = 4,
+        samples: int = 8,
+        bounds: tuple[float, float] = (0.0, 0.9),
+        repeat_rows: bool = False,
+        autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        _check_arguments(heldout, steps, targets, every, samples, bounds)
+        self._model = _unwrapped(model)
+        self._steps, self._schedule = steps, schedule
+        self._length_scale, self._kl, self._autocast = length_scale, kl, autocast
+        self._lr = _default_lr(heldout is not None, steps) if lr is None else lr
+        self.targets = targets
+        self.steps_done = 0
+
+        warmup = schedules.rate_warmup_steps(steps)
+        self._heldout_step = HeldoutStep(samples, every, logit_bounds(*bounds), warmup)
+        self._validation = None
+        if heldout is not None:
+            self._validation = Validation(self._model, heldout, forward, nll, repeat_rows)
+
+        layers = dropout_layers(self._model)
+        self._layers = [each for each in layers.values() if isinstance(each.logit, nn.Parameter)]
+        self._leaders = [each for each in leaders(layers).values() if each in self._layers]
+        self.logits = [layer.logit for layer in self._leaders]
+        if not any(logit.requires_grad for logit in self.logits):
+            raise ValueError(
+                "The model has no rate to learn. Use convert(network), and freeze any layers "
+                "before that, or their rates freeze with them."
+            )
+        for layer in self._layers:
+            # Held-out rates need no gradient from the weights' steps, so those get true masks.
+            layer.training_masks = "relaxed" if heldout is None else "bernoulli"
+            layer.touches_logit = is_distributed() and layer.logit.requires_grad
+        self.adam = torch.optim.Adam(self.logits, self._lr, schedules.ADAM_BETAS, foreach=True)
+        self._follow_model()
+
+    @classmethod
+    def check_options(cls, options: Mapping[str, Any]) -> None:
+        """Raise a TypeError now for an argument that a callback would pass on only later."""
+        inspect.signature(cls).bind_partial(**options)
+
+    def step(self, loss_scale: float | None = None) -> None:
+        """Add the KL term's gradient, step the rates if they are due, and clear their gradients.
+
+        Args:
+            loss_scale: With a `GradScaler`, the factor that the gradients still carry. That is
+                `scaler.get_scale()`, or 1 after `scaler.unscale_`.
+        """
+        self._follow_model()
+        self._check_masks_are_drawn()
+        learning = [logit for logit in self.logits if logit.requires_grad]
+        self.adam.param_groups[0]["lr"] = self._lr * self._share_of_lr()
+        with torch.enable_grad():
+            if self.targets is not None:
+                weight = (loss_scale or 1.0) / self.targets
+                add_penalty_gradient(self._kl(self._model, self._length_scale) * weight, learning)
+            if self._validation is None:
+                self._step_on_objective(learning, loss_scale)
+            elif learning and self.steps_done % self._heldout_step.every == 0:
+                self._step_on_heldout(learning, self._validation)
+        # An optimiser skips a parameter that has no gradient, its weight decay included.
+        self.adam.zero_grad()
+        self.steps_done += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what resuming needs. The rates themselves are in the model's `state_dict`."""
+        position = 0 if self._validation is None else self._validation.position
+        return {"steps": self.steps_done, "adam": self.adam.state_dict(), "position": position}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.steps_done = state["steps"]
+        if self._validation is not None:
+            self._validation.seek(state.get("position", 0))
+        if not (saved := state.get("adam")):
+            return
+        places = list(range(len(self.logits)))
+        if len(saved["param_groups"][0]["params"]) < len(places):  # Frozen rates were not listed.
+            places = [place for place in places if self.logits[place].requires_grad]
+        moments = {places[index]: value for index, value in saved["state"].items()}
+        self.adam.load_state_dict(self.adam.state_dict() | {"state": moments})
+
+    def _step_on_objective(self, logits: list[Tensor], loss_scale: float | None) -> None:
+        gradients = [logit.grad for logit in logits if logit.grad is not None]
+        if self.steps_done == 0 and not gradients:
+            raise ValueError(
+                "The loss depends on no rate. Call step() after backward(), on a loss of the "
+                "converted network."
+            )
+        if loss_scale is not None:
+            if not all(gradient.isfinite() for gradient in gradients):
+                return  # An overflow, for which the weights skip their step too.
+            for gradient in gradients:
+                gradient /= loss_scale
+        self.adam.step()
+
+    def _step_on_heldout(self, logits: list[Tensor], validation: Validation) -> None:
+        batch, step = moved_to(logits[0].device, validation.next_batch()), self._heldout_step
+
+        def draw() -> Any:
+            with self._autocast():
+                return validation.samples(batch, step.samples // 2)
+
+        def loss(samples: Any) -> Tensor:
+            return step.loss(lambda some: validation.loss(some, batch), samples)
+
+        gradients = mean_over_processes(heldout_gradients(self._model, logits, draw, loss))
+        # One overflow in float16 must not spoil Adam's moments for good.
+        gradients = gradients.nan_to_num(0.0, 0.0, 0.0)
+        for logit, gradient in zip(logits, gradients, strict=True):
+            logit.grad = gradient.to(logit.dtype)
+        with step.stepping(logits, self.steps_done):
+            self.adam.step()
+
+    def _share_of_lr(self) -> float:
+        step, steps = self.steps_done, self._steps
+        if self._schedule is not None:
+            return self._schedule(step)
+        if steps is None:
+            return 1.0
+        return schedules.warmup_factor(step, steps) * schedules.cosine_factor(step, steps)
+
+    def _follow_model(self) -> None:
+        """Keep up with a model that has been moved or cast since the last step."""
+        for layer, logit in zip(self._leaders, self.logits, strict=True):
+            if layer.logit is not logit:
+                raise RuntimeError(
+                    "The model's parameters were replaced. Make a new RateOptimizer."
+                )
+            if logit.dtype.itemsize < 4:  # Half precision would round small steps away.
+                gradient, logit.grad = logit.grad, None
+                logit.data = widened(logit.data)
+                logit.grad = None if gradient is None else widened(gradient)
+            moment = self.adam.state.get(logit, {}).get("exp_avg", logit)
+            if (moment.dtype, moment.device) != (logit.dtype, logit.device):
+                self.adam.load_state_dict(self.adam.state_dict())  # Loading casts the moments.
+
+    def _check_masks_are_drawn(self) -> None:
+        if all(layer.masks == "off" for layer in self._layers):
+            raise RuntimeError(
+                "The model trains in evaluation mode, as from_pretrained returns it, so it has no "
+                "dropout. Call model.train() first."
+            )
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    """Held-out passes go past DDP, which would otherwise wait for the weights' gradients."""
+    wrappers = (m for m in model.modules() if isinstance(m, nn.parallel.DistributedDataParallel))
+    wrapper = next(wrappers, None)
+    return model if wrapper is None else wrapper.module
+
+
+def _default_lr(is_heldout: bool, steps: int | None) -> float:
+    if steps is None:
+        return schedules.CONSTANT_LR
+    return schedules.PEAK_LR * schedules.HELDOUT_LR_FACTOR if is_heldout else schedules.PEAK_LR
+
+
+def _check_arguments(
+    heldout: object,
+    steps: int | None,
+    targets: float | None,
+    every: int,
+    samples: int,
+    bounds: tuple[float, float],
+) -> None:
+    if heldout is None and targets is None:
+        raise ValueError(
+            "Give heldout=validation_loader, or for the paper's objective targets=N, the number "
+            "of training targets."
+        )
+    least = {"steps": (steps, 1), "targets": (targets, 1), "every": (every, 1)}
+    for name, (value, lowest) in (least | {"samples": (samples, 2)}).items():
+        if value is not None and not value >= lowest:
+            raise ValueError(f"{name} must be at least {lowest}, not {value}.")
+    if not 0 <= bounds[0] <= bounds[1] < 1 or bounds[1] == 0:
+        raise ValueError(f"bounds must be two rising rates from 0 to below 1, not {bounds}.")

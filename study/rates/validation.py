@@ -1,0 +1,78 @@
+"""A user's validation batches, and how the model is run and scored on them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from study.dropout.calling import logits_of, stacked
+from study.rates.batches import call_on_batch, map_tensors, targets_of
+from study.rates.losses import DefaultLoss
+
+Forward = Callable[[Any, Any], Any]
+"""Maps the model and a batch to the outputs that the loss reads."""
+Loss = Callable[[Any, Any], Tensor]
+"""Maps outputs, with the samples along a new first axis, and their targets to the mean NLL."""
+
+
+class Validation:
+    """Goes through the batches again and again. See `RateOptimizer` for the arguments."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        batches: Iterable[Any],
+        forward: Forward | None,
+        nll: Loss | None,
+        repeat_rows: bool,
+    ) -> None:
+        if isinstance(batches, Iterator):
+            raise TypeError("heldout is read many times, so it must be a loader or a list.")
+        self._model, self._batches, self._repeat_rows = model, batches, repeat_rows
+        self._forward, self._nll = forward, nll
+        self._default_loss = DefaultLoss(model, batches)
+        self._remaining: Iterator[Any] | None = None
+        self.position = 0
+        """How many batches of the present pass have been read."""
+
+    def next_batch(self) -> Any:
+        if self._remaining is None:
+            self._remaining = islice(self._batches, self.position, None)
+        batch = next(self._remaining, None)
+        if batch is None:
+            self._remaining, self.position = iter(self._batches), 0
+            batch = next(self._remaining, None)
+        if batch is None:
+            raise ValueError("heldout has no batch.")
+        self.position += 1
+        return batch
+
+    def seek(self, position: int) -> None:
+        """Go on after this many batches of a new pass."""
+        self._remaining, self.position = None, position
+
+    def samples(self, batch: Any, count: int) -> Any:
+        """Return the outputs of `count` passes, along a new first axis."""
+        if not self._repeat_rows:
+            return stacked([self._outputs(batch) for _ in range(count)])
+        *inputs, targets = batch
+        repeated = map_tensors(lambda rows: torch.cat([rows] * count), inputs)
+        outputs = self._outputs((*repeated, targets))
+        return map_tensors(lambda rows: torch.unflatten(rows, 0, (count, -1)), outputs)
+
+    def loss(self, samples: Any, batch: Any) -> Tensor:
+        if self._nll is None:
+            return self._default_loss(samples, batch)
+        targets = batch[-1] if isinstance(batch, tuple | list) else targets_of(batch)
+        return self._nll(samples, batch if targets is None else targets)
+
+    def _outputs(self, batch: Any) -> Any:
+        if self._forward is not None:
+            return self._forward(self._model, batch)
+        return logits_of(call_on_batch(self._model, batch))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An iterator cannot be pickled, and `position` stands for it."""
+        return vars(self) | {"_remaining": None}
