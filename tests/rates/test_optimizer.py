@@ -117,7 +117,7 @@ def test_several_outputs_and_weighted_targets_take_a_loss_of_ones_own():
     own = train(model, RateOptimizer(model, weighted, steps=40, forward=forward, nll=nll), 40)
     model = network()
     assert own == pytest.approx(train(model, RateOptimizer(model, HELDOUT, steps=40), 40), 1e-3)
-    with pytest.raises(ValueError, match="not one tensor. Give nll="):
+    with pytest.raises(ValueError, match=r"not one tensor\. Give nll="):
         RateOptimizer(model, weighted).step()
 
 

@@ -145,9 +145,9 @@ def test_a_loss_scale(usual, fused):
     )
 
 
-def test_an_overflow_skips_the_rates_step(usual):
+def test_an_overflow_skips_the_rates_step():
     plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 2.0**40))
-    assert learned(Module(), usual[0], epochs=1, plugins=[plugin]) == pytest.approx([0.2, 0.3])
+    assert learned(Module(), False, epochs=1, plugins=[plugin]) == pytest.approx([0.2, 0.3])
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -51,7 +51,10 @@ def test_it_minimises_the_mean_nll_plus_kl_over_n(rule, classes, rows, batch, fl
         steps_rates = rule == "heldout" and step % 4 == 0
         if steps_rates:
             x, y = next(heldout)
-            halves = [model(x.repeat(4, 1), masks) for masks in ("gaussian", "mirrored")]
+            halves = []
+            for masks in ("gaussian", "mirrored"):
+                with forcing(model, masks):
+                    halves.append(model(x.repeat(4, 1)))
             samples = torch.cat(halves).view(8, len(x), -1)
             of_halves = plain_nll(samples[0::2], y) + plain_nll(samples[1::2], y)
             (2 * plain_nll(samples, y) - of_halves / 2).backward(inputs=logits)
