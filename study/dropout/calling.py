@@ -1,5 +1,6 @@
 """Calls a model on inputs as loaders give them, and stacks outputs as models give them."""
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 
 def call(model: nn.Module, inputs: Any) -> Any:
-    """A dict holds keywords and a tuple arguments, unless `forward` takes the whole as one."""
+    """Calls the model. A dict or a tuple is unpacked, unless `forward` takes it as one argument."""
     if isinstance(inputs, Mapping) and (named := keywords(model, inputs)):
         return model(**named)
     if type(inputs) in (tuple, list):
@@ -21,7 +22,7 @@ def call(model: nn.Module, inputs: Any) -> Any:
 
 
 def keywords(model: nn.Module, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that `forward` takes; none if they leave it short of an argument."""
+    """The inputs that `forward` takes as keywords, or none if a required one is missing."""
     parameters = _parameters(model).values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     if any(p.default is p.empty and p.name not in inputs for p in named):
@@ -32,24 +33,52 @@ def keywords(model: nn.Module, inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def stacked(samples: Sequence[Any]) -> Any:
-    """The first sample's structure, with the samples along a new first axis of each tensor."""
+    """The structure that the samples share, with all of them in each of its places.
+
+    Tensors are stacked along a new first axis. None stays None, and other values become lists.
+    """
     first = samples[0]
+    layouts = [_layout(sample) for sample in samples]
+    for layout in layouts:
+        if layout != layouts[0]:
+            raise ValueError(
+                f"The samples cannot be stacked: where one has {layouts[0]}, another has {layout}. "
+                "Wrap the model in a module whose output has a fixed shape."
+            )
+    if first is None:
+        return None
     if isinstance(first, Tensor):
         return torch.stack(list(samples))
-    if dataclasses.is_dataclass(first) and not isinstance(first, type):
-        names = [field.name for field in dataclasses.fields(first) if field.init]
-        parts = {name: stacked([getattr(each, name) for each in samples]) for name in names}
-        return dataclasses.replace(first, **parts)
     if isinstance(first, Mapping):
-        return {key: stacked([each[key] for each in samples]) for key in first}
+        parts = {key: stacked([sample[key] for sample in samples]) for key in first}
+        return type(first)(**parts) if dataclasses.is_dataclass(first) else parts
+    if dataclasses.is_dataclass(first):
+        result = copy.copy(first)  # Its constructor might check shapes, or compute fields.
+        for field in dataclasses.fields(first):
+            values = [getattr(sample, field.name) for sample in samples]
+            object.__setattr__(result, field.name, stacked(values))
+        return result
     if isinstance(first, tuple | list):
-        return getattr(first, "_make", type(first))(map(stacked, zip(*samples, strict=True)))
-    return first
+        build = getattr(first, "_make", type(first))
+        return build([stacked(values) for values in zip(*samples, strict=True)])
+    return list(samples)
+
+
+def _layout(value: Any) -> str:
+    """Describes what must agree between samples for them to be stacked."""
+    if isinstance(value, Tensor):
+        return f"a tensor of shape {tuple(value.shape)}"
+    if isinstance(value, Mapping):
+        return f"the keys {sorted(map(str, value))}"
+    if isinstance(value, tuple | list):
+        return f"a sequence of {len(value)}"
+    return "None" if value is None else "a value"
 
 
 def tensors(output: Any) -> list[Tensor]:
+    """All the tensors in nested dicts, sequences and dataclasses."""
     if dataclasses.is_dataclass(output):
-        output = vars(output)
+        output = {field.name: getattr(output, field.name) for field in dataclasses.fields(output)}
     parts = output.values() if isinstance(output, Mapping) else output
     if isinstance(output, Mapping | tuple | list):
         return [tensor for part in parts for tensor in tensors(part)]

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple, get_args
 
@@ -10,20 +9,25 @@ import torch
 from torch import nn
 
 from study.dropout.calling import call
+from study.dropout.copying import copy_data, copy_model
 from study.dropout.kl import centre_prior
-from study.dropout.layers import ConcreteDropout, Granularity, Wrapper, dropout_layers
+from study.dropout.layers import ConcreteDropout, Granularity, Wrapper, dropout_layers, leaders
+from study.dropout.modes import evaluating, forcing
 from study.dropout.pairing import pair
 from study.dropout.patterns import Patterns, matching, tie_rates
 from study.dropout.places import Place, find_places
-from study.dropout.sampling import evaluating, forcing
+from study.dropout.resizing import allow_resizing
+from study.dropout.routing import route_dropout_calls, settle_routes
+from study.dropout.saving import load_saved_rates, save_rates_with, saved_where
 from study.dropout.sites import Site
-from study.dropout.state_keys import forgive_missing_rate, hide_child
+from study.dropout.state_keys import forgive_missing_rate, hide_child, ignore_stored_rate
 from study.dropout.tracing import observed_calls, supposed_calls
+from study.dropout.weights import weight_name
 from study.dropout.wrapping import Choice, Where, choose_wrappers
 
 
 class Start(NamedTuple):
-    """Of the rates that are learned in place."""
+    """How the rates that are learned in place start."""
 
     p: float | None = None
     """None for each dropout's own."""
@@ -32,11 +36,11 @@ class Start(NamedTuple):
 
 def convert(
     model: nn.Module,
-    p: float | None = None,
+    p: float | Mapping[str, float] | None = None,
     *,
     include: Patterns = (),
     exclude: Patterns = (),
-    where: Where = "all",
+    where: Where | None = None,
     temperature: float = 0.1,
     per: Granularity = "channel",
     example: Any = None,
@@ -48,33 +52,65 @@ def convert(
     In evaluation mode its output is unchanged. What cannot be converted is named in a warning.
 
     Args:
-        p: The starting rate. By default 0.1, or in place each dropout's own.
+        p: The starting rate, or rates by name as `dropout_rates` gives them. By default they are
+            those that `save_pretrained` stored, or else 0.1, or in place each dropout's own.
         include: Shell-style patterns for the names of layers, or of their parents. By default all.
         exclude: Patterns for layers to leave as they are, with the dropout before them.
         where: "all" puts a rate on the input of each Linear and convolution layer, instead of the
             dropout there. "dropout" takes only the layers that come after a dropout module.
-            "in-place" learns the rate of each dropout that the model has, where it stands.
+            "in-place" learns the rate of each dropout that the model has, where it stands. The
+            default is "all", or what it was for a model that was saved with its rates.
         per: Whether convolutions lose channels or elements. An image loses only elements.
         example: An input, a tuple of them, or a dict of keywords. With it, the layers' order and
-            which of them are called are observed, and not inferred.
+            which of them are called are observed, and not inferred. In place, calls of
+            `F.dropout` are then learned too.
         tie: Patterns, each for layers that share one rate. True ties a rate across numbered blocks.
         pretrained: Whether the prior is centred on the weights as they are, and not on 0. By
-            default it is, in place, for a model from transformers' `from_pretrained`.
+            default it is for a model from transformers' `from_pretrained`.
     """
-    wrap = partial(ConcreteDropout, p=0.1 if p is None else p, temperature=temperature)
-    choice, before = Choice(include, exclude, where, per, tie), dropout_layers(model).keys()
-    converted, skipped = rewire(deepcopy(model), wrap, choice, example, Start(p, temperature))
+    where = where or saved_where(model) or "all"
+    start = Start(None if isinstance(p, Mapping) else p, temperature)
+    wrap = partial(ConcreteDropout, p=0.1 if start.p is None else start.p, temperature=temperature)
+    before = dropout_layers(model).keys()
+    converted = copy_model(model)
+    if where == "in-place" and example is not None:
+        route_dropout_calls(converted, example)
+    choice = Choice(include, exclude, where, per, weight_name=weight_name)
+    converted, skipped = rewire(converted, wrap, choice, example, start)
+    settle_routes(converted)
+    if start.p is None and not isinstance(p, Mapping):
+        load_saved_rates(converted, keep=before)
+    tie_rates(converted, tie)
+    if isinstance(p, Mapping):
+        _set_rates(converted, p)
+    save_rates_with(converted, where)
+    allow_resizing(converted)
     for name, layer in dropout_layers(converted).items():
         if isinstance(layer, Wrapper) and name not in before:
             layer.keeps_keys = True
             hide_child(layer, "layer")
-    if pretrained is None and where == "in-place":
+    if pretrained is None:
         pretrained = any(vars(module).get("name_or_path") for module in model.modules())
     if pretrained:
         centre_prior(converted)
     if skipped:
         warnings.warn(f"convert skipped {'; '.join(skipped)}.", stacklevel=2)
     return converted
+
+
+def _set_rates(model: nn.Module, rates: Mapping[str, float]) -> None:
+    """Sets rates by the names that `dropout_rates` gives them."""
+    layers = leaders(dropout_layers(model))
+    for name, rate in rates.items():
+        if name not in layers:
+            raise ValueError(
+                f"The converted model has no rate named '{name}'. Give convert the same where, tie "
+                f"and example as when the rates were learned. Its rates begin: "
+                f"{', '.join(list(layers)[:10])}."
+            )
+        if not 0 <= rate < 1:
+            raise ValueError(f"The rate of '{name}' must be at least 0 and below 1, not {rate}.")
+        layers[name].set_rate(float(rate))
 
 
 def rewire(
@@ -99,13 +135,12 @@ def rewire(
         leftovers = set() if keep_plain_dropout else wrapping.leftovers
         changes, skipped = {**wrapping.wrappers}, wrapping.skipped + (skipped if leftovers else [])
         places = [place for place in places if place.holder in leftovers and place.rate]
-        changes |= {} if keep_plain_dropout else _without(wrapping.replaced)
-    paths = {module: name for name, module in model.named_modules()}
+        if not keep_plain_dropout:
+            changes |= _switch_off(wrapping.replaced)
     sites = []
     for place in places:
-        pairing = pair(place, model, calls)
-        pairs = ", ".join(f"{paths[module]}.{name}".lstrip(".") for module, name in pairing.weights)
-        sites.append(site := Site(place, pairing, pairs, *start))
+        site = Site(place, pair(place, model, calls, choice.weight_name), model, *start)
+        sites.append(site)
         if choice.where != "in-place":
             forgive_missing_rate(site)
     for site in sites:
@@ -119,10 +154,13 @@ def rewire(
 
 
 def _chosen(places: Sequence[Place], choice: Choice, obstacles: Mapping[str, str]) -> list[Place]:
+    """The places that the patterns select. It is an error if there are none."""
     names = {place: [place.name] for place in places}
     wanted = matching(names, choice.include) if choice.include and places else set(places)
     if not (wanted := wanted - matching(names, choice.exclude if places else ())):
         reasons = "".join(f" Not {name}: {why}." for name, why in obstacles.items())
+        if any("calls dropout" in why for why in obstacles.values()):
+            reasons += " With an example, convert learns such calls."
         raise ValueError(
             f"The model has no dropout to learn in place.{reasons} With 'all' for where, its "
             "Linear and convolution layers get some."
@@ -131,8 +169,9 @@ def _chosen(places: Sequence[Place], choice: Choice, obstacles: Mapping[str, str
 
 
 def _remove_idle(model: nn.Module, sites: Sequence[Site], example: Any) -> list[str]:
+    """Takes out the sites that a pass over the example does not use, and names them."""
     with torch.no_grad(), torch.random.fork_rng([]), evaluating(model), forcing(model, "bernoulli"):
-        call(model, example)
+        call(model, copy_data(example))
     idle = [site for site in sites if not site.has_run]
     replaced(model, {a: b for site in idle for a, b in site.remove(site.own_rate).items()})
     if not dropout_layers(model):
@@ -140,7 +179,8 @@ def _remove_idle(model: nn.Module, sites: Sequence[Site], example: Any) -> list[
     return [f"{site.place.name} (the model never calls it)" for site in idle]
 
 
-def _without(dropouts: set[nn.Module]) -> dict[nn.Module, nn.Module]:
+def _switch_off(dropouts: set[nn.Module]) -> dict[nn.Module, nn.Module]:
+    """Turns off the dropout of these modules. Returns the replacements that this needs."""
     changes: dict[nn.Module, nn.Module] = {}
     for module in dropouts:
         if isinstance(module, nn.MultiheadAttention | nn.RNNBase):
@@ -148,6 +188,8 @@ def _without(dropouts: set[nn.Module]) -> dict[nn.Module, nn.Module]:
         else:
             changes[module] = identity = nn.Identity().train(module.training)
             vars(identity)["p"] = 0.0  # Some parents read the rate and apply it themselves.
+            vars(identity)["replaced_dropout"] = module  # For `to_plain_dropout`.
+            ignore_stored_rate(identity)
     return changes
 
 
@@ -161,6 +203,7 @@ def _disable_fused_paths(model: nn.Module) -> None:
 
 
 def replaced(model: nn.Module, changes: Mapping[nn.Module, nn.Module]) -> nn.Module:
+    """Swaps modules throughout the model. Returns the model, or its own replacement."""
     for parent in list(model.modules()):
         for name, child in parent._modules.items():  # `named_children` hides a repeated one.
             if child is not None and child in changes:

@@ -3,12 +3,21 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, SupportsFloat
+from typing import Any, Literal, Self, SupportsFloat
 
 import torch
 from torch import Tensor, nn
 
-from study.dropout.maths import Masks, gaussian_mask, inverse_keep, logit_of, relaxed_keep, widened
+from study.dropout.maths import (
+    NO_DROPOUT,
+    Masks,
+    gaussian_mask,
+    inverse_keep,
+    logit_of,
+    relaxed_keep,
+    widened,
+)
+from study.dropout.weights import current_weight
 
 _Transposed = nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
 Layer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | _Transposed
@@ -36,9 +45,14 @@ class Dropout(nn.Module):
     """K in the KL term."""
     elements = 0
     """How many of its last mask's elements one example had."""
+    ran_in_evaluation_mode = False
+    """Whether its last pass with gradients drew no mask, because it was in evaluation mode."""
+    has_trained = False
+    """Whether any pass with gradients has found it in training mode, or with its masks forced."""
 
     @property
     def rate(self) -> float:
+        """The current probability of dropping a unit, always as a float."""
         return self.logit.detach().cpu().double().sigmoid().item()
 
     @property
@@ -48,17 +62,55 @@ class Dropout(nn.Module):
 
     @property
     def masks(self) -> Masks:
+        """The kind of mask that a forward pass would draw now."""
         return self.forced_masks or (self.training_masks if self.training else "off")
 
     def paired_weights(self) -> Iterator[tuple[Tensor, Tensor | None]]:
-        """Those that the KL term pairs with this rate, each with its prior's mean unless 0."""
+        """The weights that the KL term pairs with this rate, each with its prior's mean or None."""
         raise NotImplementedError
 
+    def prior_mean(self, number: int, weight: Tensor) -> Tensor | None:
+        """The mean of the prior on a paired weight, or None if it is 0.
+
+        If the weight has been resized, its new entries are centred on the values that they have.
+        """
+        centre = self._buffers.get(f"centre{number}")
+        if centre is None or centre.shape == weight.shape:
+            return centre
+        resized = self.centre_on(number, weight)
+        if centre.ndim == weight.ndim:
+            shared = tuple(map(slice, map(min, centre.shape, weight.shape)))
+            resized[shared] = centre[shared]
+        return resized
+
+    def centre_on(self, number: int, weight: Tensor) -> Tensor:
+        """Makes a copy of a paired weight the mean of its prior. No `state_dict` holds the copy."""
+        with torch.inference_mode(False):  # Training will need it for a backward pass.
+            centre = weight.detach().clone()
+        self.register_buffer(f"centre{number}", centre, persistent=False)
+        return centre
+
+    def note_pass(self, *_: object) -> None:
+        """Records the mode of a forward pass, for `kl_divergence` to check. It can be a hook."""
+        if not torch.is_grad_enabled():
+            return
+        is_off = not self.training and self.forced_masks is None
+        if is_off != self.ran_in_evaluation_mode:
+            self.ran_in_evaluation_mode = is_off
+        if not is_off and not self.has_trained:
+            self.has_trained = True
+
+    def set_rate(self, rate: float) -> None:
+        """Moves the logit to this rate, or for 0 to where learned rates stop."""
+        with torch.no_grad():
+            self.logit.fill_(logit_of(min(rate or NO_DROPOUT, 1 - NO_DROPOUT)))
+
     def rate_name(self, path: str) -> str:
+        """Its name in `dropout_rates`, given its path in the model."""
         return path
 
     def follow(self, leader: "Dropout") -> None:
-        """The leader is no child, so that the logit has one key in a `state_dict`."""
+        """Shares the leader's logit. The leader is no child, so the logit is saved only once."""
         del self.logit
         vars(self)["leader"] = leader
 
@@ -66,6 +118,21 @@ class Dropout(nn.Module):
         if name == "logit" and self.leader is not None:
             return self.leader.logit
         return super().__getattr__(name)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Keeps the logit in float32 under `model.half()`, where its small steps would be lost."""
+
+        def keeping_precision(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            if tensor.ndim == 0 and result.dtype in (torch.float16, torch.bfloat16):
+                return tensor.to(result.device, torch.float32)
+            return result
+
+        if recurse:
+            for child in self.children():
+                child._apply(fn)
+        super()._apply(keeping_precision, recurse=False)
+        return self
 
     def extra_repr(self) -> str:
         return f"p={self.rate:.4g}"
@@ -95,6 +162,7 @@ class Dropout(nn.Module):
         return (keep * inverse_keep(logit)).to(x.dtype)
 
     def _learn(self, p: float, temperature: float, beside: Tensor) -> None:
+        """Makes the rate a parameter, on the device of the tensor `beside`."""
         if not 0 < p < 1:
             raise ValueError(f"The starting p must lie strictly between 0 and 1, not {p}.")
         if not 0 < temperature < math.inf:
@@ -106,12 +174,12 @@ class Dropout(nn.Module):
 class Wrapper(Dropout):
     """Drops the input of a Linear or convolution layer."""
 
-    lends = False
+    forwards_attributes = False
     """Whether a parent has read the layer's attributes, or passed it further arguments."""
     keeps_keys = False
     """Whether the layer has the keys in a `state_dict` that it had without the wrapper."""
     drops_output = False
-    """In place of the input, as in a dense block."""
+    """Whether it drops the layer's output instead of its input, as in a dense block."""
 
     def __init__(self, layer: Layer, per: Granularity) -> None:
         super().__init__()
@@ -134,17 +202,22 @@ class Wrapper(Dropout):
         return layer.out_channels if self.drops_output else layer.in_channels
 
     def paired_weights(self) -> Iterator[tuple[Tensor, Tensor | None]]:
-        yield self.layer.weight, self._buffers.get("centre0")
+        weight = current_weight(self.layer, "weight")
+        yield weight, self.prior_mean(0, weight)
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if not self.has_run or args or kwargs:
-            self.has_run, self.lends = True, self.lends or bool(args or kwargs)
+        self.note_pass()
+        if not self.has_run:
+            self.has_run = True
+        if args or kwargs:
+            self.forwards_attributes = True
         if self.drops_output:
             return self.drop(self.layer(x, *args, **kwargs))
         output: Tensor = self.layer(self.drop(x), *args, **kwargs)
         return output
 
     def drop(self, x: Tensor) -> Tensor:
+        """Multiplies x by a mask of the current kind."""
         if self.masks == "off":
             return x
         whole_channels = self.per == "channel" and not isinstance(self.layer, nn.Linear)
@@ -158,8 +231,15 @@ class Wrapper(Dropout):
             if name.startswith("_") or name == "layer":
                 raise
             value = getattr(self.layer, name)
-            self.lends = True
+            self.forwards_attributes = True
             return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A parent that replaces its child's weight, as in tying embeddings, reaches the layer."""
+        if name in ("weight", "bias", "in_features", "out_features"):
+            setattr(self.layer, name, value)
+        else:
+            super().__setattr__(name, value)
 
 
 class ConcreteDropout(Wrapper):
@@ -210,7 +290,7 @@ def dropout_layers(model: nn.Module) -> dict[str, Dropout]:
 
 
 def working_layers(model: nn.Module) -> dict[str, Dropout]:
-    """Once a converted model has run, only the layers that it called, with a word on the others."""
+    """The dropout layers, less those that the model has run without calling. It warns of those."""
     layers = dropout_layers(model)
     # A pass in evaluation mode shows wrappers at work, but no dropout that was converted in place.
     seen = {isinstance(layer, Wrapper) for layer in layers.values() if layer.has_run}

@@ -1,9 +1,9 @@
 """Which weights the KL term pairs with a dropout that wraps no layer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from torch import Tensor, nn
+from torch import nn
 
 from study.dropout.places import Place
 
@@ -11,22 +11,22 @@ _INPUTS_FIRST = ("Conv1D", "Embedding", "ConvTranspose")
 
 
 class Pairing(NamedTuple):
+    """The weights that a dropout acts on, and how many units it can drop."""
+
     weights: list[tuple[nn.Module, str]]
     """Each as its module and its name there, since parameters may be replaced."""
     features: int
 
 
-def weight_name(module: nn.Module) -> str | None:
-    """Of its own first matrix or kernel."""
-    own = dict(module.named_parameters(recurse=False))
-    names = (name for name, value in own.items() if "weight" in name and _is_matrix(value))
-    return next(names, None)
+def pair(
+    place: Place,
+    model: nn.Module,
+    calls: Sequence[nn.Module],
+    weight_name: Callable[[nn.Module], str | None],
+) -> Pairing:
+    """Pairs a dropout with the next layer of the smallest block that has any, or the one before.
 
-
-def pair(place: Place, model: nn.Module, calls: Sequence[nn.Module]) -> Pairing:
-    """Dropping a layer's inputs drops columns of its weight, and dropping its outputs drops rows.
-
-    So it is the next layer of the smallest block that has any, or else the one before.
+    Dropping a layer's inputs drops columns of its weight, and dropping its outputs drops rows.
     """
     holder = place.holder
     if isinstance(holder, nn.RNNBase):
@@ -41,6 +41,7 @@ def pair(place: Place, model: nn.Module, calls: Sequence[nn.Module]) -> Pairing:
         if layers := [module for module in order if module in block and weight_name(module)]:
             # Nothing shows when a number is used. In attention, that is just before the last layer.
             passed_on = place.reader is not None and any(map(weight_name, place.reader.modules()))
+            passed_on = passed_on and not place.is_training_only
             after = [] if passed_on else [m for m in layers if order.index(m) > order.index(holder)]
             layer = after[0] if after else layers[-1]
             if not after and isinstance(layer, nn.Embedding):  # Of a sum of them, the words'.
@@ -51,7 +52,3 @@ def pair(place: Place, model: nn.Module, calls: Sequence[nn.Module]) -> Pairing:
             whole = place.form is not None and place.form[0] in (0, 1)
             return Pairing([(layer, name)], 1 if whole else weight.shape[bool(after) != transposed])
     return Pairing([], 1)
-
-
-def _is_matrix(value: Tensor) -> bool:
-    return not nn.parameter.is_lazy(value) and value.ndim > 1

@@ -5,12 +5,14 @@ from typing import SupportsFloat
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from study.dropout.layers import Dropout
 from study.dropout.live_rate import LiveRate
 from study.dropout.operations import drop
 from study.dropout.pairing import Pairing
 from study.dropout.places import Place
+from study.dropout.weights import current_weight
 
 LEAST_START = 0.001
 """A rate of 0 has no logit."""
@@ -18,15 +20,30 @@ _CHILD = "learned_"
 
 
 class Site(Dropout):
-    """It replaces a dropout module. Beside a number, it is a new child of the number's module."""
+    """A learned rate for a dropout that the network already has.
+
+    It takes the place of a dropout module. Where the network keeps the rate as a number, it
+    becomes a child of that number's module, and the number becomes a `LiveRate`.
+
+    Args:
+        model: The network that the place and the paired weights belong to.
+        p: The starting rate, or None for the dropout's own.
+    """
 
     has_run = False
+    _slots: tuple[tuple[nn.Module, str] | None, ...] = ()
+    """For each paired layer, its parent and its name there, where a user may put another."""
+    _hook: RemovableHandle | None = None
 
     def __init__(
-        self, place: Place, pairing: Pairing, pairs: str, p: float | None, temperature: float
+        self, place: Place, pairing: Pairing, model: nn.Module, p: float | None, temperature: float
     ) -> None:
         super().__init__()
-        self.place, self.pairing, self.pairs, self.own_rate = place, pairing, pairs, place.rate
+        self.place, self.pairing, self.own_rate = place, pairing, place.rate
+        paths = {module: path for path, module in model.named_modules()}
+        names = [f"{paths[module]}.{name}".lstrip(".") for module, name in pairing.weights]
+        self.pairs = ", ".join(names)
+        self._slots = tuple(_slot(model, paths[module]) for module, _ in pairing.weights)
         self.features, self.training = pairing.features, place.holder.training
         vars(self)["switch"] = place.reader
         beside = next((weight for weight, _ in self.paired_weights()), torch.zeros(()))
@@ -37,6 +54,7 @@ class Site(Dropout):
         return LiveRate(self) if self.switch is not None else self.rate
 
     def forward(self, x: Tensor) -> Tensor:
+        self.note_pass()
         if self.masks == "off":
             return x
         assert self.place.form
@@ -44,8 +62,23 @@ class Site(Dropout):
         return drop(self, x, *self.place.form)
 
     def paired_weights(self) -> Iterator[tuple[Tensor, Tensor | None]]:
+        self._follow_replaced_layers()
         for number, (module, name) in enumerate(self.pairing.weights):
-            yield getattr(module, name), self._buffers.get(f"centre{number}")
+            weight = current_weight(module, name)
+            yield weight, self.prior_mean(number, weight)
+
+    def _follow_replaced_layers(self) -> None:
+        """Pairs the rate with a layer that has taken the place of its own, such as a new head."""
+        for number, slot in enumerate(self._slots):
+            paired, name = self.pairing.weights[number]
+            present = slot[0]._modules.get(slot[1]) if slot else None
+            if present is None or present is paired or paired in present.modules():
+                continue
+            layers = (m for m in present.modules() if getattr(getattr(m, name, 0), "ndim", 0) > 1)
+            if (layer := next(layers, None)) is not None:
+                self.pairing.weights[number] = layer, name
+                if f"centre{number}" in self._buffers:
+                    self.centre_on(number, current_weight(layer, name))
 
     def rate_name(self, path: str) -> str:
         return (
@@ -58,7 +91,9 @@ class Site(Dropout):
         return f"{super().extra_repr()}, K={self.features}, weights={self.pairs or None}"
 
     def install(self) -> dict[nn.Module, nn.Module]:
-        """Returns the module that the caller must replace, if there is one."""
+        """Takes over the dropout. Returns the replacement that the caller must make, if any."""
+        if self.switch is not None:  # In evaluation mode it may never pass the rate on.
+            self._hook = self.switch.register_forward_pre_hook(self.note_pass)
         holder, attribute = self.place.holder, self.place.attribute
         if self.place.form:
             return {holder: self}
@@ -70,7 +105,15 @@ class Site(Dropout):
         """Undoes `install`, and leaves the network's own dropout at this rate."""
         holder, attribute = self.place.holder, self.place.attribute
         setattr(holder, attribute, rate)
+        if self._hook is not None:
+            self._hook.remove()
         if self.place.form:
             return {self: holder.train(self.training)}
         delattr(holder, _CHILD + attribute)
         return {}
+
+
+def _slot(model: nn.Module, path: str) -> tuple[nn.Module, str] | None:
+    """The parent of the module at this path and its name there, or None for the model itself."""
+    parent, _, name = path.rpartition(".")
+    return (model.get_submodule(parent), name) if path else None

@@ -14,10 +14,31 @@ def hide_child(module: nn.Module, child: str) -> None:
 
 
 def forgive_missing_rate(module: nn.Module) -> None:
-    """For a rate that checkpoints of the first release lack. It then stays where it is."""
+    """Lets earlier checkpoints load without this rate, which then stays where it is."""
     module.register_load_state_dict_pre_hook(_fill_in)
 
 
+def ignore_stored_rate(module: nn.Module) -> None:
+    """For a removed dropout, which earlier checkpoints may have a rate for."""
+    module.register_load_state_dict_pre_hook(_discard_rate)
+
+
+def accept_sequential_keys(layer: nn.Module) -> None:
+    """Lets a layer load what was saved when it was exported as `Sequential(dropout, layer)`."""
+    layer.register_load_state_dict_pre_hook(_leave_sequential)
+
+
+def _discard_rate(module: nn.Module, state: dict[str, Any], prefix: str, *_: object) -> None:
+    state.pop(f"{prefix}logit", None)
+
+
+def _leave_sequential(module: nn.Module, state: dict[str, Any], prefix: str, *_: object) -> None:
+    for name in module.state_dict():
+        if f"{prefix}1.{name}" in state:
+            state[prefix + name] = state.pop(f"{prefix}1.{name}")
+
+
+# Pickled models refer to the following hooks by name.
 def _shorten(child: str, module: nn.Module, state: dict[str, Any], prefix: str, _: object) -> None:
     inner = f"{prefix}{child}."
     for key in reversed(list(takewhile(lambda key: key.startswith(inner), reversed(state)))):
@@ -27,7 +48,9 @@ def _shorten(child: str, module: nn.Module, state: dict[str, Any], prefix: str, 
 def _lengthen(
     child: str, module: nn.Module, state: dict[str, Any], prefix: str, *_: object
 ) -> None:
-    for name in module.get_submodule(child).state_dict():
+    inner = module.get_submodule(child)
+    # `weight_norm` as a parametrization also loads the keys that it had as a hook.
+    for name in dict.fromkeys([*inner.state_dict(), "weight_g", "weight_v"]):
         if prefix + name in state:
             state[f"{prefix}{child}.{name}"] = state.pop(prefix + name)
 

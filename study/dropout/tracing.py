@@ -6,29 +6,37 @@ from typing import Any
 
 import torch
 from torch import fx, nn
+from torch.nn.modules.dropout import _DropoutNd as PlainDropout
 
 from study.dropout.calling import call
-from study.dropout.sampling import evaluating
+from study.dropout.copying import copy_data
+from study.dropout.layers import Layer
+from study.dropout.modes import evaluating
+
+INPUT_DROPOUT = "input_dropout"
+"""The name of a layer's child that `to_plain_dropout` has put before it."""
 
 
 def observed_calls(model: nn.Module, example: Any) -> list[nn.Module]:
-    """From one pass in evaluation mode, which leaves normalisation statistics alone."""
+    """The calls of one pass in evaluation mode, which leaves normalisation statistics alone."""
     calls: list[nn.Module] = []
     with ExitStack() as hooks, torch.no_grad(), evaluating(model):
         for module in model.modules():
             hook = module.register_forward_pre_hook(lambda called, _: calls.append(called))
             hooks.enter_context(hook)
-        call(model, example)
+            if any(vars(child).get("is_training_only") for child in module.children()):
+                module.training = True
+        call(model, copy_data(example))
     return calls
 
 
 def supposed_calls(model: nn.Module) -> list[nn.Module]:
-    """From torch.fx where it can follow the code, and otherwise in the order of definition."""
+    """The calls that torch.fx can follow, and then the other modules in order of definition."""
     calls: list[nn.Module] = []
     with suppress(Exception):  # Control flow stops a symbolic trace in many ways.
         names = set(vars(model))
         try:
-            nodes = fx.Tracer().trace(model).nodes
+            nodes = _Tracer().trace(model).nodes
         finally:
             for constant in set(vars(model)) - names:  # The tracer parks its constants here.
                 delattr(model, constant)
@@ -38,5 +46,22 @@ def supposed_calls(model: nn.Module) -> list[nn.Module]:
     return calls + [module for module in _defined(model) if module not in seen]
 
 
+class _Tracer(fx.Tracer):
+    """Records the calls of subclasses of torch's layers too, where fx would look inside them."""
+
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        is_layer = isinstance(m, PlainDropout | Layer)
+        return is_layer or super().is_leaf_module(m, module_qualified_name)
+
+
 def _defined(module: nn.Module) -> Iterator[nn.Module]:
-    return (part for _, part in module.named_modules(remove_duplicate=False))
+    """The module and all its parts that may run, in order of definition."""
+    children = dict(module._modules)
+    if "modules_to_save" in children:  # PEFT calls a copy of the original.
+        children.pop("original_module", None)
+    if isinstance(module, Layer) and (before := children.pop(INPUT_DROPOUT, None)) is not None:
+        yield before
+    yield module
+    for child in children.values():
+        if child is not None:
+            yield from _defined(child)

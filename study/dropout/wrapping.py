@@ -8,8 +8,8 @@ from torch.nn.modules.dropout import _DropoutNd as PlainDropout
 from torch.nn.parameter import is_lazy
 
 from study.dropout.layers import Granularity, Layer, Wrapper
-from study.dropout.pairing import weight_name
 from study.dropout.patterns import Patterns, matching
+from study.dropout.weights import stored_weight_name
 
 Where = Literal["all", "dropout", "in-place"]
 
@@ -27,9 +27,13 @@ class Choice(NamedTuple):
     tie: Patterns | bool = ()
     leftovers: Literal["learned", "removed"] = "learned"
     """What becomes of dropout that no wrapper replaces, unless a pattern spares a layer."""
+    weight_name: Callable[[nn.Module], str | None] = stored_weight_name
+    """Names the weight of a module that counts as a layer. A study's saved models depend on it."""
 
 
 class Wrapping(NamedTuple):
+    """The changes that give a model its wrappers."""
+
     wrappers: dict[nn.Module, Wrapper]
     replaced: set[nn.Module]
     """The modules whose dropout the wrappers stand for."""
@@ -45,6 +49,7 @@ def choose_wrappers(
     calls: Sequence[nn.Module],
     observed: bool,
 ) -> Wrapping:
+    """Builds the wrappers, given the order of the calls and whether that order was observed."""
     names = _candidates(model)
     obstacles = _obstacles(model, names, set(calls) if observed else None)
     order = [module for module in calls if module in names and module not in obstacles]
@@ -69,7 +74,7 @@ def choose_wrappers(
         wrappers[layer] = wrapper = wrap(layer, per="element" if on_image else choice.per)
         wrapper.has_run, wrapper.training = observed, layer.training
     if choice.leftovers == "learned":
-        fed = _fed_by_dropout(calls, {module for module in calls if weight_name(module)})
+        fed = _fed_by_dropout(calls, {module for module in calls if choice.weight_name(module)})
     replaced = {module for module, layers in fed.items() if layers <= wrappers.keys()}
     if wanted != set(names):
         return Wrapping(wrappers, replaced, set(), skipped)
@@ -80,7 +85,7 @@ def choose_wrappers(
     blocks = (module for module in model.modules() if isinstance(module, _BLOCKS))
     replaced |= old & {part for b in blocks if b.linear2 in wrappers for part in b.children()}
     # Dropout after the last layer, as on a head's output, has that layer's wrapper before it.
-    last = next((module for module in reversed(calls) if weight_name(module)), None)
+    last = next((module for module in reversed(calls) if choice.weight_name(module)), None)
     if last in wrappers or (last in obstacles and order[-1] in wrappers):
         replaced |= {m for m in old if isinstance(m, PlainDropout) and m not in fed}
     return Wrapping(wrappers, replaced, set(model.modules()) - replaced, skipped)
@@ -99,6 +104,7 @@ def _candidates(model: nn.Module) -> dict[nn.Module, list[str]]:
 def _obstacles(
     model: nn.Module, names: Mapping[nn.Module, list[str]], called: set[nn.Module] | None
 ) -> dict[nn.Module, str]:
+    """The layers that cannot be wrapped, each with the reason."""
     projections = {
         module.out_proj for module in model.modules() if isinstance(module, nn.MultiheadAttention)
     }

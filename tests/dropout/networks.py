@@ -59,6 +59,22 @@ def resnet():
     return hf.ResNetForImageClassification(config)
 
 
+def bart(rate, **options):
+    sizes = {"vocab_size": 20, "d_model": 8, "use_cache": False}
+    for part in ("encoder", "decoder"):
+        sizes |= {f"{part}_layers": 2, f"{part}_attention_heads": 2, f"{part}_ffn_dim": 8}
+        sizes |= {f"{part}_layerdrop": 0.5}
+    rates = {"dropout": rate, "attention_dropout": rate, "activation_dropout": rate}
+    return hf.BartModel(hf.BartConfig(**sizes | rates | options))
+
+
+def wav2vec2(rate):
+    rates = {f"{part}_dropout": rate for part in ("hidden", "attention", "activation", "feat_proj")}
+    sizes = {"conv_dim": [8], "conv_stride": [4], "conv_kernel": [4], **SIZES}
+    sizes |= {"num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2}
+    return hf.Wav2Vec2Model(hf.Wav2Vec2Config(**sizes, **rates, mask_time_prob=0.5, layerdrop=0.5))
+
+
 def encoder():
     layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.2, batch_first=True)
     return Sequences(nn.TransformerEncoder(layer, 2))

@@ -93,7 +93,7 @@ def test_a_converted_network_is_the_same_and_learns_every_rate(network, rates, w
     plain = to_plain_dropout(model.eval())
     with torch.no_grad():
         torch.testing.assert_close(plain(x), model(x))
-    found = [m.p for m in plain.modules() if isinstance(m, nn.Dropout | nn.Dropout2d)]
+    found = [m.p for m in plain.modules() if isinstance(m, nn.Dropout | nn.Dropout2d) and m.p]
     assert (found, dropout_layers(plain)) == (list(dropout_rates(model).values()), {})
 
 

@@ -96,7 +96,7 @@ def test_checkpoints_of_the_first_release_load():
     assert model.head.p == 0.5
     plain = to_plain_dropout(convert(networks.lstm()))
     plain.load_state_dict({k.replace("layer", "1"): v for k, v in state.items()})
-    assert torch.equal(plain.head[1].weight, original.head.weight)
+    assert torch.equal(plain.head.weight, original.head.weight)
 
 
 class DropPath(nn.Module):
@@ -284,9 +284,10 @@ class Literal(nn.Module):
 
 def test_what_cannot_be_learned_stays_and_is_listed():
     x = torch.ones(1, 4000)
-    with pytest.warns(UserWarning, match=r"the model \(its code calls dropout.*unused \(the model"):
-        model = in_place(Literal(), example=x)
-    assert (list(dropout_rates(model)), model.unused.p) == (["first"], 0.2)
+    with pytest.warns(UserWarning, match=r"skipped unused \(the model never calls it"):
+        assert in_place(Literal(), example=x).unused.p == 0.2
+    with pytest.warns(UserWarning, match=r"the model \(its code calls dropout"):
+        model = in_place(Literal())
     with forcing(model, "off"):
         assert (model.train()(x) == 0).float().mean() == pytest.approx(0.5, abs=0.03)
     with pytest.raises(ValueError, match="no dropout to learn in place"):

@@ -1,0 +1,178 @@
+"""Keeps learned rates in what `save_pretrained` writes, for Hugging Face models and PEFT adapters.
+
+`from_pretrained` builds the plain architecture, which has no place for the logits. So the rates
+also go into the config, where `convert` finds them. Neither library is imported here.
+"""
+
+import json
+import warnings
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from study.dropout.layers import Dropout, dropout_layers, working_layers
+from study.dropout.wrapping import Where
+
+KEY = "learned_dropout"
+"""The entry of a config that holds `where` and the rates.
+
+An adapter's config discards unknown entries, so there it stands inside the dict `auto_mapping`.
+"""
+
+
+def save_rates_with(model: nn.Module, where: Where) -> None:
+    """Makes `save_pretrained` store the rates, for the model and each part that has the method."""
+    for module in model.modules():
+        if _can_be_saved(module):
+            vars(module)["save_pretrained"] = _SaveWithRates(module, where)
+            if _is_peft_model(module):
+                vars(module)["load_adapter"] = _LoadAdapterWithRates(module)
+
+
+def freeze_saved_rates(model: nn.Module) -> None:
+    """Writes the rates into the configs for good, before the layers that hold them are removed."""
+    for module in reversed(list(model.modules())):  # A shared config keeps the outermost's rates.
+        save = vars(module).get("save_pretrained")
+        if isinstance(save, _SaveWithRates):
+            save.update_configs()
+            vars(module).pop("load_adapter", None)
+            if not _is_peft_model(module):  # PEFT would overwrite `auto_mapping`.
+                del vars(module)["save_pretrained"]
+
+
+def saved_where(model: nn.Module) -> Where | None:
+    """How the model had been converted when it was saved, if it was."""
+    wheres: list[Where] = [entry["where"] for _, _, entry in _saved_entries(model)]
+    return wheres[-1] if wheres else None
+
+
+def load_saved_rates(model: nn.Module, keep: Collection[str]) -> None:
+    """Sets the rates that the model's configs hold, except those of the layers named in `keep`."""
+    kept = {layer for name, layer in dropout_layers(model).items() if name in keep}
+    for module, adapter, entry in _saved_entries(model):
+        _load(module, adapter, entry, kept)
+
+
+class _SaveWithRates:
+    """Stands in for one model's `save_pretrained`. Unlike a closure, it follows a copied model."""
+
+    def __init__(self, model: Any, where: Where) -> None:
+        self.model, self.where = model, where
+
+    def __call__(self, save_directory: str | Path, *args: Any, **kwargs: Any) -> Any:
+        self.update_configs()
+        result = type(self.model).save_pretrained(self.model, save_directory, *args, **kwargs)
+        if kwargs.get("is_main_process", True):
+            for adapter, config in _adapters(self.model).items():
+                file = _adapter_file(save_directory, adapter)
+                if file.exists() and KEY in (config.auto_mapping or {}):
+                    stored = json.loads(file.read_text())
+                    stored["auto_mapping"] = config.auto_mapping | (stored["auto_mapping"] or {})
+                    file.write_text(json.dumps(stored, indent=2))
+        return result
+
+    def update_configs(self) -> None:
+        """Writes the current rates into the configs that are in memory."""
+        if not dropout_layers(self.model):
+            return
+        if not _is_peft_model(self.model):
+            setattr(self.model.config, KEY, self._entry(None))
+        for adapter, config in _adapters(self.model).items():
+            config.auto_mapping = (config.auto_mapping or {}) | {KEY: self._entry(adapter)}
+
+    def _entry(self, adapter: str | None) -> dict[str, Any]:
+        working = set(working_layers(self.model).values())
+        layers = _layers_by_saved_name(self.model, adapter)
+        rates = {name: layer.rate for name, layer in layers.items() if layer in working}
+        return {"where": self.where, "rates": rates}
+
+
+class _LoadAdapterWithRates:
+    """Stands in for `load_adapter`, by which transformers' Trainer goes back to a checkpoint."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def __call__(self, model_id: str | Path, adapter_name: str, *args: Any, **kwargs: Any) -> Any:
+        result = type(self.model).load_adapter(self.model, model_id, adapter_name, *args, **kwargs)
+        file = Path(model_id, kwargs.get("subfolder") or "", "adapter_config.json")
+        if file.exists() and adapter_name in self.model.active_adapters:
+            mapping = json.loads(file.read_text()).get("auto_mapping") or {}
+            if KEY in mapping:
+                _load(self.model, adapter_name, mapping[KEY])
+        return result
+
+
+def _load(
+    model: nn.Module, adapter: str | None, entry: dict[str, Any], kept: Collection[Dropout] = ()
+) -> None:
+    """Sets the rates of one config's entry, and warns of those that the model has no place for."""
+    layers = _layers_by_saved_name(model, adapter)
+    for name, rate in entry["rates"].items():
+        if name in layers and layers[name] not in kept:
+            layers[name].set_rate(rate)
+    if lost := [name for name in entry["rates"] if name not in layers]:
+        warnings.warn(
+            f"{len(lost)} of the {len(entry['rates'])} saved rates, such as that of {lost[0]}, "
+            f"have no place in this model. They were learned with where={entry['where']!r}.",
+            stacklevel=4,
+        )
+
+
+def _saved_entries(module: Any) -> Iterator[tuple[nn.Module, str | None, dict[str, Any]]]:
+    """Each stored entry with its model and its adapter's name. Later ones take precedence."""
+    if not _can_be_saved(module):
+        for child in module.children():
+            yield from _saved_entries(child)
+        return
+    if entry := getattr(getattr(module, "config", None), KEY, None):
+        yield module, None, entry
+    adapters = _adapters(module)
+    active = module.active_adapters if _is_peft_model(module) else ()
+    for adapter in sorted(adapters, key=lambda name: name in active):
+        if entry := (adapters[adapter].auto_mapping or {}).get(KEY):
+            yield module, adapter, entry
+
+
+def _layers_by_saved_name(model: Any, adapter: str | None) -> dict[str, Dropout]:
+    """The layers of the base model and of one adapter, by names that survive reloading.
+
+    A name stays the same under another head or another adapter name, and after merging.
+    """
+    base = model.get_base_model() if _is_peft_model(model) else model
+    is_headless = getattr(base, "base_model", None) is base
+    prefix = [base.base_model_prefix] if is_headless and base.base_model_prefix else []
+    adapters = _adapters(model)
+    layers = {}
+    for name, layer in dropout_layers(base).items():
+        parts = name.split(".")
+        owners = [part for part in parts if part in adapters]
+        survives_merging = adapter is None and "modules_to_save" in parts
+        if "original_module" in parts or (
+            owners and adapter not in owners and not survives_merging
+        ):
+            continue
+        added_by_peft = "base_layer", "modules_to_save", *owners
+        layers[".".join(prefix + [part for part in parts if part not in added_by_peft])] = layer
+    return layers
+
+
+def _adapter_file(folder: str | Path, adapter: str) -> Path:
+    return Path(folder, "" if adapter == "default" else adapter, "adapter_config.json")
+
+
+def _adapters(model: nn.Module) -> dict[str, Any]:
+    """The configs of the model's PEFT adapters, by name."""
+    return getattr(model, "peft_config", {})
+
+
+def _is_peft_model(module: nn.Module) -> bool:
+    return hasattr(type(module), "get_base_model") and hasattr(module, "peft_config")
+
+
+def _can_be_saved(module: nn.Module) -> bool:
+    """Whether it is a model of transformers or of PEFT."""
+    is_transformers = hasattr(type(module), "base_model_prefix") and hasattr(module, "config")
+    return hasattr(type(module), "save_pretrained") and (is_transformers or _is_peft_model(module))
