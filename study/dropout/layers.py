@@ -130,7 +130,7 @@ class Dropout(nn.Module):
 
         if recurse:
             for child in self.children():
-                child._apply(fn)
+                child._apply(fn)  # type: ignore[no-untyped-call]
         super()._apply(keeping_precision, recurse=False)
         return self
 

@@ -57,6 +57,7 @@ def find_places(model: nn.Module) -> tuple[list[Place], dict[str, str]]:
     for name, module in model.named_modules():
         if isinstance(module, Dropout):
             continue
+        kind: type = type(module)
         if form := _form(module):
             is_training_only = vars(module).get("is_training_only", False)
             is_read = vars(module).get("is_read_by_parent") or _reads_rate(
@@ -69,7 +70,7 @@ def find_places(model: nn.Module) -> tuple[list[Place], dict[str, str]]:
             obstacles[name] = "a stochastic depth of an unknown kind"
         elif numbers := list(_numbers(module)):
             places += [Place(f"{name}.{n}".lstrip("."), module, n, None, module) for n in numbers]
-        elif _calls_dropout_function(type(module)) and CALL_PREFIX + "0" not in module._modules:
+        elif _calls_dropout_function(kind) and CALL_PREFIX + "0" not in module._modules:
             obstacles[name or "the model"] = (
                 "its code calls dropout at a rate that it does not keep"
             )
