@@ -12,10 +12,11 @@ from study.dropout.calling import call
 from study.dropout.copying import copy_data, copy_model
 from study.dropout.kl import centre_prior
 from study.dropout.layers import ConcreteDropout, Granularity, Wrapper, dropout_layers, leaders
-from study.dropout.modes import evaluating, forcing
+from study.dropout.modes import evaluating, forcing, in_training_mode
 from study.dropout.pairing import pair
 from study.dropout.patterns import Patterns, matching, tie_rates
 from study.dropout.places import Place, find_places
+from study.dropout.probing import nesting_levels
 from study.dropout.resizing import allow_resizing
 from study.dropout.routing import route_dropout_calls, settle_routes
 from study.dropout.saving import load_saved_rates, save_rates_with, saved_where
@@ -75,7 +76,9 @@ def convert(
     converted = copy_model(model)
     if where == "in-place" and example is not None:
         route_dropout_calls(converted, example)
-    choice = Choice(include, exclude, where, per, weight_name=weight_name)
+    choice = Choice(
+        include, exclude, where, per, weight_name=weight_name, allows_for_layerdrop=True
+    )
     converted, skipped = rewire(converted, wrap, choice, example, start)
     settle_routes(converted)
     if start.p is None and not isinstance(p, Mapping):
@@ -148,6 +151,8 @@ def rewire(
     _disable_fused_paths(model)
     model = replaced(model, changes)
     if sites and example is not None:
+        if choice.allows_for_layerdrop:
+            _run_each_level(model, sites, example)
         skipped += _remove_idle(model, sites, example)
     tie_rates(model, choice.tie)
     return model, skipped
@@ -166,6 +171,15 @@ def _chosen(places: Sequence[Place], choice: Choice, obstacles: Mapping[str, str
             "Linear and convolution layers get some."
         )
     return [place for place in places if place in wanted]
+
+
+def _run_each_level(model: nn.Module, sites: Sequence[Site], example: Any) -> None:
+    """Runs each module that passes a rate on in training mode, while its parents are not."""
+    switches = list(dict.fromkeys(site.switch for site in sites if site.switch is not None))
+    with torch.no_grad(), torch.random.fork_rng([]), evaluating(model), forcing(model, "bernoulli"):
+        for level in nesting_levels(switches):
+            with in_training_mode(model, level):
+                call(model, copy_data(example))
 
 
 def _remove_idle(model: nn.Module, sites: Sequence[Site], example: Any) -> list[str]:

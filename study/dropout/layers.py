@@ -130,8 +130,8 @@ class Dropout(nn.Module):
 
         if recurse:
             for child in self.children():
-                child._apply(fn)  # type: ignore[no-untyped-call]
-        super()._apply(keeping_precision, recurse=False)
+                child._apply(fn)
+        super()._apply(keeping_precision, recurse=False)  # type: ignore[no-untyped-call]
         return self
 
     def extra_repr(self) -> str:

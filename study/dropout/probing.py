@@ -70,7 +70,7 @@ def observe_functional_dropout(model: nn.Module, example: Any) -> FunctionalDrop
         if has_own_code(module) and (module in callers or mentions_dropout(module))
     ]
     rates: dict[Location, list[Any]] = {}
-    for level in _nesting_levels(suspects):
+    for level in nesting_levels(suspects):
         try:
             seen = pass_without_dropout(model, example, level).calls
             dropping = [each for each in seen if each.drops]
@@ -126,7 +126,7 @@ def intercepting(mode: InterceptDropout) -> Iterator[None]:
         yield
 
 
-def _nesting_levels(modules: list[nn.Module]) -> list[set[nn.Module]]:
+def nesting_levels(modules: list[nn.Module]) -> list[set[nn.Module]]:
     """Groups in which no module contains another, since in training mode it might skip it."""
     depths = dict.fromkeys(modules, 0)
     for module in modules:

@@ -29,6 +29,8 @@ class Choice(NamedTuple):
     """What becomes of dropout that no wrapper replaces, unless a pattern spares a layer."""
     weight_name: Callable[[nn.Module], str | None] = stored_weight_name
     """Names the weight of a module that counts as a layer. A study's saved models depend on it."""
+    allows_for_layerdrop: bool = False
+    """Whether a dropout counts as used even if its parent skipped it in training mode."""
 
 
 class Wrapping(NamedTuple):

@@ -116,8 +116,8 @@ def test_an_excluded_call_stays_as_it_is():
     assert not hasattr(model, "dropout_call_1")
 
 
-def test_rates_that_a_model_keeps_get_no_second_rate():
-    network, (inputs, _) = networks.bart(0.1), networks.tokens()
+def test_rates_that_a_model_keeps_are_neither_doubled_nor_lost_to_layerdrop():
+    network, (inputs, _) = networks.bart(0.1, encoder_layerdrop=0.99), networks.tokens()
     with_example = convert(network, where="in-place", example=inputs)
     assert dropout_rates(with_example) == dropout_rates(convert(network, where="in-place"))
 
