@@ -24,8 +24,6 @@ from study.dropout.probing import (
 )
 from study.dropout.sites import Site
 
-__all__ = ["evaluating", "forcing", "mc_predict", "switch_own_dropout"]
-
 _LAYERS_WITH_DROPOUT = nn.MultiheadAttention, nn.RNNBase, nn.TransformerEncoderLayer
 """The layers of torch in which training mode turns on dropout and nothing else."""
 

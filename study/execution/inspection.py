@@ -22,7 +22,7 @@ from datamodules.core.user_code import Code, blamed
 from study.core.specs import FitSpec, NetworkSpec, Setup, UserCode
 from study.dropout.calling import logits_of
 from study.dropout.layers import dropout_layers
-from study.dropout.sampling import evaluating
+from study.dropout.modes import evaluating
 from study.engines import fitting
 from study.likelihoods import likelihood_for
 from study.models.building import build_network

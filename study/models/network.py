@@ -14,7 +14,8 @@ from study.dropout.calling import logits_of
 from study.dropout.kl import kl_divergence
 from study.dropout.layers import Layer, Wrapper, dropout_layers, leaders
 from study.dropout.maths import Masks
-from study.dropout.sampling import forcing, switch_own_dropout
+from study.dropout.modes import forcing
+from study.dropout.sampling import switch_own_dropout
 from study.likelihoods.regression import with_floor
 from study.models.periodic import Periodic, frequency_kl
 from study.models.pretrained import FineTuned

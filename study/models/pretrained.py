@@ -14,7 +14,7 @@ from datamodules.core.hub import transformers
 from datamodules.core.pretrained import Pretrained
 from datamodules.core.tokenizer import PADDING
 from study.dropout.layers import dropout_layers
-from study.dropout.sampling import forcing
+from study.dropout.modes import forcing
 
 _HEAD_RATE = 0.1
 _SHORT = 16  # Texts of up to so many tokens are not worth parting.

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from study.dropout.calling import tensors
 from study.dropout.maths import Masks
-from study.dropout.sampling import evaluating, forcing
+from study.dropout.modes import evaluating, forcing
 from study.rates.batches import map_tensors
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from study.dropout.kl import kl_divergence
 from study.dropout.layers import dropout_layers, leaders
-from study.dropout.maths import logit_bounds, widened
+from study.dropout.maths import logit_bounds
 from study.rates import schedules
 from study.rates.batches import moved_to
 from study.rates.gradients import (
@@ -109,7 +109,6 @@ class RateOptimizer:
             layer.training_masks = "relaxed" if heldout is None else "bernoulli"
             layer.touches_logit = is_distributed() and layer.logit.requires_grad
         self.adam = torch.optim.Adam(self.logits, self._lr, schedules.ADAM_BETAS, foreach=True)
-        self._follow_model()
 
     @classmethod
     def check_options(cls, options: Mapping[str, Any]) -> None:
@@ -203,10 +202,6 @@ class RateOptimizer:
                 raise RuntimeError(
                     "The model's parameters were replaced. Make a new RateOptimizer."
                 )
-            if logit.dtype.itemsize < 4:  # Half precision would round small steps away.
-                gradient, logit.grad = logit.grad, None
-                logit.data = widened(logit.data)
-                logit.grad = None if gradient is None else widened(gradient)
             moment = self.adam.state.get(logit, {}).get("exp_avg", logit)
             if (moment.dtype, moment.device) != (logit.dtype, logit.device):
                 self.adam.load_state_dict(self.adam.state_dict())  # Loading casts the moments.

@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from study import convert, dropout_rates, kl_divergence, mc_predict, to_plain_dropout
 from study.dropout.calling import logits_of
 from study.dropout.layers import dropout_layers
-from study.dropout.sampling import forcing
+from study.dropout.modes import forcing
 from tests.dropout import networks
 from tests.dropout.test_conversion import quietly
 

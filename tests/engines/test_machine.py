@@ -7,7 +7,7 @@ from torch import nn
 from datamodules.core import devices
 from datamodules.core.errors import InputError
 from study import run_study
-from study.dropout.sampling import evaluating
+from study.dropout.modes import evaluating
 from tests.helpers import TINY
 
 

@@ -8,7 +8,7 @@ from datamodules.core.seeding import Member
 from study.core.specs import NetworkSpec
 from study.dropout import FixedDropout
 from study.dropout.layers import dropout_layers
-from study.dropout.sampling import forcing
+from study.dropout.modes import forcing
 from study.models.building import build_network
 from study.models.densenet import SHAPES, DenseNet
 from study.models.dilated import DilatedDenseNet

@@ -18,7 +18,7 @@ from datamodules.core.tokenizer import Tokenizer
 from datamodules.text.datamodule import padded
 from study.config.user_files import data_options
 from study.dropout import convert
-from study.dropout.sampling import forcing
+from study.dropout.modes import forcing
 from study.models.pretrained import FineTuned
 from study.predict.command import Wanted, find_model, for_table
 from tests import examples

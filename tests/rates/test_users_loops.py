@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, Wei
 
 from study import LearnRates, convert, dropout_rates
 from study.adapters.counting import rows_of
-from study.dropout.sampling import evaluating
+from study.dropout.modes import evaluating
 from study.engines.machine import silence_lightning
 from study.rates.losses import DefaultLoss
 from tests.dropout import networks

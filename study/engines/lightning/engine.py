@@ -19,7 +19,7 @@ from datamodules.core.precision import has_bfloat16
 from datamodules.core.seeding import Member
 from study.core.specs import NetworkSpec
 from study.dropout.maths import Masks
-from study.dropout.sampling import evaluating
+from study.dropout.modes import evaluating
 from study.engines.checks import History, Losses, OnStep, State, due_steps, validate
 from study.engines.lightning import rules
 from study.engines.lightning.module import DropoutModule

@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 
 from datamodules.core.datamodule import Batch, Batches, DataModule
 from study.dropout.maths import Masks
-from study.dropout.sampling import evaluating
+from study.dropout.modes import evaluating
 from study.engines.checks import History
 from study.likelihoods import likelihood_for
 from study.models.network import Network

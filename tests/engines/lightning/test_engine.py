@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from datamodules.core.seeding import Member
 from study import kl_divergence
-from study.dropout.sampling import forcing
+from study.dropout.modes import forcing
 from study.engines.lightning import engine
 from study.models.building import build_network
 from tests.helpers import FIRST_RECIPE, fit, setup_of, table, tiny
