@@ -140,7 +140,7 @@ def test_truncated_weights_without_a_checksum_train_again(tmp_path):
     folder = copy_of_release("format-1", tmp_path)
     for path in saved_weights(folder):
         truncate(path)
-    changes = "datasets=houses", "methods=concrete-heldout", "test.samples=7"
+    changes = "datasets=houses", "methods=none", "test.samples=7", "sweep=null"
     tables, jobs = record(folder, *changes, "per_dataset=null", source=folder)
     assert (trained(jobs), set(tables.results.status)) == (1, {"ok"})
 

@@ -121,7 +121,6 @@ def test_mlflow_finds_the_loader_that_a_kept_model_names():
         ("test.samples=7", 0),
         ("methods=none+scaled,search+scaled,concrete-heldout+scaled,ensemble+scaled", 0),
         ("search.trials=4", 1),
-        ("seeds=2", 1 + 3 + 1 + 1),
     ],
 )
 def test_its_fits_serve_new_evaluations_and_longer_studies(change, expected, copy_of):
@@ -135,6 +134,20 @@ def test_its_fits_serve_new_evaluations_and_longer_studies(change, expected, cop
             for t in (load_results(FIXTURES / "finished"), tables.results)
         )
         assert list(after.nll) == pytest.approx(list(before.query("dataset == 'houses'").nll), 1e-5)
+
+
+def test_its_heldout_rule_trains_no_more_and_the_folder_loses_nothing(copy_of):
+    folder = copy_of("finished")
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    longer = "datasets=houses", "seeds=2", "sweep=null"
+    with pytest.raises(InputError, match=r"Add heldout\.noise=gaussian heldout\.pool=checked"):
+        record(folder, *longer, source=folder)
+    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
+
+    _, jobs = record(
+        folder, *longer, "heldout.noise=gaussian", "heldout.pool=checked", source=folder
+    )
+    assert trained(jobs) == 1 + 3 + 1 + 2  # The other methods' first seeds are reused.
 
 
 def test_all_its_weights_reach_their_recorded_validation_scores(copy_of, monkeypatch):
