@@ -13,6 +13,7 @@ from torch._dynamo.utils import counters
 
 from datamodules.builtin import camvid
 from datamodules.core.downloads import data_directory
+from datamodules.core.precision import has_bfloat16
 from study.config.budget import with_budget
 from study.config.loading import load_study
 from study.core.specs import FitSpec, Given, NetworkSpec, Setup
@@ -70,7 +71,7 @@ def main() -> None:
     orders = np.random.default_rng(0).permuted([list(timings)] * ROUNDS, axis=1)
     rounds = pd.DataFrame({name: timings[name]() for name in order} for order in orders)
     usual = rounds.pop("as it is")
-    hardware = describe(torch.device("cpu"), mixed=True)
+    hardware = describe(torch.device("cpu"), has_bfloat16("cpu"))
     print(f"A step of concrete: {1000 * usual.median():.0f} ms on {hardware}")
     print(rounds.div(usual, axis=0).agg(["median", "min", "max"]).T.round(2).to_string())
     print(f"torch.compile made {counters['stats']['unique_graphs']} graphs.")

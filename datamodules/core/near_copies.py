@@ -169,7 +169,8 @@ def _blocks(vectors: NDArray[Any], size: int, generator: np.random.Generator) ->
         keys[chunk] = sides << 32 | np.abs(heights[:, -1]).astype(np.float32).view(np.uint32)
     order = np.argsort(keys)
     starts = np.minimum(np.arange(0, count, size), count - size)
-    return order.take(starts[:, None] + np.arange(size))
+    blocks: Indices = order[starts[:, None] + np.arange(size)]
+    return blocks
 
 
 def _leaders(vectors: NDArray[Any], blocks: Indices, limits: _Limits) -> Indices:

@@ -34,7 +34,8 @@ class LearnRates(Callback):
         self, length_scale: float = 1.0, *, heldout: Iterable[Any] | None = None, **options: Any
     ) -> None:
         RateOptimizer.check_options(options)
-        self._heldout, self._options = heldout, options | {"length_scale": length_scale}
+        self._heldout = heldout
+        self._options: dict[str, Any] = options | {"length_scale": length_scale}
         self._saved: dict[str, Any] = {}
         self._is_due = False
         self._switches: list[nn.Module] = []
