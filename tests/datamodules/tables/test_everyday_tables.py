@@ -4,25 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from datamodules.catalog import load_user_data
 from datamodules.core.errors import InputError
-from datamodules.core.sources import TableSource
 from datamodules.core.splits import Resampled, Stratified
 from tests.datamodules.tables import leaks
 from tests.datamodules.tables.test_leaks import names, origins_cross
-
-
-@pytest.fixture
-def generator():
-    return np.random.default_rng(0)
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(frame, **options):
-        return load_user_data(TableSource(**leaks.save(frame, tmp_path / "t.csv"), **options))
-
-    return load
 
 
 def honest_tables(generator):

@@ -6,28 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from datamodules.catalog import load_user_data
 from datamodules.core.errors import InputError
-from datamodules.core.sources import TableSource
 from datamodules.core.splits import Assigned, Resampled, Stratified
 from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
 from study.store.folder import StudyFolder
 from tests.datamodules.tables import leaks
 from tests.helpers import record
-
-
-@pytest.fixture
-def generator():
-    return np.random.default_rng(0)
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(frame, **options):
-        return load_user_data(TableSource(**leaks.save(frame, tmp_path / "t.csv"), **options))
-
-    return load
 
 
 def parts(data, frame, seed=0):
