@@ -67,10 +67,10 @@ def copied_rows(
         copies = equal_rows(np.column_stack([copies, *last]))
     if is_continuous.sum() >= _ENOUGH_CONTINUOUS:
         copies = join(copies, *_edited_copies(first, targets, known=copies.max() + 1))
-    is_all_grouped = grouped_rows(copies).mean() > MOSTLY
-    has_few_groups = copies.max() < _FEWEST_PER_CLASS * (targets.values.max() + 1)
-    if targets.are_classes and is_all_grouped and has_few_groups:
-        return np.arange(len(values))
+    if targets.are_classes:
+        has_few_groups = copies.max() < _FEWEST_PER_CLASS * (targets.values.max() + 1)
+        if has_few_groups and grouped_rows(copies).mean() > MOSTLY:
+            return np.arange(len(values))
     return copies
 
 

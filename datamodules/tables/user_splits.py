@@ -42,7 +42,7 @@ class Splitter:
     def __init__(
         self, source: TableSource, labelled: Labelled, columns: Sequence[ReadColumn]
     ) -> None:
-        self._source, self._labelled, self._columns = source, labelled, columns
+        self._source, self._columns = source, columns
         self._cells, self._kept = labelled.cells, labelled.kept
         self._origin = labelled.cells.sheet.origin
         self.targets = Targets(labelled.targets, bool(labelled.classes))
@@ -148,9 +148,11 @@ class Splitter:
         if not has_groups(self._groups):
             return Resampled() if strata is None else Stratified(strata), notes
         if (count := self._groups.max() + 1) < 3:
+            causes = list(self.split_by)
+            if self._notes:
+                causes.append("their copies")
             raise InputError(
-                f"The rows of {self._origin} form {count} groups by "
-                f"{named([*self.split_by, *['their copies'] * bool(self._notes)])}, and a split "
+                f"The rows of {self._origin} form {count} groups by {named(causes)}, and a split "
                 "needs at least 3."
             )
         return Grouped(self._groups, strata), notes

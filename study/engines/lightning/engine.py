@@ -56,21 +56,16 @@ class Checks(Callback):
             self.history.add_loss(loss.detach().float().mean())
         self.training.step += 1
         self.on_step(self.training.step)
-        if self.training.step in self.due or (
-            self._is_suspect(loss) and not self._weights_are_finite()
-        ):
+        is_due = self.training.step in self.due
+        if is_due or (self._is_suspect(loss) and not self._weights_are_finite()):
             self._check(trainer)
 
     def _is_suspect(self, loss: Any) -> bool:
         """Whether to look at the weights. A batch without labels may harmlessly give NaN."""
-        if (
-            self.training.step == 1
-        ):  # A NaN in the first gradient shows in no loss until the second step.
+        step, device = self.training.step, self.training.network.constant.device
+        if step == 1:  # A NaN in the first gradient shows in no loss until the second step.
             return True
-        if (
-            self.training.network.constant.device.type != "cpu"
-            and self.training.step % _GPU_NAN_STEPS
-        ):
+        if device.type != "cpu" and step % _GPU_NAN_STEPS:
             return False
         return not (isinstance(loss, torch.Tensor) and loss.isfinite().all())
 
