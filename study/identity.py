@@ -26,7 +26,7 @@ from study.core.records import Fit
 from study.core.requests import FitRequest
 from study.core.rules import RULES, Rule
 from study.core.specs import FitSpec, Setup
-from study.methods import method_for, split_name
+from study.methods import method_for, split_name, split_search
 from study.methods.base import Method
 from study.models import MODELS, PRETRAINED_MODEL, USER_MODEL, Model, model_for
 from study.posthoc import STEPS
@@ -209,11 +209,12 @@ class Identity:
             versions["backbone.digest"] = network.backbone.digest
         if model := code.model or code.pretrained:
             versions["model.digest"] = model.digest
-        if code.method:
-            versions[f"{self.base_method}.digest"] = code.method.digest
+        own_method, own_name = code.method or code.rule, split_search(self.base_method)[0]
+        if own_method:
+            versions[f"{own_name}.digest"] = own_method.digest
         # With a user's method, one trial run has seen what the model and the method both read.
-        if (observed := code.method or code.model) and observed.dependencies:
-            name = self.base_method if code.method else "model"
+        if (observed := own_method or code.model) and observed.dependencies:
+            name = own_name if own_method else "model"
             versions[f"{name}.dependencies"] = joint_digest(observed.dependencies)
         if self.takes_input_shape:
             versions["model.input_shape"] = True
@@ -231,7 +232,7 @@ class Identity:
             origin["as_is"] = True
         if network.estimator_validates:
             origin["estimator_validates"] = True
-        if network.code.method:
+        if network.code.method and not network.code.method_is_searched:
             origin["given_rate"] = [settings.fixed.p]
         if settings.train.rows and not isinstance(self.setup.dataset, Table):
             origin["drawn"] = settings.train.rows

@@ -11,7 +11,7 @@ from study.analysis.options import CLASS_NLL_SHARE
 from study.analysis.selection import Selection
 from study.analysis.statistics import Comparison, Verdict
 from study.core.keys import file_stem
-from study.methods import CHANCE, NO_DROPOUT, method_for, rank, split_name
+from study.methods import CHANCE, NO_DROPOUT, is_own, method_for, rank, split_name
 from study.methods.base import Role
 from study.metrics import METRICS
 from study.posthoc import STEPS
@@ -102,8 +102,14 @@ class Problem:
     def searched(self) -> list[str]:
         return sorted(self.methods("searched"), key=lambda method: (rank(method), method))
 
+    @property
+    def own(self) -> list[str]:
+        """The user's own methods that have finished a run, whatever their roles."""
+        return [method for method in self.finished if is_own(method)]
+
     def methods(self, role: Role) -> list[str]:
-        return [name for name in self.finished if method_for(name).role == role]
+        roles = {arm.method: arm.role for arm in self.arms}
+        return [name for name in self.finished if roles[name] == role]
 
     def planned(self, role: Role) -> list[str]:
         return sorted((arm.method for arm in self.base_arms if arm.role == role), key=rank)
@@ -117,7 +123,8 @@ class Problem:
     def drawn(self, table: pd.DataFrame) -> pd.DataFrame:
         """The rows of as many methods as one panel can show.
 
-        They are those of the three answers, the other learned ones, and the best without dropout.
+        They are those of the three answers, the user's own, the other learned ones, and the best
+        without dropout.
         """
         shown = [m for m in self.finished if m != CHANCE] or self.finished
         if len(shown) > _MOST_CURVES and not self.selection.options.methods:
@@ -127,7 +134,7 @@ class Problem:
                 m for m in rivals if m != split_name(NO_DROPOUT)[0] or NO_DROPOUT not in shown
             )
             learned = (m for m in self.learned if not rank(m)[0])
-            ranked = dict.fromkeys([*self.pair, NO_DROPOUT, *learned, *rivals])
+            ranked = dict.fromkeys([*self.pair, NO_DROPOUT, *self.own, *learned, *rivals])
             shown = [m for m in ranked if m in shown and not self.is_echo(m)][:_MOST_CURVES]
         return table[table.method.isin(shown)]
 
@@ -149,9 +156,9 @@ class Problem:
         return table[table.inference == self.inference] if "inference" in table else table
 
     def chosen_rates(self) -> pd.DataFrame:
-        """The base condition's rates, of the methods that learn them or search for them."""
+        """The base condition's rates: those that were learned or searched for, and a user's."""
         rates = without_posthoc(self.base(self.selection.dropout))
-        return rates[rates.method.isin(self.learned + self.searched)].dropna(subset="p")
+        return rates[rates.method.isin(self.learned + self.searched + self.own)].dropna(subset="p")
 
     def compare(self, method: str, against: str, metric: str) -> Comparison | None:
         if method not in self._by_method or against not in self._by_method:

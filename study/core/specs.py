@@ -123,14 +123,25 @@ class UserCode:
 
     model: Code | None = None
     method: Code | None = None
+    """A method that is a dropout layer."""
     as_is: bool = False
     """Whether the model keeps its own dropout."""
     pretrained: Pretrained | None = None
     backbone: BackboneVersion | None = None
+    rule: Code | None = None
+    """A method that sets the rates of the study's own dropout. Its fits have the rule `fixed`."""
+    rule_is_scheduled: bool = False
+    method_is_searched: bool = False
+    """Whether the layer is given its fit's rate, and not `fixed.p`."""
+
+    @property
+    def refits_from_start(self) -> bool:
+        """Whether a refit must be given the rate that the chosen fit was given, to repeat it."""
+        return self.rule_is_scheduled or self.method_is_searched
 
     def check_dependencies(self) -> None:
         """Raises an InputError if a file or a variable that the code reads has changed."""
-        for code in filter(None, (self.model, self.method)):
+        for code in filter(None, (self.model, self.method, self.rule)):
             code.check_dependencies()
 
 

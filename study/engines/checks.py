@@ -49,6 +49,8 @@ class History:
     state: State = field(default_factory=dict)
     earlier_seconds: float = 0.0
     """The time that a resumed training had taken before its interruption."""
+    first_rates: list[float] | None = None
+    """The rates of the first step, where a user's rule has set them."""
     further_passes: int = 0
     """The examples that went through the network outside training steps and validations."""
     bfloat16: bool = False

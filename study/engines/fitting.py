@@ -89,7 +89,8 @@ def fit(
             status=history.status,
             layers=list(layers),
             start_rates=history.start_rates,
-            scheduled_start=scheduled_start(rule, network.settings, history.start_rates),
+            scheduled_start=history.first_rates
+            or scheduled_start(rule, network.settings, history.start_rates),
             tuned=tuned,
             checks=history.checks,
             kept=history.kept,

@@ -28,6 +28,8 @@ CHANCE, NO_DROPOUT = "constant", "none+scaled"
 SLOWER = "none-slow+scaled"
 """It takes the place of the latter where it does better on the validation rows."""
 FIRST_LEARNED, FIRST_SEARCHED = "concrete-heldout", "search"
+OWN_SEARCHES = ("search", "search-gp", "grid")
+"""The searches that can choose the rate of a user's method, as in `FILE.py:CLASS@search`."""
 
 
 def split_name(name: str) -> tuple[str, str | None]:
@@ -36,8 +38,23 @@ def split_name(name: str) -> tuple[str, str | None]:
     return (base, step) if plus and not set(step) & set(".:/") else (name, None)
 
 
+def split_search(name: str) -> tuple[str, str | None]:
+    """Return a method's name without any post-hoc step or `@SEARCH`, and that search."""
+    base = split_name(name)[0]
+    method, at, search = base.rpartition("@")
+    is_in_path = set(search) & set(".:/")
+    return (method, search) if at and not is_in_path else (base, None)
+
+
+def is_own(name: str) -> bool:
+    """Return whether this is a user's own method."""
+    return split_name(name)[0] not in METHODS
+
+
 def method_for(name: str) -> Method:
-    return METHODS.get(split_name(name)[0], baselines.USER_METHOD)
+    """Return how a method asks for its fits. For a user's own, the arm has the declared role."""
+    base, search = split_search(name)
+    return METHODS.get(search or base, baselines.USER_METHOD)
 
 
 def rank(name: str) -> tuple[int, int]:
@@ -47,4 +64,5 @@ def rank(name: str) -> tuple[int, int]:
     """
     base, step = split_name(name)
     peers = [other for other, method in METHODS.items() if method.role == method_for(name).role]
-    return [None, *STEPS, step].index(step), [*peers, base].index(base)
+    place = len(METHODS) if is_own(name) else peers.index(base)
+    return [None, *STEPS, step].index(step), place

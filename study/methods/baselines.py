@@ -46,4 +46,10 @@ FIXED = Method(
 LATE = Method("no dropout at first, and then fixed.p", "control", _late, "late", ("fixed",))
 ENSEMBLE = Method("several networks without dropout", "control", _ensemble, "off", ("ensemble",))
 AS_IS = Method("your network, with its own dropout", "reference", _as_is, "fixed", as_is=True)
-USER_METHOD = Method("your own method: FILE.py:CLASS", "reference", _fixed, "fixed", ("fixed",))
+USER_METHOD = Method(
+    "your own layer or rate rule: FILE.py:CLASS, or FILE.py:CLASS@search",
+    "reference",
+    _fixed,
+    "fixed",
+    ("fixed",),
+)

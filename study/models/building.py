@@ -43,11 +43,14 @@ def _build_network(
     with all_seeded(0):  # What a file draws on import must be the same in every process.
         for part in filter(None, (code.model, code.method)):
             part.load()
+    given_rate = settings.fixed.p
+    if code.method_is_searched and rates:
+        given_rate = rates[0]
 
     def dropout(layer: Layer, per: Granularity = settings.model.masks) -> Wrapper:
         if code.method:
-            return UserDropout(code.method.load(), settings.fixed.p, layer, per)
-        if any(rates) and not code.as_is:
+            return UserDropout(code.method.load(), given_rate, layer, per)
+        if (any(rates) or code.rule) and not code.as_is:
             return ConcreteDropout(layer, temperature=settings.temperature, per=per)
         return FixedDropout(layer, 0.0, per=per)
 
@@ -66,6 +69,8 @@ def _build_network(
             if settings.model.statistics == "batch" and spec.info.task == "segmentation":
                 built = with_batch_statistics(built)
     network = Network(built, spec, member)
+    if code.method_is_searched:  # Saved with the weights, since loading them needs the same layers.
+        network.register_buffer("given_rate", torch.tensor(given_rate, dtype=torch.float64))
     for layer, rate in zip(
         network.layers.values(), rates or [0.0] * len(network.layers), strict=False
     ):

@@ -15,7 +15,7 @@ from study.config.schema import Settings, Study
 from study.config.tuning import checked_tune
 from study.config.user_files import source
 from study.identity import keys_of_run
-from study.methods import METHODS, method_for, split_name
+from study.methods import METHODS, OWN_SEARCHES, method_for, split_name, split_search
 from study.metrics import METRICS, Metric
 from study.models import MODELS, model_for
 from study.posthoc import STEPS
@@ -149,6 +149,11 @@ def _criteria(task: TaskName | None = None) -> list[str]:
 def _check_names(kind: str, names: Sequence[str], known: Mapping[str, object]) -> None:
     for name in names:
         base, step = split_name(name) if kind == "method" else (name, None)
+        method, search = split_search(name) if kind == "method" else (name, None)
+        if search and not is_code(method):
+            raise InputError(f"@{search} can follow only a method of your own, not {method}.")
+        if search not in (None, *OWN_SEARCHES):
+            raise unknown("search for a method of your own", search, OWN_SEARCHES)
         if base not in known and not (is_code(base) or (kind == "model" and is_pretrained(base))):
             raise unknown(kind, base, known)
         if step not in (None, *STEPS):

@@ -18,7 +18,7 @@ from datamodules.core.names import named
 from datamodules.core.observation import observe
 from datamodules.core.seeding import Member
 from datamodules.core.user_code import Code, blamed
-from study.core.specs import FitSpec, NetworkSpec, Setup, UserCode
+from study.core.specs import FitSpec, Given, NetworkSpec, Setup, UserCode
 from study.dropout.calling import logits_of
 from study.dropout.layers import dropout_layers
 from study.dropout.modes import evaluating
@@ -34,7 +34,7 @@ _ROWS = 3
 def with_dependencies(setup: Setup) -> UserCode:
     """Returns the setup's code, which then lists all that it reads besides its own text."""
     code = setup.network.code
-    parts = [part for part in (code.model, code.method) if part]
+    parts = [part for part in (code.model, code.method, code.rule) if part]
     with importing_afresh():
         inspect(setup)  # The first run, which `observe` asks for.
     # What a datamodule reads is covered by the digest of its examples.
@@ -43,6 +43,7 @@ def with_dependencies(setup: Setup) -> UserCode:
         code,
         model=code.model and replace(code.model, dependencies=found),
         method=code.method and replace(code.method, dependencies=found),
+        rule=code.rule and replace(code.rule, dependencies=found),
     )
 
 
@@ -55,7 +56,7 @@ def inspect(setup: Setup) -> list[str]:
     x, y = example_batch(data.input, _ROWS), next(data.val_dataloader())[1]
     y = torch.zeros((_ROWS, *y.shape[1:]), dtype=y.dtype)
     culprit = " with ".join(
-        str(part) for part in (code.model, code.pretrained, code.method) if part
+        str(part) for part in (code.model, code.pretrained, code.method, code.rule) if part
     )
     with (
         _hint_on_shape(code.model, data.input),
@@ -72,8 +73,10 @@ def inspect(setup: Setup) -> list[str]:
         random = not torch.equal(network(x, "off"), network(x, "off"))
         if has_own_step(network.network):
             _check_batch_hooks(network.network, x, y, culprit)
-            _try_own_step(Setup(small, spec))
-    if code.method or code.as_is:
+            _try_training(Setup(small, spec), FitSpec(0))
+        if code.rule:
+            _try_training(Setup(small, spec), FitSpec(0, "fixed", Given(spec.settings.fixed.p)))
+    if code.method or code.rule or code.as_is:
         return []
     places, rates = len(dropout_layers(network)), len(network.layers)
     notes = [
@@ -144,9 +147,9 @@ def _check_batch_hooks(module: Any, x: torch.Tensor, y: torch.Tensor, culprit: s
                 )
 
 
-def _try_own_step(setup: Setup) -> None:
+def _try_training(setup: Setup, fit: FitSpec) -> None:
     brief = {"train.steps": 2, "train.lr": 1e-6, "validation.checks": 1, "validation.rows": 2}
-    fitting.fit(Setup(setup.dataset, setup.network.with_settings(brief)), [FitSpec(0)])
+    fitting.fit(Setup(setup.dataset, setup.network.with_settings(brief)), [fit])
 
 
 def _check_output(output: object, y: torch.Tensor, setup: Setup, culprit: str) -> None:

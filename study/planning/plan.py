@@ -16,8 +16,9 @@ from study.config.user_files import source
 from study.core.specs import FitSpec, NetworkSpec, Setup, UserCode
 from study.engines import engine_for
 from study.identity import Identity, keys_of_run
-from study.methods import method_for, split_name
-from study.methods.base import Method
+from study.methods import method_for, split_name, split_search
+from study.methods.base import Method, Role
+from study.methods.own import Declaration, declaration_of
 from study.models import model_for
 from study.planning.conditions import Variant
 from study.planning.likelihoods import Likelihoods, SeedSettings
@@ -92,6 +93,7 @@ def plan(
             settings=identity.settings | identity.versions,
             runs={seed: identity.run_key(seed) for seed in identity.seeds},
             shift="gap" if variant.gap else None,
+            declared_role=planner.declared_role(variant.method),
         )
         planned.append(PlannedArm(arm, identity, frozenset(variant.kept_seeds)))
     return planned
@@ -101,13 +103,20 @@ class _Planner:
     """Holds what is read or tried only once for all arms."""
 
     def __init__(self, variants: Sequence[Variant], redone: Mapping[str, int]) -> None:
-        names = {name for each in variants for name in (each.model, split_name(each.method)[0])}
+        methods = {split_search(each.method)[0] for each in variants}
+        names = methods | {each.model for each in variants}
         self._code = {name: Code.read(name) for name in names if is_code(name)}
         self._pretrained = {name: Pretrained.read(name) for name in names if is_pretrained(name)}
+        self._declared = {name: _declared(self._code[name]) for name in methods if is_code(name)}
         self._redone = redone
         self._likelihoods = Likelihoods()
-        self._tried: dict[tuple[str, Code | None, Code | None], tuple[UserCode, bool]] = {}
+        self._tried: dict[tuple[object, ...], tuple[UserCode, bool]] = {}
         self._corrected: dict[tuple[object, ...], tuple[str, ...]] = {}
+
+    def declared_role(self, method: str) -> Role | None:
+        """Return the role that a user's own method declares, unless a search chooses its rate."""
+        name, search = split_search(method)
+        return self._declared[name].role if name in self._declared and not search else None
 
     def identity(self, variant: Variant, dataset: Dataset) -> Identity | None:
         """Returns None for a gap split that has too few rows left to calibrate on."""
@@ -140,8 +149,9 @@ class _Planner:
             )
 
         code, takes_input_shape = network.code, False
-        if (code.model or code.method) and not network.estimator:
-            if (kind := (variant.dataset, code.model, code.method)) not in self._tried:
+        if (code.model or code.method or code.rule) and not network.estimator:
+            kind = variant.dataset, code.model, code.method, code.rule, code.method_is_searched
+            if kind not in self._tried:
                 self._tried[kind] = _try_code(Setup(dataset, network))
             observed, takes_input_shape = self._tried[kind]
             code = replace(observed, as_is=code.as_is, pretrained=code.pretrained)
@@ -168,14 +178,26 @@ class _Planner:
         method, pretrained = method_for(variant.method), self._pretrained.get(variant.model)
         if pretrained and pretrained.processor and not isinstance(dataset, ImageSet):
             pretrained = replace(pretrained, inputs_are_ready=True)
-        own_method = self._code.get(split_name(variant.method)[0])
-        code = UserCode(self._code.get(variant.model), own_method, method.as_is, pretrained)
+        code = UserCode(self._code.get(variant.model), as_is=method.as_is, pretrained=pretrained)
+        name, search = split_search(variant.method)
+        declared = self._declared.get(name)
+        if declared and declared.is_rule:
+            code = replace(code, rule=self._code[name], rule_is_scheduled=declared.is_scheduled)
+        elif declared:
+            code = replace(code, method=self._code[name], method_is_searched=bool(search))
         validates = method.tables_only and not dataset.has_independent_rows
         model = short_name(variant.model)
         network = NetworkSpec(dataset.info, model, settings, code, method.estimator, validates)
         if network.backbone:  # So that every job, and the saved model, can tell if it has changed.
             return replace(network, code=replace(code, backbone=network.backbone.version))
         return network
+
+
+def _declared(code: Code) -> Declaration:
+    from study.models.randomness import all_seeded  # It loads torch, as the user's file will.
+
+    with all_seeded(0):  # What a file draws on import must be the same in every process.
+        return declaration_of(code)
 
 
 def _try_code(setup: Setup) -> tuple[UserCode, bool]:

@@ -142,7 +142,9 @@ def rate_trajectories(problem: Problem) -> Figure | None:
             ax.fill_between(path.step, path.low, path.high, color=color, alpha=0.1, linewidth=0)
         if searched and len(found):
             color, label = chart.looks[searched].color, problem.selection.label(searched)
-            extra = [ax.axhline(found.median(), color=color, dashes=dashes(searched), label=label)]
+            extra = [
+                ax.axhline(found.median(), color=color, dashes=dashes("searched"), label=label)
+            ]
         ax.set(yscale="log", title=textwrap.fill(titles[layer], 10), xlabel="step")
         ax.set_xticks([0, last], ["0", style.plain_number(last)])
     style.rate_axis(chart.axes[0])

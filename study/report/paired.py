@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from itertools import product
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -36,11 +35,11 @@ def comparison_tables(selection: Selection) -> list[Table]:
 
 
 def _comparison_table(selection: Selection, metric: str) -> Table:
-    """Every learned method against every other."""
+    """Every learned method, and each of the user's own, against every other."""
     rows = [
         [problem.name, *map(selection.label, pair), *_cells(problem, comparison, *pair, metric)]
         for problem in problems(selection)
-        for pair in product(_learned(problem), _others(problem))
+        for pair in _pairs(problem)
         if (comparison := problem.compare(*pair, metric))
     ]
     header = ["Dataset", "Method", "Against", "Difference", "95% interval"]
@@ -48,6 +47,17 @@ def _comparison_table(selection: Selection, metric: str) -> Table:
     note = f"Region: differences within ± this do not count (rope.{metric}). {_NOTE}"
     title = f"Paired differences in {heading(metric)}"
     return Table(f"paired-{metric}", title, header, rows, 3, note)
+
+
+def _pairs(problem: Problem) -> list[tuple[str, str]]:
+    """Each pair appears once, and a user's own method stands first in its pairs."""
+    learned, others = _learned(problem), _others(problem)
+    own = [method for method in learned + others if method in problem.own]
+    learned, others = ([m for m in methods if m not in own] for methods in (learned, others))
+    pairs = [(method, against) for method in learned for against in others]
+    for place, method in enumerate(own):
+        pairs += [(method, against) for against in (*learned, *others, *own[place + 1 :])]
+    return pairs
 
 
 def _learned(problem: Problem) -> list[str]:
@@ -100,7 +110,7 @@ def overview(selection: Selection) -> Figure:
 def forest(problem: Problem) -> Figure | None:
     """The verdict's learned method, or failing that its search, against every other method."""
     methods = [m for m in (*_learned(problem), *_others(problem)) if m != CHANCE]
-    ours = next(iter(problem.pair), None)
+    ours = next(iter(problem.pair or problem.own), None)
     found = {
         m: c
         for m in methods

@@ -5,6 +5,7 @@ from itertools import chain, count, cycle
 from typing import Any, NamedTuple
 
 from study.methods import method_for, rank, split_name
+from study.methods.base import Role
 
 
 class Look(NamedTuple):
@@ -35,8 +36,8 @@ _DASHES = {"learned": "", "searched": (4, 1.5), "control": (1, 1), "reference": 
 _SPARE_COLOURS = ("#AA4499", "#44AA99", "#CC6677", "#DDCC77")
 
 
-def dashes(method: str) -> Any:
-    return _DASHES[method_for(method).role]
+def dashes(role: Role) -> Any:
+    return _DASHES[role]
 
 
 def looks(methods: Iterable[str]) -> dict[str, Look]:

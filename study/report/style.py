@@ -78,6 +78,7 @@ class Chart:
         width = problem.selection.options.width
         self._label, self._letters = problem.selection.label, round(_LETTERS_PER_INCH * width)
         self.looks = looks(problem.selection.methods)
+        self.dashes = {arm.method: dashes(arm.role) for arm in problem.selection.manifest.arms}
         self.figure = PaperFigure(figsize=(width, height), layout="constrained")
         self.figure.suptitle(textwrap.fill(problem.name, self._letters))
         axes = self.figure.subplots(
@@ -91,7 +92,7 @@ class Chart:
             "style": "method",
             "palette": {method: look.color for method, look in self.looks.items()},
             "markers": {method: look.marker for method, look in self.looks.items()},
-            "dashes": {method: dashes(method) for method in self.looks},
+            "dashes": self.dashes,
             "markersize": 3,
             "markeredgewidth": 0,
             "errorbar": None,
@@ -103,7 +104,7 @@ class Chart:
         """Below the panels, in as many columns as fit."""
         keys = {
             method: Line2D(
-                [], [], linestyle=(0, dashes(method) or ()), **self.looks[method]._asdict()
+                [], [], linestyle=(0, self.dashes[method] or ()), **self.looks[method]._asdict()
             )
             for method in dict.fromkeys(methods)
         }

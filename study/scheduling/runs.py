@@ -146,7 +146,7 @@ class PendingRun:
         spec = replace(self._asked[chosen.key].spec, refit=True, to_beat=None, tuning=None)
         if not chosen.checks:  # An estimator has neither.
             return spec
-        if RULES[spec.rule].scheduled:
+        if RULES[spec.rule].scheduled or self.planned.setup.network.code.refits_from_start:
             return replace(spec, rates=Given(chosen.start_rates), last_step=chosen.best.step)
         rule = "fixed" if self.planned.method.as_is or any(chosen.best.rates) else "off"
         return replace(spec, rule=rule, rates=Given(chosen.best.rates), last_step=chosen.best.step)

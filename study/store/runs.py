@@ -41,6 +41,8 @@ class Arm(Plain):
     """Each seed's run key."""
     shift: str | None = None
     """`gap` for one on the gap splits, which have fits of their own."""
+    declared_role: Role | None = None
+    """The role that a user's own method gives itself, so that no view has to run its file."""
 
     @property
     def series(self) -> tuple[str, str, str]:
@@ -67,7 +69,7 @@ class Arm(Plain):
 
     @property
     def role(self) -> Role:
-        return method_for(self.method).role
+        return self.declared_role or method_for(self.method).role
 
     def cell(self, seed: int) -> Cell:
         return Cell(self.dataset, self.model, self.method, self.condition, seed)

@@ -27,6 +27,7 @@ from study.engines.lightning import rules
 from study.engines.lightning.module import DropoutModule
 from study.engines.lightning.nan_watch import GPU_DELAY, NanWatch
 from study.engines.lightning.own_module import OwnTraining
+from study.engines.lightning.own_rule import OwnRule
 from study.engines.lightning.resuming import SavedState
 from study.engines.lightning.trial_steps import bfloat16_fault, gives_nan
 from study.engines.machine import gpu_tuning, silence_lightning, tuned_gpu
@@ -118,7 +119,10 @@ def train(
     if network.grid is not None:
         network.grid.fill_(*data.target_steps)
     training = rules.Training(network, data, history.start_rates)
-    rates = getattr(rules, rule)(training)
+    # A refit has no validation rows, so it holds the rates that such a rule had found with them.
+    is_held = data.loading.refit and not spec.code.rule_is_scheduled
+    has_own_rule = spec.code.rule and rule != "off" and not is_held
+    rates = OwnRule(training, history) if has_own_rule else getattr(rules, rule)(training)
     checks = Checks(training, history, rule, on_step)
     callbacks: list[Callback] = [rates, checks]
     module: Any = network.network
@@ -135,7 +139,7 @@ def train(
             network.to(device)
         else:
             module = DropoutModule(network, data)
-            if saves:
+            if saves and not has_own_rule:  # The state of a user's rule cannot be saved.
                 callbacks.append(SavedState(saves / _SAVED_STATE, module, rates, history))
             training.step = module.first_step
             loader = data.train_dataloader(module.first_step, device)
@@ -213,7 +217,8 @@ def _fit(
 
 
 def load(spec: NetworkSpec, example: Input, member: Member, state: State | None) -> Network:
-    network, _ = build_network(spec, example, member, blank=state is not None)
+    rates = [state["given_rate"].item()] if state and "given_rate" in state else []
+    network, _ = build_network(spec, example, member, rates, blank=state is not None)
     if state is not None:
         network.restore(state)
     return network.to(choose_device(spec.device)).eval()

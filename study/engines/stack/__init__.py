@@ -22,4 +22,6 @@ def lacks(spec: NetworkSpec, rule: str) -> str | None:
     ):
         if wanted not in supported:
             return f"the {kind} {wanted}"
+    if spec.code.rule:
+        return "rate rules of your own"
     return "dropout layers of your own" if spec.code.method else None

@@ -1,0 +1,112 @@
+"""Lets a user's own rate rule set the rates during a training. docs/own.md describes it."""
+
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.core.datamodule import evenly_spaced
+from datamodules.core.splits import Indices
+from study.dropout.modes import evaluating
+from study.engines.checks import History, validate
+from study.engines.lightning.rules import GivenRates, Training
+from study.engines.sampling import Evaluator
+from study.models.randomness import all_seeded
+
+Rates = SupportsFloat | Mapping[str, SupportsFloat]
+"""One rate for all layers, or rates by layer name. A layer that is not named keeps its rate."""
+
+_LOWEST_LOGIT = -1000.0  # It stands for a rate of 0, as in the study's own schedules.
+
+
+class OwnRule(GivenRates):
+    """Asks the user's rule for the rates before the first step, and again after every step."""
+
+    def __init__(self, training: Training, history: History) -> None:
+        super().__init__(training, "bernoulli", lambda _step: self.logits)
+        code = training.network.spec.code.rule
+        assert code is not None
+        self.history = history
+        self.logits = _as_logits(training.start_rates)
+        with all_seeded(history.member.seed_for("rate rule")):
+            self._rule = code.load()(training.start_rates[0])
+
+    @property
+    def rates(self) -> dict[str, float]:
+        """The present rate of each layer."""
+        names = self.training.network.layers
+        return dict(zip(names, self.logits.sigmoid().tolist(), strict=True))
+
+    def on_train_start(self, *arguments: Any) -> None:
+        super().on_train_start(*arguments)
+        self._ask(steps_done=0)
+        self.history.first_rates = list(self.rates.values())
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self._ask(self.training.step + 1)  # The engine counts the step in a later callback.
+
+    def loss_on(self, rows: Indices, rates: Rates | None) -> float:
+        """Measure the study's metric on these rows as a validation does, and charge for it."""
+        network, data = self.training.network, self.training.data
+        settings = network.spec.settings
+        if network.spec.code.rule_is_scheduled:
+            raise ValueError("a rule with `scheduled = True` may depend only on the step")
+        samples = int(settings.validation.samples) if settings.inference == "mc" else 1
+        self.history.further_passes += rows.shape[-1] * samples
+        self._move_rates(self._logits_for(rates))
+        with torch.no_grad(), evaluating(network):
+            evaluator = Evaluator(network, network.constant.device)
+            batches = data.in_order(rows)
+            (losses,) = validate(evaluator, batches, network.spec, "fixed", data.target_scales)
+        self._move_rates(self.logits)
+        assert losses.nll is not None
+        return losses.nll if losses.other_loss is None else losses.other_loss
+
+    def _ask(self, steps_done: int) -> None:
+        with all_seeded(self.history.member.seed_for(f"rate rule {steps_done}")):
+            try:
+                self.logits = self._logits_for(self._rule.rates(TrainingView(self, steps_done)))
+            except ValueError:
+                # NaN weights give NaN rates. The fit has then diverged, and the rule is blameless.
+                if all(weight.isfinite().all() for weight in self.training.network.parameters()):
+                    raise
+        self._move_rates(self.logits)
+
+    def _logits_for(self, rates: Rates | None) -> Tensor:
+        if rates is None:
+            return self.logits
+        present = self.rates
+        wanted = rates if isinstance(rates, Mapping) else dict.fromkeys(present, rates)
+        for name, rate in wanted.items():
+            if name not in present:
+                raise ValueError(f"there is no layer {name!r}. The layers are {list(present)}")
+            if not 0 <= float(rate) < 1:
+                raise ValueError(f"a rate must be at least 0 and below 1, not {float(rate)}")
+        return _as_logits([float(wanted.get(name, rate)) for name, rate in present.items()])
+
+
+class TrainingView:
+    """What a user's rule is shown of the training. It has no way to the test rows."""
+
+    def __init__(self, rule: OwnRule, step: int) -> None:
+        self._rule, self._data = rule, rule.training.data
+        self.step = step
+        """The number of steps that are done."""
+        self.steps = int(rule.training.network.spec.settings.train.steps)
+        """The number of steps of the whole training."""
+        self.network: nn.Module = rule.training.network.network
+        self.rates = rule.rates
+
+    def validation_loss(self, rates: Rates | None = None) -> float:
+        """Return the loss on the validation rows, at these rates or else at the present ones."""
+        return self._rule.loss_on(self._data.checked_rows, rates)
+
+    def training_loss(self, rates: Rates | None = None) -> float:
+        """Return the same loss on as many training rows."""
+        rows, count = self._data.train_rows, self._data.checked_rows.shape[-1]
+        return self._rule.loss_on(evenly_spaced(rows.T, count).T, rates)  # Along the last axis.
+
+
+def _as_logits(rates: Any) -> Tensor:
+    return torch.tensor(rates, dtype=torch.float64).logit().clamp(min=_LOWEST_LOGIT)
