@@ -18,6 +18,8 @@ _ROPES: dict[str, Any] = {
 Rope = create_model("Rope", __base__=Section, **_ROPES)
 CLASS_NLL_SHARE = 0.05
 """Of the baseline's NLL. For classes it narrows the default region, which may exceed all of it."""
+AGENT_ROPE = 0.05
+"""The region of equivalence of an agent's return, as a share of a random policy's."""
 
 
 class Options(Section):

@@ -1,15 +1,16 @@
 """One dataset with one model: what a figure, or a group of table rows, is about."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from datamodules.core.descriptions import DatasetInfo
 from study.analysis.options import CLASS_NLL_SHARE
 from study.analysis.selection import Selection
-from study.analysis.statistics import Comparison, Verdict
+from study.analysis.statistics import Comparison, Looks, Verdict, interval_level
 from study.core.keys import file_stem
 from study.methods import CHANCE, NO_DROPOUT, is_own, method_for, rank, split_name
 from study.methods.base import Role
@@ -18,14 +19,19 @@ from study.posthoc import STEPS
 from study.store.runs import BASE, Arm, Run
 
 _HEADLINES = ("miou", "accuracy", "rmse")
+_CALIBRATION = ("ece", "calibration_rmse")
 _MOST_CURVES = 6
 
 
 @dataclass(frozen=True)
 class Problem:
+    """The runs of one dataset and model, with the paired comparisons of their methods."""
+
     selection: Selection
     dataset: str
     model: str
+    seeds: dict[str, int] | None = None
+    """If given, each method has only its seeds below this number, as after an earlier round."""
 
     @cached_property
     def _names(self) -> list[str]:
@@ -58,12 +64,18 @@ class Problem:
     @cached_property
     def runs(self) -> list[Run]:
         pair = self.dataset, self.model
-        return [run for run in self.selection.runs if run.arm.series[:2] == pair]
+        runs = [run for run in self.selection.runs if run.arm.series[:2] == pair]
+        if self.seeds is None:
+            return runs
+        return [run for run in runs if run.seed < self.seeds.get(run.arm.method, 0)]
 
     @cached_property
     def results(self) -> pd.DataFrame:
         """One row per finished run of the base condition."""
-        return self.base(self.selection.results)
+        results = self.base(self.selection.results)
+        if self.seeds is None:
+            return results
+        return results[results.seed < results.method.map(self.seeds)]
 
     @cached_property
     def _by_method(self) -> dict[object, pd.DataFrame]:
@@ -75,14 +87,31 @@ class Problem:
         return self.base_arms[0].metric
 
     @property
+    def learning_metric(self) -> str:
+        """The metric that shows whether anything was learned. A constant is well calibrated."""
+        return "nll" if self.metric in _CALIBRATION else self.metric
+
+    @property
     def inference(self) -> str:
         return self.base_arms[0].inference
+
+    @property
+    def correlation(self) -> float:
+        """The correlation between seeds' scores: the test share, or 0 on a fixed split."""
+        return self.info.test_rows / self.info.rows if self.info.resampled else 0.0
+
+    @property
+    def looks(self) -> Looks:
+        """How often the answers can be looked at, which sets the level of their intervals."""
+        if self.dataset in self.selection.manifest.extended:
+            return "extended"
+        return "rounds" if self.dataset in self.selection.manifest.auto_seeds else "once"
 
     @cached_property
     def with_controls(self) -> "Problem":
         """With those that the answers need, though the report may not show them."""
         whole = self.selection.with_controls
-        return self if whole is self.selection else Problem(whole, self.dataset, self.model)
+        return self if whole is self.selection else replace(self, selection=whole)
 
     @cached_property
     def finished(self) -> list[str]:
@@ -144,7 +173,17 @@ class Problem:
         losses = [fit.validation_loss if fit.status == "ok" else math.inf for fit in fits]
         return float(pd.Series(losses, dtype=float).mean())
 
+    def scores(self, metric: str) -> pd.DataFrame:
+        """Return the finite test scores, with a row for each method and a column for each seed."""
+        scored = self.results[(self.results.status == "ok") & np.isfinite(self.results[metric])]
+        return scored.pivot_table(metric, index="method", columns="seed", sort=False)
+
+    def finished_seeds(self, method: str) -> int:
+        """Return on how many seeds the method has ended, well or not."""
+        return int((self.results.method == method).sum())
+
     def lost_seeds(self, method: str) -> int:
+        """Return on how many seeds the method diverged or crashed."""
         return int(((self.results.method == method) & (self.results.status != "ok")).sum())
 
     def rows(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -187,12 +226,9 @@ class Problem:
         rope = getattr(ropes, metric, 0.0) * (baseline.mean() if METRICS[metric].relative else 1)
         if metric == "nll" and info.classes and metric not in ropes.model_fields_set:  # type: ignore[attr-defined]
             rope = min(rope, CLASS_NLL_SHARE * baseline.mean())
-        return Comparison.of(
-            differences,
-            correlation=info.test_rows / info.rows if info.resampled else 0.0,
-            rope=float(rope),
-            lower_is_better=METRICS[metric].better == "lower",
-        )
+        lower_is_better = METRICS[metric].better == "lower"
+        found = Comparison.of(differences, self.correlation, float(rope), lower_is_better)
+        return replace(found, level=interval_level(self.looks, info.resampled, found.seeds))
 
 
 def problems(selection: Selection) -> list[Problem]:

@@ -42,6 +42,8 @@ class Selection(StudyTables):
             data_dir=None,
             feature_seconds={k: v for m in self.sources for k, v in m.feature_seconds.items()},
             notes={k: v for m in self.sources for k, v in m.notes.items()},
+            auto_seeds=[name for m in self.sources for name in m.auto_seeds],
+            extended=[name for m in self.sources for name in m.extended],
         )
         super().__init__(
             manifest, _joined_runs(folders, arms), _joined_runs(folders, gap_arms, True)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,9 +15,41 @@ _SEED_COUNTS, _LIKELY, _FUTURES = (3, 5, 10, 20, 50, 100), 0.8, 10_000
 _DISCOUNT = 0.95
 
 Verdict = Literal["better", "equivalent", "worse", "undecided"]
+Looks = Literal["once", "rounds", "extended"]
+"""How often a study's answers can be looked at: once, after each planned round, or again after
+seeds were added by hand."""
+
+# Each keeps wrong answers under 5% over all looks, in every error model of benchmarks/verdicts.py.
+# They are far above 95% because a few seeds may all miss a method's rare bad fits. On a fixed split
+# such fits can be the only noise that there is, so it needs more.
+_LEVELS_IF_RESAMPLED = {"once": 0.975, "rounds": 0.992, "extended": 0.999}
+_LEVELS_IF_FIXED = {"once": 0.993, "rounds": 0.999, "extended": 0.9999}
+
+
+def interval_level(looks: Looks, resampled: bool, seeds: int) -> float:
+    """Return the level of the intervals that decide a study's answers."""
+    # With two seeds, the heavy tails of Student's t already allow for a skewed error.
+    if resampled or (looks == "once" and seeds == 2):
+        return _LEVELS_IF_RESAMPLED[looks]
+    return _LEVELS_IF_FIXED[looks]
+
+
+def error_factor(seeds: int, correlation: float) -> float:
+    """Return the standard error of a mean over seeds, in standard deviations of one seed.
+
+    Resampled training sets overlap, so it does not shrink to 0 with more seeds.
+    """
+    return math.sqrt(1 / seeds + correlation / (1 - correlation))
+
+
+def margin_factor(seeds: int, correlation: float, level: float) -> float:
+    """Return half of the interval's width, in standard deviations of one seed."""
+    return float(stdtrit(seeds - 1, (1 + level) / 2)) * error_factor(seeds, correlation)
 
 
 class Forecast(NamedTuple):
+    """How likely more seeds are to decide an answer."""
+
     seeds: int
     """In all, those so far included."""
     chance: float
@@ -58,12 +90,12 @@ class Comparison:
 
     @property
     def scale(self) -> float:
-        return self.deviation * self._share(self.seeds)
+        return self.deviation * error_factor(self.seeds, self.correlation)
 
     @property
     def margin(self) -> float:
         """Half of the interval. NaN for a single seed."""
-        return float(self._margin(self.deviation, self.seeds))
+        return self.deviation * margin_factor(self.seeds, self.correlation, self.level)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -101,31 +133,31 @@ class Comparison:
         clear = self.gain + self.margin <= self.rope and self.seeds >= LEAST_SEEDS
         return clear or self.verdict == "worse"
 
-    def forecast(self, edge: float) -> Forecast | None:
-        """How many seeds it takes to tell whether the gain lies above or below `edge`.
+    def forecast(self, edge: float, level: float) -> Forecast | None:
+        """Return how many seeds it takes to tell on which side of `edge` the gain lies.
 
-        The further seeds are drawn from the posterior of the differences' mean and spread. It
-        gives the first count that is likely to do, or else the largest.
+        It gives the first count that is likely to do with an interval of this level, or else the
+        largest.
         """
-        done, generator, found = self.seeds, np.random.default_rng(0), None
-        if done < 2:
-            return None
+        found = None
+        if self.seeds > 1:
+            for seeds in (count for count in _SEED_COUNTS if count > self.seeds):
+                found = Forecast(seeds, self.chance_to_decide(edge, seeds, level))
+                if found.likely:
+                    break
+        return found
+
+    def chance_to_decide(self, edge: float, seeds: int, level: float) -> float:
+        """Return the chance that with so many seeds in all, the interval will not hold `edge`.
+
+        The further seeds are drawn from the posterior of the differences' mean and spread.
+        """
+        done, more, generator = self.seeds, seeds - self.seeds, np.random.default_rng(0)
         squares = self.deviation**2 * (done - 1)
         variance = squares / generator.chisquare(done - 1, _FUTURES)
         truth = generator.normal(self.gain, np.sqrt(variance / done))
-        for seeds in (count for count in _SEED_COUNTS if count > done):
-            more = seeds - done
-            step = generator.normal(truth, np.sqrt(variance / more)) - self.gain
-            within = 2 * variance * generator.gamma((more - 1) / 2, size=_FUTURES)
-            deviation = np.sqrt((squares + within + step**2 * done * more / seeds) / (seeds - 1))
-            decided = abs(self.gain + step * more / seeds - edge) >= self._margin(deviation, seeds)
-            if (found := Forecast(seeds, _DISCOUNT * float(decided.mean()))).likely:
-                break
-        return found
-
-    def _share(self, seeds: int) -> float:
-        """Resampled training sets overlap, so it does not shrink to 0 with more seeds."""
-        return math.sqrt(1 / seeds + self.correlation / (1 - self.correlation))
-
-    def _margin(self, deviation: Any, seeds: int) -> Any:
-        return stdtrit(seeds - 1, (1 + self.level) / 2) * deviation * self._share(seeds)
+        step = generator.normal(truth, np.sqrt(variance / more)) - self.gain
+        within = 2 * variance * generator.gamma((more - 1) / 2, size=_FUTURES)
+        deviation = np.sqrt((squares + within + step**2 * done * more / seeds) / (seeds - 1))
+        margin = deviation * margin_factor(seeds, self.correlation, level)
+        return _DISCOUNT * float(np.mean(abs(self.gain + step * more / seeds - edge) >= margin))

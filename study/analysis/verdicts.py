@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import nan
 from typing import Literal, NamedTuple
 
 import pandas as pd
 
+from study.analysis.options import AGENT_ROPE
 from study.analysis.problem import Problem, problems
+from study.analysis.recommendation import recommend
 from study.analysis.selection import Selection
-from study.analysis.statistics import Comparison, Forecast
+from study.analysis.statistics import LEAST_SEEDS, Comparison, Forecast, interval_level
 from study.methods import CHANCE, FIRST_LEARNED, FIRST_SEARCHED, NO_DROPOUT, SLOWER, method_for
 from study.store.diagnostics import OVERFIT_EARLY
 
@@ -24,12 +27,11 @@ Reason = Literal[
     "agent",
 ]
 
-_CALIBRATION = ("ece", "calibration_rmse")  # By these, nothing beats a constant.
-_AGENT_ROPE = 0.05  # Of a random policy's return.
-
 
 @dataclass(frozen=True)
 class Answer:
+    """The answer to one question, with the comparison that is its evidence."""
+
     value: str = "undecided"
     reason: Reason | None = None
     """What bears on it beside the interval."""
@@ -39,10 +41,31 @@ class Answer:
     against: str | None = None
     metric: str | None = None
     comparison: Comparison | None = None
-    forecast: Forecast | None = None
+    edge: float = 0.0
+    """The edge of the region of equivalence, as a gain, that the interval has to clear."""
+    candidates: tuple[str, ...] = ()
+    """The methods that were compared, of which `method` shows the answer best."""
+
+    @property
+    def needs_seeds(self) -> bool:
+        """Whether only the width of its interval keeps it undecided."""
+        found = self.comparison
+        if not found or self.value != "undecided" or self.reason not in (None, "learning-rate"):
+            return False
+        return found.seeds < LEAST_SEEDS or abs(found.gain - self.edge) < found.margin
+
+    @property
+    def forecast(self) -> Forecast | None:
+        """How many seeds, added by hand, would decide it."""
+        found = self.comparison
+        if not (found and self.needs_seeds):
+            return None
+        level = interval_level("extended", found.correlation > 0, found.seeds)
+        return found.forecast(self.edge, level)
 
     def withheld(self, reason: Reason, *names: str) -> "Answer":
-        return replace(self, value="undecided", reason=reason, names=names, forecast=None)
+        """Return the answer as undecided, for a reason other than its interval."""
+        return replace(self, value="undecided", reason=reason, names=names)
 
 
 class Answers(NamedTuple):
@@ -52,6 +75,7 @@ class Answers(NamedTuple):
 
 
 def decide(problem: Problem) -> Answers:
+    """Answer the three questions for one dataset and model."""
     problem = problem.with_controls
     if problem.info.task == "control":
         return Answers(_agent_learns(problem), Answer(reason="agent"), Answer(reason="agent"))
@@ -65,12 +89,8 @@ def decide(problem: Problem) -> Answers:
 
 
 def either_is_better(comparisons: Sequence[Comparison]) -> tuple[str, int, Comparison]:
-    """Yes if one is better beyond the region, no if none is; and the one that shows it.
-
-    Two methods have two chances of a false yes, so each gets a wider interval (Bonferroni).
-    """
+    """Return yes if one is better beyond the region, no if none is; and the one that shows it."""
     places = range(len(comparisons))
-    comparisons = [replace(each, level=1 - (1 - each.level) / len(places)) for each in comparisons]
     if better := [place for place in places if comparisons[place].verdict == "better"]:
         return "yes", better[0], comparisons[better[0]]
     unclear = [place for place in places if not comparisons[place].no_better]
@@ -86,9 +106,8 @@ def is_as_good(comparison: Comparison) -> str:
 
 def _learns(problem: Problem) -> Answer:
     networks = [m for m in problem.finished if not method_for(m).estimator]
-    metric = "nll" if problem.metric in _CALIBRATION else problem.metric
     methods = problem.pair or networks[:2]
-    answer = _beats(problem, methods, CHANCE, metric)
+    answer = _beats(problem, methods, CHANCE, problem.learning_metric)
     # A network's noise can take a skewed target's shape, and so gain without reading its inputs.
     errors = [each for m in methods if (each := problem.compare(m, CHANCE, "rmse"))]
     if _gains(answer) and errors and all(each.gain <= each.rope for each in errors):
@@ -103,7 +122,7 @@ def _dropout_helps(problem: Problem) -> Answer:
     if problem.validation_loss(SLOWER) < problem.validation_loss(NO_DROPOUT):
         answer, other = slower, plain
         if _gains(plain) and not _gains(slower) and 2 * _gain(slower) < _gain(plain):
-            return replace(slower, reason="learning-rate", forecast=None)
+            return replace(slower, reason="learning-rate")
     # The validation loss is from before the scaling, so it may have chosen the weaker control.
     if answer.value == "yes" and other.comparison and other.value != "yes":
         return replace(other, value="undecided")
@@ -129,8 +148,8 @@ def _beats(problem: Problem, methods: Sequence[str], against: str, metric: str) 
     if not found:
         return _lacking(problem, *[FIRST_LEARNED] * (not methods), against)
     value, place, comparison = either_is_better(list(found.values()))
-    forecast = comparison.forecast(comparison.rope) if value == "undecided" else None
-    return Answer(value, None, (), list(found)[place], against, metric, comparison, forecast)
+    method = list(found)[place]
+    return Answer(value, None, (), method, against, metric, comparison, comparison.rope, (*found,))
 
 
 def _verdict(problem: Problem) -> Answer:
@@ -140,8 +159,10 @@ def _verdict(problem: Problem) -> Answer:
     if not (comparison := problem.compare(learned, searched, problem.metric)):
         return _lacking(problem, learned, searched)
     value = is_as_good(comparison)
-    forecast = comparison.forecast(-comparison.rope) if value == "undecided" else None
-    answer = Answer(value, None, (), learned, searched, problem.metric, comparison, forecast)
+    edge = -comparison.rope
+    answer = Answer(
+        value, None, (), learned, searched, problem.metric, comparison, edge, (learned,)
+    )
     if value != "keep-searching" and (worse := problem.worse_headline(learned, searched)):
         return answer.withheld("headline", worse)
     if value == "stop-searching" and problem.lost_seeds(learned) > problem.lost_seeds(searched):
@@ -161,10 +182,11 @@ def _agent_learns(problem: Problem) -> Answer:
     runs = problem.results[problem.results.method == method].dropna(subset="return")
     if runs.empty:
         return Answer(reason="unfinished")
-    rope = _AGENT_ROPE * abs(runs.random_return.mean())
+    rope = AGENT_ROPE * abs(runs.random_return.mean())
     comparison = Comparison.of(runs["return"] - runs.random_return, 0.0, rope, False)
+    comparison = replace(comparison, level=interval_level(problem.looks, False, len(runs)))
     value, *_ = either_is_better([comparison])
-    return Answer(value, None, (), method, "a random policy", "return", comparison)
+    return Answer(value, None, (), method, "a random policy", "return", comparison, rope)
 
 
 _FIELDS = ("method", "against", "metric", "difference", "low", "high", "rope", "seeds", "reason")
@@ -178,13 +200,18 @@ def verdicts(selection: Selection) -> pd.DataFrame:
         missing = (name for a in answers if a.reason == "missing" for name in a.names)
         row = [problem.dataset, problem.model, *(answer.value for answer in answers)]
         row.append(",".join(dict.fromkeys(missing)) or None)  # type: ignore[arg-type]
-        rows.append([*row, *(value for answer in answers for value in _evidence(answer))])
-    evidence = (f"{question}_{field}" for question in Answers._fields for field in _FIELDS)
-    return pd.DataFrame(rows, columns=["dataset", "model", *Answers._fields, "missing", *evidence])
+        evidence = (value for answer in answers for value in _evidence(answer))
+        found = recommend(problem)
+        advice = (found.method, found.expected_loss, found.score) if found else (None, nan, nan)
+        rows.append([*row, *evidence, *advice])
+    columns = ["dataset", "model", *Answers._fields, "missing"]
+    columns += [f"{question}_{field}" for question in Answers._fields for field in _FIELDS]
+    columns += ["recommended", "expected_loss", "recommended_score"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def _evidence(answer: Answer) -> list[object]:
     found = answer.comparison
-    numbers = (found.mean, *found.interval, found.rope) if found else (float("nan"),) * 4
+    numbers = (found.mean, *found.interval, found.rope) if found else (nan,) * 4
     seeds = found.seeds if found else 0
     return [answer.method, answer.against, answer.metric, *numbers, seeds, answer.reason]

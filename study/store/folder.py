@@ -110,10 +110,32 @@ class StudyFolder:
         is_copy = known and not set(known) & set(places)
         study_id = uuid.uuid4().hex if is_copy else manifest.id
         changes = {"format": FORMAT, "places": places, "id": study_id, "began_in": self.began_in}
+        changes["extended"] = self._extended_by(manifest)
         self._manifest = manifest = manifest.model_copy(update=changes)
         write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
         config = yaml.safe_dump(manifest.config, sort_keys=False, default_flow_style=None)
         write_atomically(self.path / FOLDER_CONFIG, config)
+
+    def _extended_by(self, manifest: Manifest) -> list[str]:
+        """Return the datasets on which this plan, or an earlier one, adds seeds unplanned.
+
+        Their answers get a further look, which needs wider intervals. One seed gives no answer.
+        """
+        if not (before := self._manifest):
+            return []
+        planned_rounds = set(before.auto_seeds) & set(manifest.auto_seeds)
+        earlier_keys = {key for arm in before.arms for key in arm.runs.values()}
+        extended = set()
+        for arm in manifest.arms:
+            keys = set(arm.runs.values())
+            seen = keys & earlier_keys & self.runs.keys()
+            grows = len(seen) > 1 and not keys <= earlier_keys and arm.dataset not in planned_rounds
+            starts_rounds = (
+                len(seen) > 1 and arm.dataset in set(manifest.auto_seeds) - planned_rounds
+            )
+            if grows or starts_rounds or (seen and arm.dataset in before.extended):
+                extended.add(arm.dataset)
+        return sorted(extended)
 
     def superseded_by(self, manifest: Manifest) -> list[Run]:
         """The results of an earlier release that this plan no longer holds.

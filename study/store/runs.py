@@ -110,6 +110,10 @@ class Manifest(Plain):
     """By dataset, how a user's own data was read."""
     earlier_digests: dict[str, str] = Field(default_factory=dict)
     """By digest, what the same data or pretrained model was called in formats 1 and 2."""
+    auto_seeds: list[str] = Field(default_factory=list)
+    """The datasets whose seeds are added in planned rounds."""
+    extended: list[str] = Field(default_factory=list)
+    """The datasets whose seeds were raised by hand, after their answers could have been seen."""
 
     @property
     def experiment(self) -> str:

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 from benchmarks import verdicts as simulation
-from study.analysis.statistics import Comparison
+from study.analysis.statistics import Comparison, interval_level
+from study.analysis.verdicts import either_is_better, is_as_good
 from study.report.numbers import Estimate, significant
 
 DIFFERENCES = [0.02, 0.05, -0.01, 0.04, 0.03, 0.06, 0.00, 0.05, 0.02, 0.04]
@@ -57,13 +60,41 @@ def test_two_equal_methods_are_seldom_called_different():
 
 def test_more_seeds_decide_only_what_the_overlap_allows():
     fixed, resampled = (Comparison(0.0, 0.12, 20, correlation, 0.05) for correlation in (0.0, 0.1))
-    assert fixed.forecast(-0.05).chance > 0.7 > 0.2 > resampled.forecast(-0.05).chance
+    assert fixed.forecast(-0.05, 0.95).chance > 0.7 > 0.2 > resampled.forecast(-0.05, 0.95).chance
+
+
+@pytest.mark.parametrize("world", simulation.WORLDS)
+def test_over_all_looks_few_decided_answers_are_wrong(world):
+    trials = 2_000 if world == "resampled fits" else 20_000
+    assert 0.01 < max(simulation.wrong_shares(world, trials).values()) <= 0.05
 
 
 @pytest.mark.parametrize("world", ["normal", "fixed split"])
-@pytest.mark.parametrize("seeds", [2, 5, 20])
-def test_at_the_regions_edge_few_decided_answers_are_wrong(seeds, world):
-    assert 0.01 < max(simulation.wrong_shares(seeds, world, trials=1500).values()) <= 0.05
+def test_the_rounds_decide_a_difference_of_two_deviations(world):
+    assert simulation.decided_shares(world, trials=2_000)["auto"] >= 0.9
+
+
+@pytest.mark.parametrize("seeds", [2, 5])
+def test_the_simulation_gives_the_answers_that_a_study_would(seeds):
+    """The simulation works on arrays, and so repeats the rules. Wide errors make many decided."""
+    noise = simulation.errors("normal", seeds, 200, 3)
+    noise += np.random.default_rng(0).normal(0, 20, (3, 200, 1))
+    found = simulation.wrong_trials(noise, [simulation.Look(seeds, "once")], 0.1)
+
+    def compared(differences, gain):
+        level = interval_level("once", True, seeds)
+        return replace(Comparison.of(differences - gain, 0.1, 1.0), level=level)
+
+    assert found.any().all()
+    for trial, (baseline, learned, searched) in enumerate(noise.transpose(1, 0, 2)):
+        both = [compared(learned - baseline, 1), compared(searched - baseline, 1)]
+        verdict = is_as_good(compared(learned - searched, -1))
+        assert list(found.iloc[trial]) == [
+            either_is_better(both)[0] == "yes",
+            either_is_better(both[:1])[0] == "no",
+            verdict == "stop-searching",
+            verdict == "keep-searching",
+        ]
 
 
 @pytest.mark.parametrize("seeds", [2, 5])

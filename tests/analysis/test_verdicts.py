@@ -31,7 +31,7 @@ def test_each_dataset_has_a_row_with_its_answers_and_their_intervals():
     assert set(found.learns) == set(found.dropout_helps) == {"yes"}
     loss = found.loc["loss"]
     assert (loss.verdict_method, loss.verdict_against) == PAIR[::-1]
-    margin = stats.t.ppf(0.975, 9) * np.std(TIE, ddof=1) * (1 / 10 + 1 / 9) ** 0.5
+    margin = stats.t.ppf(0.9875, 9) * np.std(TIE, ddof=1) * (1 / 10 + 1 / 9) ** 0.5
     assert [loss.verdict_low, loss.verdict_high] == pytest.approx([0.3 - margin, 0.3 + margin])
     assert [loss.learns_difference, loss.dropout_helps_difference] == pytest.approx([-4.7, -0.7])
 

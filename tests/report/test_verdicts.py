@@ -42,7 +42,7 @@ def test_the_answer_in_words(gap, phrases):
 
 def test_the_region_the_split_and_stacking_change_the_answer():
     assert said(0.01 * WOBBLE + 0.3, "rope.nll=0.5").startswith("Stop")
-    on_one_split = said(0.06 * WOBBLE, fixed_split=True)
+    on_one_split = said(0.04 * WOBBLE, fixed_split=True)
     assert on_one_split.startswith("Stop")
     assert "holds for this test set" in on_one_split
     assert "3.0 times the passes" in said(0.01 * WOBBLE + 0.3, stack=10)

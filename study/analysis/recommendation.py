@@ -1,0 +1,181 @@
+"""The one method to use for each dataset and model, with its rates and what it may lose."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from study.analysis.choice import choose
+from study.analysis.options import AGENT_ROPE
+from study.analysis.problem import Problem, problems
+from study.analysis.selection import Selection
+from study.methods import CHANCE, rank
+from study.metrics import METRICS
+from study.store.folder import StudyFolder
+from study.store.runs import BASE
+
+_TOLERANCE_SHARE = 0.2  # Of the region of equivalence.
+_CLEAR_ERRORS = 2  # A gain of so many standard errors is more than noise, however small it is.
+_ROLES_BY_SIMPLICITY = ("control", "reference", "learned", "searched")
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """The method to use on one dataset with one model. Scores are in the metric's own units."""
+
+    dataset: str
+    model: str
+    method: str
+    condition: str
+    """Always the base condition, since most methods are not run under a swept one."""
+    seeds: tuple[int, ...]
+    """The seeds on which the method ended well."""
+    rates: dict[str, float]
+    """By layer, the median rate of its saved models. It is empty for a method without dropout."""
+    metric: str
+    expected_loss: float
+    """How much worse than the truly best method it is expected to be. NaN with one seed."""
+    mean_score: float
+    """Its mean test score."""
+    score: float
+    """That mean, less what it gained by being chosen on the same scores."""
+    learned: bool
+    """False if no method was shown to beat a constant prediction, which is then recommended."""
+    ranking: tuple[str, ...]
+    """All candidates: this one, and then the others from the best mean to the worst."""
+    leader: str
+    """The candidate with the best mean."""
+    gap: float
+    """How far the recommended method's mean is behind the leader's."""
+    tolerance: float
+    """A loss that is too small to pay for a dearer method."""
+    rivals: tuple[str, ...]
+    """The methods that may yet prove better by enough to matter."""
+    unreliable: tuple[str, ...]
+    """The methods that were passed over because they diverged or crashed more often."""
+
+
+def recommendations_in(folder: StudyFolder) -> dict[tuple[str, str], Recommendation]:
+    """Return the recommendations of a study folder, finished or not, by dataset and model."""
+    return recommendations(Selection([folder]))
+
+
+def recommendations(selection: Selection) -> dict[tuple[str, str], Recommendation]:
+    """Return the recommendation of each dataset and model that has a score."""
+    found = (recommend(problem) for problem in problems(selection))
+    return {(each.dataset, each.model): each for each in found if each}
+
+
+def recommend(problem: Problem) -> Recommendation | None:
+    """Return the cheapest method that is about as good as the best, or None without any score."""
+    problem = problem.with_controls
+    metric = "return" if problem.info.task == "control" else problem.metric
+    sign = METRICS[metric].sign
+    scores = problem.scores(metric)
+    if scores.empty:
+        return None
+    candidates, unreliable = _candidates(problem, scores)
+    scores = scores.loc[_cheapest_first(problem, candidates)].dropna(axis=1, how="all")
+    methods: list[str] = list(scores.index)
+    tolerance = _tolerance(problem, metric, scores)
+    choice = choose(sign * scores.to_numpy(), problem.correlation, tolerance)
+
+    place, optimism = choice.place, float(np.nan_to_num(choice.optimism))
+    learned = _beats_a_constant(problem, methods[place])
+    if not learned and CHANCE in methods:
+        place, optimism = methods.index(CHANCE), 0.0
+    method, expected_loss = methods[place], float(choice.expected_losses[place])
+    by_mean = [methods[each] for each in np.argsort(choice.means, kind="stable")]
+    threats = dict(zip(methods, choice.threats, strict=True))
+    rivals = (m for m in by_mean if m != method and threats[m] > tolerance / 2)
+    own_scores = scores.iloc[place].dropna()
+    return Recommendation(
+        dataset=problem.dataset,
+        model=problem.model,
+        method=method,
+        condition=BASE,
+        seeds=tuple(int(seed) for seed in own_scores.index),
+        rates=median_rates(problem, method),
+        metric=metric,
+        expected_loss=expected_loss,
+        mean_score=float(own_scores.mean()),
+        score=float(own_scores.mean()) + sign * optimism,
+        learned=learned,
+        ranking=(method, *(other for other in by_mean if other != method)),
+        leader=by_mean[0],
+        gap=float(choice.means[place] - choice.means.min()),
+        tolerance=tolerance,
+        rivals=tuple(rivals) if expected_loss > tolerance else (),
+        unreliable=tuple(unreliable),
+    )
+
+
+def median_rates(problem: Problem, method: str) -> dict[str, float]:
+    """Return the median over seeds of each layer's rate, or nothing if all rates are 0."""
+    rates = problem.base(problem.selection.dropout).dropna(subset="p")
+    medians = rates[rates.method == method].groupby("layer", sort=False).p.median()
+    return {str(layer): float(p) for layer, p in medians.items()} if medians.any() else {}
+
+
+def _candidates(problem: Problem, scores: pd.DataFrame) -> tuple[list[str], list[str]]:
+    """Return the methods that can be recommended, and those that failed too often for it.
+
+    A mean over the seeds that ended well would flatter a method that lost the others.
+    """
+    failures = {m: problem.lost_seeds(m) / problem.finished_seeds(m) for m in problem.finished}
+    models = [method for method in scores.index if method != CHANCE]
+    fewest = min((failures[method] for method in models), default=0.0)
+    unreliable = [method for method in problem.finished if failures[method] > fewest]
+    reliable = [method for method in scores.index if method not in unreliable]
+    if models and problem.learning_metric != problem.metric:
+        reliable = [method for method in reliable if method != CHANCE]
+    # In an unfinished study, a method may not yet share enough seeds with the others.
+    present = scores.loc[reliable].notna()
+    counts = present.sum(axis=1)
+    shared = present.loc[:, present[counts == counts.max()].all()].sum(axis=1)
+    enough = min(2, shared.max())
+    if not enough:
+        return [str(counts.idxmax())], unreliable
+    return [method for method in reliable if shared[method] >= enough], unreliable
+
+
+def _cheapest_first(problem: Problem, methods: list[str]) -> list[str]:
+    """Order methods by their compute to within a factor of two, and then by their simplicity.
+
+    Compute is counted and not timed, so the order is the same on every machine. Methods that train
+    no network come first.
+    """
+    results = problem.results[problem.results.status == "ok"]
+    unit = "passes" if results.passes.notna().all() else "steps"
+    compute = results.groupby("method")[unit].mean()
+    least = compute[compute > 0].min()
+    roles = {arm.method: arm.role for arm in problem.base_arms}
+
+    def cost(method: str) -> tuple[int, int, bool, tuple[int, int], str]:
+        doublings = math.floor(math.log2(compute[method] / least)) if compute[method] else -1
+        role = _ROLES_BY_SIMPLICITY.index(roles[method])
+        return doublings, role, bool(median_rates(problem, method)), rank(method), method
+
+    return sorted(methods, key=cost)
+
+
+def _tolerance(problem: Problem, metric: str, scores: pd.DataFrame) -> float:
+    """Return a fifth of the metric's region of equivalence: by default 0.01 nats of NLL."""
+    if metric == "return":
+        return _TOLERANCE_SHARE * AGENT_ROPE * abs(float(problem.results.random_return.mean()))
+    rope: float = getattr(problem.selection.options.rope, metric)
+    if METRICS[metric].relative:
+        rope *= float(scores.mean(axis=1).min())
+    return _TOLERANCE_SHARE * rope
+
+
+def _beats_a_constant(problem: Problem, method: str) -> bool:
+    """Return whether its mean gain is beyond the region of equivalence, or else beyond noise.
+
+    Without a constant to compare with, or without another method, there is no case against it.
+    """
+    if method == CHANCE:
+        return problem.scores(problem.metric).index.tolist() == [CHANCE]
+    found = problem.compare(method, CHANCE, problem.learning_metric)
+    return not found or found.gain > found.rope or found.gain > _CLEAR_ERRORS * found.scale
