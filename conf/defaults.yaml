@@ -5,6 +5,7 @@ data: null
 models: [mlp, cnn, densenet-small, gpt]
 methods: [constant, none, none+scaled, none-slow+scaled, fixed, search, concrete, concrete-heldout]
 seeds: 5
+budget: null
 keep_models: all
 sweep: null
 per_dataset: null

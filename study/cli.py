@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -105,6 +106,7 @@ def run(
     ] = None,
 ) -> None:
     """Run a study, training only what its folder lacks."""
+    started = time.monotonic()
     from study.commands.view_writer import ViewWriter
     from study.core.processes import import_for_good
 
@@ -114,7 +116,7 @@ def run(
     import_for_good("study.commands.running")
     from study.commands import running
     from study.commands.preparation import prepare
-    from study.config.loading import Override
+    from study.config.loading import Override, Source, table_study
     from study.config.user_files import data_options
     from study.tracking.server import Server
 
@@ -129,7 +131,11 @@ def run(
     place = running.choose_workers(workers, scheduler)
     server = Server.chosen(tracking_uri, artifact_root)
     methods = [method for names in redo or [] for method in names.split(",")]
-    prepared = prepare(study or ({} if data else "quick"), overrides, out, data_dir, methods)
+    source: Source = study or ({} if data else "quick")
+    names_text = any(word.partition("=")[0].split(".")[-1].strip() == "text" for word in typed)
+    if table and not (study or text or names_text):
+        source = table_study()
+    prepared = prepare(source, overrides, out, data_dir, methods, started)
     if dry_run:
         running.preview(prepared, workers)
         return

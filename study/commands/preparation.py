@@ -1,6 +1,7 @@
 """Turns a study's description into a checked plan, without writing to its folder."""
 
 import re
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from study.config.schema import Study
 from study.methods import split_name
 from study.planning.conditions import Variant, check, unsuited, variants
 from study.planning.plan import load_datasets, plan
+from study.scheduling.rounds import AUTO_SEEDS, Rounds
+from study.scheduling.time_budget import TimeBudget
 from study.scheduling.workload import Workload, workloads
 from study.store.configs import load_config
 from study.store.earlier_keys import FolderKeys
@@ -29,11 +32,14 @@ class Prepared:
     folder: StudyFolder
     manifest: Manifest
     loads: list[Workload]
+    """The work for the seeds that are due. Under `seeds=auto`, further rounds may follow."""
+    rounds: Rounds
+    budget: TimeBudget | None
 
     @property
     def unfinished(self) -> list[Workload]:
-        """The arms that still have fits or evaluations to run."""
-        return [load for load in self.loads if load.work]
+        """The arms that still have fits or evaluations to run, or may get some in a later round."""
+        return [load for load in self.loads if load.work or self.rounds.may_go_on(load.planned)]
 
 
 def prepare(
@@ -42,13 +48,16 @@ def prepare(
     out: str | Path | None = None,
     data_dir: str | Path | None = None,
     redo: Sequence[str] = (),
+    started: float | None = None,
 ) -> Prepared:
     """Read the config and the data, check them, and work out what the folder still lacks.
 
     Args:
         source: A shipped study's name, a study file or folder, or a config.
         redo: The methods to train again, although the folder has their results.
+        started: When the time of a budget began to count, by `time.monotonic`. By default, now.
     """
+    started = time.monotonic() if started is None else started
     config = load_config(source, overrides)
     study = config.study
     check(study)
@@ -58,7 +67,7 @@ def prepare(
         data_dir = previous.data_dir
     datasets = load_datasets(study, data_directory(data_dir))
     info = {name: dataset.info for name, dataset in datasets.items()}
-    wanted = variants(study, datasets)
+    wanted = variants(study, datasets, AUTO_SEEDS)
     # A shipped study may be given other datasets, and then goes without what does not suit them.
     inherited = study_folder(source) or (isinstance(source, str) and source in shipped_studies())
     typed = {item.partition("=")[0].strip() for item in overrides if isinstance(item, str)}
@@ -67,26 +76,30 @@ def prepare(
             raise InputError(reason)
     redone = _redone(folder, wanted, redo)
     keys = FolderKeys(folder, config)
-    loads = workloads(plan(wanted, datasets, redone, keys), folder)
-    for load in loads:
-        if "heldout" in load.rules:
-            config.refuse_removed_rule(load.planned.arm)
+    whole_plan = plan(wanted, datasets, redone, keys)
     notes = {name: list(dataset.notes) for name, dataset in datasets.items() if dataset.notes}
-    arms = [load.planned.arm for load in loads]
     manifest = Manifest(
         id=(previous and previous.id) or uuid.uuid4().hex,
         name=study.name,
         config=config.to_store(),
-        datasets={arm.dataset: info[arm.dataset] for arm in arms},
-        arms=[arm for arm in arms if not arm.shift],
-        gap_arms=[arm for arm in arms if arm.shift],
+        datasets={each.arm.dataset: info[each.arm.dataset] for each in whole_plan},
+        arms=[],
+        auto_seeds=list(dict.fromkeys(each.dataset for each in wanted if each.auto_seeds)),
         redone=redone,
         data_dir=str(data_directory(data_dir).resolve()) if data_dir else None,
         notes=notes,
         earlier_digests=keys.earlier_digests,
     )
+    rounds = Rounds(whole_plan, manifest, folder)
+    loads = workloads(rounds.arms(), folder)
+    manifest = manifest.with_arms([load.planned.arm for load in loads])
+    # Later rounds count too, since a refusal has to come before anything is trained.
+    for load in workloads(rounds.longest_plan(), folder) if rounds.open else loads:
+        if "heldout" in load.rules:
+            config.refuse_removed_rule(load.planned.arm)
     console.announce(manifest, folder, loads, notes | _inspect_user_code(loads))
-    return Prepared(folder, manifest, loads)
+    budget = TimeBudget(study.budget, started, rounds, folder) if study.budget else None
+    return Prepared(folder, manifest, loads, rounds, budget)
 
 
 def _open_folder(study: Study, source: Source, out: str | Path | None) -> StudyFolder:

@@ -10,15 +10,12 @@ from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
 from study.commands import console
 from study.commands.preparation import Prepared
-from study.commands.progress_listener import ProgressListener
+from study.commands.training import Training, show_estimates
 from study.commands.view_writer import ViewWriter
 from study.report.description import description
 from study.scheduling.cluster import Cluster
-from study.scheduling.scheduler import Scheduler
-from study.scheduling.time_estimator import TimeEstimator
 from study.scheduling.workers import CpuBesideGpu, Workers, default_count, local_workers
 from study.store.folder import FolderInUseError, StudyFolder
-from study.store.runs import Run
 from study.store.spreadsheets import write_table
 from study.store.tables import StudyTables
 from study.tracking.entries import run_entry
@@ -40,14 +37,9 @@ def preview(prepared: Prepared, workers: int | None = None) -> None:
     """Show the plan and a rough time for it. Nothing is written to the folder."""
     console.show_plan(prepared.loads)
     if prepared.unfinished:
-        from study.scheduling.timed_steps import time_plan
-
         with closing(_open_workers(prepared, workers)) as pool:  # None starts without a job.
             count, gpu_workers = pool.size, pool.gpu_workers
-        with console.waiting("Timing a few steps"):
-            timings = time_plan(prepared.loads, count)
-        estimator = TimeEstimator(prepared.loads, timings)
-        console.show_forecast(estimator.predict(prepared.loads, count, gpu_workers), count)
+        show_estimates(prepared, count, gpu_workers)
 
 
 def execute(
@@ -65,13 +57,14 @@ def execute(
     """
     folder, views = prepared.folder, views or ViewWriter(in_process=True)
     with closing(_open_workers(prepared, workers)) as pool:
+        training = Training(prepared, pool)
         features = _prepare_data(prepared, elsewhere=isinstance(pool, Cluster))
         # The views' processes write to the folder, so they stop before its lock is released.
         with folder.locked(), closing(views), _halting(folder.path):
             folder.adopt(prepared.manifest.model_copy(update={"feature_seconds": features}))
             try:
                 with mirroring(folder, server) as mirror:
-                    _train(prepared, pool, mirror, views)
+                    training.run(mirror, views)
                     selection = Selection([folder])
                     _report(selection, folder.path, mirror, views)
             finally:  # Last, when MLflow's run ids are known; and after an interruption too.
@@ -80,6 +73,7 @@ def execute(
                 tables.write(folder.path)
             _finish_searches(views)
     console.conclude(selection, folder.path, mirror.link)
+    training.halt_without_comparison()
     return tables
 
 
@@ -184,25 +178,6 @@ def _halting(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise Halted(f"Cannot write to {folder}: {error.strerror or error}.") from error
-
-
-def _train(prepared: Prepared, pool: Workers, mirror: Mirror, views: ViewWriter) -> None:
-    """Carry out the missing jobs, and pass every run on to the views as it finishes."""
-    folder = prepared.folder
-
-    def pass_on(run: Run) -> None:
-        mirror.add(run_entry(run))
-        views.add_search(run, folder.path)
-
-    for run in (*folder.finished_runs(), *folder.finished_runs(gaps=True)):
-        views.add_search(run, folder.path)
-    with console.showing_progress() as show:
-        listener = ProgressListener(TimeEstimator(prepared.loads), pool, show, mirror, pass_on)
-        try:
-            Scheduler(prepared.loads, folder).run(pool, listener)
-        finally:
-            pool.close()  # Now, so that no worker holds memory or trains on during what follows.
-    folder.drop_spare_checkpoints()
 
 
 def _finish_searches(views: ViewWriter) -> None:

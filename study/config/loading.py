@@ -30,6 +30,12 @@ def shipped_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(CONF.glob("*.yaml")) if path.stem != "defaults"}
 
 
+def table_study() -> dict[str, Any]:
+    """Return the study that a user's table gets: rounds of seeds, and two rivals of networks."""
+    chance, *networks = read_yaml(CONF / "defaults.yaml")["methods"]
+    return {"seeds": "auto", "methods": [chance, "linear", "boosting", *networks]}
+
+
 def study_folder(source: Source) -> Path | None:
     """The folder that `source` names, if it names one and not a shipped study."""
     if isinstance(source, Mapping) or (isinstance(source, str) and source in shipped_studies()):

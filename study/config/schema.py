@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from datamodules.core.descriptions import Shift
 from datamodules.core.sources import Name, Section, listed
+from study.config.durations import checked_duration
 
 
 def _whole(value: object) -> object:
@@ -330,8 +331,10 @@ class Study(Settings):
     """The models: from `list`, `FILE.py:NAME` or `hf:NAME`. A dataset gets those that suit it."""
     methods: Names
     """The methods: from `list`, or `FILE.py:CLASS`. With a model of your own, `as-is` joins."""
-    seeds: Seeds
-    """A count, or a list of seeds. On resampled tables, seed i is also split i."""
+    seeds: Seeds | Literal["auto"]
+    """A count, a list, or `auto` for [rounds](seeds.md). On resampled tables, seed i is split i."""
+    budget: Annotated[str, BeforeValidator(checked_duration)] | None
+    """[A limit on the command's time](seeds.md#a-time-budget), such as `90s`, `10m` or `2h`."""
     keep_models: Annotated[int, Field(ge=0)] | Literal["all"]
     """For how many seeds, from the first, each method's model is kept for `predict`."""
     sweep: dict[str, Annotated[list[Any], Field(min_length=1), BeforeValidator(listed)]]

@@ -39,6 +39,8 @@ class Variant(NamedTuple):
     kept_seeds: list[int]
     gap: bool = False
     """Whether it trains and tests on the dataset's gap splits."""
+    auto_seeds: bool = False
+    """Whether it gets only as many of its seeds as the answers need."""
 
 
 def check(study: Study) -> None:
@@ -61,11 +63,17 @@ def check(study: Study) -> None:
             raise InputError("as-is trains a network of your own. Name one with --model FILE:NAME.")
 
 
-def variants(study: Study, datasets: Mapping[str, Dataset]) -> list[Variant]:
-    """Return all of a study's variants. A method or a shift goes to the datasets it suits."""
+def variants(
+    study: Study, datasets: Mapping[str, Dataset], auto_seeds: Sequence[int] = ()
+) -> list[Variant]:
+    """Return all of a study's variants. A method or a shift goes to the datasets it suits.
+
+    Args:
+        auto_seeds: All the seeds that `seeds=auto` can come to.
+    """
     found, trainings = [], 0
     for name in study.datasets:
-        for variant in _variants(_for_dataset(study, name), name, datasets[name]):
+        for variant in _variants(_for_dataset(study, name), name, datasets[name], auto_seeds):
             settings = variant.settings
             keys = (*method_for(variant.method).options, *["search"] * bool(settings.tune))
             sizes = {"search": settings.search.trials, "ensemble": settings.ensemble.size}
@@ -101,7 +109,9 @@ def _why_unsuited(method: str, info: DatasetInfo) -> str | None:
     return None
 
 
-def _variants(config: Study, dataset: str, data: Dataset) -> Iterator[Variant]:
+def _variants(
+    config: Study, dataset: str, data: Dataset, auto_seeds: Sequence[int]
+) -> Iterator[Variant]:
     info, shifts = data.info, [shift for shift in config.shift if shift in data.shifts]
     models = [name for name in config.models if model_for(name).suits(info)]
     if not models:
@@ -109,7 +119,8 @@ def _variants(config: Study, dataset: str, data: Dataset) -> Iterator[Variant]:
         other = _TEXT_MODEL if info.layout == "text" else "a model of your own"
         choices = ", ".join(suitable) or other
         raise InputError(f"None of the models suits {dataset}. It takes: {choices}.")
-    kept = config.seeds if config.keep_models == "all" else config.seeds[: config.keep_models]
+    seeds = list(auto_seeds if config.seeds == "auto" else config.seeds)
+    kept = seeds if config.keep_models == "all" else seeds[: config.keep_models]
     conditions = _conditions(config)
     for model, method, (key, condition, settings) in product(models, config.methods, conditions):
         _check_task(dataset, info.task, method, settings)
@@ -119,7 +130,17 @@ def _variants(config: Study, dataset: str, data: Dataset) -> Iterator[Variant]:
             continue
         mine = [] if key else shifts  # Only the base condition is shifted.
         settings = settings.model_copy(update={"shift": [s for s in mine if s != "gap"]})
-        yield (variant := Variant(dataset, model, method, condition, settings, config.seeds, kept))
+        variant = Variant(
+            dataset,
+            model,
+            method,
+            condition,
+            settings,
+            seeds,
+            kept,
+            auto_seeds=config.seeds == "auto",
+        )
+        yield variant
         if "gap" in mine:
             yield variant._replace(
                 settings=overridden(settings, {"search.shared": False}), gap=True

@@ -49,6 +49,11 @@ class PlannedArm:
     def method(self) -> Method:
         return self.identity.method
 
+    def with_seeds(self, seeds: Sequence[int]) -> "PlannedArm":
+        """Return this arm with only those of its runs that have one of these seeds."""
+        runs = {seed: self.arm.runs[seed] for seed in seeds if seed in self.arm.runs}
+        return replace(self, arm=self.arm.model_copy(update={"runs": runs}))
+
     def stack_size(self, spec: FitSpec | None = None) -> int:
         """Return how many such fits can train together at most."""
         network = self.setup.network.with_settings(spec.settings if spec else {})

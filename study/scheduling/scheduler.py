@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ from study.store.runs import Run
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 2
+_POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -75,22 +75,42 @@ class Scheduler:
         self.cohorts = [cohort for _, cohort in sorted(ranked, key=lambda pair: pair[0])]
         self.running: dict[Future[list[Record]], Job] = {}
 
-    def run(self, workers: Workers, listener: Listener | None = None) -> None:
-        """Hand out jobs until every run has finished, and store each record as it arrives."""
+    def run(
+        self,
+        workers: Workers,
+        listener: Listener | None = None,
+        must_stop: Callable[[], bool] = lambda: False,
+    ) -> bool:
+        """Hand out jobs until every run has finished, and store each record as it arrives.
+
+        Args:
+            must_stop: Is asked all along. Once it returns True, jobs that still run are given up,
+                and the caller must close the workers.
+
+        Returns:
+            Whether every run has finished.
+        """
         self.listener = listener or Listener()
-        with closing(Watcher(workers)) as self.watcher:
+        with closing(Watcher(workers, must_stop)) as self.watcher:
             while True:
                 for cohort in self.cohorts:
                     self._advance(cohort)
                 self.cohorts = [cohort for cohort in self.cohorts if cohort]
                 if not self.cohorts:
-                    return
+                    return True
+                if must_stop() or self.watcher.has_stopped_jobs:
+                    return False
                 self._split_for(workers)
                 self._hand_out(workers)
                 while not (ended := wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done):
+                    if must_stop():
+                        return False
                     self._hand_out(workers)  # A cluster may have grown.
                 for future in ended:
-                    self._take(self.running.pop(future), future.result())
+                    job, records = self.running.pop(future), future.result()
+                    # A job that was asked to stop fails, but has not crashed.
+                    if records[0].status != "failed" or not self.watcher.has_stopped_jobs:
+                        self._take(job, records)
 
     def _take(self, job: Job, records: list[Record]) -> None:
         self.watcher.leave(self._saves(job))

@@ -78,6 +78,16 @@ class TimeEstimator:
         self._underway: dict[str, _Observation] = {}
         self._lock = threading.Lock()
 
+    @property
+    def has_times(self) -> bool:
+        """Whether anything has been timed. Until then, all predictions are mere guesses."""
+        return bool(self._timings.seconds or self._done or self._underway)
+
+    def extend(self, loads: Sequence[Workload]) -> None:
+        """Add work to the estimator's own plan, such as a further round of seeds."""
+        self._work = self._work | _work_of(loads)
+        self._planned = _Plan(self._work)
+
     def advance(self, job: Job, progress: Progress) -> None:
         """Note how far a running job has come."""
         if progress.share < _LEAST_SHARE and progress.seconds < _PATIENCE_SECONDS:

@@ -80,6 +80,7 @@ def time_plan(loads: Sequence[Workload], workers: int) -> Timings:
                 seconds[kind] = _unit_seconds(kind, timed[key], network.settings)
     finally:
         torch.set_num_threads(threads)
+        torch.cuda.empty_cache()  # The workers may be about to train on the same GPU.
     return Timings(seconds, sum(preparations.values()))
 
 

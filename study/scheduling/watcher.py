@@ -2,24 +2,34 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from study.core.progress import Progress
+from study.core.specs import STOP
 from study.scheduling.workers import Workers
 
 _POLL_SECONDS = 2
 
 
 class Watcher:
-    """Asks the workers for each job's progress every few seconds, and tells its listener."""
+    """Asks the workers for each job's progress every few seconds, and tells its listener.
 
-    def __init__(self, workers: Workers) -> None:
+    Args:
+        must_stop: Once it returns True, the jobs are asked to stop. A job in the driver's own
+            process can be ended in no other way.
+    """
+
+    def __init__(self, workers: Workers, must_stop: Callable[[], bool]) -> None:
+        self._must_stop = must_stop
+        self.has_stopped_jobs = False
         self._workers, self._lock, self._closed = workers, threading.Lock(), threading.Event()
         self._listeners: dict[Path, Callable[[Progress], None]] = {}
         threading.Thread(target=self._serve, daemon=True).start()
 
     def follow(self, saves: Path, listener: Callable[[Progress], None]) -> None:
         """Start reporting on the job that was submitted with this folder."""
+        (saves / STOP).unlink(missing_ok=True)  # It was meant for an earlier try.
         self._listeners[saves] = listener
 
     def leave(self, saves: Path) -> None:
@@ -40,3 +50,8 @@ class Watcher:
                 with self._lock:
                     if progress and self._listeners.get(saves) is listener:
                         listener(progress)
+                    if saves in self._listeners and self._must_stop():
+                        self.has_stopped_jobs = True
+                        with suppress(OSError):  # A full disk is for the driver to report.
+                            saves.mkdir(parents=True, exist_ok=True)
+                            (saves / STOP).touch()

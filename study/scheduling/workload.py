@@ -9,7 +9,6 @@ from study.core.requests import EvaluationRequest, Request
 from study.planning.plan import PlannedArm
 from study.scheduling.runs import PendingRun
 from study.store.folder import StudyFolder
-from study.store.runs import Run
 
 
 class Kind(NamedTuple):
@@ -63,8 +62,7 @@ def workloads(plan: Sequence[PlannedArm], folder: StudyFolder) -> list[Workload]
     missing: dict[str, Workload] = {}
     for load in loads:
         for seed, key in load.planned.arm.runs.items():
-            run = folder.run(load.planned.arm, seed)
-            if run and _is_complete(run, load.planned, folder):
+            if is_complete(load.planned, seed, folder):
                 fits = folder.runs[key].fits
             else:
                 load.seeds.append(seed)
@@ -77,8 +75,10 @@ def workloads(plan: Sequence[PlannedArm], folder: StudyFolder) -> list[Workload]
     return loads
 
 
-def _is_complete(run: Run, planned: PlannedArm, folder: StudyFolder) -> bool:
-    if run.crashed or folder.is_outdated(run.evaluation, planned.keeps_rows):
+def is_complete(planned: PlannedArm, seed: int, folder: StudyFolder) -> bool:
+    """Return whether the folder holds this run, with nothing to try again or to add."""
+    run = folder.run(planned.arm, seed)
+    if not run or run.crashed or folder.is_outdated(run.evaluation, planned.keeps_rows):
         return False
     if any(fit.diverged_in_bfloat16 for fit in run.fits):
         return False

@@ -1,5 +1,6 @@
 """The study folder, the one source of truth. Only the driver writes, and only by renaming."""
 
+import copy
 import platform
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -48,6 +49,8 @@ class StudyFolder:
         self.fits: dict[str, Fit] = {}
         self.evaluations: dict[str, Evaluation] = {}
         self.runs: dict[str, RunRecord] = {}
+        self.new_runs: set[str] = set()
+        """The keys of the runs that were added since the folder was opened."""
         self.damaged: list[Path] = []
         """Records that cannot be read. They stay in place, and count as missing."""
         self._files = 0
@@ -137,6 +140,18 @@ class StudyFolder:
                 extended.add(arm.dataset)
         return sorted(extended)
 
+    def replan(self, arms: Sequence[Arm]) -> None:
+        """Give the adopted plan these arms, which have more seeds than its own or fewer."""
+        if (manifest := self.manifest.with_arms(arms)) != self.manifest:
+            self._manifest = manifest
+            write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
+
+    def seen_through(self, manifest: Manifest) -> Self:
+        """Return the folder as it would read under another plan. It shares these records."""
+        view = copy.copy(self)
+        view._manifest = manifest
+        return view
+
     def superseded_by(self, manifest: Manifest) -> list[Run]:
         """The results of an earlier release that this plan no longer holds.
 
@@ -168,6 +183,7 @@ class StudyFolder:
         self._files += 1
         write_atomically(self.path / "records" / f"{self._files:06}.json", file.model_dump_json())
         self._index(file)
+        self.new_runs.update(runs)
 
     def cached_record(self, request: Request) -> Record | None:
         """Return the stored record that makes this work needless, or None.

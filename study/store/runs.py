@@ -119,6 +119,11 @@ class Manifest(Plain):
     def experiment(self) -> str:
         return str(self.config.get("experiment") or self.name)
 
+    def with_arms(self, arms: Sequence[Arm]) -> "Manifest":
+        """Return this manifest with other arms, among which may be those on gap splits."""
+        plain, gaps = [arm for arm in arms if not arm.shift], [arm for arm in arms if arm.shift]
+        return self.model_copy(update={"arms": plain, "gap_arms": gaps})
+
     def comparable(self, value: Any) -> Any:
         """Return a digest in a form that compares across formats, and any other value as it is."""
         return self.earlier_digests.get(value, value) if isinstance(value, str) else value

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ from study.tracking.uris import MLFLOW_DATABASE, artifact_root, store_uri
 from study.tracking.view import runs_page
 
 _RETRY_SECONDS, _PATIENCE_SECONDS = 5, 3
+_TIMED_ENTRIES = 200
 
 
 class Mirror:
@@ -47,8 +49,15 @@ class Mirror:
         self._models: deque[Path] = deque()
         self._changed, self._closing = threading.Condition(), threading.Event()
         self._abandoned = False
+        self._write_seconds: deque[float] = deque(maxlen=_TIMED_ENTRIES)
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
+
+    @property
+    def seconds_behind(self) -> float:
+        """How long the entries that wait will take, going by those that were written last."""
+        seconds = list(self._write_seconds)
+        return len(self._pending) * sum(seconds) / len(seconds) if seconds else 0.0
 
     def add(self, entry: Entry, first: bool = False) -> None:
         """Queue an entry, in place of any waiting one with its label."""
@@ -123,6 +132,7 @@ class Mirror:
                 experiment = Experiment(client, name, artifacts=artifact_root(self._folder))
             try:
                 while entry := self._next():
+                    began = time.monotonic()
                     self._complete_models()
                     try:
                         experiment.ensure(entry)
@@ -130,6 +140,7 @@ class Mirror:
                         with self._changed:  # Last, so that it holds up no other.
                             self._pending.setdefault(entry.label, entry)
                         raise
+                    self._write_seconds.append(time.monotonic() - began)
                 experiment.remove_live_runs()
             finally:
                 if experiment.artifact_error:

@@ -1,0 +1,186 @@
+"""Trains a prepared study: round by round under `seeds=auto`, and in batches under a budget."""
+
+import time
+from collections.abc import Sequence
+
+from datamodules.core.errors import Halted
+from study.commands import console
+from study.commands.preparation import Prepared
+from study.commands.progress_listener import ProgressListener
+from study.commands.view_writer import ViewWriter
+from study.config.durations import as_duration
+from study.scheduling.cluster import Cluster
+from study.scheduling.scheduler import Listener, Scheduler
+from study.scheduling.time_budget import TimeBudget
+from study.scheduling.time_estimator import Outlook, TimeEstimator, Timings
+from study.scheduling.workers import Workers
+from study.scheduling.workload import Workload, workloads
+from study.store.runs import BASE, Run
+from study.tracking.entries import run_entry
+from study.tracking.mirror import Mirror
+
+
+class Training:
+    """Carries out a study's missing jobs, as far as its rounds and its budget go.
+
+    Making one writes nothing to the folder.
+
+    Raises:
+        InputError: If the budget is too small for one seed of every method.
+    """
+
+    def __init__(self, prepared: Prepared, pool: Workers) -> None:
+        self._prepared, self._pool = prepared, pool
+        self._folder, self._rounds, self._budget = prepared.folder, prepared.rounds, prepared.budget
+        self._later_seconds = 0.0
+        """The time for the seeds of this round that come after the present batch."""
+        self._seconds_lacking: float | None = None
+        """If the budget ran out within the first seed, the time for the rest of that seed."""
+        loads = self._budget.smallest_batch() if self._budget else prepared.loads
+        timings = Timings()
+        # This machine's speed says nothing of a cluster's, so there the first seed is the timing.
+        if self._budget and any(load.work for load in loads) and not isinstance(pool, Cluster):
+            timings = _time_a_few_steps(loads, pool.size)
+            seconds = TimeEstimator(loads, timings).predict(loads, pool.size, pool.gpu_workers)
+            self._budget.refuse_if_too_small(seconds)
+        # Without the time for preparing the data, which is over when the first batch begins.
+        self._estimator = TimeEstimator(loads, Timings(timings.seconds))
+
+    def run(self, mirror: Mirror, views: ViewWriter) -> None:
+        """Train, and pass every run on to the views as it finishes."""
+        folder = self._folder
+
+        def pass_on(run: Run) -> None:
+            mirror.add(run_entry(run))
+            views.add_search(run, folder.path)
+
+        for run in (*folder.finished_runs(), *folder.finished_runs(gaps=True)):
+            views.add_search(run, folder.path)
+        with console.showing_progress() as show_progress:
+
+            def show(outlook: Outlook, name: str) -> None:
+                show_progress(self._within_budget(outlook), name)
+
+            listener = ProgressListener(self._estimator, self._pool, show, mirror, pass_on)
+            try:
+                if self._budget:
+                    self._budget.backlog = lambda: mirror.seconds_behind
+                    self._run_batches(self._budget, listener)
+                else:
+                    self._run_rounds(listener)
+            finally:
+                # Now, so that no worker holds memory or trains on during what follows.
+                self._pool.close()
+        if self._rounds.is_over:  # Until then, an unfinished run may need them.
+            folder.drop_spare_checkpoints()
+
+    def halt_without_comparison(self) -> None:
+        """Raise Halted if the budget ran out before every method had finished a seed."""
+        if self._budget and self._seconds_lacking is not None:
+            message = (
+                f"budget={self._budget.limit} ran out before every method had finished one seed, "
+                "so the report lacks some."
+            )
+            if self._estimator.has_times:
+                message += f" The rest needs budget={self._budget.advised(self._seconds_lacking)}."
+            raise Halted(message)
+
+    def _run_rounds(self, listener: Listener) -> None:
+        Scheduler(self._prepared.loads, self._folder).run(self._pool, listener)
+        self._rounds.advance()
+        while not self._rounds.is_over:
+            loads = workloads(self._rounds.arms(), self._folder)
+            self._begin(loads)
+            Scheduler(loads, self._folder).run(self._pool, listener)
+            self._rounds.advance()
+        # A last round that the folder already held had nothing to train.
+        self._folder.replan([planned.arm for planned in self._rounds.arms()])
+
+    def _run_batches(self, budget: TimeBudget, listener: Listener) -> None:
+        rounds, pool, folder = self._rounds, self._pool, self._folder
+        has_ended = True
+        while has_ended and not rounds.is_over:
+            batch = budget.next_batch(self._estimator, pool)
+            if batch is None:
+                break
+            later_seeds = max(0, rounds.seeds_lacking - batch.seeds)
+            self._later_seconds = later_seeds * batch.seconds / batch.seeds
+            self._begin(batch.loads)
+            began = time.monotonic()
+            has_ended = Scheduler(batch.loads, folder).run(pool, listener, budget.is_spent)
+            budget.note_batch(time.monotonic() - began, self._predict(batch.loads))
+            rounds.advance()
+
+        # A seed that only some methods have finished leaves the plan. Its records stay.
+        folder.replan([planned.arm for planned in rounds.arms(more=0)])
+        if not rounds.has_comparison:
+            self._seconds_lacking = self._predict(budget.smallest_batch())
+        elif not rounds.is_over:
+            console.say(
+                f"budget={budget.limit} leaves no time for another seed of every method. To go on "
+                f"for as long again: {console.command('run', folder.path)}"
+            )
+
+    def _begin(self, loads: Sequence[Workload]) -> None:
+        """Make these arms the folder's plan, and say which of them are about to train."""
+        self._folder.replan([load.planned.arm for load in loads])
+        self._estimator.extend(loads)
+        for line in _announcements(loads):
+            console.say(line)
+
+    def _predict(self, loads: Sequence[Workload]) -> float:
+        return self._estimator.predict(loads, self._pool.size, self._pool.gpu_workers)
+
+    def _within_budget(self, outlook: Outlook) -> Outlook:
+        """Extend a batch's outlook to the whole round, or to as much of it as the budget allows."""
+        if not self._budget:
+            return outlook
+        seconds = min(outlook.seconds + self._later_seconds, self._budget.seconds_to_train)
+        used = self._budget.seconds_used
+        return outlook._replace(share=used / (used + seconds), seconds=seconds)
+
+
+def show_estimates(prepared: Prepared, workers: int, gpu_workers: int) -> None:
+    """Print how long the plan would take, and what its rounds and its budget mean for that."""
+    timings = _time_a_few_steps(prepared.loads, workers)
+    estimator = TimeEstimator(prepared.loads, timings)
+    seconds = estimator.predict(prepared.loads, workers, gpu_workers)
+    console.show_forecast(seconds, workers)
+    if prepared.rounds.open:
+        longest = workloads(prepared.rounds.longest_plan(), prepared.folder)
+        if (most := estimator.predict(longest, workers, gpu_workers)) > seconds:
+            console.say(
+                "That is for the round above. If every method goes on to the last round of "
+                f"seeds=auto, it is about {as_duration(most)} in all."
+            )
+    if budget := prepared.budget:
+        budget.refuse_if_too_small(estimator.predict(budget.smallest_batch(), workers, gpu_workers))
+        console.say(f"The study ends within budget={budget.limit}, if need be with fewer seeds.")
+
+
+def _time_a_few_steps(loads: Sequence[Workload], workers: int) -> Timings:
+    """Time each network of these arms in this process, behind a spinner."""
+    with console.waiting("Timing a few steps"):
+        from study.scheduling.timed_steps import time_plan  # It loads torch.
+
+        return time_plan(loads, workers)
+
+
+def _announcements(loads: Sequence[Workload]) -> list[str]:
+    """Return a line for each dataset and model that gets further seeds."""
+    by_problem: dict[str, list[Workload]] = {}
+    for load in loads:
+        arm = load.planned.arm
+        if arm.condition == BASE and not arm.shift:
+            by_problem.setdefault(f"{arm.dataset} {arm.model}", []).append(load)
+    lines = []
+    for name, of_problem in by_problem.items():
+        arms = [load.planned.arm for load in of_problem if load.seeds]
+        if not arms:
+            continue
+        methods = ", ".join(arm.method for arm in arms)
+        if len(arms) == len(of_problem):
+            methods = "every method"
+        count = max(len(arm.runs) for arm in arms)
+        lines.append(f"{name}: training up to {count} seed{'s' * (count > 1)} of {methods}.")
+    return lines

@@ -1,0 +1,133 @@
+"""Says which of a plan's seeds are due: all of them, or under `seeds=auto` those of a round."""
+
+from collections.abc import Sequence
+
+from study.analysis.rounds import ROUNDS, plan_all_seeds
+from study.analysis.selection import Selection
+from study.planning.plan import PlannedArm
+from study.scheduling.workload import is_complete
+from study.store.folder import StudyFolder
+from study.store.runs import BASE, Manifest
+
+AUTO_SEEDS = range(ROUNDS[-1])
+"""All the seeds that `seeds=auto` can come to."""
+
+ProblemName = tuple[str, str]
+"""A dataset and a model."""
+
+
+class Rounds:
+    """Holds how many seeds each arm is to have, and raises that number from round to round.
+
+    It stores nothing. It always starts at the first round, and passes through those that the
+    folder has finished, so a study that was interrupted takes the same decisions again.
+
+    Args:
+        plan: The arms, each with all the seeds that it could get.
+        manifest: The study's manifest. Its `auto_seeds` names the datasets that go by rounds.
+    """
+
+    def __init__(self, plan: Sequence[PlannedArm], manifest: Manifest, folder: StudyFolder) -> None:
+        self._plan, self._manifest, self._folder = plan, manifest, folder
+        self._problems: dict[ProblemName, list[PlannedArm]] = {}
+        for planned in plan:
+            self._problems.setdefault(_problem(planned), []).append(planned)
+        # A gap arm may have fewer seeds than the others, so the first arm gives their order.
+        self._seeds = {name: list(arms[0].arm.runs) for name, arms in self._problems.items()}
+        self.open = {name for name in self._problems if name[0] in manifest.auto_seeds}
+        """The problems that may get a further round."""
+        self._counts: dict[PlannedArm, int] = {}
+        for planned in plan:
+            name = _problem(planned)
+            self._counts[planned] = ROUNDS[0] if name in self.open else len(self._seeds[name])
+        self._judged = dict.fromkeys(plan, 0)
+        """Each arm's seeds at the end of the last round, on which a decision rests."""
+        self.advance()
+
+    @property
+    def is_over(self) -> bool:
+        """Whether every run that is due has ended. After `advance`, no round can then follow."""
+        return all(map(self._has_ended, self._plan))
+
+    @property
+    def seeds_lacking(self) -> int:
+        """The most seeds that any problem still lacks in its present round."""
+        return max(self._seeds_due(name) - self._seeds_shared(name) for name in self._problems)
+
+    @property
+    def has_comparison(self) -> bool:
+        """Whether all methods of every problem have finished at least one seed."""
+        return all(map(self._seeds_shared, self._problems))
+
+    def arms(self, more: int | None = None) -> list[PlannedArm]:
+        """Return the arms with the seeds that are due.
+
+        Args:
+            more: Cuts the round short, at this many seeds beyond those that all of a problem's
+                methods have finished. An arm always keeps its first seed.
+        """
+        if more is None:
+            return [self._with_count(planned, self._counts[planned]) for planned in self._plan]
+        limits = {name: max(1, self._seeds_shared(name) + more) for name in self._problems}
+        arms = []
+        for planned in self._plan:
+            count = min(self._counts[planned], limits[_problem(planned)])
+            arms.append(self._with_count(planned, max(count, self._judged[planned])))
+        return arms
+
+    def longest_plan(self) -> list[PlannedArm]:
+        """Return the arms as they would end if no further round decided anything."""
+        return [
+            planned if self.may_go_on(planned) else due
+            for planned, due in zip(self._plan, self.arms(), strict=True)
+        ]
+
+    def advance(self) -> None:
+        """Move each problem whose round has ended on to its next round, if it gets one."""
+        while ended := [
+            name for name in self.open if all(map(self._has_ended, self._problems[name]))
+        ]:
+            manifest = self._manifest.with_arms([planned.arm for planned in self.arms()])
+            plans = plan_all_seeds(Selection([self._folder.seen_through(manifest)]))
+            for name in ended:
+                before = self._seeds_due(name)
+                self._judged |= {planned: self._counts[planned] for planned in self._problems[name]}
+                for planned in filter(self.may_go_on, self._problems[name]):
+                    self._counts[planned] = plans[name].seeds[planned.arm.method]
+                if self._seeds_due(name) == before:
+                    self.open.remove(name)
+
+    def may_go_on(self, planned: PlannedArm) -> bool:
+        """Return whether a later round may give this arm more seeds.
+
+        No answer rests on a swept condition or a gap split, so those stay at the first round.
+        """
+        arm = planned.arm
+        return _problem(planned) in self.open and arm.condition == BASE and not arm.shift
+
+    def _with_count(self, planned: PlannedArm, count: int) -> PlannedArm:
+        return planned.with_seeds(self._seeds[_problem(planned)][:count])
+
+    def _has_ended(self, planned: PlannedArm) -> bool:
+        """A run that crashed has ended only if it did so just now. An older one is tried again."""
+        due = self._with_count(planned, self._counts[planned])
+        return all(
+            key in self._folder.new_runs or is_complete(due, seed, self._folder)
+            for seed, key in due.arm.runs.items()
+        )
+
+    def _seeds_due(self, name: ProblemName) -> int:
+        return max(self._counts[planned] for planned in self._problems[name])
+
+    def _seeds_shared(self, name: ProblemName) -> int:
+        """Return for how many seeds, from the first, every run that is due has a result."""
+        for place, seed in enumerate(self._seeds[name][: self._seeds_due(name)]):
+            for planned in self._problems[name]:
+                is_due = place < self._counts[planned] and seed in planned.arm.runs
+                if is_due and not self._folder.run(planned.arm, seed):
+                    return place
+        return self._seeds_due(name)
+
+
+def _problem(planned: PlannedArm) -> ProblemName:
+    return planned.arm.dataset, planned.arm.model
