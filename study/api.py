@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def run_study(
     config: str | Path | Mapping[str, Any],
-    overrides: Sequence[str] = (),
+    overrides: Sequence[str] | Mapping[str, Any] = (),
     out: str | Path | None = None,
     *,
     data_dir: str | Path | None = None,
@@ -27,7 +27,9 @@ def run_study(
 
     Args:
         config: The name of a shipped study, a YAML file, a study folder, or a map of settings.
-        overrides: `KEY=VALUE` settings, as on the command line.
+            A map may hold DataFrames, pairs of arrays, paths, and the functions or classes of
+            models and methods. The study folder keeps a copy of each.
+        overrides: `KEY=VALUE` settings, as on the command line, or another such map.
         out: The study folder; by default `runs/<study>`.
         data_dir: Where datasets are kept; by default `STUDY_DATA_DIR`, or the user's cache.
         workers: Worker processes; by default one per GPU or core. 0 trains in this process.
@@ -43,13 +45,14 @@ def run_study(
     # First of all, so that its process starts up while this one imports and plans.
     with closing(ViewWriter(in_process=workers == 0)) as views:
         from study.commands import running
+        from study.commands.objects import with_objects_stored
         from study.commands.preparation import prepare
         from study.tracking.server import Server
 
         place = running.choose_workers(workers, scheduler)
         server = Server.chosen(tracking_uri, artifact_root)
-        overrides = [overrides] if isinstance(overrides, str) else overrides
-        prepared = prepare(config, overrides, out, data_dir)
+        source, settings = with_objects_stored(config, overrides, out)
+        prepared = prepare(source, settings, out, data_dir)
         try:
             return running.execute(prepared, place, server, views).results
         finally:

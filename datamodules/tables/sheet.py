@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from pandas.io.common import get_handle
 
 from datamodules.core.errors import InputError, unknown
@@ -122,12 +123,23 @@ def read_sheet(
     return replace(found, encoding=encoding)
 
 
-def from_frame(frame: pd.DataFrame, origin: str) -> Sheet:
-    """A frame's columns. The field `b` of a column `a` of records becomes a column `a.b`."""
-    if any(name is not None for name in frame.index.names):
+def with_plain_labels(frame: pd.DataFrame, origin: str) -> pd.DataFrame:
+    """Return the frame with its columns named by text, and its rows numbered from 1.
+
+    The index becomes a column, as it would in a CSV file, since its dates or subjects decide how
+    the rows may be split. An index of numbers without a name only counts rows, and is left out.
+    """
+    index = frame.index
+    levels = (index.get_level_values(level) for level in range(index.nlevels))
+    if any(level.name is not None or not is_numeric_dtype(level) for level in levels):
         frame = frame.reset_index(allow_duplicates=True)
     names = column_names([str(name) for name in frame.columns], origin)
-    frame = frame.set_axis(names, axis=1).set_axis(range(1, len(frame) + 1))
+    return frame.set_axis(names, axis=1).set_axis(range(1, len(frame) + 1))
+
+
+def from_frame(frame: pd.DataFrame, origin: str) -> Sheet:
+    """A frame's columns. The field `b` of a column `a` of records becomes a column `a.b`."""
+    frame = with_plain_labels(frame, origin)
     columns: list[tuple[str, pd.Series[Any]]] = []
     unreadable: dict[str, str] = {}
 
@@ -149,7 +161,7 @@ def from_frame(frame: pd.DataFrame, origin: str) -> Sheet:
         elif types & {list, tuple, np.ndarray} and _lists_differ(values):
             unreadable[name] = "it holds lists (give each element a column of its own)"
 
-    for name in names:
+    for name in frame.columns:
         add(name, frame[name])
     check_size(len(frame), len(columns), origin)
     column_names([name for name, _ in columns], origin)

@@ -13,6 +13,7 @@ from datamodules.core.user_code import short_name
 from study.commands import console
 from study.config.loading import Override, Source, shipped_studies, study_folder
 from study.config.schema import Study
+from study.config.user_files import relative_to_study
 from study.methods import split_name
 from study.planning.conditions import Variant, check, unsuited, variants
 from study.planning.plan import load_datasets, plan
@@ -61,7 +62,7 @@ def prepare(
     config = load_config(source, overrides)
     study = config.study
     check(study)
-    folder = _open_folder(study, source, out)
+    folder = open_folder(study, source, out)
     previous = folder.previous
     if not data_dir and previous and previous.data_dir and Path(previous.data_dir).is_dir():
         data_dir = previous.data_dir
@@ -81,7 +82,7 @@ def prepare(
     manifest = Manifest(
         id=(previous and previous.id) or uuid.uuid4().hex,
         name=study.name,
-        config=config.to_store(),
+        config=relative_to_study(config.to_store(), folder.path),
         datasets={each.arm.dataset: info[each.arm.dataset] for each in whole_plan},
         arms=[],
         auto_seeds=list(dict.fromkeys(each.dataset for each in wanted if each.auto_seeds)),
@@ -102,7 +103,8 @@ def prepare(
     return Prepared(folder, manifest, loads, rounds, budget)
 
 
-def _open_folder(study: Study, source: Source, out: str | Path | None) -> StudyFolder:
+def open_folder(study: Study, source: Source, out: str | Path | None) -> StudyFolder:
+    """Return the folder that the study is to use, unless that holds something else."""
     default = Path("runs", re.sub(r"[^\w.-]+", "-", study.name).strip(".-") or "study")
     folder = StudyFolder(out or study_folder(source) or default)
     if folder.previous and folder.previous.name != study.name:

@@ -12,6 +12,8 @@ from datamodules.core.user_code import PRETRAINED, is_code, is_pretrained
 from study.config.keys import Flat, validate
 
 SOURCE_KEYS = tuple(key for kind in SOURCES.values() for key in kind.model_fields)
+FROM_PYTHON = "from-python"
+"""Where a study folder keeps the data and code that `run_study` was given as objects."""
 _PACKED = re.compile(r"\.(gz|bz2|xz|zip)$")
 
 
@@ -62,6 +64,18 @@ def with_anchored_code(names: Any, base: Path) -> Any:
 def anchored(path: str, base: Path) -> str:
     """Absolute, so that the study folder's config means the same from anywhere."""
     return os.path.normpath(base.absolute() / Path(path).expanduser())
+
+
+def relative_to_study(config: Any, folder: Path) -> Any:
+    """Name the files in the study's own `FROM_PYTHON` by relative paths, so that it can move."""
+    if isinstance(config, dict):
+        return {key: relative_to_study(value, folder) for key, value in config.items()}
+    if isinstance(config, list):
+        return [relative_to_study(value, folder) for value in config]
+    own = anchored(FROM_PYTHON, folder)
+    if isinstance(config, str) and config.startswith(own + os.sep):
+        return FROM_PYTHON + config.removeprefix(own)
+    return config
 
 
 def data_options(

@@ -91,7 +91,7 @@ def _takes_sizes(build: Callable[..., Any]) -> bool:
     first = _first_two(build)
     if any(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in first):
         return True
-    if has_own_step(build):
+    if has_own_step(getattr(build, "func", build)):  # It may be a `functools.partial`.
         return len(first) == 2 and bool(_OUTPUTS.search(first[1].name))
     return len(first) == 2 or any(p.kind is p.VAR_POSITIONAL for p in first)
 

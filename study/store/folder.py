@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from datamodules.core.errors import InputError
 from study.config.loading import FOLDER_CONFIG, MANIFEST
+from study.config.user_files import FROM_PYTHON
 from study.core.atomic import PARTIAL, write_atomically
 from study.core.keys import digest
 from study.core.records import FORMAT, Evaluation, Fit, Record
@@ -27,7 +28,7 @@ from study.store.snapshot import take_snapshot
 from study.store.weights import Weights
 
 _LOCK = ".lock"
-_IGNORED = {_LOCK, MANIFEST + PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
+_IGNORED = {_LOCK, MANIFEST + PARTIAL, FROM_PYTHON, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class FolderInUseError(InputError):

@@ -1,0 +1,38 @@
+"""Turns the arguments of `run_study` into settings that a study file could hold."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from study.commands.preparation import open_folder
+from study.config.loading import Override, Source, table_study
+from study.config.parsing import parse_override
+from study.from_python.settings import ObjectStore
+from study.store.configs import load_config
+
+
+def with_objects_stored(
+    config: Source, overrides: Sequence[str] | Mapping[str, Any], out: str | Path | None
+) -> tuple[Source, list[Override]]:
+    """Write any Python objects to the study's folder, and return settings that name the files."""
+    typed = [] if isinstance(overrides, Mapping) else overrides
+    typed = [typed] if isinstance(typed, str) else list(typed)
+    given = dict(overrides) if isinstance(overrides, Mapping) else {}
+
+    def find_folder() -> Path:
+        """Only the study's name decides it, so that is read before the objects are."""
+        pairs = [*(parse_override(each) for each in typed if isinstance(each, str)), *given.items()]
+        source = {"name": config.get("name", "study")} if isinstance(config, Mapping) else config
+        study = load_config(source, [pair for pair in pairs if pair[0] == "name"]).study
+        return open_folder(study, source, out).path
+
+    store = ObjectStore(find_folder)
+    later: list[Override] = [*typed, *store.overrides(given).items()]
+    if not isinstance(config, Mapping):
+        return config, later
+    plain = store.config(config)
+    if "table" in config and "text" not in config:  # It means what `--table` does.
+        if "models" in plain and "methods" not in plain:
+            later.insert(0, ("models", plain.pop("models")))  # So that `as-is` joins the methods.
+        plain = table_study() | plain
+    return plain, later

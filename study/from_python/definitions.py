@@ -1,0 +1,207 @@
+"""The `def` or `class` statement that makes a copy of a live function or class.
+
+Only the bodies of functions come from their source. Defaults, bases and class attributes are taken
+as they are now, since a notebook's variables may have changed after the definition ran.
+"""
+
+import ast
+import dataclasses
+import inspect
+import re
+import sys
+from abc import ABCMeta
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import EnumType
+from functools import cached_property
+from textwrap import indent
+from types import FunctionType, MemberDescriptorType
+from typing import Any, Generic, NamedTuple
+
+from study.from_python.syntax import (
+    Attributes,
+    class_name_of,
+    source_of,
+    stand_in_for,
+    variables_read,
+)
+
+Express = Callable[[Any], str]
+"""Returns an expression for a value."""
+
+_DESCRIPTORS = re.compile(r"(.*\.)?(staticmethod|classmethod|(cached_)?property|setter|deleter)")
+
+
+class CannotStoreError(Exception):
+    """A value cannot be written as Python source. The message says what the value is."""
+
+
+@dataclasses.dataclass
+class Variable:
+    """A variable from outside that a definition reads."""
+
+    value: Any
+    is_in_closure: bool
+    uses: set[Attributes] = dataclasses.field(default_factory=set)
+    is_in_decorator: bool = False
+
+
+class FunctionDefinition:
+    """A function or a method. One that a decorator has wrapped is written with that decorator."""
+
+    def __init__(self, function: Any) -> None:
+        inner = inspect.unwrap(function)
+        node = source_of(inner) if isinstance(inner, FunctionType) else None
+        self.function: FunctionType = inner
+        if inner is function and node:
+            node.decorator_list = []  # They have left it as it is, or their result is stored apart.
+        elif not (node and node.decorator_list):
+            if not isinstance(function, FunctionType):
+                raise CannotStoreError(f"{function!r}, which is wrapped by compiled code")
+            self.function, node = function, source_of(function)
+            if node:
+                node.decorator_list = []
+        self.has_source = node is not None
+        self._node = node or stand_in_for(self.function, sys.implementation.cache_tag)
+        self._node.decorator_list = [
+            each
+            for each in self._node.decorator_list
+            if not _DESCRIPTORS.fullmatch(ast.unparse(each))
+        ]
+        self.name = self.function.__code__.co_name
+        self.member_names: set[str] = set()
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        function, code = self.function, self.function.__code__
+        found: dict[str, Variable] = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # The variable has no value yet.
+                found[name] = Variable(cell.cell_contents, is_in_closure=True)
+        decorators = (node for each in self._node.decorator_list for node in ast.walk(each))
+        in_decorators = [node.id for node in decorators if isinstance(node, ast.Name)]
+        for name, attributes in [*variables_read(code), *((name, ()) for name in in_decorators)]:
+            is_of_a_class_body = name == "__name__"
+            if name not in found and name in function.__globals__ and not is_of_a_class_body:
+                found[name] = Variable(function.__globals__[name], is_in_closure=False)
+            if name in found:
+                found[name].uses.add(attributes)
+                found[name].is_in_decorator = name in in_decorators
+        return found
+
+    def statement(self, name: str, express: Express) -> str:
+        def parsed(value: Any) -> ast.expr:
+            return ast.parse(express(value), mode="eval").body
+
+        node, keywords = self._node, self.function.__kwdefaults__ or {}
+        node.name = name
+        node.args.defaults = [parsed(value) for value in self.function.__defaults__ or ()]
+        node.args.kw_defaults = [
+            parsed(keywords[each.arg]) if each.arg in keywords else None
+            for each in node.args.kwonlyargs
+        ]
+        return ast.unparse(ast.fix_missing_locations(node))
+
+
+class _Method(NamedTuple):
+    name: str
+    definition: FunctionDefinition
+    decorator: type | str | None
+    """Such as `staticmethod`, or the text `NAME.setter`."""
+
+
+class ClassDefinition:
+    """An ordinary class, a dataclass, an enumeration or a named tuple."""
+
+    def __init__(self, kind: type) -> None:
+        if type(kind) not in (type, ABCMeta, EnumType):
+            raise CannotStoreError(f"the class {kind.__name__}, which has a metaclass of its own")
+        self.kind: Any = kind
+        self.name = kind.__name__
+        members = vars(kind)
+        self.member_names = set(members)
+        self._is_dataclass = "__dataclass_fields__" in members
+        self._is_named_tuple = issubclass(kind, tuple) and "_fields" in members
+        is_generated = self._is_dataclass or self._is_named_tuple or isinstance(kind, EnumType)
+        fields = {*members.get("__dataclass_fields__", ()), *members.get("_fields", ())}
+        fields |= set(members.get("_member_names_", ()))
+
+        self._methods: list[_Method] = []
+        self._attributes: dict[str, Any] = {}
+        for name, member in members.items():
+            is_reserved = name.startswith("_" if is_generated else "__")
+            is_alias = isinstance(member, FunctionType) and not is_generated  # `__call__ = forward`
+            if methods := list(self._methods_in(name, member)):
+                self._methods += methods
+            elif name in fields or isinstance(member, MemberDescriptorType) or name == "_abc_impl":
+                continue
+            elif is_alias or not is_reserved:
+                self._attributes[name] = member
+        self.has_source = all(method.definition.has_source for method in self._methods)
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        found: dict[str, Variable] = {}
+        for method in self._methods:
+            for name, variable in method.definition.variables.items():
+                first = found.setdefault(name, variable)
+                first.uses |= variable.uses
+                first.is_in_decorator |= variable.is_in_decorator
+        found.pop("__class__", None)  # The new class gives its methods that one.
+        return found
+
+    def statement(self, name: str, express: Express) -> str:
+        bases = [NamedTuple] if self._is_named_tuple else self.kind.__bases__
+        listed = ", ".join(express(base) for base in bases if base not in (object, Generic))
+        header = f"class {name}({listed}):"
+        if self._is_dataclass:
+            given = self.kind.__dataclass_params__
+            options = (
+                f"init={given.init}, eq={given.eq}, order={given.order}, frozen={given.frozen}"
+            )
+            header = f"@{express(dataclasses.dataclass)}({options})\n{header}"
+        body = list(self._fields(express))
+        body += [f"{name} = {express(value)}" for name, value in self._attributes.items()]
+        for member, definition, decorator in self._methods:
+            text = definition.statement(member, express)
+            if decorator:
+                text = f"@{decorator if isinstance(decorator, str) else express(decorator)}\n{text}"
+            body.append("\n" + text)
+        return header + "\n" + indent("\n".join(body) or "pass", "    ")
+
+    def _methods_in(self, name: str, member: Any) -> Iterator[_Method]:
+        """Yield the functions of a member that were written in this class's own body."""
+        parts: list[tuple[Any, type | str | None]] = [(member, None)]
+        if isinstance(member, staticmethod | classmethod):
+            parts = [(member.__func__, type(member))]
+        elif isinstance(member, cached_property):
+            parts = [(member.func, cached_property)]
+        elif isinstance(member, property):
+            parts = [(member.fget, property), (member.fset, f"{name}.setter")]
+        for function, decorator in parts:
+            inner = inspect.unwrap(function) if callable(function) else None
+            if isinstance(inner, FunctionType) and class_name_of(inner.__code__) == self.name:
+                yield _Method(name, FunctionDefinition(function), decorator)
+
+    def _fields(self, express: Express) -> Iterator[str]:
+        if isinstance(self.kind, EnumType):
+            for name, member in vars(self.kind)["_member_map_"].items():
+                yield f"{name} = {express(member.value)}"
+        elif self._is_named_tuple:
+            defaults = self.kind._field_defaults
+            for name in self.kind._fields:
+                default = f" = {express(defaults[name])}" if name in defaults else ""
+                yield f"{name}: object{default}"
+        elif self._is_dataclass:
+            fields = dataclasses.fields(self.kind)
+            if len(fields) < len(self.kind.__dataclass_fields__):
+                raise CannotStoreError(f"the dataclass {self.name}, with a ClassVar or an InitVar")
+            for field in fields:
+                keys = "default", "default_factory", "init", "compare", "kw_only"
+                given = {key: getattr(field, key) for key in keys}
+                options = ", ".join(
+                    f"{key}={express(value)}"
+                    for key, value in given.items()
+                    if value is not dataclasses.MISSING
+                )
+                yield f"{field.name}: object = {express(dataclasses.field)}({options})"

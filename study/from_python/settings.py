@@ -1,0 +1,196 @@
+"""Replaces the Python objects among a study's settings by the paths of files in its folder."""
+
+import hashlib
+import keyword
+import os
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datamodules.core.errors import InputError
+from datamodules.core.sources import SOURCES
+from study.config.user_files import FROM_PYTHON, SOURCE_KEYS
+from study.core.atomic import write_atomically
+from study.from_python.data import Files, StoredData, is_data, is_pair, store_frame, store_pair
+
+_DEFAULT_NAME = "data"
+_SCRIPT = "python.py"
+
+
+class ObjectStore:
+    """Writes objects to a study folder, each under the digest of its files.
+
+    So a changed object never replaces the files that earlier results came from.
+
+    Args:
+        find_folder: Returns the study folder. It is called only if there is something to write.
+    """
+
+    def __init__(self, find_folder: Callable[[], Path]) -> None:
+        self._find_folder = find_folder
+        self._names: dict[tuple[str, str], object] = {}
+
+    def config(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a map of settings with plain values only. One source needs no name there."""
+        if not SOURCES.keys().isdisjoint(settings) and "data" not in settings:
+            source = {key: value for key, value in settings.items() if key in SOURCE_KEYS}
+            settings = {k: v for k, v in settings.items() if k not in source} | {"data": source}
+        return self.overrides(settings)
+
+    def overrides(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return settings by dotted key with plain values only."""
+        plain: dict[str, Any] = {}
+        for key, value in settings.items():
+            head, *rest = str(key).split(".")
+            if head == "data" and not rest:
+                plain[key] = self._all_data(value)
+            elif head == "data" and len(rest) == 1:
+                plain[key] = self._source(value, rest[0])
+            elif head == "data" or head in SOURCE_KEYS:
+                prefix, dot, field = key.rpartition(".")
+                entry = self._source({field: value}, rest[0] if rest else _DEFAULT_NAME)
+                plain |= {prefix + dot + field: item for field, item in entry.items()}
+            else:
+                plain[key] = self._plain(value, key)
+        return plain
+
+    @cached_property
+    def _folder(self) -> Path:
+        return self._find_folder().absolute() / FROM_PYTHON
+
+    def _all_data(self, data: Any) -> Any:
+        is_one_source = is_data(data) or is_pair(data)
+        if isinstance(data, Mapping):
+            is_one_source = any(
+                not isinstance(data[key], Mapping) and not (is_pair(data[key]) and len(data) == 1)
+                for key in SOURCES.keys() & data.keys()
+            )
+        if is_one_source:
+            data = {_DEFAULT_NAME: data}
+        if not isinstance(data, Mapping):
+            return data
+        return {name: self._source(source, name) for name, source in data.items()}
+
+    def _source(self, source: Any, name: str) -> Any:
+        if is_pair(source):
+            source = {"table": source}
+        if is_data(source):
+            raise InputError(
+                f"data.{name} needs its target too: {{'table': frame, 'target': COLUMN}}, or a "
+                "pair of arrays (X, y)."
+            )
+        if not isinstance(source, Mapping):
+            return source
+        entry: dict[str, Any] = {}
+        stored: dict[str, str] = {}
+        for key, value in source.items():
+            if key in SOURCES and is_pair(value):
+                stored = self._write_data(store_pair(value, name))
+            elif key == "table" and not isinstance(value, str | os.PathLike):
+                stored = self._write_data(store_frame(value, name))
+            elif key == "datamodule" and not isinstance(value, str | os.PathLike):
+                entry[key] = self._code(value, "datamodule")
+            elif key in ("target", "group", "time", "split_column") and isinstance(value, tuple):
+                entry[key] = str(value)  # The name of a column under a MultiIndex.
+            else:
+                entry[key] = self._plain(value, key)
+        if "target" in stored and "target" in entry:
+            raise InputError(f"data.{name} is a pair (X, y), so it takes no `target`.")
+        return entry | stored
+
+    def _plain(self, value: Any, key: object) -> Any:
+        field = str(key).rpartition(".")[2]
+        if field in ("models", "methods"):
+            return self._names_or_code(value, field.removesuffix("s"))
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, Mapping):
+            return {inner: self._plain(item, inner) for inner, item in value.items()}
+        if isinstance(value, np.generic) or is_data(value):
+            return np.asarray(value).tolist()
+        if isinstance(value, list | tuple):
+            return [self._plain(item, "") for item in value]
+        return value
+
+    def _names_or_code(self, entries: Any, kind: str) -> list[Any]:
+        is_list = isinstance(entries, Sequence) and not isinstance(entries, str)
+        names = []
+        for entry in entries if is_list else [entries]:
+            if isinstance(entry, Mapping):
+                names += [self._code(value, kind, str(name)) for name, value in entry.items()]
+            elif callable(entry):
+                names.append(self._code(entry, kind))
+            else:
+                names.append(self._plain(entry, ""))
+        return names
+
+    def _code(self, value: Any, kind: str, label: str | None = None) -> str:
+        """Store a function or a class. `label` is its name, with any `@search` and `+step`."""
+        # These load torch, which a study of a DataFrame alone does not need in this process.
+        from torch import nn
+
+        from study.from_python.definitions import CannotStoreError
+        from study.from_python.script import Script
+
+        if not callable(value) or isinstance(value, nn.Module):
+            raise InputError(
+                f"A {kind} should be a function or a class that makes a new one for each "
+                f"training, not an instance of {type(value).__name__}."
+            )
+        label = label or self._name_for(value, kind)
+        name = re.split("[@+]", label)[0]
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise InputError(f"The name of a {kind} must be a Python name, unlike '{name}'.")
+        try:
+            script = Script(name, value)
+        except CannotStoreError as error:
+            raise InputError(
+                f"The {kind} {name} cannot be stored for the workers and the study folder, since "
+                f"it uses {error}. Let it create or load that when it is called, give it only the "
+                "plain values that it needs, or put it in a file and name it as FILE.py:NAME."
+            ) from None
+        if script.without_source:
+            warnings.warn(
+                f"Python has no source for {', '.join(script.without_source)}, so the {kind} "
+                f"{name} is stored as bytecode. The study resumes and predicts only under this "
+                "version of Python. Define it in a file or a notebook to store its source.",
+                stacklevel=2,
+            )
+        return f"{self._write({_SCRIPT: script.text.encode()}) / _SCRIPT}:{label}"
+
+    def _name_for(self, value: Any, kind: str) -> str:
+        """Its own name if it has one, with a number if another object has the same."""
+        inner = value
+        while isinstance(inner, partial):
+            inner = inner.func
+        own = getattr(inner, "__name__", type(inner).__name__)
+        name = own = own if own.isidentifier() else kind
+        number = 1
+        while self._names.setdefault((kind, name), value) is not value:
+            number += 1
+            name = f"{own}_{number}"
+        return name
+
+    def _write_data(self, data: StoredData) -> dict[str, str]:
+        folder = self._write(data.files)
+        return {key: str(folder / path) for key, path in data.paths.items()} | data.settings
+
+    def _write(self, files: Files) -> Path:
+        digest = hashlib.sha256()
+        for name, content in sorted(files.items()):
+            digest.update(name.encode() + hashlib.sha256(content).digest())
+        folder = self._folder / digest.hexdigest()[:16]
+        try:
+            for name, content in files.items():
+                path = folder / name
+                if not (path.is_file() and path.read_bytes() == content):
+                    # Waiting for the disk after each of many images would take minutes.
+                    write_atomically(path, content, sync=not name.endswith(".png"))
+        except OSError as error:
+            raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+        return folder

@@ -1,0 +1,150 @@
+"""Whole studies of Python objects: they equal those of files, resume, move and predict."""
+
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from torch import nn
+
+from datamodules.core.errors import InputError
+from datamodules.tables.cells import Cells
+from datamodules.tables.sheet import from_frame
+from study.commands.objects import with_objects_stored
+from study.config.loading import load_study
+from study.predict.rows import predict_table
+from study.saved_models.loading import SavedModel
+from tests import examples
+from tests.helpers import ROOT, TINY, record, trained
+
+BRIEF = {key: value for key, value in TINY.items() if key != "datasets"} | {"seeds": 1}
+NET = """
+from torch import nn
+
+def build(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 6), nn.Tanh(), nn.Linear(6, outputs))
+"""
+SCRIPT = """
+import sys
+from torch import nn
+from study import run_study
+from tests.examples import houses
+
+WIDTH = 5
+
+class Block(nn.Sequential):
+    def __init__(self, inputs, outputs):
+        super().__init__(nn.Linear(inputs, WIDTH), nn.ReLU(), nn.Linear(WIDTH, outputs))
+
+config = {"table": houses(), "target": "price", "models": [lambda i, o: Block(i, o)]}
+results = run_study(config | %r, out=sys.argv[1], workers=1)
+assert set(results.status) == {"ok"} and set(results.model) == {"python.model"}
+"""
+
+
+def build(inputs, outputs, width=6):
+    return nn.Sequential(nn.Linear(inputs, width), nn.Tanh(), nn.Linear(width, outputs))
+
+
+def run(out, config, **overrides):
+    source = BRIEF | config if isinstance(config, dict) else config
+    source, settings = with_objects_stored(source, overrides, out)
+    tables, jobs = record(out, *settings, source=source)
+    return tables, trained(jobs)
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_objects_give_the_scores_of_files():
+    examples.houses().to_csv("houses.csv", index=False)
+    Path("net.py").write_text(NET)
+    files, _ = run("a", {"table": Path("houses.csv"), "target": "price", "models": "net.py:build"})
+    objects, _ = run("b", {"table": examples.houses(), "target": "price", "models": build})
+    assert list(objects.results.nll) == list(files.results.nll)
+    assert set(objects.results.model) == {"python.build"}
+
+
+def test_a_change_trains_anew_and_undoing_it_brings_the_results_back():
+    frame = examples.houses()
+    config = {"table": frame, "target": "price", "models": [partial(build, width=6)]}
+    first, count = run("out", config)
+    assert count == 1
+    assert run("out", config | {"models": [partial(build, width=6)]})[1] == 0
+    files = {path: path.read_bytes() for path in Path("out/from-python").glob("*/*.*")}
+
+    assert run("out", config | {"models": [partial(build, width=7)]})[1] == 1
+    price, frame.loc[3, "price"] = frame.price[3], 123.0
+    assert run("out", config)[1] == 1
+    assert all(path.read_bytes() == content for path, content in files.items())
+
+    frame.loc[3, "price"] = price
+    again, count = run("out", "out", table=frame)
+    assert (count, list(again.results.nll)) == (0, list(first.results.nll))
+
+
+def test_a_moved_folder_resumes_and_predicts_for_the_frame():
+    generator = np.random.default_rng(0)
+    frame = examples.houses().set_axis(pd.to_datetime(generator.integers(0, 9999, 80), unit="D"))
+    config = {"table": frame, "target": "price", "split": "random", "models": {"small": build}}
+    run("before", config)
+    Path("before").rename("after")
+    tables, count = run("after", "after", seeds=2)
+    assert count == 1
+    model = SavedModel(tables.all_runs[0].model)
+    assert "index" in [column.name for column in model.card.columns]
+    predictions, _ = predict_table(model, Cells(from_frame(frame, "the DataFrame")))
+    assert predictions.test_row.sum() == tables.manifest.datasets["data"].test_rows
+
+
+def test_a_method_may_be_a_class_with_a_search():
+    class Halving:
+        role = "learned"
+
+        def __init__(self, p):
+            self.p = p
+
+        def rates(self, training):
+            return self.p / 2
+
+    methods = [Halving, {"half@grid": Halving}]
+    config = {"datasets": "diabetes", "methods": methods, "grid.rates": [0.6], "fixed.p": 0.2}
+    runs = run("out", config)[0].all_runs
+    found = {each.arm.method: (each.arm.role, round(each.chosen.best.rates[0], 6)) for each in runs}
+    assert found == {"python.Halving": ("learned", 0.1), "python.half@grid": ("searched", 0.3)}
+
+
+def test_a_table_at_the_top_gets_the_study_of_the_option_and_a_folder_by_its_name():
+    models = [partial(build, width=2), partial(build, width=3)]
+    config = {"name": "flats", "table": examples.houses(), "target": "price", "models": models}
+    study = load_study(*with_objects_stored(config, (), None))
+    assert study.seeds == "auto"
+    assert {"as-is", "boosting"} <= set(study.methods)
+    assert [name.rpartition(":")[2] for name in study.models] == ["build", "build_2"]
+    assert Path(study.data["data"]["table"]).is_relative_to(Path("runs/flats").absolute())
+
+
+def test_nothing_is_written_to_a_folder_that_holds_something_else(tmp_path):
+    Path("thesis.tex").touch()
+    with pytest.raises(InputError, match="something other than a study"):
+        with_objects_stored({"table": examples.houses(), "target": "price"}, (), tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_network_in_place_of_its_function_is_refused():
+    with pytest.raises(InputError, match="makes a new one for each training"):
+        with_objects_stored({"models": [build(3, 2)]}, (), "out")
+
+
+def test_a_scripts_objects_reach_a_worker_and_outlive_the_script(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    Path("script.py").write_text(SCRIPT % BRIEF)
+    subprocess.run([sys.executable, "script.py", "out"], check=True)
+    Path("script.py").unlink()
+    tables, count = run("out", "out", seeds=2)
+    assert (count, set(tables.results.status)) == (1, {"ok"})
