@@ -14,7 +14,10 @@ from functools import cached_property
 from typing import Any
 
 from datamodules.core.dataset import Dataset
+from datamodules.tables.table import Table
+from datamodules.text.texts import Texts
 from study.config.schema import Settings
+from study.core.keys import digest
 from study.core.records import FORMAT, Fit
 from study.core.requests import FitRequest
 from study.core.specs import FitSpec, Given, Setup
@@ -23,6 +26,7 @@ from study.store.configs import FIRST_HELDOUT_RULE, Config
 from study.store.earlier_digests import earlier_data_digest, earlier_model_digest
 from study.store.folder import StudyFolder
 from study.store.migrations import member_keys
+from study.store.predictions import stored_row_numbers
 
 _RUN_KEYS = ("refit", "search.trials", "search.shared")
 _RELAXED_RULE_ROWS = 32  # What `heldout.rows=auto` meant on a table.
@@ -55,9 +59,8 @@ class FolderKeys:
         if began_in.format < FORMAT and earlier_model:
             digests["model.digest"] = earlier_model
         given = {each.name: getattr(identity, each.name) for each in fields(identity) if each.init}
-        if began_in.format == 1:
-            return _Format1(**given, digests=digests, rule=rule, folder=self._folder)
-        return _Format2(**given, digests=digests, rule=rule)
+        kind = _Format1 if began_in.format == 1 else _Format2
+        return kind(**given, digests=digests, rule=rule, folder=self._folder)
 
     def _note_digests(self, setup: Setup) -> str | None:
         """Returns the pretrained model's earlier digest, which depends on the data too."""
@@ -77,6 +80,7 @@ class _Format2(Identity):
 
     digests: Mapping[str, str]
     rule: Mapping[str, Any]
+    folder: StudyFolder
 
     @cached_property
     def origin(self) -> Json:
@@ -85,6 +89,44 @@ class _Format2(Identity):
     @cached_property
     def row_numbers(self) -> Json:
         return {}
+
+    def run_key(self, seed: int) -> str:
+        key = self._earlier_run_key(seed)
+        record = self.folder.runs.get(key)
+        return self._for_present_rows(key, record.evaluation if record else None, seed)
+
+    def evaluation_key(
+        self,
+        seed: int,
+        fits: Sequence[FitRequest],
+        step: str | None,
+        step_fitted_to: Sequence[FitRequest],
+    ) -> str:
+        key = self._earlier_evaluation_key(seed, fits, step, step_fitted_to)
+        return self._for_present_rows(key, key, seed)
+
+    def _earlier_run_key(self, seed: int) -> str:
+        return super().run_key(seed)
+
+    def _earlier_evaluation_key(
+        self,
+        seed: int,
+        fits: Sequence[FitRequest],
+        step: str | None,
+        step_fitted_to: Sequence[FitRequest],
+    ) -> str:
+        return super().evaluation_key(seed, fits, step, step_fitted_to)
+
+    def _for_present_rows(self, key: str, evaluation: str | None, seed: int) -> str:
+        """Return another key if the evaluation's test rows have since moved in the user's file.
+
+        These formats' keys do not tell, but the stored predictions do.
+        """
+        dataset, path = self.setup.dataset, self.folder.weights.rows(evaluation)
+        if not (path and isinstance(dataset, Table | Texts) and dataset.file_rows is not None):
+            return key
+        present = dataset.file_rows[dataset.split(len(dataset.targets), [seed]).test[0]].tolist()
+        return key if stored_row_numbers(path) in (None, present) else digest([key, present])
 
     def values_of(self, keys: Sequence[str], settings: Settings) -> Json:
         values = super().values_of(keys, settings)
@@ -101,16 +143,15 @@ class _Format2(Identity):
 class _Format1(_Format2):
     """Work that the folder has from format 1 keeps its key. Any other gets that of format 2."""
 
-    folder: StudyFolder
     _with_same_samples: set[str] = field(default_factory=set, init=False)
     """The fits whose stored test scores are from as many samples as the arm asks for."""
 
-    def run_key(self, seed: int) -> str:
+    def _earlier_run_key(self, seed: int) -> str:
         choices = [self.settings.get(key) for key in _RUN_KEYS]
         key = _digest(self._arm_digests[0], choices, self.searching_seed, seed)
         if key in self.folder.runs and not self.step and not self.settings.get("shift"):
             return key
-        return super().run_key(seed)
+        return super()._earlier_run_key(seed)
 
     def fit_keys(self, specs: Sequence[FitSpec], earlier: Sequence[Fit]) -> list[str]:
         for place, arm_digest in enumerate(self._arm_digests):
@@ -122,7 +163,7 @@ class _Format1(_Format2):
                     return member_keys(key, len(specs))
         return super().fit_keys(specs, earlier)
 
-    def evaluation_key(
+    def _earlier_evaluation_key(
         self,
         seed: int,
         fits: Sequence[FitRequest],
@@ -132,7 +173,7 @@ class _Format1(_Format2):
         key = fits[0].key  # A fit and its test scores were one record.
         if not step and key in self._with_same_samples and key in self.folder.evaluations:
             return key
-        return super().evaluation_key(seed, fits, step, step_fitted_to)
+        return super()._earlier_evaluation_key(seed, fits, step, step_fitted_to)
 
     @cached_property
     def _arm_digests(self) -> list[str]:

@@ -32,6 +32,7 @@ _STAMP = b"study.stamp"
 
 
 def rows_of(run: Run, manifest: Manifest, inference: Inference) -> pd.DataFrame:
+    """Return one run's predictions of its test rows, under one kind of inference."""
     assert run.rows
     try:
         with safe_open(run.rows, "numpy") as file:
@@ -49,14 +50,22 @@ def rows_of(run: Run, manifest: Manifest, inference: Inference) -> pd.DataFrame:
     return pd.DataFrame(key | ({"file": files} if files else {}) | columns)
 
 
+def stored_row_numbers(path: Path) -> list[int] | None:
+    """Return the numbers of the rows in an evaluation's file, or None if that is damaged."""
+    with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
+        return list(file.get_tensor("row").tolist())
+    return None
+
+
 def predictions(runs: Sequence[Run], manifest: Manifest) -> pd.DataFrame:
+    """Return the predictions of all runs that have kept theirs, under both kinds of inference."""
     parts = [rows_of(run, manifest, kind) for run in runs if run.rows for kind in INFERENCES]
     empty = pd.DataFrame(columns=[*Cell._fields, "inference", "row", *_FIRST])
     return pd.concat(parts, ignore_index=True) if parts else empty
 
 
 def write_predictions(runs: Sequence[Run], manifest: Manifest, folder: Path) -> None:
-    """A folder for each dataset, and a file for each arm. One that is up to date stays."""
+    """Write a folder for each dataset, with a file for each arm. One that is up to date stays."""
     stale = {path: stamp for path in folder.glob("*/*.parquet") if (stamp := _stamp(path))}
     for arm, group in groupby((run for run in runs if run.rows), lambda run: run.arm):
         seeds = list(group)
