@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         mc_predict,
         to_plain_dropout,
     )
+    from study.predict.model import load_model
     from study.rates.optimizer import RateOptimizer
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "dropout_rates",
     "figure",
     "kl_divergence",
+    "load_model",
     "load_predictions",
     "load_results",
     "load_verdicts",
@@ -49,6 +51,7 @@ _NAMES_BY_MODULE = {
         "mc_predict",
         "to_plain_dropout",
     ],
+    "study.predict.model": ["load_model"],
     "study.rates.optimizer": ["RateOptimizer"],
 }
 

@@ -154,12 +154,12 @@ def predict(
     ] = None,
     table: Annotated[Path | None, Option(help="Rows with the study's columns.")] = None,
     images: Annotated[Path | None, Option(help="An image, or a folder of them.")] = None,
-    method: Annotated[str | None, Option(show_default="the learned one")] = None,
-    seed: Annotated[int | None, Option(show_default="the first")] = None,
+    method: Annotated[str | None, Option(show_default="the recommended one")] = None,
+    seed: Annotated[int | None, Option(help="Use only this seed's saved model.")] = None,
     dataset: Annotated[str | None, Option(help="If the study has several.")] = None,
     model: Annotated[str | None, Option(help="If the study has several.")] = None,
 ) -> None:
-    """Predict with a kept model, with its uncertainty."""
+    """Predict with the study's recommended model, with its uncertainty."""
     source = table or images
     if not source or (table and images):
         raise InputError("Give either --table FILE or --images DIR.")

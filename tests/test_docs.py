@@ -98,6 +98,7 @@ def test_each_route_of_the_guide_runs(name, problems, tmp_path, monkeypatch):
     if name == "model":
         (tmp_path / "net.py").unlink()
         assert run_example("own.md", "import mlflow")["predictions"].test_row.sum() == 8
+        assert run_example("deploying.md", "import pandas")["predictions"].test_row.sum() == 8
 
 
 def test_the_architectures_metric_and_method_run(tmp_path, monkeypatch):

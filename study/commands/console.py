@@ -26,6 +26,7 @@ from study.report.tables import headline_tables
 from study.report.verdicts import remarks, statements
 from study.scheduling.time_estimator import Outlook
 from study.scheduling.workload import Workload
+from study.store.deployed import DEPLOYED, read_deployed_card
 from study.store.folder import StudyFolder
 from study.store.runs import Manifest
 
@@ -133,10 +134,19 @@ def conclude(selection: Selection, folder: Path, server_link: str | None) -> Non
     crashes = {r.error for run in selection.all_runs for r in run.records if r.error}
     for cause in sorted({error.strip().splitlines()[-1] for error in crashes}):
         say(f"\nA training failed, and the next run will try it again: {cause}")
+    _show_deployed(selection, folder)
     opener = {"darwin": "open", "win32": "start"}.get(sys.platform, "xdg-open")
     say(f"\nOpen the report:    {_quoted([opener, str(folder / 'report' / 'index.html')])}")
     on_the_web = server_link and server_link.startswith("http")
     say(f"Open the MLflow UI: {server_link if on_the_web else command('ui', folder)}")
+
+
+def _show_deployed(selection: Selection, folder: Path) -> None:
+    """Print each model to deploy, and where it is."""
+    for problem in problems(selection):
+        path = folder / DEPLOYED / problem.stem
+        if card := read_deployed_card(path):
+            say(f"\n{card.summary} It is in {path}, and `predict` and `load_model` use it.")
 
 
 def show_summary(selection: Selection) -> None:

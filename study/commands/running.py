@@ -9,6 +9,7 @@ from datamodules.core.errors import Halted, InputError
 from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
 from study.commands import console
+from study.commands.deploying import deploy
 from study.commands.preparation import Prepared
 from study.commands.training import Training, show_estimates
 from study.commands.view_writer import ViewWriter
@@ -18,6 +19,7 @@ from study.scheduling.workers import CpuBesideGpu, Workers, default_count, local
 from study.store.folder import FolderInUseError, StudyFolder
 from study.store.spreadsheets import write_table
 from study.store.tables import StudyTables
+from study.tracking.deployed import deployed_entry
 from study.tracking.entries import run_entry
 from study.tracking.mirror import Mirror
 from study.tracking.server import Server
@@ -200,6 +202,8 @@ def _report(
         means = mean_entries(selection)
         for entry in means:
             mirror.add(entry, first=True)
+        for path, deployment in deploy(selection, folder).items():
+            mirror.add(deployed_entry(deployment, path), first=True)
         paragraphs = description(selection)
         if wait_for_report:
             wait_for_report()

@@ -137,7 +137,7 @@ def _store_rows(x: Any, y: NDArray[Any], targets: Any, name: str) -> StoredData:
     is_labelled = isinstance(targets, pd.Series | pd.DataFrame)
     if not isinstance(x, pd.DataFrame):
         rows = x.reshape(len(x), -1)
-        x = pd.DataFrame(rows, columns=[f"x{place + 1}" for place in range(rows.shape[1])])
+        x = pd.DataFrame(rows, columns=[f"x[{place}]" for place in range(rows.shape[1])])
     elif is_labelled and not targets.index.equals(x.index):
         raise InputError(
             f"The inputs and targets of data.{name} have different indexes, so it is unclear "

@@ -1,9 +1,9 @@
-"""The command `predict`: which model, which input, and the files that come out."""
+"""The command `predict`: how its input is read, and the files that come out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -14,84 +14,74 @@ from datamodules.tables.cells import Cells
 from datamodules.tables.sheet import read_sheet
 from study.config.keys import validate
 from study.config.parsing import parse_override
-from study.core.model_card import CARD
-from study.methods import rank
 from study.predict import frames
+from study.predict.finding import Wanted, find_model
 from study.predict.rows import predict_table
-from study.saved_models.loading import SavedModel
-from study.store.folder import StudyFolder
-from study.store.runs import BASE, Run
+from study.saved_models.pool import Pool
 from study.store.spreadsheets import check_format, write_table
+
+__all__ = ["Wanted", "find_model", "for_images", "for_table"]
 
 _READING_KEYS = ("sheet", "decimal", "dates", "encoding", "missing")
 
 
-class Wanted(NamedTuple):
-    dataset: str | None
-    model: str | None
-    method: str | None
-    seed: int | None
-
-
-def find_model(path: Path, wanted: Wanted) -> tuple[SavedModel, str]:
-    """From a study folder or a model's own, with a sentence on which it is."""
-    if (path / CARD).is_file():
-        unused = " Only a study's folder has others to choose from." * (set(wanted) != {None})
-        return SavedModel(path), f"Using the model in {path}.{unused}"
-    folder = StudyFolder.existing(path)
-    runs = [run for run in folder.finished_runs() if run.arm.condition == BASE and run.scores]
-    if not runs:
-        raise InputError(f"{path} has no finished run yet.")
-    for kind in ("dataset", "model", "method"):
-        runs = _narrowed(runs, kind, getattr(wanted, kind))
-    kept = {run.seed: run.model for run in runs if run.model}
-    arm = runs[0].arm
-    if not kept or wanted.seed not in (None, *kept):
-        raise InputError(
-            f"{path} keeps models of {arm.method} for these seeds: {list(kept) or 'none'}. For "
-            f"others, run the study with keep_models=all --redo {arm.method}."
-        )
-    seed = next(iter(kept)) if wanted.seed is None else wanted.seed
-    which = f"the {arm.model} of {arm.method} on {arm.dataset}, seed {seed}"
-    return SavedModel(kept[seed]), f"Using {which} ({kept[seed]})."
-
-
-def for_table(model: SavedModel, path: Path, settings: Sequence[str], out: Path) -> list[str]:
-    """Returns what to tell the user."""
+def for_table(pool: Pool, path: Path, settings: Sequence[str], out: Path) -> list[str]:
+    """Write the predictions for a table's file, and return what to tell the user."""
     options: dict[str, Any] = {}
     for key, value in map(parse_override, settings):
         if key == "missing":  # Repeats add up, as they do in a study.
             value = options.get(key, []) + listed(value)
         options[key] = value
-    if strangers := [key for key in options if key not in _READING_KEYS]:
-        raise unknown("key", strangers[0], _READING_KEYS)
-    source = validate(TableSource, {"table": str(path), "target": "", **options})
     check_format(out)
     if out.exists() and path.exists() and out.samefile(path):
         raise InputError(f"--out would overwrite the table {path}. Choose another file.")
-    names = [column.name for column in model.card.columns]
-    code_page = "".join(column.code_page for column in model.card.columns[:1])
+    table, notes = predict_file(pool, path, options)
+    return [*notes, _write_rows(table, out)]
+
+
+def predict_file(
+    pool: Pool, path: Path, options: Mapping[str, Any]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return the predictions for a table's file, with notes on what was new to the model."""
+    source, columns = table_source(options), pool.card.columns
+    names = [column.name for column in columns]
+    code_page = columns[0].code_page if columns else ""
     sheet = read_sheet(path, names, source.sheet, source.encoding, code_page)
-    table, notes = predict_table(model, Cells(sheet, source.decimal, source.dates, source.missing))
+    table, notes = predict_table(pool, Cells(sheet, source.decimal, source.dates, source.missing))
     table.insert(0, "row", sheet.cells.index)
-    return [*filter(None, [sheet.encoding_note]), *notes, _write_rows(table, out)]
+    return table, [*filter(None, [sheet.encoding_note]), *notes]
 
 
-def for_images(
-    model: SavedModel, source: Path, out: Path, settings: Sequence[str] = ()
-) -> list[str]:
-    """Returns what to tell the user."""
-    options = dict(map(parse_override, settings))
+def table_source(options: Mapping[str, Any]) -> TableSource:
+    """Check the keys that say how a table is read."""
+    if strangers := [key for key in options if key not in _READING_KEYS]:
+        raise unknown("key", strangers[0], _READING_KEYS)
+    return validate(TableSource, {"table": "", "target": "", **options})
+
+
+def reads_first_page(options: Mapping[str, Any]) -> bool:
+    """Check the keys that say how images are read, and return whether `pages` is `first`."""
     if strangers := [key for key in options if key != "pages"]:
         raise unknown("key", strangers[0], ["pages"])
-    first_page = validate(ImageSource, {"folder": str(source), **options}).pages == "first"
+    return validate(ImageSource, {"folder": "", **options}).pages == "first"
+
+
+def images_at(source: Path) -> tuple[Path, list[Path]]:
+    """Return the folder that names are relative to, and the images of a folder or a file."""
     root, paths = (source, image_files(source)) if source.is_dir() else (source.parent, [source])
     if not (paths and source.exists()):
         raise InputError(f"There is no image at {source}.")
-    names, classes = [path.relative_to(root) for path in paths], model.card.info.classes
-    if model.card.info.task != "segmentation":
+    return root, paths
+
+
+def for_images(pool: Pool, source: Path, out: Path, settings: Sequence[str] = ()) -> list[str]:
+    """Write the predictions for an image or a folder of them, and return what to tell the user."""
+    first_page = reads_first_page(dict(map(parse_override, settings)))
+    root, paths = images_at(source)
+    names, classes = [path.relative_to(root) for path in paths], pool.card.info.classes
+    if pool.card.info.task != "segmentation":
         check_format(out)
-        table = frames.classify(model, paths, first_page)
+        table = frames.classify(pool, paths, first_page)
         table.insert(0, "file", [name.as_posix() for name in names])
         return [_write_rows(table, out)]
 
@@ -104,20 +94,9 @@ def for_images(
         legend = pd.DataFrame({"index": range(len(classes)), "class": classes})
         write_table(legend, out / "classes.csv")
         for path, name in zip(paths, pictures, strict=True):
-            frames.save_planes(frames.segment(model, path, first_page), len(classes), out, name)
+            planes = frames.segment(pool.members[0], path, first_page)
+            frames.save_planes(planes, len(classes), out, name)
     return [f"Wrote masks and maps of {len(paths):,} images to {out}."]
-
-
-def _narrowed(runs: list[Run], kind: str, name: str | None) -> list[Run]:
-    present = list(dict.fromkeys(getattr(run.arm, kind) for run in runs))
-    learned = [run.arm.method for run in runs if run.arm.role == "learned"]
-    if name is None and kind == "method" and learned:
-        name = min(learned, key=rank)
-    if name is None and len(present) > 1:
-        raise InputError(f"Choose a {kind} with --{kind}: {', '.join(present)}.")
-    if name not in (None, *present):
-        raise unknown(kind, name, present)
-    return [run for run in runs if name in (None, getattr(run.arm, kind))]
 
 
 def _write_rows(table: pd.DataFrame, out: Path) -> str:

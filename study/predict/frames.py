@@ -19,6 +19,7 @@ from datamodules.images.survey import survey_one
 from study.core.pictures import class_colours
 from study.predict.rows import predict_batches
 from study.saved_models.loading import SavedModel
+from study.saved_models.pool import Pool
 
 # Pillow knows further formats, and hands some of them to other programs, such as Ghostscript.
 _FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2000")
@@ -47,10 +48,11 @@ class ImageBytes(io.BytesIO):
 
 
 def classify(
-    model: SavedModel, files: Sequence[Path | ImageBytes], first_page: bool = False
+    pool: Pool, files: Sequence[Path | ImageBytes], first_page: bool = False
 ) -> pd.DataFrame:
-    """One row for each image. Without `first_page`, a file of several pages is refused."""
-    return predict_batches(model, (_input(model, _read(model, file, first_page)) for file in files))
+    """Return one row for each image. Without `first_page`, a file of several pages is refused."""
+    model = pool.members[0]
+    return predict_batches(pool, (_input(model, _read(model, file, first_page)) for file in files))
 
 
 def segment(
@@ -98,7 +100,7 @@ def _read(model: SavedModel, file: Path | ImageBytes, first_page: bool) -> Pixel
 
 def _input(model: SavedModel, image: Pixels) -> Tensor:
     if not model.card.size:
-        wanted = "a table" if model.card.columns else "tensors, through mlflow.pyfunc"
+        wanted = "a table" if model.card.columns else "arrays, through load_model"
         raise InputError(f"This model reads {wanted}, not images.")
     spec = model.spec
     if spec.image_processor:

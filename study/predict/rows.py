@@ -1,6 +1,7 @@
 """Predictions for a table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from datamodules.core.columns import Column, Numbers
-from datamodules.core.descriptions import IGNORED
 from datamodules.core.digests import fingerprint
 from datamodules.core.errors import InputError
 from datamodules.core.names import named
@@ -21,49 +21,86 @@ from datamodules.tables.features import as_input
 from datamodules.tables.tails import far_from
 from datamodules.text.datamodule import padded
 from datamodules.text.user_texts import texts_or_pairs
-from study.likelihoods.base import Prediction
-from study.saved_models.loading import SavedModel
+from study.core.rows import named_columns
+from study.saved_models.pool import Pool
 
 _ROWS = 256
 
 
-def predict_table(model: SavedModel, cells: Cells) -> tuple[pd.DataFrame, list[str]]:
-    """One row for each of the sheet's, and notes on what was new to the model."""
-    card = model.card
+class Features(NamedTuple):
+    """New rows as one saved model reads them. Both arrays are (rows, columns)."""
+
+    read: Numbers
+    values: Numbers
+    """The same after any logarithm, and without sentinel values."""
+
+
+def predict_table(pool: Pool, cells: Cells) -> tuple[pd.DataFrame, list[str]]:
+    """Return one row for each of the sheet's, and notes on what was new to the model."""
+    card = pool.card
     if not card.columns:
-        wanted = "images" if card.size else "tensors, through mlflow.pyfunc"
+        wanted = "images" if card.size else "arrays, through load_model"
         raise InputError(f"This model reads {wanted}, not a table.")
-    if tokenizer := model.spec.tokenizer:
+    if cells.sheet.cells.empty:
+        raise InputError(f"There are no rows in {cells.sheet.origin}.")
+    if tokenizer := pool.members[0].spec.tokenizer:
         names = [column.name for column in card.columns]
         tokens, too_long = tokenizer(texts_or_pairs(cells.sheet, names))
         batches = (padded([text]) for text in tokens)  # Padding would change a text's masks.
-        return predict_batches(model, batches), tokenizer.notes_on(too_long)
-    read, encoder = read_features(cells, card.columns), Encoder(card.columns, model.fitted)
-    values = np.column_stack([as_input(*pair) for pair in zip(card.columns, read.T, strict=True)])
-    table = predict_batches(model, (encoder(v[None])[0] for v in torch.tensor(values).split(_ROWS)))
-    outside = _out_of_range(card.columns, read, encoder.scaler)
+        return predict_batches(pool, batches), tokenizer.notes_on(too_long)
+
+    features = read_rows(pool, cells)
+    table = _predictions(pool, encoded(pool, features))
+    read, values = features[0]
+    outside = _out_of_range(card.columns, read, Scaler.of(pool.members[0].fitted, "features"))
     table["out_of_range"] = np.asarray(outside.any(1))
-    if card.fingerprint == fingerprint(values):
-        table["test_row"] = np.isin(np.arange(len(table)), model.fitted["test_rows"])
-    return table, _notes(card.columns, values, outside)
+    notes = _notes(card.columns, values, outside)
+    if {member.card.fingerprint for member in pool.members} == {fingerprint(values)}:
+        rows = np.arange(len(table))
+        tested = [np.isin(rows, member.fitted["test_rows"]) for member in pool.members]
+        table["test_row"] = np.all(tested, axis=0)
+        if not np.array_equal(table["test_row"], tested[0]):
+            notes.append(
+                "These are the study's own rows, on which the pool has trained. For its members' "
+                "predictions of unseen rows, see the study's folder predictions/."
+            )
+    return table, notes
 
 
-def predict_batches(model: SavedModel, batches: Iterable[Tensor]) -> pd.DataFrame:
-    """A language model predicts what follows each row's last token."""
-    with model.predicting(model.inference, by_row=model.card.by_row) as predict:
-        language = model.card.info.task == "language"
-        parts = [model.columns(_last(predict(x), x) if language else predict(x)) for x in batches]
+def read_rows(pool: Pool, cells: Cells) -> list[Features]:
+    """Read the cells for each member. They agree, unless the study's file changed between them."""
+    by_columns: dict[str, Features] = {}
+    for columns in (member.card.columns for member in pool.members):
+        if repr(columns) not in by_columns:  # Their equality ignores how cells are read.
+            read = read_features(cells.of(cells.sheet), columns)
+            values = [as_input(*pair) for pair in zip(columns, read.T, strict=True)]
+            by_columns[repr(columns)] = Features(read, np.column_stack(values))
+    return [by_columns[repr(member.card.columns)] for member in pool.members]
+
+
+def encoded(pool: Pool, features: Sequence[Features]) -> Iterator[list[Tensor]]:
+    """Yield batches of rows, as each member's own scaler and encoder turn them into inputs."""
+    encoders = [Encoder(member.card.columns, member.fitted) for member in pool.members]
+    for start in range(0, len(features[0].values), _ROWS):
+        yield [
+            encoder(torch.tensor(each.values[None, start : start + _ROWS]))[0]
+            for encoder, each in zip(encoders, features, strict=True)
+        ]
+
+
+def predict_batches(pool: Pool, batches: Iterable[Tensor]) -> pd.DataFrame:
+    """Return one row for each example, of inputs that are the same for all members."""
+    return _predictions(pool, ([x] * len(pool.members) for x in batches))
+
+
+def _predictions(pool: Pool, batches: Iterable[Sequence[Tensor]]) -> pd.DataFrame:
+    classes = pool.card.info.classes
+    parts = [named_columns(each.arrays(), classes) for each in pool.predictions(batches)]
     return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
 
-def _last(prediction: Prediction, x: Tensor) -> Prediction:
-    places = torch.full_like(x, IGNORED, device=prediction.guess.device)
-    places[:, -1] = 0
-    return prediction.points(places)[0]
-
-
 def _out_of_range(columns: tuple[Column, ...], read: Numbers, scaler: Scaler) -> NDArray[np.bool_]:
-    """By over a tenth of a column's span; or where that is not known, five deviations."""
+    """Flag values beyond a column's span by a tenth of it, or without one by five deviations."""
     means, scales = (
         np.broadcast_to(np.ravel(t), len(columns)) for t in (scaler.mean, scaler.scale)
     )
@@ -87,6 +124,6 @@ def _notes(columns: tuple[Column, ...], values: Numbers, outside: NDArray[np.boo
     notes = {
         "Out of the range that the model was trained on (see out_of_range)": counted(outside),
         "Unseen categories, which count as none of the known ones": counted(unseen),
-        "Gaps, filled with the training rows' mean": counted(np.isnan(values)),
+        "Missing values, filled with the training rows' mean": counted(np.isnan(values)),
     }
     return [f"{treatment}: {where}." for treatment, where in notes.items() if where]

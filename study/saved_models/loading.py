@@ -7,11 +7,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load
 
 from datamodules.core.errors import InputError
-from datamodules.core.scaling import Scaler
 from study.core.model_card import CARD, PREPROCESSING, WEIGHTS
-from study.core.rows import Arrays, named_columns
-from study.likelihoods.base import Prediction
-from study.metrics.rows import described
 from study.saved_models.predictor import Predictor, network_spec
 from study.store.cards import read_card
 from study.store.flat_weights import upgrade_model_weights
@@ -46,10 +42,3 @@ class SavedModel(Predictor):
         # Unbatched, so that its predictions do not depend on the machine's memory.
         super().__init__(spec, card, upgrade_model_weights(weights, spec, card), batched=False)
         self.inference = self.spec.settings.inference
-
-    def columns(self, prediction: Prediction) -> Arrays:
-        """Return each row's prediction and uncertainties, by the names of their columns."""
-        if classes := self.card.info.classes:
-            return named_columns(described(prediction), classes)
-        scaler = Scaler.of(self.fitted, "target")
-        return described(prediction, scaler.mean.item(), scaler.scale.item())

@@ -21,14 +21,14 @@ def take_snapshot(folder: Path, snapshot: Path) -> None:
     partial.mkdir()
     for name in (MANIFEST, FOLDER_CONFIG, "records", ROWS, MODELS, CHECKPOINTS):
         if (folder / name).is_dir():
-            shutil.copytree(folder / name, partial / name, copy_function=_link)
+            shutil.copytree(folder / name, partial / name, copy_function=link_or_copy)
         elif (folder / name).is_file():
             shutil.copy2(folder / name, partial / name)
     partial.rename(snapshot)
 
 
-def _link(source: str, target: str) -> None:
-    """These files are never changed in place, so a hard link is as good as a copy, and free."""
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Copy a stored file. None is changed in place, so a hard link is as good, and free."""
     try:
         os.link(source, target)
     except OSError:  # Not every file system has hard links.

@@ -29,6 +29,7 @@ from datamodules.core.columns import Column
 from study.core.atomic import write_atomically
 from study.core.model_card import PREPROCESSING, ModelCard
 from study.store.cards import read_card
+from study.store.deployed import member_folders
 
 _PACKAGE, _LOADER, _MLMODEL = "concrete-dropout-study", "study.predict.pyfunc", "MLmodel"
 # MLflow also copies any uv project that it finds in the working directory, which is not wanted.
@@ -50,13 +51,14 @@ _files_by_kind: dict[tuple[object, ...], dict[str, bytes]] = {}
 
 
 def add_mlflow_files(folder: Path) -> None:
-    """Make a saved model loadable by `mlflow.pyfunc.load_model`, unless it already is."""
+    """Make a saved or deployed model loadable by MLflow, unless it already is."""
     if _has_files(folder):
         return
-    card = read_card(folder)
+    first_member = member_folders(folder)[0]  # All members read and give the same columns.
+    card = read_card(first_member)
     if card is None:  # Loading the model names the damage.
         return
-    inputs, example = _inputs(card, load_file(folder / PREPROCESSING))
+    inputs, example = _inputs(card, load_file(first_member / PREPROCESSING))
     signature = ModelSignature(inputs, _outputs(card))
     requirements = _requirements(pretrained=bool(card.code.pretrained or card.code.backbone))
     kind = card.info.digest, json.dumps(signature.to_dict()), requirements

@@ -92,8 +92,8 @@ def test_columns_may_be_numbers_or_tuples(read):
 
 
 def test_arrays_tensors_and_frames_give_the_table_of_their_values(read):
-    frame = examples.houses()[["area", "rooms", "price"]].set_axis(["x1", "x2", "y"], axis=1)
-    x, y = frame[["x1", "x2"]], frame.y
+    frame = examples.houses()[["area", "rooms", "price"]].set_axis(["x[0]", "x[1]", "y"], axis=1)
+    x, y = frame[["x[0]", "x[1]"]], frame.y
     tensors = torch.tensor(x.to_numpy(), requires_grad=True), torch.tensor(y.to_numpy())[:, None]
     forms = (x, y), (x.to_numpy(), y.tolist()), {"named": tensors}, {"table": (x, y)}
     digests = {read(data=form).info.digest for form in forms}
@@ -102,7 +102,7 @@ def test_arrays_tensors_and_frames_give_the_table_of_their_values(read):
 
 def test_a_column_that_gives_an_arrays_target_away_is_left_out(read):
     x = np.random.default_rng(0).normal(size=(100, 3))
-    assert features(read(data=(x, 100 * x[:, 1]))) == ["x1", "x3"]
+    assert features(read(data=(x, 100 * x[:, 1]))) == ["x[0]", "x[2]"]
 
 
 @pytest.mark.parametrize("channels_first", [False, True])

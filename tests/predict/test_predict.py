@@ -39,7 +39,7 @@ def test_a_new_process_reproduces_the_recorded_metrics_from_a_moved_folder(homes
     folder, frame, results = homes
     shutil.copytree(folder / "study", tmp_path / "moved")
     command = "predict", "moved", "--table", folder / "houses.csv", "--out", "p.csv", "--seed", 1
-    out, err = launch(*command, cwd=tmp_path).communicate()
+    out, err = launch(*command, "--method", "concrete-heldout", cwd=tmp_path).communicate()
     assert "Using the mlp of concrete-heldout on own, seed 1" in out, err
     rows = pd.read_csv(tmp_path / "p.csv").join(frame.price)
     assert list(rows.row) == list(range(2, 402))
@@ -123,7 +123,7 @@ def test_class_probabilities_give_the_nll_and_labels_stay_text(tmp_path):
         table=str(path),
         target="town",
     ).iloc[0]
-    model, _ = find_model(tmp_path / "study", ANY)
+    model, _ = find_model(tmp_path / "study", ANY._replace(seed=0))
     for name in ("p.csv", "p.xlsx"):
         for_table(model, path, [], tmp_path / name)
     rows = pd.read_csv(tmp_path / "p.csv")

@@ -102,7 +102,7 @@ def test_a_served_model_answers_as_predict_does(example, tmp_path):
     assert list(for_example) == outputs.required_input_names()
 
 
-@pytest.mark.filterwarnings("ignore:Gaps, filled")
+@pytest.mark.filterwarnings("ignore:Missing values")
 def test_a_registered_model_loads_by_its_name(tmp_path, monkeypatch):
     path, rows = kept_model(tmp_path, houses)
     with local_client(tmp_path) as client:
@@ -115,7 +115,7 @@ def test_a_registered_model_loads_by_its_name(tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(registered.predict(rows.rename(columns=str.upper)), expected)
 
 
-@pytest.mark.filterwarnings("ignore:Gaps, filled", "ignore:Missing values")
+@pytest.mark.filterwarnings("ignore:Missing values")
 def test_csv_means_what_json_does_without_a_signature_too(tmp_path, invoke):
     """The models of the first release have none."""
     path, rows = kept_model(tmp_path, houses)
@@ -127,7 +127,7 @@ def test_csv_means_what_json_does_without_a_signature_too(tmp_path, invoke):
     assert invoke(model, rows.to_csv(index=False), "text/csv") == as_json
 
 
-@pytest.mark.filterwarnings("ignore:Gaps, filled", "ignore:Missing values")
+@pytest.mark.filterwarnings("ignore:Missing values")
 def test_columns_in_a_dict_match_by_name_and_an_absent_one_is_refused(tmp_path, invoke):
     path, rows = kept_model(tmp_path, houses)
     model, rows = mlflow.pyfunc.load_model(str(path)), rows.dropna()

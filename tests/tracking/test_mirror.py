@@ -15,7 +15,7 @@ from study.tracking.store import local_client
 from tests.helpers import TINY, mlflow_runs, record, trial_number, wait_for
 
 SETTINGS = ["methods=search,concrete", "sweep.init_p=0.5"]
-KINDS = {"run": 6, "trial": 6, "summary": 1, "mean": 2, "study": 1}
+KINDS = {"run": 6, "trial": 6, "summary": 1, "mean": 2, "study": 1, "deployed": 1}
 
 
 @pytest.fixture(scope="module")

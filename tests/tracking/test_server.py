@@ -59,6 +59,7 @@ def test_a_server_that_goes_down_in_mid_study_ends_up_with_every_run(tmp_path, m
             "summary": 1,
             "mean": 3,
             "study": 1,
+            "deployed": 1,
         }
         assert {run.info.status for run in runs()} == {"FINISHED"}
         assert set(results.run_id) < (before := {run.info.run_id for run in runs()})
