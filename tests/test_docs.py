@@ -15,6 +15,7 @@ from datamodules.core.limits import LIMITS
 from study import metrics
 from study.analysis.problem import problems as problems_of
 from study.analysis.selection import Selection
+from study.commands.objects import with_objects_stored
 from study.config.keys import SETTING_KEYS, flatten
 from study.config.loading import load_study
 from study.config.reference import reference
@@ -81,6 +82,7 @@ def test_the_lightning_example_exports_what_it_learned():
         ("model", {("houses", "net.build")}),
         ("datamodule", {("signals", "mlp")}),
         ("method", {("diabetes", "mlp")}),
+        ("rules", {("diabetes", "mlp")}),
     ],
 )
 def test_each_route_of_the_guide_runs(name, problems, tmp_path, monkeypatch):
@@ -90,15 +92,37 @@ def test_each_route_of_the_guide_runs(name, problems, tmp_path, monkeypatch):
     houses = examples.houses().assign(agent="Bo", sold=pd.date_range("2024-01-01", periods=80))
     houses.to_csv("houses.csv", index=False)
     examples.pets(tmp_path / "pets"), examples.roads(tmp_path / "roads")
-    tidy, _ = record(f"runs/{name}", *BRIEF, "validation.checks=1", source=f"{name}.yaml")
+    longer = ["train.steps=100"] if name == "rules" else []  # Its rule moves every 50 steps.
+    settings = *BRIEF, "validation.checks=1", *longer
+    tidy, _ = record(f"runs/{name}", *settings, source=f"{name}.yaml")
     assert set(zip(tidy.results.dataset, tidy.results.model, strict=True)) == problems
     assert set(tidy.results.status) == {"ok"}
     if name == "method":
         assert tidy.results.query("method == 'gaussian.Dropout'").epistemic.iloc[0] > 0
+        assert set(tidy.trials.method) == {"search", "gaussian.Dropout@search"}
+    if name == "rules":
+        runs = {run.arm.method: run for run in tidy.all_runs}
+        assert runs["rules.Climb"].arm.role == "learned"
+        assert runs["rules.Climb"].chosen.best.rates[0] != pytest.approx(0.2)
+        assert runs["rules.Rise@search"].chosen.scheduled_start[0] == 0
     if name == "model":
         (tmp_path / "net.py").unlink()
         assert run_example("own.md", "import mlflow")["predictions"].test_row.sum() == 8
         assert run_example("deploying.md", "import pandas")["predictions"].test_row.sum() == 8
+
+
+def test_the_example_of_python_objects_runs(tmp_path, monkeypatch):
+    def run_briefly(config, out):
+        source, settings = with_objects_stored(config, [*BRIEF, "methods=as-is"], out)
+        return record(out, *settings, source=source)[0].results
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("study.api.run_study", run_briefly)
+    examples.houses().to_csv("houses.csv", index=False)
+    with pytest.warns(UserWarning, match="no source for build"):  # The example runs under exec.
+        results = run_example("python.md", "from functools")["results"]
+    assert set(results.model) == {"python.narrow", "python.wide"}
+    assert set(results.status) == {"ok"}
 
 
 def test_the_architectures_metric_and_method_run(tmp_path, monkeypatch):
