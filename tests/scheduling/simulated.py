@@ -64,6 +64,9 @@ class Machine(InProcess):
 
     @staticmethod
     def _timings(loads, workers):
-        kinds = {kind for load in loads for kind in load.work.values()}
-        per_step = 10 / TINY["train.steps"]
-        return Timings({kind: per_step if kind.task == "network" else 0.0 for kind in kinds})
+        seconds = {}
+        for load in loads:
+            per_step = 10 / load.planned.setup.network.settings.train.steps
+            for kind in load.work.values():
+                seconds[kind] = per_step if kind.task == "network" else 0.0
+        return Timings(seconds)

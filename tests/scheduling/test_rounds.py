@@ -58,15 +58,14 @@ def test_a_killed_run_resumes_to_the_same_decision(unbroken, tmp_path):
     (tmp_path / "study.yaml").write_text("sweep: null")
     out = tmp_path / "out"
 
-    def is_in_second_round():
-        assert process.poll() is None, process.communicate()
-        if not (out / "records").exists():
-            return False
-        return len(StudyFolder(out).runs) > ROUNDS[0] * len(STUDY["methods"])
+    def records():
+        return len(list(out.glob("records/*.json")))
 
     with launch("run", tmp_path / "study.yaml", *settings, "--workers=0", "--out", out) as process:
         try:
-            wait_for(is_in_second_round)
+            assert any(f"training up to {ROUNDS[1]} seeds" in line for line in process.stdout)
+            after_first_round = records()
+            wait_for(lambda: records() > after_first_round)
         finally:
             process.kill()
     assert len(StudyFolder(out).runs) < len(unbroken.runs)
@@ -110,7 +109,7 @@ def test_budgets_that_cut_the_rounds_short_end_in_the_same_decision(
 
 
 def test_swept_values_and_a_dataset_with_its_own_seeds_get_no_rounds(unbroken, tmp_path):
-    changes = "datasets=diabetes,line", "per_dataset.line.seeds=2", "sweep.fixed.p=0.1"
+    changes = "datasets=diabetes,line", "per_dataset.line.seeds=2"
     found = seeds_of(train(tmp_path, *changes, "sweep.init_p=0.3", source=STUDY))
     expected = seeds_of(unbroken)
     for (dataset, method, condition), seeds in found.items():

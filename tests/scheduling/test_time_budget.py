@@ -18,6 +18,7 @@ from study.scheduling import watcher
 from study.scheduling.scheduler import Scheduler
 from study.scheduling.workers import InProcess
 from study.store.folder import StudyFolder
+from tests.examples import houses
 from tests.helpers import TIMINGS, TINY, record
 from tests.scheduling.simulated import Machine, seeds_of, train
 
@@ -100,11 +101,12 @@ def test_swept_values_get_the_same_seeds(tmp_path, monkeypatch):
 
 
 def test_a_shared_search_is_paid_for_once(tmp_path, monkeypatch):
-    settings = "datasets=shapes", "methods=search", "search.shared=true", "seeds=[4,2,7,9]"
-    small = "validation.checks=1", "train.batch_size=2", "test.samples=1"
-    source = TINY | {"search.trials": 2, "search.low": 0.1, "train.steps": 2}
+    houses().to_csv(path := tmp_path / "houses.csv", index=False)
+    data = {"houses": {"table": str(path), "target": "price", "split": "ordered"}}
+    source = TINY | {"data": data, "datasets": "houses", "search.trials": 2, "search.low": 0.1}
+    settings = "methods=search", "search.shared=true", "seeds=[4,2,7,9]", "budget=50s"
     machine = Machine(monkeypatch)
-    folder = train(tmp_path, *settings, *small, "budget=50s", source=source, workers=machine)
+    folder = train(tmp_path / "out", *settings, source=source, workers=machine)
     assert (list(seeds_of(folder).values()), machine.now) == ([[4, 2, 7]], 40)
 
 
