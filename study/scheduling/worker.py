@@ -74,6 +74,7 @@ def execute(setup: Setup, requests: Sequence[Request], saves: Path) -> list[Reco
     Raises:
         BrokenContextError: If this process can use its GPU no more.
     """
+    import_for_good("study.scheduling.jobs")
     if cuda_context_is_broken():  # A cluster's worker may be left over from another driver.
         raise BrokenContextError([])
     parts = [requests] if isinstance(requests[0], FitRequest) else [[each] for each in requests]
@@ -87,7 +88,6 @@ def execute(setup: Setup, requests: Sequence[Request], saves: Path) -> list[Reco
 
 def _attempt(setup: Setup, requests: Sequence[Request], saves: Path) -> list[Record]:
     """Run a stack's fits or one evaluation. A crash becomes a record, and the study goes on."""
-    import_for_good("study.scheduling.jobs")
     from study.scheduling import jobs
 
     first, started, network = requests[0], time.time(), setup.network

@@ -20,21 +20,17 @@ from study.tracking.uris import MLFLOW_DATABASE, artifact_root, store_uri
 from study.tracking.view import VIEW_TAG, runs_page
 
 _HOST = "127.0.0.1"
-# As `python -m mlflow`. That process only imports, starts the server and waits for it, so garbage
-# collections would cost it time and free nothing.
-_MLFLOW = "import gc, runpy; gc.disable(); runpy.run_module('mlflow', run_name='__main__')"
+_PROGRAM = Path(__file__).with_name("ui_process.py")
 
 
 class UiServer:
-    """An `mlflow server` process. Creating the object starts it, and does not wait for it."""
+    """MLflow's server, in a process. Creating the object starts it, and does not wait for it."""
 
     def __init__(self, folder: Path, port: int | None) -> None:
         self._port = _free_port(port)
-        command = [sys.executable, "-c", _MLFLOW, "server"]
-        command += ["--backend-store-uri", store_uri(folder / MLFLOW_DATABASE)]
-        command += ["--default-artifact-root", artifact_root(folder), "--no-serve-artifacts"]
-        # One worker and no job runner start several times as fast, in a fraction of the memory.
-        command += ["--host", _HOST, "--port", str(self._port), "--workers", "1"]
+        # Without -P, the program's neighbours would hide libraries of the same names.
+        command = [sys.executable, "-P", str(_PROGRAM), store_uri(folder / MLFLOW_DATABASE)]
+        command += [artifact_root(folder), _HOST, str(self._port)]
         environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
         environment.pop("MLFLOW_TRACKING_URI", None)
         self._log = TemporaryFile("w+")  # noqa: SIM115 - `close` closes it
@@ -69,7 +65,7 @@ class UiServer:
         )
 
     def close(self) -> None:
-        """Stop the process that was started, and its child, which is the server proper."""
+        """Stop the server, and any process that it has started."""
         self._log.close()
         with suppress(psutil.NoSuchProcess):
             processes = [*self.process.children(recursive=True), self.process]

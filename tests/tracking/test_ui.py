@@ -1,13 +1,16 @@
 import re
 import shutil
+from contextlib import closing
 
 import psutil
 import pytest
 import requests
 
 from study import run_study
+from study.tracking.store import local_client
+from study.tracking.ui import UiServer
 from tests.browser import browser_page, needs_browser
-from tests.helpers import TINY, alive, launch, record
+from tests.helpers import TINY, alive, free_port, launch, record
 
 
 @needs_browser
@@ -54,3 +57,19 @@ def test_a_moved_or_damaged_store_is_mended_before_the_link_is_given(tmp_path, f
     assert "viewStateShareKey=overview" in page
     assert run["info"]["artifact_uri"].startswith(folder.as_uri())
     assert (run["info"]["run_id"] == run_id) == (fault == "moved")
+
+
+def test_the_server_keeps_mlflows_guard_against_other_sites(tmp_path):
+    with local_client(tmp_path):
+        port = free_port()
+    address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/search"
+
+    def status(**headers):
+        query = {"max_results": 1}
+        return requests.post(address, json=query, headers=headers, timeout=60).status_code
+
+    with closing(UiServer(tmp_path, port)) as server:
+        assert server.wait_for_start()
+        assert status() == 200
+        assert status(Host="example.invalid") == 403
+        assert status(Origin="http://example.invalid") == 403

@@ -1,0 +1,27 @@
+"""The program that serves MLflow's UI. `UiServer` runs this file, so it imports nothing of ours.
+
+`mlflow server` serves the same application, but imports MLflow twice: once to read its options,
+and once more in the uvicorn process that it then starts.
+"""
+
+import gc
+import sys
+
+# It must be loaded before MLflow, which then knows that it is a server and guards itself as one.
+import uvicorn
+
+
+def serve(store: str, artifact_root: str, host: str, port: str) -> None:
+    """Serve a store until the process is stopped. An unreadable store raises an error at once."""
+    gc.disable()  # Collections free next to nothing during imports, and take a sixth of their time.
+    from mlflow.server.fastapi_app import app
+    from mlflow.server.handlers import initialize_backend_stores
+
+    initialize_backend_stores(store, store, artifact_root)
+    gc.freeze()
+    gc.enable()
+    uvicorn.run(app, host=host, port=int(port), log_level="warning")
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])
