@@ -44,7 +44,13 @@ PROCEDURES = {
     **{f"{seeds} seeds": [Look(seeds, "once")] for seeds in (2, 3, 5, 10, 20)},
     "auto": [Look(seeds, "rounds") for seeds in ROUNDS],
     "auto, two budgets": [Look(seeds, "rounds") for seeds in sorted((3, 14, *ROUNDS))],
-    "by hand": [Look(5, "once"), *(Look(seeds, "extended") for seeds in (10, 20, 50))],
+    **{
+        f"by hand from {first}": [
+            Look(first, "once"),
+            *(Look(seeds, "extended") for seeds in (5, 10, 20, 50) if seeds > first),
+        ]
+        for first in (2, 5, 10)
+    },
 }
 _MOST_SEEDS = 50
 _ROWS = 200
@@ -55,7 +61,8 @@ def errors(world: str, seeds: int, trials: int, methods: int) -> Array:
     """Return each method's score on each seed less its true mean, as (methods, trials, seeds)."""
     generator, shape = np.random.default_rng(0), (methods, trials, seeds)
     if world == "resampled fits":
-        return np.stack([_regressions(generator, seeds, methods) for _ in range(trials)], axis=1)
+        scores = np.stack([_regressions(generator, seeds, methods) for _ in range(trials)], axis=1)
+        return np.asarray(scores - scores.mean())  # All methods have the same true mean.
     own = generator.normal(size=shape)
     if world == "heavy tails":
         own = generator.standard_t(3, shape) / 3**0.5
@@ -112,6 +119,8 @@ def wrong_trials(noise: Array, looks: Sequence[Look], correlation: float) -> pd.
 
 def wrong_shares(world: str, trials: int = 40_000) -> dict[str, float]:
     """Return for each procedure the share of trials that give its commonest wrong answer."""
+    if world == "resampled fits":  # Each of its trials fits real regressions.
+        trials //= 10
     noise = errors(world, _MOST_SEEDS, trials, 3)
     return {
         name: float(wrong_trials(noise, looks, WORLDS[world]).mean().max())

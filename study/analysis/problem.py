@@ -1,6 +1,7 @@
 """One dataset with one model: what a figure, or a group of table rows, is about."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -112,6 +113,11 @@ class Problem:
         """With those that the answers need, though the report may not show them."""
         whole = self.selection.with_controls
         return self if whole is self.selection else replace(self, selection=whole)
+
+    @property
+    def unfiltered(self) -> "Problem":
+        """The problem as the study itself saw it, whatever the report's options are."""
+        return replace(self, selection=self.selection.unfiltered)
 
     @cached_property
     def finished(self) -> list[str]:
@@ -234,6 +240,18 @@ class Problem:
 def problems(selection: Selection) -> list[Problem]:
     pairs = dict.fromkeys((arm.dataset, arm.model) for arm in selection.manifest.arms)
     return [Problem(selection, *pair) for pair in pairs]
+
+
+def comparable_means(groups: Sequence[pd.DataFrame], metric: str) -> "pd.Series[float]":
+    """Return each group of runs' mean score, as if it had the seeds of the group with the most.
+
+    Splits differ far more than methods do, so plain means over different seeds cannot be ranked.
+    """
+    scores = [runs[metric].set_axis(runs.seed).dropna() for runs in groups]
+    fullest = max(scores, key=len, default=pd.Series(dtype=float))
+    paired = [fullest.mean() + (each - fullest).mean() for each in scores]
+    plain = pd.Series([each.mean() for each in scores], dtype=float)
+    return pd.Series(paired, dtype=float).fillna(plain)
 
 
 def without_posthoc(table: pd.DataFrame) -> pd.DataFrame:

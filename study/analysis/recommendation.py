@@ -96,7 +96,7 @@ def recommend(problem: Problem) -> Recommendation | None:
         method=method,
         condition=BASE,
         seeds=tuple(int(seed) for seed in own_scores.index),
-        rates=median_rates(problem, method),
+        rates=_median_rates(problem, method),
         metric=metric,
         expected_loss=expected_loss,
         mean_score=float(own_scores.mean()),
@@ -111,7 +111,7 @@ def recommend(problem: Problem) -> Recommendation | None:
     )
 
 
-def median_rates(problem: Problem, method: str) -> dict[str, float]:
+def _median_rates(problem: Problem, method: str) -> dict[str, float]:
     """Return the median over seeds of each layer's rate, or nothing if all rates are 0."""
     rates = problem.base(problem.selection.dropout).dropna(subset="p")
     medians = rates[rates.method == method].groupby("layer", sort=False).p.median()
@@ -151,11 +151,13 @@ def _cheapest_first(problem: Problem, methods: list[str]) -> list[str]:
     compute = results.groupby("method")[unit].mean()
     least = compute[compute > 0].min()
     roles = {arm.method: arm.role for arm in problem.base_arms}
+    rates = problem.base(problem.selection.dropout)
+    with_dropout = set(rates.method[rates.p > 0])
 
     def cost(method: str) -> tuple[int, int, bool, tuple[int, int], str]:
         doublings = math.floor(math.log2(compute[method] / least)) if compute[method] else -1
         role = _ROLES_BY_SIMPLICITY.index(roles[method])
-        return doublings, role, bool(median_rates(problem, method)), rank(method), method
+        return doublings, role, method in with_dropout, rank(method), method
 
     return sorted(methods, key=cost)
 

@@ -58,6 +58,11 @@ class Selection(StudyTables):
         methods = [*self.options.methods, *(m for m in hidden if m not in self.options.methods)]
         return Selection(self._folders, self.options.model_copy(update={"methods": methods}))
 
+    @cached_property
+    def unfiltered(self) -> "Selection":
+        """The same folders under the default options."""
+        return self if self.options == Options() else Selection(self._folders)
+
     def label(self, name: str) -> str:
         return self.options.labels.get(name, name)
 

@@ -24,13 +24,15 @@ seeds were added by hand."""
 # such fits can be the only noise that there is, so it needs more.
 _LEVELS_IF_RESAMPLED = {"once": 0.975, "rounds": 0.992, "extended": 0.999}
 _LEVELS_IF_FIXED = {"once": 0.993, "rounds": 0.999, "extended": 0.9999}
+_LEVEL_FOR_TWO_SEEDS = 0.98  # The tails of Student's t then allow for most of a skew already.
 
 
 def interval_level(looks: Looks, resampled: bool, seeds: int) -> float:
     """Return the level of the intervals that decide a study's answers."""
-    # With two seeds, the heavy tails of Student's t already allow for a skewed error.
-    if resampled or (looks == "once" and seeds == 2):
+    if resampled:
         return _LEVELS_IF_RESAMPLED[looks]
+    if looks == "once" and seeds == 2:
+        return _LEVEL_FOR_TWO_SEEDS
     return _LEVELS_IF_FIXED[looks]
 
 

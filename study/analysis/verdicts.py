@@ -1,7 +1,7 @@
 """The three questions, in order: does it learn, does dropout help, is learning p as good?"""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import nan
 from typing import Literal, NamedTuple
 
@@ -43,8 +43,16 @@ class Answer:
     comparison: Comparison | None = None
     edge: float = 0.0
     """The edge of the region of equivalence, as a gain, that the interval has to clear."""
-    candidates: tuple[str, ...] = ()
+    candidates: Mapping[str, Comparison] = field(default_factory=dict)
     """The methods that were compared, of which `method` shows the answer best."""
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The least and the most that the best of the candidates gains. One seed gives none."""
+        found = [each for each in self.candidates.values() if each.seeds > 1]
+        if not found:
+            return None
+        return max(c.gain - c.margin for c in found), max(c.gain + c.margin for c in found)
 
     @property
     def needs_seeds(self) -> bool:
@@ -149,7 +157,7 @@ def _beats(problem: Problem, methods: Sequence[str], against: str, metric: str) 
         return _lacking(problem, *[FIRST_LEARNED] * (not methods), against)
     value, place, comparison = either_is_better(list(found.values()))
     method = list(found)[place]
-    return Answer(value, None, (), method, against, metric, comparison, comparison.rope, (*found,))
+    return Answer(value, None, (), method, against, metric, comparison, comparison.rope, found)
 
 
 def _verdict(problem: Problem) -> Answer:
@@ -159,10 +167,8 @@ def _verdict(problem: Problem) -> Answer:
     if not (comparison := problem.compare(learned, searched, problem.metric)):
         return _lacking(problem, learned, searched)
     value = is_as_good(comparison)
-    edge = -comparison.rope
-    answer = Answer(
-        value, None, (), learned, searched, problem.metric, comparison, edge, (learned,)
-    )
+    edge, found = -comparison.rope, {learned: comparison}
+    answer = Answer(value, None, (), learned, searched, problem.metric, comparison, edge, found)
     if value != "keep-searching" and (worse := problem.worse_headline(learned, searched)):
         return answer.withheld("headline", worse)
     if value == "stop-searching" and problem.lost_seeds(learned) > problem.lost_seeds(searched):
@@ -186,7 +192,8 @@ def _agent_learns(problem: Problem) -> Answer:
     comparison = Comparison.of(runs["return"] - runs.random_return, 0.0, rope, False)
     comparison = replace(comparison, level=interval_level(problem.looks, False, len(runs)))
     value, *_ = either_is_better([comparison])
-    return Answer(value, None, (), method, "a random policy", "return", comparison, rope)
+    found = {str(method): comparison}
+    return Answer(value, None, (), method, "a random policy", "return", comparison, rope, found)
 
 
 _FIELDS = ("method", "against", "metric", "difference", "low", "high", "rope", "seeds", "reason")
@@ -205,7 +212,7 @@ def verdicts(selection: Selection) -> pd.DataFrame:
         advice = (found.method, found.expected_loss, found.score) if found else (None, nan, nan)
         rows.append([*row, *evidence, *advice])
     columns = ["dataset", "model", *Answers._fields, "missing"]
-    columns += [f"{question}_{field}" for question in Answers._fields for field in _FIELDS]
+    columns += [f"{question}_{name}" for question in Answers._fields for name in _FIELDS]
     columns += ["recommended", "expected_loss", "recommended_score"]
     return pd.DataFrame(rows, columns=columns)
 

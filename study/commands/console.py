@@ -12,6 +12,7 @@ from pathlib import Path
 import rich.box
 import rich.table
 from rich.console import Console
+from rich.padding import Padding
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.text import Text
 
@@ -22,6 +23,7 @@ from study.config.keys import as_typed
 from study.report.description import answers_table
 from study.report.findings import findings
 from study.report.formats import Table
+from study.report.recommendation import advice
 from study.report.tables import headline_tables
 from study.report.verdicts import remarks, statements
 from study.scheduling.time_estimator import Outlook
@@ -129,7 +131,7 @@ def show(table: Table) -> None:
 
 
 def conclude(selection: Selection, folder: Path, server_link: str | None) -> None:
-    """Print the results, the cause of any crash, and how to open the report and MLflow."""
+    """Print the results, the cause of any crash, how to see more, and last what to use."""
     show_summary(selection)
     crashes = {r.error for run in selection.all_runs for r in run.records if r.error}
     for cause in sorted({error.strip().splitlines()[-1] for error in crashes}):
@@ -139,6 +141,16 @@ def conclude(selection: Selection, folder: Path, server_link: str | None) -> Non
     say(f"\nOpen the report:    {_quoted([opener, str(folder / 'report' / 'index.html')])}")
     on_the_web = server_link and server_link.startswith("http")
     say(f"Open the MLflow UI: {server_link if on_the_web else command('ui', folder)}")
+    show_recommendations(selection)
+
+
+def show_recommendations(selection: Selection) -> None:
+    """Print which method to use for each dataset and model, and why."""
+    say("\nRecommendation")
+    for problem in problems(selection):
+        headline, sentences = advice(problem)
+        console().print(f"{problem.name}: {headline}", style="bold")
+        console().print(Padding(" ".join(sentences), (0, 0, 0, 2), expand=False))
 
 
 def _show_deployed(selection: Selection, folder: Path) -> None:

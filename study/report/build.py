@@ -27,6 +27,7 @@ from study.report.findings import findings, protocol
 from study.report.formats import Table
 from study.report.paired import overview
 from study.report.palette import looks
+from study.report.recommendation import Advice, advice
 from study.report.verdicts import QUESTIONS, Statement, remarks, statements
 from study.store.versions import versions
 
@@ -47,6 +48,7 @@ class Section(NamedTuple):
     """What the page says about one problem."""
 
     name: str
+    advice: Advice
     statements: list[Statement]
     remarks: list[str]
     pictures: list[Picture]
@@ -87,7 +89,7 @@ def build_report(selection: Selection, out: Path) -> Path:
         style.save(overview(selection), out / "figures" / "overview")
     opening = Picture(name="overview", caption=OVERVIEW, wide=False)
     sections = [
-        Section(p.name, statements(p), remarks(p), pictures[digest], own_tables[digest])
+        Section(p.name, advice(p), statements(p), remarks(p), pictures[digest], own_tables[digest])
         for digest, p in about.items()
     ]
 

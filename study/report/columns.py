@@ -1,11 +1,12 @@
 """The columns that several tables share: scores, cost and seeds."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from string import ascii_uppercase
 
 import pandas as pd
 
-from study.analysis.problem import Problem
+from study.analysis.problem import Problem, comparable_means
 from study.analysis.selection import Selection
 from study.metrics import METRICS
 from study.report.formats import Cell
@@ -44,7 +45,7 @@ def score_cells(
     problem: Problem, groups: Sequence[pd.DataFrame], metric: str, scale: float = 1
 ) -> list[Cell]:
     """One cell for each group of runs, in bold where it cannot be told from the best."""
-    means = pd.Series([runs[metric].mean() for runs in groups], dtype=float)
+    means = comparable_means(groups, metric)
     bold = [False] * len(groups)
     if (better := METRICS[metric].better) and means.count() > 1:
         best = groups[int(means.argmin() if better == "lower" else means.argmax())]
@@ -52,7 +53,8 @@ def score_cells(
             if found := problem.paired(runs, best, metric):
                 # A wide interval alone earns nothing.
                 near = abs(found.mean) <= (found.rope or Estimate.of(best[metric]).error)
-                bold[place] = not found.mean or (near and found.seeds > 1 and not found.tells_apart)
+                differs = found.seeds == 1 or replace(found, level=0.95).tells_apart
+                bold[place] = not found.mean or (near and not differs)
     return [estimate_cell(scale * runs[metric], b) for runs, b in zip(groups, bold, strict=True)]
 
 

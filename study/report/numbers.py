@@ -1,6 +1,7 @@
 """Means with their standard errors, and how numbers are written."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import pandas as pd
@@ -36,6 +37,16 @@ def significant(value: float, digits: int) -> str:
     if not 1e-5 <= abs(value) < 1e9:
         return f"{value:.{digits - 1}e}"
     return f"{value:,.{_places(value, digits)}f}"
+
+
+def amount(value: float, metric: str, digits: int = 2) -> str:
+    """Return the size of a difference in a metric, with its unit if it has a name."""
+    return significant(value, digits) + (" nats" if metric == "nll" else "")
+
+
+def listed(names: Sequence[str]) -> str:
+    """Return the names as they stand in a sentence: `a, b and c`."""
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def _places(value: float, digits: int) -> int:

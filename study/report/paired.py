@@ -20,8 +20,10 @@ from study.report.numbers import MISSING
 from study.report.verdicts import interval_text
 
 _NOTE = (
-    "Differences are paired by seed, and judged by the 95% interval of the Bayesian correlated "
-    "t-test (Benavoli et al. 2017). On resampled splits it is wider than the customary standard "
+    "Differences are paired by seed, and judged by an interval of the Bayesian correlated "
+    "t-test (Benavoli et al. 2017). Its level keeps wrong verdicts under 5%, also where errors are "
+    "skewed or seeds were added. "
+    "On resampled splits it is wider than the customary standard "
     "error suggests, since the seeds' training sets overlap. On a fixed split, a verdict holds for "
     "that test set. Nothing is equivalent on two seeds, or with a worse RMSE, accuracy or mIoU."
 )
@@ -42,7 +44,7 @@ def _comparison_table(selection: Selection, metric: str) -> Table:
         for pair in _pairs(problem)
         if (comparison := problem.compare(*pair, metric))
     ]
-    header = ["Dataset", "Method", "Against", "Difference", "95% interval"]
+    header = ["Dataset", "Method", "Against", "Difference", "Interval", "Level"]
     header += ["P(better)", "P(equal)", "P(worse)", "Verdict", "Region"]
     note = f"Region: differences within ± this do not count (rope.{metric}). {_NOTE}"
     title = f"Paired differences in {heading(metric)}"
@@ -78,6 +80,7 @@ def _cells(
     return [
         number_cell(found.mean),
         Cell(interval_text(found) if found.seeds > 1 else MISSING, span=found.interval),
+        Cell(f"{100 * found.level:g}%", found.level),
         *(Cell(f"{p:.2f}" if p >= 0 else MISSING, p) for p in found.chances.values()),
         verdict + " (no worse)" * (unclear and not problem.worse_headline(method, against)),
         number_cell(found.rope),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from study.analysis.problem import problems, spaced
+from study.analysis.problem import comparable_means, problems, spaced
 from study.analysis.robustness import robustness
 from study.analysis.selection import Selection
 from study.metrics import METRICS
@@ -57,9 +57,19 @@ def _scores(
             rows.append([*labels, *scores, *columns.effort_cells(selection, arm, runs, cost)])
     header = ["Dataset", "Method", *columns.header(metrics, cost)]
     note = columns.SCORE_NOTE + f" {columns.cost_note(selection, results)}" * cost
+    note += _unequal_seeds_note(selection)
     if not dropout_off and (off := [p.name for p in problems(selection) if p.inference == "mean"]):
         note += f" With dropout off, as inference=mean asks: {', '.join(off)}."
     return Table(name, title, header, rows, 2, note)
+
+
+def _unequal_seeds_note(selection: Selection) -> str:
+    if all(len({len(arm.runs) for arm in each.base_arms}) == 1 for each in problems(selection)):
+        return ""
+    return (
+        " Methods that were no longer in question have fewer seeds, so the best is found from "
+        "differences on shared seeds, and need not have the best mean."
+    )
 
 
 def _overview(selection: Selection, metric: str) -> Table:
@@ -71,8 +81,8 @@ def _overview(selection: Selection, metric: str) -> Table:
         if results[metric].notna().any():
             groups = [results[results.method == method] for method in selection.methods]
             rows.append([problem.name, *columns.score_cells(problem, groups, metric)])
-            means.append([METRICS[metric].sign * runs[metric].mean() for runs in groups])
-    note = columns.SCORE_NOTE
+            means.append(METRICS[metric].sign * comparable_means(groups, metric))
+    note = columns.SCORE_NOTE + _unequal_seeds_note(selection)
     if selection.incomplete:
         note += " The results table says where seeds are missing."
     if len(complete := pd.DataFrame(means).dropna()) > 1:

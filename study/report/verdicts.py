@@ -4,36 +4,53 @@ from typing import NamedTuple
 
 from study.analysis.breakeven import BreakEven, break_even
 from study.analysis.problem import Problem
+from study.analysis.rounds import ROUNDS, plan_seeds
 from study.analysis.statistics import LEAST_SEEDS, Comparison
 from study.analysis.verdicts import Answer, decide
 from study.methods import CHANCE, NO_DROPOUT, SLOWER
 from study.metrics import METRICS
-from study.report.numbers import significant
+from study.report.numbers import amount, significant
+from study.report.recommendation import chosen_settings
 
 QUESTIONS = ("Does it learn?", "Does dropout help?", "Is learning p as good as searching?")
-_MOST_RATES = 6
+_WHY_ROUNDS_ENDED = {
+    "running": "The rounds of seeds are unfinished. Running the study again, with a larger budget "
+    "if it has one, goes on with them.",
+    "decided": "Seeds were added in rounds until no answer was waiting for more.",
+    "cannot-help": "No more seeds were added, since they were unlikely to decide what is open.",
+    "last-round": f"Seeds were added up to the last round, of {ROUNDS[-1]}.",
+}
 
 
 class Statement(NamedTuple):
+    """One question with its answer and the evidence, in words."""
+
     question: str
     value: str
     """As in verdicts.csv."""
     hint: str
-    """In a few words, what would decide it."""
+    """For an undecided answer, its bound or its obstacle in a few words."""
     sentences: list[str]
 
     @property
     def headline(self) -> str:
+        """The answer as it is shown."""
         return self.value.replace("-", " ").capitalize()
 
 
 def statements(problem: Problem) -> list[Statement]:
-    _, helps, verdict = answers = decide(problem)
-    more = [[], _about_learning_rate(problem, helps), _advice(problem, verdict)]
-    return [
-        Statement(question, a.value, _hint(a), [*_evidence(problem, a), *_why(problem, a), *rest])
-        for question, a, rest in zip(QUESTIONS, answers, more, strict=True)
-    ]
+    """Return the three answers in words."""
+    learns, helps, verdict = answers = decide(problem)
+    bounds = _gain_bound("the network", learns), _gain_bound("dropout", helps), _cost_bound(verdict)
+    more = [[], _about_learning_rate(problem, helps), _about_the_search(problem, verdict)]
+    said = []
+    for question, answer, bound, rest in zip(QUESTIONS, answers, bounds, more, strict=True):
+        sentences = [*_evidence(problem, answer), *_why(problem, answer)]
+        if bound:
+            sentences.append(f"What can be said is that {bound}.")
+        sentences += [*_forecast(problem, answer), *rest]
+        said.append(Statement(question, answer.value, _hint(answer, bound), sentences))
+    return said
 
 
 def remarks(problem: Problem) -> list[str]:
@@ -45,13 +62,43 @@ def remarks(problem: Problem) -> list[str]:
         for rival in problem.methods("reference")
         if rival != CHANCE and (comparison := problem.compare(learned, rival, metric))
     ]
-    return (
-        found
-        + ["The split is fixed, so all this holds for this test set."] * problem.info.fixed_split
-    )
+    if problem.info.fixed_split:
+        found.append("The split is fixed, so all this holds for this test set.")
+    if problem.dataset in problem.selection.manifest.auto_seeds:
+        found.append(_WHY_ROUNDS_ENDED[plan_seeds(problem.unfiltered).reason])
+    if problem.looks == "extended":
+        found.append("Seeds were added after a first look at the answers, so intervals are wider.")
+    return found
 
 
-def _hint(answer: Answer) -> str:
+def _gain_bound(subject: str, answer: Answer) -> str:
+    """Return how much an undecided gain can be, such as `dropout gains at most 0.03 nats`."""
+    if answer.value != "undecided" or not answer.bounds:
+        return ""
+    least, most = answer.bounds
+    if most <= 0:
+        return f"{subject} gains nothing"
+    if least > 0:
+        return f"{subject} gains {significant(least, 2)} to {_size(most, answer)}"
+    return f"{subject} gains at most {_size(most, answer)}"
+
+
+def _cost_bound(answer: Answer) -> str:
+    """Return how much worse than a search the learned rates can be, where that is undecided."""
+    if answer.value != "undecided" or not answer.bounds:
+        return ""
+    least, _ = answer.bounds
+    if least >= 0:
+        return f"learning the rate costs no {METRICS[str(answer.metric)].label}"
+    return f"learning the rate costs at most {_size(-least, answer)}"
+
+
+def _size(value: float, answer: Answer) -> str:
+    metric = str(answer.metric)
+    return amount(value, metric) + ("" if metric == "nll" else f" in {METRICS[metric].label}")
+
+
+def _hint(answer: Answer, bound: str) -> str:
     if answer.reason == "missing":
         return f"add {', '.join(answer.names)}"
     if answer.reason == "headline":
@@ -66,11 +113,9 @@ def _hint(answer: Answer) -> str:
             "lost": "some seeds diverged",
             "agent": "not asked of an agent",
         }[answer.reason]
-    if answer.forecast:
-        return (
-            f"try {answer.forecast.seeds} seeds" if answer.forecast.likely else "too close to call"
-        )
-    return "run more seeds" * (answer.value == "undecided")
+    if answer.value != "undecided":
+        return ""
+    return bound or "run more seeds"
 
 
 def _evidence(problem: Problem, answer: Answer) -> list[str]:
@@ -115,7 +160,12 @@ def _why(problem: Problem, answer: Answer) -> list[str]:
         found = problem.compare(str(answer.method), str(answer.against), metric)
         size = significant(abs(found.mean), 2) if found else ""
         return [f"Its {METRICS[metric].label} is worse by {size}, so it does not count as equal."]
-    if answer.reason or answer.value != "undecided" or not answer.comparison:
+    return []
+
+
+def _forecast(problem: Problem, answer: Answer) -> list[str]:
+    """Return a sentence on whether more seeds would decide it, unless rounds take care of that."""
+    if answer.reason or not (answer.needs_seeds and answer.comparison) or problem.looks == "rounds":
         return []
     if not (forecast := answer.forecast):
         return ["Run more seeds."]
@@ -137,17 +187,13 @@ def _about_learning_rate(problem: Problem, helps: Answer) -> list[str]:
     ]
 
 
-def _advice(problem: Problem, verdict: Answer) -> list[str]:
+def _about_the_search(problem: Problem, verdict: Answer) -> list[str]:
     if not (verdict.method and verdict.against) or verdict.value == "void":
         return []
-    learned, searched, label = verdict.method, verdict.against, problem.selection.label
-    found = break_even(problem, learned, searched)
+    found = break_even(problem, verdict.method, verdict.against)
     sentences = [_search_cost(found)] if found else []
-    advised = {"stop-searching": [learned], "keep-searching": [searched]}
-    for method in advised.get(verdict.value, [learned, searched]):
-        sentences.append(f"Rates to use with {label(method)}: {_rates(problem, method)}.")
-        chosen = problem.results.settings[problem.results.method == method].dropna()
-        sentences += [f"It most often chose {settings}." for settings in chosen.mode()[:1]]
+    for method in (verdict.method, verdict.against):
+        sentences += chosen_settings(problem, method)
     return sentences
 
 
@@ -155,15 +201,15 @@ def _search_cost(found: BreakEven) -> str:
     last = len(found.curve) - 1 if found.match is None else found.match
     trials = f"{last + 1} trial{'s' * int(last > 0)}"
     cost = f"{significant(found.curve.cost[last] / found.cost, 2)} times the "
-    cost += "time" if found.unit == "seconds" else found.unit
+    cost += "time" if found.unit == "seconds" else "compute"
     if found.match is None:
         return f"The search did not match it in {trials}, which took {cost}."
     return f"The search needed {trials} and {cost} to match it."
 
 
 def _finding(verdict: str | None, found: Comparison, metric: str, method: str, against: str) -> str:
-    name, unit = METRICS[metric].label, " nats" * (metric == "nll")
-    size = f"{significant(abs(found.mean), 2)}{unit} {'higher' if found.mean > 0 else 'lower'}"
+    name = METRICS[metric].label
+    size = f"{amount(abs(found.mean), metric)} {'higher' if found.mean > 0 else 'lower'}"
     if found.seeds == 1:
         return f"On one seed, the test {name} of {method} is {size} than that of {against}."
     relations = {"better": "beats", "equivalent": "is equivalent to", "worse": "loses to"}
@@ -182,21 +228,10 @@ def _finding(verdict: str | None, found: Comparison, metric: str, method: str, a
     )
     return (
         f"{opening} is {size} ({100 * found.level:g}% interval {interval_text(found)} over "
-        f"{found.seeds} seeds; ±{significant(found.rope, 2)} does not count).{few}"
+        f"{found.seeds} seeds; differences under {found.rope:.2g} are treated as a tie).{few}"
     )
 
 
-def _rates(problem: Problem, method: str) -> str:
-    rates = problem.base(problem.selection.dropout).dropna(subset="p")
-    medians = rates[rates.method == method].groupby("layer", sort=False).p.median()
-    if medians.nunique() == 1:
-        return f"{significant(medians.iloc[0], 2)} in every layer"
-    if len(medians) > _MOST_RATES:
-        low, high = (significant(rate, 2) for rate in (medians.min(), medians.max()))
-        return f"{low} to {high}, by layer in dropout.csv"
-    names = (f"layer {layer}:" if layer.isdecimal() else layer for layer in medians.index)
-    return ", ".join(f"{name} {significant(p, 2)}" for name, p in zip(names, medians, strict=True))
-
-
 def interval_text(comparison: Comparison) -> str:
+    """Return the two ends of the comparison's interval."""
     return " to ".join(significant(end, 2) for end in comparison.interval)

@@ -1,7 +1,6 @@
 """The MLflow runs that sum others up: a method's means over seeds, a dataset, and the study."""
 
 import hashlib
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,14 +9,16 @@ from typing import Any
 
 import pandas as pd
 
+from study.analysis.problem import comparable_means, problems
+from study.analysis.recommendation import Recommendation, recommendations
 from study.analysis.robustness import robustness
 from study.analysis.selection import Selection
 from study.config.keys import as_typed
 from study.core.keys import digest
 from study.metrics import METRICS
-from study.store.runs import BASE, Arm, Run
+from study.store.runs import BASE, Run
 from study.tracking.entries import MEAN, Entry, Point, run_points, score_prefix
-from study.tracking.view import SHOWN, VIEW_TAG, view_state
+from study.tracking.view import RECOMMENDED, SHOWN, VIEW_TAG, view_state
 
 _MOST_LETTERS = 5_000  # Of a tag, on some servers.
 _HEADLINES = ("nll", "rmse", "accuracy", "miou", "return")
@@ -49,46 +50,68 @@ def mean_entries(selection: Selection) -> list[Entry]:
     for run in selection.runs:
         if run.arm.condition == BASE:
             groups.setdefault(run.arm.series, []).append(run)
-    losses = pd.Series({series: _mean_loss(runs) for series, runs in groups.items()}, dtype=float)
-    ranks = (
-        losses.groupby(level=[0, 1]).rank(method="min", na_option="bottom") if groups else losses
-    )
+    ranks, recommended = _ranks(selection), recommendations(selection)
     # The UI cuts long names, so they hold the model only where a dataset has several.
     models = Counter(dataset for dataset, _ in {series[:2] for series in groups})
-    return [
-        _mean_entry(" ".join(series[::2] if models[series[0]] == 1 else series), runs, rank)
-        for (series, runs), rank in zip(groups.items(), ranks, strict=True)
-    ]
+    entries = []
+    for series, runs in groups.items():
+        dataset, model, method = series
+        name = f"{dataset} {method}" if models[dataset] == 1 else " ".join(series)
+        found = recommended.get((dataset, model))
+        chosen = found if found and found.method == method else None
+        entries.append(_mean_entry(name, runs, ranks[series], chosen))
+    return entries
 
 
-def _mean_loss(runs: Sequence[Run]) -> float:
-    """NaN if a seed has no score, since the mean of the others would flatter its method."""
-    arm: Arm = runs[0].arm
-    found = [run.scores[arm.inference].metrics if run.scores else {} for run in runs]
-    metric = "return" if "return" in found[0] else arm.metric
-    total = sum(each.get(metric, math.nan) for each in found)
-    return METRICS[metric].sign * total / len(runs) if len(runs) == len(arm.runs) else math.nan
+def _ranks(selection: Selection) -> dict[tuple[str, str, str], float]:
+    """Return each method's rank by its test score, among those of its dataset and model.
+
+    A method with a seed that has no score ranks last, since the mean of the others flatters it.
+    """
+    ranks = {}
+    for problem in problems(selection):
+        metric = "return" if problem.info.task == "control" else problem.metric
+        arms, results = problem.base_arms, problem.results.dropna(subset=metric)
+        groups = [results[results.method == arm.method] for arm in arms]
+        is_whole = [len(runs) == len(arm.runs) for arm, runs in zip(arms, groups, strict=True)]
+        losses = METRICS[metric].sign * comparable_means(groups, metric).where(pd.Series(is_whole))
+        places = losses.rank(method="min", na_option="bottom")
+        ranks |= {arm.series: float(place) for arm, place in zip(arms, places, strict=True)}
+    return ranks
 
 
-def _mean_entry(name: str, runs: Sequence[Run], rank: float) -> Entry:
-    """Of the points that every seed has."""
+def _mean_entry(
+    name: str, runs: Sequence[Run], rank: float, chosen: Recommendation | None
+) -> Entry:
+    """Return the means of the points that every seed has, marked if the method is recommended."""
     arm = runs[0].arm
     table = pd.DataFrame([p for run in runs for p in run_points(run)], columns=["key", "y", "step"])
     found = table.groupby(["key", "step"], as_index=False).y.agg(["mean", "sem", "count"])
     points: list[Point] = [("rank", rank, 0), ("seeds", len(runs), 0)]
     for key, step, mean, error, _ in found[found["count"] == len(runs)].itertuples(index=False):
-        points += [(key, mean, step)] * (key != "validation/best_nll")
+        if key != "validation/best_nll":
+            points.append((key, mean, step))
         if key.startswith(f"{score_prefix(arm.inference)}/") and len(runs) > 1:
             points.append((f"test_se/{key.partition('/')[2]}", error, step))
+    outlook = {}
+    if chosen:
+        outlook = {"expected_loss": chosen.expected_loss, "recommended_score": chosen.score}
+        points += [(key, value, 0) for key, value in outlook.items() if not pd.isna(value)]
     series = dict(zip(("dataset", "model", "method"), arm.series, strict=True))
     return _entry(
         runs,
         name=name,
         params=series | {key: as_typed(value) for key, value in arm.settings.items()},
-        tags={**series, "kind": MEAN, "role": arm.role, **SHOWN},
+        tags={
+            **series,
+            "kind": MEAN,
+            "role": arm.role,
+            RECOMMENDED: as_typed(bool(chosen)),
+            **SHOWN,
+        },
         metrics=points,
         label="/".join((*arm.series, MEAN)),
-        stamp=digest([name, rank, *(run.stamp for run in runs)]),
+        stamp=digest([name, rank, str(outlook), *(run.stamp for run in runs)]),
     )
 
 
@@ -121,11 +144,17 @@ def _study_entry(selection: Selection, means: Sequence[Entry], description: Sequ
     scores = dict.fromkeys([*(arm.metric for arm in selection.manifest.arms), *_HEADLINES])
     prefixes = dict.fromkeys(score_prefix(arm.inference) for arm in selection.manifest.arms)
     columns = ["rank", *(f"{prefix}/{name}" for prefix in prefixes for name in scores), "seconds"]
+    recommended = ", ".join(entry.name for entry in means if entry.tags[RECOMMENDED] == "true")
     return _entry(
         selection.runs,
         name=f"Verdicts of {selection.manifest.name}",
         params={},
-        tags={"kind": "study", "mlflow.note.content": text, **SHOWN},
+        tags={
+            "kind": "study",
+            "mlflow.note.content": text,
+            RECOMMENDED: recommended[:_MOST_LETTERS],
+            **SHOWN,
+        },
         metrics=[("rank", 0, 0)],  # So that it heads the view.
         label="study",
         experiment_tags={VIEW_TAG: view_state(key for key in columns if key in logged)},

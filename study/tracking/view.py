@@ -9,6 +9,8 @@ VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
 """The experiment's tag in which the UI looks for a shared view."""
 SHOWN = {"overview": "true"}
 """The tag of the runs in that view."""
+RECOMMENDED = "recommended"
+"""The tag that marks a recommended method's run, and lists those runs in the study's own."""
 _SEARCH = {
     "searchFilter": "tags.overview = 'true'",
     "orderByKey": "metrics.`rank`",
@@ -17,7 +19,9 @@ _SEARCH = {
 
 
 def view_state(metrics: Iterable[str]) -> str:
-    return json.dumps({**_SEARCH, "selectedColumns": [f"metrics.`{name}`" for name in metrics]})
+    """Return the view's stored form, with a column for each metric and for the recommendation."""
+    columns = [*(f"metrics.`{name}`" for name in metrics), f"tags.`{RECOMMENDED}`"]
+    return json.dumps({**_SEARCH, "selectedColumns": columns})
 
 
 def runs_page(experiment_id: str, overview: bool = False) -> str:

@@ -65,8 +65,7 @@ def test_more_seeds_decide_only_what_the_overlap_allows():
 
 @pytest.mark.parametrize("world", simulation.WORLDS)
 def test_over_all_looks_few_decided_answers_are_wrong(world):
-    trials = 2_000 if world == "resampled fits" else 20_000
-    assert 0.01 < max(simulation.wrong_shares(world, trials).values()) <= 0.05
+    assert 0.01 < max(simulation.wrong_shares(world, trials=20_000).values()) <= 0.05
 
 
 @pytest.mark.parametrize("world", ["normal", "fixed split"])

@@ -77,7 +77,7 @@ def selection(
             arms.append(arm)
             for seed, base in enumerate(level[: len(gap)]):
                 more = {"miou": mious[role != "searched"]} if mious else {}
-                nll = base + (np.resize(offsets[method], 10) if method in offsets else gap)[seed]
+                nll = base + (np.resize(offsets[method], 20) if method in offsets else gap)[seed]
                 trials = [result(each, 0.5, stack, **more) for each in (base + 1, None, base)]
                 trials *= role == "searched"
                 results = trials or [result(nll, network=role != "reference", **more)]

@@ -21,16 +21,16 @@ def said(gap, *options, **kinds):
 @pytest.mark.parametrize(
     ("gap", "phrases"),
     [
-        (0.01 * WOBBLE, ["Stop searching.", "is equivalent to", "0.030 in every layer"]),
+        (0.01 * WOBBLE, ["Stop searching.", "is equivalent to", "under 0.05 are treated as a tie"]),
         (
             0.01 * WOBBLE - 0.3,
             ["Stop searching.", "beats search", "did not match it in 3 trials"],
         ),
         (0.05 * WOBBLE - 0.05, ["Stop searching.", "is at least as good as"]),
         (0.01 * WOBBLE + 0.3, ["Keep searching.", "needed 3 trials and 1.5 times the time"]),
-        (0.01 * WOBBLE + 2, ["needed 1 trial and 0.50 times the time", "Rates to use with search"]),
+        (0.01 * WOBBLE + 2, ["needed 1 trial and 0.50 times the time"]),
         ([0.0, 0.001], ["Undecided.", "Equivalence needs 3 seeds", "With 3 seeds there is a"]),
-        (0.5 * WOBBLE, ["Undecided.", "Even 100 seeds have only a chance"]),
+        (0.5 * WOBBLE, ["Undecided.", "costs at most 0.65 nats", "Even 100 seeds have only"]),
         ([0.0] * 4 + [np.nan] * 2, ["Undecided.", "2 seeds on which concrete-heldout diverged"]),
         ([0.3], ["Undecided.", "On one seed", "until the network is shown to beat"]),
     ],
@@ -45,7 +45,7 @@ def test_the_region_the_split_and_stacking_change_the_answer():
     on_one_split = said(0.04 * WOBBLE, fixed_split=True)
     assert on_one_split.startswith("Stop")
     assert "holds for this test set" in on_one_split
-    assert "3.0 times the passes" in said(0.01 * WOBBLE + 0.3, stack=10)
+    assert "3.0 times the compute" in said(0.01 * WOBBLE + 0.3, stack=10)
 
 
 def test_bold_marks_the_best_and_its_ties_and_ranks_are_averaged():
