@@ -27,10 +27,14 @@ class Choice(NamedTuple):
     """The mean losses, comparable though some methods have fewer seeds."""
     expected_losses: Array
     """How much worse than the truly best method each is expected to be. NaN with one seed."""
-    threats: Array
-    """What the chosen method is expected to lose by having passed over each of the others."""
+    draws: Array
+    """Of shape (draws, methods): what the true means may be. NaN with one seed."""
     optimism: float
     """By how much choosing on these scores flatters the chosen method's mean. NaN with one seed."""
+
+    def threats(self, place: int) -> Array:
+        """Return what one method is expected to lose by passing over each of the others."""
+        return np.asarray(np.maximum(self.draws[:, [place]] - self.draws, 0).mean(axis=0))
 
 
 def choose(losses: Array, correlation: float, tolerance: float) -> Choice:
@@ -49,7 +53,7 @@ def choose(losses: Array, correlation: float, tolerance: float) -> Choice:
     gaps = means - means.min()
     if losses.shape[1] == 1:
         unknown = np.full(len(means), np.nan)
-        return Choice(int(np.argmax(gaps <= tolerance)), means, unknown, unknown, np.nan)
+        return Choice(int(np.argmax(gaps <= tolerance)), means, unknown, unknown[None], np.nan)
 
     errors = _draw_errors(differences, correlation)
     draws = means + errors
@@ -59,12 +63,11 @@ def choose(losses: Array, correlation: float, tolerance: float) -> Choice:
     if not good_enough.any():
         good_enough = gaps <= tolerance
     place = int(np.argmax(good_enough))
-    threats = np.maximum(draws[:, [place]] - draws, 0).mean(axis=0)
 
     # A parametric bootstrap: repeat the choice on each draw, and see how lucky its winner was.
     winners = np.argmax(draws <= best + gaps[good_enough].max(), axis=1)
     optimism = max(0.0, -float(errors[np.arange(len(errors)), winners].mean()))
-    return Choice(place, means, expected_losses, threats, optimism)
+    return Choice(place, means, expected_losses, draws, optimism)
 
 
 def paired_means(losses: Array) -> tuple[Array, Array]:

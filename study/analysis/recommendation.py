@@ -10,13 +10,14 @@ from study.analysis.choice import choose
 from study.analysis.options import AGENT_ROPE
 from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
+from study.analysis.statistics import Comparison
 from study.methods import CHANCE, rank
 from study.metrics import METRICS
 from study.store.folder import StudyFolder
 from study.store.runs import BASE
 
 _TOLERANCE_SHARE = 0.2  # Of the region of equivalence.
-_CLEAR_ERRORS = 2  # A gain of so many standard errors is more than noise, however small it is.
+_CLEAR_ERRORS = 3  # A gain of so many standard errors is more than noise, however small it is.
 _ROLES_BY_SIMPLICITY = ("control", "reference", "learned", "searched")
 
 
@@ -42,6 +43,8 @@ class Recommendation:
     """That mean, less what it gained by being chosen on the same scores."""
     learned: bool
     """False if no method was shown to beat a constant prediction, which is then recommended."""
+    noise_shape_only: bool
+    """Whether its RMSE is no better than a constant's, so that it gains by its noise model alone."""
     ranking: tuple[str, ...]
     """All candidates: this one, and then the others from the best mean to the worst."""
     leader: str
@@ -82,12 +85,12 @@ def recommend(problem: Problem) -> Recommendation | None:
     choice = choose(sign * scores.to_numpy(), problem.correlation, tolerance)
 
     place, optimism = choice.place, float(np.nan_to_num(choice.optimism))
-    learned = _beats_a_constant(problem, methods[place])
+    learned = _beats_a_constant(problem, methods[place], optimism)
     if not learned and CHANCE in methods:
         place, optimism = methods.index(CHANCE), 0.0
     method, expected_loss = methods[place], float(choice.expected_losses[place])
     by_mean = [methods[each] for each in np.argsort(choice.means, kind="stable")]
-    threats = dict(zip(methods, choice.threats, strict=True))
+    threats = dict(zip(methods, choice.threats(place), strict=True))
     rivals = (m for m in by_mean if m != method and threats[m] > tolerance / 2)
     own_scores = scores.iloc[place].dropna()
     return Recommendation(
@@ -102,6 +105,7 @@ def recommend(problem: Problem) -> Recommendation | None:
         mean_score=float(own_scores.mean()),
         score=float(own_scores.mean()) + sign * optimism,
         learned=learned,
+        noise_shape_only=_gains_by_noise_shape(problem, method),
         ranking=(method, *(other for other in by_mean if other != method)),
         leader=by_mean[0],
         gap=float(choice.means[place] - choice.means.min()),
@@ -172,12 +176,24 @@ def _tolerance(problem: Problem, metric: str, scores: pd.DataFrame) -> float:
     return _TOLERANCE_SHARE * rope
 
 
-def _beats_a_constant(problem: Problem, method: str) -> bool:
-    """Return whether its mean gain is beyond the region of equivalence, or else beyond noise.
+def _beats_a_constant(problem: Problem, method: str, optimism: float) -> bool:
+    """Return whether its gain is beyond the region of equivalence, or else well beyond noise.
 
     Without a constant to compare with, or without another method, there is no case against it.
     """
     if method == CHANCE:
-        return problem.scores(problem.metric).index.tolist() == [CHANCE]
+        return problem.finished == [CHANCE]
     found = problem.compare(method, CHANCE, problem.learning_metric)
-    return not found or found.gain > found.rope or found.gain > _CLEAR_ERRORS * found.scale
+    if not found or found.gain - optimism > found.rope:
+        return True
+    return _is_clear(found) and not _gains_by_noise_shape(problem, method)
+
+
+def _gains_by_noise_shape(problem: Problem, method: str) -> bool:
+    """Return whether a regression's predictions are no closer to the targets than a constant's."""
+    found = problem.compare(method, CHANCE, "rmse")
+    return bool(found and method != CHANCE and found.gain <= found.rope and not _is_clear(found))
+
+
+def _is_clear(found: Comparison) -> bool:
+    return found.gain > _CLEAR_ERRORS * found.scale

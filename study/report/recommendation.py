@@ -33,9 +33,15 @@ def advice(problem: Problem) -> Advice:
         return Advice("No recommendation yet.", ["No training has ended with a test score."])
     problem = problem.with_controls
     if found.learned:
-        headline = f"Use {_described(problem, found)}."
-        sentences = [_reason(problem, found), _expectation(found)]
+        headline = f"Use the method {_quoted(problem, found.method)}: {_summary(found.method)}."
+        sentences = [_rates(found.rates)] if found.rates else []
         sentences += chosen_settings(problem, found.method)
+        sentences += [_reason(problem, found), _expectation(found)]
+        if found.noise_shape_only:
+            sentences.append(
+                "But its RMSE is no better than that of a constant prediction, so it has learned "
+                "little more than the shape of the noise."
+            )
     else:
         headline, sentences = "Nothing was learned.", _nothing_learned(problem, found)
     return Advice(headline, [*sentences, *_left_out(problem, found)])
@@ -49,28 +55,32 @@ def chosen_settings(problem: Problem, method: str) -> list[str]:
     return [f"{label} most often chose {settings}." for settings in commonest]
 
 
-def _described(problem: Problem, found: Recommendation) -> str:
-    """Return the method's name with what it is, and its rates if it has any."""
-    summary = method_for(found.method).summary.removesuffix(", for tables")
-    if is_own(found.method):
-        summary = "your own method"
-    _, step = split_name(found.method)
+def _quoted(problem: Problem, method: str) -> str:
+    """Return a method's name in quotes, since `none` and `fixed` would read as ordinary words."""
+    return f'"{problem.selection.label(method)}"'
+
+
+def _summary(method: str) -> str:
+    """Return what a method is, in a few words."""
+    summary = method_for(method).summary.removesuffix(", for tables")
+    if is_own(method):
+        summary = "your own"
+    _, step = split_name(method)
     if step in STEPS:
-        summary += f"; then {STEPS[step].summary}"
-    named = f"{problem.selection.label(found.method)} ({summary})"
-    return f"{named}, with {_rates(found.rates)}" if found.rates else named
+        summary += f", calibrated after training by {STEPS[step].summary}"
+    return summary
 
 
 def _rates(rates: dict[str, float]) -> str:
     texts = {layer: _rate(rate) for layer, rate in rates.items()}
     lowest, highest = _rate(min(rates.values())), _rate(max(rates.values()))
     if lowest == highest:
-        return f"a dropout rate of {lowest} in every layer"
+        return f"Its dropout rate is {lowest} in every layer."
     if len(rates) > _MOST_RATES:
-        return f"dropout rates from {lowest} to {highest} (dropout.csv has each layer's)"
+        return f"Its dropout rates are from {lowest} to {highest}; dropout.csv has each layer's."
     names = (f"layer {layer}" if layer.isdecimal() else layer for layer in rates)
     parts = (f"{text} ({name})" for name, text in zip(names, texts.values(), strict=True))
-    return f"dropout rates of {listed(list(parts))}"
+    return f"Its dropout rates are {listed(list(parts))}."
 
 
 def _rate(rate: float) -> str:
@@ -87,7 +97,7 @@ def _reason(problem: Problem, found: Recommendation) -> str:
     return (
         f"Of {count} methods, it is the cheapest and simplest that is about as good as the best: "
         f"{seeds}, its test {name} is {amount(found.gap, found.metric)} behind that of "
-        f"{problem.selection.label(found.leader)}."
+        f"{_quoted(problem, found.leader)}."
     )
 
 
@@ -102,8 +112,8 @@ def _expectation(found: Recommendation) -> str:
     if found.expected_loss < least:
         loss = f"under {amount(least, found.metric, digits=1)}"
     return (
-        f"Allowing for the luck of that choice, expect a test {name} of about {score}, and a loss "
-        f"of {loss} against whichever method is truly best."
+        f"Allowing for the luck of that choice, expect a test {name} of about {score}, and to be "
+        f"{loss} behind whichever method is truly best."
     )
 
 
@@ -115,7 +125,7 @@ def _nothing_learned(problem: Problem, found: Recommendation) -> list[str]:
     name = METRICS[problem.learning_metric].label
     reason = f"No method has a clearly better test {name} than a prediction that ignores the inputs"
     if found.method == CHANCE:
-        reason += f", so use that: {problem.selection.label(CHANCE)}, which scores {_score(found)}"
+        reason += f", so use that: the method {_quoted(problem, CHANCE)}, with {_score(found)}"
     return [
         f"{reason}.",
         "The inputs may say little about the target, or the models may need more rows or steps.",
@@ -126,7 +136,7 @@ def _left_out(problem: Problem, found: Recommendation) -> list[str]:
     """Return sentences on the runs that the choice could not use."""
     sentences = []
     if found.unreliable:
-        names = listed([problem.selection.label(method) for method in found.unreliable])
+        names = listed([_quoted(problem, method) for method in found.unreliable])
         sentences.append(f"Left out for diverging or crashing: {names}.")
     if lost := problem.lost_seeds(found.method):
         total = problem.finished_seeds(found.method)

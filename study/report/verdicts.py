@@ -45,10 +45,10 @@ def statements(problem: Problem) -> list[Statement]:
     more = [[], _about_learning_rate(problem, helps), _about_the_search(problem, verdict)]
     said = []
     for question, answer, bound, rest in zip(QUESTIONS, answers, bounds, more, strict=True):
-        sentences = [*_evidence(problem, answer), *_why(problem, answer)]
+        sentences = _evidence(problem, answer)
         if bound:
-            sentences.append(f"What can be said is that {bound}.")
-        sentences += [*_forecast(problem, answer), *rest]
+            sentences.append(f"So {bound}.")
+        sentences += [*_why(problem, answer), *_forecast(problem, answer), *rest]
         said.append(Statement(question, answer.value, _hint(answer, bound), sentences))
     return said
 
@@ -169,7 +169,8 @@ def _forecast(problem: Problem, answer: Answer) -> list[str]:
         return []
     if not (forecast := answer.forecast):
         return ["Run more seeds."]
-    chance = f"a chance of about {5 * round(20 * forecast.chance)}%"
+    percent = 5 * round(20 * forecast.chance)
+    chance = f"a chance of about {percent}%" if percent else "a chance of under 5%"
     if forecast.likely:
         return [f"With {forecast.seeds} seeds there is {chance} to decide it."]
     cause = ", since resampled splits reuse the same rows" * bool(answer.comparison.correlation)

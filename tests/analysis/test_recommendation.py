@@ -105,14 +105,18 @@ def test_a_small_gain_over_a_constant_counts_only_if_it_is_clear(constant, learn
 @pytest.mark.parametrize(
     ("gap", "methods", "phrases"),
     [
-        (CALM - 1, METHODS, ["Use concrete-heldout", "0.03 in every layer", "NLL of about 3.50"]),
-        (CALM + 0.005, METHODS, ["0.0050 nats behind that of search", "a loss of 0.0050 nats"]),
-        ([-1.0], METHODS, ["Use concrete-heldout", "one seed cannot tell"]),
-        (CALM, ("search",), ["Use search", "no other method", "NLL is 4.50"]),
-        ([-1, -1, np.nan], METHODS, ["Use search", "diverging or crashing: concrete-heldout"]),
-        ([1, 1, np.nan], ("constant", "fixed"), ["Use fixed", "on 1 of 3 seeds"]),
+        (
+            CALM - 1,
+            METHODS,
+            ['"concrete-heldout": rates', "0.03 in every layer", "NLL of about 3.50"],
+        ),
+        (CALM + 0.005, METHODS, ['0.0050 nats behind that of "search"', "be 0.0050 nats behind"]),
+        ([-1.0], METHODS, ['method "concrete-heldout"', "one seed cannot tell"]),
+        (CALM, ("search",), ['method "search"', "no other method", "NLL is 4.50"]),
+        ([-1, -1, np.nan], METHODS, ['method "search"', 'crashing: "concrete-heldout"']),
+        ([1, 1, np.nan], ("constant", "fixed"), ['method "fixed"', "on 1 of 3 seeds"]),
         ([np.nan] * 2, ("fixed",), ["No recommendation"]),
-        ([np.nan] * 2, ("constant", "fixed"), ["Nothing was learned", "crashing: fixed"]),
+        ([np.nan] * 2, ("constant", "fixed"), ["Nothing was learned", 'crashing: "fixed"']),
     ],
 )
 def test_the_recommendation_in_words(gap, methods, phrases):
@@ -132,7 +136,7 @@ def test_every_view_gives_the_same_recommendation(capsys, tmp_path):
     text = advice(problems(study)[0]).text
     assert " ".join(capsys.readouterr().out.split()).endswith(text)
     assert f"{row.expected_loss:.3f} nats" in text
-    assert description(study)[0].startswith("**d: Use concrete-heldout")
+    assert description(study)[0].startswith('**d: Use the method "concrete-heldout"')
 
 
 @pytest.mark.parametrize("folder", sorted(ROOT.glob("tests/fixtures/format-*/*/study.json")))
@@ -163,7 +167,7 @@ def test_only_the_methods_in_question_get_more_seeds():
 def test_rounds_end_where_more_seeds_cannot_help():
     """The search is better by just the region's width, and nothing can tell on which side."""
     plan = plan_seeds(in_rounds(0.05 + 0.01 * np.tile(WOBBLE, 2)))
-    assert (plan.reason, plan.seeds["search"]) == ("cannot-help", 10)
+    assert (plan.reason, plan.seeds["search"]) == ("cannot-help", 5)
 
 
 def test_an_interrupted_round_and_later_seeds_change_no_plan():

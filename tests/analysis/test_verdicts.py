@@ -11,6 +11,7 @@ from study.analysis.breakeven import break_even
 from study.analysis.problem import problems
 from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
+from study.report.recommendation import advice
 from study.report.verdicts import statements
 from study.store.folder import StudyFolder
 from tests.helpers import ROOT, record
@@ -104,6 +105,7 @@ def test_a_table_of_noise_is_void_and_one_with_a_signal_is_learned(tmp_path, sig
     found = load_verdicts(tmp_path / "out").iloc[0]
     assert (found.learns == "yes", found.verdict == "void") == (signal, not signal)
     assert pd.isna(found.missing)
+    assert (found.recommended == "constant") == (not signal)
 
 
 def test_the_shape_of_a_skewed_noise_is_not_learning(tmp_path):
@@ -116,6 +118,7 @@ def test_the_shape_of_a_skewed_noise_is_not_learning(tmp_path):
     record(tmp_path / "out", *options, source=study)
     found = load_verdicts(tmp_path / "out").iloc[0]
     assert found.learns_difference < -0.1
+    assert "shape of the noise" in advice(problems(Selection([StudyFolder(tmp_path)]))[0]).text
     assert (found.learns, found.learns_reason, found.verdict) == (
         "undecided",
         "noise-shape",
@@ -141,7 +144,7 @@ def test_dropout_is_not_credited_with_repairing_a_learning_rate(tmp_path, contro
     assert problem.compare("concrete-heldout", "none+scaled", "nll").gain > 0.05
     found = load_verdicts(tmp_path).iloc[0]
     assert (found.dropout_helps == "yes", found.dropout_helps_reason) == (False, reason)
-    assert "learning rate is the likely cause" in statements(problem)[1].sentences[1]
+    assert "learning rate is the likely cause" in " ".join(statements(problem)[1].sentences)
 
 
 @pytest.mark.parametrize(

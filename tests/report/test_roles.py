@@ -72,7 +72,7 @@ def test_a_posthoc_step_is_scored_but_does_not_repeat_its_bases_rates_and_trials
     for kind in ("landscape", "break-even", "rates"):
         assert set(legend(study, kind)) == {"search", "concrete"}
     answer = statements(problems(selection(GAPS, methods=methods[:2]))[0])[2]
-    assert "concrete-heldout+scaled: 0.030 in every layer" in answer.sentences[-2]
+    assert "concrete-heldout+scaled" in answer.sentences[0]
 
 
 @pytest.mark.parametrize("others", [(), ("search", "concrete")])
