@@ -203,6 +203,7 @@ def report(
     page = build_report(selection, out or folders[0].path / "report")
     console.show_summary(selection)
     console.say(f"\nWrote {page}")
+    console.show_recommendations(selection)
 
 
 @app.command(cls=NoRepeats)

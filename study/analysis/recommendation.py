@@ -44,7 +44,7 @@ class Recommendation:
     learned: bool
     """False if no method was shown to beat a constant prediction, which is then recommended."""
     noise_shape_only: bool
-    """Whether its RMSE is no better than a constant's, so that it gains by its noise model alone."""
+    """Whether its RMSE is no better than a constant's, so it gains by its noise model alone."""
     ranking: tuple[str, ...]
     """All candidates: this one, and then the others from the best mean to the worst."""
     leader: str

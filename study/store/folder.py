@@ -127,17 +127,15 @@ class StudyFolder:
         """
         if not (before := self._manifest):
             return []
-        planned_rounds = set(before.auto_seeds) & set(manifest.auto_seeds)
         earlier_keys = {key for arm in before.arms for key in arm.runs.values()}
         extended = set()
         for arm in manifest.arms:
             keys = set(arm.runs.values())
             seen = keys & earlier_keys & self.runs.keys()
-            grows = len(seen) > 1 and not keys <= earlier_keys and arm.dataset not in planned_rounds
-            starts_rounds = (
-                len(seen) > 1 and arm.dataset in set(manifest.auto_seeds) - planned_rounds
-            )
-            if grows or starts_rounds or (seen and arm.dataset in before.extended):
+            was_auto, is_auto = (arm.dataset in plan.auto_seeds for plan in (before, manifest))
+            grows_by_hand = not is_auto and not keys <= earlier_keys
+            looks_again = len(seen) > 1 and (grows_by_hand or was_auto != is_auto)
+            if looks_again or (seen and arm.dataset in before.extended):
                 extended.add(arm.dataset)
         return sorted(extended)
 

@@ -44,8 +44,8 @@ def test_pairs_follow_roles_and_ranks():
     assert [row[1:3] for row in table(study, "paired-nll").rows] == [
         [learned, baseline]
         for learned in ("concrete", "a-learner")
-        for baseline in ("a-searcher", "none", "a-mean", "mine.Net")
-    ]
+        for baseline in ("a-searcher", "none", "a-mean")
+    ] + [["mine.Net", other] for other in ("concrete", "a-learner", "a-searcher", "none", "a-mean")]
     assert legend(study, "landscape") == ["a-searcher", "concrete", "a-learner"]
 
 
