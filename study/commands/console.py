@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 
@@ -183,16 +183,18 @@ def show_summary(selection: Selection) -> None:
 
 def waiting(task: str) -> AbstractContextManager[object]:
     """Return a context that shows a spinner beside the name of this task."""
-    return console().status(task)
+    terminal = console()
+    # In a notebook, anything that moves needs ipywidgets, and warns at every frame without it.
+    return nullcontext() if terminal.is_jupyter else terminal.status(task)
 
 
 @contextmanager
 def showing_progress() -> Iterator[Callable[[Outlook, str], None]]:
-    """Give a function that updates a progress bar, or in a log prints a line for each 5%."""
+    """Give a function that updates a progress bar, or in a log or notebook prints a line for each 5%."""
     columns = BarColumn(), TaskProgressColumn(), "{task.fields[left]}"
     description = TextColumn("{task.description}", markup=False)
     terminal = console()
-    live = terminal.is_terminal or terminal.is_jupyter
+    live = terminal.is_terminal and not terminal.is_jupyter
     said = 0.0
 
     def update(outlook: Outlook, name: str) -> None:

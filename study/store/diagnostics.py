@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from study.methods import method_for
+from study.methods import is_own, method_for
 from study.store.runs import Run
 
 COLLAPSED_BELOW = 0.001
@@ -62,7 +62,7 @@ def diagnose(run: Run) -> list[str]:
     metrics = [scores.metrics for scores in run.scores.values()]
     found = {
         "p-collapsed": learns and max(last.rates) < COLLAPSED_BELOW,
-        "p-moving": learns and moved,
+        "p-moving": learns and moved and not is_own(run.arm.method),  # Its advice suits only ours.
         "best-step-last": len(fit.checks) > 1 and fit.best.step == last.step,
         OVERFIT_EARLY: method_for(run.arm.method).rule == "off" and _overfit_early(run),
         "one-class": any("set_size_95" in m and "auroc" not in m for m in metrics),
