@@ -1,6 +1,7 @@
 """Running a study from Python. The imports are late, to keep `import study` light."""
 
 import gc
+import time
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -40,6 +41,7 @@ def run_study(
     Raises:
         ValueError: On bad input, before any training.
     """
+    started = time.monotonic()
     from study.commands.view_writer import ViewWriter
 
     # First of all, so that its process starts up while this one imports and plans.
@@ -52,7 +54,7 @@ def run_study(
         place = running.choose_workers(workers, scheduler)
         server = Server.chosen(tracking_uri, artifact_root)
         source, settings = with_objects_stored(config, overrides, out)
-        prepared = prepare(source, settings, out, data_dir)
+        prepared = prepare(source, settings, out, data_dir, started=started)
         try:
             return running.execute(prepared, place, server, views).results
         finally:

@@ -1,6 +1,6 @@
 """Carries a prepared study out: jobs, records, and then the views."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -65,7 +65,7 @@ def execute(
         with folder.locked(), closing(views), _halting(folder.path):
             folder.adopt(prepared.manifest.model_copy(update={"feature_seconds": features}))
             try:
-                with mirroring(folder, server) as mirror:
+                with mirroring(folder, server, training.seconds_to_wait) as mirror:
                     training.run(mirror, views)
                     selection = Selection([folder])
                     _report(selection, folder.path, mirror, views)
@@ -73,22 +73,30 @@ def execute(
                 tables = StudyTables.of(folder)
                 write_table(verdicts(Selection([folder])), folder.path / "verdicts.csv")
                 tables.write(folder.path)
-            _finish_searches(views)
+            _finish_searches(views, training.seconds_to_wait)
     console.conclude(selection, folder.path, mirror.link)
     training.halt_without_comparison()
     return tables
 
 
 @contextmanager
-def mirroring(folder: StudyFolder, server: Server | None = None) -> Iterator[Mirror]:
-    """Give an MLflow mirror that begins with the runs that the folder already holds."""
+def mirroring(
+    folder: StudyFolder,
+    server: Server | None = None,
+    seconds_to_wait: Callable[[], float | None] = lambda: None,
+) -> Iterator[Mirror]:
+    """Give an MLflow mirror that begins with the runs that the folder already holds.
+
+    Args:
+        seconds_to_wait: Gives the time that MLflow may still take at the end, if that is limited.
+    """
     mirror = Mirror(folder.path, folder.manifest, server, on_refusal=console.say)
     try:
         for run in (*folder.finished_runs(), *folder.finished_runs(gaps=True)):
             mirror.add(run_entry(run))
         yield mirror
         with console.waiting("Writing to MLflow"):
-            mirror.close()
+            mirror.close(seconds=seconds_to_wait())
     finally:
         mirror.close(wait=False)
     if mirror.artifact_error:
@@ -99,9 +107,10 @@ def mirroring(folder: StudyFolder, server: Server | None = None) -> Iterator[Mir
         console.say(
             f"Some saved models lack MLflow's files; the next run adds them: {mirror.model_error}"
         )
-    if mirror.error:
+    if mirror.error or mirror.is_behind:
         place = f"MLflow at {server.address}" if server else "MLflow"
-        console.say(f"{place} is not up to date, and the next run will catch up: {mirror.error}")
+        cause = mirror.error or "the budget ended first."
+        console.say(f"{place} is not up to date, and the next run will catch up: {cause}")
 
 
 def refresh_mlflow(folder: StudyFolder) -> None:
@@ -182,10 +191,12 @@ def _halting(folder: Path) -> Iterator[None]:
         raise Halted(f"Cannot write to {folder}: {error.strerror or error}.") from error
 
 
-def _finish_searches(views: ViewWriter) -> None:
+def _finish_searches(views: ViewWriter, seconds_to_wait: Callable[[], float | None]) -> None:
     try:
         with console.waiting("Writing optuna.db"):
-            views.wait_for_searches()
+            views.wait_for_searches(seconds_to_wait)
+    except TimeoutError:
+        console.say("optuna.db is not up to date, since the budget ended. The next run catches up.")
     except Exception as error:  # Locked, on a full disk, or of another Optuna version.
         console.say(f"optuna.db is not up to date. If it is deleted, a run rebuilds it: {error}")
 

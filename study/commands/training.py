@@ -65,7 +65,7 @@ class Training:
             try:
                 if self._budget:
                     self._budget.backlog = lambda: mirror.seconds_behind
-                    self._run_batches(self._budget, listener)
+                    self._run_batches(self._budget, listener, views)
                 else:
                     self._run_rounds(listener)
             finally:
@@ -73,6 +73,10 @@ class Training:
                 self._pool.close()
         if self._rounds.is_over:  # Until then, an unfinished run may need them.
             folder.drop_spare_checkpoints()
+
+    def seconds_to_wait(self) -> float | None:
+        """Return how long MLflow and optuna.db may still take, or None without a budget."""
+        return self._budget.seconds_to_wait if self._budget else None
 
     def halt_without_comparison(self) -> None:
         """Raise Halted if the budget ran out before every method had finished a seed."""
@@ -96,7 +100,7 @@ class Training:
         # A last round that the folder already held had nothing to train.
         self._folder.replan([planned.arm for planned in self._rounds.arms()])
 
-    def _run_batches(self, budget: TimeBudget, listener: Listener) -> None:
+    def _run_batches(self, budget: TimeBudget, listener: Listener, views: ViewWriter) -> None:
         rounds, pool, folder = self._rounds, self._pool, self._folder
         has_ended = True
         while has_ended and not rounds.is_over:
@@ -108,6 +112,7 @@ class Training:
             self._begin(batch.loads)
             began = time.monotonic()
             has_ended = Scheduler(batch.loads, folder).run(pool, listener, budget.is_spent)
+            views.catch_up(folder.path, lambda: budget.seconds_to_train)
             budget.note_batch(time.monotonic() - began, self._predict(batch.loads))
             rounds.advance()
 

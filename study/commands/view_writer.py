@@ -5,7 +5,8 @@ module's imports are late, so that a process can start before the driver has loa
 """
 
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent import futures
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from study.store.runs import Run
 
 _TRIALS_PER_BATCH = 10  # Opening optuna.db costs as much as writing a trial or two.
+_TRIALS_PER_BATCH_HERE = 100  # In this process, batches serve only to look at the time.
 _REPORT_MODULES = "study.report.build", "matplotlib.backends.backend_pdf"
 
 
@@ -42,9 +44,10 @@ class ViewWriter:
         if not run.trials:
             return
         self._unwritten.append(run)
-        if self._in_process or self._searches.is_busy:
+        if self._searches.is_busy:
             return
-        if sum(len(each.trials) for each in self._unwritten) >= _TRIALS_PER_BATCH:
+        batch_size = _TRIALS_PER_BATCH_HERE if self._in_process else _TRIALS_PER_BATCH
+        if sum(len(each.trials) for each in self._unwritten) >= batch_size:
             self.write_searches(folder)
 
     def write_searches(self, folder: Path) -> None:
@@ -53,10 +56,24 @@ class ViewWriter:
             self._batches.append(self._searches.submit(_write_searches, self._unwritten, folder))
             self._unwritten = []
 
-    def wait_for_searches(self) -> None:
-        """Wait until the searches are written, and raise any error of their writing."""
-        for wait in self._batches:
-            wait()
+    def wait_for_searches(self, seconds_left: Callable[[], float | None] = lambda: None) -> None:
+        """Wait until the searches are written, and raise any error of their writing.
+
+        Args:
+            seconds_left: Gives the time after which a TimeoutError ends the wait, or None.
+        """
+        while self._batches:
+            if not self._searches.is_idle_within(seconds_left()):
+                raise TimeoutError
+            self._batches[0]()
+            del self._batches[0]
+
+    def catch_up(self, folder: Path, seconds_left: Callable[[], float]) -> None:
+        """Without a process for them, write the queued searches now and not at the end."""
+        if self._in_process:
+            self.write_searches(folder)
+            with suppress(Exception):  # The batch stays queued, and the last wait reports it.
+                self.wait_for_searches(seconds_left)
 
     def draw_report(self, folder: Path) -> Callable[[], None]:
         """Start drawing the folder's report, and return a function that waits for it."""
@@ -73,11 +90,20 @@ class _Runner:
 
     def __init__(self, in_process: bool) -> None:
         self._pool = None if in_process else process_pool(1)
-        self._latest: Future[None] | None = None
+        self._latest: futures.Future[None] | None = None
 
     @property
     def is_busy(self) -> bool:
         return self._latest is not None and not self._latest.done()
+
+    def is_idle_within(self, seconds: float | None) -> bool:
+        """Wait for the process's tasks for at most this long, and return whether they have ended.
+
+        Without a process they have not begun, and this returns whether there is time to begin.
+        """
+        if self._latest is None:
+            return seconds is None or seconds > 0
+        return bool(futures.wait([self._latest], seconds).done)
 
     def submit(self, task: Callable[..., None], *arguments: Any) -> Callable[[], None]:
         """Start a task, and return a function that waits for it and raises its error.

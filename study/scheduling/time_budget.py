@@ -13,11 +13,12 @@ from study.scheduling.workers import Workers
 from study.scheduling.workload import Workload, workloads
 from study.store.folder import StudyFolder
 
-_FIRST_SHARE, _LATER_SHARE = 1 / 4, 1 / 2
+_FIRST_SHARE, _LATER_SHARE = 1 / 10, 1 / 2
 """Of the time that is left, what a batch of several seeds may be expected to take.
 
 A batch counts only if all its methods finish, so it must survive an estimate that is too low.
-The first estimate comes from a few timed steps, and the later ones from whole trainings.
+The first estimate comes from a few timed steps, and knows neither boosting's time nor Optuna's.
+The later ones come from whole batches.
 """
 _ADVICE_MARGIN = 1.25
 """On the budget that a message advises, so that the next timing's noise does not refuse it."""
@@ -25,6 +26,7 @@ _ADVICE_MARGIN = 1.25
 # The seconds of work that cannot be timed ahead, on the machine of docs/speed.md.
 _WORKER_START = 4.0
 _VIEWS, _VIEWS_PER_PROBLEM, _VIEWS_PER_RUN = 3.0, 2.5, 0.02
+_TABLES_SHARE = 0.1  # Of those, for the CSV files and the summary, which come last.
 _LOOP_TURNS, _LOOP_SECONDS = 1_000_000, 0.04
 """A plain loop and its time there, by which these figures are scaled to another machine."""
 
@@ -71,6 +73,12 @@ class TimeBudget:
     def seconds_to_train(self) -> float:
         """The time until training has to stop, so that the views are written within the limit."""
         kept_back = self._views_seconds + self.backlog()
+        return max(0.0, seconds_in(self.limit) - self.seconds_used - kept_back)
+
+    @property
+    def seconds_to_wait(self) -> float:
+        """The time that MLflow and optuna.db may still take. A later run can complete them."""
+        kept_back = _TABLES_SHARE * self._views_seconds
         return max(0.0, seconds_in(self.limit) - self.seconds_used - kept_back)
 
     def is_spent(self) -> bool:

@@ -38,6 +38,8 @@ class Mirror:
     ) -> None:
         self.error: str | None = None
         """Why MLflow is behind, if it is."""
+        self.is_behind = False
+        """Whether it was closed before it had written all entries."""
         self.artifact_error: str | None = None
         self.model_error: str | None = None
         """Why a saved model lacks MLflow's files, if one does."""
@@ -68,13 +70,18 @@ class Mirror:
             self._pending.move_to_end(entry.label, last=not (first or entry.is_live))
             self._changed.notify()
 
-    def close(self, wait: bool = True) -> None:
-        """Write all that is queued, or without `wait` only try to finish the entry at hand."""
+    def close(self, wait: bool = True, seconds: float | None = None) -> None:
+        """Write all that is queued, or without `wait` only try to finish the entry at hand.
+
+        Args:
+            seconds: The longest that it waits for the queue. `is_behind` tells if that was short.
+        """
         with self._changed:
             self._abandoned = not wait
             self._closing.set()
             self._changed.notify()
-        self._thread.join(None if wait else _PATIENCE_SECONDS)
+        self._thread.join(seconds if wait else _PATIENCE_SECONDS)
+        self.is_behind = self.is_behind or (wait and self._thread.is_alive())
 
     def _serve(self) -> None:
         self._keep_trying()

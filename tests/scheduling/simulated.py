@@ -21,7 +21,7 @@ def train(out, *overrides, source=TINY, workers=None):
     mirror = SimpleNamespace(add=lambda *_: None, seconds_behind=0.0)
     with prepared.folder.locked():
         prepared.folder.adopt(prepared.manifest)
-        job.run(mirror, SimpleNamespace(add_search=lambda *_: None))
+        job.run(mirror, SimpleNamespace(add_search=lambda *_: None, catch_up=lambda *_: None))
     job.halt_without_comparison()
     return prepared.folder
 

@@ -65,10 +65,10 @@ def test_a_budget_is_used_and_a_larger_one_goes_on_to_the_same_results(tmp_path,
 
 
 def test_a_machine_that_slows_down_keeps_the_time_and_its_finished_fits(tmp_path, monkeypatch):
-    slowing = Machine(monkeypatch, lambda now: 10.0 if now < 100 else 40.0)
+    slowing = Machine(monkeypatch, lambda now: 10.0 if now < 260 else 40.0)
     folder = train(tmp_path, *STUDY, "budget=8m", workers=slowing)
     assert 470 < slowing.now < 480
-    assert seed_count(tmp_path) == 2
+    assert seed_count(tmp_path) == 5
     in_report = {fit.key for run in folder.finished_runs() for fit in run.fits}
     assert in_report < set(slowing.fits) == StudyFolder(tmp_path).fits.keys()
     train(tmp_path, "budget=null", source=tmp_path, workers=(rest := Machine(monkeypatch)))
@@ -134,3 +134,17 @@ def test_the_time_before_the_plan_counts_and_a_dry_run_refuses_too(tmp_path):
     prepared = prepare(TINY, ["budget=1h"], tmp_path, started=time.monotonic() - 3600)
     with pytest.raises(InputError, match="too small for one round"):
         running.preview(prepared, workers=0)
+
+
+def test_views_that_the_budget_leaves_behind_are_completed_by_the_next_run(tmp_path, capsys):
+    record(tmp_path, "methods=search", "seeds=1")
+    running.execute(prepare(tmp_path, ["budget=1s"], started=time.monotonic() - 1), workers=0)
+    said = capsys.readouterr().out
+    assert "MLflow is not up to date" in said
+    assert "optuna.db is not up to date, since the budget ended" in said
+    assert (tmp_path / "report/index.html").exists()
+    assert not (tmp_path / "optuna.db").exists()
+    results = running.execute(prepare(tmp_path, ["budget=null"]), workers=0).results
+    assert "not up to date" not in capsys.readouterr().out
+    assert results.run_id.notna().all()
+    assert (tmp_path / "optuna.db").exists()
