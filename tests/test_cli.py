@@ -205,3 +205,20 @@ def test_repeated_texts_make_a_pair_and_repeated_models_all_run(call, monkeypatc
     call(*table, "text=[a, b]")
     assert [study.data["pairs"]["text"] for study in studies] == [["a", "b, c"], ["a", "b"]]
     assert studies[0].models == ["hf:one", "hf:two"]
+
+
+def test_a_table_gets_rounds_and_two_rivals_unless_it_is_told_otherwise(call, monkeypatch):
+    studies = []
+
+    def prepare(source, overrides, *_):
+        studies.append(load_study(source, overrides))
+        raise SystemExit
+
+    monkeypatch.setattr("study.commands.preparation.prepare", prepare)
+    for more in ("", "--model net.py:build", "seeds=2 methods=none", "--text a", "text=a", "quick"):
+        call("run", *more.split(), "--table", "t.csv", "--target", "y")
+    plain, own_model, typed, *others = studies
+    assert (plain.seeds, own_model.seeds, typed.seeds) == ("auto", "auto", [0, 1])
+    assert set(plain.methods) == {*load_study({}).methods, "linear", "boosting"}
+    assert (own_model.methods, typed.methods) == (["as-is", *plain.methods], ["none"])
+    assert [each for each in others if each.seeds == "auto" or "boosting" in each.methods] == []
