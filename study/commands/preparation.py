@@ -91,6 +91,9 @@ def prepare(
         notes=notes,
         earlier_digests=keys.earlier_digests,
     )
+    # Before the rounds, which have to judge by the same intervals as the report.
+    extended = folder.extended_by(manifest.with_arms([each.arm for each in whole_plan]))
+    manifest = manifest.model_copy(update={"extended": extended})
     rounds = Rounds(whole_plan, manifest, folder)
     loads = workloads(rounds.arms(), folder)
     manifest = manifest.with_arms([load.planned.arm for load in loads])

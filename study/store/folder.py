@@ -114,13 +114,12 @@ class StudyFolder:
         is_copy = known and not set(known) & set(places)
         study_id = uuid.uuid4().hex if is_copy else manifest.id
         changes = {"format": FORMAT, "places": places, "id": study_id, "began_in": self.began_in}
-        changes["extended"] = self._extended_by(manifest)
         self._manifest = manifest = manifest.model_copy(update=changes)
         write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
         config = yaml.safe_dump(manifest.config, sort_keys=False, default_flow_style=None)
         write_atomically(self.path / FOLDER_CONFIG, config)
 
-    def _extended_by(self, manifest: Manifest) -> list[str]:
+    def extended_by(self, manifest: Manifest) -> list[str]:
         """Return the datasets on which this plan, or an earlier one, adds seeds unplanned.
 
         Their answers get a further look, which needs wider intervals. One seed gives no answer.

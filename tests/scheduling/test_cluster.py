@@ -1,6 +1,7 @@
 """A real Dask scheduler with two worker processes, on loopback."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -31,6 +32,7 @@ from tests.helpers import (
     tiny,
     wait_for,
 )
+from tests.scheduling.simulated import train
 
 distributed = pytest.importorskip("distributed")
 STUDY = "methods=search,concrete-heldout", "seeds=3", "train.stack=2"
@@ -53,6 +55,12 @@ def run_on(workers, out):
     with closing(workers):
         Scheduler(prepared.loads, prepared.folder).run(workers)
     return StudyTables.of(prepared.folder)
+
+
+def test_a_budget_learns_a_clusters_speed_from_its_first_seed(client, tmp_path, capsys):
+    folder = train(tmp_path, "seeds=3", "budget=1h", workers=Cluster(client.scheduler.address))
+    assert [run.seed for run in folder.finished_runs()] == [0, 1, 2]
+    assert re.findall(r"training up to (\d+)", capsys.readouterr().out) == ["1", "3"]
 
 
 def test_one_process_two_workers_and_a_cluster_agree(client, tmp_path, monkeypatch):

@@ -135,3 +135,12 @@ def test_a_method_that_always_crashes_is_tried_once_in_each_run(tmp_path, monkey
 def test_a_misspelt_auto_is_named():
     with pytest.raises(InputError, match=r"seeds=atuo is not valid.*the nearest is 'auto'"):
         load_study({}, ["seeds=atuo"])
+
+
+def test_rounds_after_a_fixed_number_of_seeds_go_by_the_reports_wider_intervals(tmp_path):
+    train(tmp_path, "seeds=3", source=STUDY)
+    assert prepare(tmp_path, ["seeds=auto"]).manifest.extended == ["diabetes"]
+    folder = train(tmp_path, "seeds=auto", source=tmp_path)
+    (plan,) = plan_all_seeds(Selection([StudyFolder(tmp_path)])).values()
+    assert plan.done
+    assert plan.seeds == {arm.method: len(arm.runs) for arm in folder.manifest.arms}
