@@ -113,11 +113,11 @@ def _as_array(values: Any) -> NDArray[Any]:
 def _storable(values: "pd.Series[Any]") -> "pd.Series[Any]":
     """Return a column in a type that Parquet has. Where it has none, the cells become text."""
     if isinstance(values.dtype, pd.SparseDtype):
-        values = values.sparse.to_dense()
+        values = pd.Series(np.asarray(values))
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object).infer_objects()
     if isinstance(values.dtype, pd.PeriodDtype):
-        return values.dt.to_timestamp()
+        return pd.Series(pd.PeriodIndex(values).to_timestamp())
     if values.dtype == np.float16:
         return values.astype(np.float32)
     try:
@@ -174,8 +174,8 @@ def _store_images(x: NDArray[Any], y: NDArray[Any], name: str) -> StoredData:
     return StoredData(files, {"folder": "images", "masks": "masks"}, {})
 
 
-def _folder_name(label: object, name: str) -> str:
-    text = "" if pd.isna(label) else str(label)  # type: ignore[call-overload]
+def _folder_name(label: Any, name: str) -> str:
+    text = "" if pd.isna(label) else str(label)
     if not text or text.startswith((".", "__")) or set(text) & set("/\\\0"):
         raise InputError(f"The label {label!r} of data.{name} cannot name a folder. Rename it.")
     return text
@@ -202,7 +202,7 @@ def _store_tensors(x: NDArray[Any], y: NDArray[Any], name: str) -> StoredData:
         order = order[np.argsort(y[order], kind="stable")]
     part = np.empty(len(y), np.int64)
     part[order] = np.resize(_PARTS_IN_TURN, len(y))
-    arrays = {
+    arrays: dict[str, NDArray[Any]] = {
         "x": np.ascontiguousarray(x, np.float32),
         "y": np.ascontiguousarray(y, np.float64 if y.dtype.kind == "f" else np.int64),
         "part": part,

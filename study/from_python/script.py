@@ -196,7 +196,8 @@ class Script:
             if not (path := import_path(value, recipe)):
                 raise CannotStoreError(f"a {type(value).__name__}")
             return self._imported(value, *path)
-        make, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+        make, arguments = recipe[:2]
+        state, items, pairs = (*recipe[2:], None, None, None)[:3]
         call = f"{self._expression(make)}({', '.join(map(self._expression, arguments))})"
         name = self._named(value, type(value).__name__.lower(), call)
         if state is not None and hasattr(value, "__setstate__"):

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from lightning import LightningDataModule, LightningModule
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 from datamodules.core.errors import InputError
-from datamodules.tables.cells import Cells
-from datamodules.tables.sheet import from_frame
+from study import load_model
 from study.commands.objects import with_objects_stored
 from study.config.loading import load_study
-from study.predict.rows import predict_table
-from study.saved_models.loading import SavedModel
 from tests import examples
 from tests.helpers import ROOT, TINY, record, trained
 
@@ -96,9 +96,10 @@ def test_a_moved_folder_resumes_and_predicts_for_the_frame():
     Path("before").rename("after")
     tables, count = run("after", "after", seeds=2)
     assert count == 1
-    model = SavedModel(tables.all_runs[0].model)
-    assert "index" in [column.name for column in model.card.columns]
-    predictions, _ = predict_table(model, Cells(from_frame(frame, "the DataFrame")))
+    model = load_model("after", seed=0)
+    assert "index" in [column.name for column in model.pool.card.columns]
+    predictions = model.predict(frame)
+    assert predictions.index.equals(frame.index)
     assert predictions.test_row.sum() == tables.manifest.datasets["data"].test_rows
 
 
@@ -117,6 +118,49 @@ def test_a_method_may_be_a_class_with_a_search():
     runs = run("out", config)[0].all_runs
     found = {each.arm.method: (each.arm.role, round(each.chosen.best.rates[0], 6)) for each in runs}
     assert found == {"python.Halving": ("learned", 0.1), "python.half@grid": ("searched", 0.3)}
+
+
+def test_a_lightning_module_and_a_datamodule_may_be_classes():
+    class Regressor(LightningModule):
+        def __init__(self, in_features=1, out_features=1, lr=0.1):
+            super().__init__()
+            self.save_hyperparameters()
+            self.layers = build(in_features, out_features)
+
+        def forward(self, x):
+            return self.layers(x)
+
+        def training_step(self, batch):
+            return nn.functional.mse_loss(self(batch[0])[:, 0], batch[1])
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters(), self.hparams.lr)
+
+    class Sums(LightningDataModule):
+        def train_dataloader(self):
+            x = torch.randn(40, 3)
+            return DataLoader(TensorDataset(x, x.sum(1)))
+
+        val_dataloader = test_dataloader = train_dataloader
+
+    models = [partial(Regressor, lr=0.05), partial(Regressor, lr=1e-9)]
+    tables, _ = run("out", {"datamodule": Sums, "models": models, "methods": "none"})
+    trained_well, untrained = tables.results.query("inference == 'mean'").rmse
+    assert trained_well < untrained / 2
+
+
+@pytest.mark.parametrize("kind", ["rows", "8-bit images", "float images"])
+def test_a_study_of_arrays_predicts_for_the_same_arrays(kind):
+    generator, y = np.random.default_rng(0), np.arange(60) % 2
+    noise = generator.random((60, 3, 16, 16))
+    x = {
+        "rows": np.column_stack([np.ones(60), noise[:, 0, 0, 0] + 3 * y, noise[:, 0, 0, 1]]),
+        "8-bit images": (100 * (noise + 1.5 * y[:, None, None, None])).astype(np.uint8),
+        "float images": noise + 3 * y[:, None, None, None],
+    }[kind]
+    run("out", {"data": (x, y), "methods": "none", "train.steps": 60, "train.lr": 0.02})
+    predictions = load_model("out", method="none").predict(x)
+    assert (predictions.prediction.astype(int) == y).mean() > 0.9
 
 
 def test_a_table_at_the_top_gets_the_study_of_the_option_and_a_folder_by_its_name():
