@@ -92,7 +92,7 @@ def test_each_route_of_the_guide_runs(name, problems, tmp_path, monkeypatch):
     houses = examples.houses().assign(agent="Bo", sold=pd.date_range("2024-01-01", periods=80))
     houses.to_csv("houses.csv", index=False)
     examples.pets(tmp_path / "pets"), examples.roads(tmp_path / "roads")
-    longer = ["train.steps=100", "validation.checks=2"] if name == "rules" else []
+    longer = ["train.steps=50"] if name == "rules" else []  # Its rule first acts at that step.
     settings = *BRIEF, "validation.checks=1", *longer
     tidy, _ = record(f"runs/{name}", *settings, source=f"{name}.yaml")
     assert set(zip(tidy.results.dataset, tidy.results.model, strict=True)) == problems
@@ -103,7 +103,9 @@ def test_each_route_of_the_guide_runs(name, problems, tmp_path, monkeypatch):
     if name == "rules":
         runs = {run.arm.method: run for run in tidy.all_runs}
         assert runs["rules.Climb"].arm.role == "learned"
-        assert len({round(rates[0], 4) for _, rates in runs["rules.Climb"].chosen.rate_path}) > 1
+        climbed, plain = runs["rules.Climb"].chosen, runs["search"].trials[0]
+        validation = plain.passes - 3 * 50 * 4  # What is left beside 50 steps on 4 rows each.
+        assert climbed.passes == plain.passes + 3 * validation
         assert runs["rules.Rise@search"].chosen.scheduled_start[0] == 0
     if name == "model":
         (tmp_path / "net.py").unlink()

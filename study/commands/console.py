@@ -190,7 +190,7 @@ def waiting(task: str) -> AbstractContextManager[object]:
 
 @contextmanager
 def showing_progress() -> Iterator[Callable[[Outlook, str], None]]:
-    """Give a function that updates a progress bar, or in a log or notebook prints a line for each 5%."""
+    """Give a function that updates a terminal's progress bar, or else prints a line for each 5%."""
     columns = BarColumn(), TaskProgressColumn(), "{task.fields[left]}"
     description = TextColumn("{task.description}", markup=False)
     terminal = console()
