@@ -1,6 +1,7 @@
 """An earlier commit's code, for the benchmarks that run side by side with it."""
 
 import os
+import resource
 import subprocess
 import sys
 import tarfile
@@ -26,6 +27,12 @@ def environment_for(checkout: Path) -> dict[str, str]:
     environment = os.environ | {"PYTHONPATH": str(checkout)}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     return environment
+
+
+def children_processor_seconds() -> float:
+    """Return the processor time of the child processes that were waited for, and of theirs."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """What MLflow and optuna.db add to `quick`: it runs with them and without, in turns.
 
 Saved models' MLflow files count as tracking. The console's time remaining is set against the
-time that training then took.
+time that training then took. Arguments are settings for the study, such as datasets=diabetes.
 """
 
 import re
@@ -10,25 +10,45 @@ import sys
 import time
 from statistics import mean
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from benchmarks.release import ROOT, children_processor_seconds, environment_for
 
 ROUNDS = 2
 _RUN = "from study.cli import main; main()"
-_SWITCH_OFF = (
-    "from study.commands import running; "
-    "running.Mirror._serve = running.Mirror.add = running.run_entry = lambda *_: None; "
-    "running.ViewWriter.add_search = lambda *_: None; "
-    "running.mean_entries = running.summary_entries = running.description = lambda *_: []; "
-)
+# `patch` fails on a name that has moved, so that no part of tracking stays on unnoticed.
+_SWITCH_OFF = """
+from unittest.mock import patch
+
+for name in (
+    "study.tracking.mirror.Mirror._serve",
+    "study.tracking.mirror.Mirror.add",
+    "study.commands.view_writer.ViewWriter.add_search",
+    "study.commands.training.run_entry",
+    "study.commands.running.mean_entries",
+    "study.commands.running.summary_entries",
+    "study.commands.running.description",
+):
+    patch(name, lambda *_, **__: []).start()
+"""
 _PROGRESS = re.compile(r"(\d+)% trained, about (\d+):(\d\d):(\d\d) left")
 
 
-def timed(is_tracked: bool) -> tuple[float, list[float]]:
-    """The seconds, and each time remaining over the true one, from a tenth to nine tenths."""
-    start, guesses, trained = time.perf_counter(), [], 0.0
+class Timing(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    forecasts: list[float]
+    """Each time remaining over the true one, from a tenth of the work to nine tenths."""
+
+
+def timed(is_tracked: bool) -> Timing:
+    code = _RUN if is_tracked else _SWITCH_OFF + _RUN
+    start, used = time.perf_counter(), children_processor_seconds()
+    guesses, trained = [], 0.0
     with TemporaryDirectory() as folder:
-        code = _SWITCH_OFF * (not is_tracked) + _RUN
-        command = [sys.executable, "-uc", code, "run", "quick", "--out", folder]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as study:
+        command = [sys.executable, "-uc", code, "run", "quick", *sys.argv[1:], "--out", folder]
+        environment = environment_for(ROOT)
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as study:
             for line in study.stdout or ():
                 if found := _PROGRESS.search(line):
                     share, hours, minutes, seconds = map(int, found.groups())
@@ -36,15 +56,18 @@ def timed(is_tracked: bool) -> tuple[float, list[float]]:
                     if 10 <= share <= 90:
                         guesses.append((trained, 3600 * hours + 60 * minutes + seconds))
         assert study.returncode == 0
-        return time.perf_counter() - start, [guess / (trained - then) for then, guess in guesses]
+        forecasts = [guess / (trained - then) for then, guess in guesses if then < trained]
+        return Timing(time.perf_counter() - start, children_processor_seconds() - used, forecasts)
 
 
 def main() -> None:
-    runs = [timed(is_tracked) for _ in range(ROUNDS) for is_tracked in (True, False)]
-    tracked, plain = (mean(seconds for seconds, _ in runs[first::2]) for first in (0, 1))
-    ratios = [ratio for _, each in runs for ratio in each]
-    print(f"with tracking {tracked:.1f} s, without {plain:.1f} s: {1 - plain / tracked:.1%}")
-    print(f"time remaining over the true one: {min(ratios):.2f} to {max(ratios):.2f}")
+    pairs = [(timed(is_tracked=True), timed(is_tracked=False)) for _ in range(ROUNDS)]
+    for kind in ("seconds", "processor_seconds"):
+        tracked, plain = (mean(getattr(pair[side], kind) for pair in pairs) for side in (0, 1))
+        name = kind.replace("_", " ")
+        print(f"{name} with tracking {tracked:.1f}, without {plain:.1f}: {1 - plain / tracked:.1%}")
+    if ratios := [ratio for pair in pairs for run in pair for ratio in run.forecasts]:
+        print(f"time remaining over the true one: {min(ratios):.2f} to {max(ratios):.2f}")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ tiny study goes first, untimed, so that both find their bytecode and their C ste
 """
 
 import argparse
-import resource
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from benchmarks.release import RELEASE, ROOT, check_out, environment_for
+from benchmarks.release import RELEASE, ROOT, check_out, children_processor_seconds, environment_for
 
 COMMON = "methods=none,fixed,search,concrete,concrete-heldout sweep=null search.prune=false"
 STUDIES = {
@@ -37,18 +36,13 @@ def timed(checkout: Path, settings: str) -> Timing:
     with TemporaryDirectory() as out:
         command = [sys.executable, "run_study.py", "run", "quick", *COMMON.split()]
         command += [*settings.split(), "train.device=cpu", "--workers=2", f"--out={out}"]
-        start, used = time.perf_counter(), _processor_seconds()
+        start, used = time.perf_counter(), children_processor_seconds()
         environment = environment_for(checkout)
         subprocess.run(command, cwd=checkout, env=environment, check=True, stdout=subprocess.PIPE)
         seconds = time.perf_counter() - start
         results = pd.read_csv(Path(out, "results.csv")).query("inference == 'mc'")
     work = int(results.trainings.sum()), int(results.steps.sum())
-    return Timing(seconds, _processor_seconds() - used, work)
-
-
-def _processor_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    return Timing(seconds, children_processor_seconds() - used, work)
 
 
 def compare(name: str, earlier: Path, rounds: int) -> None:
