@@ -17,10 +17,13 @@ from tempfile import TemporaryDirectory
 REPEATS, SAMPLES = 3, 20
 VIT, HEAD = "hf:google/vit-base-patch16-224", "pretrained-head"
 IMAGES = {VIT: 1, HEAD: 4}
-ENVIRONMENT = {  # That of a study's workers.
-    "OMP_NUM_THREADS": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(256 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+ENVIRONMENTS = {
+    "test": {  # That of a study's workers. `predict` runs in the user's own.
+        "OMP_NUM_THREADS": "1",
+        "MALLOC_MMAP_THRESHOLD_": str(256 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    },
+    "predict": {"OMP_NUM_THREADS": "1"},
 }
 
 
@@ -98,14 +101,12 @@ def compare(model: str, checkouts: list[Path]) -> None:
     from benchmarks.release import timer_in  # An earlier commit may lack it.
 
     arguments = ["-P", __file__, "--serve", model]
-    with ExitStack() as running:
-        timers = [running.enter_context(timer_in(c, arguments, ENVIRONMENT)) for c in checkouts]
-        for path in ("test", "predict"):
+    for path, environment in ENVIRONMENTS.items():
+        with ExitStack() as running:
+            timers = [running.enter_context(timer_in(c, arguments, environment)) for c in checkouts]
             turns = [[timer(path) for timer in timers] for _ in range(REPEATS)]
-            before, now = map(min, zip(*turns, strict=True))
-            print(
-                f"| {model} | {path} | {before:.2f} | {now:.2f} | {before / now:.2f} |", flush=True
-            )
+        before, now = map(min, zip(*turns, strict=True))
+        print(f"| {model} | {path} | {before:.2f} | {now:.2f} | {before / now:.2f} |", flush=True)
 
 
 def main() -> None:

@@ -46,7 +46,7 @@ def gpu_tuning(spec: NetworkSpec) -> tuple[str, ...]:
 @contextmanager
 def training_state() -> Iterator[None]:
     """Set the processor up for a training."""
-    _keep_freed_memory()
+    keep_freed_memory()
     torch.set_flush_denormal(True)  # Saturated masks make denormals in bulk, which are slow.
     try:
         yield
@@ -79,8 +79,8 @@ def matmul_precision(precision: str) -> Iterator[None]:
 
 
 @cache
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning a step's activations to the system, only to ask for them again."""
+def keep_freed_memory() -> None:
+    """Stop glibc from returning a pass's activations to the system, only to ask for them again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * _MB)  # The most that it allows.

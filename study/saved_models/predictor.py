@@ -24,6 +24,7 @@ from study.core.specs import FitSpec, NetworkSpec
 from study.dropout.maths import Masks
 from study.engines import ENGINES, engine_for
 from study.engines.checks import State
+from study.engines.machine import keep_freed_memory
 from study.engines.sampling import Evaluator, Sampler
 from study.likelihoods import likelihood_for
 from study.likelihoods.base import Prediction
@@ -50,6 +51,7 @@ class Predictor:
     ) -> None:
         self.spec, self.card, self.info = spec, card, spec.info
         self.device = choose_device(spec.device)
+        keep_freed_memory()
         first = spec.with_settings(card.networks[0].settings)
         self.likelihood = likelihood_for(first)
         self.recentring = nn.ModuleDict()
