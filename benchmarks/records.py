@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from study.analysis.selection import Selection
-from study.config.loading import MANIFEST
+from study.config.file_names import MANIFEST
 from study.core.records import Evaluation
 from study.store.folder import StudyFolder
 from study.store.runs import RecordFile

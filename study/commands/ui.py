@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from datamodules.core.errors import InputError
-from study.config.loading import MANIFEST
+from study.config.file_names import MANIFEST
 from study.tracking.relocation import relocate_artifacts
 from study.tracking.ui import UiServer
 from study.tracking.uris import MLFLOW_DATABASE

@@ -8,6 +8,7 @@ from typing import Any
 from datamodules.core.errors import InputError, unknown
 from datamodules.core.sources import LIST_KEYS, TABLE_SUFFIXES, listed
 from datamodules.core.user_code import is_code, is_pretrained
+from study.config.file_names import FOLDER_CONFIG, MANIFEST
 from study.config.keys import SETTING_KEYS, STUDY_KEYS, Flat, validate
 from study.config.parsing import parse_override, read_yaml
 from study.config.schema import Study
@@ -17,7 +18,6 @@ Source = str | Path | Mapping[str, Any]
 Override = str | tuple[str, Any]
 """`KEY=VALUE`, or a key with a value that needs no parsing."""
 
-FOLDER_CONFIG, MANIFEST = "config.yaml", "study.json"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package, where it cannot clash with a user's own conf/.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"

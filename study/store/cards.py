@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from study.config.loading import MANIFEST
+from study.config.file_names import MANIFEST
 from study.core.model_card import CARD, ModelCard
 from study.core.records import FORMAT
 from study.store.configs import upgrade_config, without_removed_keys

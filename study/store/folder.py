@@ -13,7 +13,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from datamodules.core.errors import InputError
-from study.config.loading import FOLDER_CONFIG, MANIFEST
+from study.config.file_names import FOLDER_CONFIG, MANIFEST
 from study.config.user_files import FROM_PYTHON
 from study.core.atomic import PARTIAL, write_atomically
 from study.core.keys import digest

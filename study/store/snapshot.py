@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from study.config.loading import FOLDER_CONFIG, MANIFEST
+from study.config.file_names import FOLDER_CONFIG, MANIFEST
 from study.core.atomic import PARTIAL
 from study.core.requests import CHECKPOINTS, MODELS, ROWS
 
