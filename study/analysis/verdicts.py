@@ -26,6 +26,8 @@ Reason = Literal[
     "lost",
     "agent",
 ]
+# These reasons go by means, which further seeds may overturn.
+_OPEN_TO_SEEDS = (None, "learning-rate", "headline")
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,9 @@ class Answer:
 
     @property
     def needs_seeds(self) -> bool:
-        """Whether only the width of its interval keeps it undecided."""
+        """Whether its interval is too wide, and more seeds could also lift any other obstacle."""
         found = self.comparison
-        if not found or self.value != "undecided" or self.reason not in (None, "learning-rate"):
+        if not found or self.value != "undecided" or self.reason not in _OPEN_TO_SEEDS:
             return False
         return found.seeds < LEAST_SEEDS or abs(found.gain - self.edge) < found.margin
 

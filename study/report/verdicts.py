@@ -102,7 +102,8 @@ def _hint(answer: Answer, bound: str) -> str:
     if answer.reason == "missing":
         return f"add {', '.join(answer.names)}"
     if answer.reason == "headline":
-        return f"its {METRICS[answer.names[0]].label} is worse"
+        worse = f"its {METRICS[answer.names[0]].label} is worse"
+        return f"{bound}; {worse}" if bound else worse
     if answer.reason:
         return {
             "unfinished": "no seed has finished",

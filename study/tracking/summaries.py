@@ -155,7 +155,7 @@ def _study_entry(selection: Selection, means: Sequence[Entry], description: Sequ
             RECOMMENDED: recommended[:_MOST_LETTERS],
             **SHOWN,
         },
-        metrics=[("rank", 0, 0)],  # So that it heads the view.
+        metrics=[("rank", -1, 0)],  # So that it heads the view, above the deployed models.
         label="study",
         experiment_tags={VIEW_TAG: view_state(key for key in columns if key in logged)},
         means=frozenset(entry.label for entry in means),

@@ -164,6 +164,13 @@ def test_only_the_methods_in_question_get_more_seeds():
     assert (plan.methods, plan.done) == (("search", "concrete-heldout"), False)
 
 
+def test_a_worse_headline_metric_on_few_seeds_does_not_end_the_rounds():
+    study = selection({"d": 0.03 * WOBBLE[:5]}, methods=METHODS, mious=(0.9, 0.8))
+    study.manifest.auto_seeds.append("d")
+    assert verdicts(study).verdict_reason.item() == "headline"
+    assert {"search", "concrete-heldout"} <= set(plan_seeds(problems(study)[0]).methods)
+
+
 def test_rounds_end_where_more_seeds_cannot_help():
     """The search is better by just the region's width, and nothing can tell on which side."""
     plan = plan_seeds(in_rounds(0.05 + 0.01 * np.tile(WOBBLE, 2)))
