@@ -118,7 +118,8 @@ def test_the_shape_of_a_skewed_noise_is_not_learning(tmp_path):
     record(tmp_path / "out", *options, source=study)
     found = load_verdicts(tmp_path / "out").iloc[0]
     assert found.learns_difference < -0.1
-    assert "shape of the noise" in advice(problems(Selection([StudyFolder(tmp_path)]))[0]).text
+    (problem,) = problems(Selection([StudyFolder(tmp_path / "out")]))
+    assert "shape of the noise" in advice(problem).text
     assert (found.learns, found.learns_reason, found.verdict) == (
         "undecided",
         "noise-shape",
