@@ -56,7 +56,7 @@ class ObjectStore:
                 entry = self._source({field: value}, rest[0] if rest else _DEFAULT_NAME)
                 plain |= {prefix + dot + field: item for field, item in entry.items()}
             else:
-                plain[key] = self._plain(value, key)
+                plain[key] = self._setting(value, key)
         return plain
 
     @cached_property
@@ -98,24 +98,18 @@ class ObjectStore:
             elif key in ("target", "group", "time", "split_column") and isinstance(value, tuple):
                 entry[key] = str(value)  # The name of a column under a MultiIndex.
             else:
-                entry[key] = self._plain(value, key)
+                entry[key] = _plain(value)
         if "target" in stored and "target" in entry:
             raise InputError(f"data.{name} is a pair (X, y), so it takes no `target`.")
         return entry | stored
 
-    def _plain(self, value: Any, key: object) -> Any:
+    def _setting(self, value: Any, key: object) -> Any:
         field = str(key).rpartition(".")[2]
         if field in ("models", "methods"):
             return self._names_or_code(value, field.removesuffix("s"))
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        if isinstance(value, Mapping):
-            return {inner: self._plain(item, inner) for inner, item in value.items()}
-        if isinstance(value, np.generic) or is_data(value):
-            return np.asarray(value).tolist()
-        if isinstance(value, list | tuple):
-            return [self._plain(item, "") for item in value]
-        return value
+        if isinstance(value, Mapping):  # `per_dataset` has models and methods too.
+            return {inner: self._setting(item, inner) for inner, item in value.items()}
+        return _plain(value)
 
     def _names_or_code(self, entries: Any, kind: str) -> list[Any]:
         is_list = isinstance(entries, Sequence) and not isinstance(entries, str)
@@ -126,7 +120,7 @@ class ObjectStore:
             elif callable(entry):
                 names.append(self._code(entry, kind))
             else:
-                names.append(self._plain(entry, ""))
+                names.append(_plain(entry))
         return names
 
     def _code(self, value: Any, kind: str, label: str | None = None) -> str:
@@ -194,3 +188,16 @@ class ObjectStore:
         except OSError as error:
             raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
         return folder
+
+
+def _plain(value: Any) -> Any:
+    """Return paths as text, and NumPy's numbers and arrays as Python's."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, np.generic) or is_data(value):
+        return np.asarray(value).tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value

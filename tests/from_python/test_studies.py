@@ -173,6 +173,17 @@ def test_a_table_at_the_top_gets_the_study_of_the_option_and_a_folder_by_its_nam
     assert Path(study.data["data"]["table"]).is_relative_to(Path("runs/flats").absolute())
 
 
+def test_paths_and_numpy_values_become_plain_and_a_datamodules_arguments_keep_their_form():
+    source = {"datamodule": Path("d.py:D"), "arguments": {"models": "a", "root": Path("here")}}
+    own = {"models": Path("net.py:build"), "train": {"lr": np.float32(0.5)}}
+    config = {"data": {"d": source}, "seeds": np.arange(2), "per_dataset": {"d": own}}
+    study = load_study(*with_objects_stored(config, (), None))
+    assert study.data["d"]["arguments"] == {"models": "a", "root": "here"}
+    assert study.seeds == [0, 1]
+    assert study.per_dataset["d"] == {"models": [str(own["models"].absolute())], "train.lr": 0.5}
+    assert not list(Path().iterdir())
+
+
 def test_nothing_is_written_to_a_folder_that_holds_something_else(tmp_path):
     Path("thesis.tex").touch()
     with pytest.raises(InputError, match="something other than a study"):
