@@ -72,7 +72,7 @@ def time_plan(loads: Sequence[Workload], workers: int) -> Timings:
             data = arm.dataset, network.loading().transforms
             # Arms that differ only in their method share one timing.
             sections = [getattr(network.settings, section) for section in _COSTLY_SECTIONS]
-            key = data, arm.model, network.code.method, size, repr(sections)
+            key = data, arm.model, network.code.method, network.code.rule, size, repr(sections)
             if key not in timed:
                 timed[key] = _time_network(setup, size)
             preparations[data] = timed[key].preparation
@@ -105,7 +105,7 @@ def _time_network(setup: Setup, stack_size: int) -> _NetworkTimes:
     loading = network.loading()
     small = setup.dataset.sample(loading.batch_size)
     preparation = small.prepare(loading) * info.rows / small.info.rows
-    rule = "fixed" if code.method or code.as_is else "elbo"
+    rule = "fixed" if code.method or code.rule or code.as_is else "elbo"
     # Replicas of one seed, since the parts of other seeds may have other sizes.
     rates = Given(0.0 if code.as_is else 0.1)
     specs = [FitSpec(0, rule, rates, replica=replica) for replica in range(stack_size)]
