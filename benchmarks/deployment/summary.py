@@ -87,5 +87,5 @@ def _print_table(table: pd.DataFrame) -> None:
         return f"{value:.3f}" if isinstance(value, float) else str(value)
 
     print()
-    for row in (table.columns, [":--"] * table.shape[1], *table.itertuples(index=False)):
+    for row in [list(table.columns), [":--"] * table.shape[1], *table.to_numpy().tolist()]:
         print("| " + " | ".join(map(cell, row)) + " |")

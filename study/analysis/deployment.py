@@ -7,7 +7,7 @@ from pathlib import Path
 from study.analysis.problem import Problem
 from study.analysis.recommendation import recommend
 from study.metrics import METRICS
-from study.store.deployed import DeployedCard
+from study.store.deployed import DeployedCard, has_tensors
 from study.store.runs import BASE, Run
 
 MOST_MEMBERS = 10
@@ -67,7 +67,7 @@ def deployment(problem: Problem, method: str | None = None) -> Deployment | None
 def runs_with_models(problem: Problem, method: str) -> list[Run]:
     """Return the method's runs that have a test score and a saved model, in the order of seeds."""
     runs = (run for run in problem.runs if (run.arm.method, run.arm.condition) == (method, BASE))
-    return [run for run in runs if run.scores and run.model]
+    return [run for run in runs if run.scores and run.model and has_tensors(run.model)]
 
 
 def _members(problem: Problem, runs: list[Run]) -> list[Run]:

@@ -41,6 +41,11 @@ def is_model_folder(folder: Path) -> bool:
     return (folder / POOL_CARD).is_file() or (folder / CARD).is_file()
 
 
+def has_tensors(saved_model: Path) -> bool:
+    """Return whether no file of tensors has been deleted. Loading them notices any damage."""
+    return (saved_model / WEIGHTS).is_file() and (saved_model / PREPROCESSING).is_file()
+
+
 def read_deployed_card(folder: Path) -> DeployedCard | None:
     """Return None for a folder that has no such card, as a single saved model's has not."""
     if not (folder / POOL_CARD).is_file():
@@ -70,6 +75,8 @@ def write_deployed(folder: Path, card: DeployedCard, saved_models: Sequence[Path
         # An earlier release's card is converted with the help of the study folder around it.
         if converted := read_card(source):
             write_atomically(member / CARD, converted.model_dump_json(indent=1))
+        else:
+            link_or_copy(source / CARD, member / CARD)  # Loading it names the damage.
     write_atomically(partial / POOL_CARD, card.model_dump_json(indent=1))
     _remove(folder)
     partial.rename(folder)

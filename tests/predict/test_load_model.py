@@ -160,6 +160,9 @@ def test_the_folder_follows_the_study_and_is_mended(study, tmp_path):
         load_model(folder / "deployed/own")
     deployed(folder)
     assert len(load_model(folder / "deployed/own").pool.members) == 3
+    (folder / "models" / weights.parent.name / weights.name).unlink()
+    deployed(folder)
+    assert len(load_model(folder / "deployed/own").pool.members) == 2
 
     record(folder, "methods=constant,linear", "seeds=12", source=folder)
     deployed(folder)

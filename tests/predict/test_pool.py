@@ -82,9 +82,13 @@ def pool_and_members(folder, frame, target, method, *settings):
     return pool, members
 
 
-@pytest.mark.parametrize("method", ["concrete-heldout+scaled", "boosting"])
+@pytest.mark.parametrize("method", ["concrete-heldout+scaled", "boosting", "fixed"])
 def test_a_pool_of_numbers_has_the_moments_of_its_members(method, tmp_path):
-    pool, members = pool_and_members(tmp_path, examples.orders(), "cost", method)
+    (tmp_path / "net.py").write_text(
+        "from torch.nn import Linear\nbuild = lambda a, b: Linear(a, b)"
+    )
+    model = f"{tmp_path}/net.py:build" if method == "fixed" else "mlp"
+    pool, members = pool_and_members(tmp_path, examples.orders(), "cost", method, f"models={model}")
     means = np.array([each.prediction for each in members])
     assert means.std(0).min() > 0
     np.testing.assert_allclose(pool.prediction, means.mean(0))
