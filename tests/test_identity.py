@@ -165,7 +165,10 @@ def test_a_text_models_results_of_format_2_hold_for_single_texts_that_fit(texts,
     ("kind", "accounted_for"),
     [
         (NetworkSpec, "info model settings code estimator estimator_validates"),
-        (UserCode, "model method as_is pretrained backbone"),
+        (
+            UserCode,
+            "model method as_is pretrained backbone rule rule_is_scheduled method_is_searched",
+        ),
         (Code, "path name sources dependencies offers_input_shape"),
         (Backbone, "source cell blocks device required"),
         (BackboneVersion, "source weights mean std order"),
