@@ -182,7 +182,8 @@ class Problem:
     def scores(self, metric: str) -> pd.DataFrame:
         """Return the finite test scores, with a row for each method and a column for each seed."""
         scored = self.results[(self.results.status == "ok") & np.isfinite(self.results[metric])]
-        return scored.pivot_table(metric, index="method", columns="seed", sort=False)
+        table: pd.DataFrame = scored.pivot_table(metric, index="method", columns="seed", sort=False)
+        return table
 
     def finished_seeds(self, method: str) -> int:
         """Return on how many seeds the method has ended, well or not."""

@@ -68,7 +68,7 @@ def _ranks(selection: Selection) -> dict[tuple[str, str, str], float]:
 
     A method with a seed that has no score ranks last, since the mean of the others flatters it.
     """
-    ranks = {}
+    ranks: dict[tuple[str, str, str], float] = {}
     for problem in problems(selection):
         metric = "return" if problem.info.task == "control" else problem.metric
         arms, results = problem.base_arms, problem.results.dropna(subset=metric)

@@ -25,10 +25,11 @@ def test_the_link_opens_on_the_verdicts_and_the_methods_from_best_to_worst(tmp_p
         with browser_page() as page:
             page.goto(link)
             names = page.get_by_role("link", name=re.compile("^(diabetes|Verdicts of) "))
-            names.nth(len(nll)).wait_for()
+            names.nth(len(nll) + 1).wait_for()
             shown = sorted(names.all(), key=lambda name: name.bounding_box()["y"])
             assert [name.inner_text() for name in shown] == [
                 "Verdicts of study",
+                "diabetes deployed",
                 *(f"diabetes {method}" for method in nll.index),
             ]
             shown[0].click()
