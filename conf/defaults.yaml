@@ -108,6 +108,9 @@ heldout:
   samples: auto
   low: 0.0
   high: 0.9
+  prior_weight: 0.025
+  shrinkage: 0.008
+  retrain: auto
 ensemble:
   size: 5
 agent:

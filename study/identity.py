@@ -104,6 +104,9 @@ LATER_KEYS: Json = {
     "kl.entropy_weight": 1.0,
     "late.start": 0.2,
     "validation.dropout_off": False,
+    "heldout.prior_weight": 0.0,
+    "heldout.shrinkage": 0.0,
+    "heldout.retrain": False,
 }
 """For each key that the first release lacked, the value at which all is as it was without it.
 

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
 import optuna
@@ -17,6 +17,7 @@ from benchmarks.regret.results import Outcome
 from benchmarks.regret.tasks import HELDOUT, SEARCH_STARTUP, SEARCH_TRIALS, Contender
 from study import RateOptimizer, convert, dropout_rates, mc_predict
 from study.core.records import Inference
+from study.methods.concrete import shared_rate
 
 LR, WEIGHT_DECAY = 0.01, 5e-4
 STEPS_PER_CHECK, VALIDATION_SAMPLES, TEST_SAMPLES = 5, 16, 100
@@ -37,6 +38,7 @@ class Training:
     lowest_nll_off: float
     passes: int
     """Of the whole graph through the network: 1 forwards, and 2 more backwards."""
+    last_rates: list[float]
 
 
 @dataclass
@@ -50,8 +52,12 @@ class Cora:
     ) -> list[Outcome]:
         for seed in seeds:
             if (contender, inference, seed) not in self._outcomes:
-                method = self._search if contender.method == "search" else self.fit
-                training = method(contender, inference, seed)
+                if contender.method == "search":
+                    training = self._search(contender, inference, seed)
+                elif contender.method == HELDOUT and inference == "mean":
+                    training = self._fit_twice(contender, seed)
+                else:
+                    training = self.fit(contender, inference, seed)
                 self._outcomes[contender, inference, seed] = self._tested(training, seed)
         return [self._outcomes[contender, inference, seed] for seed in seeds]
 
@@ -87,7 +93,14 @@ class Cora:
                 passes += VALIDATION_SAMPLES if is_sampled else 1
                 checkpoints.append(Checkpoint(step, nll, nll_off, copy.deepcopy(model)))
         best = min(checkpoints, key=lambda checkpoint: checkpoint.nll)
-        return Training(best, min(checkpoint.nll_off for checkpoint in checkpoints), passes)
+        lowest_nll_off = min(checkpoint.nll_off for checkpoint in checkpoints)
+        return Training(best, lowest_nll_off, passes, _rates(model))
+
+    def _fit_twice(self, contender: Contender, seed: int) -> Training:
+        """Do for dropout off what a study does with `heldout.retrain`."""
+        learned = self.fit(contender, "mean", seed)
+        retrained = self.fit(Contender("fixed", shared_rate(learned.last_rates)), "mean", seed)
+        return _best_of([learned, retrained])
 
     def _build(self, contender: Contender) -> tuple[Gcn, RateOptimizer | None]:
         model, x, labels = Gcn(self.graph, contender.p), self.graph.x, self.graph.labels
@@ -96,7 +109,9 @@ class Cora:
         with torch.random.fork_rng([]):
             model = cast(Gcn, convert(model, where="in-place", example=x))
         if contender.method == HELDOUT:
-            return model, RateOptimizer(model, [(x, labels["validation"])], steps=self.steps)
+            # Each sample is a pass over the whole graph, so it takes as few as it can.
+            heldout = [(x, labels["validation"])]
+            return model, RateOptimizer(model, heldout, steps=self.steps, samples=2)
         targets = int((labels["train"] != IGNORED).sum())
         length_scale = math.sqrt(WEIGHT_DECAY * targets)
         rates = RateOptimizer(model, steps=self.steps, targets=targets, length_scale=length_scale)
@@ -114,8 +129,7 @@ class Cora:
             fixed = Contender("fixed", trial.suggest_float("p", *SEARCH_RANGE))
             trials.append(self.fit(fixed, inference, seed))
             search.tell(trial, trials[-1].best.nll)
-        winner = min(trials, key=lambda training: training.best.nll)
-        return Training(winner.best, winner.lowest_nll_off, sum(each.passes for each in trials))
+        return _best_of(trials)
 
     def _tested(self, training: Training, seed: int) -> Outcome:
         best, labels = training.best, self.graph.labels
@@ -152,6 +166,12 @@ class Cora:
             logits = mc_predict(model, self.graph.x, samples)
         log_probabilities = logits.log_softmax(2).logsumexp(0) - math.log(samples)
         return nll_loss(log_probabilities, self.graph.labels[part]).item()
+
+
+def _best_of(trainings: Sequence[Training]) -> Training:
+    """Return the training that validates best, charged with the compute of them all."""
+    winner = min(trainings, key=lambda training: training.best.nll)
+    return replace(winner, passes=sum(training.passes for training in trainings))
 
 
 def _rates(model: Gcn) -> list[float]:

@@ -1,4 +1,4 @@
-"""The rules that turn `auto` into numbers. Only the size and kind of data and model enter."""
+"""The rules that turn `auto` into numbers. No value of the data enters, only its size and kind."""
 
 import math
 
@@ -40,6 +40,7 @@ def with_budget(
         "test.samples": (100, 20, 10, 20, 20),
         "heldout.rows": (16, 16, 2, 8, 4),
         "heldout.samples": (8, 4, 2, 4, 4),
+        "heldout.retrain": (settings.inference == "mean" and info.task != "control",) * 5,
         "convert.where": ("in-place" if pretrained else "all",) * 5,
         "convert.tie": (pretrained or model == "gpt" or [],) * 5,
     }

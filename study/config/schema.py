@@ -253,6 +253,12 @@ class Heldout(Bounded):
     """The rates are held above this."""
     high: Rate
     """And below this: a network that has lost its input learns nothing that would bring it back."""
+    prior_weight: NonNegative
+    """How strongly they are pulled towards 0.2, or towards a pretrained model's own rates."""
+    shrinkage: NonNegative
+    """How strongly they are pulled towards one shared rate."""
+    retrain: bool | Literal["auto"]
+    """Also train at the shared rate, and keep the better network. `auto`: if `inference=mean`."""
 
 
 class Ensemble(Section):

@@ -78,8 +78,9 @@ def weight_decays(model: nn.Module, length_scale: float) -> dict[Tensor, float]:
 
 
 def centre_prior(model: nn.Module, fresh: Collection[Tensor] = ()) -> None:
-    """Centres the prior on the weights as they are now, except for the `fresh` ones."""
+    """Centre the priors on a pretrained model's own rates, and on all but its `fresh` weights."""
     for layer in dropout_layers(model).values():
+        layer.pretrained_rate = layer.own_rate
         for number, (weight, _) in enumerate(list(layer.paired_weights())):
             if weight not in set(fresh):
                 layer.centre_on(number, weight)

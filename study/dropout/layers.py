@@ -56,6 +56,10 @@ class Dropout(nn.Module):
     """Holds the logit, where the rate is tied to others."""
     tied_as = ""
     """The name of a rate that others are tied to."""
+    own_rate = 0.0
+    """The rate of the network's own dropout that this layer has taken over, if any."""
+    pretrained_rate = 0.0
+    """The same, but only if the network is pretrained. The held-out rule's prior centres on it."""
     features: int
     """K in the KL term."""
     elements = 0

@@ -9,13 +9,15 @@ from torch import Tensor
 from study.config.schema import Settings
 from study.dropout.maths import logit_bounds
 from study.rates.heldout import HeldoutStep
+from study.rates.prior import RatePrior
 from study.rates.schedules import HELDOUT_LR_FACTOR, rate_warmup_steps
 
 
 def heldout_step(settings: Settings) -> HeldoutStep:
     options, warmup = settings.heldout, rate_warmup_steps(int(settings.train.steps))
     bounds = logit_bounds(options.low, options.high)
-    return HeldoutStep(int(options.samples), options.every, bounds, warmup)
+    prior = RatePrior(options.prior_weight, options.shrinkage)
+    return HeldoutStep(int(options.samples), options.every, bounds, warmup, prior)
 
 
 def rate_lr(settings: Settings, rule: str) -> float:

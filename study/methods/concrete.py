@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from datamodules.core.seeding import Member
 from study.config.schema import Settings
 from study.core.rules import RULES
 from study.core.specs import FitSpec, Given, PredictorSpec, Rates
-from study.methods.base import Method, Procedure
+from study.methods.base import Method, Procedure, best_of
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,26 @@ def _learn(rule: str, settings: Settings, seed: int, seeds: Sequence[int]) -> Pr
     return PredictorSpec((yield [FitSpec(seed, rule, starting_rates(settings, seed))]))
 
 
+def _learn_on_heldout(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
+    """Learn the rates, and with `heldout.retrain` try their shared rate in a second training.
+
+    That is for predictions with dropout off, where a rate acts only through the weights that were
+    trained under it. The first training may overfit before its rates have risen, and the
+    differences between them suit sampling.
+    """
+    (learned,) = yield [FitSpec(seed, "heldout", starting_rates(settings, seed))]
+    if not settings.heldout.retrain or learned.status != "ok":
+        return PredictorSpec([learned])
+    (retrained,) = yield [FitSpec(seed, "fixed", Given(shared_rate(learned.checks[-1].rates)))]
+    return PredictorSpec([best_of([learned, retrained])])
+
+
+def shared_rate(rates: Sequence[float]) -> float:
+    """Return the rate whose logit is the mean of these rates' logits."""
+    odds = geometric_mean(rate / (1 - rate) for rate in rates)
+    return odds / (1 + odds)
+
+
 def _copy_rates(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
     (learned,) = yield [FitSpec(seed, "heldout", starting_rates(settings, seed))]
     if learned.status != "ok":
@@ -42,13 +63,23 @@ def _copy_rates(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedur
     return PredictorSpec((yield [FitSpec(seed, "fixed", Given(learned.best.rates))]))
 
 
-def _method(summary: str, rule: str, in_paper: bool = False) -> Method:
-    procedure = partial(_learn, rule)
-    return Method(summary, "learned", procedure, rule, ("init_p",), acts=True, in_paper=in_paper)
-
-
-HELDOUT = _method("rates learned from validation batches", "heldout")
-CONCRETE = _method("rates learned by the paper's objective", "elbo", in_paper=True)
+HELDOUT = Method(
+    "rates learned from validation batches",
+    "learned",
+    _learn_on_heldout,
+    "heldout",
+    ("init_p",),
+    acts=True,
+)
+CONCRETE = Method(
+    "rates learned by the paper's objective",
+    "learned",
+    partial(_learn, "elbo"),
+    "elbo",
+    ("init_p",),
+    acts=True,
+    in_paper=True,
+)
 ANNEALED = Method(
     "a schedule from init_p down to 0",
     "control",

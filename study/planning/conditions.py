@@ -155,10 +155,10 @@ def _check_task(dataset: str, task: TaskName, method: str, settings: Settings) -
         )
     agents = [name for name, entry in METHODS.items() if entry.acts]
     choosing = settings.refit or settings.train.rows or settings.tune or settings.train.lr == "auto"
-    if task == "control" and (method not in agents or choosing):
+    if task == "control" and (method not in agents or choosing or settings.heldout.retrain is True):
         raise InputError(
             f"{dataset} is a control task. It takes the methods {', '.join(agents)}, and "
-            "none of refit, train.rows, tune and train.lr=auto."
+            "none of refit, train.rows, tune, heldout.retrain and train.lr=auto."
         )
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from study.rates.batches import map_tensors
+from study.rates.prior import RatePrior
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class HeldoutStep:
     """The lowest and the highest logit."""
     rate_warmup_steps: int
     """Before this step of the weights, a rate can only fall."""
+    prior: RatePrior
 
     @property
     def samples(self) -> int:
@@ -56,8 +58,10 @@ class HeldoutStep:
         """Rescale the gradients before an optimiser's step, and bound the logits after it."""
         values = [logit.data for logit in logits]
         before = torch._foreach_mul(values, 1.0)  # Copies.
-        if learning := [logit for logit in logits if logit.grad is not None]:
-            # By the noise's variance, e^logit, the gradient does not fade as the rate does.
+        learning = [logit for logit in logits if logit.grad is not None]
+        if learning and self.prior.weight == 0:
+            # Without the prior's pull, the gradient by a logit fades as its rate does. That by the
+            # noise's variance, e^logit, does not.
             variances = torch._foreach_exp([logit.data for logit in learning])
             gradients = [logit.grad for logit in learning if logit.grad is not None]
             torch._foreach_div_(gradients, variances)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from study.dropout.kl import kl_divergence
 from study.dropout.layers import dropout_layers, leaders
 from study.dropout.maths import logit_bounds
+from study.dropout.rows import constant
 from study.dropout.saving import adopt_peft_models
 from study.rates import schedules
 from study.rates.batches import moved_to
@@ -22,6 +23,7 @@ from study.rates.gradients import (
     mean_over_processes,
 )
 from study.rates.heldout import HeldoutStep
+from study.rates.prior import SHRINKAGE, WEIGHT, RatePrior
 from study.rates.validation import Forward, Loss, Validation
 
 _TRIAL_STEPS = 10
@@ -65,6 +67,9 @@ class RateOptimizer:
         every: The number of weight steps per held-out step.
         samples: The number of samples per held-out step.
         bounds: The lowest and the highest rate that a held-out step may give.
+        prior_weight: How strongly held-out rates are pulled towards 0.2, or towards a pretrained
+            model's own rates.
+        shrinkage: How strongly held-out rates are pulled towards one shared rate.
         repeat_rows: Draw many samples in one pass, by repeating the rows of a tuple's inputs. That
             is faster for small networks.
         autocast: Returns the context in which held-out batches run, as for mixed precision.
@@ -85,12 +90,15 @@ class RateOptimizer:
         length_scale: float | None = None,
         kl: Callable[[Any, float], Tensor] = kl_divergence,
         every: int = 4,
-        samples: int = 8,
+        samples: int = 4,
         bounds: tuple[float, float] = (0.0, 0.9),
+        prior_weight: float = WEIGHT,
+        shrinkage: float = SHRINKAGE,
         repeat_rows: bool = False,
         autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
-        _check_arguments(steps, targets, every, samples, bounds)
+        prior = RatePrior(prior_weight, shrinkage)
+        _check_arguments(steps, targets, every, samples, bounds, prior)
         if length_scale is not None and targets is None:
             raise ValueError("length_scale needs targets=N, the number of training targets.")
         self._model = _unwrapped(model)
@@ -103,7 +111,7 @@ class RateOptimizer:
         self.steps_done = 0
 
         warmup = schedules.rate_warmup_steps(steps)
-        self._heldout_step = HeldoutStep(samples, every, logit_bounds(*bounds), warmup)
+        self._heldout_step = HeldoutStep(samples, every, logit_bounds(*bounds), warmup, prior)
         self._were_finite: list[Tensor] = []
         self._validation = None
         if heldout is not None:
@@ -222,10 +230,18 @@ class RateOptimizer:
         self._check_some_step_is_finite(gradients)
         # One overflow in float16 must not spoil Adam's moments for good.
         gradients = gradients.nan_to_num(0.0, 0.0, 0.0)
+        gradients += self._prior_gradient(gradients)
         for logit, gradient in zip(logits, gradients, strict=True):
             logit.grad = gradient.to(logit.dtype)
         with step.stepping(logits, self.steps_done):
             self.adam.step()
+
+    def _prior_gradient(self, like: Tensor) -> Tensor:
+        """Return the prior's gradient by each logit that is not frozen."""
+        layers = [layer for layer in self._leaders if layer.logit.requires_grad]
+        logits = torch.stack([layer.logit.detach().to(like) for layer in layers])
+        own_rates = constant([layer.pretrained_rate for layer in layers], like.dtype, like.device)
+        return self._heldout_step.prior.gradient(logits, own_rates)
 
     def _check_some_step_is_finite(self, gradients: Tensor) -> None:
         """Looks only once, since reading a result makes the processor wait for a GPU."""
@@ -302,12 +318,15 @@ def _check_arguments(
     every: int,
     samples: int,
     bounds: tuple[float, float],
+    prior: RatePrior,
 ) -> None:
     least = (
         ("steps", steps, 1),
         ("targets", targets, 1),
         ("every", every, 1),
         ("samples", samples, 2),
+        ("prior_weight", prior.weight, 0),
+        ("shrinkage", prior.shrinkage, 0),
     )
     for name, value, lowest in least:
         if value is not None and not value >= lowest:

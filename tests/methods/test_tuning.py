@@ -5,6 +5,7 @@ import math
 import numpy as np
 import optuna
 import pytest
+from scipy.special import expit, logit
 
 from datamodules.catalog import DATASETS, Entry
 from datamodules.core.errors import InputError
@@ -18,6 +19,7 @@ from study.methods.learning_rate import LADDER, choose_learning_rate
 from study.methods.trial import PastTrial, Space, Trial
 from study.models.network import Network
 from study.saved_models.predictor import Predictor
+from study.store.folder import StudyFolder
 from study.tracking.entries import run_points
 from tests.helpers import record, table, trained
 
@@ -123,6 +125,16 @@ def test_heldout_fixed_trains_anew_at_the_learned_rates_and_pays_for_both(tmp_pa
     learned, copied = (rows for _, rows in tables.dropout.groupby("method"))
     assert list(copied.p_start) == list(learned.p) == pytest.approx(list(copied.p_last), rel=1e-5)
     assert (trained(jobs), set(mc(tables).trainings["heldout-fixed"])) == (4, {2})
+
+
+def test_for_dropout_off_the_heldout_rule_also_trains_at_its_shared_rate(tmp_path):
+    record(tmp_path, "methods=concrete-heldout", "inference=mean")
+    for run in StudyFolder(tmp_path).finished_runs():
+        learned, retrained = run.fits
+        shared = expit(logit(learned.checks[-1].rates).mean())
+        assert retrained.checks[-1].rates == pytest.approx([shared] * 3, rel=1e-5)
+        assert run.chosen.best.nll == min(learned.best.nll, retrained.best.nll)
+        assert run.cost["trainings"] == 2
 
 
 def test_every_network_method_tunes_on_one_budget_and_trains_at_its_winner(tmp_path):

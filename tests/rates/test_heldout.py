@@ -66,14 +66,18 @@ def last_rates(dataset, starts, *options):
     return np.array([each.checks[-1].rates for each in fits])
 
 
-def test_rates_forget_their_start_and_rise_above_seven_tenths_where_that_pays():
+def test_rates_forget_their_start_and_rise_far_above_the_priors_centre_where_that_pays():
     """Many noisy copies of one signal, and few rows: most of the inputs can go."""
     generator = np.random.default_rng(0)
     signal = generator.normal(size=400)
     copies = signal[:, None] + generator.normal(size=(400, 300))
     dataset = Table(copies, (signal + generator.normal(size=400) > 0).astype(int), ("no", "yes"))
     options = "model.hidden=[]", "train.steps=1000", "train.rows=100"
-    assert last_rates(dataset, [1e-6, 0.01, 0.5], *options).min() > 0.75
+    rates = last_rates(dataset, [1e-6, 0.01, 0.5], *options)
+    assert rates.min() > 0.6
+    assert np.ptp(rates) < 0.1
+    free = last_rates(dataset, [1e-6, 0.01, 0.5], *options, "heldout.prior_weight=0")
+    assert free.min() > 0.75
 
 
 def test_rates_reach_no_dropout_where_there_is_no_noise():

@@ -134,6 +134,7 @@ def test_two_logits_with_masks_of_floats_are_asked_about():
         ({}, r"kl_divergence\(model, length_scale\) / N .* or give targets=N"),
         ({"heldout": HELDOUT, "length_scale": 2.0}, "length_scale needs targets=N"),
         ({"heldout": HELDOUT, "every": 0}, "every must be at least 1"),
+        ({"heldout": HELDOUT, "shrinkage": -1}, "shrinkage must be at least 0"),
         ({"heldout": HELDOUT, "bounds": (0.5, 0.2)}, "bounds must be"),
         ({"heldout": iter(HELDOUT)}, "a loader or a list"),
         ({"heldout": []}, "has no batch"),
@@ -172,7 +173,8 @@ def test_a_plain_loop_with_the_defaults_learns_the_rates_of_a_study(rule):
     model, _ = build_network(spec, data.input, Member(1), [0.2] * 3)
     batches = data.heldout_batches(16)
     heldout = [next(batches) for _ in range(15)] if rule == "heldout" else None
-    rates = RateOptimizer(model, heldout, steps=60, targets=data.train_targets, repeat_rows=True)
+    options = {"steps": 60, "targets": data.train_targets, "samples": 8, "repeat_rows": True}
+    rates = RateOptimizer(model, heldout, **options)
     adam = torch.optim.Adam(model.parameters(), settings.train.lr, (0.9, 0.99))
     for step, (x, y) in enumerate(data.train_dataloader()):
         cosine = (1 + torch.tensor(torch.pi * step / 60).cos().item()) / 2

@@ -76,6 +76,8 @@ def heldout(training: Training) -> Callback:
         every=options.every,
         samples=int(options.samples),
         bounds=(options.low, options.high),
+        prior_weight=options.prior_weight,
+        shrinkage=options.shrinkage,
         repeat_rows=True,
         **_shared_options(training, "heldout"),
     )

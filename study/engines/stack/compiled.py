@@ -24,6 +24,7 @@ from study.likelihoods.gaussian import VARIANCE_FLOOR
 from study.likelihoods.regression import least_variance
 from study.likelihoods.student import LEAST_DOF
 from study.models import periodic
+from study.rates.prior import USUAL_RATE
 
 # Above this many weights a member leaves the cache, and torch's threads pay off.
 _MOST_WEIGHTS_WITH_THREADS = 100_000
@@ -131,6 +132,9 @@ class CompiledSteps:
             clip=self.train.clip or math.inf,
             lowest_logit=heldout.bounds[0],
             highest_logit=heldout.bounds[1],
+            prior_weight=heldout.prior.weight,
+            shrinkage=heldout.prior.shrinkage,
+            usual_rate=USUAL_RATE,
             noise=library.Noise(student, LEAST_DOF, VARIANCE_FLOOR, spec.beta),
             weight_adam=library.Adam(float(self.train.lr), *ADAM_BETAS, ADAM_EPSILON, 0),
             logit_adam=library.Adam(rate_lr(settings, rule), *ADAM_BETAS, ADAM_EPSILON, 0),

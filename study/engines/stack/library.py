@@ -53,6 +53,7 @@ class Steps(ctypes.Structure):
         *_fields(c_int, "masks samples jackknife every rate_warmup_steps"),
         *_fields(c_float, "kl_scale length_scale frequency_precision clip"),
         *_fields(c_float, "lowest_logit highest_logit"),
+        *_fields(c_float, "prior_weight shrinkage usual_rate"),
         ("noise", Noise),
         *_fields(Adam, "weight_adam logit_adam"),
         *_fields(c_void_p, "weight_moments logit_moments floors shares logit_path losses"),

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     int masks, samples, jackknife, every, rate_warmup_steps;
     float kl_scale, length_scale, frequency_precision, clip, lowest_logit, highest_logit;
+    float prior_weight, shrinkage, usual_rate;
     Noise noise;
     Adam weight_adam, logit_adam; /* at their peak rates, and before these steps */
     float *weight_moments, *logit_moments; /* those of the weights are padded */
@@ -82,6 +83,17 @@ static void add_kl_gradient(const Stack *stack, const Steps *steps, const Pass *
         member->by_weight[i] += decay * steps->frequency_precision * member->weights[i];
 }
 
+/* RatePrior.gradient, for a network that is not pretrained. */
+static void add_prior_gradient(const Stack *stack, const Steps *steps, const Member *member) {
+    float shared = 0;
+    for (int l = 0; l < stack->layers; l++) shared += member->logits[l] / stack->layers;
+    for (int l = 0; l < stack->layers; l++) {
+        float pull = steps->prior_weight * (sigmoid(member->logits[l]) - steps->usual_rate);
+        float offset = member->logits[l] - shared;
+        member->by_logit[l] += (pull + steps->shrinkage * offset) / stack->layers;
+    }
+}
+
 static void train_member(const Stack *stack, const Steps *steps, const Member *member, Pass *pass,
                          const Batches *batches, Pass *heldout_pass, const Batches *heldout) {
     size_t count = pass->weight_count, layers = stack->layers, number = member->number;
@@ -95,8 +107,9 @@ static void train_member(const Stack *stack, const Steps *steps, const Member *m
         float highest[layers];
         if (steps_rates) {
             differentiate(stack, steps, heldout_pass, member, heldout, heldout_step++, MASKS_GAUSSIAN);
+            add_prior_gradient(stack, steps, member);
             for (size_t l = 0; l < layers; l++) {
-                by_logit[l] *= exponential(-logits[l]);
+                if (steps->prior_weight == 0) by_logit[l] *= exponential(-logits[l]);
                 highest[l] = weight_adam.step < steps->rate_warmup_steps ? logits[l] : INFINITY;
             }
         }

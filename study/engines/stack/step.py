@@ -85,8 +85,9 @@ class TorchSteps:
         def nll(samples: Tensor) -> Tensor:
             return self.likelihood.combined_nll(samples, y).mean(1).sum()
 
-        count = self.heldout.samples
-        self.stack.logits.requires_grad_(True)
+        count, logits = self.heldout.samples, self.stack.logits
+        logits.requires_grad_(True)
+        logits.grad = self.heldout.prior.gradient(logits.detach(), torch.zeros_like(logits))
         outputs = self.stack(torch.cat([x] * count, dim=1), "gaussian")
         samples = outputs.unflatten(2, (count, -1)).movedim(2, 0)
-        self.heldout.loss(nll, samples).backward(inputs=[self.stack.logits])
+        self.heldout.loss(nll, samples).backward(inputs=[logits])
