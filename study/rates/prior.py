@@ -1,4 +1,4 @@
-"""The held-out rule's prior, which decides the rates wherever the validation loss is nearly flat."""
+"""The prior of the held-out rule, which decides the rates where the validation loss is flat."""
 
 from dataclasses import dataclass
 
