@@ -51,7 +51,7 @@ def image_study(folder: Path, seconds: float) -> list[str]:
         path = folder / "stripes" / f"direction-{number % 4}" / f"{number}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(path)
-    short = [f"train.steps={math.ceil(seconds / 2)}", "search.trials=4", "validation.checks=4"]
+    short = [f"train.steps={math.ceil(seconds / 4)}", "search.trials=4", "validation.checks=4"]
     return ["--images", str(folder / "stripes"), f"seeds={math.ceil(seconds)}", *short]
 
 

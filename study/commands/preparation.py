@@ -16,7 +16,7 @@ from study.config.schema import Study
 from study.config.user_files import relative_to_study
 from study.methods import split_name
 from study.planning.conditions import Variant, check, unsuited, variants
-from study.planning.plan import load_datasets, plan
+from study.planning.plan import PlannedArm, Planner, load_datasets, plan
 from study.scheduling.rounds import AUTO_SEEDS, Rounds
 from study.scheduling.time_budget import TimeBudget
 from study.scheduling.workload import Workload, workloads
@@ -33,7 +33,7 @@ class Prepared:
     folder: StudyFolder
     manifest: Manifest
     loads: list[Workload]
-    """The work for the seeds that are due. Under `seeds=auto`, further rounds may follow."""
+    """The work for the seeds that are due. Under `seeds=auto` or a budget, more may follow."""
     rounds: Rounds
     budget: TimeBudget | None
 
@@ -77,13 +77,20 @@ def prepare(
             raise InputError(reason)
     redone = _redone(folder, wanted, redo)
     keys = FolderKeys(folder, config)
-    whole_plan = plan(wanted, datasets, redone, keys)
+    planner = Planner(wanted, redone)
+
+    def plan_up_to(count: int) -> list[PlannedArm]:
+        first_seeds = [variant._replace(seeds=variant.seeds[:count]) for variant in wanted]
+        return plan(first_seeds, datasets, planner, keys)
+
+    most_seeds = max((len(variant.seeds) for variant in wanted), default=0)
+    first_plan = plan_up_to(_seeds_within_reach(previous) if study.budget else most_seeds)
     notes = {name: list(dataset.notes) for name, dataset in datasets.items() if dataset.notes}
     manifest = Manifest(
         id=(previous and previous.id) or uuid.uuid4().hex,
         name=study.name,
         config=relative_to_study(config.to_store(), folder.path),
-        datasets={each.arm.dataset: info[each.arm.dataset] for each in whole_plan},
+        datasets={each.arm.dataset: info[each.arm.dataset] for each in first_plan},
         arms=[],
         auto_seeds=list(dict.fromkeys(each.dataset for each in wanted if each.auto_seeds)),
         redone=redone,
@@ -92,9 +99,9 @@ def prepare(
         earlier_digests=keys.earlier_digests,
     )
     # Before the rounds, which have to judge by the same intervals as the report.
-    extended = folder.extended_by(manifest.with_arms([each.arm for each in whole_plan]))
+    extended = folder.extended_by(manifest.with_arms([each.arm for each in first_plan]))
     manifest = manifest.model_copy(update={"extended": extended})
-    rounds = Rounds(whole_plan, manifest, folder)
+    rounds = Rounds(first_plan, manifest, folder, most_seeds, plan_up_to)
     loads = workloads(rounds.arms(), folder)
     manifest = manifest.with_arms([load.planned.arm for load in loads])
     # Later rounds count too, since a refusal has to come before anything is trained.
@@ -102,6 +109,8 @@ def prepare(
         if "heldout" in load.rules:
             config.refuse_removed_rule(load.planned.arm)
     console.announce(manifest, folder, loads, notes | _inspect_user_code(loads))
+    if rounds.seeds_unplanned:
+        console.say(f"If the budget allows, {rounds.seeds_unplanned:,} further seeds follow those.")
     budget = TimeBudget(study.budget, started, rounds, folder) if study.budget else None
     return Prepared(folder, manifest, loads, rounds, budget)
 
@@ -116,6 +125,15 @@ def open_folder(study: Study, source: Source, out: str | Path | None) -> StudyFo
             f"another --out, or go on with that study: {console.command('run', folder.path)}"
         )
     return folder
+
+
+def _seeds_within_reach(previous: Manifest | None) -> int:
+    """Return how many seeds to plan at first under a budget, which may reach only a few of them.
+
+    Planning takes time, since each seed chooses its own likelihood.
+    """
+    stored = [len(arm.runs) for arm in previous.arms] if previous else []
+    return max(stored, default=0) + len(AUTO_SEEDS)
 
 
 def _redone(folder: StudyFolder, wanted: Sequence[Variant], redo: Sequence[str]) -> dict[str, int]:

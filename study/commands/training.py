@@ -107,7 +107,7 @@ class Training:
             batch = budget.next_batch(self._estimator, pool)
             if batch is None:
                 break
-            later_seeds = max(0, rounds.seeds_lacking - batch.seeds)
+            later_seeds = max(0, rounds.seeds_lacking - batch.seeds) + rounds.seeds_unplanned
             self._later_seconds = later_seeds * batch.seconds / batch.seeds
             self._begin(batch.loads)
             began = time.monotonic()

@@ -80,11 +80,11 @@ def load_datasets(study: Study, data_dir: Path) -> dict[str, Dataset]:
 def plan(
     variants: Sequence[Variant],
     datasets: Mapping[str, Dataset],
-    redone: Mapping[str, int],
+    planner: "Planner",
     keys_in_folder: KeysInFolder,
 ) -> list[PlannedArm]:
-    """Check each variant and make it an arm. `redone` counts each method's uses of `--redo`."""
-    planner, planned = _Planner(variants, redone), []
+    """Check each variant and make it an arm."""
+    planned = []
     for variant in variants:
         identity = planner.identity(variant, datasets[variant.dataset])
         if identity is None:
@@ -104,8 +104,12 @@ def plan(
     return planned
 
 
-class _Planner:
-    """Holds what is read or tried only once for all arms."""
+class Planner:
+    """Holds what is read or tried only once for all arms, also if they are planned again.
+
+    Args:
+        redone: How often `--redo` has named each method.
+    """
 
     def __init__(self, variants: Sequence[Variant], redone: Mapping[str, int]) -> None:
         methods = {split_search(each.method)[0] for each in variants}

@@ -1,6 +1,6 @@
 """Says which of a plan's seeds are due: all of them, or under `seeds=auto` those of a round."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from study.analysis.rounds import ROUNDS, plan_all_seeds
 from study.analysis.selection import Selection
@@ -23,26 +23,34 @@ class Rounds:
     folder has finished, so a study that was interrupted takes the same decisions again.
 
     Args:
-        plan: The arms, each with all the seeds that it could get.
+        plan: The arms, each with all the seeds that it could get, or with the first of many.
         manifest: The study's manifest. Its `auto_seeds` names the datasets that go by rounds.
+        most_seeds: The largest number of seeds that the config gives any arm.
+        plan_up_to: Gives the same arms with up to this many seeds, once the plan's have all run.
     """
 
-    def __init__(self, plan: Sequence[PlannedArm], manifest: Manifest, folder: StudyFolder) -> None:
-        self._plan, self._manifest, self._folder = plan, manifest, folder
-        self._problems: dict[ProblemName, list[PlannedArm]] = {}
-        for planned in plan:
-            self._problems.setdefault(_problem(planned), []).append(planned)
-        # A gap arm may have fewer seeds than the others, so the first arm gives their order.
-        self._seeds = {name: list(arms[0].arm.runs) for name, arms in self._problems.items()}
-        self.open = {name for name in self._problems if name[0] in manifest.auto_seeds}
+    def __init__(
+        self,
+        plan: Sequence[PlannedArm],
+        manifest: Manifest,
+        folder: StudyFolder,
+        most_seeds: int,
+        plan_up_to: Callable[[int], Sequence[PlannedArm]],
+    ) -> None:
+        self._manifest, self._folder = manifest, folder
+        self._most_seeds, self._plan_up_to = most_seeds, plan_up_to
+        self.open = {_problem(each) for each in plan if each.arm.dataset in manifest.auto_seeds}
         """The problems that may get a further round."""
-        self._counts: dict[PlannedArm, int] = {}
-        for planned in plan:
-            name = _problem(planned)
-            self._counts[planned] = ROUNDS[0] if name in self.open else len(self._seeds[name])
+        self._counts = dict.fromkeys(plan, ROUNDS[0])
         self._judged = dict.fromkeys(plan, 0)
         """Each arm's seeds at the end of the last round, on which a decision rests."""
+        self._take(plan)
         self.advance()
+
+    @property
+    def seeds_unplanned(self) -> int:
+        """How many of the config's seeds lie beyond the present plan."""
+        return self._most_seeds - self._seeds_planned
 
     @property
     def is_over(self) -> bool:
@@ -84,6 +92,10 @@ class Rounds:
 
     def advance(self) -> None:
         """Move each problem whose round has ended on to its next round, if it gets one."""
+        while self.seeds_unplanned and self._seeds_planned in map(
+            self._seeds_shared, self._problems
+        ):
+            self._take(self._plan_up_to(2 * self._seeds_planned))
         while ended := [
             name for name in self.open if all(map(self._has_ended, self._problems[name]))
         ]:
@@ -104,6 +116,21 @@ class Rounds:
         """
         arm = planned.arm
         return _problem(planned) in self.open and arm.condition == BASE and not arm.shift
+
+    def _take(self, plan: Sequence[PlannedArm]) -> None:
+        """Go on with this plan, which has the same arms as any before it, in the same order."""
+        self._plan = plan
+        self._problems: dict[ProblemName, list[PlannedArm]] = {}
+        for planned in plan:
+            self._problems.setdefault(_problem(planned), []).append(planned)
+        # A gap arm may have fewer seeds than the others, so the first arm gives their order.
+        self._seeds = {name: list(arms[0].arm.runs) for name, arms in self._problems.items()}
+        self._seeds_planned = max(map(len, self._seeds.values()), default=0)
+        self._judged = dict(zip(plan, self._judged.values(), strict=True))
+        self._counts = dict(zip(plan, self._counts.values(), strict=True))
+        for planned in plan:
+            if planned.arm.dataset not in self._manifest.auto_seeds:
+                self._counts[planned] = len(self._seeds[_problem(planned)])
 
     def _with_count(self, planned: PlannedArm, count: int) -> PlannedArm:
         return planned.with_seeds(self._seeds[_problem(planned)][:count])

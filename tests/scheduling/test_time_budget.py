@@ -148,3 +148,10 @@ def test_views_that_the_budget_leaves_behind_are_completed_by_the_next_run(tmp_p
     assert "not up to date" not in capsys.readouterr().out
     assert results.run_id.notna().all()
     assert (tmp_path / "optuna.db").exists()
+
+
+def test_a_budget_plans_a_few_seeds_ahead_and_still_reaches_all(tmp_path, monkeypatch):
+    settings = "methods=constant", "seeds=23", "budget=1h"
+    assert [len(load.seeds) for load in prepare(TINY, settings, tmp_path).loads] == [20]
+    train(tmp_path, *settings, workers=Machine(monkeypatch))
+    assert seed_count(tmp_path) == 23
