@@ -5,6 +5,7 @@ and once more in the uvicorn process that it then starts.
 """
 
 import gc
+import socket
 import sys
 
 # It must be loaded before MLflow, which then knows that it is a server and guards itself as one.
@@ -13,6 +14,10 @@ import uvicorn
 
 def serve(store: str, artifact_root: str, host: str, port: str) -> None:
     """Serve a store until the process is stopped. An unreadable store raises an error at once."""
+    # Before the slow imports, or a second `ui` would choose the same port and show this study.
+    listener = socket.create_server((host, int(port)))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # As on uvicorn's own socket.
+
     gc.disable()  # Collections free next to nothing during imports, and take a sixth of their time.
     from mlflow.server.fastapi_app import app
     from mlflow.server.handlers import initialize_backend_stores
@@ -20,7 +25,7 @@ def serve(store: str, artifact_root: str, host: str, port: str) -> None:
     initialize_backend_stores(store, store, artifact_root)
     gc.freeze()
     gc.enable()
-    uvicorn.run(app, host=host, port=int(port), log_level="warning")
+    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
 
 
 if __name__ == "__main__":
