@@ -173,7 +173,12 @@ def _tolerance(problem: Problem, metric: str, scores: pd.DataFrame) -> float:
     rope: float = getattr(problem.selection.options.rope, metric)
     if METRICS[metric].relative:
         rope *= float(scores.mean(axis=1).min())
-    return _TOLERANCE_SHARE * rope
+    tolerance = _TOLERANCE_SHARE * rope
+    # Where a class is rare, that can be more than all there is to learn, and a constant would do.
+    # The region around a constant's NLL is a share of that NLL, and so shrinks with it.
+    if around_constant := problem.compare(CHANCE, CHANCE, metric):
+        return min(tolerance, around_constant.rope)
+    return tolerance
 
 
 def _beats_a_constant(problem: Problem, method: str, optimism: float) -> bool:

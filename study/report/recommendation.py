@@ -125,7 +125,8 @@ def _nothing_learned(problem: Problem, found: Recommendation) -> list[str]:
     name = METRICS[problem.learning_metric].label
     reason = f"No method has a clearly better test {name} than a prediction that ignores the inputs"
     if found.method == CHANCE:
-        reason += f", so use that: the method {_quoted(problem, CHANCE)}, with {_score(found)}"
+        reason += f", so use that: the method {_quoted(problem, CHANCE)}"
+        reason += f", whose test {METRICS[found.metric].label} is {_score(found)}"
     return [
         f"{reason}.",
         "The inputs may say little about the target, or the models may need more rows or steps.",

@@ -80,6 +80,16 @@ def test_the_cheapest_method_that_loses_under_a_hundredth_is_recommended(gap, of
     assert recommend(problem_with(gap + CALM, methods, **offsets)).method == expected
 
 
+def test_a_rare_class_that_is_learned_does_not_get_the_constant():
+    """With one row in 1,000 in a class, even a perfect model gains under 0.01 nats."""
+    offsets = {"constant": 0.007, "none+scaled": 0.004}
+    study = selection(
+        {"d": 0.01 * CALM}, methods=METHODS, offsets=offsets, level=[0.001] * 10, mious=(0.9, 0.9)
+    )
+    row = verdicts(study).iloc[0]
+    assert (row.learns, row.dropout_helps, row.recommended) == ("yes", "yes", "concrete-heldout")
+
+
 def test_seconds_do_not_decide():
     problem = problem_with(CALM)
     problem.selection.results.loc[lambda table: table.method != "search", "seconds"] = 1e6
@@ -116,7 +126,7 @@ def test_a_small_gain_over_a_constant_counts_only_if_it_is_clear(constant, learn
         ([-1, -1, np.nan], METHODS, ['method "search"', 'crashing: "concrete-heldout"']),
         ([1, 1, np.nan], ("constant", "fixed"), ['method "fixed"', "on 1 of 3 seeds"]),
         ([np.nan] * 2, ("fixed",), ["No recommendation"]),
-        ([np.nan] * 2, ("constant", "fixed"), ["Nothing was learned", 'crashing: "fixed"']),
+        ([np.nan] * 2, ("constant", "fixed"), ["Nothing was", "NLL is 5.50.", 'crashing: "fixed"']),
     ],
 )
 def test_the_recommendation_in_words(gap, methods, phrases):
