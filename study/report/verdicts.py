@@ -9,7 +9,7 @@ from study.analysis.statistics import LEAST_SEEDS, Comparison
 from study.analysis.verdicts import Answer, decide
 from study.methods import CHANCE, NO_DROPOUT, SLOWER
 from study.metrics import METRICS
-from study.report.numbers import amount, significant
+from study.report.numbers import amount, listed, significant
 from study.report.recommendation import chosen_settings
 
 QUESTIONS = ("Does it learn?", "Does dropout help?", "Is learning p as good as searching?")
@@ -47,7 +47,7 @@ def statements(problem: Problem) -> list[Statement]:
     for question, answer, bound, rest in zip(QUESTIONS, answers, bounds, more, strict=True):
         sentences = _evidence(problem, answer)
         if bound:
-            sentences.append(f"So {bound}.")
+            sentences.append(_conclusion(problem, answer, bound))
         sentences += [*_why(problem, answer), *_forecast(problem, answer), *rest]
         said.append(Statement(question, answer.value, _hint(answer, bound), sentences))
     return said
@@ -69,6 +69,15 @@ def remarks(problem: Problem) -> list[str]:
     if problem.looks == "extended":
         found.append("Seeds were added after a first look at the answers, so intervals are wider.")
     return found
+
+
+def _conclusion(problem: Problem, answer: Answer, bound: str) -> str:
+    """Return the bound as a sentence, naming the other methods if their intervals move it."""
+    shown = answer.comparison
+    if shown and answer.bounds == (shown.gain - shown.margin, shown.gain + shown.margin):
+        return f"So {bound}."
+    others = [problem.selection.label(each) for each in answer.candidates if each != answer.method]
+    return f"Counting {listed(others)} too, {bound}."
 
 
 def _gain_bound(subject: str, answer: Answer) -> str:

@@ -72,3 +72,14 @@ def test_reliability_pools_points_and_leaves_out_empty_bins():
     rows = [("m", 0, 0.1, 0.0, 30), ("m", 0, 0.2, 1.0, 10), ("m", 1, 0.0, 0.0, 0)]
     bins = pd.DataFrame(rows, columns=["method", "bin", "expected", "observed", "count"])
     assert pool_bins(bins).iloc[:, 2:].to_numpy().tolist() == [pytest.approx([0.125, 0.25, 40])]
+
+
+def test_a_bound_that_comes_from_another_interval_than_the_one_shown_names_its_method():
+    """The search has the better mean, and the learned rates have the far wider interval."""
+    offsets = {"constant": 5, "none+scaled": 0.04 * WOBBLE + 0.04}
+    methods = (*CONTROLS, "search", "concrete-heldout")
+    (problem,) = problems(selection({"d": 0.01 - 0.3 * WOBBLE}, methods=methods, offsets=offsets))
+    _, helps, verdict = statements(problem)
+    assert helps.sentences[0].startswith("search ")
+    assert helps.sentences[1].startswith("Counting concrete-heldout too, dropout gains at most")
+    assert verdict.sentences[1].startswith("So learning the rate costs at most")
