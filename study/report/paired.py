@@ -21,8 +21,8 @@ from study.report.verdicts import interval_text
 
 _NOTE = (
     "Differences are paired by seed, and judged by an interval of the Bayesian correlated "
-    "t-test (Benavoli et al. 2017). Its level keeps wrong verdicts under 5%, also where errors are "
-    "skewed or seeds were added. "
+    "t-test (Benavoli et al. 2017). In simulations its level kept wrong verdicts under 5%, also "
+    "with skewed errors and added seeds. "
     "On resampled splits it is wider than the customary standard "
     "error suggests, since the seeds' training sets overlap. On a fixed split, a verdict holds for "
     "that test set. Nothing is equivalent on two seeds, or with a worse RMSE, accuracy or mIoU."
