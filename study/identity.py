@@ -73,6 +73,7 @@ _FIT_FIELDS_IN_NO_KEY = ("tuning", "to_beat")
 
 LATER_KEYS: Json = {
     "experiment": None,
+    "budget": None,
     "likelihood": "gaussian",
     "model.frequencies": 0,
     "model.input_clip": None,

@@ -159,7 +159,7 @@ def test_the_command_trains_each_fit_once_and_resumes(tmp_path, monkeypatch, cap
     main([*command, "--methods", "late", HELDOUT])
     assert (trained, (tmp_path / "airfoil.csv").read_text()) == ([], first)
     main([*command, "--methods", HELDOUT, "--redo"])
-    assert trained == [("mc", "heldout")] * 3 + [("mean", "heldout")] * 3
+    assert trained == [("mc", "heldout")] * 3 + [("mean", "heldout")] * 3 + [("mean", "fixed")] * 3
     assert len(StudyFolder(tmp_path / "airfoil/search-0.2-mc").finished_runs()[0].trials) == 8
 
 
@@ -203,7 +203,8 @@ def test_cora_trains_for_a_few_steps(method):
     (outcome,) = cora.train(Contender(method, 0.3), "mean", [100])
     assert max(outcome.sampled_nll, outcome.scaled_nll) < math.log(7)
     assert (outcome.rates == [0.3, 0.3]) == (method in ("fixed", "late"))
-    extra = {"search": 7 * 16, HELDOUT: 2 * 8 * 3}
+    heldout_steps, second_training = 2 * 2 * 3, 16
+    extra = {"search": 7 * 16, HELDOUT: heldout_steps + second_training}
     assert outcome.passes == 5 * 3 + 1 + extra.get(method, 0)
 
 

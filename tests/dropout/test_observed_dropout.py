@@ -90,7 +90,7 @@ def test_heldout_passes_skip_no_layer(has_example):
 
     rates = RateOptimizer(model.train(), [inputs], forward=forward, nll=lambda s, _: s.mean())
     rates.step()
-    assert len(outputs) == 8
+    assert len(outputs) == 4
     for output in outputs:
         torch.testing.assert_close(output, network(**inputs).last_hidden_state, atol=1e-3, rtol=0)
 

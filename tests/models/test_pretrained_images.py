@@ -17,6 +17,7 @@ from datamodules.images.datamodule import network_input
 from study.models.pretrained import FineTuned
 from study.predict.frames import classify
 from study.saved_models.loading import SavedModel
+from study.saved_models.pool import Pool
 from study.store.folder import StudyFolder
 from study.store.predictions import predictions
 from tests import examples
@@ -118,8 +119,8 @@ def test_a_study_and_its_saved_model_show_images_as_the_processor_does(kind, tmp
     study = StudyFolder(tmp_path / "out")
     tested = predictions(study.finished_runs(), study.manifest).query("inference == 'mean'")
     files = [tmp_path / "pets" / name for name in tested.file]
-    saved = SavedModel(tidy.runs[0].model)
-    head = saved.networks[0][0].network.head
+    saved = Pool([tidy.runs[0].model])
+    head = saved.members[0].networks[0][0].network.head
     images = (np.asarray(Image.open(file)) for file in files)
     pooled = torch.cat([pooled_by_transformers(kind, model, processor, image) for image in images])
     expected = head(pooled).softmax(1)[:, 0].detach()

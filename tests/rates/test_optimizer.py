@@ -166,11 +166,11 @@ def test_a_plain_loop_with_the_defaults_learns_the_rates_of_a_study(rule):
         tiny("train.steps=60", "validation.checks=1", "model.frequencies=0"),
         table(3),
     )
-    (study,) = fit(dataset, settings, rule, [1], engine="lightning")
+    (study,) = fit(dataset, settings, rule, [1], [0.4], engine="lightning")
 
     spec = setup_of(dataset, settings).network
     data = dataset.datamodule(Member(1), spec.loading())
-    model, _ = build_network(spec, data.input, Member(1), [0.2] * 3)
+    model, _ = build_network(spec, data.input, Member(1), [0.4] * 3)
     batches = data.heldout_batches(16)
     heldout = [next(batches) for _ in range(15)] if rule == "heldout" else None
     options = {"steps": 60, "targets": data.train_targets, "samples": 8, "repeat_rows": True}
@@ -185,7 +185,7 @@ def test_a_plain_loop_with_the_defaults_learns_the_rates_of_a_study(rule):
         nn.utils.clip_grad_norm_(model.parameters(), 1)
         adam.step()
     assert list(dropout_rates(model).values()) == pytest.approx(study.checks[-1].rates, rel=1e-3)
-    assert study.checks[-1].rates != pytest.approx([0.2] * 3, abs=0.02)
+    assert study.checks[-1].rates != pytest.approx([0.4] * 3, abs=0.02)
 
 
 def bert():

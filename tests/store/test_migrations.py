@@ -87,7 +87,9 @@ def test_the_report_gives_the_same_tables():
     for path in FIXTURES.glob("tables/*.csv"):
         found = pd.read_csv(io.StringIO(tables[path.stem].csv()))
         written = pd.read_csv(path)
-        written = written.loc[:, ~written.columns.str.startswith("Calibration RMSE")]
+        # The formula of the one has changed since, and the level of the other.
+        changed = written.columns.str.startswith(("Calibration RMSE", "95% interval"))
+        written = written.loc[:, ~changed]
         if "Against" in written:  # It now has the controls too.
             found = found[found.Against.isin(written.Against)].reset_index(drop=True)
         pd.testing.assert_frame_equal(found[written.columns], written, rtol=1e-12)
