@@ -86,7 +86,7 @@ def figure(folder: str | Path, name: str, dataset: str | None = None) -> "Figure
         name: Such as `overview`, `cost` or `rates`. A wrong one lists those that the study has.
         dataset: Needed where the study has several. `DATASET/MODEL` chooses among models too.
     """
-    from study.report.lookup import find_figure
+    from study.report.figures.lookup import find_figure
     from study.store.folder import StudyFolder
 
     return find_figure(StudyFolder.existing(folder), name, dataset)

@@ -1,11 +1,9 @@
 """Writes the report: tables/, figures/ and a self-contained index.html."""
 
 import base64
-import hashlib
 import math
 import re
 from collections.abc import Sequence
-from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -21,27 +19,14 @@ from study.config.keys import as_typed
 from study.core.atomic import write_atomically
 from study.core.processes import process_pool
 from study.core.records import Plain
-from study.report import style
-from study.report.contents import OVERVIEW, all_tables, plots, tables_of
+from study.report.contents import all_tables, tables_of
+from study.report.figures.files import Picture, figures_digest, save_figures, save_overview
 from study.report.findings import findings, protocol
 from study.report.formats import Table
-from study.report.paired import overview
-from study.report.palette import looks
 from study.report.recommendation import Advice, advice
 from study.report.verdicts import QUESTIONS, Statement, remarks, statements
-from study.store.versions import versions
 
 _INVENTORY = ".inventory.json"
-
-
-class Picture(Plain):
-    name: str
-    caption: str
-    wide: bool
-
-    @property
-    def files(self) -> list[str]:
-        return [f"figures/{self.name}.{suffix}" for suffix in ("png", "pdf")]
 
 
 class Section(NamedTuple):
@@ -71,7 +56,7 @@ class Inventory(Plain):
 def build_report(selection: Selection, out: Path) -> Path:
     """Returns the page's path."""
     before, tables = _open(out), all_tables(selection)
-    about = {_digest(problem): problem for problem in problems(selection)}
+    about = {figures_digest(problem): problem for problem in problems(selection)}
     own_tables = {digest: tables_of(problem) for digest, problem in about.items()}
     texts = {
         f"tables/{_file_name(table.name)}.{suffix}": text
@@ -85,9 +70,7 @@ def build_report(selection: Selection, out: Path) -> Path:
         pictures[digest] = kept if kept and intact else []
     missing = {digest: about[digest] for digest, drawn in pictures.items() if not drawn}
     pictures |= zip(missing, _draw_all(list(missing.values()), out / "figures"), strict=True)
-    with style.for_report():
-        style.save(overview(selection), out / "figures" / "overview")
-    opening = Picture(name="overview", caption=OVERVIEW, wide=False)
+    opening = save_overview(selection, out / "figures")
     sections = [
         Section(p.name, advice(p), statements(p), remarks(p), pictures[digest], own_tables[digest])
         for digest, p in about.items()
@@ -139,15 +122,6 @@ def _open(out: Path) -> Inventory:
     return inventory
 
 
-def _digest(problem: Problem) -> str:
-    pair = problem.dataset, problem.model
-    runs = [(r.label, r.stamp) for r in problem.selection.all_runs if r.arm.series[:2] == pair]
-    code = versions()["code"], version("matplotlib"), version("seaborn")
-    choices = problem.selection.options, looks(problem.selection.methods)
-    inputs = problem.stem, problem.arms, runs, choices, code
-    return hashlib.sha256(repr(inputs).encode()).hexdigest()
-
-
 def _draw_all(wanted: Sequence[Problem], folder: Path) -> list[list[Picture]]:
     """Draw each problem's figures, in this process and in others if there are enough problems.
 
@@ -155,27 +129,15 @@ def _draw_all(wanted: Sequence[Problem], folder: Path) -> list[list[Picture]]:
     """
     processes = min(int(loky.cpu_count()), len(wanted) // 2)
     if processes < 2:
-        return [_draw(problem, folder) for problem in wanted]
+        return [save_figures(problem, folder) for problem in wanted]
     own_share = math.ceil(len(wanted) / processes)
     pool = process_pool(processes - 1)
     try:
-        others = [pool.submit(_draw, problem, folder) for problem in wanted[own_share:]]
-        own = [_draw(problem, folder) for problem in wanted[:own_share]]
+        others = [pool.submit(save_figures, problem, folder) for problem in wanted[own_share:]]
+        own = [save_figures(problem, folder) for problem in wanted[:own_share]]
         return own + [drawing.result() for drawing in others]
     finally:
         pool.shutdown(kill_workers=True)
-
-
-def _draw(problem: Problem, folder: Path) -> list[Picture]:
-    pictures = []
-    with style.for_report():
-        for kind, plot in plots(problem).items():
-            if figure := plot.draw(problem):
-                name = _file_name(f"{kind}-{problem.stem}")
-                style.save(figure, folder / name)
-                wide = figure.get_figwidth() > problem.selection.options.width
-                pictures.append(Picture(name=name, caption=plot.caption, wide=wide))
-    return pictures
 
 
 def _file_name(name: str) -> str:

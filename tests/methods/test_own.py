@@ -7,7 +7,7 @@ from datamodules.core.errors import InputError
 from study.analysis.problem import problems
 from study.analysis.selection import Selection
 from study.commands.preparation import prepare
-from study.report.figures import rate_trajectories
+from study.report.figures.curves import rate_trajectories
 from study.report.paired import comparison_tables
 from study.report.tables import headline_tables
 from study.saved_models.loading import SavedModel

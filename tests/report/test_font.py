@@ -5,7 +5,7 @@ import pytest
 from matplotlib import rc_context
 from PIL import Image
 
-from study.report import font, style
+from study.report.figures import font, style
 
 
 @pytest.fixture

@@ -8,10 +8,11 @@ from study.analysis.problem import problems
 from study.analysis.verdicts import verdicts
 from study.methods import METHODS
 from study.report.build import build_report
-from study.report.contents import PLOTS, all_tables
+from study.report.contents import all_tables
+from study.report.figures.catalog import PLOTS
+from study.report.figures.palette import looks
+from study.report.figures.style import short_names
 from study.report.findings import protocol
-from study.report.palette import looks
-from study.report.style import short_names
 from study.report.verdicts import statements
 from tests.report.made_up import WOBBLE, selection
 

@@ -14,10 +14,10 @@ from study.analysis.problem import Problem, spaced, without_posthoc
 from study.analysis.robustness import varies_start
 from study.methods import CHANCE, rank
 from study.metrics import METRICS
-from study.report import style
+from study.report.figures import style
+from study.report.figures.palette import dashes
+from study.report.figures.style import LOWEST_RATE, Chart
 from study.report.numbers import Estimate
-from study.report.palette import dashes
-from study.report.style import LOWEST_RATE, Chart
 
 _MOST_GUIDES = 6
 

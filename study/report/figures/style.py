@@ -19,8 +19,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from study.analysis.problem import Problem
-from study.report.font import WHOLE_FONT, quick_families
-from study.report.palette import dashes, looks
+from study.report.figures.font import WHOLE_FONT, quick_families
+from study.report.figures.palette import dashes, looks
 
 LOWEST_RATE = 1e-5
 """Collapsed rates are drawn here, or they would squeeze the others off the axis."""

@@ -11,7 +11,7 @@ from study.analysis.problem import Problem, spaced, without_posthoc
 from study.config.keys import as_typed
 from study.methods import CHANCE, rank
 from study.metrics import METRICS
-from study.report import style
+from study.report.figures import style
 from study.report.sweep_table import swept_arms
 from study.store.tables import CELL
 

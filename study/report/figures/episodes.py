@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from study.analysis.problem import Problem, without_posthoc
-from study.report import style
+from study.report.figures import style
 
 LOWEST_VARIANCE = 1e-7
 """A model that drops nothing is left with rounding errors, which would stretch the axis."""

@@ -7,9 +7,9 @@ from datamodules.core.errors import InputError
 from study.analysis.options import Options
 from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
-from study.report.contents import plots
-from study.report.paired import overview
-from study.report.style import PAPER
+from study.report.figures.catalog import plots
+from study.report.figures.forest import overview
+from study.report.figures.style import PAPER
 from study.store.folder import StudyFolder
 
 

@@ -1,0 +1,1 @@
+"""The report's figures. `catalog.py` lists them, and `files.py` saves them."""

@@ -1,0 +1,83 @@
+"""Saves the figures, and describes each file for the page."""
+
+import hashlib
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from study.analysis.problem import Problem
+from study.analysis.selection import Selection
+from study.core.records import Plain
+from study.report.figures import style
+from study.report.figures.catalog import OVERVIEW, plots
+from study.report.figures.forest import overview
+from study.report.figures.palette import looks
+from study.store.versions import versions
+
+Section = Literal["summary", "accuracy", "cost", "calibration", "robustness", "other"]
+
+
+class Picture(Plain):
+    """A saved figure, with all that the page says about it."""
+
+    name: str
+    """The stem of its files."""
+    caption: str
+    wide: bool
+    """Whether it spans two columns."""
+    kind: str = ""
+    section: Section = "other"
+    title: str = ""
+    """The question that it answers."""
+    alt: str = ""
+    """What it shows, with the key numbers, for a reader who cannot see it."""
+
+    @property
+    def png(self) -> str:
+        return f"figures/{self.name}.png"
+
+    @property
+    def pdf(self) -> str:
+        return f"figures/{self.name}.pdf"
+
+    @property
+    def csv(self) -> str:
+        return f"figures/{self.name}.csv"
+
+    @property
+    def files(self) -> list[str]:
+        """The paths of its files, from the report's folder."""
+        return [self.png, self.pdf]
+
+
+def figures_digest(problem: Problem) -> str:
+    """Return a digest of all that the problem's figures are drawn from."""
+    pair = problem.dataset, problem.model
+    runs = [(r.label, r.stamp) for r in problem.selection.all_runs if r.arm.series[:2] == pair]
+    code = versions()["code"], version("matplotlib"), version("seaborn")
+    choices = problem.selection.options, looks(problem.selection.methods)
+    inputs = problem.stem, problem.arms, runs, choices, code
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()
+
+
+def save_figures(problem: Problem, folder: Path) -> list[Picture]:
+    """Draw and save each figure that the problem has the data for."""
+    pictures = []
+    with style.for_report():
+        for kind, plot in plots(problem).items():
+            if figure := plot.draw(problem):
+                name = re.sub(r"[^\w.-]+", "-", f"{kind}-{problem.stem}")
+                style.save(figure, folder / name)
+                wide = figure.get_figwidth() > problem.selection.options.width
+                pictures.append(Picture(name=name, kind=kind, caption=plot.caption, wide=wide))
+    return pictures
+
+
+def save_overview(selection: Selection, folder: Path) -> Picture:
+    """Draw and save the figure that spans all datasets."""
+    with style.for_report():
+        style.save(overview(selection), folder / "overview")
+    return Picture(
+        name="overview", kind="overview", section="summary", caption=OVERVIEW, wide=False
+    )
