@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from datamodules.core.descriptions import DatasetInfo
+from study.analysis.labels import method_explanation
 from study.analysis.options import CLASS_NLL_SHARE
 from study.analysis.selection import Selection
 from study.analysis.statistics import Comparison, Looks, Verdict, interval_level
@@ -206,6 +207,17 @@ class Problem:
         rates = without_posthoc(self.base(self.selection.dropout))
         return rates[rates.method.isin(self.learned + self.searched + self.own)].dropna(subset="p")
 
+    def saved_rates(self, method: str) -> dict[str, float]:
+        """Return each layer's median rate over the saved models, or nothing if all are 0."""
+        rates = self.base(self.selection.dropout).dropna(subset="p")
+        medians = rates[rates.method == method].groupby("layer", sort=False).p.median()
+        return {str(layer): float(p) for layer, p in medians.items()} if medians.any() else {}
+
+    def explanation(self, method: str) -> str:
+        """Return one sentence on what a method does, with its rate or its trials here."""
+        settings = next((arm.settings for arm in self.base_arms if arm.method == method), None)
+        return method_explanation(method, settings)
+
     def compare(self, method: str, against: str, metric: str) -> Comparison | None:
         if method not in self._by_method or against not in self._by_method:
             return None
@@ -247,10 +259,19 @@ def comparable_means(groups: Sequence[pd.DataFrame], metric: str) -> "pd.Series[
     """Return each group of runs' mean score, as if it had the seeds of the group with the most.
 
     Splits differ far more than methods do, so plain means over different seeds cannot be ranked.
+    As in the recommendation, the best of the groups with the most seeds is the reference.
     """
     scores = [runs[metric].set_axis(runs.seed).dropna() for runs in groups]
-    fullest = max(scores, key=len, default=pd.Series(dtype=float))
-    paired = [fullest.mean() + (each - fullest).mean() for each in scores]
+    sign = METRICS[metric].sign
+    reference = min(
+        scores, key=lambda each: (-len(each), sign * each.mean()), default=pd.Series(dtype=float)
+    )
+    paired = [
+        each.mean()
+        if each.index.equals(reference.index)
+        else reference.mean() + (each - reference).mean()
+        for each in scores
+    ]
     plain = pd.Series([each.mean() for each in scores], dtype=float)
     return pd.Series(paired, dtype=float).fillna(plain)
 

@@ -99,7 +99,7 @@ def recommend(problem: Problem) -> Recommendation | None:
         method=method,
         condition=BASE,
         seeds=tuple(int(seed) for seed in own_scores.index),
-        rates=_median_rates(problem, method),
+        rates=problem.saved_rates(method),
         metric=metric,
         expected_loss=expected_loss,
         mean_score=float(own_scores.mean()),
@@ -113,13 +113,6 @@ def recommend(problem: Problem) -> Recommendation | None:
         rivals=tuple(rivals) if expected_loss > tolerance else (),
         unreliable=tuple(unreliable),
     )
-
-
-def _median_rates(problem: Problem, method: str) -> dict[str, float]:
-    """Return the median over seeds of each layer's rate, or nothing if all rates are 0."""
-    rates = problem.base(problem.selection.dropout).dropna(subset="p")
-    medians = rates[rates.method == method].groupby("layer", sort=False).p.median()
-    return {str(layer): float(p) for layer, p in medians.items()} if medians.any() else {}
 
 
 def _candidates(problem: Problem, scores: pd.DataFrame) -> tuple[list[str], list[str]]:

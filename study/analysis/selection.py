@@ -6,6 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from datamodules.core.errors import InputError, unknown
+from study.analysis.labels import condition_label, method_label
 from study.analysis.options import Options
 from study.config.keys import as_typed
 from study.identity import MACHINE_KEYS
@@ -64,7 +65,13 @@ class Selection(StudyTables):
         return self if self.options == Options() else Selection(self._folders)
 
     def label(self, name: str) -> str:
+        """Return the user's label for a dataset, model or method, or else its config name."""
         return self.options.labels.get(name, name)
+
+    def method_label(self, method: str, condition: str = BASE) -> str:
+        """Return what readers see for a method, with any swept condition."""
+        label = method_label(method, self.options.labels)
+        return label if condition == BASE else f"{label}, {condition_label(condition)}"
 
     @cached_property
     def methods(self) -> list[str]:
