@@ -1,5 +1,6 @@
 """The runs of one or more folders, joined and selected, as tidy tables."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -18,6 +19,7 @@ from study.store.tables import ARM, StudyTables
 
 # The size of a stack changes the times, which are labelled, and otherwise only the rounding.
 _MAY_DIFFER = (*MACHINE_KEYS, "train.stack", "shift")
+_HOW_IT_RAN = re.compile(r", (\d+ threads?|bfloat16|TF32|cuDNN autotuning)(?=[,)])")
 
 
 class Selection(StudyTables):
@@ -86,11 +88,9 @@ class Selection(StudyTables):
 
     @cached_property
     def devices(self) -> list[str]:
-        """The hardware behind the times. An estimator beside a network in bfloat16 adds none."""
-        fits = [fit for run in self.runs for fit in run.fits]
-        of_networks = {fit.device for fit in fits if fit.engine != "estimator"}
-        machines = {device.replace(", bfloat16", "") for device in of_networks}
-        return sorted((of_networks | ({fit.device for fit in fits} - machines)) - {""})
+        """The kinds of hardware behind the times."""
+        described = {fit.device for run in self.runs for fit in run.fits}
+        return sorted(set(map(hardware, described)) - {""})
 
     def _selected(self, arms: list[Arm]) -> list[Arm]:
         datasets = list(dict.fromkeys(arm.dataset for arm in arms))
@@ -112,6 +112,11 @@ class Selection(StudyTables):
             return datasets.index(arm.dataset), models.index(arm.model), methods.index(arm.method)
 
         return sorted(chosen, key=place)
+
+
+def hardware(device: str) -> str:
+    """Return a fit's device without its precision, threads and tuning, which are no hardware."""
+    return _HOW_IT_RAN.sub("", device)
 
 
 def _joined_arms(arms: Iterable[Arm]) -> list[Arm]:

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from datamodules.core.descriptions import DatasetInfo
+from study.analysis.problem import problems
 from study.analysis.selection import Selection
+from study.report.numbers import counted, rate_range
 from study.store.diagnostics import DIAGNOSTICS
 from study.store.runs import BASE, Arm, Run
 
@@ -18,22 +20,22 @@ class Finding(NamedTuple):
 def findings(selection: Selection) -> list[Finding]:
     """What went wrong in any run, and what showed in at least half of a method's base runs."""
     results = selection.results.query("inference == 'mc'")
-    base, label = results[results.condition == BASE], selection.label
+    base = results[results.condition == BASE]
     found = []
     for name, (finding, advice) in DIAGNOSTICS.items():
         flagged = base.assign(flag=[name in names.split(";") for names in base.diagnostics])
         counts = flagged.groupby(["method", "dataset"], sort=False).flag.agg(["sum", "size"])
         often = counts[2 * counts["sum"] >= counts["size"]].reset_index()
         places = [
-            f"{label(str(method))} on "
-            + ", ".join(f"{label(d)} ({n} of {size})" for _, d, n, size in rows.to_numpy())
+            f'"{selection.method_label(str(method))}" on '
+            + ", ".join(_place(selection, name, *row) for row in rows.to_numpy())
             for method, rows in often.groupby("method", sort=False)
         ]
         if places:
             summary = f"{finding[0].upper()}{finding[1:]}: {'; '.join(places)}."
             found.append(Finding(summary, advice))
     diverged = (run for run in selection.runs if run.status == "diverged")
-    for advice, count in Counter(map(_advice_on_divergence, diverged)).items():
+    for advice, count in Counter(map(advice_on_divergence, diverged)).items():
         summary = f"Runs that diverged, and are left out of the means: {count}."
         found.append(Finding(summary, advice))
     if crashed := sum(run.crashed for run in selection.all_runs):
@@ -41,14 +43,28 @@ def findings(selection: Selection) -> list[Finding]:
         found.append(Finding(summary, "MLflow's `error` tag has the cause. A rerun tries again."))
     if len(selection.devices) > 1:
         summary = f"Times come from different hardware: {'; '.join(selection.devices)}."
-        found.append(Finding(summary, "Compare steps, which do not depend on the machine."))
+        found.append(Finding(summary, "Compare compute, which does not depend on the machine."))
     if missing := selection.planned_runs - len(selection.all_runs):
         summary = f"Runs that have not finished: {missing} of {selection.planned_runs}."
         found.append(Finding(summary, "Run the study again to complete it."))
     return found
 
 
-def _advice_on_divergence(run: Run) -> str:
+def _place(
+    selection: Selection, diagnostic: str, method: str, dataset: str, flagged: int, seeds: int
+) -> str:
+    """Name a dataset. Rates that collapse by the last step may not have in the saved model."""
+    detail = f"{flagged} of {counted(seeds, 'seed')}"
+    if diagnostic == "p-collapsed":
+        models = (problem for problem in problems(selection) if problem.dataset == dataset)
+        saved = rate_range([p for each in models for p in each.saved_rates(method).values()])
+        if saved != "0":
+            detail += f"; the saved models, from earlier steps, have rates of {saved}"
+    return f"{selection.label(dataset)} ({detail})"
+
+
+def advice_on_divergence(run: Run) -> str:
+    """Return the likeliest cure for a run that diverged."""
     if any(fit.diverged_in_bfloat16 for fit in run.final):
         return "The cause may be bfloat16. Run the study again, which checks it against float32."
     if any(fit.nan_untrained for fit in run.final):
@@ -105,5 +121,5 @@ def _budget(info: DatasetInfo, settings: Mapping[str, Any]) -> str:
     if apart := min(settings.get("validation.calibration", 0), info.validation_rows // 2):
         budget += f" {apart:,} validation examples are held apart for conformal sets."
     if (checked := settings["validation.rows"]) < info.validation_rows - apart:
-        budget += f" Checks and searches read {checked:,} validation examples."
+        budget += f" Validations and searches read {checked:,} validation examples."
     return budget

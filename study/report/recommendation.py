@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 from study.analysis.problem import Problem
 from study.analysis.recommendation import Recommendation, recommend
-from study.methods import CHANCE, is_own, method_for, split_name
+from study.methods import CHANCE
 from study.metrics import METRICS
-from study.posthoc import STEPS
-from study.report.numbers import amount, listed, significant
+from study.report.numbers import amount, listed, rate, significant, without_dust
 
 _MOST_RATES = 6
-_NO_DROPOUT_BELOW = 0.001
 _TOO_SMALL_TO_QUOTE = 0.1  # Of the tolerance.
 
 
@@ -33,8 +31,10 @@ def advice(problem: Problem) -> Advice:
         return Advice("No recommendation yet.", ["No training has ended with a test score."])
     problem = problem.with_controls
     if found.learned:
-        headline = f"Use the method {_quoted(problem, found.method)}: {_summary(found.method)}."
-        sentences = [_rates(found.rates)] if found.rates else []
+        headline = f"Use {_with_config_name(problem, found.method)}."
+        sentences = [problem.explanation(found.method)]
+        if found.rates:
+            sentences.append(_rates(found.rates))
         sentences += chosen_settings(problem, found.method)
         sentences += [_reason(problem, found), _expectation(found)]
         if found.noise_shape_only:
@@ -51,29 +51,26 @@ def chosen_settings(problem: Problem, method: str) -> list[str]:
     """Return a sentence on the settings that a method chose for itself, if it chose any."""
     results = problem.results[problem.results.method == method]
     commonest = results.settings.dropna().mode()[:1]
-    label = problem.selection.label(method)
-    return [f"{label} most often chose {settings}." for settings in commonest]
+    return [f"{quoted(problem, method)} most often chose {settings}." for settings in commonest]
 
 
-def _quoted(problem: Problem, method: str) -> str:
-    """Return a method's name in quotes, since `none` and `fixed` would read as ordinary words."""
-    return f'"{problem.selection.label(method)}"'
+def quoted(problem: Problem, method: str) -> str:
+    """Return a method's label in quotes, without which it would run into the sentence around it."""
+    return f'"{problem.selection.method_label(method)}"'
 
 
-def _summary(method: str) -> str:
-    """Return what a method is, in a few words."""
-    summary = method_for(method).summary.removesuffix(", for tables")
-    if is_own(method):
-        summary = "your own"
-    _, step = split_name(method)
-    if step in STEPS:
-        summary += f", calibrated after training by {STEPS[step].summary}"
-    return summary
+def _with_config_name(problem: Problem, method: str) -> str:
+    """Return the label, and the name that commands and CSV files use if that is another."""
+    if problem.selection.method_label(method) == method:
+        return quoted(problem, method)
+    return f"{quoted(problem, method)} (method {method})"
 
 
 def _rates(rates: dict[str, float]) -> str:
-    texts = {layer: _rate(rate) for layer, rate in rates.items()}
-    lowest, highest = _rate(min(rates.values())), _rate(max(rates.values()))
+    texts = {layer: rate(p) for layer, p in rates.items()}
+    lowest, highest = rate(min(rates.values())), rate(max(rates.values()))
+    if highest == "0":
+        return "Its dropout rates fell to 0, so in effect it has no dropout."
     if lowest == highest:
         return f"Its dropout rate is {lowest} in every layer."
     if len(rates) > _MOST_RATES:
@@ -83,10 +80,6 @@ def _rates(rates: dict[str, float]) -> str:
     return f"Its dropout rates are {listed(list(parts))}."
 
 
-def _rate(rate: float) -> str:
-    return "0" if rate < _NO_DROPOUT_BELOW else f"{rate:.2g}"
-
-
 def _reason(problem: Problem, found: Recommendation) -> str:
     name, count = METRICS[found.metric].label, len(found.ranking)
     if count == 1:
@@ -94,10 +87,13 @@ def _reason(problem: Problem, found: Recommendation) -> str:
     seeds = "on one seed" if len(found.seeds) == 1 else f"over {len(found.seeds)} seeds"
     if found.method == found.leader or not found.gap:
         return f"Of {count} methods, it has the best test {name} {seeds}."
+    gap = f"{amount(found.gap, found.metric)} behind"
+    if not without_dust(found.gap, found.tolerance):
+        gap = "the same as"
+    merit = "most reliable" if found.leader in found.unreliable else "cheapest and simplest"
     return (
-        f"Of {count} methods, it is the cheapest and simplest that is about as good as the best: "
-        f"{seeds}, its test {name} is {amount(found.gap, found.metric)} behind that of "
-        f"{_quoted(problem, found.leader)}."
+        f"Of {count} methods, it is the {merit} that is about as good as the best: {seeds}, its "
+        f"test {name} is {gap} that of {quoted(problem, found.leader)}."
     )
 
 
@@ -125,7 +121,7 @@ def _nothing_learned(problem: Problem, found: Recommendation) -> list[str]:
     name = METRICS[problem.learning_metric].label
     reason = f"No method has a clearly better test {name} than a prediction that ignores the inputs"
     if found.method == CHANCE:
-        reason += f", so use that: the method {_quoted(problem, CHANCE)}"
+        reason += f", so use that: {_with_config_name(problem, CHANCE)}"
         reason += f", whose test {METRICS[found.metric].label} is {_score(found)}"
     return [
         f"{reason}.",
@@ -137,8 +133,8 @@ def _left_out(problem: Problem, found: Recommendation) -> list[str]:
     """Return sentences on the runs that the choice could not use."""
     sentences = []
     if found.unreliable:
-        names = listed([_quoted(problem, method) for method in found.unreliable])
-        sentences.append(f"Left out for diverging or crashing: {names}.")
+        names = listed([quoted(problem, method) for method in found.unreliable])
+        sentences.append(f"Passed over for diverging or crashing: {names}.")
     if lost := problem.lost_seeds(found.method):
         total = problem.finished_seeds(found.method)
         sentences.append(f"It diverged or crashed on {lost} of {total} seeds, which do not count.")

@@ -118,15 +118,15 @@ def test_a_small_gain_over_a_constant_counts_only_if_it_is_clear(constant, learn
         (
             CALM - 1,
             METHODS,
-            ['"concrete-heldout": rates', "0.03 in every layer", "NLL of about 3.50"],
+            ["(method concrete-heldout). Concrete", "0.030 in every layer", "NLL of about 3.50"],
         ),
-        (CALM + 0.005, METHODS, ['0.0050 nats behind that of "search"', "be 0.0050 nats behind"]),
-        ([-1.0], METHODS, ['method "concrete-heldout"', "one seed cannot tell"]),
-        (CALM, ("search",), ['method "search"', "no other method", "NLL is 4.50"]),
-        ([-1, -1, np.nan], METHODS, ['method "search"', 'crashing: "concrete-heldout"']),
-        ([1, 1, np.nan], ("constant", "fixed"), ['method "fixed"', "on 1 of 3 seeds"]),
+        (CALM + 0.005, METHODS, ['0.0050 nats behind that of "Optuna', "be 0.0050 nats behind"]),
+        ([-1.0], METHODS, ["method concrete-heldout", "one seed cannot tell"]),
+        (CALM, ("search",), ["method search", "no other method", "NLL is 4.50"]),
+        ([-1, -1, np.nan], METHODS, ["method search", 'crashing: "Learned rates']),
+        ([1, 1, np.nan], ("constant", "fixed"), ["method fixed", "on 1 of 3 seeds"]),
         ([np.nan] * 2, ("fixed",), ["No recommendation"]),
-        ([np.nan] * 2, ("constant", "fixed"), ["Nothing was", "NLL is 5.50.", 'crashing: "fixed"']),
+        ([np.nan] * 2, ("constant", "fixed"), ["Nothing was", "NLL is 5.50.", 'crashing: "Fixed']),
     ],
 )
 def test_the_recommendation_in_words(gap, methods, phrases):
@@ -146,7 +146,7 @@ def test_every_view_gives_the_same_recommendation(capsys, tmp_path):
     text = advice(problems(study)[0]).text
     assert " ".join(capsys.readouterr().out.split()).endswith(text)
     assert f"{row.expected_loss:.3f} nats" in text
-    assert description(study)[0].startswith('**d: Use the method "concrete-heldout"')
+    assert description(study)[0].startswith('**d: Use "Learned rates (held-out)" (method conc')
 
 
 @pytest.mark.parametrize("folder", sorted(ROOT.glob("tests/fixtures/format-*/*/study.json")))
