@@ -20,6 +20,7 @@ train:
   balance: 1.1
 validation:
   checks: 10
+  tolerance: 0 # As in the trainings of docs/results/camvid-cpu, so that new ones compare.
   samples: 6
 grid:
   rates: [0.0, 0.05, 0.1, 0.2, 0.4, 0.6] # Two of them are the fits of `none` and `fixed`.

@@ -80,6 +80,7 @@ train:
   device: auto
 validation:
   checks: 20
+  tolerance: auto
   samples: auto
   rows: auto
   calibration: auto

@@ -61,7 +61,7 @@ _TASK_KEYS: dict[str, tuple[TaskName, ...]] = {
 _NETWORK_KEYS = (
     *("temperature", "length_scale", "kl_weight", "likelihood", "tune", "search", "test"),
     *("kl", "heldout", "model", "convert", "pretrained", "backbone", "agent"),
-    *("validation.checks", "validation.samples", "validation.dropout_off"),
+    *("validation.checks", "validation.samples", "validation.dropout_off", "validation.tolerance"),
     *("train.steps", "train.batch_size", "train.optimiser", "train.lr", "train.rate_lr"),
     *("train.schedule", "train.decay", "train.decay_steps", "train.warmup", "train.clip"),
     *("train.beta", "train.balance", "train.stack", "train.compiled", "train.precision"),
@@ -108,6 +108,7 @@ LATER_KEYS: Json = {
     "heldout.prior_weight": 0.0,
     "heldout.shrinkage": 0.0,
     "heldout.retrain": False,
+    "validation.tolerance": 0.0,
 }
 """For each key that the first release lacked, the value at which all is as it was without it.
 

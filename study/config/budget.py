@@ -25,6 +25,8 @@ def with_budget(
     apart = 20 * min(max(info.validation_rows // 80, 1), 25) - 1
     apart *= 2 * apart <= info.validation_rows
     six_epochs = min(max(50 * round(6 * rows / 32 / 50), 200), 5_000)  # Of 32 texts a step.
+    # A few frames' NLL swings by several percent between validations, while the mIoU still rises.
+    frames_tolerance = 0.1 if settings.metric == "nll" else 0.0
     # A value for each of the kinds. A frame holds thousands of targets.
     rules: dict[str, tuple[object, ...]] = {
         "likelihood": ("student-t",) * 5,  # The plan looks at a regression's targets too.
@@ -34,6 +36,7 @@ def with_budget(
         "images.flip": (may_be_mirrored,) * 5,
         "train.steps": (steps, six_epochs if pretrained else 1_000, 2_000, six_epochs, 2_000),
         "train.batch_size": (64 if rows < 4_000 else 128, 32, 4, 32, 32),
+        "validation.tolerance": (0.0, 0.0, frames_tolerance, 0.0, 0.0),
         "validation.samples": (8, 4, 4, 4, 4),
         "validation.rows": (1_000, 250, 24, 250, 128),
         "validation.calibration": (apart, apart, 0, apart, 0),

@@ -177,7 +177,9 @@ class Train(Section):
 
 class Validation(Section):
     checks: Count
-    """Evenly spaced checks per training. The best one's weights are kept."""
+    """Evenly spaced validations per training. The best one's weights are saved."""
+    tolerance: Share | Literal["auto"]
+    """Save the latest validation whose loss is within this share of the best, and not the best."""
     samples: Count | Literal["auto"]
     """MC samples per check."""
     rows: Count | Literal["auto"]

@@ -43,6 +43,8 @@ class History:
     start_rates: list[float]
     last_step: int
     pruner: Pruner | None = None
+    tolerance: float = 0.0
+    """The share by which a later validation may be worse than the best, and still be saved."""
     status: Status = "ok"
     checks: list[Check] = field(default_factory=list)
     kept: int | None = None
@@ -88,12 +90,16 @@ class History:
             self.status = "pruned" if self.pruner(step, check.loss) else "ok"
 
     def _improves(self, check: Check) -> bool:
-        """Return whether this is the best validation so far. The NLL breaks ties.
+        """Return whether this validation's weights should replace the saved ones.
 
-        Without validation rows, the latest weights count as the best.
+        They do if it is the best so far, with the NLL to break ties, or within the tolerance of
+        the best. Without validation rows, the latest weights count as the best.
         """
-        if self.kept is None or check.nll is None:
+        if self.kept is None or check.loss is None:
             return True
+        if self.tolerance > 0:
+            lowest = min(each.loss for each in self.checks if each.loss is not None)
+            return check.loss <= lowest + self.tolerance * abs(lowest)
         best = self.checks[self.kept]
         return (check.loss, check.nll) < (best.loss, best.nll)
 

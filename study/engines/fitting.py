@@ -9,6 +9,7 @@ import numpy as np
 
 from datamodules.core.devices import choose_device
 from datamodules.core.seeding import Member
+from study.config.schema import Settings
 from study.core.records import Fit
 from study.core.specs import FitSpec, Setup
 from study.engines import ENGINES, engine_for, stack
@@ -64,11 +65,11 @@ def fit(
             ran_on, fallback = module.train(network, data, rule, histories, listener, saves)
             return ran_on, fallback
 
-        histories = [_new_history(spec, layers, loading.steps) for spec in specs]
+        histories = [_new_history(spec, layers, network.settings) for spec in specs]
         ran_on, fallback = train(histories)
         if (first := histories[0]).bfloat16 and first.status == "diverged":
             # The trial steps before a training cannot try every kernel that it will use.
-            again = _new_history(specs[0], layers, loading.steps)
+            again = _new_history(specs[0], layers, network.settings)
             again.bfloat16_fault = "its training gave NaN"
             again.earlier_seconds = first.earlier_seconds
             histories = [again]
@@ -109,8 +110,9 @@ def fit(
     return [(record, history.state) for record, history in zip(records, histories, strict=True)]
 
 
-def _new_history(spec: FitSpec, layers: Sequence[str], steps: int) -> History:
+def _new_history(spec: FitSpec, layers: Sequence[str], settings: Settings) -> History:
     """Return the history of a fit that has yet to take a step."""
     rates, pruner = spec.rates.start(layers)  # A search's own work, so it is charged too.
+    steps, tolerance = int(settings.train.steps), float(settings.validation.tolerance)
     last_step = min(spec.last_step or steps, steps)
-    return History(Member(spec.seed, spec.replica), rates, last_step, pruner)
+    return History(Member(spec.seed, spec.replica), rates, last_step, pruner, tolerance)
