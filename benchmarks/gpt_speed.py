@@ -1,7 +1,7 @@
 """A training of the study `language`'s GPT: a plain Lightning script, fixed rates and learned ones.
 
-All take the same steps and one validation check, on one thread. They take turns, and each figure
-is the median of its rounds. Arguments are settings, such as model.width=128.
+All take the same steps and one validation, in the same precision, on one thread. They take turns,
+and each figure is the median of its rounds. Arguments are settings, such as model.width=128.
 
 With `--against COMMIT`, that commit's copy of this benchmark and this one run in turns, each in its
 own process, and their quickest times are compared. `--against` alone takes the last release.
@@ -27,6 +27,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from benchmarks.release import RELEASE, ROOT, check_out, environment_for
 from datamodules.builtin.text import shakespeare
 from datamodules.core.downloads import data_directory
+from datamodules.core.precision import has_bfloat16
 from study.config.budget import with_budget
 from study.config.loading import load_study
 from study.config.schema import Settings
@@ -57,6 +58,11 @@ class PlainModule(LightningModule):
         return torch.optim.AdamW(self.parameters(), self.lr, fused=True)
 
 
+def is_mixed(work: Setup) -> bool:
+    """Return whether the study trains in bfloat16 on this CPU. The plain script then does too."""
+    return work.network.mixed and has_bfloat16("cpu")
+
+
 def plain(work: Setup, tokens: Tensor) -> None:
     settings = work.network.settings
     windows, size = tokens.unfold(0, settings.model.context + 1, 1), int(settings.train.batch_size)
@@ -64,6 +70,7 @@ def plain(work: Setup, tokens: Tensor) -> None:
     validation = DataLoader(TensorDataset(windows[:size]), size)
     trainer = Trainer(
         accelerator="cpu",
+        precision="bf16-mixed" if is_mixed(work) else "32-true",
         max_steps=STEPS,
         val_check_interval=STEPS,
         gradient_clip_val=settings.train.clip,
@@ -92,7 +99,7 @@ def measure(overrides: list[str]) -> None:
         rounds = [{n: seconds_of(run) for n, run in contenders.items()} for _ in range(1 + ROUNDS)]
     seconds = {name: statistics.median(each[name] for each in rounds[1:]) for name in contenders}
 
-    print(describe(torch.device("cpu")))
+    print(describe(torch.device("cpu"), is_mixed(work)))
     print(f"{'':18}{'ms/step':>8}{'x plain':>9}{'x fixed':>9}")
     for name, taken in seconds.items():
         ratios = (taken / seconds[other] for other in ("plain script", "fixed"))
