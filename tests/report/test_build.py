@@ -58,7 +58,8 @@ def test_the_table_holds_the_means_and_errors_of_the_results(study, labelled):
 
 
 def test_figures_have_the_chosen_width_and_the_page_needs_no_other_file(labelled):
-    kinds = ["break-even", "cost", "landscape", "paired", "rates", "reliability", "retention"]
+    kinds = ["break-even", "cost", "landscape", "paired", "quality", "rates", "reliability"]
+    kinds += ["retention"]
     names = {"overview", "sweep-init_p-diabetes", *(f"{kind}-diabetes" for kind in kinds)}
     assert {path.stem for path in labelled.glob("figures/*.pdf")} == names
     with Image.open(labelled / "figures/cost-diabetes.png") as image:
@@ -178,7 +179,7 @@ def test_segmentation_gets_the_papers_rows_classes_depths_and_the_panel(tmp_path
 def test_a_figure_is_found_by_name_and_saves_without_type_3_fonts(study, tmp_path):
     drawn = figure(study, "cost")
     labels = {text.get_text() for text in drawn.findobj(Text)}
-    assert {"none", "search", "concrete"} <= labels
+    assert {"No dropout", "Optuna search", "Concrete Dropout"} <= labels
     drawn.savefig(tmp_path / "own.pdf")
     assert b"/CIDFontType2" in (pdf := (tmp_path / "own.pdf").read_bytes())
     assert b"/Type3" not in pdf

@@ -6,7 +6,7 @@ import pytest
 
 from study.analysis.problem import problems
 from study.report.contents import all_tables
-from study.report.figures.curves import pool_bins
+from study.report.figures.calibration import pool_bins
 from study.report.verdicts import remarks, statements
 from tests.report.made_up import CONTROLS, WOBBLE, selection
 

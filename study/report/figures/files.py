@@ -4,18 +4,17 @@ import hashlib
 import re
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
 
 from study.analysis.problem import Problem
 from study.analysis.selection import Selection
 from study.core.records import Plain
 from study.report.figures import style
-from study.report.figures.catalog import OVERVIEW, plots
-from study.report.figures.forest import overview
+from study.report.figures.catalog import Section, plots
+from study.report.figures.drawing import Drawing
+from study.report.figures.overview import overview
 from study.report.figures.palette import looks
+from study.store.spreadsheets import write_table
 from study.store.versions import versions
-
-Section = Literal["summary", "accuracy", "cost", "calibration", "robustness", "other"]
 
 
 class Picture(Plain):
@@ -48,7 +47,7 @@ class Picture(Plain):
     @property
     def files(self) -> list[str]:
         """The paths of its files, from the report's folder."""
-        return [self.png, self.pdf]
+        return [self.png, self.pdf, self.csv]
 
 
 def figures_digest(problem: Problem) -> str:
@@ -66,18 +65,38 @@ def save_figures(problem: Problem, folder: Path) -> list[Picture]:
     pictures = []
     with style.for_report():
         for kind, plot in plots(problem).items():
-            if figure := plot.draw(problem):
+            if drawing := plot.draw(problem):
                 name = re.sub(r"[^\w.-]+", "-", f"{kind}-{problem.stem}")
-                style.save(figure, folder / name)
-                wide = figure.get_figwidth() > problem.selection.options.width
-                pictures.append(Picture(name=name, kind=kind, caption=plot.caption, wide=wide))
+                _save(drawing, folder / name)
+                picture = Picture(
+                    name=name,
+                    kind=kind,
+                    section=plot.section,
+                    title=plot.title,
+                    caption=drawing.caption,
+                    alt=drawing.alt,
+                    wide=drawing.figure.get_figwidth() > problem.selection.options.width,
+                )
+                pictures.append(picture)
     return pictures
 
 
 def save_overview(selection: Selection, folder: Path) -> Picture:
     """Draw and save the figure that spans all datasets."""
     with style.for_report():
-        style.save(overview(selection), folder / "overview")
+        drawing = overview(selection)
+        _save(drawing, folder / "overview")
     return Picture(
-        name="overview", kind="overview", section="summary", caption=OVERVIEW, wide=False
+        name="overview",
+        kind="overview",
+        section="summary",
+        title="What does each way of choosing the dropout rate gain, and what does it cost?",
+        caption=drawing.caption,
+        alt=drawing.alt,
+        wide=True,
     )
+
+
+def _save(drawing: Drawing, stem: Path) -> None:
+    style.save(drawing.figure, stem)
+    write_table(drawing.data, Path(f"{stem}.csv"))

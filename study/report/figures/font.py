@@ -21,14 +21,15 @@ WHOLE_FONT = "DejaVu Sans"
 
 _SMALL_FONT = "Study Sans"
 _FILES = "DejaVuSans.ttf", "DejaVuSans-Bold.ttf"
-_CHARACTERS = "".join(map(chr, range(0x20, 0x7F))) + "\N{PLUS-MINUS SIGN}\N{MINUS SIGN}"
+_SIGNS = "\N{PLUS-MINUS SIGN}\N{MINUS SIGN}\N{LESS-THAN OR EQUAL TO}\N{DAGGER}"
+_CHARACTERS = "".join(map(chr, range(0x20, 0x7F))) + _SIGNS
 _FAMILY_RECORDS = 1, 16  # In a font's table of names.
 
 
 @cache
 def quick_families() -> list[str]:
     """Return a value for `font.family`. A character that one font lacks comes from the next."""
-    folder = cache_directory() / "fonts" / matplotlib.__version__
+    folder = cache_directory() / "fonts" / f"{matplotlib.__version__}-{len(_CHARACTERS)}"
     try:
         for name in _FILES:
             if not (folder / name).is_file():

@@ -8,7 +8,7 @@ from study.analysis.options import Options
 from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
 from study.report.figures.catalog import plots
-from study.report.figures.forest import overview
+from study.report.figures.overview import overview
 from study.report.figures.style import PAPER
 from study.store.folder import StudyFolder
 
@@ -25,11 +25,11 @@ def find_figure(folder: StudyFolder, name: str, dataset: str | None) -> Figure:
     with rc_context(PAPER):
         if name == "overview":
             datasets = list(dict.fromkeys(each.dataset for each in chosen))
-            return overview(Selection([folder], Options(datasets=datasets)))
+            return overview(Selection([folder], Options(datasets=datasets))).figure
         if len(chosen) > 1 and any(name in plots(each) for each in chosen):
             raise InputError(f"Say which dataset the figure is of: {_names(chosen)}.")
-        if (plot := plots(chosen[0]).get(name)) and (figure := plot.draw(chosen[0])):
-            return figure
+        if (plot := plots(chosen[0]).get(name)) and (drawing := plot.draw(chosen[0])):
+            return drawing.figure
         drawn = (kind for each in chosen for kind, plot in plots(each).items() if plot.draw(each))
         names = ", ".join(dict.fromkeys(["overview", *drawn]))
     raise InputError(f"There is no figure '{name}' of {_names(chosen)}. There are: {names}.")

@@ -1,57 +1,90 @@
-"""Each method's colour and marker. In greyscale, markers tell methods apart, and dashes roles."""
+"""Each method's colour, marker and dashes, which are the same in every figure.
+
+The marker alone tells any two methods apart, so a figure can be printed in greyscale.
+"""
 
 from collections.abc import Iterable
-from itertools import chain, count, cycle
+from itertools import count, cycle
 from typing import Any, NamedTuple
 
-from study.methods import method_for, rank, split_name
-from study.methods.base import Role
+from matplotlib.colors import to_hex, to_rgb
+
+from study.methods import rank, split_name
+
+SOLID, DASHED, DOTTED, DASH_DOT, LONG_DASH = (), (4, 1.5), (1, 1), (4, 1, 1, 1), (8, 1.5)
+INK, FAINT, SHADE = "0.1", "0.6", "0.9"
+"""The greys of text, of guiding lines, and of regions in the background."""
 
 
 class Look(NamedTuple):
+    """The fields are keywords of matplotlib's `plot`."""
+
     color: str
     marker: Any
+    dashes: tuple[float, ...] = SOLID
+    fillstyle: str = "full"
+
+    @property
+    def line(self) -> dict[str, Any]:
+        """The keywords for a line with markers."""
+        face = "white" if self.fillstyle == "none" else self.color
+        fill = "full" if self.fillstyle == "none" else self.fillstyle
+        marks = {"fillstyle": fill, "markerfacecolor": face, "markerfacecoloralt": "white"}
+        return self._asdict() | marks
+
+    @property
+    def point(self) -> dict[str, Any]:
+        """The keywords for markers alone."""
+        keywords = {key: value for key, value in self.line.items() if key != "dashes"}
+        return keywords | {"linestyle": "none"}
 
 
-# Colours that stay apart for the colour-blind, by a method's place in its role.
-_PALETTES = {
-    "learned": [Look("#009E73", "o"), Look("#D55E00", "^")],
-    "searched": [Look("#0072B2", "D"), Look("#56B4E9", "P"), Look("#332288", "d")],
-    "control": [
-        Look("#888888", "X"),
-        Look("#E69F00", "s"),
-        Look("#CC79A7", "v"),
-        Look("#882255", "h"),
-        Look("#117733", "p"),
-        Look("#555555", (4, 1, 0)),
-    ],
-    "reference": [
-        Look("#000000", "<"),
-        Look("#BBBBBB", "H"),
-        Look("#999933", "8"),
-        Look("#661100", ">"),
-    ],
+# Most are from the palettes of Okabe and Ito and of Paul Tol, for colour-blind readers.
+_LOOKS = {
+    "concrete-heldout": Look("#009E73", "o"),
+    "concrete": Look("#D55E00", "^", LONG_DASH),
+    "search": Look("#0072B2", "D", DASHED),
+    "search-layerwise": Look("#56B4E9", "P", DASH_DOT),
+    "search-gp": Look("#332288", "d", DOTTED),
+    "grid": Look("#7755DD", "p", DASHED),
+    "none": Look("#AAAAAA", "X", DOTTED),
+    "none-slow": Look("#BB88EE", "v", DOTTED),
+    "fixed": Look("#EEB422", "s", DASH_DOT),
+    "ensemble": Look("#EE99AA", "h", DASHED),
+    "annealed": Look("#882255", "<", DASH_DOT),
+    "late": Look("#BBAA66", ">", DASHED),
+    "heldout-fixed": Look("#77DDCC", "8", DOTTED),
+    "as-is": Look("#AA4499", "H", DASH_DOT),
+    "constant": Look("#000000", (4, 1, 45), DOTTED),
+    "linear": Look("#88CCEE", (4, 1, 0), DASH_DOT),
+    "boosting": Look("#661100", "*", LONG_DASH),
 }
-_DASHES = {"learned": "", "searched": (4, 1.5), "control": (1, 1), "reference": (4, 1, 1, 1)}
-_SPARE_COLOURS = ("#AA4499", "#44AA99", "#CC6677", "#DDCC77")
-
-
-def dashes(role: Role) -> Any:
-    return _DASHES[role]
+_SPARE_COLOURS = ("#CC3377", "#33BBEE", "#999933", "#222255", "#EE8866")
+# For each post-hoc step: what its base's colour is mixed with, its dashes, and its marker's fill.
+_STEP_LOOKS = (
+    ("black", (3, 1, 1, 1, 1, 1), "none"),
+    ("white", (2, 2), "left"),
+    ("navy", (6, 1, 2, 1), "top"),
+)
+_MIXED_SHARE = 0.5
 
 
 def looks(methods: Iterable[str]) -> dict[str, Look]:
-    """Those past their palette's end take spare looks. METHOD+STEP takes only a spare marker."""
-    stars = ((points, 1, angle) for points in count(5) for angle in (0, 180 / points))
-    colours, markers = cycle(_SPARE_COLOURS), chain("*", stars)
+    """Return each method's look. With a post-hoc step, it has its base's shape in another shade."""
     bases = {name: split_name(name)[0] for name in methods}
-    found: dict[str, Look] = {}
-    for name in sorted({*bases, *bases.values()}, key=lambda name: (rank(name), name)):
-        (step, place), palette = rank(name), _PALETTES[method_for(name).role]
-        if step:
-            found[name] = Look(found[bases[name]].color, next(markers))
-        elif place < len(palette):
-            found[name] = palette[place]
-        else:
-            found[name] = Look(next(colours), next(markers))
-    return found
+    found = dict(_LOOKS)
+    spares = zip(cycle(_SPARE_COLOURS), count(6), cycle((SOLID, DASHED, DOTTED)))
+    for name in sorted(set(bases.values()) - set(found)):
+        colour, points, dashes = next(spares)
+        found[name] = Look(colour, (points, 1, 0), dashes)
+    for name, base in bases.items():
+        if step := rank(name)[0]:
+            shade, dashes, fill = _STEP_LOOKS[(step - 1) % len(_STEP_LOOKS)]
+            found[name] = Look(_mixed(found[base].color, shade), found[base].marker, dashes, fill)
+    return {name: found[name] for name in bases}
+
+
+def _mixed(colour: str, other: str) -> str:
+    parts = zip(to_rgb(colour), to_rgb(other), strict=True)
+    red, green, blue = (own + _MIXED_SHARE * (added - own) for own, added in parts)
+    return to_hex((red, green, blue))

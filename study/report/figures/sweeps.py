@@ -1,76 +1,127 @@
-"""The figure of a sweep: score, rates and uncertainty by the swept key's value."""
-
-from typing import Any
+"""The figure of a sweep: the score, the rates and the uncertainty by the swept key's value."""
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
+from study.analysis.labels import setting_label
 from study.analysis.problem import Problem, spaced, without_posthoc
 from study.config.keys import as_typed
-from study.methods import CHANCE, rank
-from study.metrics import METRICS
-from study.report.figures import style
+from study.methods import CHANCE
+from study.report.figures import captions
+from study.report.figures.chart import Chart
+from study.report.figures.drawing import Drawing
+from study.report.figures.rates import MOST_LAYERS
+from study.report.figures.scales import LOWEST_RATE, log_y_axis, rate_y_axis
+from study.report.figures.style import NORMAL, SMALL
+from study.report.figures.summaries import board_of, floored, means, medians, on_shared_seeds
+from study.report.figures.text import height_of, width_of, wrapped
 from study.report.sweep_table import swept_arms
 from study.store.tables import CELL
 
-_DASHES: tuple[Any, ...] = ("", (4, 1.5), (1, 1), (4, 1, 1, 1))
+_PARTS = {"aleatoric": "noise in the data\n(aleatoric)", "epistemic": "model's doubt\n(epistemic)"}
+_POINT = ["method", "place"]
+_LONGEST_TICK = 1.0  # In inches.
 
 
-def sweep_figure(problem: Problem, key: str) -> Figure | None:
-    arms = swept_arms(problem, key)
-    varied, values = {arm.method for arm in arms}, {a.condition: a.settings[key] for a in arms}
-    order = list(values)
+def sweep_figure(problem: Problem, key: str) -> Drawing | None:
+    """Draw the score above each layer's rate, and for a regression the two kinds of uncertainty."""
+    arms, metric = swept_arms(problem, key), board_of(problem).metric
+    swept = list(dict.fromkeys(arm.method for arm in arms))
+    values = {arm.condition: as_typed(arm.settings[key]) for arm in arms}
+    conditions, ticks = list(values), list(values.values())
+    shown = [m for m in swept if m != CHANCE and not problem.is_echo(m)] or swept
     results = problem.rows(problem.selection.judged).query("status == 'ok'")
-    varied = {m for m in varied if m != CHANCE and not problem.is_echo(m)} or varied
-    results = results[results.method.isin(varied) & results.condition.isin(order)]
-    if results.empty:
+    results = results[results.method.isin(shown) & results.condition.isin(conditions)]
+    results = on_shared_seeds(results, ["method", "condition"])
+    results = results.assign(place=results.condition.map(conditions.index))
+    if results.empty or (scores := means(results, _POINT, metric)).empty:
         return None
-    results = results.assign(place=results.condition.map(order.index))
-    regression = problem.info.task == "regression"
-    chart = style.Chart(problem, rows=3 if regression else 2, height=4.8 if regression else 3.7)
-    axes = chart.axes
-
-    chart.lines(axes[0], results, "place", problem.metric, errorbar="se")
-    axes[0].set(ylabel=METRICS[problem.metric].axis("test"))
     rates = without_posthoc(problem.selection.dropout).merge(results[[*CELL, "place"]], on=CELL)
-    layers = spaced(list(rates.layer.unique()), len(_DASHES))
-    rates = rates[rates.layer.isin(layers) & (rates.p > 0)]
-    _dashed(chart, axes[1], rates.assign(value=rates.p.clip(lower=style.LOWEST_RATE)), "layer")
-    style.rate_axis(axes[1])
-    if regression:
-        parts = results.melt(["method", "place"], ["aleatoric", "epistemic"], "part")
-        _dashed(chart, axes[2], parts.assign(value=parts.value**0.5).query("value > 0"), "part")
-        axes[2].set(yscale="log", ylabel="std (target units)")
-        style.plain_log_ticks(axes[2].yaxis)
+    rates = rates[rates.groupby("method").p.transform("max") > 0]
+    layers = spaced(list(rates.layer.unique()), MOST_LAYERS)
+    by_layer = {layer: medians(rates[rates.layer == layer], _POINT, "p") for layer in layers}
+    by_part = {}
+    if problem.info.task == "regression" and key != "init_p":  # The start is not meant to matter.
+        by_part = {part: _deviations(results, part) for part in _PARTS}
 
-    labels = [as_typed(values[condition]) for condition in order]
-    crowded = len(labels) * max(map(len, labels)) > 10 * chart.figure.get_figwidth()
-    axes[-1].set_xticks(range(len(order)), labels, rotation=35 * crowded)
-    axes[-1].set(xlabel=key)
-    return chart.with_legend(results.method)
-
-
-def _dashed(chart: style.Chart, ax: Axes, table: pd.DataFrame, by: str) -> None:
-    """The median `value`, with colour for the method and dashes for `by`."""
-    if table.empty:
-        return
-    dashes = dict(zip(table[by].unique(), _DASHES, strict=False))
-    medians: dict[str, Any] = {
-        "estimator": "median",
-        "style": by,
-        "dashes": dashes,
-        "markers": False,
-    }
-    medians["errorbar"] = "pi", 50
-    for method, rows in table.groupby("method", sort=False):
-        # A post-hoc step has its base's colour, so only a marker sets it apart.
-        marker = chart.looks[str(method)].marker if rank(str(method))[0] else ""
-        chart.lines(ax, rows, "place", "value", marker=marker, **medians)
-    labels = style.short_names(dashes)
-    handles = [
-        Line2D([], [], color="0.3", linestyle=(0, dash) if dash else "-", label=labels[name])
-        for name, dash in dashes.items()
+    chart = Chart(problem, height=0)
+    counts = [count for count in (1, len(by_layer), len(by_part)) if count]
+    grid = chart.figure.add_gridspec(len(counts), height_ratios=[1.4, 1, 1][: len(counts)])
+    rows = [
+        list(grid[row].subgridspec(1, count).subplots(sharey=True, squeeze=False).flat)
+        for row, count in enumerate(counts)
     ]
-    style.legend_above(ax, handles)
+    chart.curves(rows[0][0], scores, "place")
+    rows[0][0].set_ylabel(captions.score_axis(metric))
+    rows[0][0].locator_params("y", nbins=4)
+    chart.grow(0.45)
+    if by_layer:
+        titled = zip(chart.layer_titles(layers), by_layer.values(), strict=True)
+        _draw_row(chart, rows[1], [(title, floored(t, LOWEST_RATE)) for title, t in titled])
+        rate_y_axis(rows[1][0], "dropout rate of\nthe saved model")
+    if by_part:
+        _draw_row(chart, rows[-1], [(_PARTS[part], table) for part, table in by_part.items()])
+        rows[-1][0].set_ylabel("std. deviation\n(target units)")
+        if any(len(table) for table in by_part.values()):
+            log_y_axis(rows[-1][0])
+    for row in rows:
+        _label_values(chart, row, ticks, setting_label(key))
+    chart.legend(scores.method)
+
+    tables = {metric: scores} | {f"rate of {name}": t for name, t in by_layer.items()} | by_part
+    data = pd.concat(tables, names=["quantity"]).reset_index(level=0)
+    data.insert(2, key, [ticks[place] for place in data.pop("place")])
+    caption = captions.sentences(
+        f"At the top, the score for each value of {key}; a flat curve means that it does not "
+        "matter.",
+        captions.means_note(scores),
+        "The panels below have medians, and any bands span the quartiles." if len(rows) > 1 else "",
+        captions.some_layers(len(layers), rates.layer.nunique()),
+        "A method without dropout has no rate, and no epistemic uncertainty of its own."
+        if by_layer and set(scores.method) - set(rates.method)
+        else "",
+        captions.left_out(problem, scores.method, "the same as without its last step", swept),
+        f"The other methods do not depend on {key}." if len(swept) < len(problem.base_arms) else "",
+    )
+    return Drawing(chart.figure, data, caption, _alt(problem, key, metric, scores, ticks))
+
+
+def _deviations(results: pd.DataFrame, variance: str) -> pd.DataFrame:
+    positive = results[results[variance] > 0]
+    return medians(positive.assign(deviation=positive[variance] ** 0.5), _POINT, "deviation")
+
+
+def _draw_row(chart: Chart, axes: list[Axes], panels: list[tuple[str, pd.DataFrame]]) -> None:
+    for ax, (title, table) in zip(axes, panels, strict=True):
+        chart.curves(ax, table, "place")
+        ax.set_title(title)
+        ax.tick_params(left=ax is axes[0])
+    chart.grow(max(height_of(title) for title, _ in panels))
+
+
+def _label_values(chart: Chart, axes: list[Axes], ticks: list[str], name: str) -> None:
+    """Label a row's x axes. Narrow panels name only the ends, and long values stand upright."""
+    room, last = chart.panel_width(len(axes)) - 0.1, len(ticks) - 1
+    places = list(range(len(ticks)))
+    widest = max(map(width_of, ticks))
+    if len(axes) > 1 and (widest + 0.04) * len(ticks) > room:
+        places = sorted({0, last})
+    labels = [wrapped(ticks[place], _LONGEST_TICK) for place in places]
+    upright = (widest + 0.04) * len(places) > room
+    label = wrapped(name, room, NORMAL if len(axes) == 1 else SMALL)
+    for ax in axes:
+        ax.set_xticks(places, labels, rotation=90 if upright else 0)
+        margin = 0.5 * max(last, 1) / max(len(places) - 1, 1)
+        ax.set_xlim(-margin, last + margin)
+        ax.set_xlabel(label, size=NORMAL if len(axes) == 1 else SMALL)
+    chart.grow(1.2 + height_of(label) + (min(widest, _LONGEST_TICK) if upright else 0))
+
+
+def _alt(problem: Problem, key: str, metric: str, scores: pd.DataFrame, ticks: list[str]) -> str:
+    parts = []
+    for method, rows in scores.sort_values("place").groupby("method", sort=False):
+        points = zip(rows.value, rows.place, strict=True)
+        listed = ", ".join(f"{captions.number(value)} at {ticks[at]}" for value, at in points)
+        parts.append(f"{problem.selection.method_label(str(method))}: {listed}")
+    opening = f"The {captions.score_name(metric)} by {setting_label(key)} on {problem.name}."
+    return f"{opening} {'; '.join(parts)}."

@@ -1,0 +1,110 @@
+"""Each method's gain over the learned rates, with the intervals that decide the verdicts."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from study.analysis.problem import Problem
+from study.report.figures import captions
+from study.report.figures.chart import Chart
+from study.report.figures.drawing import Drawing
+from study.report.figures.palette import FAINT, INK, SHADE
+from study.report.figures.summaries import scored_rows
+
+_REVERSED = {"better": "worse", "equivalent": "tie", "worse": "better", "undecided": "undecided"}
+"""The report's verdicts are on the learned method, and a row's word is on the row's method."""
+_FAR = 4  # So many times the usual gain is off the scale.
+_COLUMNS = ["method", "against", "gain", "low", "high", "level", "tie", "seeds", "verdict"]
+
+
+def paired_differences(problem: Problem) -> Drawing | None:
+    """Set every method against the verdict's learned method, or failing that its search."""
+    ours = next(iter(problem.pair or problem.own), None)
+    if not ours or (data := _differences(problem, ours)).empty:
+        return None
+    chart = Chart(problem, height=0.3)
+    (ax,) = chart.panels()
+    places = chart.method_rows(ax, list(data.method))
+    left, right = _limits(data)
+    ax.set_xlim(left, right)
+    ax.locator_params("x", nbins=3)
+    ax.spines["left"].set_visible(False)
+    edges = [0, *((a + b) / 2 for a, b in pairwise(places)), ax.get_ylim()[0]]
+    ties = [*data.tie, data.tie.iloc[-1]]
+    ax.fill_betweenx(edges, np.negative(ties), ties, step="post", color=SHADE, linewidth=0)
+    ax.axvline(0, color=FAINT, linewidth=0.5)
+    ax.hlines(places, data.low, data.high, INK, linewidth=0.9)
+    for place, gain, verdict in zip(places, data.gain, data.verdict, strict=True):
+        _mark(ax, place, gain, verdict)
+    label, score = chart.label(ours), captions.score_name(problem.metric)
+    chart.x_label(f"gain in {score} over\n{label}; right is better")
+
+    caption = captions.sentences(
+        f"Right of 0, the row's method is better than {label}.",
+        "Differences are paired by seed, and those in the grey region are treated as a tie.",
+        _intervals_note(data),
+        "An arrowhead stands for a difference beyond the axis."
+        if not data.gain.between(left, right).all()
+        else "",
+        captions.left_out(problem, [ours, *data.method], "no seed in common"),
+    )
+    outcomes = (
+        f"{chart.label(other)} {captions.number(gain)} ({verdict})"
+        for other, gain, verdict in zip(data.method, data.gain, data.verdict, strict=True)
+    )
+    alt = f"Each method's gain in {score} over {label} on {problem.name}: {'; '.join(outcomes)}."
+    return Drawing(chart.figure, data, caption, alt)
+
+
+def _differences(problem: Problem, ours: str) -> pd.DataFrame:
+    rows = []
+    for other in (row.method for row in scored_rows(problem) if row.method != ours):
+        found = problem.compare(ours, other, problem.metric)
+        if found and np.isfinite(found.gain):
+            interval = -found.gain - found.margin, -found.gain + found.margin
+            about = found.level, found.rope, found.seeds, _REVERSED[problem.verdict(ours, other)]
+            rows.append((other, ours, -found.gain, *interval, *about))
+    return pd.DataFrame(rows, columns=_COLUMNS).sort_values("gain", ascending=False, kind="stable")
+
+
+def _limits(data: pd.DataFrame) -> tuple[float, float]:
+    """Return limits that hold the tie, and the gains and intervals that are not far out."""
+    sizes, margins = data.gain.abs(), (data.high - data.gain).fillna(0)
+    tie = data.tie.median()
+    reach = _FAR * max(sizes.quantile(0.5, "lower"), margins.median() / 2, tie) or 1.0
+    near = data[sizes <= reach]
+    ends = pd.concat([near.gain, near.low, near.high]).clip(-reach, reach)
+    left, right = min(-tie, ends.min()), max(tie, ends.max())
+    margin = 0.1 * (right - left) or 1.0
+    return left - margin, right + margin
+
+
+def _mark(ax: Axes, place: float, gain: float, verdict: str) -> None:
+    """Draw a difference, or an arrowhead at the edge, and write its verdict beside the panel."""
+    left, right = ax.get_xlim()
+    decided = verdict != "undecided"
+    marker = "<" if gain < left else ">" if gain > right else "o"
+    face = INK if decided else "white"
+    ax.plot(min(max(gain, left), right), place, marker, color=INK, mfc=face, clip_on=False)
+    ax.annotate(
+        verdict,
+        (1, place),
+        (6, 0),
+        xycoords=("axes fraction", "data"),
+        textcoords="offset points",
+        va="center",
+        weight="bold" if decided else "normal",
+    )
+
+
+def _intervals_note(data: pd.DataFrame) -> str:
+    levels = sorted(set(data.level[data.seeds > 1]))
+    if not levels:
+        return "One seed gives no interval, so nothing is decided."
+    percent = " or ".join(f"{100 * level:g}%" for level in levels)
+    return (
+        f"Lines are {percent} intervals. Better or worse needs the whole line outside the grey "
+        "region, and a tie needs it inside; otherwise it is undecided, and the dot is hollow."
+    )
