@@ -23,6 +23,7 @@ def run_study(
     scheduler: str | None = None,
     tracking_uri: str | None = None,
     artifact_root: str | Path | None = None,
+    verbose: bool = False,
 ) -> "pd.DataFrame":
     """Train what is missing, write the study folder, and return the rows of results.csv.
 
@@ -37,6 +38,7 @@ def run_study(
         scheduler: The address of a Dask scheduler, instead of local workers.
         tracking_uri: An MLflow server; by default `MLFLOW_TRACKING_URI`, or the folder's store.
         artifact_root: A folder or URI for the artifacts of a new experiment at `tracking_uri`.
+        verbose: Whether to print every method, the answers and the diagnostics too.
 
     Raises:
         ValueError: On bad input, before any training.
@@ -56,7 +58,7 @@ def run_study(
         source, settings = with_objects_stored(config, overrides, out)
         prepared = prepare(source, settings, out, data_dir, started=started)
         try:
-            return running.execute(prepared, place, server, views).results
+            return running.execute(prepared, place, server, views, verbose).results
         finally:
             # A job in this process exempts all objects from garbage collection, the caller's too.
             gc.unfreeze()

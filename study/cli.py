@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -17,12 +18,19 @@ from typer.core import TyperCommand
 
 from datamodules.core.errors import Halted, InputError
 
+_HELP_WIDTH = 100
+
 app = typer.Typer(
     help="Concrete Dropout against a search for fixed rates. With no command: run quick.",
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+Verbose = Annotated[
+    bool,
+    Option("--verbose", "-v", help="Also print every method, the answers and the diagnostics."),
+]
 
 
 class Interrupted(BaseException):
@@ -104,6 +112,7 @@ def run(
             show_default="the server's choice, or beside a SQLite database",
         ),
     ] = None,
+    verbose: Verbose = False,
 ) -> None:
     """Run a study, training only what its folder lacks."""
     started = time.monotonic()
@@ -139,7 +148,7 @@ def run(
     if dry_run:
         running.preview(prepared, workers)
         return
-    runs = running.execute(prepared, place, server, views).all_runs
+    runs = running.execute(prepared, place, server, views, verbose).all_runs
     if any(run.crashed or run.status != "ok" for run in runs):
         raise typer.Exit(1)
 
@@ -163,15 +172,16 @@ def predict(
     source = table or images
     if not source or (table and images):
         raise InputError("Give either --table FILE or --images DIR.")
+    from study.console.output import say
     from study.predict.command import Wanted, find_model, for_images, for_table
 
     kept, which = find_model(folder, Wanted(dataset, model, method, seed))
-    typer.echo(which)
+    say(which)
     if table:
         notes = for_table(kept, source, settings or [], out)
     else:
         notes = for_images(kept, source, out, settings or [])
-    typer.echo("\n".join(notes))
+    say("\n".join(notes))
 
 
 @app.command(cls=NoRepeats)
@@ -186,11 +196,12 @@ def report(
     out: Annotated[
         Path | None, Option(help="Where the report goes.", show_default="DIR/report")
     ] = None,
+    verbose: Verbose = False,
 ) -> None:
     """Rebuild a report, of an unfinished study too, or join several folders in one."""
     from study.analysis.options import parse_options
     from study.analysis.selection import Selection
-    from study.commands import console
+    from study.console.summary import show_findings, show_next_steps
     from study.report.build import build_report
     from study.store.folder import StudyFolder
 
@@ -201,9 +212,8 @@ def report(
         raise InputError("Name one study folder, or several and an --out for their joint report.")
     selection = Selection(folders, options)
     page = build_report(selection, out or folders[0].path / "report")
-    console.show_summary(selection)
-    console.say(f"\nWrote {page}")
-    console.show_recommendations(selection)
+    show_findings(selection, verbose)
+    show_next_steps(selection, page, folders[0].path if len(folders) == 1 else None, verbose)
 
 
 @app.command(cls=NoRepeats)
@@ -230,7 +240,9 @@ def ui(
 def list_choices() -> None:
     """List the studies, datasets, models and methods."""
     from datamodules.catalog import DATASETS
+    from study.analysis.labels import method_label
     from study.config.loading import shipped_studies
+    from study.console.output import say
     from study.methods import METHODS
     from study.methods.baselines import USER_METHOD
     from study.models import MODELS, PRETRAINED_MODEL, USER_MODEL
@@ -240,6 +252,7 @@ def list_choices() -> None:
         name: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
         for name, path in shipped_studies().items()
     }
+    methods = {name: f"{method_label(name):<26} {each.summary}" for name, each in METHODS.items()}
     for title, entries in (
         ("Studies", headlines),
         ("Datasets", {name: f"{entry.task}, {entry.summary}" for name, entry in DATASETS.items()}),
@@ -250,11 +263,13 @@ def list_choices() -> None:
                 for name, model in (MODELS | {"hf:NAME": PRETRAINED_MODEL, "": USER_MODEL}).items()
             },
         ),
-        ("Methods", {name: m.summary for name, m in (METHODS | {"": USER_METHOD}).items()}),
+        ("Methods", methods | {"": USER_METHOD.summary}),
         ("Post-hoc steps", {f"METHOD+{name}": step.summary for name, step in STEPS.items()}),
     ):
-        typer.secho(title, bold=True)
-        typer.echo("".join(f"  {name:<19}{summary}\n" for name, summary in entries.items()))
+        say(title, bold=True)
+        for name, summary in entries.items():
+            say(summary, first=f"  {name:<18} ")
+        say()
 
 
 def main() -> NoReturn:
@@ -263,6 +278,9 @@ def main() -> NoReturn:
     gc.set_threshold(50_000)  # At the usual 700, collections take a sixth of the imports' time.
     atexit.register(gc.freeze)  # And the last one takes seconds.
     _stop_on_signals()
+    # Typer would stretch its help over the whole of a wide terminal.
+    width = min(_HELP_WIDTH, shutil.get_terminal_size((_HELP_WIDTH, 0)).columns)
+    os.environ.setdefault("TERMINAL_WIDTH", str(width))
     arguments = sys.argv[1:]
     # Settings and options with no command before them are those of `run quick`.
     if not arguments or (arguments[0] not in ("-h", "--help") and _is_option(arguments[0])):
@@ -270,16 +288,22 @@ def main() -> NoReturn:
     try:
         app(arguments)
     except InputError as error:
-        typer.echo(f"Error: {error}", err=True)
+        _complain(f"Error: {error}")
         sys.exit(2)
     except Halted as error:
-        typer.echo(f"Error: {error} The same command goes on from the finished work.", err=True)
+        _complain(f"Error: {error} The same command goes on from the finished work.")
         sys.exit(1)
     except Interrupted as interruption:
         if arguments[0] == "run":
-            typer.echo("Stopped. The same command goes on from the finished work.", err=True)
+            _complain("Stopped. The same command goes on from the finished work.")
         sys.exit(128 + interruption.args[0])
     sys.exit(0)
+
+
+def _complain(message: str) -> None:
+    from study.console.output import say
+
+    say(message, error=True)
 
 
 def _stop_on_signals() -> None:

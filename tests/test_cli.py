@@ -39,6 +39,10 @@ def call(monkeypatch, capsys, tmp_path):
     return call
 
 
+def widest(text):
+    return max(map(len, text.splitlines()))
+
+
 def study_file(tmp_path, config):
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(config))
     return str(tmp_path / "study.yaml")
@@ -72,7 +76,15 @@ def test_a_dry_run_counts_the_trainings_and_writes_nothing(call, tmp_path):
     assert status == 0
     assert f"0 to reuse, {2 * (4 + 4 + 3 + 3)} to train" in out  # `fixed` is the first trial.
     assert re.search(r"Estimated time: about \d+ seconds", out)
+    assert widest(out) <= 100
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("arguments", ["list", "run --help"])
+def test_help_fits_100_columns_on_a_wide_terminal(arguments):
+    program = launch(*arguments.split(), env=os.environ | {"COLUMNS": "200"})
+    out, _ = program.communicate()
+    assert (program.returncode, 80 < widest(out) <= 100) == (0, True)
 
 
 @pytest.mark.parametrize(
@@ -92,15 +104,16 @@ def test_a_dry_run_counts_the_trainings_and_writes_nothing(call, tmp_path):
 )
 def test_bad_input_gets_one_message_and_status_two(call, tmp_path, arguments, message):
     status, out, err = call(*arguments)
-    assert (status, out, err.count("\n")) == (2, "", 1)
-    assert message in err
+    assert (status, out, err.count("Error"), widest(err) <= 100) == (2, "", 1, True)
+    assert message in " ".join(err.split())
     assert not list(tmp_path.iterdir())
 
 
 def test_a_diverged_run_gives_status_one_and_is_shown(call, tmp_path):
     status, out, _ = call("run", study_file(tmp_path, TINY), "train.lr=1e30", "--workers=0")
     assert status == 1
-    assert "0 of 2 (2 diverged)" in out
+    assert "diabetes, 0 of 2 seeds" in out
+    assert "- Diverged, and left out of the means: Fixed rate on diabetes (2 runs)." in out
 
 
 def test_a_table_of_your_own_runs_and_says_how_it_was_read(call, tmp_path):
@@ -110,6 +123,7 @@ def test_a_table_of_your_own_runs_and_says_how_it_was_read(call, tmp_path):
     status, out, _ = call("run", *options, *brief)
     assert status == 0
     assert out.count("80 rows, 3 features. The target 'rooms' is for regression.") == 1
+    assert re.search(r"Predict .* predict runs\S+ --table FILE --out FILE", out)
     (folder,) = tmp_path.glob("runs/*")
     assert set(load_results(folder).dataset) == {"=my houses-v2"}
     assert set(pd.read_csv(folder / "results.csv").dataset) == {"'=my houses-v2"}
@@ -128,7 +142,7 @@ def test_a_full_disk_gets_one_message_and_loses_nothing(call, tmp_path, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
         status, _, err = call("run", "out", "methods=none,fixed", "--workers=0")
-    assert (status, err.count("\n")) == (1, 1)
+    assert (status, err.count("Error"), "Traceback" in err) == (1, 1, False)
     assert "Cannot write to out: No space left on device" in err
     assert not list(tmp_path.rglob("*.partial"))
     resumed, jobs = record(tmp_path / "out", "methods=none,fixed")

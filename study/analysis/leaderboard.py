@@ -43,7 +43,7 @@ class Row:
 
     rank: int | None
     """By `score`, from 1; equal scores share a rank. None without a score, and for a method that
-    failed more often than another, since the mean of its other seeds flatters it."""
+    was passed over for failing, since the mean of its other seeds flatters it."""
     method: str
     """The config name."""
     label: str
@@ -152,7 +152,8 @@ def summarise(groups: Sequence[pd.DataFrame], metric: str) -> list[Score]:
     """Return a metric's score for each group of rows of the results, such as each method's."""
     means = comparable_means(groups, metric)
     if metric not in _UNBOUNDED:  # Adding a difference could take a score out of its range.
-        means = means.clip(0, 1 if METRICS[metric].better == "higher" else None)
+        is_share = METRICS[metric].better == "higher" or metric == "coverage_95"
+        means = means.clip(0, 1 if is_share else None)
     errors = (runs[metric].std() / math.sqrt(runs[metric].count() or 1) for runs in groups)
     return [Score(float(mean), float(error)) for mean, error in zip(means, errors, strict=True)]
 

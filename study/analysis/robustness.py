@@ -8,6 +8,7 @@ from study.store.tables import CELL, StudyTables
 
 _METHOD = ["dataset", "model", "method"]
 _COLUMNS = ["layer", "starts", "seeds", "nll_spread", "logit_spread", "p_low", "p_high"]
+_COLUMNS += ["saved_low", "saved_high"]
 
 
 def varies_start(conditions: "pd.Series[str]") -> "pd.Series[bool]":
@@ -19,7 +20,8 @@ def robustness(tables: StudyTables) -> pd.DataFrame:
 
     A spread is the largest value less the smallest, across starts. `nll_spread` is that of the
     mean test NLL. `logit_spread` is that of the layer's last logit, averaged over seeds. `p_low`
-    and `p_high` are the extremes of the median last rate.
+    and `p_high` are the extremes of the median rate at the last step, and `saved_low` and
+    `saved_high` those of the saved models', which may be from an earlier step.
     """
     results = tables.results.query("inference == 'mc' and status == 'ok'")
     table = tables.dropout.merge(results[[*CELL, "nll"]], on=CELL)
@@ -27,12 +29,14 @@ def robustness(tables: StudyTables) -> pd.DataFrame:
     table = table[table.groupby(_METHOD).condition.transform("nunique") > 1]
     rows = []
     for key, runs in table.groupby([*_METHOD, "layer"], sort=False):
-        wide = runs.pivot(index="seed", columns="condition", values=["nll", "p_last"]).dropna()
+        wide = runs.pivot(index="seed", columns="condition", values=["nll", "p", "p_last"]).dropna()
         nll, rates = pd.DataFrame(wide["nll"]).mean(), pd.DataFrame(wide["p_last"])
         if len(nll) > 1 and len(wide):
             logits, medians = rates.map(logit), rates.median()
             spreads = nll.max() - nll.min(), (logits.max(axis=1) - logits.min(axis=1)).mean()
-            rows.append((*key, len(nll), len(wide), *spreads, medians.min(), medians.max()))
+            saved = pd.DataFrame(wide["p"]).median()
+            ranges = medians.min(), medians.max(), saved.min(), saved.max()
+            rows.append((*key, len(nll), len(wide), *spreads, *ranges))
     spread = pd.DataFrame(rows, columns=_METHOD + _COLUMNS)
     # Rates that all went to 0 agree, but that is not robustness.
     spread["collapsed"] = spread.groupby(_METHOD).p_high.transform("max") < COLLAPSED_BELOW

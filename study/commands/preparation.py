@@ -10,10 +10,11 @@ from pathlib import Path
 from datamodules.core.downloads import data_directory
 from datamodules.core.errors import InputError, unknown
 from datamodules.core.user_code import short_name
-from study.commands import console
 from study.config.loading import Override, Source, shipped_studies, study_folder
 from study.config.schema import Study
 from study.config.user_files import relative_to_study
+from study.console import output
+from study.console.plan import announce
 from study.methods import split_name
 from study.planning.conditions import Variant, check, unsuited, variants
 from study.planning.plan import PlannedArm, Planner, load_datasets, plan
@@ -84,7 +85,8 @@ def prepare(
         return plan(first_seeds, datasets, planner, keys)
 
     most_seeds = max((len(variant.seeds) for variant in wanted), default=0)
-    first_plan = plan_up_to(_seeds_within_reach(previous) if study.budget else most_seeds)
+    with output.waiting("Planning the study"):  # It runs a user's network, which may hang.
+        first_plan = plan_up_to(_seeds_within_reach(previous) if study.budget else most_seeds)
     notes = {name: list(dataset.notes) for name, dataset in datasets.items() if dataset.notes}
     manifest = Manifest(
         id=(previous and previous.id) or uuid.uuid4().hex,
@@ -108,9 +110,9 @@ def prepare(
     for load in workloads(rounds.longest_plan(), folder) if rounds.open else loads:
         if "heldout" in load.rules:
             config.refuse_removed_rule(load.planned.arm)
-    console.announce(manifest, folder, loads, notes | _inspect_user_code(loads))
+    announce(manifest, folder, loads, notes | _inspect_user_code(loads))
     if rounds.seeds_unplanned:
-        console.say(f"If the budget allows, {rounds.seeds_unplanned:,} further seeds follow those.")
+        output.say(f"If the budget allows, {rounds.seeds_unplanned:,} further seeds follow those.")
     budget = TimeBudget(study.budget, started, rounds, folder) if study.budget else None
     return Prepared(folder, manifest, loads, rounds, budget)
 
@@ -122,7 +124,7 @@ def open_folder(study: Study, source: Source, out: str | Path | None) -> StudyFo
     if folder.previous and folder.previous.name != study.name:
         raise InputError(
             f"{folder.path} holds the study '{folder.previous.name}', not '{study.name}'. Choose "
-            f"another --out, or go on with that study: {console.command('run', folder.path)}"
+            f"another --out, or go on with that study:\n  {output.command('run', folder.path)}"
         )
     return folder
 
@@ -167,6 +169,8 @@ def _inspect_user_code(loads: Sequence[Workload]) -> dict[str, list[str]]:
             from study.planning.inspection import inspect
 
             seen.add((arm.model, shape))
-            if found := inspect(setup):
+            with output.waiting(f"Trying out {arm.model} on {arm.dataset}"):
+                found = inspect(setup)
+            if found:
                 notes.setdefault(f"{arm.model} on {arm.dataset}", found)
     return notes

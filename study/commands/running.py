@@ -8,11 +8,13 @@ from pathlib import Path
 from datamodules.core.errors import Halted, InputError
 from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
-from study.commands import console
 from study.commands.deploying import deploy
 from study.commands.preparation import Prepared
 from study.commands.training import Training, show_estimates
 from study.commands.view_writer import ViewWriter
+from study.console import output
+from study.console.plan import show_plan
+from study.console.summary import show_findings, show_next_steps
 from study.report.description import description
 from study.scheduling.cluster import Cluster
 from study.scheduling.workers import CpuBesideGpu, Workers, default_count, local_workers
@@ -37,7 +39,7 @@ def choose_workers(count: int | None, scheduler: str | None) -> int | str | None
 
 def preview(prepared: Prepared, workers: int | None = None) -> None:
     """Show the plan and a rough time for it. Nothing is written to the folder."""
-    console.show_plan(prepared.loads)
+    show_plan(prepared.loads)
     if prepared.unfinished:
         with closing(_open_workers(prepared, workers)) as pool:  # None starts without a job.
             count, gpu_workers = pool.size, pool.gpu_workers
@@ -49,6 +51,7 @@ def execute(
     workers: int | str | None = None,
     server: Server | None = None,
     views: ViewWriter | None = None,
+    verbose: bool = False,
 ) -> StudyTables:
     """Train what is missing, and bring every view up to date.
 
@@ -56,6 +59,7 @@ def execute(
         workers: A number of local processes, or a Dask scheduler's address.
         server: Where the MLflow runs go, if not to the folder's own store.
         views: What draws the report and writes optuna.db. By default, this process.
+        verbose: Whether to print all findings, and not only a screen of them.
     """
     folder, views = prepared.folder, views or ViewWriter(in_process=True)
     with closing(_open_workers(prepared, workers)) as pool:
@@ -74,7 +78,9 @@ def execute(
                 write_table(verdicts(Selection([folder])), folder.path / "verdicts.csv")
                 tables.write(folder.path)
             _finish_searches(views, training.seconds_to_wait)
-    console.conclude(selection, folder.path, mirror.link)
+    show_findings(selection, verbose)
+    page = folder.path / "report" / "index.html"
+    show_next_steps(selection, page, folder.path, verbose, mirror.link)
     training.halt_without_comparison()
     return tables
 
@@ -90,27 +96,27 @@ def mirroring(
     Args:
         seconds_to_wait: Gives the time that MLflow may still take at the end, if that is limited.
     """
-    mirror = Mirror(folder.path, folder.manifest, server, on_refusal=console.say)
+    mirror = Mirror(folder.path, folder.manifest, server, on_refusal=output.say)
     try:
         for run in (*folder.finished_runs(), *folder.finished_runs(gaps=True)):
             mirror.add(run_entry(run))
         yield mirror
-        with console.waiting("Writing to MLflow"):
+        with output.waiting("Writing to MLflow"):
             mirror.close(seconds=seconds_to_wait())
     finally:
         mirror.close(wait=False)
     if mirror.artifact_error:
-        console.say(
+        output.say(
             f"MLflow did not take some artifacts; the next run tries again: {mirror.artifact_error}"
         )
     if mirror.model_error:
-        console.say(
+        output.say(
             f"Some saved models lack MLflow's files; the next run adds them: {mirror.model_error}"
         )
     if mirror.error or mirror.is_behind:
         place = f"MLflow at {server.address}" if server else "MLflow"
         cause = mirror.error or "the budget ended first."
-        console.say(f"{place} is not up to date, and the next run will catch up: {cause}")
+        output.say(f"{place} is not up to date, and the next run will catch up: {cause}")
 
 
 def refresh_mlflow(folder: StudyFolder) -> None:
@@ -139,7 +145,7 @@ def _open_workers(prepared: Prepared, workers: int | str | None) -> Workers:
     cluster = Cluster(workers)
     try:
         cluster.verify([load.planned.setup for load in prepared.unfinished])
-        console.say(f"Workers at {workers}: {len(cluster.addresses()) or 'none yet; waiting'}.")
+        output.say(f"Workers at {workers}: {len(cluster.addresses()) or 'none yet; waiting'}.")
     except BaseException:
         cluster.close()
         raise
@@ -164,7 +170,7 @@ def _gpus(prepared: Prepared) -> int:
     if "cuda" in devices:
         raise InputError(f"train.device=cuda, but {fault}. Use train.device=auto.")
     if torch.cuda.is_available():
-        console.say(f"Training on the CPU, since {fault}.")
+        output.say(f"Training on the CPU, since {fault}.")
     return 0
 
 
@@ -179,7 +185,7 @@ def _prepare_data(prepared: Prepared, elsewhere: bool) -> dict[str, float]:
             continue
         if took := setup.dataset.prepare(setup.network.loading()):
             features[dataset] = took
-            console.say(f"The backbone's features of {dataset} took {took:,.0f} s, once for all.")
+            output.say(f"The backbone's features of {dataset} took {took:,.0f} s, once for all.")
     return features
 
 
@@ -193,12 +199,12 @@ def _halting(folder: Path) -> Iterator[None]:
 
 def _finish_searches(views: ViewWriter, seconds_to_wait: Callable[[], float | None]) -> None:
     try:
-        with console.waiting("Writing optuna.db"):
+        with output.waiting("Writing optuna.db"):
             views.wait_for_searches(seconds_to_wait)
     except TimeoutError:
-        console.say("optuna.db is not up to date, since the budget ended. The next run catches up.")
+        output.say("optuna.db is not up to date, since the budget ended. The next run catches up.")
     except Exception as error:  # Locked, on a full disk, or of another Optuna version.
-        console.say(f"optuna.db is not up to date. If it is deleted, a run rebuilds it: {error}")
+        output.say(f"optuna.db is not up to date. If it is deleted, a run rebuilds it: {error}")
 
 
 def _report(
@@ -207,7 +213,7 @@ def _report(
     """Have the report drawn, and meanwhile give MLflow the summaries that do not need it."""
     out = folder / "report"
     is_kept = keep_page and (out / "index.html").exists()
-    with console.waiting("Drawing the report"):
+    with output.waiting("Drawing the report"):
         wait_for_report = None if is_kept else views.draw_report(folder)
         views.write_searches(folder)
         means = mean_entries(selection)

@@ -4,18 +4,20 @@ import time
 from collections.abc import Sequence
 
 from datamodules.core.errors import Halted
-from study.commands import console
 from study.commands.preparation import Prepared
 from study.commands.progress_listener import ProgressListener
 from study.commands.view_writer import ViewWriter
-from study.config.durations import as_duration
+from study.config.durations import as_duration, seconds_in
+from study.console import output
+from study.console.plan import show_forecast
+from study.console.progress import showing_progress
 from study.scheduling.cluster import Cluster
 from study.scheduling.scheduler import Listener, Scheduler
 from study.scheduling.time_budget import TimeBudget
 from study.scheduling.time_estimator import Outlook, TimeEstimator, Timings
 from study.scheduling.workers import Workers
 from study.scheduling.workload import Workload, workloads
-from study.store.runs import BASE, Run
+from study.store.runs import BASE, Arm, Run
 from study.tracking.entries import run_entry
 from study.tracking.mirror import Mirror
 
@@ -56,10 +58,10 @@ class Training:
 
         for run in (*folder.finished_runs(), *folder.finished_runs(gaps=True)):
             views.add_search(run, folder.path)
-        with console.showing_progress() as show_progress:
+        with showing_progress(self._budget.limit if self._budget else None) as show_progress:
 
-            def show(outlook: Outlook, name: str) -> None:
-                show_progress(self._within_budget(outlook), name)
+            def show(outlook: Outlook, arm: Arm) -> None:
+                show_progress(self._within_budget(outlook), arm)
 
             listener = ProgressListener(self._estimator, self._pool, show, mirror, pass_on)
             try:
@@ -121,9 +123,9 @@ class Training:
         if not rounds.has_comparison:
             self._seconds_lacking = self._predict(budget.smallest_batch())
         elif not rounds.is_over:
-            console.say(
+            output.say(
                 f"budget={budget.limit} leaves no time for another seed of every method. To go on "
-                f"for as long again: {console.command('run', folder.path)}"
+                f"for as long again:\n  {output.command('run', folder.path)}"
             )
 
     def _begin(self, loads: Sequence[Workload]) -> None:
@@ -131,18 +133,21 @@ class Training:
         self._folder.replan([load.planned.arm for load in loads])
         self._estimator.extend(loads)
         for line in _announcements(loads):
-            console.say(line)
+            output.say(line)
 
     def _predict(self, loads: Sequence[Workload]) -> float:
         return self._estimator.predict(loads, self._pool.size, self._pool.gpu_workers)
 
     def _within_budget(self, outlook: Outlook) -> Outlook:
-        """Extend a batch's outlook to the whole round, or to as much of it as the budget allows."""
+        """Extend a batch's outlook to the whole round, or to as much of it as the budget allows.
+
+        How much will be trained is not known ahead, so its share is that of the budget.
+        """
         if not self._budget:
             return outlook
         seconds = min(outlook.seconds + self._later_seconds, self._budget.seconds_to_train)
-        used = self._budget.seconds_used
-        return outlook._replace(share=used / (used + seconds), seconds=seconds)
+        share = min(1.0, self._budget.seconds_used / seconds_in(self._budget.limit))
+        return outlook._replace(share=share, seconds=seconds)
 
 
 def show_estimates(prepared: Prepared, workers: int, gpu_workers: int) -> None:
@@ -150,22 +155,22 @@ def show_estimates(prepared: Prepared, workers: int, gpu_workers: int) -> None:
     timings = _time_a_few_steps(prepared.loads, workers)
     estimator = TimeEstimator(prepared.loads, timings)
     seconds = estimator.predict(prepared.loads, workers, gpu_workers)
-    console.show_forecast(seconds, workers)
+    show_forecast(seconds, workers)
     if prepared.rounds.open:
         longest = workloads(prepared.rounds.longest_plan(), prepared.folder)
         if (most := estimator.predict(longest, workers, gpu_workers)) > seconds:
-            console.say(
+            output.say(
                 "That is for the round above. If every method goes on to the last round of "
                 f"seeds=auto, it is about {as_duration(most)} in all."
             )
     if budget := prepared.budget:
         budget.refuse_if_too_small(estimator.predict(budget.smallest_batch(), workers, gpu_workers))
-        console.say(f"The study ends within budget={budget.limit}, if need be with fewer seeds.")
+        output.say(f"The study ends within budget={budget.limit}, if need be with fewer seeds.")
 
 
 def _time_a_few_steps(loads: Sequence[Workload], workers: int) -> Timings:
     """Time each network of these arms in this process, behind a spinner."""
-    with console.waiting("Timing a few steps"):
+    with output.waiting("Timing a few steps"):
         from study.scheduling.timed_steps import time_plan  # It loads torch.
 
         return time_plan(loads, workers)

@@ -18,7 +18,8 @@ def serve_ui(folder: Path, port: int | None) -> None:
         if _has_store(folder):
             server = servers.enter_context(closing(UiServer(folder, port)))
 
-        from study.commands import console, running
+        from study.commands import running
+        from study.console import output
         from study.store.folder import StudyFolder
 
         study = StudyFolder.existing(folder)
@@ -35,7 +36,8 @@ def serve_ui(folder: Path, port: int | None) -> None:
                 raise InputError(f"The MLflow UI did not start:\n{server.output()}")
 
         link = server.link(name, overview=not study.is_in_use)
-        console.say(f"The runs of {study.manifest.name}: {link}\nPress Ctrl-C to stop.")
+        output.say(f"The runs of {study.manifest.name}: {link}", wrap=False)
+        output.say("Press Ctrl-C to stop.")
         if was_ready:
             running.refresh_mlflow(study)
         server.process.wait()

@@ -25,18 +25,18 @@ class Advice(NamedTuple):
         return " ".join([self.headline, *self.sentences])
 
 
-def advice(problem: Problem) -> Advice:
-    """Put the problem's recommendation into words."""
+def advice(problem: Problem, brief: bool = False) -> Advice:
+    """Put the problem's recommendation into words.
+
+    Args:
+        brief: Whether to give only the method, the reason and any caveats.
+    """
     if not (found := recommend(problem)):
         return Advice("No recommendation yet.", ["No training has ended with a test score."])
     problem = problem.with_controls
     if found.learned:
         headline = f"Use {_with_config_name(problem, found.method)}."
-        sentences = [problem.explanation(found.method)]
-        if found.rates:
-            sentences.append(_rates(found.rates))
-        sentences += chosen_settings(problem, found.method)
-        sentences += [_reason(problem, found), _expectation(found)]
+        sentences = _briefly(problem, found) if brief else _in_full(problem, found)
         if found.noise_shape_only:
             sentences.append(
                 "But its RMSE is no better than that of a constant prediction, so it has learned "
@@ -57,6 +57,20 @@ def chosen_settings(problem: Problem, method: str) -> list[str]:
 def quoted(problem: Problem, method: str) -> str:
     """Return a method's label in quotes, without which it would run into the sentence around it."""
     return f'"{problem.selection.method_label(method)}"'
+
+
+def _in_full(problem: Problem, found: Recommendation) -> list[str]:
+    sentences = [problem.explanation(found.method)]
+    if found.rates:
+        sentences.append(_rates(found.rates))
+    sentences += chosen_settings(problem, found.method)
+    return [*sentences, _reason(problem, found), _expectation(found)]
+
+
+def _briefly(problem: Problem, found: Recommendation) -> list[str]:
+    if math.isnan(found.expected_loss) and len(found.ranking) > 1:  # It warns of the one seed.
+        return [_reason(problem, found), _expectation(found)]
+    return [_reason(problem, found)]
 
 
 def _with_config_name(problem: Problem, method: str) -> str:

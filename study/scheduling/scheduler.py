@@ -48,6 +48,9 @@ class Listener:
     def on_progress(self, job: Job, progress: Progress) -> None:
         """Is called every few seconds of a long training, from another thread."""
 
+    def on_silence(self, job: Job, seconds: float) -> None:
+        """Is called every few seconds, from another thread, with a job's time without progress."""
+
     def on_job(self, job: Job, records: Sequence[Record]) -> None:
         """Is called with the records of each job that has ended."""
 
@@ -154,7 +157,11 @@ class Scheduler:
                 cohorts = cohorts[-1:] + cohorts
             for job in islice(self._waiting_jobs(cohorts), max(0, size - running[group])):
                 requests = [self._with_checkpoints(request) for request in job.requests]
-                self.watcher.follow(self._saves(job), partial(self.listener.on_progress, job))
+                self.watcher.follow(
+                    self._saves(job),
+                    partial(self.listener.on_progress, job),
+                    partial(self.listener.on_silence, job),
+                )
                 self.running[workers.submit(job.planned.setup, requests, self._saves(job))] = job
 
     def _waiting_jobs(self, cohorts: Sequence[list[PendingRun]]) -> Iterator[Job]:

@@ -21,7 +21,7 @@ class Diagnostic(NamedTuple):
 
 DIAGNOSTICS = {
     "p-collapsed": Diagnostic(
-        f"every rate collapsed to 0 (below {COLLAPSED_BELOW})",
+        f"by the last step, every rate had collapsed to 0 (below {COLLAPSED_BELOW})",
         "Only the choice of checkpoint then guards against overconfidence. For concrete, try "
         "concrete-heldout, wider layers or a larger kl_weight. If concrete-heldout collapses "
         "too, the data may need no dropout: compare with none.",

@@ -14,7 +14,7 @@ from study.analysis.recommendation import recommend, recommendations_in
 from study.analysis.rounds import ROUNDS, plan_seeds
 from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
-from study.commands import console
+from study.console.summary import show_findings
 from study.report.description import description
 from study.report.recommendation import advice
 from study.store.folder import StudyFolder
@@ -134,7 +134,7 @@ def test_the_recommendation_in_words(gap, methods, phrases):
     assert [phrase for phrase in phrases if phrase not in text] == []
 
 
-def test_every_view_gives_the_same_recommendation(capsys, tmp_path):
+def test_every_view_gives_the_same_recommendation(capsys):
     study = problem_with(0.2 * WOBBLE - 0.02).selection
     row = verdicts(study).iloc[0]
     (marked,) = (entry for entry in mean_entries(study) if entry.tags["recommended"] == "true")
@@ -142,7 +142,7 @@ def test_every_view_gives_the_same_recommendation(capsys, tmp_path):
     assert row.recommended == marked.tags["method"] == "concrete-heldout"
     assert row.expected_loss == logged["expected_loss"] > 0.01
     assert row.recommended_score == logged["recommended_score"]
-    console.conclude(study, tmp_path, None)
+    show_findings(study, verbose=True)
     text = advice(problems(study)[0]).text
     assert " ".join(capsys.readouterr().out.split()).endswith(text)
     assert f"{row.expected_loss:.3f} nats" in text

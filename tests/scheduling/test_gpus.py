@@ -84,7 +84,9 @@ def test_a_dry_run_gives_the_time_of_the_slower_group_of_workers(
 
     forecasts = []
     monkeypatch.setattr("study.scheduling.timed_steps.time_plan", time_plan)
-    monkeypatch.setattr(running.console, "show_forecast", lambda *shown: forecasts.append(shown))
+    monkeypatch.setattr(
+        "study.commands.training.show_forecast", lambda *shown: forecasts.append(shown)
+    )
     keys = "model.hidden=[8]", "methods=fixed", "seeds=6"
     running.preview(prepare(TINY, [*SMALL_AND_LARGE, *keys], tmp_path))
     assert forecasts == [(pytest.approx(seconds), 4)]

@@ -119,7 +119,7 @@ def test_a_truncated_record_is_named_and_made_up_for(tmp_path, capsys, number):
     path = tmp_path / "records" / f"00000{number}.json"
     path.write_bytes(path.read_bytes()[:100])
     after, jobs = record(tmp_path, "methods=search")
-    assert f"Cannot read {path}" in capsys.readouterr().out
+    assert f"Cannot read {path}" in " ".join(capsys.readouterr().out.split())
     assert trained(jobs) == (2 if number == 1 else 0)  # Then evaluations, and the runs.
     assert_same(before, after)
 

@@ -53,8 +53,10 @@ def test_robustness_is_the_spread_across_starts_and_collapse_is_not_robust():
     table = pd.DataFrame(rows, columns=[*CELL, "p_last", "nll"])
     tidy = SimpleNamespace(
         results=table.assign(inference="mc", status="ok"),
-        dropout=table.drop(columns="nll").assign(layer="input"),
+        dropout=table.drop(columns="nll").assign(layer="input", p=table.p_last + 0.05),
     )
     live, dead = robustness(tidy).itertuples()
     assert (live.nll_spread, live.logit_spread) == pytest.approx((0.3, math.log(4) / 2))
     assert (live.collapsed, dead.collapsed) == (False, True)
+    assert (live.saved_low, live.saved_high) == pytest.approx((0.25, 0.4))
+    assert (live.p_low, live.p_high) == pytest.approx((0.2, 0.35))

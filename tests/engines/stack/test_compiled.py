@@ -123,7 +123,8 @@ def test_without_a_compiler_torch_trains_and_the_study_says_why_once(
     assert fallback.checks == fit(table(), tiny("train.compiled=false"), "elbo", [0])[0].checks
     results = run_study(TINY, ["methods=none,concrete"], tmp_path, workers=0)
     assert set(results.engine) == {"stack-torch"}
-    assert capsys.readouterr().out.count(f"The C step is off: {compiler} {reason}") == 1
+    said = " ".join(capsys.readouterr().out.split())
+    assert said.count(f"The C step is off: {compiler} {reason}") == 1
 
 
 @needs_compiler
