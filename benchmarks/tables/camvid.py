@@ -7,7 +7,7 @@ from study.analysis.selection import Selection
 from study.report.formats import Table
 from study.report.segmentation import class_table, iou_table
 from study.report.sweep_table import sweep_table
-from study.report.tables import headline_tables
+from study.report.tables import rates_table
 from study.store.folder import StudyFolder
 
 _ORDER = "none", "none+scaled", "fixed", "grid", "concrete", "concrete-heldout"
@@ -23,10 +23,12 @@ def texts() -> list[str]:
 def _scores(name: str) -> list[Table]:
     selection = _selected(name)
     (problem,) = problems(selection)
-    return [iou_table(problem), headline_tables(selection)[-1], class_table(problem)]
+    return [iou_table(problem), rates_table([problem]), class_table(problem)]
 
 
 def _selected(name: str) -> Selection:
     folder = StudyFolder.existing(RESULTS / name)
     present = Selection([folder]).methods
-    return Selection([folder], Options(methods=[m for m in _ORDER if m in present]))
+    methods = [method for method in _ORDER if method in present]
+    # The docs call methods by their config names.
+    return Selection([folder], Options(methods=methods, labels={m: m for m in methods}))

@@ -1,43 +1,23 @@
-"""Writes the report: tables/, figures/ and a self-contained index.html."""
+"""Writes the report's folder: tables/, figures/ and a self-contained index.html."""
 
-import base64
 import math
-import re
+import pickle
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import loky
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pydantic import Field, ValidationError
 
 from datamodules.core.errors import InputError
 from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
-from study.config.keys import as_typed
 from study.core.atomic import write_atomically
 from study.core.processes import process_pool
 from study.core.records import Plain
-from study.report.contents import all_tables, tables_of
 from study.report.figures.files import Picture, figures_digest, save_figures, save_overview
-from study.report.findings import findings, protocol
-from study.report.formats import Table
-from study.report.recommendation import Advice, advice
-from study.report.verdicts import QUESTIONS, Statement, remarks, statements
+from study.report.page import Page
 
 _INVENTORY = ".inventory.json"
-
-
-class Section(NamedTuple):
-    """What the page says about one problem."""
-
-    name: str
-    advice: Advice
-    statements: list[Statement]
-    remarks: list[str]
-    pictures: list[Picture]
-    tables: list[Table]
 
 
 class Inventory(Plain):
@@ -54,15 +34,9 @@ class Inventory(Plain):
 
 
 def build_report(selection: Selection, out: Path) -> Path:
-    """Returns the page's path."""
-    before, tables = _open(out), all_tables(selection)
-    about = {figures_digest(problem): problem for problem in problems(selection)}
-    own_tables = {digest: tables_of(problem) for digest, problem in about.items()}
-    texts = {
-        f"tables/{_file_name(table.name)}.{suffix}": text
-        for table in chain(tables, *own_tables.values())
-        for suffix, text in (("md", table.markdown()), ("tex", table.latex()), ("csv", table.csv()))
-    }
+    """Write the report of these runs into a folder, and return the path of its page."""
+    before, every = _open(out), problems(selection)
+    about = {figures_digest(problem): problem for problem in every}
     pictures: dict[str, list[Picture]] = {}
     for digest in about:
         kept = before.pictures.get(digest)
@@ -71,27 +45,8 @@ def build_report(selection: Selection, out: Path) -> Path:
     missing = {digest: about[digest] for digest, drawn in pictures.items() if not drawn}
     pictures |= zip(missing, _draw_all(list(missing.values()), out / "figures"), strict=True)
     opening = save_overview(selection, out / "figures")
-    sections = [
-        Section(p.name, advice(p), statements(p), remarks(p), pictures[digest], own_tables[digest])
-        for digest, p in about.items()
-    ]
 
-    loader = FileSystemLoader(Path(__file__).parent)
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    texts["index.html"] = templates.get_template("page.html").render(
-        name=selection.manifest.name,
-        overview=opening,
-        questions=QUESTIONS,
-        sections=sections,
-        tables=tables,
-        png=lambda picture: base64.b64encode((out / picture.files[0]).read_bytes()).decode(),
-        findings=findings(selection),
-        protocol=protocol(selection),
-        sources=selection.sources,
-        as_typed=as_typed,
-        devices=selection.devices,
-        versions=sorted({pair for run in selection.runs for pair in run.versions.items()}),
-    )
+    texts = Page(every, list(pictures.values()), opening).files(out)
     for name, text in texts.items():
         write_atomically(out / name, text, sync=False)
     after = Inventory(texts=[*texts, *opening.files], pictures=pictures)
@@ -133,12 +88,14 @@ def _draw_all(wanted: Sequence[Problem], folder: Path) -> list[list[Picture]]:
     own_share = math.ceil(len(wanted) / processes)
     pool = process_pool(processes - 1)
     try:
-        others = [pool.submit(save_figures, problem, folder) for problem in wanted[own_share:]]
+        # The pool would pickle in a thread of its own, while drawing here adds to the same caches.
+        pickled = [pickle.dumps(problem) for problem in wanted[own_share:]]
+        others = [pool.submit(_draw_pickled, problem, folder) for problem in pickled]
         own = [save_figures(problem, folder) for problem in wanted[:own_share]]
         return own + [drawing.result() for drawing in others]
     finally:
         pool.shutdown(kill_workers=True)
 
 
-def _file_name(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", name)
+def _draw_pickled(problem: bytes, folder: Path) -> list[Picture]:
+    return save_figures(pickle.loads(problem), folder)

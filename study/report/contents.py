@@ -1,22 +1,53 @@
-"""Every table of the report."""
+"""Every table of the report, by the section of the page that shows it."""
 
+from collections.abc import Sequence
+
+from study.analysis.leaderboard import CALIBRATION
 from study.analysis.problem import Problem
-from study.analysis.selection import Selection
-from study.report import paired, segmentation, shifts
+from study.metrics import METRICS
+from study.report import columns, paired, segmentation, shifts, tables
 from study.report.formats import Table
 from study.report.rows import rows_table
-from study.report.tables import further_tables, headline_tables
+from study.report.sweep_table import sweep_table, swept_keys
 
 
-def all_tables(selection: Selection) -> list[Table]:
-    """Those that span the datasets."""
-    tables = [*headline_tables(selection), shifts.shift_table(selection)]
-    tables += paired.comparison_tables(selection) + further_tables(selection)
-    return [table for table in tables if table.rows]
-
-
-def tables_of(problem: Problem) -> list[Table]:
-    tables = [rows_table(problem)]
-    if problem.info.task == "segmentation":
-        tables = [segmentation.iou_table(problem), segmentation.class_table(problem), *tables]
-    return [table for table in tables if table.rows]
+def tables_by_section(every: Sequence[Problem]) -> dict[str, list[Table]]:
+    """Return all tables that have rows, but for the leaderboards. A section's main one is first."""
+    selection = every[0].selection
+    main = columns.main_metrics(selection)
+    others = [name for name in METRICS if name not in main]
+    judged_by = [problem.learning_metric for problem in every]
+    scores = dict.fromkeys(["return", *judged_by, "nll", "rmse", "accuracy", "miou"])
+    calibrations = dict.fromkeys(
+        [CALIBRATION, *(p.metric for p in every if p.metric not in scores)]
+    )
+    sweeps = {key: sweep_table(selection, key) for key in swept_keys(selection.manifest.arms)}
+    starts = [sweeps.pop("init_p")] if "init_p" in sweeps else []
+    segmented = [problem for problem in every if problem.info.task == "segmentation"]
+    sections = {
+        "accuracy": [
+            *(tables.metric_table(every, metric) for metric in scores),
+            *map(segmentation.iou_table, segmented),
+            *map(segmentation.class_table, segmented),
+            tables.published_table(every),
+        ],
+        "cost": [tables.scores_table(every, "results", "Scores and cost", main, cost=True)],
+        "calibration": [tables.metric_table(every, metric) for metric in calibrations],
+        "robustness": [tables.robustness_table(every), *starts],
+        "questions": paired.comparison_tables(every),
+        "other": [
+            tables.rates_table(every),
+            *sweeps.values(),
+            shifts.shift_table(every),
+            tables.scores_table(every, "results-more", "Further metrics", others),
+            tables.scores_table(
+                every,
+                "results-mean",
+                "Scores with dropout off at test time",
+                main,
+                dropout_off=True,
+            ),
+            *map(rows_table, every),
+        ],
+    }
+    return {name: [table for table in found if table.rows] for name, found in sections.items()}

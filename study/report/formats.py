@@ -1,4 +1,4 @@
-"""A finished table, and its Markdown, LaTeX and CSV forms."""
+"""A finished table, and its Markdown and CSV forms."""
 
 import csv
 import io
@@ -6,56 +6,76 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
 from study.report.numbers import Estimate
 from study.store.spreadsheets import inert
 
-_LINES_PER_PART = 32
-_LATEX = str.maketrans(
-    {
-        **{character: "\\" + character for character in "&%$#_{}"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "[": "{[}",
-        "]": "{]}",
-        "*": "{*}",
-        "±": r"$\pm$",
-        "↓": r"$\downarrow$",
-        "↑": r"$\uparrow$",
-        "†": r"$^\dagger$",
-        "\N{EN DASH}": "--",
-        "\N{MULTIPLICATION SIGN}": r"$\times$",
-        "\n": " ",
-    }
-)
-
 
 @dataclass(frozen=True)
 class Cell:
+    """The text that a reader sees, and what the CSV file holds in its place."""
+
     text: str
     value: Estimate | float | None = None
-    """What the CSV gets in place of the rounded text."""
+    """The unrounded number."""
     bold: bool = False
     span: tuple[float, float] | None = None
     """An interval, whose ends get a CSV column each."""
+    name: str | None = None
+    """A method's config name, where the text is its readable label."""
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it holds a number or an interval, and not words."""
+        return self.value is not None or self.span is not None
+
+    @property
+    def mean(self) -> float:
+        """Its number without any error, or NaN if it has none."""
+        if isinstance(self.value, Estimate):
+            return self.value.mean
+        return math.nan if self.value is None else self.value
+
+
+class Group(NamedTuple):
+    """Rows that stand under one heading, such as a dataset's."""
+
+    heading: str
+    rows: list[list[Cell]]
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table's content, from which each of its forms is written."""
+
     name: str
+    """The stem of its files."""
     title: str
     header: list[str]
     rows: Sequence[Sequence[Cell | str]]
     labels: int
     """How many leading columns name the row. They are set left, and the others right."""
     note: str = ""
+    grouped: bool = True
+    """Whether all labels but the last become headings, on the page and in LaTeX."""
+    csv_header: list[str] | None = None
+    """The header with config names, where methods are columns."""
+
+    @property
+    def heading_columns(self) -> int:
+        """How many leading columns `groups` turns into headings."""
+        return self.labels - 1 if self.grouped else 0
+
+    def groups(self) -> list[Group]:
+        """Return the rows under their headings, which saves the width of those columns."""
+        count = self.heading_columns
+        by_heading = groupby(self._cells(), key=lambda row: [cell.text for cell in row[:count]])
+        return [Group(": ".join(key), [row[count:] for row in rows]) for key, rows in by_heading]
 
     def grouped_rows(self) -> Iterator[tuple[list[Cell], bool]]:
-        """Each row, and whether it starts a group. A group's first label is written once."""
+        """Yield each row, and whether it starts a group. A group's first label is written once."""
         previous = None
         for row in self._cells():
             if self.labels > 1 and row[0] == previous:
@@ -65,6 +85,7 @@ class Table:
             previous = row[0]
 
     def markdown(self) -> str:
+        """Return the table and its note as GitHub's Markdown."""
         rule = [":--" if column < self.labels else "--:" for column in range(len(self.header))]
         lines = [[as_markdown(name) for name in self.header], rule]
         for row, _ in self.grouped_rows():
@@ -74,34 +95,10 @@ class Table:
         table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
         return table + (f"\n{as_markdown(self.note)}\n" if self.note else "")
 
-    def latex(self) -> str:
-        """For booktabs and graphicx, with the caption above it as a comment.
-
-        A table wider than the line is scaled down, and one longer than a page comes in parts.
-        """
-        parts: list[list[str]] = []
-        for row, starts_group in self.grouped_rows():
-            may_break = starts_group or self.labels == 1
-            if not parts or (may_break and len(parts[-1]) >= _LINES_PER_PART):
-                parts.append([r"\midrule"])
-            elif starts_group:
-                parts[-1].append(r"\midrule")
-            parts[-1].append(" & ".join(map(_latex, row)) + r" \\")
-        columns = "l" * self.labels + "r" * (len(self.header) - self.labels)
-        opening = [
-            r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            " & ".join(name.translate(_LATEX) for name in self.header) + r" \\",
-        ]
-        closing = [r"\bottomrule", r"\end{tabular}}", ""]
-        caption = "% " + f"{self.title}. {self.note}".translate(_LATEX)
-        return caption + "\n" + "\n".join("\n".join([*opening, *part, *closing]) for part in parts)
-
     def csv(self) -> str:
-        """Unrounded numbers, with each standard error in a column of its own."""
+        """Return the unrounded numbers, with each standard error in a column of its own."""
         columns: list[list[str | float]] = []
-        for name, *cells in zip(self.header, *self._cells(), strict=True):
+        for name, *cells in zip(self.csv_header or self.header, *self._cells(), strict=True):
             title, values = str(_csv(Cell(name.rstrip(" ↓↑")))), [cell.value for cell in cells]
             if cells and all(cell.span for cell in cells):
                 for end, side in enumerate(("low", "high")):
@@ -122,21 +119,20 @@ class Table:
 
 
 def as_markdown(text: str) -> str:
+    """Escape text, so that Markdown shows it as it is."""
     # An underscore inside a word is plain text already.
     return re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text).replace("\n", " ")
 
 
-def _latex(cell: Cell) -> str:
-    text = cell.text.translate(_LATEX)
-    if cell.value is not None or cell.span:
-        text = re.sub(r"(?<![\w-])-(?=\d)", "$-$", text)
-    return rf"\textbf{{\boldmath {text}}}" if cell.bold else text
+def file_name(name: str) -> str:
+    """Return a name without the characters that a path or a LaTeX label cannot hold."""
+    return re.sub(r"[^\w.-]+", "-", name)
 
 
 def _csv(cell: Cell) -> str | float:
     if cell.value is not None:
-        return _number(cell.value.mean if isinstance(cell.value, Estimate) else cell.value)
-    return inert(cell.text)
+        return _number(cell.mean)
+    return inert(cell.name or cell.text)
 
 
 def _number(value: float) -> str | float:

@@ -39,7 +39,7 @@ class Estimate(NamedTuple):
         if not math.isfinite(self.mean):
             return significant(self.mean, 3)
         mean, error = f"{self.mean:z.{places}f}", f"{self.error:.{places}f}"
-        if abs(self.mean) >= 1e6 or (self.mean and places > _MOST_PLACES):
+        if abs(self.mean) >= 1e6 or (places > _MOST_PLACES and 0 < abs(self.mean) < 1e-5):
             mean, error = f"{self.mean:.2e}", f"{self.error:.1e}"
         return f"{mean} ± {error}" if math.isfinite(self.error) else mean
 

@@ -1,13 +1,13 @@
 """The tables of paired differences."""
 
-from study.analysis.problem import Problem, problems
-from study.analysis.selection import Selection
+from collections.abc import Sequence
+
+from study.analysis.problem import Problem
 from study.analysis.statistics import Comparison
 from study.metrics import METRICS
-from study.report.columns import heading, main_metrics, number_cell
+from study.report.columns import heading, main_metrics, method_cell, number_cell
 from study.report.formats import Cell, Table
-from study.report.numbers import MISSING
-from study.report.verdicts import interval_text
+from study.report.numbers import MISSING, significant, without_dust
 
 _NOTE = (
     "Differences are paired by seed, and judged by an interval of the Bayesian correlated "
@@ -19,22 +19,27 @@ _NOTE = (
 )
 
 
-def comparison_tables(selection: Selection) -> list[Table]:
-    metrics = [metric for metric in main_metrics(selection) if METRICS[metric].rope is not None]
-    return [_comparison_table(selection, metric) for metric in metrics]
+def comparison_tables(problems: Sequence[Problem]) -> list[Table]:
+    """Return a table for each main metric that has a region of equivalence."""
+    metrics = [m for m in main_metrics(problems[0].selection) if METRICS[m].rope is not None]
+    return [_comparison_table(problems, metric) for metric in metrics]
 
 
-def _comparison_table(selection: Selection, metric: str) -> Table:
+def _comparison_table(problems: Sequence[Problem], metric: str) -> Table:
     """Every learned method, and each of the user's own, against every other."""
     rows = [
-        [problem.name, *map(selection.label, pair), *_cells(problem, comparison, *pair, metric)]
-        for problem in problems(selection)
+        [problem.name, *_cells(problem, comparison, *pair, metric)]
+        for problem in problems
+        if problem.results[metric].notna().any()
         for pair in _pairs(problem)
         if (comparison := problem.compare(*pair, metric))
     ]
     header = ["Dataset", "Method", "Against", "Difference", "Interval", "Level"]
     header += ["P(better)", "P(equal)", "P(worse)", "Verdict", "Region"]
-    note = f"Region: differences within ± this do not count (rope.{metric}). {_NOTE}"
+    note = (
+        "Each difference is the method's score less that of the one it is set against. One that is "
+        f"smaller than the Region (rope.{metric}) is treated as a tie. {_NOTE}"
+    )
     title = f"Paired differences in {heading(metric)}"
     return Table(f"paired-{metric}", title, header, rows, 3, note)
 
@@ -65,9 +70,14 @@ def _cells(
 ) -> list[Cell | str]:
     verdict = problem.verdict(method, against, metric)
     unclear = found.verdict == "undecided" and found.no_worse
+    mean, low, high = (
+        significant(without_dust(value, found.rope), 2) for value in (found.mean, *found.interval)
+    )
     return [
-        number_cell(found.mean),
-        Cell(interval_text(found) if found.seeds > 1 else MISSING, span=found.interval),
+        method_cell(problem.selection, method),
+        method_cell(problem.selection, against),
+        Cell(mean, found.mean),
+        Cell(f"{low} to {high}" if found.seeds > 1 else MISSING, span=found.interval),
         Cell(f"{100 * found.level:g}%", found.level),
         *(Cell(f"{p:.2f}" if p >= 0 else MISSING, p) for p in found.chances.values()),
         verdict + " (no worse)" * (unclear and not problem.worse_headline(method, against)),

@@ -1,11 +1,16 @@
 """The test rows to look at first: the worst, and the least certain."""
 
+import math
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from datamodules.core.errors import InputError
 from study.analysis.problem import Problem
+from study.metrics import METRICS
 from study.report.formats import Cell, Table
-from study.report.numbers import significant
+from study.report.numbers import Estimate, score_texts, significant
+from study.report.recommendation import quoted
 from study.store.predictions import rows_of
 from study.store.runs import BASE
 
@@ -38,11 +43,15 @@ def rows_table(problem: Problem) -> Table:
             ranked = {"worst": table.nll, "least certain": table.aleatoric + table.epistemic}
             for kind, values in ranked.items():
                 chosen = table.loc[values.nlargest(_EACH).index, names]
-                rows += [[kind, *map(_cell, row)] for row in chosen.itertuples(index=False)]
-            note = f"From {problem.selection.label(run.arm.method)}, seed {run.seed}. {note}"
+                cells = (_column(name, chosen[name].tolist()) for name in names)
+                rows += [[kind, *row] for row in zip(*cells, strict=True)]
+            note = f"From {quoted(problem, run.arm.method)}, seed {run.seed}. {note}"
     header, title = ["Rows", *map(_COLUMNS.__getitem__, names)], f"Hard rows of {problem.name}"
     return Table(f"rows-{problem.stem}", title, header, rows, 2, note)
 
 
-def _cell(value: object) -> Cell:
-    return Cell(significant(value, 4), value) if isinstance(value, float) else Cell(str(value))
+def _column(name: str, values: Sequence[Any]) -> list[Cell]:
+    if name in METRICS:
+        texts = score_texts([Estimate(value, math.nan) for value in values], name)
+        return [Cell(text, value) for text, value in zip(texts, values, strict=True)]
+    return [Cell(significant(v, 4), v) if isinstance(v, float) else Cell(str(v)) for v in values]

@@ -21,13 +21,15 @@ def iou_table(problem: Problem) -> Table:
     ]
     groups = [results[(results.method == a.method) & (results.inference == i)] for a, i in lines]
     others = "nll", "calibration_rmse"
-    scored = [columns.score_cells(problem, groups, "miou", scale=100)]
-    scored += [columns.score_cells(problem, groups, metric) for metric in others]
+    scored = [columns.score_cells(groups, "miou", percent=True)]
+    scored += [columns.score_cells(groups, metric) for metric in others]
     rows: list[list[Cell | str]] = []
     comparable = _is_published_model(problem)
     for (arm, inference), runs, *scores in zip(lines, groups, *scored, strict=True):
         rate = arm.settings.get("fixed.p")
-        name = problem.selection.label(arm.method) + ("" if rate is None else f" p={rate:g}")
+        method_cell = columns.method_cell(problem.selection, arm.method)
+        suffix = "" if rate is None else f" p={rate:g}"
+        name = Cell(method_cell.text + suffix, name=f"{method_cell.name}{suffix}")
         row = [name, "yes" if inference == "mc" else "no", *scores]
         row += columns.effort_cells(problem.selection, arm, runs)
         if comparable:
@@ -37,14 +39,18 @@ def iou_table(problem: Problem) -> Table:
             row.append(paper if in_paper else MISSING)
         rows.append(row)
     header = ["Method", "MC", "mIoU (%) ↑", *columns.header(others)]
-    note = f"{columns.SCORE_NOTE} {columns.cost_note(problem.selection, results)}"
+    note = (
+        f"{columns.SCORE_NOTE}{columns.adjusted_note(rows)} MC says whether dropout is sampled at "
+        f"test time. {columns.cost_note(problem.selection, results)}"
+    )
     seconds = problem.selection.manifest.feature_seconds.get(problem.dataset)
     if seconds and any("backbone.source" in arm.settings for arm in problem.arms):
         note += f" The pretrained backbone's features took {seconds:,.0f} s more, once for all."
     if comparable:
         header.append("Published mIoU")
         note += f" {published.CAMVID_SOURCE}"
-    return Table(f"iou-{problem.stem}", f"Segmentation of {problem.name}", header, rows, 2, note)
+    title = f"Segmentation of {problem.name}"
+    return Table(f"iou-{problem.stem}", title, header, rows, 2, note, grouped=False)
 
 
 def _is_published_model(problem: Problem) -> bool:
@@ -60,13 +66,15 @@ def _is_published_model(problem: Problem) -> bool:
 
 
 def class_table(problem: Problem) -> Table:
-    iou = problem.base(problem.selection.class_iou)
+    """Return the IoU with a row for each class and a column for each method."""
+    iou = problem.base(problem.selection.class_iou).rename(columns={"iou": "miou"})
     methods = list(iou.method.unique())
-    rows: list[list[Cell | str]] = [
-        [str(name), *(columns.estimate_cell(100 * runs.iou[runs.method == m]) for m in methods)]
-        for name, runs in iou.groupby("class", sort=False)
-    ]
-    note = "Test IoU in percent: mean ± standard error over seeds."
+    rows: list[list[Cell | str]] = []
+    for name, runs in iou.groupby("class", sort=False):
+        groups = [runs[runs.method == method] for method in methods]
+        rows.append([str(name), *columns.score_cells(groups, "miou", percent=True)])
+    note = f"IoU is in percent. {columns.SCORE_NOTE}{columns.adjusted_note(rows)}"
     title = f"IoU by class on {problem.name}"
-    header = ["Class", *map(problem.selection.label, methods)]
-    return Table(f"classes-{problem.stem}", title, header, rows, 1, note)
+    header = ["Class", *map(problem.selection.method_label, methods)]
+    names = ["Class", *map(problem.selection.label, methods)]
+    return Table(f"classes-{problem.stem}", title, header, rows, 1, note, csv_header=names)

@@ -1,5 +1,6 @@
 """The table of a sweep. It is apart from the figure, so that printing it needs no matplotlib."""
 
+from study.analysis.labels import setting_label
 from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
 from study.config.keys import as_typed
@@ -13,20 +14,30 @@ def swept_keys(arms: list[Arm]) -> list[str]:
 
 
 def sweep_table(selection: Selection, key: str) -> Table:
+    """Return each method's scores and cost at each value of the swept key."""
     results = selection.judged
     wanted = *columns.main_metrics(selection), "aleatoric", "epistemic"
     metrics = [metric for metric in wanted if results[metric].notna().any()]
     rows: list[list[Cell | str]] = []
     for problem in problems(selection):
         finished = problem.rows(results)
-        for arm in swept_arms(problem, key):
-            runs = finished[(finished.method == arm.method) & (finished.condition == arm.condition)]
-            labels = problem.name, selection.label(arm.method), as_typed(arm.settings[key])
-            scores = (columns.estimate_cell(runs[metric]) for metric in metrics)
-            rows.append([*labels, *scores, *columns.effort_cells(selection, arm, runs)])
+        arms = swept_arms(problem, key)
+        groups = [
+            finished[(finished.method == arm.method) & (finished.condition == arm.condition)]
+            for arm in arms
+        ]
+        if not arms:
+            continue
+        scored = [columns.score_cells(groups, metric, bold=False) for metric in metrics]
+        for arm, runs, *scores in zip(arms, groups, *scored, strict=True):
+            method, value = columns.method_cell(selection, arm.method), as_typed(arm.settings[key])
+            effort = columns.effort_cells(selection, arm, runs)
+            rows.append([problem.name, method, value, *scores, *effort])
     header = ["Dataset", "Method", key, *columns.header(metrics)]
-    note = f"{columns.SPREAD_NOTE} {columns.cost_note(selection, results)}"
-    return Table(f"sweep-{key}", f"Sweep of {key}", header, rows, 3, note)
+    note = columns.SPREAD_NOTE + columns.adjusted_note(rows)
+    note += f" {columns.cost_note(selection, results)}"
+    title = f"Scores by {setting_label(key)}"
+    return Table(f"sweep-{key}", title, header, rows, 3, note)
 
 
 def swept_arms(problem: Problem, key: str) -> list[Arm]:

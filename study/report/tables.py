@@ -1,98 +1,96 @@
-"""The report's tables."""
+"""The tables that span the datasets: scores, rates and robustness."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
-from study.analysis.problem import comparable_means, problems, spaced
+from study.analysis.problem import Problem, spaced
 from study.analysis.robustness import robustness
-from study.analysis.selection import Selection
 from study.metrics import METRICS
 from study.report import columns, published
 from study.report.formats import Cell, Table
-from study.report.numbers import MISSING, significant
-from study.report.sweep_table import sweep_table, swept_keys
-from study.store.tables import ARM
+from study.report.numbers import MISSING, listed, rate, rate_range, significant
+from study.store.runs import BASE
 
 _MOST_LAYERS = 6
+_RATE_NOTE = "A rate under 0.001 is written as 0, which means no dropout."
 
 
-def headline_tables(selection: Selection) -> list[Table]:
-    """Those that the terminal shows too."""
-    results = _scores(selection, "results", "Results", columns.main_metrics(selection), cost=True)
-    return [table for table in (results, _rates(selection), _robustness(selection)) if table.rows]
-
-
-def further_tables(selection: Selection) -> list[Table]:
-    arms, main = selection.manifest.arms, columns.main_metrics(selection)
-    others = [name for name in METRICS if name not in main]
-    overviews = dict.fromkeys([*(arm.metric for arm in arms), "nll", "rmse"])
-    return [
-        *(_overview(selection, metric) for metric in overviews),
-        _published(selection),
-        _scores(selection, "results-more", "Further metrics", others),
-        _scores(selection, "results-mean", "Results with dropout off", main, dropout_off=True),
-        *(sweep_table(selection, key) for key in swept_keys(arms)),
-    ]
-
-
-def _scores(
-    selection: Selection,
+def scores_table(
+    problems: Sequence[Problem],
     name: str,
     title: str,
     metrics: Sequence[str],
     dropout_off: bool = False,
     cost: bool = False,
 ) -> Table:
+    """Return a table with a row for each dataset and method, and a column for each metric."""
+    selection = problems[0].selection
     results = selection.results.query("inference == 'mean'") if dropout_off else selection.judged
+    results = results[results.condition == BASE]
     metrics = [metric for metric in metrics if results[metric].notna().any()]
-    by_arm = dict(iter(results.groupby(ARM)))
+    by_series = dict(iter(results.groupby(["dataset", "model", "method"])))
     rows: list[list[Cell | str]] = []
-    for problem in problems(selection):
+    for problem in problems:
         arms = problem.base_arms
-        groups = [by_arm.get((*arm.series, arm.condition), results[:0]) for arm in arms]
-        scored = [columns.score_cells(problem, groups, metric) for metric in metrics]
+        groups = [by_series.get(arm.series, results[:0]) for arm in arms]
+        scored = [columns.score_cells(groups, metric) for metric in metrics]
         for arm, runs, *scores in zip(arms, groups, *scored, strict=True):
-            labels = [problem.name, selection.label(arm.method)]
+            labels = [problem.name, columns.method_cell(selection, arm.method)]
             rows.append([*labels, *scores, *columns.effort_cells(selection, arm, runs, cost)])
     header = ["Dataset", "Method", *columns.header(metrics, cost)]
-    note = columns.SCORE_NOTE + f" {columns.cost_note(selection, results)}" * cost
-    note += _unequal_seeds_note(selection)
-    if not dropout_off and (off := [p.name for p in problems(selection) if p.inference == "mean"]):
+    note = columns.SCORE_NOTE + columns.adjusted_note(rows)
+    if cost:
+        note += f" {columns.cost_note(selection, results)}"
+    if not dropout_off and (off := [each.name for each in problems if each.inference == "mean"]):
         note += f" With dropout off, as inference=mean asks: {', '.join(off)}."
     return Table(name, title, header, rows, 2, note)
 
 
-def _unequal_seeds_note(selection: Selection) -> str:
-    if all(len({len(arm.runs) for arm in each.base_arms}) == 1 for each in problems(selection)):
-        return ""
-    return (
-        " Methods that were no longer in question have fewer seeds, so the best is found from "
-        "differences on shared seeds, and need not have the best mean."
-    )
-
-
-def _overview(selection: Selection, metric: str) -> Table:
-    """One metric, with a row per dataset and a column per method, and their mean ranks."""
+def metric_table(problems: Sequence[Problem], metric: str) -> Table:
+    """Return one metric, with a row for each dataset, a column for each method, and mean ranks."""
+    selection = problems[0].selection
     rows: list[list[Cell | str]] = []
     means = []
-    for problem in problems(selection):
-        results = problem.results
+    for problem in problems:
+        results = problem.results[["method", "seed", metric]]
         if results[metric].notna().any():
             groups = [results[results.method == method] for method in selection.methods]
-            rows.append([problem.name, *columns.score_cells(problem, groups, metric)])
-            means.append(METRICS[metric].sign * comparable_means(groups, metric))
-    note = columns.SCORE_NOTE + _unequal_seeds_note(selection)
+            cells = columns.score_cells(groups, metric)
+            rows.append([problem.name, *cells])
+            means.append([cell.mean for cell in cells])
+    labels = [selection.method_label(method) for method in selection.methods]
+    note = columns.SCORE_NOTE + columns.adjusted_note(rows)
     if selection.incomplete:
-        note += " The results table says where seeds are missing."
-    if len(complete := pd.DataFrame(means).dropna()) > 1:
-        rows.append(["Mean rank", *map(columns.number_cell, complete.rank(axis=1).mean())])
-        note += f" Ranks are over the {len(complete)} rows that have every method."
-    header = ["Dataset", *map(selection.label, selection.methods)]
-    return Table(metric, f"Test {columns.heading(metric)} and mean ranks", header, rows, 1, note)
+        note += " The leaderboards say where seeds are missing."
+    if len(rows) > 1:
+        losses = METRICS[metric].sign * pd.DataFrame(means)
+        ranks = losses.dropna(axis=1).rank(axis=1).mean()
+        note += _ranks_note(len(rows), [labels[place] for place in losses if place not in ranks])
+        rows.append(["Mean rank", *_rank_cells(ranks.reindex(losses.columns))])
+    title = f"{columns.heading(metric)} of each method on each dataset"
+    names = ["Dataset", *map(selection.label, selection.methods)]
+    return Table(metric, title, ["Dataset", *labels], rows, 1, note, csv_header=names)
 
 
-def _published(selection: Selection) -> Table:
+def _rank_cells(ranks: "pd.Series[float]") -> list[Cell]:
+    best = significant(ranks.min(), 2) if ranks.count() > 1 else None
+    return [Cell(significant(rank, 2), rank, significant(rank, 2) == best) for rank in ranks]
+
+
+def _ranks_note(datasets: int, unranked: Sequence[str]) -> str:
+    """A method that lacks a dataset is left out of the ranks, so that no dataset has to be."""
+    note = f" Ranks are averaged over all {datasets} rows."
+    if unranked:
+        names = listed([f'"{label}"' for label in unranked])
+        note += f" Not ranked, for lack of a score in some row: {names}."
+    return note
+
+
+def published_table(problems: Sequence[Problem]) -> Table:
+    """Return the literature's figures for those datasets that use the published splits."""
+    selection = problems[0].selection
     rows: list[list[Cell | str]] = []
     for metric, by_dataset in published.UCI.items():
         for name, figures in by_dataset.items():
@@ -103,41 +101,59 @@ def _published(selection: Selection) -> Table:
     return Table("published", "Published figures", header, rows, 2, published.UCI_SOURCES)
 
 
-def _rates(selection: Selection) -> Table:
-    chosen = [(problem.name, problem.chosen_rates()) for problem in problems(selection)]
+def rates_table(problems: Sequence[Problem]) -> Table:
+    """Return the saved models' rates, with a row for each layer and a column for each method."""
+    selection = problems[0].selection
+    chosen = [(problem.name, problem.chosen_rates()) for problem in problems]
     methods = list(dict.fromkeys(method for _, rates in chosen for method in rates.method))
     rows: list[list[Cell | str]] = []
-    note = "The kept checkpoint's rates: median over seeds (lower to upper quartile)."
     for name, rates in chosen:
         for layer in spaced(list(rates.layer.unique()), _MOST_LAYERS):
-            kept = rates[rates.layer == layer]
-            rows.append([name, layer, *(_median(kept[kept.method == m].p) for m in methods)])
+            saved = rates[rates.layer == layer]
+            rows.append([name, layer, *(_median(saved.p[saved.method == m]) for m in methods)])
+    note = f"The saved models' rates: median over seeds (lower to upper quartile). {_RATE_NOTE}"
     if any(rates.layer.nunique() > _MOST_LAYERS for _, rates in chosen):
         note += f" Of a deep network, {_MOST_LAYERS} layers are shown; dropout.csv has all."
-    header = ["Dataset", "Layer", *map(selection.label, methods)]
-    return Table("rates", "Learned and searched rates", header, rows, 2, note)
+    header = ["Dataset", "Layer", *map(selection.method_label, methods)]
+    names = ["Dataset", "Layer", *map(selection.label, methods)]
+    return Table("rates", "Learned and searched rates", header, rows, 2, note, csv_header=names)
 
 
-def _robustness(selection: Selection) -> Table:
+def _median(rates: "pd.Series[float]") -> Cell:
+    low, median, high = map(rate, rates.quantile([0.25, 0.5, 0.75]))
+    return Cell(median if low == high else f"{median} ({low} to {high})", rates.median())
+
+
+def robustness_table(problems: Sequence[Problem]) -> Table:
+    """Return how far each learned method's score and rates move with its starting rate."""
+    selection = problems[0].selection
     rows: list[list[Cell | str]] = []
     spread = robustness(selection)
-    for problem in problems(selection):
+    for problem in problems:
         for method, layers in problem.rows(spread).groupby("method", sort=False):
-            worst = layers.iloc[int(layers.logit_spread.argmax())]
-            last = f"{worst.layer}: {significant(worst.p_low, 2)} to {significant(worst.p_high, 2)}"
-            spreads = columns.number_cell(worst.nll_spread), columns.number_cell(worst.logit_spread)
-            last = "collapsed to 0" if worst.collapsed else last
-            labels = problem.name, selection.label(str(method))
-            rows.append([*labels, str(worst.starts), *spreads, last])
-    header = ["Dataset", "Method", "Starts", "NLL spread", "Logit spread", "Last p"]
+            saved = least_agreeing(layers)
+            last = layers.iloc[int(layers.logit_spread.argmax())]
+            last_rates = f"{last.layer}: {rate_range([last.p_low, last.p_high])}"
+            row: list[Cell | str] = [
+                problem.name,
+                columns.method_cell(selection, str(method)),
+                str(last.starts),
+                Cell(f"{last.nll_spread:.3f}", last.nll_spread),
+                f"{saved.layer}: {rate_range([saved.saved_low, saved.saved_high])}",
+                "collapsed to 0" if last.collapsed else last_rates,
+                Cell(f"{last.logit_spread:.2f}", last.logit_spread),
+            ]
+            rows.append(row)
+    header = ["Dataset", "Method", "Starts", "NLL spread", "Saved p", "Last p", "Logit spread"]
     note = (
-        "A spread is the largest value less the smallest across starting rates: of the mean test "
-        "NLL, and of the last logit (mean over seeds) of the layer that agrees least. Last p gives "
-        "that layer's lowest and highest median."
+        "A spread is the largest value less the smallest across the starting rates. Saved p is the "
+        "saved model's dropout rate and Last p the last step's, each as the range of the starts' "
+        "medians in the layer that agrees least. The logit is that of Last p, as a mean over "
+        f"seeds. {_RATE_NOTE}"
     )
     return Table("robustness", "Robustness to the starting rate", header, rows, 2, note)
 
 
-def _median(rates: "pd.Series[float]") -> Cell:
-    low, median, high = (significant(rate, 2) for rate in rates.quantile([0.25, 0.5, 0.75]))
-    return Cell(median if low == high else f"{median} ({low} to {high})", rates.median())
+def least_agreeing(layers: pd.DataFrame) -> "pd.Series[Any]":
+    """Return the row of `robustness` for the layer whose saved rate depends most on the start."""
+    return layers.iloc[int((layers.saved_high - layers.saved_low).argmax())]

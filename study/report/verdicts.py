@@ -1,5 +1,7 @@
 """The three answers for each dataset, in plain sentences."""
 
+import math
+from functools import partial
 from typing import NamedTuple
 
 from study.analysis.breakeven import BreakEven, break_even
@@ -9,8 +11,8 @@ from study.analysis.statistics import LEAST_SEEDS, Comparison
 from study.analysis.verdicts import Answer, decide
 from study.methods import CHANCE, NO_DROPOUT, SLOWER
 from study.metrics import METRICS
-from study.report.numbers import amount, listed, significant
-from study.report.recommendation import chosen_settings
+from study.report.numbers import amount, counted, listed, significant, without_dust
+from study.report.recommendation import chosen_settings, quoted
 
 QUESTIONS = ("Does it learn?", "Does dropout help?", "Is learning p as good as searching?")
 _WHY_ROUNDS_ENDED = {
@@ -55,7 +57,7 @@ def statements(problem: Problem) -> list[Statement]:
 
 def remarks(problem: Problem) -> list[str]:
     """How the rivals did, and how far the answers reach."""
-    label, metric = problem.selection.label, problem.metric
+    label, metric = partial(quoted, problem), problem.metric
     found = [
         _finding(problem.verdict(learned, rival), comparison, metric, label(learned), label(rival))
         for learned in problem.learned[:1]
@@ -76,7 +78,7 @@ def _conclusion(problem: Problem, answer: Answer, bound: str) -> str:
     shown = answer.comparison
     if shown and answer.bounds == (shown.gain - shown.margin, shown.gain + shown.margin):
         return f"So {bound}."
-    others = [problem.selection.label(each) for each in answer.candidates if each != answer.method]
+    others = [quoted(problem, each) for each in answer.candidates if each != answer.method]
     return f"Counting {listed(others)} too, {bound}."
 
 
@@ -131,12 +133,14 @@ def _hint(answer: Answer, bound: str) -> str:
 def _evidence(problem: Problem, answer: Answer) -> list[str]:
     if not (found := answer.comparison):
         return []
-    method, against = (problem.selection.label(str(m)) for m in (answer.method, answer.against))
+    method, against = (quoted(problem, str(m)) for m in (answer.method, answer.against))
+    if problem.info.task == "control":
+        against = str(answer.against)
     blocked = answer.reason == "headline" and found.verdict != "better"
     relation = None if blocked or answer.reason == "unlearned" else found.verdict
     return [_finding(relation, found, str(answer.metric), method, against)] + [
-        f"That leaves out the {count} seed{'s' * (count > 1)} on which "
-        f"{problem.selection.label(name)} diverged or crashed."
+        f"That leaves out the {counted(count, 'seed')} on which "
+        f"{quoted(problem, name)} diverged or crashed."
         for name in map(str, (answer.method, answer.against))
         if (count := problem.with_controls.lost_seeds(name))
     ]
@@ -156,7 +160,7 @@ def _why(problem: Problem, answer: Answer) -> list[str]:
         return ["An agent takes neither a search nor a post-hoc step. Compare the returns."]
     if answer.reason == "learning-rate":
         return [
-            f"Its gain over {problem.selection.label(NO_DROPOUT)} is larger, but the learning rate "
+            f"Its gain over {quoted(problem, NO_DROPOUT)} is larger, but the learning rate "
             "is the likely cause: a tenth of it gives as much. Run with train.lr=auto."
         ]
     if answer.reason == "overfit-early":
@@ -202,27 +206,38 @@ def _about_the_search(problem: Problem, verdict: Answer) -> list[str]:
     if not (verdict.method and verdict.against) or verdict.value == "void":
         return []
     found = break_even(problem, verdict.method, verdict.against)
-    sentences = [_search_cost(found)] if found else []
+    sentences = []
+    if found and verdict.comparison:
+        sentences.append(_catching_up(found, verdict.comparison, problem.metric))
     for method in (verdict.method, verdict.against):
         sentences += chosen_settings(problem, method)
     return sentences
 
 
-def _search_cost(found: BreakEven) -> str:
-    last = len(found.curve) - 1 if found.match is None else found.match
-    trials = f"{last + 1} trial{'s' * int(last > 0)}"
-    cost = f"{significant(found.curve.cost[last] / found.cost, 2)} times the "
+def _catching_up(found: BreakEven, comparison: Comparison, metric: str) -> str:
+    """Return when the search caught up with the learned rates. A tie is as in the answer."""
+    behind = METRICS[metric].sign * (found.curve.score - found.score)
+    final = float(behind.iloc[-1])
+    subject = "The search"
+    if not math.isclose(final, comparison.gain, abs_tol=1e-9):
+        subject = "On the seeds whose trials were all tested, the search"
+    if final > comparison.rope:
+        trials = counted(len(behind), "trial")
+        return f"{subject} was still {amount(final, metric)} behind after its {trials}."
+    trial = int((behind <= comparison.rope).idxmax()) if found.match is None else found.match
+    cost = f"{significant(found.curve.cost[trial] / found.cost, 2)} times the "
     cost += "time" if found.unit == "seconds" else "compute"
-    if found.match is None:
-        return f"The search did not match it in {trials}, which took {cost}."
-    return f"The search needed {trials} and {cost} to match it."
+    goal = "come within a tie of it" if found.match is None else "match it"
+    return f"{subject} needed {counted(trial + 1, 'trial')} and {cost} to {goal}."
 
 
 def _finding(verdict: str | None, found: Comparison, metric: str, method: str, against: str) -> str:
     name = METRICS[metric].label
-    size = f"{amount(abs(found.mean), metric)} {'higher' if found.mean > 0 else 'lower'}"
+    mean = without_dust(found.mean, found.rope)
+    size = f"{amount(abs(mean), metric)} {_direction(mean)}" if mean else "the same"
     if found.seeds == 1:
-        return f"On one seed, the test {name} of {method} is {size} than that of {against}."
+        link = "than" if mean else "as"
+        return f"On one seed, the test {name} of {method} is {size} {link} that of {against}."
     relations = {"better": "beats", "equivalent": "is equivalent to", "worse": "loses to"}
     relation = relations.get(str(verdict), "cannot be ranked against")
     if verdict == "undecided" and found.no_worse:
@@ -238,11 +253,21 @@ def _finding(verdict: str | None, found: Comparison, metric: str, method: str, a
         else f"Against {against}, the test {name} of {method}"
     )
     return (
-        f"{opening} is {size} ({100 * found.level:g}% interval {interval_text(found)} over "
-        f"{found.seeds} seeds; differences under {found.rope:.2g} are treated as a tie).{few}"
+        f"{opening} is {size} ({100 * found.level:g}% interval over {found.seeds} seeds: "
+        f"{_interval(found)}; differences under {found.rope:.2g} are treated as a tie).{few}"
     )
 
 
-def interval_text(comparison: Comparison) -> str:
-    """Return the two ends of the comparison's interval."""
-    return " to ".join(significant(end, 2) for end in comparison.interval)
+def _interval(found: Comparison) -> str:
+    """Return the interval in the words of the mean beside it, such as `0.48 to 1.1 lower`."""
+    low, high = (without_dust(end, found.rope) for end in found.interval)
+    if low < 0 < high:
+        return f"{significant(-low, 2)} lower to {significant(high, 2)} higher"
+    if low == high == 0:
+        return "no difference"
+    near, far = sorted([abs(low), abs(high)])
+    return f"{significant(near, 2)} to {significant(far, 2)} {_direction(low + high)}"
+
+
+def _direction(difference: float) -> str:
+    return "higher" if difference > 0 else "lower"

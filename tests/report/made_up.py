@@ -11,6 +11,7 @@ from study.core.records import Check, Evaluation, Fit, Reliability, Scores
 from study.methods import method_for
 from study.store.runs import Arm, Manifest, Run
 
+AWKWARD = r"=<b>a_1</b> | $\bad{ 5% & #~^*"
 SEEDS = np.arange(10.0)  # Seeds differ far more than methods do, so only pairing can tell.
 WOBBLE = np.tile([1.0, -1.0], 5)
 DATA = {"refit": False, "metric": "nll", "inference": "mc", "validation.rows": 18}
@@ -101,5 +102,14 @@ def selection(
         redone={},
         data_dir=None,
     )
+    return of_runs(manifest, runs, options)
+
+
+def of_runs(manifest, runs, options=()):
     folder = SimpleNamespace(manifest=manifest, finished_runs=lambda gaps: [] if gaps else runs)
     return Selection([folder], parse_options(options))
+
+
+def changed(study, change):
+    """Return the study with each run changed, or left out where that gives None."""
+    return of_runs(study.manifest, [run for run in map(change, study.runs) if run])

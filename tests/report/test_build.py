@@ -2,7 +2,6 @@ import csv
 import html
 import re
 import shutil
-import subprocess
 
 import pandas as pd
 import pytest
@@ -15,12 +14,11 @@ from study.analysis.options import parse_options
 from study.analysis.selection import Selection
 from study.engines import fitting
 from study.report.build import build_report
-from study.report.contents import all_tables
 from study.report.findings import findings
 from study.store.folder import StudyFolder
 from tests.helpers import record
-
-AWKWARD = r"=<b>a_1</b> | $\bad{ 5% & #~^*"
+from tests.report.made_up import AWKWARD
+from tests.report.tables import tables_of
 
 
 def selection(*folders, options=()):
@@ -33,21 +31,6 @@ def content(folder):
     }
 
 
-@pytest.fixture(scope="module")
-def study(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("study")
-    record(folder, "methods=none,search,concrete", "sweep.init_p=0.5,random", "seeds=3")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def labelled(study, tmp_path_factory):
-    out = tmp_path_factory.mktemp("labelled")
-    options = [f"labels.diabetes={AWKWARD}", f"labels.concrete=_{AWKWARD}", "width=5"]
-    build_report(selection(study, options=options), out)
-    return out
-
-
 def test_the_table_holds_the_means_and_errors_of_the_results(study, labelled):
     table = pd.read_csv(labelled / "tables/results.csv")
     results = selection(study).results.query("inference == 'mc' and condition == 'base'")
@@ -57,15 +40,13 @@ def test_the_table_holds_the_means_and_errors_of_the_results(study, labelled):
     assert table["Steps"].tolist() == [20, 60, 20]
 
 
-def test_figures_have_the_chosen_width_and_the_page_needs_no_other_file(labelled):
+def test_figures_have_the_chosen_width(labelled):
     kinds = ["break-even", "cost", "landscape", "paired", "quality", "rates", "reliability"]
     kinds += ["retention"]
     names = {"overview", "sweep-init_p-diabetes", *(f"{kind}-diabetes" for kind in kinds)}
     assert {path.stem for path in labelled.glob("figures/*.pdf")} == names
     with Image.open(labelled / "figures/cost-diabetes.png") as image:
         assert image.width == 5 * 300
-    links = re.findall(r'(?:src|href)="(.{5})', (labelled / "index.html").read_text())
-    assert links == ["data:"] * len(names)
 
 
 def test_names_stay_text(labelled):
@@ -78,16 +59,6 @@ def test_names_stay_text(labelled):
     cells = re.split(r"(?<!\\)\|", first)
     assert len(cells) == header.count("|") + 1
     assert re.sub(r"\\(.)", r"\1", cells[1].strip()) == AWKWARD
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_every_table_compiles(labelled, tmp_path):
-    body = "\n\n".join(path.read_text() for path in labelled.glob("tables/*.tex"))
-    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-    (tmp_path / "all.tex").write_text(f"{preamble}\n{body}\n\\end{{document}}")
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert result.returncode == 0, result.stdout[-2000:]
 
 
 def test_a_rebuild_gives_the_same_bytes_drops_stale_files_and_keeps_a_users(study, tmp_path):
@@ -123,8 +94,8 @@ def test_folders_from_two_machines_are_joined_and_labelled(tmp_path, monkeypatch
     monkeypatch.setattr(fitting, "describe", lambda *_: "cuda (H100)")
     record(tmp_path / "b", "methods=fixed,concrete", "seeds=1,2", "train.device=auto")
     joined = selection(tmp_path / "a", tmp_path / "b", options=["methods=concrete,fixed"])
-    results = all_tables(joined)[0]
-    assert [(row[1], row[-1]) for row in results.rows] == [("concrete", "2"), ("fixed", "3")]
+    results = tables_of(joined)["results"]
+    assert [(row[1].name, row[-1]) for row in results.rows] == [("concrete", "2"), ("fixed", "3")]
     assert [row[-4].text.partition(" ")[2] for row in results.rows] == ["(B)", "(A, B)"]
     assert "(B) cuda (H100)" in results.note
     assert any("different hardware" in finding.summary for finding in findings(joined))

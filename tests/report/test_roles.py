@@ -8,12 +8,12 @@ from study.analysis.problem import problems
 from study.analysis.verdicts import verdicts
 from study.methods import METHODS
 from study.report.build import build_report
-from study.report.contents import all_tables
 from study.report.figures.catalog import PLOTS
 from study.report.figures.text import short_names
 from study.report.findings import protocol
 from study.report.verdicts import statements
 from tests.report.made_up import WOBBLE, selection
+from tests.report.tables import tables_of
 
 GAPS = {"d": 0.01 * WOBBLE}
 
@@ -26,7 +26,7 @@ def _more_methods(monkeypatch):
 
 
 def table(study, name):
-    return next(table for table in all_tables(study) if table.name == name)
+    return tables_of(study)[name]
 
 
 def drawn(study, kind):
@@ -41,7 +41,7 @@ def test_pairs_follow_roles_and_ranks():
     methods = "none", "a-mean", "a-learner", "concrete", "a-searcher", "mine.Net"
     study = selection(GAPS, methods=methods)
     assert problems(study)[0].pair == ["concrete", "a-searcher"]
-    assert [row[1:3] for row in table(study, "paired-nll").rows] == [
+    assert [[cell.name for cell in row[1:3]] for row in table(study, "paired-nll").rows] == [
         [learned, baseline]
         for learned in ("concrete", "a-learner")
         for baseline in ("a-searcher", "none", "a-mean")
@@ -54,12 +54,12 @@ def test_a_posthoc_step_is_scored_but_does_not_repeat_its_bases_rates_and_trials
     study = selection(GAPS, methods=methods)
     assert verdicts(study).verdict_method.item() == "concrete"
     assert set(shown(study, "cost")) == set(shown(study, "retention")) == set(methods)
-    assert table(study, "rates").header[2:] == ["search", "concrete"]
+    assert table(study, "rates").csv_header[2:] == ["search", "concrete"]
     assert shown(study, "rates") == ["concrete"]
     for kind in ("landscape", "break-even"):
         assert set(shown(study, kind)) == {"search", "concrete"}
     answer = statements(problems(selection(GAPS, methods=methods[:2]))[0])[2]
-    assert "concrete-heldout+scaled" in answer.sentences[0]
+    assert "Learned rates (held-out), calibrated" in answer.sentences[0]
 
 
 @pytest.mark.parametrize("others", [(), ("search", "concrete")])

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from study.analysis.problem import problems
-from study.report.contents import all_tables
 from study.report.figures.calibration import pool_bins
 from study.report.verdicts import remarks, statements
 from tests.report.made_up import CONTROLS, WOBBLE, selection
@@ -24,14 +23,27 @@ def said(gap, *options, **kinds):
         (0.01 * WOBBLE, ["Stop searching.", "is equivalent to", "under 0.05 are treated as a tie"]),
         (
             0.01 * WOBBLE - 0.3,
-            ["Stop searching.", "beats search", "did not match it in 3 trials"],
+            ["Stop searching.", 'beats "Optuna search"', "still 0.30 nats behind after its 3"],
         ),
+        (
+            0.01 * WOBBLE - 0.01,
+            ["is equivalent to", "needed 3 trials and 1.5 times the time to come within a tie"],
+        ),
+        (
+            0.1 * WOBBLE - 0.81,
+            ["is 0.81 nats lower (97.5% interval over 10 seeds: 0.68 to 0.94 lower"],
+        ),
+        (0.1 * WOBBLE + 0.01, ["0.010 nats higher", "0.12 lower to 0.14 higher"]),
+        (0 * WOBBLE + 1e-9, ["NLL is the same", "no difference"]),
         (0.05 * WOBBLE - 0.05, ["Stop searching.", "is at least as good as"]),
         (0.01 * WOBBLE + 0.3, ["Keep searching.", "needed 3 trials and 1.5 times the time"]),
         (0.01 * WOBBLE + 2, ["needed 1 trial and 0.50 times the time"]),
         ([0.0, 0.001], ["Undecided.", "Equivalence needs 3 seeds", "With 3 seeds there is a"]),
         (0.5 * WOBBLE, ["Undecided.", "costs at most 0.65 nats", "Even 100 seeds have only"]),
-        ([0.0] * 4 + [np.nan] * 2, ["Undecided.", "2 seeds on which concrete-heldout diverged"]),
+        (
+            [0.0] * 4 + [np.nan] * 2,
+            ["Undecided.", '2 seeds on which "Learned rates (held-out)" diverged'],
+        ),
         ([0.3], ["Undecided.", "On one seed", "until the network is shown to beat"]),
     ],
 )
@@ -48,26 +60,6 @@ def test_the_region_the_split_and_stacking_change_the_answer():
     assert "3.0 times the compute" in said(0.01 * WOBBLE + 0.3, stack=10)
 
 
-def test_bold_marks_the_best_and_its_ties_and_ranks_are_averaged():
-    gaps = {"tie": 0.1 * WOBBLE - 0.01, "loss": 0.01 * WOBBLE + 0.1, "win": 0.01 * WOBBLE - 0.1}
-    table = next(table for table in all_tables(selection(gaps)) if table.name == "nll")
-    *rows, ranks = (row[1:] for row in table.rows)
-    assert [[cell.bold for cell in row] for row in rows] == [[1, 1], [1, 0], [0, 1]]
-    assert [cell.value for cell in ranks] == pytest.approx([5 / 3, 4 / 3])
-
-
-def test_bold_does_not_reward_variance_and_identical_scores_tie():
-    study = selection({"noisy": 3 * WOBBLE + 0.5, "same": [0.0]})
-    table = next(table for table in all_tables(study) if table.name == "nll")
-    assert [[cell.bold for cell in row[1:]] for row in table.rows[:2]] == [[1, 0], [1, 1]]
-    assert [cell.value for cell in table.rows[2][1:]] == [1.25, 1.75]
-
-
-def test_a_diverged_seed_is_named_and_does_not_lower_the_cost():
-    *_, seconds, _, _, seeds = all_tables(selection({"d": [0.0, np.nan]}))[0].rows[1]
-    assert (seconds.value, seeds) == (1.0, "1 of 2 (1 diverged)")
-
-
 def test_reliability_pools_points_and_leaves_out_empty_bins():
     rows = [("m", 0, 0.1, 0.0, 30), ("m", 0, 0.2, 1.0, 10), ("m", 1, 0.0, 0.0, 0)]
     bins = pd.DataFrame(rows, columns=["method", "bin", "expected", "observed", "count"])
@@ -80,6 +72,6 @@ def test_a_bound_that_comes_from_another_interval_than_the_one_shown_names_its_m
     methods = (*CONTROLS, "search", "concrete-heldout")
     (problem,) = problems(selection({"d": 0.01 - 0.3 * WOBBLE}, methods=methods, offsets=offsets))
     _, helps, verdict = statements(problem)
-    assert helps.sentences[0].startswith("search ")
-    assert helps.sentences[1].startswith("Counting concrete-heldout too, dropout gains at most")
+    assert helps.sentences[0].startswith('"Optuna search" ')
+    assert helps.sentences[1].startswith('Counting "Learned rates (held-out)" too, dropout gains')
     assert verdict.sentences[1].startswith("So learning the rate costs at most")

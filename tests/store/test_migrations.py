@@ -25,13 +25,13 @@ from study.engines.lightning.module import DropoutModule
 from study.identity import LATER_KEYS
 from study.metrics import METRICS
 from study.predict.command import Wanted, find_model, for_images, for_table
-from study.report.contents import all_tables
 from study.store.configs import load_config
 from study.store.folder import StudyFolder
 from study.store.tables import StudyTables
 from study.tracking.entries import run_entry
 from tests import examples
 from tests.helpers import ROOT, record, trained
+from tests.report.tables import tables_of
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
 
@@ -81,9 +81,7 @@ def test_a_folder_gives_the_same_values_and_trains_nothing(name, copy_of):
 
 
 def test_the_report_gives_the_same_tables():
-    tables = {
-        table.name: table for table in all_tables(Selection([StudyFolder(FIXTURES / "finished")]))
-    }
+    tables = tables_of(Selection([StudyFolder(FIXTURES / "finished")]))
     for path in FIXTURES.glob("tables/*.csv"):
         found = pd.read_csv(io.StringIO(tables[path.stem].csv()))
         written = pd.read_csv(path)
@@ -92,6 +90,8 @@ def test_the_report_gives_the_same_tables():
         written = written.loc[:, ~changed]
         if "Against" in written:  # It now has the controls too.
             found = found[found.Against.isin(written.Against)].reset_index(drop=True)
+        if "Layer" in written:  # It now has the rates of a user's own method too.
+            found = found[found.Dataset != "custom"].reset_index(drop=True)
         pd.testing.assert_frame_equal(found[written.columns], written, rtol=1e-12)
 
 

@@ -1,0 +1,209 @@
+"""The findings that open the page's sections on accuracy and calibration: which method leads.
+
+Each is computed from the runs that have ended, and says so where those are few or not all.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from study.analysis.leaderboard import CALIBRATION, Leaderboard
+from study.analysis.problem import Problem
+from study.methods import CHANCE
+from study.metrics import METRICS
+from study.report.columns import mean_text, score_cells
+from study.report.numbers import counted, listed, significant
+from study.report.recommendation import quoted
+
+_MOST_NAMES = 3
+
+Boards = Sequence[tuple[Problem, Leaderboard]]
+
+
+class Conclusion(NamedTuple):
+    """What a section found."""
+
+    sentence: str
+    details: list[tuple[str, str]]
+    """A dataset's name, and what else there is to say about it."""
+
+
+class _Standing(NamedTuple):
+    """Who leads on one dataset by one metric."""
+
+    problem: Problem
+    metric: str
+    means: dict[str, str]
+    """Each candidate's mean as the tables print it, from the best to the worst."""
+    passed_over: list[str]
+    """The methods with a better mean that are no candidates."""
+
+    @property
+    def leaders(self) -> list[str]:
+        best = next(iter(self.means.values()))
+        return [method for method, mean in self.means.items() if mean == best]
+
+    @property
+    def score(self) -> str:
+        return self.means[self.leaders[0]]
+
+
+def accuracy(boards: Boards) -> Conclusion:
+    """Return which method predicts best."""
+    standings, details = [], []
+    for problem, board in boards:
+        metric = "return" if problem.info.task == "control" else problem.learning_metric
+        if not (found := _standing(problem, board, metric)):
+            details.append((problem.name, ["No training has ended with a test score."]))
+            continue
+        sentences = [_lead(found, f"the best test {_label(metric)}"), *_passed_over(found)]
+        if metric == "return":
+            random = significant(problem.results.random_return.mean(), 3)
+            sentences.append(f"A random policy's return is {random}.")
+        elif board.headline_metric and board.headline_metric != metric:
+            second = _standing(problem, board, board.headline_metric)
+            sentences += _second_opinion(second) if second else []
+        if board.recommendation and not board.recommendation.learned:
+            sentences.append("No method is clearly better than ignoring the inputs.")
+        standings.append(found)
+        details.append((problem.name, sentences))
+    metrics = {found.metric for found in standings}
+    name = _label(metrics.pop()) if len(metrics) == 1 else "score"
+    summary = _across_datasets(standings, f"the best test {name}")
+    return conclude(boards, summary or "No training has ended with a test score.", details)
+
+
+def calibration(boards: Boards) -> Conclusion:
+    """Return which method's uncertainty is the most honest. A constant does not compete."""
+    standings, details = [], []
+    nothing = "No method that reads its inputs has a calibration score."
+    for problem, board in boards:
+        if not (found := _standing(problem, board, CALIBRATION, without=CHANCE)):
+            details.append((problem.name, [nothing]))
+            continue
+        sentences = [_lead(found, "the best calibration"), *_passed_over(found)]
+        worst = list(found.means)[-1]
+        if worst not in found.leaders:
+            sentences.append(f"The worst is {quoted(problem, worst)} ({found.means[worst]}).")
+        chosen = board.recommendation.method if board.recommendation else ""
+        if chosen in found.means and chosen not in (*found.leaders, worst):
+            sentences.append(
+                f"The recommended {quoted(problem, chosen)} has {found.means[chosen]}."
+            )
+        standings.append(found)
+        details.append((problem.name, sentences))
+    return conclude(boards, _across_datasets(standings, "the best calibration") or nothing, details)
+
+
+def best_calibrated(problem: Problem, board: Leaderboard) -> list[str]:
+    """Return the methods that the finding on calibration names as the best, if there are any."""
+    found = _standing(problem, board, CALIBRATION, without=CHANCE)
+    return found.leaders if found else []
+
+
+def conclude(boards: Boards, summary: str, details: Sequence[tuple[str, list[str]]]) -> Conclusion:
+    """Put a section's finding together. A lone dataset's first sentence is the finding itself."""
+    if len(boards) == 1 and details:
+        name, (summary, *rest) = details[0]
+        details = [(name, rest)]
+    selection = boards[0][0].selection
+    if len(selection.all_runs) < selection.planned_runs:
+        opening = summary if summary.startswith('"') else summary[0].lower() + summary[1:]
+        summary = f"So far, {opening}"
+    return Conclusion(summary, [(name, " ".join(said)) for name, said in details if said])
+
+
+def datasets_named(names: Sequence[str]) -> str:
+    """Return a few datasets by name, and many by their number."""
+    return listed(names) if len(names) <= _MOST_NAMES else counted(len(names), "dataset")
+
+
+def _standing(
+    problem: Problem, board: Leaderboard, metric: str, without: str | None = None
+) -> _Standing | None:
+    """As on the leaderboard, a method that failed more often than another cannot lead."""
+    results = problem.results.loc[problem.results.status == "ok", ["method", "seed", metric]]
+    cells = score_cells([results[results.method == row.method] for row in board.rows], metric)
+    scored = [pair for pair in zip(board.rows, cells, strict=True) if math.isfinite(pair[1].mean)]
+    scored.sort(key=lambda pair: METRICS[metric].sign * pair[1].mean)
+    means = {row.method: mean_text(cell) for row, cell in scored if row.rank}
+    means.pop(without or "", None)
+    if not means:
+        return None
+    best = next(iter(means.values()))
+    passed_over = []
+    for row, cell in scored:
+        if mean_text(cell) == best:
+            break
+        passed_over.append(row.method)
+    return _Standing(problem, metric, means, passed_over)
+
+
+def _lead(found: _Standing, prize: str) -> str:
+    """Return one sentence on who has the prize, and on how sure that is."""
+    problem, leaders = found.problem, found.leaders
+    score = found.score
+    if found.metric == CALIBRATION:
+        score = f"a calibration RMSE of {score}"
+    if len(found.means) == 1:
+        return f"{_named(problem, leaders)} has {prize} ({score}), with no other method to rank."
+    if len(leaders) > 1:
+        return f"{_named(problem, leaders)} share {prize} ({score})."
+    opening = f"{_named(problem, leaders)} has {prize} ({score})"
+    rivals = {m: problem.compare(leaders[0], m, found.metric) for m in list(found.means)[1:]}
+    if all(not each or each.seeds == 1 for each in rivals.values()):
+        return f"{opening}, but on one seed that may be luck."
+    if close := [m for m, each in rivals.items() if not each or each.verdict != "better"]:
+        return f"{opening}, but is not clearly ahead of {_named(problem, close)}."
+    return f"{opening}, clearly ahead of every other method."
+
+
+def _second_opinion(found: _Standing) -> list[str]:
+    if len(found.means) == 1:
+        return []
+    names = _named(found.problem, found.leaders)
+    verb = "has" if len(found.leaders) == 1 else "share"
+    return [f"{names} {verb} the best {_label(found.metric)} ({found.score})."]
+
+
+def _passed_over(found: _Standing) -> list[str]:
+    """Explain each better number that a reader will find in the table."""
+    sentences = []
+    for method in found.passed_over:
+        reason = "it diverged or crashed on other seeds"
+        if method == CHANCE:
+            reason = "it is easy to be calibrated while ignoring the inputs"
+        sentences.append(f"{quoted(found.problem, method)} scores better, but {reason}.")
+    return sentences
+
+
+def _across_datasets(standings: Sequence[_Standing], prize: str) -> str:
+    """Return one sentence on who has the prize where, or nothing if no dataset has a score."""
+    wins: dict[str, list[str]] = {}
+    ties = []
+    for found in standings:
+        if len(found.leaders) == 1:
+            wins.setdefault(quoted(found.problem, found.leaders[0]), []).append(found.problem.name)
+        else:
+            ties.append(found.problem.name)
+    if not wins:
+        return f"Several methods share {prize} on {datasets_named(ties)}." if ties else ""
+    (first, places), *others = sorted(wins.items(), key=lambda pair: -len(pair[1]))
+    parts = [f"{first} has {prize} on {datasets_named(places)}"]
+    parts += [f"{method} on {datasets_named(names)}" for method, names in others]
+    if ties:
+        parts.append(f"several methods share it on {datasets_named(ties)}")
+    return f"{'; '.join(parts)}."
+
+
+def _named(problem: Problem, methods: Sequence[str]) -> str:
+    names = [quoted(problem, method) for method in methods]
+    if len(names) > _MOST_NAMES:
+        names = [*names[:2], f"{len(names) - 2} other methods"]
+    return listed(names)
+
+
+def _label(metric: str) -> str:
+    """Return a metric's name within a sentence, where only an abbreviation has capitals."""
+    label = METRICS[metric].label
+    return label.lower() if label in ("Accuracy", "Return") else label

@@ -1,0 +1,85 @@
+"""The finding that opens the page's section on cost: what the search took."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from study.analysis.leaderboard import Leaderboard, Row
+from study.analysis.problem import Problem
+from study.report.conclusions import Boards, Conclusion, conclude, datasets_named
+from study.report.numbers import counted, significant
+from study.report.recommendation import quoted
+from study.store.runs import BASE
+
+_NOTHING = "No network has finished training, so there is no compute to compare."
+
+
+def cost(boards: Boards) -> Conclusion:
+    """Return what searching for the rate cost beside learning it, or else the range of costs."""
+    details = []
+    ratios: dict[str, float] = {}
+    networks: list[Row] = []
+    for problem, board in boards:
+        rows = [row for row in board.rows if row.seeds and row.compute > 0]
+        learned, searched = (_first(rows, names) for names in (problem.learned, problem.searched))
+        sentences = [_search(problem, searched, learned) if searched else _range(problem, rows)]
+        if learned and searched:
+            ratios[problem.name] = searched.compute / learned.compute
+        details.append((problem.name, [*sentences, *_of_recommended(problem, board)]))
+        networks += rows
+    summary = _NOTHING
+    if ratios:
+        summary = (
+            f"Searching for the dropout rate took {_span(list(ratios.values()))} times the compute "
+            f"of learning it, on {datasets_named(list(ratios))}."
+        )
+    elif networks:
+        summary = f"The networks took {_span([row.compute for row in networks])} times the compute "
+        summary += "of the cheapest single training."
+    return conclude(boards, summary, details)
+
+
+def _first(rows: Sequence[Row], methods: Sequence[str]) -> Row | None:
+    return next((row for method in methods for row in rows if row.method == method), None)
+
+
+def _search(problem: Problem, searched: Row, learned: Row | None) -> str:
+    runs = [run for run in problem.runs if run.arm.condition == BASE and run.status == "ok"]
+    trials = round(fmean(len(run.trials) for run in runs if run.arm.method == searched.method))
+    sentence = (
+        f"{quoted(problem, searched.method)} ran {counted(trials, 'trial')} and took "
+        f"{_spent(searched)} per seed"
+    )
+    if not learned:
+        return f"{sentence}."
+    return (
+        f"{sentence}, which is {significant(searched.compute / learned.compute, 2)} times the "
+        f"compute of {quoted(problem, learned.method)}."
+    )
+
+
+def _range(problem: Problem, rows: Sequence[Row]) -> str:
+    if not rows:
+        return _NOTHING
+    cheapest, dearest = (pick(rows, key=lambda row: row.compute) for pick in (min, max))
+    sentence = f"{quoted(problem, dearest.method)} took {_spent(dearest)} per seed"
+    if cheapest is dearest:
+        return f"{sentence}."
+    return f"{sentence}, and {quoted(problem, cheapest.method)}, the cheapest, {_spent(cheapest)}."
+
+
+def _of_recommended(problem: Problem, board: Leaderboard) -> list[str]:
+    row = next((row for row in board.rows if row.recommended), None)
+    if not row:
+        return []
+    spent = f"took {_spent(row)}" if row.compute > 0 else "trains no network"
+    return [f"The recommended {quoted(problem, row.method)} {spent}."]
+
+
+def _spent(row: Row) -> str:
+    seconds = "under 0.01" if row.seconds < 0.01 else significant(row.seconds, 2)
+    return f"the compute of {significant(row.compute, 2)} trainings ({seconds} s)"
+
+
+def _span(values: Sequence[float]) -> str:
+    low, high = significant(min(values), 2), significant(max(values), 2)
+    return low if low == high else f"{low} to {high}"
