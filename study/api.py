@@ -49,16 +49,16 @@ def run_study(
     # First of all, so that its process starts up while this one imports and plans.
     with closing(ViewWriter(in_process=workers == 0)) as views:
         from study.commands import running
-        from study.commands.objects import with_objects_stored
+        from study.commands.objects import objects_stored
         from study.commands.preparation import prepare
         from study.tracking.server import Server
 
         place = running.choose_workers(workers, scheduler)
         server = Server.chosen(tracking_uri, artifact_root)
-        source, settings = with_objects_stored(config, overrides, out)
-        prepared = prepare(source, settings, out, data_dir, started=started)
         try:
-            return running.execute(prepared, place, server, views, verbose).results
+            with objects_stored(config, overrides, out) as (source, settings):
+                prepared = prepare(source, settings, out, data_dir, started=started)
+                return running.execute(prepared, place, server, views, verbose).results
         finally:
             # A job in this process exempts all objects from garbage collection, the caller's too.
             gc.unfreeze()

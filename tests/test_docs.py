@@ -1,5 +1,6 @@
 """The docs' examples run, and their reference matches the schema."""
 
+import linecache
 import re
 import sys
 from types import ModuleType
@@ -15,7 +16,7 @@ from datamodules.core.limits import LIMITS
 from study import metrics
 from study.analysis.problem import problems as problems_of
 from study.analysis.selection import Selection
-from study.commands.objects import with_objects_stored
+from study.commands.objects import objects_stored
 from study.config.keys import SETTING_KEYS, flatten
 from study.config.loading import load_study
 from study.config.reference import reference
@@ -34,9 +35,10 @@ BRIEF = "seeds=1", "train.steps=3", "train.batch_size=4", "search.trials=2", "te
 
 def run_example(page, opening):
     (code,) = re.findall(rf"```python\n({opening}.*?)```", (ROOT / "docs" / page).read_text(), re.S)
-    names = {"__name__": "example"}
+    names, cell = {"__name__": "example"}, f"<{page}: {opening}>"
+    linecache.cache[cell] = len(code), None, code.splitlines(keepends=True), cell  # As a notebook.
     with silence_lightning():
-        exec(code, names)
+        exec(compile(code, cell, "exec"), names)
     return names
 
 
@@ -115,14 +117,13 @@ def test_each_route_of_the_guide_runs(name, problems, tmp_path, monkeypatch):
 
 def test_the_example_of_python_objects_runs(tmp_path, monkeypatch):
     def run_briefly(config, out):
-        source, settings = with_objects_stored(config, [*BRIEF, "methods=as-is"], out)
-        return record(out, *settings, source=source)[0].results
+        with objects_stored(config, [*BRIEF, "methods=as-is"], out) as (source, settings):
+            return record(out, *settings, source=source)[0].results
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("study.api.run_study", run_briefly)
     examples.houses().to_csv("houses.csv", index=False)
-    with pytest.warns(UserWarning, match="no source for build"):  # The example runs under exec.
-        results = run_example("python.md", "from functools")["results"]
+    results = run_example("python.md", "from functools")["results"]
     assert set(results.model) == {"python.narrow", "python.wide"}
     assert set(results.status) == {"ok"}
 

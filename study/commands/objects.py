@@ -1,6 +1,7 @@
 """Turns the arguments of `run_study` into settings that a study file could hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,14 @@ from study.from_python.settings import ObjectStore
 from study.store.configs import load_config
 
 
-def with_objects_stored(
+@contextmanager
+def objects_stored(
     config: Source, overrides: Sequence[str] | Mapping[str, Any], out: str | Path | None
-) -> tuple[Source, list[Override]]:
-    """Write any Python objects to the study's folder, and return settings that name the files."""
+) -> Iterator[tuple[Source, list[Override]]]:
+    """Write any Python objects to the study's folder, and give settings that name the files.
+
+    A study can be checked only once those files exist. If it is then refused, they are removed.
+    """
     typed = [] if isinstance(overrides, Mapping) else overrides
     typed = [typed] if isinstance(typed, str) else list(typed)
     given = dict(overrides) if isinstance(overrides, Mapping) else {}
@@ -27,12 +32,21 @@ def with_objects_stored(
         return open_folder(study, source, out).path
 
     store = ObjectStore(find_folder)
-    later: list[Override] = [*typed, *store.overrides(given).items()]
+    try:
+        yield _plain_settings(store, config, [*typed, *store.overrides(given).items()])
+    except BaseException:
+        store.remove_unused()
+        raise
+
+
+def _plain_settings(
+    store: ObjectStore, config: Source, overrides: list[Override]
+) -> tuple[Source, list[Override]]:
     if not isinstance(config, Mapping):
-        return config, later
+        return config, overrides
     plain = store.config(config)
     if "table" in config and "text" not in config:  # It means what `--table` does.
-        if "models" in plain and "methods" not in plain:
-            later.insert(0, ("models", plain.pop("models")))  # So that `as-is` joins the methods.
+        if "models" in plain and "methods" not in plain:  # So that `as-is` joins the methods.
+            overrides = [("models", plain.pop("models")), *overrides]
         plain = table_study() | plain
-    return plain, later
+    return plain, overrides

@@ -197,6 +197,8 @@ def _store_tensors(x: NDArray[Any], y: NDArray[Any], name: str) -> StoredData:
             f"The images of data.{name} have the shape {x.shape}, with their channels last. Pass "
             "them as (images, channels, height, width), or as uint8."
         )
+    if np.isin(y, (0, 1)).all():  # Two classes, as a table reads them and a binary loss has them.
+        y = y.astype(np.int64)
     order = np.random.default_rng(0).permutation(len(y))
     if y.ndim == 1 and y.dtype.kind != "f":  # Each part then gets its share of every class.
         order = order[np.argsort(y[order], kind="stable")]

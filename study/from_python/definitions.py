@@ -8,7 +8,6 @@ import ast
 import dataclasses
 import inspect
 import re
-import sys
 from abc import ABCMeta
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,22 +17,28 @@ from textwrap import indent
 from types import FunctionType, MemberDescriptorType
 from typing import Any, Generic, NamedTuple
 
-from study.from_python.syntax import (
-    Attributes,
-    class_name_of,
-    source_of,
-    stand_in_for,
-    variables_read,
-)
+from study.from_python.syntax import Attributes, class_name_of, source_of, variables_read
 
 Express = Callable[[Any], str]
 """Returns an expression for a value."""
 
 _DESCRIPTORS = re.compile(r"(.*\.)?(staticmethod|classmethod|(cached_)?property|setter|deleter)")
+_LOAD_IT_LATER = (
+    "Let it create or load that when it is called, give it only the plain values that it needs, "
+    "or put it in a file and name it as FILE.py:NAME."
+)
+_GIVE_IT_SOURCE = (
+    "If you have edited its file, import that again. Otherwise define it in a file or a notebook's "
+    "cell, since Python keeps no text of what it reads from its prompt, a pipe or exec."
+)
 
 
 class CannotStoreError(Exception):
     """A value cannot be written as Python source. The message says what the value is."""
+
+    def __init__(self, what: str, remedy: str = _LOAD_IT_LATER) -> None:
+        super().__init__(what)
+        self.remedy = remedy
 
 
 @dataclasses.dataclass
@@ -51,23 +56,24 @@ class FunctionDefinition:
 
     def __init__(self, function: Any) -> None:
         inner = inspect.unwrap(function)
-        node = source_of(inner) if isinstance(inner, FunctionType) else None
-        self.function: FunctionType = inner
-        if inner is function and node:
+        is_wrapped = inner is not function and isinstance(inner, FunctionType)
+        node = source_of(inner) if is_wrapped else None
+        if node and node.decorator_list:
+            self.function: FunctionType = inner
+            node.decorator_list = [
+                each
+                for each in node.decorator_list
+                if not _DESCRIPTORS.fullmatch(ast.unparse(each))
+            ]
+        elif not isinstance(function, FunctionType):
+            raise CannotStoreError(f"{function!r}, which is wrapped by compiled code")
+        elif node := source_of(function):
+            self.function = function
             node.decorator_list = []  # They have left it as it is, or their result is stored apart.
-        elif not (node and node.decorator_list):
-            if not isinstance(function, FunctionType):
-                raise CannotStoreError(f"{function!r}, which is wrapped by compiled code")
-            self.function, node = function, source_of(function)
-            if node:
-                node.decorator_list = []
-        self.has_source = node is not None
-        self._node = node or stand_in_for(self.function, sys.implementation.cache_tag)
-        self._node.decorator_list = [
-            each
-            for each in self._node.decorator_list
-            if not _DESCRIPTORS.fullmatch(ast.unparse(each))
-        ]
+        else:
+            what = f"the function {function.__qualname__}, whose source Python does not have"
+            raise CannotStoreError(what, _GIVE_IT_SOURCE)
+        self._node = node
         self.name = self.function.__code__.co_name
         self.member_names: set[str] = set()
 
@@ -137,7 +143,6 @@ class ClassDefinition:
                 continue
             elif is_alias or not is_reserved:
                 self._attributes[name] = member
-        self.has_source = all(method.definition.has_source for method in self._methods)
 
     @cached_property
     def variables(self) -> dict[str, Variable]:

@@ -31,7 +31,6 @@ from study.from_python.definitions import (
     Variable,
 )
 from study.from_python.libraries import import_path, is_installed
-from study.from_python.syntax import WITH_BYTECODE
 
 _HEADER = '''\
 """A copy of a Python object that run_study was given."""
@@ -50,8 +49,6 @@ class Script:
     """
 
     def __init__(self, name: str, value: Any) -> None:
-        self.without_source: list[str] = []
-        """The names of the functions and classes that had to be stored as bytecode."""
         self._imports: list[str] = []
         self._statements: list[str] = []
         self._variables: dict[str, Any] = dict(vars(builtins))
@@ -69,12 +66,12 @@ class Script:
             self._assign_variables()
         except CannotStoreError as error:
             trail = f", through {' and then '.join(self._trail[1:])}" if self._trail[1:] else ""
-            raise CannotStoreError(f"{error}{trail}") from None
+            raise CannotStoreError(f"{error}{trail}", error.remedy) from None
 
     @property
     def text(self) -> str:
-        helpers = [WITH_BYTECODE] if self.without_source else []
-        parts = [_HEADER, "\n".join(self._imports), *helpers, *self._statements]
+        """The module's source."""
+        parts = [_HEADER, "\n".join(self._imports), *self._statements]
         return "\n\n".join(filter(None, parts)) + "\n"
 
     def _assign_variables(self) -> None:
@@ -226,8 +223,6 @@ class Script:
             if key == own_name and variable.value is value:
                 needs_scope |= variable.is_in_closure
             elif not self._share(key, variable, needed := self._needed_part(variable)):
-                if not (definition.has_source or variable.is_in_closure):
-                    raise CannotStoreError(f"two variables called `{key}`, in code without source")
                 scope[key] = self._expression_of_variable(key, needed)
 
         def express(inner: Any) -> str:
@@ -245,8 +240,6 @@ class Script:
             statement = f"def {maker}({', '.join(scope)}):\n{body}\n\n{name} = {call}"
         self._statements.append(statement)
         self._remember(value, name)
-        if not definition.has_source:
-            self.without_source.append(definition.name)
         if isinstance(definition, FunctionDefinition):
             for key, member in vars(definition.function).items():
                 if not key.startswith("__"):

@@ -4,8 +4,9 @@ import hashlib
 import keyword
 import os
 import re
-import warnings
+import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 
 from datamodules.core.errors import InputError
 from datamodules.core.sources import SOURCES
+from study.config.file_names import MANIFEST
 from study.config.user_files import FROM_PYTHON, SOURCE_KEYS
 from study.core.atomic import write_atomically
 from study.from_python.data import Files, StoredData, is_data, is_pair, store_frame, store_pair
@@ -34,6 +36,10 @@ class ObjectStore:
     def __init__(self, find_folder: Callable[[], Path]) -> None:
         self._find_folder = find_folder
         self._names: dict[tuple[str, str], object] = {}
+        self._new_objects: list[Path] = []
+        """The folders of the objects that the study did not hold before."""
+        self._new_parents: list[Path] = []
+        """The folders that had to be made above those, from the inside out."""
 
     def config(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return a map of settings with plain values only. One source needs no name there."""
@@ -58,6 +64,16 @@ class ObjectStore:
             else:
                 plain[key] = self._setting(value, key)
         return plain
+
+    def remove_unused(self) -> None:
+        """Delete what this store has added to the folder, unless the study's plan now names it."""
+        for folder in self._new_objects:
+            plan = self._folder.with_name(MANIFEST)
+            if not (plan.is_file() and folder.name.encode() in plan.read_bytes()):
+                shutil.rmtree(folder, ignore_errors=True)
+        for parent in self._new_parents:
+            with suppress(OSError):  # It is not empty.
+                parent.rmdir()
 
     @cached_property
     def _folder(self) -> Path:
@@ -145,16 +161,8 @@ class ObjectStore:
         except CannotStoreError as error:
             raise InputError(
                 f"The {kind} {name} cannot be stored for the workers and the study folder, since "
-                f"it uses {error}. Let it create or load that when it is called, give it only the "
-                "plain values that it needs, or put it in a file and name it as FILE.py:NAME."
+                f"it needs {error}. {error.remedy}"
             ) from None
-        if script.without_source:
-            warnings.warn(
-                f"Python has no source for {', '.join(script.without_source)}, so the {kind} "
-                f"{name} is stored as bytecode. The study resumes and predicts only under this "
-                "version of Python. Define it in a file or a notebook to store its source.",
-                stacklevel=2,
-            )
         return f"{self._write({_SCRIPT: script.text.encode()}) / _SCRIPT}:{label}"
 
     def _name_for(self, value: Any, kind: str) -> str:
@@ -180,6 +188,9 @@ class ObjectStore:
             digest.update(name.encode() + hashlib.sha256(content).digest())
         folder = self._folder / digest.hexdigest()[:16]
         try:
+            if not folder.exists():
+                self._new_objects.append(folder)
+                self._new_parents += [parent for parent in folder.parents if not parent.exists()]
             for name, content in files.items():
                 path = folder / name
                 if not (path.is_file() and path.read_bytes() == content):

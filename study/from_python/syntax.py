@@ -4,7 +4,7 @@ import ast
 import copy
 import dis
 import linecache
-import marshal
+import sys
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import takewhile
@@ -18,21 +18,6 @@ _READS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _PADDING = ("PUSH_NULL", "EXTENDED_ARG", "NOP")
 _UNEVALUATED_ANNOTATIONS = 0x1000000  # The flag of `from __future__ import annotations`.
 
-WITH_BYTECODE = '''\
-def _with_bytecode(python, data):
-    """Give a function the compiled body that it had when Python knew no source for it."""
-    import marshal
-    import sys
-
-    if sys.implementation.cache_tag != python:
-        raise RuntimeError(f"it was stored without its source, so only {python} can run it")
-
-    def replace(function):
-        function.__code__ = marshal.loads(data)
-        return function
-
-    return replace'''
-
 
 def source_of(function: FunctionType) -> ast.FunctionDef | None:
     """Return the function's definition, or None if Python has no text that compiles to it.
@@ -41,7 +26,9 @@ def source_of(function: FunctionType) -> ast.FunctionDef | None:
     """
     code = function.__code__
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    candidates = [node for node in _definitions(text) if _name_of(node) == code.co_name]
+    texts = [text] if text else sys.orig_argv  # The program of `python -c` is among the arguments.
+    nodes = (node for each in texts for node in _definitions(each))
+    candidates = [node for node in nodes if _name_of(node) == code.co_name]
     for node in sorted(candidates, key=lambda node: abs(node.lineno - code.co_firstlineno)):
         if not _compiles_to(node, code):
             continue
@@ -51,19 +38,6 @@ def source_of(function: FunctionType) -> ast.FunctionDef | None:
         definition.args, definition.body = copy.deepcopy(node.args), [ast.Return(node.body)]
         return definition
     return None
-
-
-def stand_in_for(function: FunctionType, python: str) -> ast.FunctionDef:
-    """Return a definition without source: `_with_bytecode` puts the compiled body into it."""
-    code = function.__code__
-    data = marshal.dumps(_without_place(code), 2)  # Later formats vary with reference counts.
-    definition = _parsed(f"@_with_bytecode({python!r}, {data!r})\ndef function(): pass")
-    names = [ast.arg(name) for name in code.co_varnames]
-    # Only the defaults and the closure come from this definition, and not from the bytecode.
-    definition.args.args = names[: code.co_argcount]
-    definition.args.kwonlyargs = names[code.co_argcount :][: code.co_kwonlyargcount]
-    definition.body += [ast.Expr(ast.Name(name)) for name in code.co_freevars]
-    return definition
 
 
 def variables_read(code: CodeType) -> Iterator[tuple[str, Attributes]]:
@@ -89,7 +63,7 @@ def class_name_of(code: CodeType) -> str | None:
 def _definitions(text: str) -> list[ast.FunctionDef | ast.Lambda]:
     try:
         tree = ast.parse(text)
-    except SyntaxError:
+    except (SyntaxError, ValueError):
         return []
     return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)]
 
@@ -146,9 +120,3 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _with_nested(constant)
-
-
-def _without_place(code: CodeType) -> CodeType:
-    """Where the code stood must not change its digest."""
-    constants = tuple(_without_place(c) if isinstance(c, CodeType) else c for c in code.co_consts)
-    return code.replace(co_filename="python.py", co_firstlineno=1, co_consts=constants)

@@ -133,6 +133,11 @@ def test_float_images_keep_their_values_and_their_copies_stay_in_one_part(read):
     assert all(len(labels.unique()) == 3 for _, labels in parts)
 
 
+@pytest.mark.parametrize("shape", [(60, 4), (60, 4, 2)])
+def test_floats_that_are_all_0_or_1_are_two_classes(read, shape):
+    assert read(data=(torch.randn(shape), torch.arange(60.0) % 2)).info.classes == ("0", "1")
+
+
 HOUSES = examples.houses()
 
 

@@ -159,19 +159,13 @@ def load(monkeypatch):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("has_source", [True, False])
-def test_the_copy_does_what_the_object_does(case, has_source, load):
-    function = cell(CASES[case], has_source)
-    if not has_source and case in ("a shadowed builtin", "decorators"):
-        with pytest.raises(CannotStoreError, match=r"without source|compiled code"):
-            Script("f", function)
-        return
+def test_the_copy_does_what_the_object_does(case, load):
+    function = cell(CASES[case])
     script = Script("f", function)
-    assert bool(script.without_source) != has_source
     assert called(load(script)) == called(function)
 
     torch.manual_seed(0)
-    moved = cell("\n\n# A comment.\n" + textwrap.dedent(CASES[case]), has_source)
+    moved = cell("\n\n# A comment.\n" + textwrap.dedent(CASES[case]))
     assert Script("f", moved).text == script.text
 
 
@@ -186,9 +180,8 @@ def test_the_copy_does_what_the_object_does(case, has_source, load):
         "f = lambda: {}",
     ],
 )
-@pytest.mark.parametrize("has_source", [True, False])
-def test_any_change_gives_another_text(text, has_source):
-    assert len({Script("f", cell(text.format(k), has_source)).text for k in (1, 2)}) == 2
+def test_any_change_gives_another_text(text):
+    assert len({Script("f", cell(text.format(k))).text for k in (1, 2)}) == 2
 
 
 def test_a_users_module_is_copied_as_it_was_imported(tmp_path, monkeypatch, load):
@@ -199,15 +192,16 @@ def test_a_users_module_is_copied_as_it_was_imported(tmp_path, monkeypatch, load
     del sys.modules["my_parts"]
     importlib.import_module("my_parts").K = 2
     function = cell("import my_parts\nf = lambda: my_parts.part()")
-    scripts = [Script("f", function)]
+    script = Script("f", function)
     file.write_text("K = 1\ndef part(): return K + 999\n")
     linecache.checkcache(str(file))
-    scripts.append(Script("f", function))
+    with pytest.raises(CannotStoreError, match="function part, whose source") as refusal:
+        Script("f", function)
+    assert "import that again" in refusal.value.remedy
     file.unlink()
     del sys.modules["my_parts"]
-    assert [load(script)() for script in scripts] == [12, 12]
-    assert [script.without_source for script in scripts] == [[], ["part"]]
-    assert "unused" not in scripts[0].text
+    assert load(script)() == 12
+    assert "unused" not in script.text
 
 
 def test_the_environment_is_not_copied(monkeypatch):
@@ -215,11 +209,12 @@ def test_the_environment_is_not_copied(monkeypatch):
     assert "hunter2" not in Script("f", cell("from os import environ\nf = lambda: environ")).text
 
 
-def test_bytecode_of_another_python_is_not_run(monkeypatch, load):
-    script = Script("f", cell("f = lambda: 1", has_source=False))
-    monkeypatch.setattr(sys.implementation, "cache_tag", "cpython-399")
-    with pytest.raises(RuntimeError, match="only cpython-3"):
-        load(script)
+def test_code_without_source_is_refused_unless_it_is_the_program_of_python_c(monkeypatch, load):
+    function = cell(program := "f = lambda: 41", has_source=False)
+    with pytest.raises(CannotStoreError, match="<lambda>, whose source Python does not have"):
+        Script("f", function)
+    monkeypatch.setattr(sys, "orig_argv", ["python", "-c", program, "lambda: 42"])
+    assert load(Script("f", function))() == 41
 
 
 @pytest.mark.parametrize(

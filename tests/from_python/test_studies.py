@@ -14,8 +14,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from datamodules.core.errors import InputError
-from study import load_model
-from study.commands.objects import with_objects_stored
+from study import load_model, run_study
+from study.commands.objects import objects_stored
 from study.config.loading import load_study
 from tests import examples
 from tests.helpers import ROOT, TINY, record, trained
@@ -51,9 +51,18 @@ def build(inputs, outputs, width=6):
 
 def run(out, config, **overrides):
     source = BRIEF | config if isinstance(config, dict) else config
-    source, settings = with_objects_stored(source, overrides, out)
-    tables, jobs = record(out, *settings, source=source)
+    with objects_stored(source, overrides, out) as (source, settings):
+        tables, jobs = record(out, *settings, source=source)
     return tables, trained(jobs)
+
+
+def study_of(config):
+    with objects_stored(config, (), None) as (source, settings):
+        return load_study(source, settings)
+
+
+def contents():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
 @pytest.fixture(autouse=True)
@@ -160,13 +169,16 @@ def test_a_study_of_arrays_predicts_for_the_same_arrays(kind):
     }[kind]
     run("out", {"data": (x, y), "methods": "none", "train.steps": 60, "train.lr": 0.02})
     predictions = load_model("out", method="none").predict(x)
-    assert (predictions.prediction.astype(int) == y).mean() > 0.9
+    assert (predictions.prediction == y).mean() > 0.9
+    if kind == "float images":
+        with pytest.raises(InputError, match=r"\(3, 16, 16\), and fails on \(16, 16, 3\)"):
+            load_model("out", method="none").predict(x.transpose(0, 2, 3, 1))
 
 
 def test_a_table_at_the_top_gets_the_study_of_the_option_and_a_folder_by_its_name():
     models = [partial(build, width=2), partial(build, width=3)]
     config = {"name": "flats", "table": examples.houses(), "target": "price", "models": models}
-    study = load_study(*with_objects_stored(config, (), None))
+    study = study_of(config)
     assert study.seeds == "auto"
     assert {"as-is", "boosting"} <= set(study.methods)
     assert [name.rpartition(":")[2] for name in study.models] == ["build", "build_2"]
@@ -177,7 +189,7 @@ def test_paths_and_numpy_values_become_plain_and_a_datamodules_arguments_keep_th
     source = {"datamodule": Path("d.py:D"), "arguments": {"models": "a", "root": Path("here")}}
     own = {"models": Path("net.py:build"), "train": {"lr": np.float32(0.5)}}
     config = {"data": {"d": source}, "seeds": np.arange(2), "per_dataset": {"d": own}}
-    study = load_study(*with_objects_stored(config, (), None))
+    study = study_of(config)
     assert study.data["d"]["arguments"] == {"models": "a", "root": "here"}
     assert study.seeds == [0, 1]
     assert study.per_dataset["d"] == {"models": [str(own["models"].absolute())], "train.lr": 0.5}
@@ -187,13 +199,46 @@ def test_paths_and_numpy_values_become_plain_and_a_datamodules_arguments_keep_th
 def test_nothing_is_written_to_a_folder_that_holds_something_else(tmp_path):
     Path("thesis.tex").touch()
     with pytest.raises(InputError, match="something other than a study"):
-        with_objects_stored({"table": examples.houses(), "target": "price"}, (), tmp_path)
+        run(tmp_path, {"table": examples.houses(), "target": "price"})
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
 def test_a_network_in_place_of_its_function_is_refused():
     with pytest.raises(InputError, match="makes a new one for each training"):
-        with_objects_stored({"models": [build(3, 2)]}, (), "out")
+        run("out", {"models": [build(3, 2)]})
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"target": "prize"}, "Unknown column 'prize'"),
+        ({"models": [build, build(3, 2)]}, "makes a new one"),
+        ({"models": [lambda inputs, outputs: nn.Linear(inputs + 1, outputs)]}, "failed"),
+        ({"budget": "1s"}, "too small"),
+    ],
+)
+def test_a_refused_study_leaves_its_folder_as_it_was(fault, message):
+    config = BRIEF | {"table": examples.houses(), "target": "price", "models": build}
+
+    def is_left_as_it_was():
+        before = contents()
+        with pytest.raises(InputError, match=message):
+            run_study(config | {"table": examples.houses(90)} | fault, out="runs/out", workers=0)
+        return contents() == before
+
+    assert is_left_as_it_was()
+    run("runs/out", config)
+    assert is_left_as_it_was()
+
+
+def test_an_interrupted_study_keeps_its_objects_and_resumes():
+    def interrupt(job):
+        raise KeyboardInterrupt
+
+    config = BRIEF | {"table": examples.houses(), "target": "price", "models": build}
+    with pytest.raises(KeyboardInterrupt), objects_stored(config, (), "out") as (source, settings):
+        record("out", *settings, source=source, on_job=interrupt)
+    assert set(run("out", "out")[0].results.status) == {"ok"}
 
 
 def test_a_scripts_objects_reach_a_worker_and_outlive_the_script(monkeypatch):

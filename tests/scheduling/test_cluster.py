@@ -2,14 +2,17 @@
 
 import os
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pandas as pd
 import pytest
+from torch import nn
 
 from datamodules.core.errors import InputError
 from study.commands import running
+from study.commands.objects import objects_stored
 from study.commands.preparation import prepare
 from study.core.specs import FitSpec
 from study.scheduling import cluster, worker
@@ -81,6 +84,29 @@ def test_one_process_two_workers_and_a_cluster_agree(client, tmp_path, monkeypat
             pd.testing.assert_frame_equal(*numbers, check_exact=True)
         assert all((run.model / "weights.safetensors").exists() for run in found.runs)
     assert sorted(sent) == sorted(client.nthreads())  # The data went to each worker once.
+
+
+def test_a_frame_a_function_and_a_rule_reach_workers_that_lack_the_study_folder(client, tmp_path):
+    class Halving:
+        def __init__(self, p):
+            self.p = p
+
+        def rates(self, training):
+            return self.p / 2
+
+    config = TINY | {"table": examples.houses(), "target": "price", "datasets": "data"}
+    config |= {"models": lambda inputs, outputs: nn.Linear(inputs, outputs), "methods": Halving}
+    with objects_stored(config, (), tmp_path / "alone") as (source, settings):
+        alone, _ = record(tmp_path / "alone", *settings, source=source)
+    with objects_stored(config, (), tmp_path / "dask") as (source, settings):
+        prepared = prepare(source, settings, tmp_path / "dask")
+    shutil.rmtree(tmp_path / "dask/from-python")
+    prepared.folder.adopt(prepared.manifest)
+    with closing(Cluster(client.scheduler.address)) as workers:
+        workers.verify([load.planned.setup for load in prepared.loads])
+        Scheduler(prepared.loads, prepared.folder).run(workers)
+    found = StudyTables.of(prepared.folder).results
+    assert (set(found.status), list(found.nll)) == ({"ok"}, list(alone.results.nll))
 
 
 def test_a_workers_curve_reaches_the_driver_while_it_trains(client, tmp_path):
