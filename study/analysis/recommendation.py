@@ -19,6 +19,7 @@ from study.store.runs import BASE
 _TOLERANCE_SHARE = 0.2  # Of the region of equivalence.
 _CLEAR_ERRORS = 3  # A gain of so many standard errors is more than noise, however small it is.
 _ROLES_BY_SIMPLICITY = ("control", "reference", "learned", "searched")
+_TOO_MANY_FAILURES = 0.5  # Of a method's seeds. The others then say little about the method.
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Recommendation:
     rivals: tuple[str, ...]
     """The methods that may yet prove better by enough to matter."""
     unreliable: tuple[str, ...]
-    """The methods that were passed over because they diverged or crashed more often."""
+    """The methods that diverged or crashed more often than this one, which counted against them."""
 
 
 def recommendations_in(folder: StudyFolder) -> dict[tuple[str, str], Recommendation]:
@@ -78,8 +79,11 @@ def recommend(problem: Problem) -> Recommendation | None:
     scores = problem.scores(metric)
     if scores.empty:
         return None
-    candidates, unreliable = _candidates(problem, scores)
-    scores = scores.loc[_cheapest_first(problem, candidates)].dropna(axis=1, how="all")
+    failures = {m: problem.lost_seeds(m) / problem.finished_seeds(m) for m in problem.finished}
+    by_cost = _cheapest_first(problem, _candidates(problem, scores, failures))
+    # A failed training shows at once and is never deployed. So it is a cost, which comes before
+    # compute, but no reason to give up a method that is better by more than the tolerance.
+    scores = scores.loc[sorted(by_cost, key=failures.__getitem__)].dropna(axis=1, how="all")
     methods: list[str] = list(scores.index)
     tolerance = _tolerance(problem, metric, scores)
     choice = choose(sign * scores.to_numpy(), problem.correlation, tolerance)
@@ -111,20 +115,23 @@ def recommend(problem: Problem) -> Recommendation | None:
         gap=float(choice.means[place] - choice.means.min()),
         tolerance=tolerance,
         rivals=tuple(rivals) if expected_loss > tolerance else (),
-        unreliable=tuple(unreliable),
+        unreliable=tuple(other for other in failures if failures[other] > failures[method]),
     )
 
 
-def _candidates(problem: Problem, scores: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """Return the methods that can be recommended, and those that failed too often for it.
+def _candidates(problem: Problem, scores: pd.DataFrame, failures: dict[str, float]) -> list[str]:
+    """Return the methods that can be recommended.
 
-    A mean over the seeds that ended well would flatter a method that lost the others.
+    Args:
+        failures: By method, the share of its seeds on which it diverged or crashed.
     """
-    failures = {m: problem.lost_seeds(m) / problem.finished_seeds(m) for m in problem.finished}
     models = [method for method in scores.index if method != CHANCE]
     fewest = min((failures[method] for method in models), default=0.0)
-    unreliable = [method for method in problem.finished if failures[method] > fewest]
-    reliable = [method for method in scores.index if method not in unreliable]
+    reliable = [
+        method
+        for method in scores.index
+        if failures[method] < _TOO_MANY_FAILURES or failures[method] <= fewest
+    ]
     if models and problem.learning_metric != problem.metric:
         reliable = [method for method in reliable if method != CHANCE]
     # In an unfinished study, a method may not yet share enough seeds with the others.
@@ -133,8 +140,8 @@ def _candidates(problem: Problem, scores: pd.DataFrame) -> tuple[list[str], list
     shared = present.loc[:, present[counts == counts.max()].all()].sum(axis=1)
     enough = min(2, shared.max())
     if not enough:
-        return [str(counts.idxmax())], unreliable
-    return [method for method in reliable if shared[method] >= enough], unreliable
+        return [str(counts.idxmax())]
+    return [method for method in reliable if shared[method] >= enough]
 
 
 def _cheapest_first(problem: Problem, methods: list[str]) -> list[str]:

@@ -90,6 +90,24 @@ def test_a_rare_class_that_is_learned_does_not_get_the_constant():
     assert (row.learns, row.dropout_helps, row.recommended) == ("yes", "yes", "concrete-heldout")
 
 
+@pytest.mark.parametrize(
+    ("gap", "failures", "expected"),
+    [
+        (-0.3, 1, "concrete-heldout"),
+        (-0.3, 9, "concrete-heldout"),
+        (-0.3, 10, "search"),
+        (-0.005, 0, "concrete-heldout"),
+        (-0.005, 1, "search"),
+    ],
+)
+def test_a_method_that_fails_now_and_then_has_to_be_better_to_be_chosen(gap, failures, expected):
+    gaps = gap + np.tile(CALM, 2)
+    gaps[:failures] = np.nan
+    found = recommend(problem_with(gaps))
+    assert found.method == expected
+    assert found.unreliable == (("concrete-heldout",) if expected == "search" else ())
+
+
 def test_seconds_do_not_decide():
     problem = problem_with(CALM)
     problem.selection.results.loc[lambda table: table.method != "search", "seconds"] = 1e6
@@ -123,7 +141,7 @@ def test_a_small_gain_over_a_constant_counts_only_if_it_is_clear(constant, learn
         (CALM + 0.005, METHODS, ['0.0050 nats behind that of "Optuna', "be 0.0050 nats behind"]),
         ([-1.0], METHODS, ["method concrete-heldout", "one seed cannot tell"]),
         (CALM, ("search",), ["method search", "no other method", "NLL is 4.50"]),
-        ([-1, -1, np.nan], METHODS, ["method search", 'crashing: "Learned rates']),
+        ([-1, np.nan, np.nan], METHODS, ["method search", 'crashing: "Learned rates']),
         ([1, 1, np.nan], ("constant", "fixed"), ["method fixed", "on 1 of 3 seeds"]),
         ([np.nan] * 2, ("fixed",), ["No recommendation"]),
         ([np.nan] * 2, ("constant", "fixed"), ["Nothing was", "NLL is 5.50.", 'crashing: "Fixed']),
