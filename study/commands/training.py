@@ -119,7 +119,8 @@ class Training:
             rounds.advance()
 
         # A seed that only some methods have finished leaves the plan. Its records stay.
-        folder.replan([planned.arm for planned in rounds.arms(more=0)])
+        arms = [planned.arm for planned in rounds.arms(more=0)]
+        folder.replan(arms, cut_short=not rounds.is_over)
         if not rounds.has_comparison:
             self._seconds_lacking = self._predict(budget.smallest_batch())
         elif not rounds.is_over:

@@ -132,15 +132,25 @@ class StudyFolder:
             keys = set(arm.runs.values())
             seen = keys & earlier_keys & self.runs.keys()
             was_auto, is_auto = (arm.dataset in plan.auto_seeds for plan in (before, manifest))
-            grows_by_hand = not is_auto and not keys <= earlier_keys
+            # A run that was killed under a budget leaves a plan with only its first seeds.
+            has_same_seeds = before.seeds_setting(arm.dataset) == manifest.seeds_setting(
+                arm.dataset
+            )
+            resumes = has_same_seeds and not before.cut_short
+            grows_by_hand = not (is_auto or resumes or keys <= earlier_keys)
             looks_again = len(seen) > 1 and (grows_by_hand or was_auto != is_auto)
             if looks_again or (seen and arm.dataset in before.extended):
                 extended.add(arm.dataset)
         return sorted(extended)
 
-    def replan(self, arms: Sequence[Arm]) -> None:
-        """Give the adopted plan these arms, which have more seeds than its own or fewer."""
-        if (manifest := self.manifest.with_arms(arms)) != self.manifest:
+    def replan(self, arms: Sequence[Arm], cut_short: bool = False) -> None:
+        """Give the adopted plan these arms, which have more seeds than its own or fewer.
+
+        Args:
+            cut_short: Whether a budget ends the training here, though further seeds were due.
+        """
+        manifest = self.manifest.with_arms(arms).model_copy(update={"cut_short": cut_short})
+        if manifest != self.manifest:
             self._manifest = manifest
             write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
 

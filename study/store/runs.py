@@ -114,10 +114,17 @@ class Manifest(Plain):
     """The datasets whose seeds are added in planned rounds."""
     extended: list[str] = Field(default_factory=list)
     """The datasets whose seeds were raised by hand, after their answers could have been seen."""
+    cut_short: bool = False
+    """Whether a budget ended the training, and so gave answers, before all seeds had run."""
 
     @property
     def experiment(self) -> str:
         return str(self.config.get("experiment") or self.name)
+
+    def seeds_setting(self, dataset: str) -> Any:
+        """Return the config's `seeds` for a dataset. Under a budget its arms may have fewer."""
+        own = self.config.get("per_dataset", {}).get(dataset, {})
+        return own.get("seeds", self.config.get("seeds"))
 
     def with_arms(self, arms: Sequence[Arm]) -> "Manifest":
         """Return this manifest with other arms, among which may be those on gap splits."""

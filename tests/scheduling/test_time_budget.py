@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from datamodules.core.errors import Halted, InputError
-from study import load_results
+from study import load_results, load_verdicts
 from study.commands import running
 from study.commands.preparation import prepare
 from study.config.durations import as_duration, seconds_in
@@ -57,11 +57,30 @@ def test_a_budget_is_used_and_a_larger_one_goes_on_to_the_same_results(tmp_path,
         tmp_path / "a", "budget=1h", source=tmp_path / "a", workers=(last := Machine(monkeypatch))
     )
     assert (seed_count(tmp_path / "a"), last.now) == (12, 350)
+    assert StudyFolder(tmp_path / "a").manifest.extended == ["diabetes"], "a second look"
     whole, _ = record(tmp_path / "b", *STUDY)
     columns = [*TIMINGS, "stack"]
     pd.testing.assert_frame_equal(
         load_results(tmp_path / "a").drop(columns=columns), whole.results.drop(columns=columns)
     )
+
+
+def test_a_killed_run_resumes_to_the_same_answers_unless_its_seeds_are_raised(
+    tmp_path, monkeypatch
+):
+    def dies_in_the_second_batch(now):
+        if now >= 40:
+            raise KeyboardInterrupt
+        return 10.0
+
+    settings, killed = ("methods=constant,concrete", "seeds=12", "budget=5m"), tmp_path / "killed"
+    with pytest.raises(KeyboardInterrupt):
+        train(killed, *settings, workers=Machine(monkeypatch, dies_in_the_second_batch))
+    assert all(2 < len(arm.runs) < 12 for arm in StudyFolder(killed).manifest.arms)
+    assert prepare(killed, ["seeds=13"]).manifest.extended == ["diabetes"]
+    train(killed, source=killed, workers=Machine(monkeypatch))
+    train(tmp_path / "whole", *settings, workers=Machine(monkeypatch))
+    pd.testing.assert_frame_equal(load_verdicts(killed), load_verdicts(tmp_path / "whole"))
 
 
 def test_a_machine_that_slows_down_keeps_the_time_and_its_finished_fits(tmp_path, monkeypatch):
