@@ -28,8 +28,8 @@ CHANCE, NO_DROPOUT = "constant", "none+scaled"
 SLOWER = "none-slow+scaled"
 """It takes the place of the latter where it does better on the validation rows."""
 FIRST_LEARNED, FIRST_SEARCHED = "concrete-heldout", "search"
-OWN_SEARCHES = ("search", "search-gp", "grid")
-"""The searches that can choose the rate of a user's method, as in `FILE.py:CLASS@search`."""
+OWN_SEARCHES = tuple(name for name, method in METHODS.items() if method.role == "searched")
+"""The searches that can choose the rates of a user's method, as in `FILE.py:CLASS@search`."""
 
 
 def split_name(name: str) -> tuple[str, str | None]:

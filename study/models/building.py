@@ -1,6 +1,7 @@
 """Builds the network that a fit, or a kept model, calls for."""
 
 from collections.abc import Sequence
+from itertools import count
 from pkgutil import resolve_name
 
 import torch
@@ -43,13 +44,17 @@ def _build_network(
     with all_seeded(0):  # What a file draws on import must be the same in every process.
         for part in filter(None, (code.model, code.method)):
             part.load()
-    given_rate = settings.fixed.p
+    given_rate, numbers = settings.fixed.p, count()
     if code.method_is_searched and rates:
         given_rate = rates[0]
+    is_layerwise = code.method_is_searched and len(set(rates)) > 1
+    own_rates = _by_number(spec, example, member, rates) if is_layerwise else {}
 
     def dropout(layer: Layer, per: Granularity = settings.model.masks) -> Wrapper:
         if code.method:
-            return UserDropout(code.method.load(), given_rate, layer, per)
+            number = next(numbers)
+            rate = own_rates.get(number, given_rate)
+            return UserDropout(code.method.load(), rate, layer, per, number)
         if (any(rates) or code.rule) and not code.as_is:
             return ConcreteDropout(layer, temperature=settings.temperature, per=per)
         return FixedDropout(layer, 0.0, per=per)
@@ -70,7 +75,8 @@ def _build_network(
                 built = with_batch_statistics(built)
     network = Network(built, spec, member)
     if code.method_is_searched:  # Saved with the weights, since loading them needs the same layers.
-        network.register_buffer("given_rate", torch.tensor(given_rate, dtype=torch.float64))
+        given = torch.tensor(rates if is_layerwise else given_rate, dtype=torch.float64)
+        network.register_buffer("given_rate", given)
     for layer, rate in zip(
         network.layers.values(), rates or [0.0] * len(network.layers), strict=False
     ):
@@ -79,3 +85,15 @@ def _build_network(
         if isinstance(layer, ConcreteDropout | Site):
             layer.logit.data.fill_(torch.tensor(rate, dtype=torch.float64).logit().clamp(min=-1000))
     return network, skipped
+
+
+def _by_number(
+    spec: NetworkSpec, example: Input, member: Member, rates: Sequence[float]
+) -> dict[int, float]:
+    """Return the rates of a user's dropout layers by the order in which those are made.
+
+    Each needs its rate when it is made, but only a finished network shows which rate is whose.
+    """
+    layers = _build_network(spec, example, member, (), blank=True)[0].layers.values()
+    pairs = zip(layers, rates, strict=True)
+    return {layer.number: rate for layer, rate in pairs if isinstance(layer, UserDropout)}

@@ -97,12 +97,17 @@ def _takes_sizes(build: Callable[..., Any]) -> bool:
 
 
 class UserDropout(FixedDropout):
-    """Holds a user's `Method(layer, p)`, which docs/own.md describes."""
+    """Holds a user's `Method(layer, p)`, which docs/own.md describes.
+
+    Args:
+        number: How many such layers were made for the network before this one.
+    """
 
     def __init__(
-        self, method: Callable[..., Any], p: float, layer: Layer, per: Granularity
+        self, method: Callable[..., Any], p: float, layer: Layer, per: Granularity, number: int
     ) -> None:
         super().__init__(layer, p, per=per)
+        self.number = number
         self.own = method(layer, p)  # Kept models' tensors go by this name.
         if not isinstance(self.own, nn.Module):
             raise TypeError(f"it should be an nn.Module, not {type(self.own).__name__}")

@@ -7,7 +7,7 @@ from datamodules.core.errors import InputError
 from study.analysis.problem import problems
 from study.analysis.selection import Selection
 from study.commands.preparation import prepare
-from study.report.figures.curves import rate_trajectories
+from study.report.figures.rates import rate_trajectories
 from study.report.paired import comparison_tables
 from study.report.tables import headline_tables
 from study.saved_models.loading import SavedModel
@@ -60,6 +60,19 @@ class Searched(Noise):
 
 class Boss(Noise):
     role = "boss"
+"""
+BACKWARDS = """
+from torch import nn
+
+class build(nn.Module):
+    '''Its layers are defined in another order than they are called.'''
+
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.last, self.first = nn.Linear(8, outputs), nn.Linear(inputs, 8)
+
+    def forward(self, x):
+        return self.last(self.first(x).tanh())
 """
 BRIEF = "seeds=1", "fixed.p=0.2"
 
@@ -122,6 +135,26 @@ def test_a_searched_method_scores_as_it_does_when_given_the_winning_rate(name):
         assert {layer.own.p for layer in network.layers.values()} == {winner}
 
 
+def test_a_search_by_layer_gives_each_layer_and_each_rule_its_own_rate(tmp_path):
+    (tmp_path / "net.py").write_text(BACKWARDS)
+    methods = "search-layerwise,own.py:Noise@search-layerwise,own.py:Falling@search-layerwise"
+    # The first trial, which has one rate for all layers, is at a rate too high to win.
+    search = "search.low=0.01", "search.high=0.95", "search.first=0.95", "search.prune=false"
+    settings = "seeds=1", "models=net.py:build", "refit=true", "train.steps=40"
+    tables, _ = record("out", *settings, *search, f"methods={methods}")
+    ours, layer, rule = runs_by_method(tables).values()
+    starts = [trial.start_rates for trial in ours.trials]
+    assert [t.start_rates for t in layer.trials] == [t.start_rates for t in rule.trials] == starts
+    assert [len(set(rates)) for rates in starts] == [1, 2, 2]
+    for trial in rule.trials:
+        left = 1 - trial.checks[1].step / 40
+        assert trial.checks[1].rates == pytest.approx([left * p for p in trial.start_rates])
+
+    ((network, _),) = SavedModel(layer.model).networks
+    assert layer.chosen.start_rates != starts[0]
+    assert [each.own.p for each in network.layers.values()] == layer.chosen.start_rates
+
+
 def test_the_views_know_its_role_rates_and_pairs_without_its_file(tmp_path):
     names = ["own.Late", "own.Noise", "own.Falling@grid"]
     own = [name.replace(".", ".py:") for name in names]
@@ -143,8 +176,11 @@ def test_the_views_know_its_role_rates_and_pairs_without_its_file(tmp_path):
     rates = pd.DataFrame(table.rows, columns=table.header).set_index("Layer")
     assert rates.loc["hidden1", "own.Late"].value == pytest.approx(0.4)
     assert rates.loc["input", "own.Noise"].value == pytest.approx(0.2)
-    legend = {text.get_text() for text in rate_trajectories(problem).legends[0].get_texts()}
-    assert legend >= {"concrete", "own.Late", "own.Falling@grid"}
+    assert set(rate_trajectories(problem).data.method) >= {
+        "concrete",
+        "own.Late",
+        "own.Falling@grid",
+    }
 
 
 def test_a_change_to_a_rule_or_to_what_it_reads_trains_it_alone_again(tmp_path):

@@ -217,7 +217,7 @@ def _fit(
 
 
 def load(spec: NetworkSpec, example: Input, member: Member, state: State | None) -> Network:
-    rates = [state["given_rate"].item()] if state and "given_rate" in state else []
+    rates = state["given_rate"].flatten().tolist() if state and "given_rate" in state else []
     network, _ = build_network(spec, example, member, rates, blank=state is not None)
     if state is not None:
         network.restore(state)

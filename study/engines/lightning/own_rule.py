@@ -1,6 +1,6 @@
 """Lets a user's own rate rule set the rates during a training. docs/own.md describes it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, SupportsFloat
 
 import torch
@@ -21,7 +21,11 @@ _LOWEST_LOGIT = -1000.0  # It stands for a rate of 0, as in the study's own sche
 
 
 class OwnRule(GivenRates):
-    """Asks the user's rule for the rates before the first step, and again after every step."""
+    """Asks the user's rule for the rates before the first step, and again after every step.
+
+    A rule is made with one rate. So where a search starts the layers at different rates, each of
+    those gets an instance of the rule, which moves only the layers that started there.
+    """
 
     def __init__(self, training: Training, history: History) -> None:
         super().__init__(training, "bernoulli", lambda _step: self.logits)
@@ -29,8 +33,11 @@ class OwnRule(GivenRates):
         assert code is not None
         self.history = history
         self.logits = _as_logits(training.start_rates)
+        layers_by_start: dict[float, list[str]] = {}
+        for name, rate in zip(training.network.layers, training.start_rates, strict=True):
+            layers_by_start.setdefault(rate, []).append(name)
         with all_seeded(history.member.seed_for("rate rule")):
-            self._rule = code.load()(training.start_rates[0])
+            self._rules = [(code.load()(rate), names) for rate, names in layers_by_start.items()]
 
     @property
     def rates(self) -> dict[str, float]:
@@ -46,7 +53,7 @@ class OwnRule(GivenRates):
     def on_train_batch_end(self, *_: Any) -> None:
         self._ask(self.training.step + 1)  # The engine counts the step in a later callback.
 
-    def loss_on(self, rows: Indices, rates: Rates | None) -> float:
+    def loss_on(self, rows: Indices, rates: Rates | None, layers: Collection[str]) -> float:
         """Measure the study's metric on these rows as a validation does, and charge for it."""
         network, data = self.training.network, self.training.data
         settings = network.spec.settings
@@ -54,7 +61,7 @@ class OwnRule(GivenRates):
             raise ValueError("a rule with `scheduled = True` may depend only on the step")
         samples = int(settings.validation.samples) if settings.inference == "mc" else 1
         self.history.further_passes += rows.shape[-1] * samples
-        self._move_rates(self._logits_for(rates))
+        self._move_rates(self._logits_for(rates, layers))
         with torch.no_grad(), evaluating(network):
             evaluator = Evaluator(network, network.constant.device)
             batches = data.in_order(rows)
@@ -66,14 +73,17 @@ class OwnRule(GivenRates):
     def _ask(self, steps_done: int) -> None:
         with all_seeded(self.history.member.seed_for(f"rate rule {steps_done}")):
             try:
-                self.logits = self._logits_for(self._rule.rates(TrainingView(self, steps_done)))
+                for rule, layers in self._rules:
+                    rates = rule.rates(TrainingView(self, steps_done, layers))
+                    self.logits = self._logits_for(rates, layers)
             except ValueError:
                 # NaN weights give NaN rates. The fit has then diverged, and the rule is blameless.
                 if all(weight.isfinite().all() for weight in self.training.network.parameters()):
                     raise
         self._move_rates(self.logits)
 
-    def _logits_for(self, rates: Rates | None) -> Tensor:
+    def _logits_for(self, rates: Rates | None, layers: Collection[str]) -> Tensor:
+        """Return the logits of all layers, of which only `layers` take these rates."""
         if rates is None:
             return self.logits
         present = self.rates
@@ -83,14 +93,15 @@ class OwnRule(GivenRates):
                 raise ValueError(f"there is no layer {name!r}. The layers are {list(present)}")
             if not 0 <= float(rate) < 1:
                 raise ValueError(f"a rate must be at least 0 and below 1, not {float(rate)}")
-        return _as_logits([float(wanted.get(name, rate)) for name, rate in present.items()])
+        changed = {name: float(rate) for name, rate in wanted.items() if name in layers}
+        return _as_logits(list((present | changed).values()))
 
 
 class TrainingView:
     """What a user's rule is shown of the training. It has no way to the test rows."""
 
-    def __init__(self, rule: OwnRule, step: int) -> None:
-        self._rule, self._data = rule, rule.training.data
+    def __init__(self, rule: OwnRule, step: int, layers: Collection[str]) -> None:
+        self._rule, self._data, self._layers = rule, rule.training.data, layers
         self.step = step
         """The number of steps that are done."""
         self.steps = int(rule.training.network.spec.settings.train.steps)
@@ -100,12 +111,13 @@ class TrainingView:
 
     def validation_loss(self, rates: Rates | None = None) -> float:
         """Return the loss on the validation rows, at these rates or else at the present ones."""
-        return self._rule.loss_on(self._data.checked_rows, rates)
+        return self._rule.loss_on(self._data.checked_rows, rates, self._layers)
 
     def training_loss(self, rates: Rates | None = None) -> float:
         """Return the same loss on as many training rows."""
         rows, count = self._data.train_rows, self._data.checked_rows.shape[-1]
-        return self._rule.loss_on(evenly_spaced(rows.T, count).T, rates)  # Along the last axis.
+        spaced = evenly_spaced(rows.T, count).T  # Along the last axis.
+        return self._rule.loss_on(spaced, rates, self._layers)
 
 
 def _as_logits(rates: Any) -> Tensor:
