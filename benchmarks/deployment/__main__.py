@@ -15,6 +15,7 @@ from benchmarks.deployment.scoring import score_release, score_study
 from benchmarks.deployment.summary import print_summary
 from benchmarks.release import RELEASE, ROOT, check_out, environment_for
 from datamodules.core.downloads import data_directory
+from datamodules.core.errors import InputError
 from study.core.atomic import write_atomically
 
 
@@ -65,7 +66,8 @@ def _run_table(name: str, options: argparse.Namespace) -> list[str]:
         print(f"{name}: {task}", file=sys.stderr, flush=True)
         try:
             results[task] = _run_task(name, task, division, options)
-        except subprocess.CalledProcessError:
+        except (subprocess.CalledProcessError, InputError, RuntimeError) as error:
+            print(error, file=sys.stderr)  # The other tables take hours, and need not wait.
             failed.append(f"{name}/{task}")
             continue
         rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 5))

@@ -1,15 +1,18 @@
 """Prints the stored results as Markdown tables, each with the figures that have a target."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from benchmarks.deployment.scoring import QUESTIONS
+from benchmarks.deployment.tables import GROUPS
 
 Result = dict[str, Any]
+
+_NOT_DECIDED = ("undecided", "void")  # `void` is a lack of evidence that anything was learned.
 
 
 def print_summary(folder: Path, tables: Sequence[str]) -> None:
@@ -38,9 +41,13 @@ def _print_held_back(results: dict[str, Result]) -> None:
     print(f"Better than the release: {wins} of {len(table)} (target: 12 of 14).")
     print(f"Coverage: {coverage.mean():.1%} over {coverage.count()} tables (target: 93% to 97%).")
     for question in QUESTIONS:
-        now = sum(each["answers"][question] != "undecided" for each in results.values())
-        then = sum(each["release"]["answers"][question] != "undecided" for each in results.values())
+        now = _count_decided(results.values(), question)
+        then = _count_decided((each["release"] for each in results.values()), question)
         print(f"Decided, {question}: {now} of {len(table)}, and in the release {then}.")
+
+
+def _count_decided(results: Iterable[Result], question: str) -> int:
+    return sum(each["answers"][question] not in _NOT_DECIDED for each in results)
 
 
 def _held_back_row(name: str, result: Result) -> Result:
@@ -73,11 +80,14 @@ def _gap_row(name: str, feature: str, result: Result) -> Result:
 def _print_gaps(table: pd.DataFrame) -> None:
     _print_table(table)
     by_table = table.groupby("Table")[["Coverage", "One member's"]].mean()
-    pool, member = by_table.mean()
-    print(
-        f"\nCoverage in a gap, as a mean over {len(by_table)} tables: {pool:.1%}, and "
-        f"{member:.1%} for one member (target: 85% on the UCI sets)."
-    )
+    print()
+    for group, names in GROUPS.items():
+        if count := len(of_group := by_table[by_table.index.isin(names)]):
+            pool, member = of_group.mean()
+            print(
+                f"Coverage in a gap, as a mean over {count} {group} tables: {pool:.1%}, and "
+                f"{member:.1%} for one member{' (target: 85%)' if group == 'uci' else ''}."
+            )
 
 
 def _print_table(table: pd.DataFrame) -> None:
