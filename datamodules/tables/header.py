@@ -46,6 +46,8 @@ def header_place(opening: Sequence[Row], names: set[str], origin: str) -> int:
     # A title is narrower than the table, even if it holds a column's name.
     usual = mode(used(cells) for _, cells in opening)
     wide = [place for place, row in enumerate(opening) if used(row[1]) >= min(usual, 2)]
+    if not opening[0][1][0].strip():  # pandas writes one column with its index as `,NAME`.
+        wide.append(0)
     return max(wide, key=lambda i: (hits([opening[i]], names), used(opening[i][1]) >= usual - 1))
 
 

@@ -128,7 +128,10 @@ def with_plain_labels(frame: pd.DataFrame, origin: str) -> pd.DataFrame:
 
     The index becomes a column, as it would in a CSV file, since its dates or subjects decide how
     the rows may be split. An index of numbers without a name only counts rows, and is left out.
+    So is one that has the name of a column.
     """
+    if repeated := [name for name in frame.index.names if name is not None and name in frame]:
+        frame = frame.reset_index(repeated, drop=True)
     index = frame.index
     levels = (index.get_level_values(level) for level in range(index.nlevels))
     if any(level.name is not None or not is_numeric_dtype(level) for level in levels):

@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -67,6 +68,12 @@ def _named(rows: Any, names: Sequence[str]) -> pd.DataFrame:
     width = frame.shape[1]
     positions = [int(match[1]) for name in names if (match := _ARRAY_COLUMN.fullmatch(name))]
     if len(positions) == len(names) and width > max(positions):  # The study may have left some out.
+        if width > max(positions) + 1:
+            warnings.warn(
+                f"The array has {width:,} columns, and the model reads none after "
+                f"x[{max(positions)}]. They must be the study's columns, in the same order.",
+                stacklevel=5,
+            )
         return frame.set_axis([f"x[{position}]" for position in range(width)], axis=1)
     if width != len(names):
         raise InputError(
@@ -74,12 +81,6 @@ def _named(rows: Any, names: Sequence[str]) -> pd.DataFrame:
             f"{named(list(names))}. Give a DataFrame, whose columns are matched by name."
         )
     return frame.set_axis(list(names), axis=1)
-
-
-def without_repeated_index(frame: pd.DataFrame) -> pd.DataFrame:
-    """A named index counts as a column, unless a column has its name."""
-    repeated = [name for name in frame.index.names if name is not None and name in frame]
-    return frame.reset_index(repeated, drop=True) if repeated else frame
 
 
 def restore_labels(sheet: Sheet, columns: Sequence[Column]) -> tuple[Sheet, list[str]]:
@@ -121,6 +122,8 @@ def as_tensor(data: Any, expected: Input) -> Tensor:
         array = np.asarray(data, np.int64 if expected.integer else np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"This model reads an array of numbers: {error}.") from None
+    if not np.isfinite(array).all():
+        raise InputError("This model reads finite numbers, but the array holds NaN or infinity.")
     # The length of any later axis may vary, as that of a sequence or an image's side does.
     if array.ndim != 1 + len(expected.shape) or not len(array):
         shape = ", ".join(map(str, ("examples", *expected.shape)))
@@ -139,6 +142,12 @@ def as_images(data: Any) -> list[Path | ImageBytes]:
     is_one_array = isinstance(data, np.ndarray) and _is_one_image(data)
     if is_one_array or isinstance(data, bytes | Image.Image):
         data = [data]
+    elif isinstance(data, np.ndarray) and data.ndim == 3 and len(data) in (3, 4):
+        warnings.warn(
+            f"The array of shape {data.shape} is read as {len(data)} grey images. If it is one "
+            "image with its channels first, pass it in a list.",
+            stacklevel=4,
+        )
     images = [_as_file(image, number) for number, image in enumerate(data, start=1)]
     if not images:
         raise InputError("No image was given.")

@@ -7,10 +7,12 @@ or its seeds change.
 import filecmp
 import shutil
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from datamodules.core.errors import InputError
 from study.core.atomic import PARTIAL, write_atomically
+from study.core.keys import file_stem
 from study.core.model_card import CARD, PREPROCESSING, WEIGHTS
 from study.core.records import FORMAT, Plain
 from study.store.cards import read_card
@@ -83,10 +85,16 @@ def write_deployed(folder: Path, card: DeployedCard, saved_models: Sequence[Path
 
 
 def remove_other_deployed(parent: Path, wanted: Collection[Path]) -> None:
-    """Delete the deployed models that the study no longer recommends."""
-    for card in parent.glob(f"*/{POOL_CARD}"):
-        if card.parent not in wanted:
-            _remove(card.parent)
+    """Delete the deployed models that the study no longer recommends.
+
+    A folder under any other name than the study would give it is a user's copy, and stays.
+    """
+    for folder in set(parent.glob("*/")) - set(wanted):
+        with suppress(InputError):  # A damaged card does not tell whose folder it is.
+            if card := read_deployed_card(folder):
+                names = file_stem(card.dataset), file_stem(f"{card.dataset}-{card.model}")
+                if folder.name.removesuffix(PARTIAL) in names:
+                    _remove(folder)
 
 
 def _is_up_to_date(folder: Path, card: DeployedCard, saved_models: Sequence[Path]) -> bool:

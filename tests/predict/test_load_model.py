@@ -148,8 +148,20 @@ def test_data_that_does_not_suit_the_model_is_refused_with_the_cause(study):
 
 
 def test_an_array_may_hold_columns_that_the_study_left_out():
-    frame = as_frame(np.array([[5.0, 6.0, 7.0, 8.0]]), ["x[1]", "x[2]"])
+    with pytest.warns(UserWarning, match=r"has 4 columns, and the model reads none after x\[2\]"):
+        frame = as_frame(np.array([[5.0, 6.0, 7.0, 8.0]]), ["x[1]", "x[2]"])
     assert list(frame.loc[0, ["x[1]", "x[2]"]]) == [6.0, 7.0]
+
+
+@pytest.mark.parametrize("labels", [[-1, 10], [False, True], [0.5, 2.0], ["01", "02"], ["1", "b"]])
+def test_predicted_classes_equal_the_callers_own_labels(labels, tmp_path):
+    frame = examples.houses()
+    frame["size"] = np.array(labels)[(frame.pop("price") > 300).astype(int)]
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    record(tmp_path / "out", "methods=linear", source=config(table=str(path), target="size"))
+    model = load_model(tmp_path / "out")
+    assert list(map(repr, model.classes)) == list(map(repr, labels))
+    assert (model.predict(frame[:50]).prediction == frame["size"][:50]).mean() > 0.9
 
 
 def test_the_folder_follows_the_study_and_is_mended(study, tmp_path):
@@ -167,8 +179,9 @@ def test_the_folder_follows_the_study_and_is_mended(study, tmp_path):
     record(folder, "methods=constant,linear", "seeds=12", source=folder)
     deployed(folder)
     assert len(load_model(folder / "deployed/own").pool.members) == 10
+    users_copy = shutil.copytree(folder / "deployed/own", folder / "deployed/own-march")
     record(folder, "datasets=diabetes", "keep_models=0", source=folder)
-    assert (deployed(folder), list(folder.glob("deployed/*"))) == ({}, [])
+    assert (deployed(folder), list(folder.glob("deployed/*"))) == ({}, [users_copy])
     with pytest.raises(InputError, match=r"keep_models=all --redo \w+"):
         load_model(folder)
 
@@ -221,3 +234,82 @@ def test_images_in_any_form_give_what_their_files_give(tmp_path):
         pd.testing.assert_frame_equal(model.predict(one), expected[:1])
     with pytest.raises(InputError, match="as uint8 from 0 to 255"):
         model.predict(pixels / 255)
+    with pytest.warns(UserWarning, match="read as 3 grey images. If it is one image"):
+        model.predict(channels_first[0])
+    pd.testing.assert_frame_equal(model.predict([channels_first[0]]), expected[:1])
+
+
+def test_a_segmentation_gives_the_commands_masks_and_maps(tmp_path):
+    roads, folder = examples.roads(tmp_path / "roads"), tmp_path / "study"
+    source = config(folder=str(roads / "frames"), masks=str(roads / "masks"), void="#000000")
+    record(folder, "seeds=1", "train.steps=4", "train.batch_size=2", source=source)
+    model = load_model(*deployed(folder))
+    for_images(model.pool, roads / "frames", out := tmp_path / "out")
+    assert model.classes == list(pd.read_csv(out / "classes.csv")["class"])
+    found = model.predict(roads / "frames")
+    assert len(found) == 12
+    for each in found:
+        name = each["file"].replace(".jpg", ".png")
+        np.testing.assert_array_equal(each["mask"], Image.open(out / "mask" / name))
+        shares = np.asarray(Image.open(out / "epistemic" / name)) / 65_535
+        np.testing.assert_allclose(each["epistemic"], shares * np.log(2), atol=2e-5)
+    (of_pixels,) = model.predict(np.asarray(Image.open(roads / "frames" / found[3].pop("file"))))
+    np.testing.assert_equal(of_pixels, found[3])
+
+
+def test_texts_in_any_form_give_what_their_file_gives(tmp_path):
+    examples.bert(tmp_path / "bert")
+    examples.reviews().to_csv(path := tmp_path / "films.csv", index=False)
+    source = config(table=str(path), target="mood", text="review")
+    record(tmp_path / "study", f"models=hf:{tmp_path}/bert", "train.steps=3", source=source)
+    (folder,) = deployed(tmp_path / "study")
+    shutil.rmtree(tmp_path / "bert")
+    model, texts = load_model(folder), ["good film", "a very bad film", "NA"]
+    (frame := pd.DataFrame({"review": texts}, index=[7, 3, 5])).to_csv(path)
+    expected = written(folder, path).drop(columns="row")
+    assert expected.probability_good.nunique() == 3
+    for data in (texts, np.array(texts)):
+        pd.testing.assert_frame_equal(model.predict(data), expected)
+    for data in (frame, frame.review):
+        pd.testing.assert_frame_equal(model.predict(data), expected.set_axis(frame.index))
+    with pytest.raises(InputError, match="For one text, pass it in a list"):
+        model.predict("good film " * 99)
+
+
+SUMS = """
+import torch
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader, TensorDataset
+
+def loader(seed):
+    x = torch.randn(100, 3, generator=torch.Generator().manual_seed(seed))
+    return DataLoader(TensorDataset(x, 1000 + 50 * x.sum(1)))
+
+class Sums(LightningDataModule):
+    def train_dataloader(self): return loader(0)
+    def val_dataloader(self): return loader(1)
+    def test_dataloader(self): return loader(2)
+"""
+
+
+def test_a_datamodules_pool_gives_its_members_recorded_errors_in_the_targets_units(tmp_path):
+    (tmp_path / "sums.py").write_text(SUMS)
+    folder, source = tmp_path / "study", config(datamodule=f"{tmp_path}/sums.py:Sums")
+    tables, _ = record(folder, "methods=none", "train.steps=100", source=source)
+    (tmp_path / "sums.py").unlink()
+    x = torch.randn(100, 3, generator=torch.Generator().manual_seed(2))
+    members = [load_model(folder, seed=seed).predict(x).prediction for seed in (0, 1)]
+    errors = [np.sqrt(np.mean((each - (1000 + 50 * x.sum(1)).numpy()) ** 2)) for each in members]
+    assert errors == pytest.approx(list(tables.results.query("inference == 'mc'").rmse), rel=1e-3)
+
+    model, frame = load_model(*deployed(folder)), pd.DataFrame(x.numpy(), range(100, 200))
+    for data in (x, x.numpy(), x.tolist(), frame):
+        np.testing.assert_allclose(model.predict(data).prediction, np.mean(members, 0))
+    assert model.predict(frame).index.equals(frame.index)
+    for data, message in (
+        (x[0], r"shape \(examples, 3\), not \(3,\)"),
+        (x[:, :2], r"trained on inputs of shape \(3,\), and fails on \(2,\)"),
+        (x.log(), "holds NaN"),
+    ):
+        with pytest.raises(InputError, match=message):
+            model.predict(data)
