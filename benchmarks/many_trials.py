@@ -91,7 +91,7 @@ def opening(folder: str, checkout: Path = ROOT) -> tuple[float, float]:
         reply = post(f"{address}/api/2.0/mlflow/runs/search", json=query, timeout=600)
         ended = time.perf_counter()
         ui.terminate()
-    assert len(reply.json()["runs"]) == 3
+    assert len(reply.json()["runs"]) >= 3  # The releases differ in their summaries.
     return ready - start, ended - ready
 
 

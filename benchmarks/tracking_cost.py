@@ -25,11 +25,10 @@ for name in (
     "study.tracking.mirror.Mirror.add",
     "study.commands.view_writer.ViewWriter.add_search",
     "study.commands.training.run_entry",
-    "study.commands.running.mean_entries",
-    "study.commands.running.summary_entries",
-    "study.commands.running.description",
+    "study.commands.running.deployed_entry",
 ):
     patch(name, lambda *_, **__: []).start()
+patch("study.commands.running.Overview").start()
 """
 _PROGRESS = re.compile(r"(\d+)% trained, about (\d+):(\d\d):(\d\d) left")
 

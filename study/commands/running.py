@@ -15,7 +15,6 @@ from study.commands.view_writer import ViewWriter
 from study.console import output
 from study.console.plan import show_plan
 from study.console.summary import show_findings, show_next_steps
-from study.report.description import description
 from study.scheduling.cluster import Cluster
 from study.scheduling.workers import CpuBesideGpu, Workers, default_count, local_workers
 from study.store.folder import FolderInUseError, StudyFolder
@@ -25,7 +24,7 @@ from study.tracking.deployed import deployed_entry
 from study.tracking.entries import run_entry
 from study.tracking.mirror import Mirror
 from study.tracking.server import Server
-from study.tracking.summaries import mean_entries, summary_entries
+from study.tracking.summaries import Overview
 
 
 def choose_workers(count: int | None, scheduler: str | None) -> int | str | None:
@@ -216,13 +215,12 @@ def _report(
     with output.waiting("Drawing the report"):
         wait_for_report = None if is_kept else views.draw_report(folder)
         views.write_searches(folder)
-        means = mean_entries(selection)
-        for entry in means:
+        overview = Overview(selection)
+        for entry in overview.means:
             mirror.add(entry, first=True)
         for path, deployment in deploy(selection, folder).items():
             mirror.add(deployed_entry(deployment, path), first=True)
-        paragraphs = description(selection)
         if wait_for_report:
             wait_for_report()
-    for entry in summary_entries(selection, out, paragraphs, means):
+    for entry in overview.summaries(out):
         mirror.add(entry, first=True)

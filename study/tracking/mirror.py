@@ -13,7 +13,7 @@ from study.store.tables import RUN_IDS
 from study.tracking.entries import Entry
 from study.tracking.server import Server
 from study.tracking.uris import MLFLOW_DATABASE, artifact_root, store_uri
-from study.tracking.view import runs_page
+from study.tracking.view import OVERVIEW, runs_page
 
 _RETRY_SECONDS, _PATIENCE_SECONDS = 5, 3
 _TIMED_ENTRIES = 200
@@ -134,7 +134,7 @@ class Mirror:
                         "MLflow cannot move them. For another --artifact-root, start a new "
                         "experiment with experiment=NAME."
                     )
-                self.link = server.address + runs_page(experiment.id, overview=True)
+                self.link = f"{server.address}/{runs_page(experiment.id, OVERVIEW)}"
             else:
                 experiment = Experiment(client, name, artifacts=artifact_root(self._folder))
             try:
@@ -148,7 +148,7 @@ class Mirror:
                             self._pending.setdefault(entry.label, entry)
                         raise
                     self._write_seconds.append(time.monotonic() - began)
-                experiment.remove_live_runs()
+                experiment.finish()
             finally:
                 if experiment.artifact_error:
                     self.artifact_error = self._shown(experiment.artifact_error)

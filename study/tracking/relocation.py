@@ -6,15 +6,21 @@ from pathlib import Path
 
 from study.tracking.uris import MLFLOW_DATABASE, artifact_root
 
-_LOCATIONS = (("experiments", "artifact_location"), ("runs", "artifact_uri"))
+_LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 def relocate_artifacts(folder: Path) -> None:
     """Mend the absolute locations in a store that has been moved or copied.
 
     This is the only place that knows MLflow's tables. MLflow fixes a location when it creates an
-    experiment or a run, and has no call that changes one. Writing the runs anew instead would
-    change their ids, which `runs:/` addresses hold, and lose users' notes.
+    experiment, a run or a model, and has no call that changes one. Writing them anew instead would
+    change their ids, which `runs:/` and `models:/` addresses hold, and lose users' notes.
     """
     root = artifact_root(folder)
     with closing(sqlite3.connect(folder / MLFLOW_DATABASE, timeout=30)) as database, database:

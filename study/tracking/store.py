@@ -36,7 +36,8 @@ def local_client(folder: Path) -> Iterator[MlflowClient]:
         _create(database, use_cache=False)  # It may have been a copy of a damaged template.
     relocate_artifacts(folder)
     with quick_connections(database):
-        yield MlflowClient(store_uri(database))
+        # The registry is named too, or MLFLOW_REGISTRY_URI would send models to another.
+        yield MlflowClient(store_uri(database), registry_uri=store_uri(database))
 
 
 def _is_readable(database: Path) -> bool:

@@ -1,7 +1,6 @@
-"""The MLflow runs that sum others up: a method's means over seeds, a dataset, and the study."""
+"""The MLflow runs of the overview: the study's own, and each dataset's followed by its methods'."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,160 +8,144 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis.problem import comparable_means, problems
-from study.analysis.recommendation import Recommendation, recommendations
+from study.analysis.leaderboard import CALIBRATION, Leaderboard, leaderboard
+from study.analysis.problem import Problem, problems
 from study.analysis.robustness import robustness
 from study.analysis.selection import Selection
-from study.config.keys import as_typed
 from study.core.keys import digest
-from study.metrics import METRICS
-from study.store.runs import BASE, Run
-from study.tracking.entries import MEAN, Entry, Point, run_points, score_prefix
-from study.tracking.view import RECOMMENDED, SHOWN, VIEW_TAG, view_state
+from study.report.conclusions import best_calibrated
+from study.report.start_conclusion import start_matters
+from study.store.runs import Run
+from study.tracking.descriptions import STUDY_LABEL, Descriptions, dataset_label
+from study.tracking.entries import RECOMMENDED, Entry, score_prefix
+from study.tracking.means import EXPLANATION, FINDINGS, RATES, mean_entries
+from study.tracking.view import (
+    DURATION,
+    OVERVIEW,
+    POSITION,
+    SHOWN,
+    View,
+    metric_column,
+    tag_column,
+    with_tags,
+)
 
 _MOST_LETTERS = 5_000  # Of a tag, on some servers.
-_HEADLINES = ("nll", "rmse", "accuracy", "miou", "return")
+_ROWS_PER_DATASET = 1_000
+"""Positions are spaced out, so that a change to one dataset leaves the others' runs as they are."""
 
 
-def summary_entries(
-    selection: Selection, report: Path, description: Sequence[str], means: Sequence[Entry]
-) -> list[Entry]:
-    """One entry for each dataset, and last the study's own. They hold the report's files."""
-    if not selection.runs:
-        return []
-    page, spread = report / "index.html", robustness(selection)
-    stamp, entries = hashlib.sha256(page.read_bytes()).hexdigest(), []
-    for dataset in selection.manifest.datasets:
-        if runs := [run for run in selection.runs if run.arm.dataset == dataset]:
-            entries.append(
-                replace(_dataset_entry(runs, spread), artifacts={page: None}, stamp=stamp)
-            )
-    study = _study_entry(selection, means, description)
-    files = {page: None, report / "figures": "figures", report / "tables": "tables"}
-    # After an interruption the page is older than the records.
-    stamp = digest([stamp, description, [mean.stamp for mean in means]])
-    return [*entries, replace(study, artifacts=files, stamp=stamp)]
+class Overview:
+    """Makes the overview's entries. All but their files can be made while the report is drawn."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self._boards = [(problem, leaderboard(problem)) for problem in problems(selection)]
+        self._spread = robustness(selection)
+        self.means: list[Entry] = []
+        """One entry for each dataset, model and method."""
+        self._datasets: list[Entry] = []
+        if not selection.runs:
+            return
+        self._descriptions = Descriptions(self._boards)
+        for number, dataset in enumerate(selection.manifest.datasets, 1):
+            boards = [pair for pair in self._boards if pair[0].dataset == dataset]
+            means = [
+                entry
+                for problem, board in boards
+                for entry in mean_entries(problem, board, _findings(problem, board, self._spread))
+            ]
+            if runs := [run for run in selection.runs if run.arm.dataset == dataset]:
+                first = number * _ROWS_PER_DATASET
+                self._datasets.append(_placed(self._dataset_entry(runs), first))
+                self.means += [_placed(entry, row) for row, entry in enumerate(means, first + 1)]
+
+    def summaries(self, report: Path) -> list[Entry]:
+        """Return an entry for each dataset and last the study's own, with the report's files."""
+        if not self._datasets:
+            return []
+        page = report / "index.html"
+        checksum = hashlib.sha256(page.read_bytes()).hexdigest()
+        files = {page: None, report / "figures": "figures", report / "tables": "tables"}
+        entries = [replace(entry, artifacts={page: None}) for entry in self._datasets]
+        entries.append(replace(_placed(self._study_entry(), 0), artifacts=files))
+        return [replace(entry, stamp=digest([entry.stamp, checksum])) for entry in entries]
+
+    def _dataset_entry(self, runs: Sequence[Run]) -> Entry:
+        """Return the run with a dataset's findings, and the robustness of p to its start."""
+        dataset, metrics = runs[0].arm.dataset, {}
+        for row in self._spread[self._spread.dataset == dataset].to_dict("records"):
+            prefix = f"robustness/{row['model']}/{row['method']}"
+            metrics[f"{prefix}/nll_spread"] = row["nll_spread"]
+            metrics[f"{prefix}/collapsed"] = row["collapsed"]
+            metrics[f"{prefix}/logit_spread/{row['layer']}"] = row["logit_spread"]
+        return _summary_entry(
+            runs,
+            name=f"{self._selection.label(dataset)}: what to use, and why",
+            params={"dataset": dataset},
+            tags={"dataset": dataset, "kind": "summary", **SHOWN},
+            metrics=[(key, float(value), 0) for key, value in metrics.items()],
+            description=self._descriptions.of_dataset(dataset),
+            label=dataset_label(dataset),
+        )
+
+    def _study_entry(self) -> Entry:
+        names = (entry.name for entry in self.means if entry.tags[RECOMMENDED] == "true")
+        labels = [STUDY_LABEL, *(entry.label for entry in (*self._datasets, *self.means))]
+        return _summary_entry(
+            self._selection.runs,
+            name=f"Start here: the findings of {self._selection.manifest.name}",
+            params={},
+            tags={"kind": "study", RECOMMENDED: ", ".join(names)[:_MOST_LETTERS], **SHOWN},
+            metrics=[],
+            description=self._descriptions.of_study(),
+            views={OVERVIEW: self._view()},
+            label=STUDY_LABEL,
+            overview=frozenset(labels),
+        )
+
+    def _view(self) -> View:
+        """Return the overview, with the columns that answer the study's questions on the left."""
+
+        def scores(problem: Problem, *metrics: str | None) -> dict[str, int]:
+            keys = (f"{score_prefix(problem.inference)}/{name}" for name in metrics if name)
+            return {metric_column(key): max(90, 20 + 6 * len(key)) for key in keys}
+
+        columns = {tag_column(FINDINGS): 215, metric_column("rank"): 60}
+        for problem, board in self._boards:
+            columns |= scores(problem, board.metric)
+        columns |= {metric_column("compute"): 85, DURATION: 80}
+        for problem, _ in self._boards:
+            columns |= scores(problem, CALIBRATION)
+        columns[tag_column(RATES)] = 110
+        for problem, board in self._boards:
+            columns |= scores(problem, board.headline_metric)
+        columns[tag_column(EXPLANATION)] = 700
+        created = self._datasets[0].start_time
+        return View(with_tags(SHOWN), metric_column(POSITION), columns, "Overview", created)
 
 
-def mean_entries(selection: Selection) -> list[Entry]:
-    """One entry for each dataset, model and method, with the means over its seeds."""
-    groups: dict[tuple[str, str, str], list[Run]] = {}
-    for run in selection.runs:
-        if run.arm.condition == BASE:
-            groups.setdefault(run.arm.series, []).append(run)
-    ranks, recommended = _ranks(selection), recommendations(selection)
-    # The UI cuts long names, so they hold the model only where a dataset has several.
-    models = Counter(dataset for dataset, _ in {series[:2] for series in groups})
-    entries = []
-    for series, runs in groups.items():
-        dataset, model, method = series
-        name = f"{dataset} {method}" if models[dataset] == 1 else " ".join(series)
-        found = recommended.get((dataset, model))
-        chosen = found if found and found.method == method else None
-        entries.append(_mean_entry(name, runs, ranks[series], chosen))
-    return entries
+def _findings(problem: Problem, board: Leaderboard, spread: pd.DataFrame) -> dict[str, list[str]]:
+    """Return, by method, a few words for each thing that the report found about it."""
+    found = {row.method: ["recommended"] if row.recommended else [] for row in board.rows}
+    for method in best_calibrated(problem, board):
+        found[method].append("best calibrated")
+    for method, matters in start_matters(problem, spread).items():
+        found[method].append("start matters" if matters else "robust to start")
+    return found
 
 
-def _ranks(selection: Selection) -> dict[tuple[str, str, str], float]:
-    """Return each method's rank by its test score, among those of its dataset and model.
+def _placed(entry: Entry, position: int) -> Entry:
+    """Return the entry with its row in the overview, and with a stamp of all that it holds.
 
-    A method with a seed that has no score ranks last, since the mean of the others flatters it.
+    The stamp leaves out the description, which is renewed in place.
     """
-    ranks: dict[tuple[str, str, str], float] = {}
-    for problem in problems(selection):
-        metric = "return" if problem.info.task == "control" else problem.metric
-        arms, results = problem.base_arms, problem.results.dropna(subset=metric)
-        groups = [results[results.method == arm.method] for arm in arms]
-        is_whole = [len(runs) == len(arm.runs) for arm, runs in zip(arms, groups, strict=True)]
-        losses = METRICS[metric].sign * comparable_means(groups, metric).where(pd.Series(is_whole))
-        places = losses.rank(method="min", na_option="bottom")
-        ranks |= {arm.series: float(place) for arm, place in zip(arms, places, strict=True)}
-    return ranks
+    metrics = [*entry.metrics, (POSITION, position, 0)]
+    content = entry.name, entry.started, entry.params, entry.tags, metrics
+    return replace(entry, metrics=metrics, stamp=digest(repr(content)))
 
 
-def _mean_entry(
-    name: str, runs: Sequence[Run], rank: float, chosen: Recommendation | None
-) -> Entry:
-    """Return the means of the points that every seed has, marked if the method is recommended."""
-    arm = runs[0].arm
-    table = pd.DataFrame([p for run in runs for p in run_points(run)], columns=["key", "y", "step"])
-    found = table.groupby(["key", "step"], as_index=False).y.agg(["mean", "sem", "count"])
-    points: list[Point] = [("rank", rank, 0), ("seeds", len(runs), 0)]
-    for key, step, mean, error, _ in found[found["count"] == len(runs)].itertuples(index=False):
-        if key != "validation/best_nll":
-            points.append((key, mean, step))
-        if key.startswith(f"{score_prefix(arm.inference)}/") and len(runs) > 1:
-            points.append((f"test_se/{key.partition('/')[2]}", error, step))
-    outlook = {}
-    if chosen:
-        outlook = {"expected_loss": chosen.expected_loss, "recommended_score": chosen.score}
-        points += [(key, value, 0) for key, value in outlook.items() if not pd.isna(value)]
-    series = dict(zip(("dataset", "model", "method"), arm.series, strict=True))
-    return _entry(
-        runs,
-        name=name,
-        params=series | {key: as_typed(value) for key, value in arm.settings.items()},
-        tags={
-            **series,
-            "kind": MEAN,
-            "role": arm.role,
-            RECOMMENDED: as_typed(bool(chosen)),
-            **SHOWN,
-        },
-        metrics=points,
-        label="/".join((*arm.series, MEAN)),
-        stamp=digest([name, rank, str(outlook), *(run.stamp for run in runs)]),
-    )
-
-
-def _dataset_entry(runs: Sequence[Run], spread: pd.DataFrame) -> Entry:
-    """The robustness of p to its start."""
-    dataset, metrics = runs[0].arm.dataset, {}
-    for row in spread[spread.dataset == dataset].to_dict("records"):
-        prefix = f"robustness/{row['model']}/{row['method']}"
-        metrics[f"{prefix}/nll_spread"] = row["nll_spread"]
-        metrics[f"{prefix}/collapsed"] = row["collapsed"]
-        metrics[f"{prefix}/logit_spread/{row['layer']}"] = row["logit_spread"]
-    return _entry(
-        runs,
-        name=f"{dataset} summary",
-        params={"dataset": dataset},
-        tags={"dataset": dataset, "kind": "summary"},
-        metrics=[(key, float(value), 0) for key, value in metrics.items()],
-        label=f"{dataset}/summary",
-    )
-
-
-def _study_entry(selection: Selection, means: Sequence[Entry], description: Sequence[str]) -> Entry:
-    text = ""
-    for paragraph in description:
-        if len(text) + len(paragraph) > _MOST_LETTERS - 100:
-            text += "\nThe artifact index.html has the rest."
-            break
-        text += f"{paragraph}\n"
-    logged = {key for entry in means for key, _, _ in entry.metrics}
-    scores = dict.fromkeys([*(arm.metric for arm in selection.manifest.arms), *_HEADLINES])
-    prefixes = dict.fromkeys(score_prefix(arm.inference) for arm in selection.manifest.arms)
-    columns = ["rank", *(f"{prefix}/{name}" for prefix in prefixes for name in scores), "seconds"]
-    recommended = ", ".join(entry.name for entry in means if entry.tags[RECOMMENDED] == "true")
-    return _entry(
-        selection.runs,
-        name=f"Verdicts of {selection.manifest.name}",
-        params={},
-        tags={
-            "kind": "study",
-            "mlflow.note.content": text,
-            RECOMMENDED: recommended[:_MOST_LETTERS],
-            **SHOWN,
-        },
-        metrics=[("rank", -1, 0)],  # So that it heads the view, above the deployed models.
-        label="study",
-        experiment_tags={VIEW_TAG: view_state(key for key in columns if key in logged)},
-        means=frozenset(entry.label for entry in means),
-    )
-
-
-def _entry(runs: Sequence[Run], **content: Any) -> Entry:
-    fits = [fit for run in runs for fit in run.fits]
-    started, ended = min(fit.started for fit in fits), max(fit.ended for fit in fits)
-    return Entry(started=started, ended=ended, status="FINISHED", **content)
+def _summary_entry(runs: Sequence[Run], **content: Any) -> Entry:
+    """Return the entry of a run that stands for no training, and so has no duration."""
+    started = min(fit.started for run in runs for fit in run.fits)
+    return Entry(started=started, seconds=0.0, status="FINISHED", **content)

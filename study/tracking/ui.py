@@ -17,7 +17,7 @@ import psutil
 
 from datamodules.core.errors import InputError
 from study.tracking.uris import MLFLOW_DATABASE, artifact_root, store_uri
-from study.tracking.view import VIEW_TAG, runs_page
+from study.tracking.view import OVERVIEW, runs_page, view_tag
 
 _HOST = "127.0.0.1"
 _PROGRAM = Path(__file__).with_name("ui_process.py")
@@ -53,16 +53,16 @@ class UiServer:
 
     def has_overview(self, name: str) -> bool:
         """Whether the experiment of this name holds a finished study's summary."""
-        return any(tag["key"] == VIEW_TAG for tag in self._experiment(name).get("tags", []))
+        tags = self._experiment(name).get("tags", [])
+        return any(tag["key"] == view_tag(OVERVIEW) for tag in tags)
 
     def link(self, name: str, overview: bool) -> str:
         """The address of the experiment's runs, or with `overview`, of any means over seeds."""
         address = f"http://{_HOST}:{self._port}"
         if not (experiment := self._experiment(name)):
             return address
-        return address + runs_page(
-            experiment["experiment_id"], overview and self.has_overview(name)
-        )
+        view = OVERVIEW if overview and self.has_overview(name) else None
+        return f"{address}/start{runs_page(experiment['experiment_id'], view)}"
 
     def close(self) -> None:
         """Stop the server, and any process that it has started."""

@@ -7,6 +7,7 @@ and once more in the uvicorn process that it then starts.
 import gc
 import socket
 import sys
+from pathlib import Path
 
 # It must be loaded before MLflow, which then knows that it is a server and guards itself as one.
 import uvicorn
@@ -21,7 +22,12 @@ def serve(store: str, artifact_root: str, host: str, port: str) -> None:
     gc.disable()  # Collections free next to nothing during imports, and take a sixth of their time.
     from mlflow.server.fastapi_app import app
     from mlflow.server.handlers import initialize_backend_stores
+    from starlette.responses import FileResponse
+    from starlette.routing import Route
 
+    start_page = Path(__file__).with_name("start.html")
+    # First, since MLflow's last route takes every path.
+    app.router.routes.insert(0, Route("/start", lambda _request: FileResponse(start_page)))
     initialize_backend_stores(store, store, artifact_root)
     gc.freeze()
     gc.enable()

@@ -9,16 +9,17 @@ from scipy import stats
 
 from benchmarks import verdicts as simulation
 from study.analysis.choice import choose
+from study.analysis.leaderboard import leaderboard
 from study.analysis.problem import problems
 from study.analysis.recommendation import recommend, recommendations_in
 from study.analysis.rounds import ROUNDS, plan_seeds
 from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
 from study.console.summary import show_findings
-from study.report.description import description
 from study.report.recommendation import advice
 from study.store.folder import StudyFolder
-from study.tracking.summaries import mean_entries
+from study.tracking.descriptions import Descriptions
+from study.tracking.summaries import Overview
 from tests.helpers import ROOT, record
 from tests.report.made_up import CONTROLS, WOBBLE, selection
 
@@ -155,16 +156,18 @@ def test_the_recommendation_in_words(gap, methods, phrases):
 def test_every_view_gives_the_same_recommendation(capsys):
     study = problem_with(0.2 * WOBBLE - 0.02).selection
     row = verdicts(study).iloc[0]
-    (marked,) = (entry for entry in mean_entries(study) if entry.tags["recommended"] == "true")
+    (marked,) = (entry for entry in Overview(study).means if entry.tags["recommended"] == "true")
     logged = {key: value for key, value, _ in marked.metrics}
     assert row.recommended == marked.tags["method"] == "concrete-heldout"
     assert row.expected_loss == logged["expected_loss"] > 0.01
     assert row.recommended_score == logged["recommended_score"]
     show_findings(study, verbose=True)
-    text = advice(problems(study)[0]).text
+    (problem,) = problems(study)
+    text = advice(problem).text
     assert " ".join(capsys.readouterr().out.split()).endswith(text)
     assert f"{row.expected_loss:.3f} nats" in text
-    assert description(study)[0].startswith('**d: Use "Learned rates (held-out)" (method conc')
+    opening, *_ = Descriptions([(problem, leaderboard(problem))]).of_dataset("d")
+    assert opening.startswith('**d: Use "Learned rates (held-out)" (method conc')
 
 
 @pytest.mark.parametrize("folder", sorted(ROOT.glob("tests/fixtures/format-*/*/study.json")))

@@ -1,4 +1,3 @@
-import shutil
 import sqlite3
 from contextlib import closing
 
@@ -12,22 +11,9 @@ from study.commands import running
 from study.scheduling import jobs as work
 from study.store.folder import StudyFolder
 from study.tracking.store import local_client
-from tests.helpers import TINY, mlflow_runs, record, trial_number, wait_for
+from tests.helpers import mlflow_runs, record, trial_number, wait_for
 
-SETTINGS = ["methods=search,concrete", "sweep.init_p=0.5"]
 KINDS = {"run": 6, "trial": 6, "summary": 1, "mean": 2, "study": 1, "deployed": 1}
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("mirror") / "what? 100% é"
-    run_study(TINY, SETTINGS, folder, workers=0)
-    return folder
-
-
-@pytest.fixture
-def copy(finished, tmp_path):
-    return shutil.copytree(finished, tmp_path / "copy")
 
 
 def sync(folder):
@@ -55,7 +41,7 @@ def test_each_result_has_its_run_with_params_metrics_curves_and_times(finished):
     assert (run.data.params["init_p"], run.data.params["seed"]) == ("0.5", "1")
     assert run.data.tags["version.torch"].startswith("2.")
     assert (run.info.start_time, run.info.end_time) == pytest.approx(
-        (1000 * outcome.started, 1000 * outcome.ended), abs=1, rel=0
+        (1000 * outcome.started, 1000 * (outcome.started + mc.seconds)), abs=1, rel=0
     )
     checks = outcome.checks
     assert sorted(curves["p/hidden1"]) == [(0, 0.5), *((c.step, c.rates[1]) for c in checks)]

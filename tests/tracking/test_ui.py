@@ -5,6 +5,7 @@ from contextlib import closing
 import psutil
 import pytest
 import requests
+from playwright.sync_api import expect
 
 from study import run_study
 from study.tracking.store import local_client
@@ -12,28 +13,50 @@ from study.tracking.ui import UiServer
 from tests.browser import browser_page, needs_browser
 from tests.helpers import TINY, alive, free_port, launch, record
 
+PATIENT = {"timeout": 120_000}
+
 
 @needs_browser
-def test_the_link_opens_on_the_verdicts_and_the_methods_from_best_to_worst(tmp_path):
-    tables, _ = record(tmp_path / "runs/study", "methods=constant,linear,none")
+def test_the_link_opens_on_the_leaderboard_whose_rows_lead_to_trials_and_models(tmp_path):
+    tables, _ = record(tmp_path / "runs/study", "methods=constant,linear,search")
     nll = tables.results.query("inference == 'mc'").groupby("method").nll.mean().sort_values()
-    assert list(nll.index) not in (["constant", "linear", "none"], ["none", "linear", "constant"])
+    assert list(nll.index) == ["linear", "search", "constant"]  # Not the study's own order.
     ui = launch("ui", cwd=tmp_path)
     try:
         link = re.search(r"http://127\.0\.0\.1:\d+/\S+", ui.stdout.readline())[0]
         server = psutil.Process(ui.pid).children(recursive=True)
         with browser_page() as page:
+
+            def follow(name):
+                """A description's links open in a new tab."""
+                address = page.get_by_role("link", name=name).evaluate("link => link.href")
+                page.goto(address)
+
             page.goto(link)
-            names = page.get_by_role("link", name=re.compile("^(diabetes|Verdicts of) "))
+            names = page.get_by_role("link", name=re.compile("^(diabetes|Start here): "))
             names.nth(len(nll) + 1).wait_for()
             shown = sorted(names.all(), key=lambda name: name.bounding_box()["y"])
             assert [name.inner_text() for name in shown] == [
-                "Verdicts of study",
-                "diabetes deployed",
-                *(f"diabetes {method}" for method in nll.index),
+                "Start here: the findings of study",
+                "diabetes: what to use, and why",
+                "diabetes: Linear model",
+                "diabetes: Optuna search",
+                "diabetes: Constant prediction",
             ]
             shown[0].click()
             page.get_by_role("columnheader", name="Does it learn?").wait_for()
+            page.go_back()
+            for column in ("findings", "test/nll", "compute", "Duration", "test/calibration_rmse"):
+                heading = page.get_by_role("columnheader", name=column).first
+                expect(heading).to_be_in_viewport(**PATIENT)
+            page.get_by_role("link", name="diabetes: Optuna search").click()
+            follow("6 trials")
+            expect(page.get_by_role("link", name=re.compile("^trial "))).to_have_count(6, **PATIENT)
+            assert page.get_by_role("link", name="(best)").count() == 2
+            page.goto(link)
+            page.get_by_role("link", name="diabetes: Linear model").click()
+            follow("the model to deploy")
+            page.get_by_role("heading", name="diabetes-linear").wait_for()
     finally:
         ui.terminate()
         ui.communicate(timeout=60)
