@@ -58,7 +58,10 @@ def reliability(problem: Problem) -> Drawing | None:
     if problem.info.classes:
         chart.x_label("predicted probability")
         chart.figure.supylabel("observed frequency\nminus probability", ma="center")
-        reading = "A curve that falls below 0 on the right is overconfident."
+        reading = (
+            "A curve that falls below 0 on the right is overconfident. Where the band is wide, "
+            "a point stands for few predictions, and counts for little."
+        )
     else:
         chart.x_label("stated coverage of the interval")
         chart.figure.supylabel("observed minus\nstated coverage", ma="center")
@@ -116,7 +119,7 @@ def retention(problem: Problem) -> Drawing | None:
 
     caption = captions.sentences(
         "If a method knows when it is wrong, its error falls towards the left, where only its "
-        "most certain predictions are kept.",
+        "most certain predictions are kept. A flat line means that its uncertainty says nothing.",
         captions.means_note(data),
         captions.left_out(problem, data.method, captions.TOO_MANY),
     )

@@ -18,7 +18,7 @@ MOST_BANDS = 3
 _MARGIN = 0.15
 _Y_AXIS = 0.75  # About the inches that a y axis takes, with its ticks and its label.
 _KEY = 0.4  # The inches that a legend's entry takes beside its text.
-_MOST_MARKERS = 12
+_MOST_MARKERS = 20
 
 
 class Chart:
@@ -64,7 +64,7 @@ class Chart:
         places, height = row_places(labels)
         ax.set_yticks(places, labels)
         ax.set_ylim(height, 0)
-        ax.tick_params(axis="y", length=0)
+        ax.tick_params(axis="y", length=0, pad=5)
         self.grow(height)
         return places
 

@@ -44,7 +44,9 @@ def paired_differences(problem: Problem) -> Drawing | None:
     caption = captions.sentences(
         f"Right of 0, the row's method is better than {label}.",
         "Differences are paired by seed, and those in the grey region are treated as a tie.",
+        "Its width is a share of the row's score." if data.tie.nunique() > 1 else "",
         _intervals_note(data),
+        "This scores the agent's model, not its return." if problem.info.task == "control" else "",
         "An arrowhead stands for a difference beyond the axis."
         if not data.gain.between(left, right).all()
         else "",

@@ -38,12 +38,13 @@ def quality_against_compute(problem: Problem) -> Drawing | None:
 
     chart = Chart(problem, height=0.3)
     (ax,) = chart.panels()
-    names = [_name(row, row.method in far, 0.39 * chart.width) for row in rows]
+    names = [_name(row, row.method in far, 0.38 * chart.width) for row in rows]
     height = max(_LEAST_HEIGHT, row_places(names)[1] + 0.1)
     x_label = wrapped("compute, in trainings", 0.45 * chart.width, NORMAL)
     chart.grow(height + height_of(x_label))
     ax.set(ylim=(bottom, top), xlabel=x_label, ylabel=captions.score_axis(metric))
     ax.locator_params("y", nbins=5)
+    ax.spines[:].set_visible(True)  # The frame sets the points apart from the names' markers.
     compute_x_axis(ax, min(row.compute for row in rows), max(row.compute for row in rows))
 
     scores = [min(max(row.score.mean, bottom), top) for row in rows]
@@ -86,7 +87,7 @@ def _limits(rows: Sequence[Row]) -> tuple[float, float]:
 def _name(row: Row, is_far: bool, inches: float) -> str:
     name = wrapped(row.label, inches, bold=row.recommended)
     if row.recommended:
-        name += "\nrecommended"
+        name += "\n(recommended)"
     if is_far:
         name += f"\n(off scale: {captions.number(row.score.mean)})"
     if row.failed_seeds:
@@ -114,18 +115,21 @@ def _point(ax: Axes, row: Row, look: Look) -> None:
 
 
 def _arrow(ax: Axes, row: Row, edge: float, look: Look, up: bool) -> None:
-    ax.plot(row.compute, edge, marker=6 if up else 7, color=look.color, clip_on=False)
+    arrow = {"arrowstyle": "->", "color": look.color, "shrinkA": 0, "shrinkB": 0, "linewidth": 0.8}
+    tail = 0, -9 if up else 9
+    ax.annotate("", (row.compute, edge), tail, textcoords="offset points", arrowprops=arrow)
 
 
 def _label(ax: Axes, row: Row, score: float, look: Look, name: str, share: float) -> None:
-    """Write a method's name beside the panel, at this share of its height."""
-    beside = offset_copy(ax.transAxes, ax.get_figure(root=True), x=6, units="points")
-    line = {"arrowstyle": "-", "color": look.color, "linewidth": 0.4}
+    """Write a method's marker and name beside the panel, at this share of its height."""
+    beside = offset_copy(ax.transAxes, ax.get_figure(root=True), x=7, units="points")
+    line = {"arrowstyle": "-", "color": look.color, "linewidth": 0.4, "alpha": 0.6}
     ax.annotate("", (row.compute, score), (1, share), textcoords=beside, arrowprops=line, zorder=1)
+    ax.plot(1, share, transform=beside, clip_on=False, scalex=False, scaley=False, **look.point)
     ax.annotate(
         name,
         (1, share),
-        (6, 0),
+        (12, 0),
         xycoords="axes fraction",
         textcoords="offset points",
         va="center",
@@ -147,7 +151,7 @@ def _caption(problem: Problem, rows: Sequence[Row], far: set[str]) -> str:
     if any(row.compute == 0 for row in rows):
         parts.append("Methods without a network stand at 0.")
     if far:
-        parts.append("An arrowhead stands for a score beyond the axis.")
+        parts.append("An arrow stands for a score beyond the axis.")
     if any(row.adjusted for row in rows):
         parts.append(ADJUSTED_NOTE)
     return captions.sentences(*parts, captions.left_out(problem, (row.method for row in rows)))

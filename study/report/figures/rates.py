@@ -139,7 +139,10 @@ def _title_row(chart: Chart, axes: list[Axes], method: str, layers: list[str]) -
         ax.set_title(title)
     name = wrapped(chart.label(method), chart.panel_width(), bold=True)
     name += "\n" * max(title.count("\n") + 1 for title in titles)
-    axes[0].set_title(name, loc="left", weight="bold")
+    # A long title would push the panels apart, so a blank one only keeps its lines free.
+    axes[0].set_title("\n".join(" " for _ in name.split("\n")), loc="left")
+    place = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "bottom"}
+    axes[0].annotate(name, (0, 1), (0, 3), weight="bold", in_layout=False, **place)
     chart.grow(_ROW_HEIGHT + height_of(name))
 
 

@@ -69,7 +69,7 @@ def panel(problem: Problem) -> Drawing | None:
     classes = problem.info.classes
     colours = pictures.class_colours(len(classes))
 
-    chart = Chart(problem, height=0.8, columns=2)
+    chart = Chart(problem, height=0.65, columns=2)
     height, width, _ = pictures.decode(examples[0].pictures["frame"]).shape
     chart.grow(len(examples) * chart.width / len(_TITLES) * height / width)
     chart.figure.set_layout_engine("constrained", h_pad=0.02, w_pad=0.02, hspace=0, wspace=0)

@@ -38,7 +38,8 @@ def wrapped(text: str, inches: float, size: float = SMALL, bold: bool = False) -
     letters, lines = len(text), text.split("\n")
     while letters > 1 and width_of("\n".join(lines), size, bold) > inches:
         letters = max(map(len, lines)) - 1
-        lines = [part for line in text.split("\n") for part in textwrap.wrap(line, letters)]
+        wrap = textwrap.TextWrapper(letters, break_on_hyphens=False).wrap
+        lines = [part for line in text.split("\n") for part in wrap(line)]
     if len(lines) > _MOST_LINES:
         lines = [*lines[: _MOST_LINES - 2], "\N{HORIZONTAL ELLIPSIS}", lines[-1]]
     return "\n".join(lines)
