@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: study ui test lint
+.PHONY: study ui test lint figures
 
 # Further arguments: make study ARGS="run uci datasets=boston"
 study: $(VENV)/.installed
@@ -22,6 +22,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The docs' pictures that come from the default study, or from the records in docs/results/.
+QUICK ?= runs/quick
+figures: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.doc_figures $(QUICK)
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

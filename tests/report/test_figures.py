@@ -240,6 +240,15 @@ def test_a_study_without_a_score_has_an_overview_that_says_so():
     assert layout_faults(drawing.figure) == []
 
 
+def test_a_sweep_of_long_values_shows_both_uncertainties_and_can_be_read(tmp_path):
+    record(tmp_path, "methods=none,concrete", "sweep.model.hidden=[4,4,4,4],[12,12,12,12,12]")
+    drawing = drawn(study := opened(tmp_path), "sweep-model.hidden")
+    variances = [run.scores["mc"].metrics["epistemic"] for run in runs_of(study, "concrete")]
+    rows = drawing.data.query("quantity == 'epistemic' and method == 'concrete'")
+    assert pytest.approx(median(np.sqrt(variances))) in list(rows.value)
+    assert layout_faults(drawing.figure) == []
+
+
 def test_a_segmentations_figures_can_be_read():
     assert faults(opened(CAMVID)) == {}
 

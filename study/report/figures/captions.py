@@ -68,9 +68,11 @@ def medians_note(summary: pd.DataFrame) -> str:
     return over_seeds(summary, "medians", "span the quartiles")
 
 
-def some_layers(shown: int, total: int) -> str:
-    """Return a sentence on the layers that are shown, unless all of them are."""
-    return f"Of {total} layers, {shown} evenly spaced ones are shown." if shown < total else ""
+def some_layers(shown: list[str], total: int) -> str:
+    """Return a sentence that names the layers in full, unless the panels' titles say it all."""
+    if len(shown) < total:
+        return f"Of {total} layers, these evenly spaced ones are shown: {', '.join(shown)}."
+    return f"The layers are {', '.join(shown)}." if any("." in name for name in shown) else ""
 
 
 def left_out(

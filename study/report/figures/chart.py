@@ -34,7 +34,7 @@ class Chart:
         self.label = problem.selection.method_label
         self.looks = looks(problem.selection.methods)
         self.figure = PaperFigure(figsize=(self.width, height), layout="constrained")
-        title = wrapped(problem.name, self.width - _MARGIN, NORMAL, bold=True)
+        title = wrapped(problem.name, self.width - _MARGIN, NORMAL)
         self.figure.suptitle(title)
         self.grow(height_of(title) + 0.08)
 

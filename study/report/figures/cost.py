@@ -111,8 +111,10 @@ def break_even_curves(problem: Problem) -> Drawing | None:
     caption = captions.sentences(
         "After each trial, the test score of the search's best trial so far, chosen on the "
         "validation data. A method that learns its rates trains once, so it is one point, and the "
-        "search has caught up where its curve reaches that point's line. Scores are means with "
-        "their standard errors, over the seeds that searched.",
+        "search has caught up where its curve reaches that point's line.",
+        "Scores are means with their standard errors, over the seeds that searched."
+        if data.error.notna().any()
+        else "All scores are those of the one seed that searched.",
         COMPUTE_NOTE if unit == "trainings" else "",
         captions.left_out(problem, data.method, "no seed to compare on", compared),
     )

@@ -91,7 +91,7 @@ def rates_by_episode(problem: Problem) -> Drawing | None:
     caption = captions.sentences(
         "Each layer's dropout rate in the model that planned each episode.",
         captions.medians_note(data),
-        captions.some_layers(len(layers), rates.layer.nunique()),
+        captions.some_layers(layers, rates.layer.nunique()),
         captions.left_out(problem, data.method, "no dropout rates of its own"),
     )
     final = (

@@ -97,7 +97,7 @@ def _mark(ax: Axes, place: float, gain: float, verdict: str) -> None:
         xycoords=("axes fraction", "data"),
         textcoords="offset points",
         va="center",
-        weight="bold" if decided else "normal",
+        color=INK if decided else "0.45",
     )
 
 

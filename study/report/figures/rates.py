@@ -76,7 +76,7 @@ def rate_trajectories(problem: Problem) -> Drawing | None:
         "validation data, not the last."
         if data.seeds.max() > 1
         else "A marker stands at the saved model: the best on the validation data, not the last.",
-        captions.some_layers(columns, max(map(len, own_layers.values()))),
+        captions.some_layers(layers[methods[0]], len(own_layers[methods[0]])),
         captions.left_out(problem, methods, "no rates were recorded", dict.fromkeys(moving)),
     )
     return Drawing(chart.figure, data, caption, _alt(problem, data))

@@ -20,7 +20,6 @@ PAPER: dict[Any, Any] = {
     **dict.fromkeys(("figure.labelsize", "figure.titlesize", "axes.labelsize"), NORMAL),
     **dict.fromkeys(("font.size", "axes.titlesize", "legend.fontsize"), SMALL),
     **dict.fromkeys(("xtick.labelsize", "ytick.labelsize"), SMALL),
-    "figure.titleweight": "bold",
     "font.sans-serif": [WHOLE_FONT],
     "axes.spines.top": False,
     "axes.spines.right": False,

@@ -76,7 +76,7 @@ def sweep_figure(problem: Problem, key: str) -> Drawing | None:
         "matter.",
         captions.means_note(scores),
         "The panels below have medians, and any bands span the quartiles." if len(rows) > 1 else "",
-        captions.some_layers(len(layers), rates.layer.nunique()),
+        captions.some_layers(layers, rates.layer.nunique()),
         "A method without dropout has no rate, and no epistemic uncertainty of its own."
         if by_layer and set(scores.method) - set(rates.method)
         else "",
