@@ -116,7 +116,9 @@ def blamed(what: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         user_frames = [frame for frame in frames if frame.filename in what]
         line = f" at line {user_frames[-1].lineno}" if user_frames else ""
-        raise InputError(f"{what} failed{line}: {type(error).__name__}: {error}") from error
+        # The file may be a copy of a notebook's code, whose line numbers the user has never seen.
+        text = f"\n    {user_frames[-1].line}" if user_frames and user_frames[-1].line else ""
+        raise InputError(f"{what} failed{line}: {type(error).__name__}: {error}{text}") from error
 
 
 class _Finder(ModuleFinder):

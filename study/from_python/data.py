@@ -65,7 +65,9 @@ def is_data(value: object) -> bool:
 
 def is_pair(value: object) -> bool:
     """Return whether this is `(inputs, targets)`."""
-    return isinstance(value, tuple | list) and len(value) == 2 and is_data(value[0])
+    if not (isinstance(value, tuple | list) and len(value) == 2):
+        return False
+    return is_data(value[0]) or isinstance(value[0], list)
 
 
 def store_frame(frame: Any, name: str) -> StoredData:
@@ -191,6 +193,11 @@ def _store_tensors(x: NDArray[Any], y: NDArray[Any], name: str) -> StoredData:
         raise InputError(
             f"data.{name} should hold numbers, with classes numbered from 0, not {x.dtype} and "
             f"{y.dtype}."
+        )
+    if y.dtype.kind == "i" and y.min() < 0:
+        raise InputError(
+            f"The targets of data.{name} are integers, and so classes, but one is {y.min()}. "
+            "Number the classes from 0, or pass floats for a regression."
         )
     if x.ndim == 4 and x.shape[3] in (1, 3) and x.shape[1] > 4:
         raise InputError(

@@ -28,8 +28,8 @@ _LOAD_IT_LATER = (
     "or put it in a file and name it as FILE.py:NAME."
 )
 _GIVE_IT_SOURCE = (
-    "If you have edited its file, import that again. Otherwise define it in a file or a notebook's "
-    "cell, since Python keeps no text of what it reads from its prompt, a pipe or exec."
+    "If you have edited its file, import that again. Otherwise define it in a file or in a plain "
+    "cell of a notebook. No text is kept of code from Python's prompt, a pipe, exec or %%time."
 )
 
 

@@ -80,7 +80,7 @@ class ObjectStore:
         return self._find_folder().absolute() / FROM_PYTHON
 
     def _all_data(self, data: Any) -> Any:
-        is_one_source = is_data(data) or is_pair(data)
+        is_one_source = data is not None
         if isinstance(data, Mapping):
             is_one_source = any(
                 not isinstance(data[key], Mapping) and not (is_pair(data[key]) and len(data) == 1)
@@ -88,9 +88,7 @@ class ObjectStore:
             )
         if is_one_source:
             data = {_DEFAULT_NAME: data}
-        if not isinstance(data, Mapping):
-            return data
-        return {name: self._source(source, name) for name, source in data.items()}
+        return data and {name: self._source(source, name) for name, source in data.items()}
 
     def _source(self, source: Any, name: str) -> Any:
         if is_pair(source):
@@ -100,8 +98,14 @@ class ObjectStore:
                 f"data.{name} needs its target too: {{'table': frame, 'target': COLUMN}}, or a "
                 "pair of arrays (X, y)."
             )
-        if not isinstance(source, Mapping):
+        if source is None:
             return source
+        if not isinstance(source, Mapping):
+            raise InputError(
+                f"data.{name} cannot be this {type(source).__name__}. Give a pair (X, y) of dense "
+                "arrays, {'table': frame_or_path, 'target': COLUMN}, {'folder': path}, or "
+                "{'datamodule': a LightningDataModule's class}."
+            )
         entry: dict[str, Any] = {}
         stored: dict[str, str] = {}
         for key, value in source.items():
@@ -133,7 +137,7 @@ class ObjectStore:
         for entry in entries if is_list else [entries]:
             if isinstance(entry, Mapping):
                 names += [self._code(value, kind, str(name)) for name, value in entry.items()]
-            elif callable(entry):
+            elif callable(entry) or hasattr(entry, "rates"):  # A rule's instance is refused there.
                 names.append(self._code(entry, kind))
             else:
                 names.append(_plain(entry))
@@ -160,7 +164,7 @@ class ObjectStore:
             script = Script(name, value)
         except CannotStoreError as error:
             raise InputError(
-                f"The {kind} {name} cannot be stored for the workers and the study folder, since "
+                f"The {kind} '{name}' cannot be stored for the workers and the study folder, since "
                 f"it needs {error}. {error.remedy}"
             ) from None
         return f"{self._write({_SCRIPT: script.text.encode()}) / _SCRIPT}:{label}"

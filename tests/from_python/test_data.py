@@ -95,7 +95,8 @@ def test_arrays_tensors_and_frames_give_the_table_of_their_values(read):
     frame = examples.houses()[["area", "rooms", "price"]].set_axis(["x[0]", "x[1]", "y"], axis=1)
     x, y = frame[["x[0]", "x[1]"]], frame.y
     tensors = torch.tensor(x.to_numpy(), requires_grad=True), torch.tensor(y.to_numpy())[:, None]
-    forms = (x, y), (x.to_numpy(), y.tolist()), {"named": tensors}, {"table": (x, y)}
+    lists = x.to_numpy().tolist(), y.tolist()
+    forms = (x, y), (x.to_numpy(), y.tolist()), lists, {"named": tensors}, {"table": (x, y)}
     digests = {read(data=form).info.digest for form in forms}
     assert digests == {read(table=frame, target="y").info.digest}
 
@@ -147,6 +148,8 @@ HOUSES = examples.houses()
         ({"table": HOUSES[["area", "area", "price"]], "target": "price"}, "several columns called"),
         ({"table": HOUSES.to_numpy(), "target": "price"}, "or a pair of arrays"),
         (HOUSES, "needs its target too"),
+        (torch.utils.data.TensorDataset(torch.ones(30)), "cannot be this TensorDataset"),
+        ((np.zeros((30, 4, 2)), np.arange(30) - 1), "Number the classes from 0"),
         ((np.zeros((30, 2)), np.zeros(29)), r"\(30, 2\) and targets of shape \(29,\)"),
         ((np.zeros((30, 2)), np.eye(30)), "argmax"),
         ((HOUSES[["area"]], HOUSES.price[::-1]), "different indexes"),

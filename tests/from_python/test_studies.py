@@ -213,7 +213,7 @@ def test_a_network_in_place_of_its_function_is_refused():
     [
         ({"target": "prize"}, "Unknown column 'prize'"),
         ({"models": [build, build(3, 2)]}, "makes a new one"),
-        ({"models": [lambda inputs, outputs: nn.Linear(inputs + 1, outputs)]}, "failed"),
+        ({"models": [lambda inputs, outputs: nn.Linear(inputs)]}, r"return nn.Linear\(inputs\)"),
         ({"budget": "1s"}, "too small"),
     ],
 )
