@@ -1,5 +1,6 @@
 """Writes paragraphs, tables and command lines. It loads no heavy library."""
 
+import os
 import re
 import shlex
 import shutil
@@ -50,7 +51,7 @@ def say(
             lines += wrapper.wrap(line)
         wrapper.initial_indent = rest
     whole = "\n".join(lines)
-    typer.echo(typer.style(whole, bold=True) if bold and stream.isatty() else whole, file=stream)
+    _write(typer.style(whole, bold=True) if bold and stream.isatty() else whole, stream)
 
 
 def say_table(
@@ -80,7 +81,7 @@ def say_table(
     drawing = Console(width=sum(widths) + gap * gaps, force_jupyter=False)
     with drawing.capture() as drawn:
         drawing.print(table)
-    typer.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()), file=sys.stdout)
+    _write("\n".join(line.rstrip() for line in drawn.get().splitlines()), sys.stdout)
 
 
 def live_terminal() -> Console | None:
@@ -129,6 +130,14 @@ def command_to_open(path: Path) -> str:
     """Return the command line that opens a file in its usual program."""
     opener = {"darwin": "open", "win32": "start"}.get(sys.platform, "xdg-open")
     return _quoted([opener, str(path)])
+
+
+def _write(text: str, stream: TextIO) -> None:
+    try:
+        typer.echo(text, file=stream)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. That is no reason to give up a study.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _width(stream: TextIO) -> int:

@@ -84,8 +84,8 @@ def test_a_method_that_had_only_the_easy_splits_does_not_look_better_for_it():
     assert [each.method for each in board.rows if each.adjusted] == ["concrete-heldout"]
 
 
-def test_a_method_that_lost_a_seed_has_no_rank():
-    *_, last = leaderboard(problem_with([-1, -1, np.nan])).rows
+def test_a_method_that_was_passed_over_for_a_lost_seed_has_no_rank():
+    *_, last = leaderboard(problem_with([-0.001, -0.001, np.nan])).rows
     assert (last.method, last.rank) == ("concrete-heldout", None)
     assert (last.seeds, last.failed_seeds, last.planned_seeds) == (2, 1, 3)
 

@@ -1,6 +1,8 @@
 """What the commands print: its width, its order, and that nothing waits in silence."""
 
+import os
 import re
+import sys
 import threading
 from functools import partial
 from types import SimpleNamespace
@@ -72,6 +74,15 @@ def test_an_indented_line_stays_whole_and_a_path_is_not_broken(capsys):
     output.say(f"{'word ' * 25}{path} and:\n{command}")
     lines = capsys.readouterr().out.splitlines()
     assert [line for line in lines if len(line) > 100] == [path, command]
+
+
+def test_a_pipe_whose_reader_has_left_stops_nothing(monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        output.say("Nobody reads this.")
+        assert os.write(writer, b"Nor this.") == 9
 
 
 @pytest.mark.parametrize(
