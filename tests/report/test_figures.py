@@ -17,6 +17,7 @@ from study.analysis.recommendation import recommend
 from study.analysis.selection import Selection
 from study.methods import METHODS
 from study.posthoc import STEPS
+from study.report.figures import style
 from study.report.figures.catalog import plots
 from study.report.figures.files import save_figures
 from study.report.figures.overview import overview
@@ -38,7 +39,8 @@ def opened(folder, *options):
 
 def drawn(selection, kind):
     problem = problems(selection)[0]
-    return plots(problem)[kind].draw(problem)
+    with style.for_report():
+        return plots(problem)[kind].draw(problem)
 
 
 def runs_of(selection, method, condition="base"):

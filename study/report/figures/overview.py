@@ -53,7 +53,8 @@ def overview(selection: Selection) -> Drawing:
     height = _GAP / 2 + sum(
         b.height + _GAP + (height_of(b.title) if b.title else 0) for b in blocks
     )
-    figure = PaperFigure(figsize=(width, height), layout="none")
+    figure = PaperFigure(figsize=(width, height))
+    figure.set_layout_engine("none")  # Whatever the user's settings of matplotlib say.
     palette, top = looks(selection.methods), height - _GAP
     for block in blocks:
         if block.title:

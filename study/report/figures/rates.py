@@ -1,6 +1,7 @@
 """How each layer's dropout rate moves in training, from each starting rate."""
 
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,11 @@ def rate_trajectories(problem: Problem) -> Drawing | None:
     panels = chart.panels(len(methods), columns)
     keys = _keys(starts)
     if searched:
-        level = {"color": chart.looks[searched].color, "linewidth": 0.6, "zorder": 1}
+        level: dict[str, Any] = {
+            "color": chart.looks[searched].color,
+            "linewidth": 0.6,
+            "zorder": 1,
+        }
         keys.append(Line2D([], [], label=f"rate chosen by {chart.label(searched)}", **level))
     last = int(data.step.max())
     for row, method in enumerate(methods):
@@ -141,7 +146,11 @@ def _title_row(chart: Chart, axes: list[Axes], method: str, layers: list[str]) -
     name += "\n" * max(title.count("\n") + 1 for title in titles)
     # A long title would push the panels apart, so a blank one only keeps its lines free.
     axes[0].set_title("\n".join(" " for _ in name.split("\n")), loc="left")
-    place = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "bottom"}
+    place: dict[str, Any] = {
+        "xycoords": "axes fraction",
+        "textcoords": "offset points",
+        "va": "bottom",
+    }
     axes[0].annotate(name, (0, 1), (0, 3), weight="bold", in_layout=False, **place)
     chart.grow(_ROW_HEIGHT + height_of(name))
 

@@ -1,5 +1,7 @@
 """The figure of a sweep: the score, the rates and the uncertainty by the swept key's value."""
 
+import math
+
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -46,11 +48,7 @@ def sweep_figure(problem: Problem, key: str) -> Drawing | None:
 
     chart = Chart(problem, height=0)
     counts = [count for count in (1, len(by_layer), len(by_part)) if count]
-    grid = chart.figure.add_gridspec(len(counts), height_ratios=[1.4, 1, 1][: len(counts)])
-    rows = [
-        list(grid[row].subgridspec(1, count).subplots(sharey=True, squeeze=False).flat)
-        for row, count in enumerate(counts)
-    ]
+    rows = _rows_of_panels(chart, counts)
     chart.curves(rows[0][0], scores, "place")
     rows[0][0].set_ylabel(captions.score_axis(metric))
     rows[0][0].locator_params("y", nbins=4)
@@ -86,6 +84,24 @@ def sweep_figure(problem: Problem, key: str) -> Drawing | None:
     return Drawing(chart.figure, data, caption, _alt(problem, key, metric, scores, ticks))
 
 
+def _rows_of_panels(chart: Chart, counts: list[int]) -> list[list[Axes]]:
+    """Return rows with so many panels each. They lie in one grid, so their edges line up."""
+    columns = math.lcm(*counts)
+    grid = chart.figure.add_gridspec(len(counts), columns, height_ratios=[1.3, 1, 1][: len(counts)])
+    rows = []
+    for row, count in enumerate(counts):
+        span = columns // count
+        first = chart.figure.add_subplot(grid[row, :span])
+        others = [
+            chart.figure.add_subplot(grid[row, start : start + span], sharey=first)
+            for start in range(span, columns, span)
+        ]
+        for ax in others:
+            ax.tick_params(left=False, labelleft=False)
+        rows.append([first, *others])
+    return rows
+
+
 def _deviations(results: pd.DataFrame, variance: str) -> pd.DataFrame:
     positive = results[results[variance] > 0]
     return medians(positive.assign(deviation=positive[variance] ** 0.5), _POINT, "deviation")
@@ -95,7 +111,6 @@ def _draw_row(chart: Chart, axes: list[Axes], panels: list[tuple[str, pd.DataFra
     for ax, (title, table) in zip(axes, panels, strict=True):
         chart.curves(ax, table, "place")
         ax.set_title(title)
-        ax.tick_params(left=ax is axes[0])
     chart.grow(max(height_of(title) for title, _ in panels))
 
 
@@ -114,7 +129,7 @@ def _label_values(chart: Chart, axes: list[Axes], ticks: list[str], name: str) -
         margin = 0.5 * max(last, 1) / max(len(places) - 1, 1)
         ax.set_xlim(-margin, last + margin)
         ax.set_xlabel(label, size=NORMAL if len(axes) == 1 else SMALL)
-    chart.grow(1.2 + height_of(label) + (min(widest, _LONGEST_TICK) if upright else 0))
+    chart.grow(1.1 + height_of(label) + (min(widest, _LONGEST_TICK) if upright else 0))
 
 
 def _alt(problem: Problem, key: str, metric: str, scores: pd.DataFrame, ticks: list[str]) -> str:
