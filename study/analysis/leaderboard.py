@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from study.analysis.problem import Problem, comparable_means
+from study.analysis.problem import Problem, comparable_means, scores_by_seed
 from study.analysis.recommendation import Recommendation, recommend
 from study.methods.base import Role
 from study.metrics import METRICS
@@ -150,12 +151,19 @@ def leaderboard(problem: Problem) -> Leaderboard:
 
 def summarise(groups: Sequence[pd.DataFrame], metric: str) -> list[Score]:
     """Return a metric's score for each group of rows of the results, such as each method's."""
-    means = comparable_means(groups, metric)
+    scores = [scores_by_seed(runs, metric) for runs in groups]
+    means = np.array(comparable_means(scores, metric))
     if metric not in _UNBOUNDED:  # Adding a difference could take a score out of its range.
         is_share = METRICS[metric].better == "higher" or metric == "coverage_95"
         means = means.clip(0, 1 if is_share else None)
-    errors = (runs[metric].std() / math.sqrt(runs[metric].count() or 1) for runs in groups)
-    return [Score(float(mean), float(error)) for mean, error in zip(means, errors, strict=True)]
+    errors = (_standard_error(list(each.values())) for each in scores)
+    return [Score(float(mean), error) for mean, error in zip(means, errors, strict=True)]
+
+
+def _standard_error(scores: Sequence[float]) -> float:
+    if len(scores) < 2 or not all(map(math.isfinite, scores)):
+        return math.nan
+    return float(np.std(scores, ddof=1)) / math.sqrt(len(scores))
 
 
 def _one_training(problem: Problem) -> tuple[str, float]:

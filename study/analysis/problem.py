@@ -1,9 +1,10 @@
 """One dataset with one model: what a figure, or a group of table rows, is about."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -209,9 +210,14 @@ class Problem:
 
     def saved_rates(self, method: str) -> dict[str, float]:
         """Return each layer's median rate over the saved models, or nothing if all are 0."""
+        medians = {layer: p for (name, layer), p in self._median_rates.items() if name == method}
+        return medians if any(medians.values()) else {}
+
+    @cached_property
+    def _median_rates(self) -> dict[Any, float]:
+        """The saved models' median rate, by method and layer."""
         rates = self.base(self.selection.dropout).dropna(subset="p")
-        medians = rates[rates.method == method].groupby("layer", sort=False).p.median()
-        return {str(layer): float(p) for layer, p in medians.items()} if medians.any() else {}
+        return rates.groupby(["method", "layer"], sort=False).p.median().to_dict()
 
     def explanation(self, method: str) -> str:
         """Return one sentence on what a method does, with its rate or its trials here."""
@@ -237,14 +243,14 @@ class Problem:
 
     def paired(self, runs: pd.DataFrame, against: pd.DataFrame, metric: str) -> Comparison | None:
         """Over the seeds for which both have the metric, if there are any."""
-        scores, baseline = (table[metric].set_axis(table.seed) for table in (runs, against))
-        differences = (scores - baseline).dropna()
-        if differences.empty:
+        baseline = scores_by_seed(against, metric)
+        if not (differences := _differences(scores_by_seed(runs, metric), baseline)):
             return None
+        level = _mean(baseline.values())
         info, ropes = self.info, self.selection.options.rope
-        rope = getattr(ropes, metric, 0.0) * (baseline.mean() if METRICS[metric].relative else 1)
+        rope = getattr(ropes, metric, 0.0) * (level if METRICS[metric].relative else 1)
         if metric == "nll" and info.classes and metric not in ropes.model_fields_set:  # type: ignore[attr-defined]
-            rope = min(rope, CLASS_NLL_SHARE * baseline.mean())
+            rope = min(rope, CLASS_NLL_SHARE * level)
         lower_is_better = METRICS[metric].better == "lower"
         found = Comparison.of(differences, self.correlation, float(rope), lower_is_better)
         return replace(found, level=interval_level(self.looks, info.resampled, found.seeds))
@@ -255,25 +261,38 @@ def problems(selection: Selection) -> list[Problem]:
     return [Problem(selection, *pair) for pair in pairs]
 
 
-def comparable_means(groups: Sequence[pd.DataFrame], metric: str) -> "pd.Series[float]":
-    """Return each group of runs' mean score, as if it had the seeds of the group with the most.
+def scores_by_seed(runs: pd.DataFrame, metric: str) -> dict[int, float]:
+    """Return the seeds that have a score. For so few, a dict is far quicker than pandas."""
+    pairs = zip(runs["seed"].tolist(), runs[metric].tolist(), strict=True)
+    return {seed: score for seed, score in pairs if not math.isnan(score)}
+
+
+def comparable_means(groups: Sequence[Mapping[int, float]], metric: str) -> list[float]:
+    """Return the mean of each group's scores by seed, as if it had the seeds of the fullest group.
 
     Splits differ far more than methods do, so plain means over different seeds cannot be ranked.
     As in the recommendation, the best of the groups with the most seeds is the reference.
     """
-    scores = [runs[metric].set_axis(runs.seed).dropna() for runs in groups]
     sign = METRICS[metric].sign
-    reference = min(
-        scores, key=lambda each: (-len(each), sign * each.mean()), default=pd.Series(dtype=float)
-    )
-    paired = [
-        each.mean()
-        if each.index.equals(reference.index)
-        else reference.mean() + (each - reference).mean()
-        for each in scores
-    ]
-    plain = pd.Series([each.mean() for each in scores], dtype=float)
-    return pd.Series(paired, dtype=float).fillna(plain)
+    reference = min(groups, key=lambda each: (-len(each), sign * _mean(each.values())), default={})
+    means = []
+    for scores in groups:
+        differences = _differences(scores, reference)
+        if differences and scores.keys() != reference.keys():
+            means.append(_mean(reference.values()) + _mean(differences))
+        else:
+            means.append(_mean(scores.values()))
+    return means
+
+
+def _differences(scores: Mapping[int, float], baseline: Mapping[int, float]) -> list[float]:
+    """Return the differences on shared seeds. Two infinite scores have none."""
+    shared = (scores[seed] - baseline[seed] for seed in scores if seed in baseline)
+    return [difference for difference in shared if not math.isnan(difference)]
+
+
+def _mean(values: Collection[float]) -> float:
+    return float(np.mean(list(values))) if values else math.nan
 
 
 def without_posthoc(table: pd.DataFrame) -> pd.DataFrame:

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -62,6 +62,8 @@ class Table:
     """Whether all labels but the last become headings, on the page and in LaTeX."""
     csv_header: list[str] | None = None
     """The header with config names, where methods are columns."""
+    not_in_latex: Collection[str] = ()
+    """The headings of columns that a paper can do without, and has no room for."""
 
     @property
     def heading_columns(self) -> int:

@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from study.report.formats import Cell, Group, Table, file_name
 from study.report.latex_text import FONT_POINTS, escaped, width, wrapped
+from study.report.numbers import MISSING
 
 # In points. These are ACL's, which are narrower than ICML's, CVPR's, IEEE's and `article`'s.
 _COLUMN, _PAGE = 219, 455
-_PADDING = 3
-_WORDS, _NARROW_WORDS = 150, 85  # The widths at which a cell of words breaks into lines.
+_PADDING, _WIDE_PADDING = 3, 6
+_INDENT = 4  # Of the further lines of a row's name.
+_WORDS, _NARROW_WORDS = 150, (110, 85, 65)  # The widths at which a cell of words breaks into lines.
 _LEAST_HEADING = 36
 _BOLD = 1.15
 _LINES_PER_PART = 38
@@ -41,21 +43,31 @@ def table_source(table: Table) -> str:
     """Return the table's floats, each with a caption and a label, and its note under each."""
     header, groups = table.header[table.heading_columns :], table.groups()
     labels = table.labels - table.heading_columns
-    layout = _layout(header, [row for group in groups for row in group.rows], labels)
+    shown = [column for column, title in enumerate(header) if title not in table.not_in_latex]
+    layout = _layout(header, [row for group in groups for row in group.rows], shown, labels)
     environment = "table" if layout.room == _COLUMN else "table*"
-    parts = [(rows, columns) for rows in _pages(groups, layout) for columns in layout.parts]
-    lines = [_NESTING.replace("ENVIRONMENT", environment)]
+    parts = [
+        (page, columns)
+        for page in _pages(groups, layout)
+        for columns in _without_empty_columns(page, layout.parts, labels)
+    ]
+    lines = [
+        _NESTING.replace("ENVIRONMENT", environment),
+        rf"\extrafloats{{{len(parts)}}} % LaTeX can only keep so many floats waiting.",
+    ]
     for number, (rows, columns) in enumerate(parts, 1):
         title, label = table.title, file_name(table.name)
         if len(parts) > 1:
             title += f" (part {number} of {len(parts)})"
+        spare = (layout.room - _total(layout.widths, columns)) / (2 * len(columns))
+        padding = min(_PADDING + max(0, int(spare)), _WIDE_PADDING)
         if number > 1:
             label += f"-{number}"
         lines += [
             rf"\begin{{{environment}}}[tp]",
             rf"\caption{{{_paragraph(title)}.}}\label{{tab:{label}}}",
             rf"\centering\fontsize{{{FONT_POINTS}}}{{10}}\selectfont"
-            rf"\setlength{{\tabcolsep}}{{{_PADDING}pt}}\smallskip",
+            rf"\setlength{{\tabcolsep}}{{{padding}pt}}\smallskip",
             *_tabular(header, rows, columns, labels, layout),
             rf"\par\smallskip\parbox{{\linewidth}}{{\raggedright {_paragraph(table.note)}}}",
             rf"\end{{{environment}}}",
@@ -76,20 +88,36 @@ def figure_source(name: str, path: str, caption: str, wide: bool) -> str:
     return "\n".join([*lines, ""])
 
 
-def _layout(header: Sequence[str], rows: Sequence[Sequence[Cell]], labels: int) -> _Layout:
+def _layout(
+    header: Sequence[str], rows: Sequence[Sequence[Cell]], shown: list[int], labels: int
+) -> _Layout:
     """Try one column, then both, then both with narrower words, and last several parts."""
-    every = list(range(len(header)))
-    usual, narrow = (_widths(header, rows, words) for words in (_WORDS, _NARROW_WORDS))
-    for widths, room in ((usual, _COLUMN), (usual, _PAGE), (narrow, _PAGE)):
-        if _total(widths, every) <= room:
-            return _Layout(widths, [every], room)
-    values = len(header) - labels
+    usual = _widths(header, rows, _WORDS)
+    if _total(usual, shown) <= _COLUMN:
+        return _Layout(usual, [shown], _COLUMN)
+    for words in (_WORDS, *_NARROW_WORDS):
+        narrow = _widths(header, rows, words)
+        if _total(narrow, shown) <= _PAGE:
+            return _Layout(narrow, [shown], _PAGE)
+    values = len(shown) - labels
     for count in range(2, values + 1):
         edges = [labels + values * part // count for part in range(count + 1)]
-        parts = [every[:labels] + every[start:stop] for start, stop in pairwise(edges)]
+        parts = [shown[:labels] + shown[start:stop] for start, stop in pairwise(edges)]
         if all(_total(usual, part) <= _PAGE for part in parts):
             return _Layout(usual, parts, _PAGE)
-    return _Layout(narrow, [[*every[:labels], column] for column in every[labels:]], _PAGE)
+    return _Layout(narrow, [[*shown[:labels], column] for column in shown[labels:]], _PAGE)
+
+
+def _without_empty_columns(
+    page: Sequence[Group], parts: list[list[int]], labels: int
+) -> list[list[int]]:
+    """Leave out what one page has no values for, such as the accuracy of regressions."""
+    rows = [row for group in page for row in group.rows]
+    filled = [
+        [c for c in part if c < labels or any(row[c].text != MISSING for row in rows)]
+        for part in parts
+    ]
+    return [part for part in filled if len(part) > labels] or parts[:1]
 
 
 def _widths(header: Sequence[str], rows: Sequence[Sequence[Cell]], words: float) -> list[float]:
@@ -111,7 +139,7 @@ def _cell_width(cell: Cell, words: float) -> float:
 
 
 def _total(widths: Sequence[float], columns: Sequence[int]) -> float:
-    return sum(widths[column] for column in columns) + 2 * _PADDING * (len(columns) - 1)
+    return sum(widths[column] for column in columns) + 2 * _PADDING * (len(columns) - 1) + _INDENT
 
 
 def _pages(groups: Sequence[Group], layout: _Layout) -> list[list[Group]]:
@@ -184,7 +212,8 @@ def _lines(cell: Cell, points: float) -> list[str]:
 def _stacked(lines: Sequence[str], side: str, anchor: str) -> str:
     if len(lines) == 1:
         return lines[0]
-    body = r"\\".join(lines)
+    is_name = (side, anchor) == ("l", "t")
+    body = (rf"\\\hspace*{{{_INDENT}pt}}" if is_name else r"\\").join(lines)
     return rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{body}\end{{tabular}}"
 
 

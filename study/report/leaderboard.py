@@ -38,7 +38,7 @@ def leaderboard_table(problem: Problem, board: Leaderboard) -> Table:
     header += ["Compute", "Seconds", "Dropout rate", "Seeds"]
     note = (
         f"{columns.SCORE_NOTE} Cost is per seed, with every trial. {COMPUTE_NOTE} Rates are the "
-        "saved models' medians over seeds, from the lowest layer's to the highest's."
+        "saved models' medians over seeds, as a range over the layers."
     )
     if problem.inference == "mean":
         note += " Dropout is off at test time."
@@ -46,7 +46,7 @@ def leaderboard_table(problem: Problem, board: Leaderboard) -> Table:
         note += " A method that was passed over for its failed seeds has no rank."
     note += columns.adjusted_note(rows) + columns.time_note(selection, results)
     title = f"Methods on {problem.name}, ranked by test {METRICS[board.metric].label}"
-    return Table(f"leaderboard-{problem.stem}", title, header, rows, 1, note)
+    return Table(f"leaderboard-{problem.stem}", title, header, rows, 1, note, not_in_latex=["Rank"])
 
 
 def _rates_cell(row: Row) -> Cell:

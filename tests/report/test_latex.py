@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -10,7 +11,7 @@ import pytest
 from study.methods import METHODS
 from study.report.formats import Cell, Table
 from study.report.latex import table_source
-from tests.report.made_up import AWKWARD, WOBBLE, selection
+from tests.report.made_up import AWKWARD, WOBBLE, changed, result, selection
 from tests.report.tables import tables_of
 
 pytestmark = pytest.mark.skipif(
@@ -37,13 +38,13 @@ class Compiled(NamedTuple):
 
 
 def compiled(sources, folder):
-    body = "\n\\clearpage\n".join(sources)
+    body = "\n".join(sources)
     (folder / "paper.tex").write_text(f"{PREAMBLE}\\begin{{document}}\n{body}\n\\end{{document}}")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    assert result.returncode == 0, result.stdout[-2000:]
+    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert run.returncode == 0, run.stdout[-2000:]
     faults = ("Overfull", "Float too large", "multiply defined")
-    complaints = [line for line in result.stdout.splitlines() if any(f in line for f in faults)]
+    complaints = [line for line in run.stdout.splitlines() if any(f in line for f in faults)]
 
     command = ["pdftohtml", "-xml", "-i", "-nomerge", "-stdout", "-zoom", str(ZOOM), "paper.pdf"]
     xml = subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout
@@ -83,6 +84,23 @@ def test_a_study_of_every_method_with_long_names_is_legible(tmp_path):
     methods = [*METHODS, "none-slow+scaled", f"{'a/long/path/' * 8}own.py:Method"]
     tables = tables_of(selection(gaps, *labels, methods=methods))
     assert_legible(compiled(map(table_source, tables.values()), tmp_path))
+
+
+def test_a_leaderboard_with_every_column_filled_stays_in_one_piece(tmp_path):
+    def scored(run):
+        metrics = {"accuracy": 0.9 + run.seed / 1e4, "calibration_rmse": 0.01 + run.seed / 1e3}
+        nll = run.scores["mc"].metrics["nll"] / 100
+        if run.arm.method != "none" or run.seed < 5:
+            return replace(run, evaluation=result(nll, **metrics)[1])
+        return None
+
+    methods = "none", "none-slow+scaled", "search", "concrete-heldout"
+    study = changed(selection({"d": WOBBLE}, methods=methods, stack=5), scored)
+    source = table_source(tables_of(study)["leaderboard-d"])
+    assert source.count(r"\begin{table*}") == 1
+    assert_legible(compiled([source], tmp_path))
+    copies = [source.replace("tab:", f"tab:{number}") for number in range(60)]
+    assert compiled(copies, tmp_path).text.count("Methods on") == 60  # LaTeX queues 52 floats.
 
 
 def test_a_wide_and_long_table_is_split_and_loses_no_cell(tmp_path):
