@@ -32,6 +32,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     elif suffix == ".xlsx":
         write_atomically(path, _workbook(table))
     else:
+        table = table.infer_objects()  # Numbers become objects when joined to an empty table.
         texts = [name for name in table if not is_numeric_dtype(table[name])]
         safe = table.assign(**{str(n): table[n].map(inert, na_action="ignore") for n in texts})
         write_atomically(path, safe.to_csv(index=False, sep="\t" if suffix == ".tsv" else ","))

@@ -8,11 +8,10 @@ from study.analysis.problem import problems
 from study.analysis.selection import Selection
 from study.commands.preparation import prepare
 from study.report.figures.rates import rate_trajectories
-from study.report.paired import comparison_tables
-from study.report.tables import headline_tables
 from study.saved_models.loading import SavedModel
 from study.store.folder import StudyFolder
 from tests.helpers import TINY, record, trained
+from tests.report.tables import tables_of
 
 METHODS = """
 import torch
@@ -167,13 +166,14 @@ def test_the_views_know_its_role_rates_and_pairs_without_its_file(tmp_path):
     assert problem.learned == ["concrete", "own.Late"]
     assert problem.searched == ["own.Falling@grid"]
 
-    pairs = [tuple(row[1:3]) for row in comparison_tables(selection)[0].rows]
+    tables = tables_of(selection)
+    pairs = [(row[1].name, row[2].name) for row in tables["paired-nll"].rows]
     assert len(set(map(frozenset, pairs))) == len(pairs)
     for name in names:
         rivals = {method for pair in pairs if name in pair for method in pair}
         assert rivals == set(selection.methods)
-    (table,) = (table for table in headline_tables(selection) if table.name == "rates")
-    rates = pd.DataFrame(table.rows, columns=table.header).set_index("Layer")
+    table = tables["rates"]
+    rates = pd.DataFrame(table.rows, columns=table.csv_header).set_index("Layer")
     assert rates.loc["hidden1", "own.Late"].value == pytest.approx(0.4)
     assert rates.loc["input", "own.Noise"].value == pytest.approx(0.2)
     assert set(rate_trajectories(problem).data.method) >= {

@@ -13,10 +13,12 @@ from study import figure
 from study.analysis.options import parse_options
 from study.analysis.selection import Selection
 from study.engines import fitting
+from study.report import build
 from study.report.build import build_report
 from study.report.findings import findings
 from study.store.folder import StudyFolder
 from tests.helpers import record
+from tests.report import made_up
 from tests.report.made_up import AWKWARD
 from tests.report.tables import tables_of
 
@@ -158,3 +160,13 @@ def test_a_figure_is_found_by_name_and_saves_without_type_3_fonts(study, tmp_pat
         figure(study, "costs")
     with pytest.raises(InputError, match=r"no dataset 'boston'\. It has: diabetes"):
         figure(study, "cost", "boston")
+
+
+def test_many_datasets_are_folded_and_one_without_runs_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "_draw_all", lambda wanted, folder: [[] for _ in wanted])
+    study = made_up.selection(dict.fromkeys("abcde", made_up.WOBBLE - 0.5))
+    study = made_up.changed(study, lambda run: None if run.arm.dataset == "e" else run)
+    page = build_report(study, tmp_path).read_text()
+    assert re.findall(r'<details class="dataset" id="dataset-(.)" open', page) == ["a"]
+    assert 'On <a href="#dataset-e">e</a>, no training has ended' in page
+    assert "has the best test NLL on 4 datasets." in page
