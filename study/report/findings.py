@@ -115,11 +115,11 @@ def _protocol(info: DatasetInfo, arm: Arm) -> str:
 
 
 def _budget(info: DatasetInfo, settings: Mapping[str, Any]) -> str:
-    budget = f"; {settings['train.steps']:,} steps of {settings['train.batch_size']}."
+    budget = f"; {settings['train.steps']:,} steps of {settings['train.batch_size']} examples."
     if settings.get("likelihood") == "recentred-gaussian":
         budget += " The noise is Gaussian, with its mean and interval corrected for skew."
     if apart := min(settings.get("validation.calibration", 0), info.validation_rows // 2):
-        budget += f" {apart:,} validation examples are held apart for conformal sets."
+        budget += f" For conformal sets, {apart:,} validation examples are held apart."
     if (checked := settings["validation.rows"]) < info.validation_rows - apart:
         budget += f" Validations and searches read {checked:,} validation examples."
     return budget

@@ -29,10 +29,6 @@ class _Effect(NamedTuple):
     def matters(self) -> bool:
         return self.gap.verdict == "better"
 
-    @property
-    def exceeds_tie(self) -> bool:
-        return self.gap.gain > self.gap.rope
-
 
 def starting_rate(boards: Boards) -> Conclusion:
     """Return whether a learned method's score and rates depend on where the rates start."""
@@ -68,26 +64,26 @@ def _effects(problem: Problem, table: pd.DataFrame) -> list[_Effect]:
 
 
 def _verdict(effects: list[_Effect], name_datasets: bool = False) -> str:
-    """Return one sentence, which a clear effect decides, or else one that is more than a tie."""
-    largest = max(effects, key=lambda each: (each.matters, each.exceeds_tie, each.gap.gain))
-    gap, method = largest.gap, quoted(largest.problem, largest.method)
-    place = f" on {largest.problem.name}" if name_datasets else ""
-    moved = f"it moved the mean test NLL of {method}{place} by {gap.gain:.3f} nats"
+    """Return one sentence on the largest clear effect, or else on the largest of all."""
+    largest = max(effects, key=lambda effect: (effect.matters, effect.gap.gain))
+    gap = largest.gap
     if largest.matters:
-        return f"The starting rate matters: {moved}, which is clearly more than a tie."
-    if largest.exceeds_tie:
+        place = f" on {largest.problem.name}" if name_datasets else ""
         return (
-            f"The starting rate has no clear effect on the score: {moved}, which "
-            f"{counted(gap.seeds, 'seed')} cannot tell from a tie."
+            "The starting rate matters: it moved the mean test NLL of "
+            f"{quoted(largest.problem, largest.method)}{place} by {gap.gain:.3f} nats, which is "
+            "clearly more than a tie."
         )
     names = list(dict.fromkeys(effect.problem.name for effect in effects))
     places = f" on {datasets_named(names)}" if name_datasets else ""
     size = f"at most {gap.gain:.3f}" if gap.gain >= 0.001 else "under 0.001"
-    seeds = "on one seed " if gap.seeds == 1 else ""
-    return (
-        f"The starting rate hardly matters for the score{places}: {seeds}it moved a learned "
-        f"method's mean test NLL by {size} nats, which counts as a tie."
-    )
+    moved = f"it moved a learned method's mean test NLL by {size} nats"
+    if gap.seeds == 1 or any(effect.gap.gain > effect.gap.rope for effect in effects):
+        return (
+            f"The starting rate has no clear effect on the score{places}: {moved}, which "
+            f"{counted(gap.seeds, 'seed')} cannot tell from a tie."
+        )
+    return f"The starting rate hardly matters for the score{places}: {moved}, which is a tie."
 
 
 def _rates(effect: _Effect) -> str:

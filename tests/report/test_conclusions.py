@@ -98,8 +98,8 @@ def with_another_start(gap, seeds):
     [
         (0.01, 10, ["hardly matters for the score:", "at most 0.010 nats", "agree to within"]),
         (0.3, 10, ["rate matters", '"Concrete Dropout" by 0.300 nats']),
-        (0.3, 1, ["no clear effect", "by 0.300 nats, which 1 seed cannot tell"]),
-        (0.0, 1, ["So far, the starting", "on one seed it moved", "under 0.001 nats"]),
+        (0.3, 1, ["no clear effect", "0.300 nats, which 1 seed cannot tell"]),
+        (0.0, 1, ["So far, the starting", "1 seed cannot tell", "under 0.001 nats"]),
         (0.0, 0, ["its effect is unknown"]),
     ],
 )

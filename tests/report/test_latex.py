@@ -90,13 +90,12 @@ def test_a_leaderboard_with_every_column_filled_stays_in_one_piece(tmp_path):
     def scored(run):
         metrics = {"accuracy": 0.9 + run.seed / 1e4, "calibration_rmse": 0.01 + run.seed / 1e3}
         nll = run.scores["mc"].metrics["nll"] / 100
-        if run.arm.method != "none" or run.seed < 5:
-            return replace(run, evaluation=result(nll, **metrics)[1])
-        return None
+        return replace(run, evaluation=result(nll, **metrics)[1])
 
     methods = "none", "none-slow+scaled", "search", "concrete-heldout"
-    study = changed(selection({"d": WOBBLE}, methods=methods, stack=5), scored)
-    source = table_source(tables_of(study)["leaderboard-d"])
+    study = selection({"d": WOBBLE}, methods=methods, stack=5)
+    study.manifest.arms[0].runs.popitem()  # So that its scores get a star.
+    source = table_source(tables_of(changed(study, scored))["leaderboard-d"])
     assert source.count(r"\begin{table*}") == 1
     assert_legible(compiled([source], tmp_path))
     copies = [source.replace("tab:", f"tab:{number}") for number in range(60)]
