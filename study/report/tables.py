@@ -37,7 +37,7 @@ def scores_table(
         groups = [by_series.get(arm.series, results[:0]) for arm in arms]
         scored = [columns.score_cells(groups, metric) for metric in metrics]
         for arm, runs, *scores in zip(arms, groups, *scored, strict=True):
-            labels = [problem.name, columns.method_cell(selection, arm.method)]
+            labels = problem.name, columns.method_cell(selection, arm.method)
             rows.append([*labels, *scores, *columns.effort_cells(selection, arm, runs, cost)])
     header = ["Dataset", "Method", *columns.header(metrics, cost)]
     note = columns.SCORE_NOTE + columns.adjusted_note(rows)
@@ -67,7 +67,8 @@ def metric_table(problems: Sequence[Problem], metric: str) -> Table:
     if len(rows) > 1:
         losses = METRICS[metric].sign * pd.DataFrame(means)
         ranks = losses.dropna(axis=1).rank(axis=1).mean()
-        note += _ranks_note(len(rows), [labels[place] for place in losses if place not in ranks])
+        unranked = [label for place, label in enumerate(labels) if place not in ranks]
+        note += _ranks_note(len(rows), unranked)
         rows.append(["Mean rank", *_rank_cells(ranks.reindex(losses.columns))])
     title = f"{columns.heading(metric)} of each method on each dataset"
     names = ["Dataset", *map(selection.label, selection.methods)]

@@ -224,7 +224,7 @@ def _catching_up(found: BreakEven, comparison: Comparison, metric: str) -> str:
     if final > comparison.rope:
         trials = counted(len(behind), "trial")
         return f"{subject} was still {amount(final, metric)} behind after its {trials}."
-    trial = int((behind <= comparison.rope).idxmax()) if found.match is None else found.match
+    trial = int((behind <= comparison.rope).argmax()) if found.match is None else found.match
     cost = f"{significant(found.curve.cost[trial] / found.cost, 2)} times the "
     cost += "time" if found.unit == "seconds" else "compute"
     goal = "come within a tie of it" if found.match is None else "match it"
