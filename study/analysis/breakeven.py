@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from study.analysis.problem import Problem, without_posthoc
+from study.analysis.problem import Problem
+from study.methods import split_name
 from study.metrics import METRICS
 
 
@@ -26,13 +27,15 @@ class BreakEven(NamedTuple):
 def break_even(problem: Problem, learned: str, searched: str) -> BreakEven | None:
     if any(arm.settings.get("refit") for arm in problem.base_arms):
         return None  # Only a search's winner is refitted, so its trials cannot be compared.
+    if split_name(learned)[1] or split_name(searched)[1]:
+        return None  # Likewise, only the winner gets a post-hoc step.
     results, sign = problem.results, METRICS[problem.metric].sign
     # A stack's seconds depend on how full it was, so passes are the fair measure then.
     counted = "passes" if results.passes.notna().all() else "steps"
     devices = results.device[results.engine != "estimator"].nunique()
     unit = counted if (results["stack"] > 1).any() or devices > 1 else "seconds"
-    single = without_posthoc(results[(results.method == learned) & (results.status == "ok")])
-    trials = without_posthoc(problem.base(problem.selection.trials))
+    single = results[(results.method == learned) & (results.status == "ok")]
+    trials = problem.base(problem.selection.trials)
     trials = trials[(trials.method == searched) & trials.seed.isin(single.seed)]
     arm = next(arm for arm in problem.base_arms if arm.method == searched)
     if arm.settings.get("search.shared"):

@@ -296,8 +296,14 @@ def _mean(values: Collection[float]) -> float:
 
 
 def without_posthoc(table: pd.DataFrame) -> pd.DataFrame:
-    """For rates and trials, which a post-hoc step shares with its base."""
-    return table[table.method.isin([name for name in table.method.unique() if not rank(name)[0]])]
+    """Leave out the rates or trials that a post-hoc step shares with its base.
+
+    Where the base is not in the study, its first such step stands for it.
+    """
+    by_base: dict[str, str] = {}
+    for name in sorted(table.method.unique(), key=rank):
+        by_base.setdefault(split_name(name)[0], name)
+    return table[table.method.isin(by_base.values())]
 
 
 def spaced(layers: list[str], most: int) -> list[str]:

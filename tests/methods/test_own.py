@@ -155,7 +155,7 @@ def test_a_search_by_layer_gives_each_layer_and_each_rule_its_own_rate(tmp_path)
 
 
 def test_the_views_know_its_role_rates_and_pairs_without_its_file(tmp_path):
-    names = ["own.Late", "own.Noise", "own.Falling@grid"]
+    names = ["own.Late", "own.Noise", "own.Falling@grid+scaled"]
     own = [name.replace(".", ".py:") for name in names]
     record(
         "out", f"methods=constant,none,concrete,{','.join(own)}", "grid.rates=0.3", "fixed.p=0.2"
@@ -164,7 +164,7 @@ def test_the_views_know_its_role_rates_and_pairs_without_its_file(tmp_path):
     selection = Selection([StudyFolder("out")])
     (problem,) = problems(selection)
     assert problem.learned == ["concrete", "own.Late"]
-    assert problem.searched == ["own.Falling@grid"]
+    assert problem.searched == names[2:]
 
     tables = tables_of(selection)
     pairs = [(row[1].name, row[2].name) for row in tables["paired-nll"].rows]
@@ -176,11 +176,8 @@ def test_the_views_know_its_role_rates_and_pairs_without_its_file(tmp_path):
     rates = pd.DataFrame(table.rows, columns=table.csv_header).set_index("Layer")
     assert rates.loc["hidden1", "own.Late"].value == pytest.approx(0.4)
     assert rates.loc["input", "own.Noise"].value == pytest.approx(0.2)
-    assert set(rate_trajectories(problem).data.method) >= {
-        "concrete",
-        "own.Late",
-        "own.Falling@grid",
-    }
+    assert names[2] in rates, "though the study lacks it without its post-hoc step"
+    assert set(rate_trajectories(problem).data.method) >= {"concrete", "own.Late", names[2]}
 
 
 def test_a_change_to_a_rule_or_to_what_it_reads_trains_it_alone_again(tmp_path):

@@ -54,10 +54,11 @@ def test_a_posthoc_step_is_scored_but_does_not_repeat_its_bases_rates_and_trials
     study = selection(GAPS, methods=methods)
     assert verdicts(study).verdict_method.item() == "concrete"
     assert set(shown(study, "cost")) == set(shown(study, "retention")) == set(methods)
-    assert table(study, "rates").csv_header[2:] == ["search", "concrete"]
-    assert shown(study, "rates") == ["concrete"]
-    for kind in ("landscape", "break-even"):
-        assert set(shown(study, kind)) == {"search", "concrete"}
+    # The study lacks concrete-heldout itself, so its step's rates repeat nothing.
+    assert table(study, "rates").csv_header[2:] == methods[1:]
+    assert set(shown(study, "rates")) == {"concrete-heldout+scaled", "concrete"}
+    assert set(shown(study, "landscape")) == set(methods[1:])
+    assert set(shown(study, "break-even")) == {"search", "concrete"}
     answer = statements(problems(selection(GAPS, methods=methods[:2]))[0])[2]
     assert "Learned rates (held-out), calibrated" in answer.sentences[0]
 
