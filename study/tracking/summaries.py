@@ -109,7 +109,7 @@ class Overview:
 
         def scores(problem: Problem, *metrics: str | None) -> dict[str, int]:
             keys = (f"{score_prefix(problem.inference)}/{name}" for name in metrics if name)
-            return {metric_column(key): max(90, 20 + 6 * len(key)) for key in keys}
+            return {metric_column(key): max(90, 30 + 6 * len(key)) for key in keys}
 
         columns = {tag_column(FINDINGS): 215, metric_column("rank"): 60}
         for problem, board in self._boards:

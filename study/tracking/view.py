@@ -18,7 +18,7 @@ POSITION = "position"
 """The metric that gives a run's row in it."""
 DURATION = "duration"
 """The one column that the UI does not name by its kind."""
-_NAME_WIDTH, _STATUS_WIDTH = 330, 74
+_NAME_WIDTH, _STATUS_WIDTH = 330, 40
 
 
 class View(NamedTuple):
@@ -37,7 +37,7 @@ class View(NamedTuple):
 
     def stored(self) -> str:
         """Return it as the UI stores a shared view."""
-        # The UI always shows the date, in a cell that begins with the run's status.
+        # The UI always shows the date. Narrowed, that cell shows only the status before it.
         widths = {"attributes.`Run Name`": _NAME_WIDTH, "runDateAndNestInfo": _STATUS_WIDTH}
         widths |= self.columns
         state = {
