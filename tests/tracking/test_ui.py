@@ -45,6 +45,11 @@ def test_the_link_opens_on_the_leaderboard_whose_rows_lead_to_trials_and_models(
             ]
             shown[0].click()
             page.get_by_role("columnheader", name="Does it learn?").wait_for()
+            follow("The report")
+            page.frame_locator("iframe").get_by_text("Does it learn?").first.wait_for(
+                state="attached"
+            )
+            page.go_back()
             page.go_back()
             for column in ("findings", "test/nll", "compute", "Duration", "test/calibration_rmse"):
                 heading = page.get_by_role("columnheader", name=column).first
