@@ -57,6 +57,11 @@ class PlainModule(LightningModule):
     def configure_optimizers(self) -> Any:
         return torch.optim.AdamW(self.parameters(), self.lr, fused=True)
 
+    def configure_gradient_clipping(self, *_: Any, **__: Any) -> None:
+        """Clip here, since Lightning refuses to clip for a fused optimiser in mixed precision."""
+        if self.trainer.gradient_clip_val:
+            torch.nn.utils.clip_grad_norm_(self.parameters(), self.trainer.gradient_clip_val)
+
 
 def is_mixed(work: Setup) -> bool:
     """Return whether the study trains in bfloat16 on this CPU. The plain script then does too."""

@@ -203,7 +203,7 @@ def test_cora_trains_for_a_few_steps(method):
     (outcome,) = cora.train(Contender(method, 0.3), "mean", [100])
     assert max(outcome.sampled_nll, outcome.scaled_nll) < math.log(7)
     assert (outcome.rates == [0.3, 0.3]) == (method in ("fixed", "late"))
-    heldout_steps, second_training = 2 * 2 * 3, 16
+    heldout_steps, second_training = 1 * 4 * 3, 16
     extra = {"search": 7 * 16, HELDOUT: heldout_steps + second_training}
     assert outcome.passes == 5 * 3 + 1 + extra.get(method, 0)
 

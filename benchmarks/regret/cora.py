@@ -109,9 +109,9 @@ class Cora:
         with torch.random.fork_rng([]):
             model = cast(Gcn, convert(model, where="in-place", example=x))
         if contender.method == HELDOUT:
-            # Each sample is a pass over the whole graph, so it takes as few as it can.
+            # Each sample is a pass over the whole graph, so the rates step half as often as usual.
             heldout = [(x, labels["validation"])]
-            return model, RateOptimizer(model, heldout, steps=self.steps, samples=2)
+            return model, RateOptimizer(model, heldout, steps=self.steps, every=8)
         targets = int((labels["train"] != IGNORED).sum())
         length_scale = math.sqrt(WEIGHT_DECAY * targets)
         rates = RateOptimizer(model, steps=self.steps, targets=targets, length_scale=length_scale)
