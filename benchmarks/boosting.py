@@ -37,7 +37,8 @@ def main() -> None:
         results = load_results(folder).query("inference == 'mc' and condition == 'base'")
         for name, table in load_datasets(study, data_directory(None)).items():
             assert isinstance(table, Table)
-            trees = pd.DataFrame([scores(table, seed) for seed in study.seeds], study.seeds)
+            seeds = results.seed[results.dataset == name].unique().tolist()
+            trees = pd.DataFrame([scores(table, seed) for seed in seeds], seeds)
             for method in results.method.unique():
                 runs = results[(results.dataset == name) & (results.method == method)]
                 for metric in map(str, trees):
