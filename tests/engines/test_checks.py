@@ -44,8 +44,12 @@ def test_the_default_tolerance_passes_over_the_lucky_checkpoints_of_camvid():
 
 @pytest.mark.parametrize(("options", "step"), [((), 3), (("validation.tolerance=0",), 2)])
 def test_a_segmentation_has_the_tolerance_by_default(tmp_path, monkeypatch, options, step):
-    nlls = iter([0.5, 0.2, 0.21, 0.3])
-    monkeypatch.setattr("study.engines.checks._losses", lambda *_: [Losses(next(nlls))])
+    nlls, add = {1: 0.5, 2: 0.2, 3: 0.21, 4: 0.3}, History.add
+
+    def add_given_nll(history, step, _, *rest, **named):
+        add(history, step, Losses(nlls[step]), *rest, **named)
+
+    monkeypatch.setattr(History, "add", add_given_nll)
     brief = "datasets=shapes", "models=densenet-dilated", "model.width=4", "train.steps=4"
     brief += "train.batch_size=2", "validation.checks=4", "test.samples=2", "seeds=1"
     tables, _ = record(tmp_path, *brief, "methods=fixed", *options)
