@@ -81,7 +81,8 @@ def test_a_dry_run_counts_the_trainings_and_writes_nothing(call, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", ["list", "run --help"])
-def test_help_fits_100_columns_on_a_wide_terminal(arguments):
+def test_help_fits_100_columns_on_a_wide_terminal(arguments, monkeypatch):
+    monkeypatch.delenv("TERMINAL_WIDTH", raising=False)  # `main` sets it, also in this process.
     program = launch(*arguments.split(), env=os.environ | {"COLUMNS": "200"})
     out, _ = program.communicate()
     assert (program.returncode, 80 < widest(out) <= 100) == (0, True)
