@@ -49,9 +49,13 @@ def deployment(problem: Problem, method: str | None = None) -> Deployment | None
     if math.isfinite(score):
         allowance = ", allowing for its having been chosen" if is_recommended else ""
         label = METRICS[problem.metric].label
-        sentences.append(f"One such model has a test {label} of about {score:.3g}{allowance}.")
+        sentences.append(
+            f"A single saved model has a test {label} of about {score:.3g}{allowance}."
+        )
     if len(runs) > 1:
-        sentences.append("The pool has no test score of its own, and is likely a little better.")
+        sentences.append(
+            "The ensemble has no test score of its own, and is likely a little better."
+        )
     card = DeployedCard(
         dataset=problem.dataset,
         model=problem.model,
@@ -87,4 +91,7 @@ def _what_it_is(problem: Problem, runs: list[Run], name: str) -> str:
     if len(runs) == 1:
         return f"The model for {problem.dataset} is {name}, from seed {runs[0].seed}."
     sources = "splits" if problem.info.resampled else "seeds on one split"
-    return f"The model for {problem.dataset} is {name}, pooled over {len(runs)} {sources}."
+    return (
+        f"The model for {problem.dataset} is {name}, as an ensemble that averages the saved "
+        f"models of {len(runs)} {sources}."
+    )

@@ -61,8 +61,8 @@ def predict_table(pool: Pool, cells: Cells) -> tuple[pd.DataFrame, list[str]]:
         table["test_row"] = np.all(tested, axis=0)
         if not np.array_equal(table["test_row"], tested[0]):
             notes.append(
-                "These are the study's own rows, on which the pool has trained. For its members' "
-                "predictions of unseen rows, see the study's folder predictions/."
+                "These are the study's own rows, on which the ensemble has trained. For its "
+                "members' predictions of unseen rows, see the study's folder predictions/."
             )
     return table, notes
 

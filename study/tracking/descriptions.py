@@ -1,6 +1,7 @@
 """What the study's own MLflow run and each dataset's say, in the report's words.
 
-A description is Markdown in pieces, so that it can be cut after any of them.
+A description is Markdown in pieces, so that it can be cut after any of them. Its links come first,
+since the UI lays a fade over later lines that takes their clicks.
 """
 
 from collections.abc import Sequence
@@ -47,13 +48,16 @@ class Descriptions:
 
     def of_study(self) -> list[str]:
         """Return what to use on each dataset, the findings across them, and what each method is."""
-        pieces = []
+        datasets = {
+            problem.dataset: problem.selection.label(problem.dataset) for problem, _ in self._boards
+        }
+        links = [link(label, "run", dataset_label(name)) for name, label in datasets.items()]
+        report = link("the report", "report", STUDY_LABEL)
+        pieces = [f"Open {report}, or the reasons for {' · '.join(links)}"]
         for problem, _ in self._boards:
-            name = link(problem.name, "run", dataset_label(problem.dataset))
-            pieces.append(f"**{name}**: {as_markdown(self._advice[problem.name].headline)}")
-        pieces.append(
-            f"Each dataset's link says why. {link('The report', 'report', STUDY_LABEL)}\n"
-        )
+            headline = as_markdown(self._advice[problem.name].headline)
+            pieces.append(f"**{as_markdown(problem.name)}**: {headline}")
+        pieces.append("")
         for topic, conclusion in self._conclusions.items():
             pieces.append(f"**{topic}.** {as_markdown(conclusion.sentence)}\n")
         pieces += [*_table_pieces(self._verdicts()), f"{_ABOUT_OVERVIEW}\n"]
@@ -69,7 +73,17 @@ class Descriptions:
     def of_dataset(self, dataset: str) -> list[str]:
         """Return each of its models' recommendation, and then its findings and its leaderboard."""
         boards = [(problem, board) for problem, board in self._boards if problem.dataset == dataset]
-        pieces = [piece for problem, board in boards for piece in self._opening(problem, board)]
+        links = [link("the report", "report", dataset_label(dataset))]
+        for problem, board in boards:
+            if _has_model_to_deploy(problem, board):
+                which = f" ({problem.selection.label(problem.model)})" if len(boards) > 1 else ""
+                label = deployed_label(dataset, problem.model)
+                links.append(link(f"the model to deploy{which}", "model", label))
+        pieces = [f"Open {' · '.join(links)}"]
+        for problem, _ in boards:
+            headline, reasons = self._advice[problem.name]
+            opening = as_markdown(f"{problem.name}: {headline}")
+            pieces += [f"**{opening}**", f"{as_markdown(' '.join(reasons))}\n"]
         for problem, board in boards:
             if len(boards) > 1:
                 pieces.append(f"#### {as_markdown(problem.name)}\n")
@@ -85,22 +99,17 @@ class Descriptions:
                 pieces.append(f"{each.question} **{each.headline}.** {evidence}\n")
         return pieces
 
-    def _opening(self, problem: Problem, board: Leaderboard) -> list[str]:
-        headline, sentences = self._advice[problem.name]
-        links = [link("the report", "report", dataset_label(problem.dataset))]
-        recommended = [row.method for row in board.rows if row.recommended]
-        if any(run.model and run.arm.method in recommended for run in problem.runs):
-            label = deployed_label(problem.dataset, problem.model)
-            links.insert(0, link("the model to deploy", "model", label))
-        opening = as_markdown(f"{problem.name}: {headline}")
-        return [f"**{opening}** Open {' · '.join(links)}", f"{as_markdown(' '.join(sentences))}\n"]
-
     def _verdicts(self) -> Table:
         rows = [
             [name, *(f"{each.headline} ({each.hint})".removesuffix(" ()") for each in answers)]
             for name, answers in self._statements.items()
         ]
         return Table("verdicts", "Verdict", ["Dataset", *QUESTIONS], rows, labels=4)
+
+
+def _has_model_to_deploy(problem: Problem, board: Leaderboard) -> bool:
+    recommended = [row.method for row in board.rows if row.recommended]
+    return any(run.model and run.arm.method in recommended for run in problem.runs)
 
 
 def _table_pieces(table: Table) -> Sequence[str]:

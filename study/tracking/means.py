@@ -24,16 +24,36 @@ from study.tracking.entries import (
     uploads_model,
 )
 from study.tracking.notes import link
-from study.tracking.view import DURATION, SHOWN, View, metric_column, tag_column, with_tags
+from study.tracking.view import (
+    DURATION,
+    POSITION,
+    SHOWN,
+    View,
+    metric_column,
+    tag_column,
+    with_tags,
+)
 
 FINDINGS, EXPLANATION, RATES = "findings", "explanation", "saved_rates"
 """The tags that the overview shows."""
 _MOST_RATE_COLUMNS = 6
 _RATE_PREFIXES = ("p/", "p_last/")
 _ABOUT_NUMBERS = (
-    "Scores and costs are means over seeds, and Duration is the training time of one seed, with "
-    "every trial. Rates are medians over seeds: `p_saved` in the saved models, `p_last` at the "
-    "last step, and `p` during training."
+    "- `test/*` is scored with dropout on (MC sampling), and `test_mean/*` with dropout off. Both "
+    "are means over seeds, as are the costs. `test_se/*` is the leaderboard's standard error.",
+    "- `validation/*`, `train/loss` and `p/*` are curves, of which a table shows the last step. "
+    "The test scores are those of the saved model, which is often from an earlier step.",
+    "- `p_saved/*` are the saved model's dropout rates, and `p_last/*` the last step's. Rates are "
+    "medians over seeds.",
+    "- `trainings` counts the trainings that were started, and `compute` measures their work: 1 is "
+    "the cheapest single training of the network, so a training can count as more or less than 1.",
+    "- `passes` is that work in examples through the network (forward 1, backward 2). "
+    "`shared_passes` and `shared_seconds` are the part that went into choosing a learning rate.",
+    "- Duration and `seconds` are the training time of one seed, with every trial. `stack` is how "
+    "many networks trained at once and shared that time.",
+    "- `recommended_score` is the score to expect of the recommended method, allowing for the luck "
+    "of its choice, and `expected_loss` is how far behind the truly best method to expect it.",
+    f"- `{POSITION}` and the tags `study.*` are only for bookkeeping.",
 )
 
 
@@ -157,7 +177,7 @@ def _metric_columns(keys: Iterable[str]) -> dict[str, int]:
 
 
 def _description(row: Row, runs: Sequence[Run], views: dict[str, View]) -> list[str]:
-    """The UI shows only the first lines until it is asked for more, so those hold the links."""
+    """Return its links first, since the UI lays a fade over later lines that takes their clicks."""
     arm = runs[0].arm
     links = [link(counted(len(runs), "seed"), "view", "seeds")]
     if trials := sum(len(run.trials) for run in runs):
@@ -171,7 +191,7 @@ def _description(row: Row, runs: Sequence[Run], views: dict[str, View]) -> list[
         else:
             links.append(link(f"the model of seed {uploaded.seed}", "artifacts", uploaded.label))
     opening = f"**{as_markdown(row.label)}**{' (recommended)' if row.recommended else ''}"
-    lines = [f"{opening}: {as_markdown(row.explanation)}", f"Open {' · '.join(links)}", ""]
+    lines = [f"Open {' · '.join(links)}", f"{opening}: {as_markdown(row.explanation)}"]
     if row.failed_seeds:
         lines.append(f"It diverged or crashed on {counted(row.failed_seeds, 'seed')}.")
-    return [*lines, _ABOUT_NUMBERS, f"In commands it is called {as_markdown(row.method)}."]
+    return [*lines, *_ABOUT_NUMBERS, f"\nIn commands it is called {as_markdown(row.method)}."]

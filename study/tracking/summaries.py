@@ -111,7 +111,7 @@ class Overview:
             keys = (f"{score_prefix(problem.inference)}/{name}" for name in metrics if name)
             return {metric_column(key): max(90, 30 + 6 * len(key)) for key in keys}
 
-        columns = {tag_column(FINDINGS): 215, metric_column("rank"): 60}
+        columns = {tag_column(FINDINGS): 250, metric_column("rank"): 60}
         for problem, board in self._boards:
             columns |= scores(problem, board.metric)
         columns |= {metric_column("compute"): 85, DURATION: 80}
@@ -131,7 +131,7 @@ def _findings(problem: Problem, board: Leaderboard, spread: pd.DataFrame) -> dic
     for method in best_calibrated(problem, board):
         found[method].append("best calibrated")
     for method, matters in start_matters(problem, spread).items():
-        found[method].append("start matters" if matters else "robust to start")
+        found[method].append("score depends on start" if matters else "score robust to start")
     return found
 
 

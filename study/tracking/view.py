@@ -14,7 +14,7 @@ OVERVIEW = "overview"
 """The key of the view that shows a study at a glance."""
 SHOWN = {"overview": "true"}
 """The tag of the runs in that view."""
-POSITION = "position"
+POSITION = "overview_order"
 """The metric that gives a run's row in it."""
 DURATION = "duration"
 """The one column that the UI does not name by its kind."""

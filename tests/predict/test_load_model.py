@@ -68,6 +68,7 @@ def test_the_default_is_the_recommended_methods_pool_with_its_quoted_score(study
     np.testing.assert_allclose(expected.prediction, np.mean([m.prediction for m in members], 0))
     summary = load_model(folder).summary
     assert f"about {recommended.score:.3g}" in summary
+    assert "an ensemble that averages the saved models of 3 splits" in summary
     assert "likely a little better" in summary
     other = load_model(folder, "own", "concrete-heldout")
     assert "recommended" not in other.summary
@@ -143,7 +144,7 @@ def test_data_that_does_not_suit_the_model_is_refused_with_the_cause(study):
             model.predict(data)
     with pytest.raises(InputError, match="The nearest is 'linear'"):
         load_model(folder, method="liner")
-    with pytest.warns(UserWarning, match="study's own rows, on which the pool has trained"):
+    with pytest.warns(UserWarning, match="study's own rows, on which the ensemble has trained"):
         model.predict(folder.with_name("houses.csv"))
 
 

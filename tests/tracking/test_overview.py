@@ -102,6 +102,26 @@ def test_a_rows_links_find_its_seeds_trials_and_model(finished):
                 assert client.list_artifacts(run_id, "model")
 
 
+def test_all_links_of_the_overview_are_in_a_descriptions_first_line(finished):
+    for kind in ("study", "summary", "mean"):
+        for run in of_kind(finished, kind):
+            first, _, rest = run.data.tags[NOTE].partition("\n")
+            assert "](#/" in first
+            assert "](#/" not in rest
+
+
+def test_a_row_explains_each_metric_whose_name_is_not_plain(finished):
+    for run in of_kind(finished, "mean"):
+        explained = re.findall(r"`(\w+)[/`]", run.data.tags[NOTE])
+        names = {key.partition("/")[0] for key in run.data.metrics}
+        assert names - set(explained) == {"rank", "seeds", "steps"}
+
+
+def test_the_finding_about_the_start_says_that_it_is_about_the_score(finished):
+    (row,) = (run for run in of_kind(finished, "mean") if run.data.tags["method"] == "concrete")
+    assert re.search("score (robust to|depends on) start", row.data.tags["findings"])
+
+
 def test_a_method_that_always_crashed_comes_last_and_has_no_rank(tmp_path, monkeypatch):
     train = work.fit
 
@@ -113,7 +133,7 @@ def test_a_method_that_always_crashed_comes_last_and_has_no_rank(tmp_path, monke
     monkeypatch.setattr(work, "fit", crash_with_dropout)
     record(tmp_path, "methods=fixed,none")
     running.refresh_mlflow(StudyFolder(tmp_path))
-    rows = sorted(of_kind(tmp_path, "mean"), key=lambda run: run.data.metrics["position"])
+    rows = sorted(of_kind(tmp_path, "mean"), key=lambda run: run.data.metrics["overview_order"])
     assert [(r.data.tags["method"], r.data.metrics.get("rank"), r.info.status) for r in rows] == [
         ("none", 1, "FINISHED"),
         ("fixed", None, "FAILED"),

@@ -29,8 +29,9 @@ def test_the_link_opens_on_the_leaderboard_whose_rows_lead_to_trials_and_models(
 
             def follow(name):
                 """A description's links open in a new tab."""
-                address = page.get_by_role("link", name=name).evaluate("link => link.href")
-                page.goto(address)
+                found = page.get_by_role("link", name=name)
+                found.click(trial=True)  # Fails if the description's fade lies over it.
+                page.goto(found.evaluate("link => link.href"))
 
             page.goto(link)
             names = page.get_by_role("link", name=re.compile("^(diabetes|Start here): "))
@@ -45,7 +46,7 @@ def test_the_link_opens_on_the_leaderboard_whose_rows_lead_to_trials_and_models(
             ]
             shown[0].click()
             page.get_by_role("columnheader", name="Does it learn?").wait_for()
-            follow("The report")
+            follow("the report")
             page.frame_locator("iframe").get_by_text("Does it learn?").first.wait_for(
                 state="attached"
             )
