@@ -166,6 +166,13 @@ def _standard_error(scores: Sequence[float]) -> float:
     return float(np.std(scores, ddof=1)) / math.sqrt(len(scores))
 
 
+def compute_note(*shown: Problem) -> str:
+    """Return what a compute of 1 means on these problems."""
+    if any(problem.info.task == "control" for problem in shown):
+        return f"{COMPUTE_NOTE} For an agent, the trainings of all its episodes count as one."
+    return COMPUTE_NOTE
+
+
 def _one_training(problem: Problem) -> tuple[str, float]:
     """Return the column that counts compute, and its value for the cheapest full training.
 

@@ -52,6 +52,9 @@ class Recommendation:
     """The candidate with the best mean."""
     gap: float
     """How far the recommended method's mean is behind the leader's."""
+    shortfalls: dict[str, float]
+    """By candidate, what the choice held against the tolerance: its expected loss, or, where the
+    scores are too noisy for any of those to pass, how far its mean is behind the leader's."""
     tolerance: float
     """A loss that is too small to pay for a dearer method."""
     rivals: tuple[str, ...]
@@ -97,6 +100,8 @@ def recommend(problem: Problem) -> Recommendation | None:
     threats = dict(zip(methods, choice.threats(place), strict=True))
     rivals = (m for m in by_mean if m != method and threats[m] > tolerance / 2)
     own_scores = scores.iloc[place].dropna()
+    is_sure = (choice.expected_losses < tolerance).any()
+    shortfalls = choice.expected_losses if is_sure else choice.means - choice.means.min()
     return Recommendation(
         dataset=problem.dataset,
         model=problem.model,
@@ -113,6 +118,7 @@ def recommend(problem: Problem) -> Recommendation | None:
         ranking=(method, *(other for other in by_mean if other != method)),
         leader=by_mean[0],
         gap=float(choice.means[place] - choice.means.min()),
+        shortfalls=dict(zip(methods, map(float, shortfalls), strict=True)),
         tolerance=tolerance,
         rivals=tuple(rivals) if expected_loss > tolerance else (),
         unreliable=tuple(other for other in failures if failures[other] > failures[method]),

@@ -136,8 +136,8 @@ def time_note(selection: Selection, results: pd.DataFrame) -> str:
     note = ""
     if (results["stack"] > 1).any():
         note += (
-            " † A share of the time of several networks that trained together; train.stack=1 "
-            "gives stand-alone times."
+            " † A share of the time of several networks that trained together. To time each "
+            "alone, run the study with the setting train.stack=1."
         )
     used = set(map(hardware, results.device))
     for letter, name in _hardware_letters(selection).items():

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from study.analysis.leaderboard import CALIBRATION, Leaderboard
 from study.analysis.problem import Problem
-from study.methods import CHANCE
+from study.methods import CHANCE, NO_DROPOUT
 from study.metrics import METRICS
 from study.report.columns import mean_text, score_cells
-from study.report.numbers import counted, listed, significant
+from study.report.numbers import counted, listed, rate_range, significant
 from study.report.recommendation import quoted
 
 _MOST_NAMES = 3
@@ -57,6 +57,7 @@ def accuracy(boards: Boards) -> Conclusion:
             details.append((problem.name, ["No training has ended with a test score."]))
             continue
         sentences = [_lead(found, f"the best test {_label(metric)}"), *_passed_over(found)]
+        sentences += [*_out_of_order(found), *_searched_to_zero(found)]
         if metric == "return":
             random = significant(problem.results.random_return.mean(), 3)
             sentences.append(f"A random policy's return is {random}.")
@@ -156,6 +157,39 @@ def _lead(found: _Standing, prize: str) -> str:
     if close := [m for m, each in rivals.items() if not each or each.verdict != "better"]:
         return f"{opening}, but is not clearly ahead of {_named(problem, close)}."
     return f"{opening}, clearly ahead of every other method."
+
+
+def _out_of_order(found: _Standing) -> list[str]:
+    """Explain a leader that clearly beats one method, but not another with a worse mean."""
+    if len(found.leaders) > 1:
+        return []
+    problem, beaten = found.problem, None
+    for method in list(found.means)[1:]:
+        lead = problem.compare(found.leaders[0], method, found.metric)
+        if lead and lead.verdict == "better":
+            beaten = beaten or method
+        elif lead and beaten:
+            return [
+                f"Its lead over {quoted(problem, method)} is larger than its clear lead over "
+                f"{quoted(problem, beaten)}, but less certain, as it rests on fewer or noisier "
+                "seeds."
+            ]
+    return []
+
+
+def _searched_to_zero(found: _Standing) -> list[str]:
+    """Explain a search that chose no dropout, and yet ranks above the network without dropout."""
+    problem, order = found.problem, list(found.means)
+    plain = next((method for method in order if method in ("none", NO_DROPOUT)), None)
+    if not plain:
+        return []
+    return [
+        f"{quoted(problem, method)} chose a rate of about 0, so its lead over "
+        f"{quoted(problem, plain)} comes from chance or from keeping the best of several "
+        "trainings, and not from dropout."
+        for method in order[: order.index(plain)]
+        if method in problem.searched and rate_range(problem.saved_rates(method).values()) == "0"
+    ]
 
 
 def _second_opinion(found: _Standing) -> list[str]:

@@ -5,8 +5,9 @@ from statistics import fmean
 
 from study.analysis.leaderboard import Leaderboard, Row
 from study.analysis.problem import Problem
+from study.methods import split_name
 from study.report.conclusions import Boards, Conclusion, conclude, datasets_named
-from study.report.numbers import counted, significant
+from study.report.numbers import counted, listed, significant
 from study.report.recommendation import quoted
 from study.store.runs import BASE
 
@@ -16,21 +17,27 @@ _NOTHING = "No network has finished training, so there is no compute to compare.
 def cost(boards: Boards) -> Conclusion:
     """Return what searching for the rate cost beside learning it, or else the range of costs."""
     details = []
-    ratios: dict[str, float] = {}
+    ratios: dict[str, list[float]] = {}
+    compared = []
     networks: list[Row] = []
     for problem, board in boards:
         rows = [row for row in board.rows if row.seeds and row.compute > 0]
-        learned, searched = (_first(rows, names) for names in (problem.learned, problem.searched))
-        sentences = [_search(problem, searched, learned) if searched else _range(problem, rows)]
-        if learned and searched:
-            ratios[problem.name] = searched.compute / learned.compute
+        sentences = [_range(problem, rows)]
+        if searched := next(iter(_rows_of(rows, problem.searched)), None):
+            learned = _rows_of(rows, problem.learned)
+            learned = [row for row in learned if not split_name(row.method)[1]] or learned
+            own = {quoted(problem, row.method): [searched.compute / row.compute] for row in learned}
+            sentences = _search(problem, searched, own)
+            for name, ratio in own.items():
+                ratios.setdefault(name, []).extend(ratio)
+            if own:
+                compared.append(problem.name)
         details.append((problem.name, [*sentences, *_of_recommended(problem, board)]))
         networks += rows
     summary = _NOTHING
     if ratios:
         summary = (
-            f"Searching for the dropout rate took {_span(list(ratios.values()))} times the compute "
-            f"of learning it, on {datasets_named(list(ratios))}."
+            f"On {datasets_named(compared)}, searching for the dropout rate took {_times(ratios)}."
         )
     elif networks:
         summary = f"The networks took {_span([row.compute for row in networks])} times the compute "
@@ -38,23 +45,29 @@ def cost(boards: Boards) -> Conclusion:
     return conclude(boards, summary, details)
 
 
-def _first(rows: Sequence[Row], methods: Sequence[str]) -> Row | None:
-    return next((row for method in methods for row in rows if row.method == method), None)
+def _rows_of(rows: Sequence[Row], methods: Sequence[str]) -> list[Row]:
+    return [row for method in methods for row in rows if row.method == method]
 
 
-def _search(problem: Problem, searched: Row, learned: Row | None) -> str:
+def _times(ratios: dict[str, list[float]]) -> str:
+    """Return a search's compute as a multiple of each learned method's."""
+    return listed([f"{_span(each)} times the compute of {name}" for name, each in ratios.items()])
+
+
+def _search(problem: Problem, searched: Row, ratios: dict[str, list[float]]) -> list[str]:
     runs = [run for run in problem.runs if run.arm.condition == BASE and run.status == "ok"]
     trials = round(fmean(len(run.trials) for run in runs if run.arm.method == searched.method))
     sentence = (
         f"{quoted(problem, searched.method)} ran {counted(trials, 'trial')} and took "
         f"{_spent(searched)} per seed"
     )
-    if not learned:
-        return f"{sentence}."
-    return (
-        f"{sentence}, which is {significant(searched.compute / learned.compute, 2)} times the "
-        f"compute of {quoted(problem, learned.method)}."
-    )
+    sentences = [f"{sentence}, which is {_times(ratios)}." if ratios else f"{sentence}."]
+    if float(significant(searched.compute, 2).replace(",", "")) > trials:
+        sentences.append(
+            "That is over one training a trial, since it counts validating with several dropout "
+            "samples, and any further training."
+        )
+    return sentences
 
 
 def _range(problem: Problem, rows: Sequence[Row]) -> str:

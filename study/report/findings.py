@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from datamodules.core.descriptions import DatasetInfo
-from study.analysis.problem import problems
+from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
+from study.methods import split_name
 from study.report.numbers import counted, rate_range
 from study.store.diagnostics import DIAGNOSTICS
 from study.store.runs import BASE, Arm, Run
@@ -76,19 +77,45 @@ def advice_on_divergence(run: Run) -> str:
     return "Try a lower train.lr."
 
 
+def introduction(problem: Problem) -> str:
+    """Return a sentence on the dataset's task, its network and its size."""
+    info, network = problem.info, problem.selection.label(problem.model)
+    if info.task == "control":
+        return f"An agent learns a model of its environment, with the network {network}."
+    task = info.task.capitalize()
+    if info.task == "language":
+        task = "Language modelling"
+    elif info.classes:
+        task += f" into {len(info.classes):,} classes"
+    if info.layout == "rows":
+        task += f" from {counted(info.inputs, 'input')}"
+    limits = (arm.settings.get("train.rows") for arm in problem.base_arms)
+    rows = next(filter(None, limits), info.train_rows)
+    return (
+        f"{task}, with the network {network}. Each seed trains on {rows:,} examples, validates on "
+        f"{info.validation_rows:,} and tests on {info.test_rows:,}."
+    )
+
+
 def protocol(selection: Selection) -> list[str]:
     """One sentence or two per dataset on how it was split."""
     base = [arm for arm in selection.manifest.arms if arm.condition == BASE]
     # A network's arm is preferred, since only it has a budget to describe.
     arms = {arm.dataset: arm for arm in sorted(base, key=lambda a: "train.steps" in a.settings)}
     notes = selection.manifest.notes
+    conformal = any("conformal" in (split_name(arm.method)[1] or "") for arm in base)
     return [
-        " ".join([f"{selection.label(name)}: {_protocol(info, arms[name])}", *notes.get(name, ())])
+        " ".join(
+            [
+                f"{selection.label(name)}: {_protocol(info, arms[name], conformal)}",
+                *notes.get(name, ()),
+            ]
+        )
         for name, info in selection.manifest.datasets.items()
     ]
 
 
-def _protocol(info: DatasetInfo, arm: Arm) -> str:
+def _protocol(info: DatasetInfo, arm: Arm, conformal: bool) -> str:
     settings = arm.settings
     if info.task == "control" and "agent.episodes" in settings:
         return (
@@ -101,7 +128,7 @@ def _protocol(info: DatasetInfo, arm: Arm) -> str:
         f"{settings.get('train.rows') or info.train_rows:,} training, {info.validation_rows:,} "
         f"validation and {info.test_rows:,} test examples"
     )
-    sizes += _budget(info, settings) if "train.steps" in settings else "."
+    sizes += _budget(info, settings, conformal) if "train.steps" in settings else "."
     if info.fixed_split:
         return f"{sizes} All seeds share one split, so errors leave out the test set's own noise."
     if info.published_splits is None:
@@ -114,12 +141,13 @@ def _protocol(info: DatasetInfo, arm: Arm) -> str:
     )
 
 
-def _budget(info: DatasetInfo, settings: Mapping[str, Any]) -> str:
+def _budget(info: DatasetInfo, settings: Mapping[str, Any], conformal: bool) -> str:
     budget = f"; {settings['train.steps']:,} steps of {settings['train.batch_size']} examples."
     if settings.get("likelihood") == "recentred-gaussian":
         budget += " The noise is Gaussian, with its mean and interval corrected for skew."
     if apart := min(settings.get("validation.calibration", 0), info.validation_rows // 2):
-        budget += f" For conformal sets, {apart:,} validation examples are held apart."
+        purpose = "for conformal sets" if conformal else "and not used by these methods"
+        budget += f" Of the validation examples, {apart:,} are held apart {purpose}."
     if (checked := settings["validation.rows"]) < info.validation_rows - apart:
         budget += f" Validations and searches read {checked:,} validation examples."
     return budget

@@ -25,6 +25,10 @@ _GENERAL = {
     "Dropout rate": "The probability p with which a layer's inputs are dropped.",
     "Seed": "One repetition of the experiment with other random numbers. A score is the mean over "
     "seeds ± its standard error.",
+    "Tolerance": "The loss against the best method that the recommendation accepts for a cheaper "
+    "one. Where the seeds allow, it must hold with their noise counted in.",
+    "Tie": "A difference that the significance tests treat as none. It is another limit than the "
+    "tolerance, and for classes it shrinks with the NLL.",
 }
 _QUESTIONS = (
     "Does the network beat a prediction that ignores the inputs?",

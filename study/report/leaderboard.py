@@ -2,7 +2,7 @@
 
 import math
 
-from study.analysis.leaderboard import CALIBRATION, COMPUTE_NOTE, Leaderboard, Row
+from study.analysis.leaderboard import CALIBRATION, Leaderboard, Row, compute_note
 from study.analysis.problem import Problem
 from study.metrics import METRICS
 from study.report import columns
@@ -37,8 +37,8 @@ def leaderboard_table(problem: Problem, board: Leaderboard) -> Table:
     header = ["Method", "Rank", *map(columns.heading, metrics)]
     header += ["Compute", "Seconds", "Dropout rate", "Seeds"]
     note = (
-        f"{columns.SCORE_NOTE} Cost is per seed, with every trial. {COMPUTE_NOTE} Rates are the "
-        "saved models' medians over seeds, as a range over the layers."
+        f"{columns.SCORE_NOTE} Cost is per seed, with every trial. {compute_note(problem)} "
+        "Rates are the saved models' medians over seeds, as a range over the layers."
     )
     if problem.inference == "mean":
         note += " Dropout is off at test time."

@@ -19,11 +19,11 @@ from study.report.conclusions import Conclusion
 from study.report.contents import tables_by_section
 from study.report.cost_conclusion import cost
 from study.report.figures.files import Picture
-from study.report.findings import findings, protocol
+from study.report.findings import findings, introduction, protocol
 from study.report.formats import Table, file_name
 from study.report.leaderboard import leaderboard_table, shown_metrics
 from study.report.numbers import counted, listed
-from study.report.recommendation import Advice, advice
+from study.report.recommendation import Advice, advice, how_to_deploy
 from study.report.start_conclusion import starting_rate
 from study.report.verdicts import QUESTIONS, Statement, remarks, statements
 
@@ -44,7 +44,10 @@ class Dataset(NamedTuple):
     anchor: str
     board: Leaderboard
     table: Table
+    introduction: str
     advice: Advice
+    deploy: tuple[str, str] | None
+    """What the model to deploy is, and Python that uses it."""
     pictures: list[Picture]
     """Those that stand beside its leaderboard."""
     statements: list[Statement]
@@ -219,7 +222,9 @@ def _dataset(problem: Problem, board: Leaderboard, pictures: Sequence[Picture]) 
         anchor=f"dataset-{file_name(problem.stem)}",
         board=board,
         table=leaderboard_table(problem, board),
+        introduction=introduction(problem),
         advice=advice(problem),
+        deploy=how_to_deploy(problem),
         pictures=[picture for picture in pictures if picture.section == "summary"],
         statements=statements(problem),
         remarks=remarks(problem),

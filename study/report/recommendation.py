@@ -3,11 +3,15 @@
 import math
 from typing import NamedTuple
 
+from study.analysis.deployment import deployment
+from study.analysis.leaderboard import leaderboard
 from study.analysis.problem import Problem
 from study.analysis.recommendation import Recommendation, recommend
 from study.methods import CHANCE
 from study.metrics import METRICS
+from study.report.early_models import saved_too_early
 from study.report.numbers import amount, listed, rate, significant, without_dust
+from study.store.runs import BASE
 
 _MOST_RATES = 6
 _TOO_SMALL_TO_QUOTE = 0.1  # Of the tolerance.
@@ -47,6 +51,26 @@ def advice(problem: Problem, brief: bool = False) -> Advice:
     return Advice(headline, [*sentences, *_left_out(problem, found)])
 
 
+def how_to_deploy(problem: Problem) -> tuple[str, str] | None:
+    """Return what the model to deploy is, and Python that loads it, if one is saved.
+
+    A report that joins several folders has none, since each folder deploys only its own seeds.
+    """
+    if len(problem.selection.sources) > 1 or problem.info.task == "control":
+        return None
+    if not (found := deployment(problem.with_controls)):
+        return None
+    what = f"is the saved model of seed {found.runs[0].seed}"
+    if len(found.runs) > 1:
+        sources = "splits" if problem.info.resampled else "seeds"
+        what = (
+            f"averages the predictions of the saved models of {len(found.runs)} {sources}, so it "
+            "is likely a little better than the single models that are scored here"
+        )
+    names = f"dataset={problem.dataset!r}, model={problem.model!r}, method={found.card.method!r}"
+    return f"The model to deploy {what}.", f"study.load_model(folder, {names}).predict(inputs)"
+
+
 def chosen_settings(problem: Problem, method: str) -> list[str]:
     """Return a sentence on the settings that a method chose for itself, if it chose any."""
     results = problem.results[problem.results.method == method]
@@ -63,8 +87,10 @@ def _in_full(problem: Problem, found: Recommendation) -> list[str]:
     sentences = [problem.explanation(found.method)]
     if found.rates:
         sentences.append(_rates(found.rates))
+        sentences += saved_too_early(problem, found.method, [BASE])
     sentences += chosen_settings(problem, found.method)
-    return [*sentences, _reason(problem, found), _expectation(found)]
+    sentences += [_reason(problem, found), _expectation(found)]
+    return [*sentences, *_cheaper_near_tie(problem, found)]
 
 
 def _briefly(problem: Problem, found: Recommendation) -> list[str]:
@@ -106,9 +132,38 @@ def _reason(problem: Problem, found: Recommendation) -> str:
         gap = "the same as"
     merit = "most reliable" if found.leader in found.unreliable else "cheapest and simplest"
     return (
-        f"Of {count} methods, it is the {merit} that is about as good as the best: {seeds}, its "
-        f"test {name} is {gap} that of {quoted(problem, found.leader)}."
+        f"Of {count} methods, it is the {merit} within the tolerance "
+        f"({amount(found.tolerance, found.metric)}) of the best: {seeds}, its test {name} is {gap} "
+        f"that of {quoted(problem, found.leader)}."
     )
+
+
+def _cheaper_near_tie(problem: Problem, found: Recommendation) -> list[str]:
+    """Return why the best of the cheaper methods was passed over, if it is within a tie."""
+    compute = {row.method: row.compute for row in leaderboard(problem).rows}
+    cheaper = (
+        method
+        for method in found.ranking
+        if round(compute[method], 1) < round(compute[found.method], 1)
+        and method not in found.unreliable
+    )
+    if not (method := next(cheaper, None)):
+        return []
+    lead = problem.compare(found.method, method, found.metric)
+    if not lead or lead.gain > max(lead.rope, found.tolerance):
+        return []
+    opening = f"{quoted(problem, method)} takes less compute and scores nearly the same"
+    if found.shortfalls[method] <= found.tolerance:
+        return [
+            f"{opening}, but computes within a factor of two count alike, and then the more "
+            "reliable or simpler method is taken."
+        ]
+    shortfall = amount(found.shortfalls[method], found.metric)
+    behind = f"it is {shortfall} behind the best"
+    if found.expected_loss < found.tolerance:
+        behind = f"with that noise it is expected to be {shortfall} behind the truly best"
+    tolerance = amount(found.tolerance, found.metric)
+    return [f"{opening}, but {behind}, which is over the tolerance of {tolerance}."]
 
 
 def _expectation(found: Recommendation) -> str:
@@ -122,8 +177,9 @@ def _expectation(found: Recommendation) -> str:
     if found.expected_loss < least:
         loss = f"under {amount(least, found.metric, digits=1)}"
     return (
-        f"Allowing for the luck of that choice, expect a test {name} of about {score}, and to be "
-        f"{loss} behind whichever method is truly best."
+        f"Picking a method by its test score flatters it, so on new data expect a test {name} of "
+        f"about {score}. Given the noise between seeds, expect it to be {loss} behind whichever "
+        "method is truly best."
     )
 
 

@@ -8,6 +8,7 @@ from study.analysis.problem import Problem
 from study.analysis.robustness import robustness, varies_start
 from study.analysis.statistics import Comparison
 from study.report.conclusions import Boards, Conclusion, conclude, datasets_named
+from study.report.early_models import saved_too_early
 from study.report.numbers import counted, rate_range
 from study.report.recommendation import quoted
 from study.report.tables import least_agreeing
@@ -29,18 +30,28 @@ class _Effect(NamedTuple):
     def matters(self) -> bool:
         return self.gap.verdict == "better"
 
+    @property
+    def is_tie(self) -> bool:
+        return self.gap.seeds > 1 and self.gap.gain <= self.gap.rope
+
 
 def starting_rate(boards: Boards) -> Conclusion:
     """Return whether a learned method's score and rates depend on where the rates start."""
     table = robustness(boards[0][0].selection)
-    effects, details = [], []
+    effects, details, untested = [], [], []
     for problem, _ in boards:
         if found := _effects(problem, table):
             details.append((problem.name, [_verdict(found), *map(_rates, found)]))
+        else:
+            untested.append(problem.name)
+            details.append((problem.name, ["No two starting rates were compared here."]))
         effects += found
     if not effects:
         return conclude(boards, _why_untested(boards), [])
-    return conclude(boards, _verdict(effects, name_datasets=True), details)
+    summary = _verdict(effects, name_datasets=True)
+    if untested:
+        summary += f" It was not tested on {datasets_named(untested)}."
+    return conclude(boards, summary, details)
 
 
 def start_matters(problem: Problem, table: pd.DataFrame) -> dict[str, bool]:
@@ -64,11 +75,11 @@ def _effects(problem: Problem, table: pd.DataFrame) -> list[_Effect]:
 
 
 def _verdict(effects: list[_Effect], name_datasets: bool = False) -> str:
-    """Return one sentence on the largest clear effect, or else on the largest of all."""
-    largest = max(effects, key=lambda effect: (effect.matters, effect.gap.gain))
+    """Return one sentence on the largest effect that is clear, or else no tie, or else any."""
+    largest = max(effects, key=lambda effect: (effect.matters, not effect.is_tie, effect.gap.gain))
     gap = largest.gap
+    place = f" on {largest.problem.name}" if name_datasets else ""
     if largest.matters:
-        place = f" on {largest.problem.name}" if name_datasets else ""
         return (
             "The starting rate matters: it moved the mean test NLL of "
             f"{quoted(largest.problem, largest.method)}{place} by {gap.gain:.3f} nats, which is "
@@ -76,17 +87,27 @@ def _verdict(effects: list[_Effect], name_datasets: bool = False) -> str:
         )
     names = list(dict.fromkeys(effect.problem.name for effect in effects))
     places = f" on {datasets_named(names)}" if name_datasets else ""
-    size = f"at most {gap.gain:.3f}" if gap.gain >= 0.001 else "under 0.001"
-    moved = f"it moved a learned method's mean test NLL by {size} nats"
-    if gap.seeds == 1 or any(effect.gap.gain > effect.gap.rope for effect in effects):
+    size = f"{gap.gain:.3f}" if gap.gain >= 0.001 else "under 0.001"
+    if not largest.is_tie:
         return (
-            f"The starting rate has no clear effect on the score{places}: {moved}, which "
-            f"{counted(gap.seeds, 'seed')} cannot tell from a tie."
+            f"The starting rate has no clear effect on the score{places}: it moved the mean test "
+            f"NLL of {quoted(largest.problem, largest.method)}{place} by {size} nats, which "
+            f"{counted(gap.seeds, 'seed')} cannot tell from a tie (under {gap.rope:.2g})."
         )
-    return f"The starting rate hardly matters for the score{places}: {moved}, which is a tie."
+    most = "at most " if gap.gain >= 0.001 else ""
+    return (
+        f"The starting rate hardly matters for the score{places}: it moved a learned method's mean "
+        f"test NLL by {most}{size} nats, which is a tie (under {gap.rope:.2g})."
+    )
 
 
 def _rates(effect: _Effect) -> str:
+    conditions = pd.Series([arm.condition for arm in effect.problem.arms]).drop_duplicates()
+    early = saved_too_early(effect.problem, effect.method, conditions[varies_start(conditions)])
+    return " ".join([_agreement(effect), *early])
+
+
+def _agreement(effect: _Effect) -> str:
     layer, name = least_agreeing(effect.layers), quoted(effect.problem, effect.method)
     opening = f"From {layer.starts} starts, the saved rates of {name}"
     if rate_range([0, effect.layers.saved_high.max()]) == "0":

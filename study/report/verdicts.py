@@ -43,7 +43,11 @@ class Statement(NamedTuple):
 def statements(problem: Problem) -> list[Statement]:
     """Return the three answers in words."""
     learns, helps, verdict = answers = decide(problem)
-    bounds = _gain_bound("the network", learns), _gain_bound("dropout", helps), _cost_bound(verdict)
+    bounds = (
+        _gain_bound(problem, "the network", learns),
+        _gain_bound(problem, "dropout", helps),
+        _cost_bound(verdict),
+    )
     more = [[], _about_learning_rate(problem, helps), _about_the_search(problem, verdict)]
     said = []
     for question, answer, bound, rest in zip(QUESTIONS, answers, bounds, more, strict=True):
@@ -82,16 +86,29 @@ def _conclusion(problem: Problem, answer: Answer, bound: str) -> str:
     return f"Counting {listed(others)} too, {bound}."
 
 
-def _gain_bound(subject: str, answer: Answer) -> str:
+def _gain_bound(problem: Problem, subject: str, answer: Answer) -> str:
     """Return how much an undecided gain can be, such as `dropout gains at most 0.03 nats`."""
     if answer.value != "undecided" or not answer.bounds:
         return ""
     least, most = answer.bounds
     if most <= 0:
         return f"{subject} gains nothing"
+    if most >= _most_to_gain(problem, answer):
+        if least > 0:
+            return f"{subject} gains at least {_size(least, answer)}"
+        return f"the seeds are too few to limit what {subject} may gain"
     if least > 0:
         return f"{subject} gains {significant(least, 2)} to {_size(most, answer)}"
     return f"{subject} gains at most {_size(most, answer)}"
+
+
+def _most_to_gain(problem: Problem, answer: Answer) -> float:
+    """Return the baseline's whole score if it is a loss that cannot fall below 0, else infinity."""
+    metric = str(answer.metric)
+    if METRICS[metric].better != "lower" or (metric == "nll" and not problem.info.classes):
+        return math.inf
+    results = problem.with_controls.results
+    return float(results[results.method == answer.against][metric].mean())
 
 
 def _cost_bound(answer: Answer) -> str:
@@ -225,10 +242,19 @@ def _catching_up(found: BreakEven, comparison: Comparison, metric: str) -> str:
         trials = counted(len(behind), "trial")
         return f"{subject} was still {amount(final, metric)} behind after its {trials}."
     trial = int((behind <= comparison.rope).argmax()) if found.match is None else found.match
-    cost = f"{significant(found.curve.cost[trial] / found.cost, 2)} times the "
-    cost += "time" if found.unit == "seconds" else "compute"
-    goal = "come within a tie of it" if found.match is None else "match it"
-    return f"{subject} needed {counted(trial + 1, 'trial')} and {cost} to {goal}."
+    ratios = found.curve.cost / found.cost
+    unit = "time" if found.unit == "seconds" else "compute"
+    goal = "came within a tie of" if found.match is None else "matched"
+    when = f"at trial {trial + 1}, for {significant(ratios[trial], 2)} times their {unit}"
+    if trial == 0:
+        when = "with its first guess, before any searching"
+    sentence = f"{subject} {goal} the learned rates {when}."
+    if trial + 1 < len(behind):
+        sentence += (
+            f" That shows only in hindsight: its {len(behind)} trials took "
+            f"{significant(ratios.max(), 2)} times their {unit}."
+        )
+    return sentence
 
 
 def _finding(verdict: str | None, found: Comparison, metric: str, method: str, against: str) -> str:
@@ -244,9 +270,10 @@ def _finding(verdict: str | None, found: Comparison, metric: str, method: str, a
         relation = "is at least as good as"
     elif verdict == "undecided" and found.no_better:
         relation = "is no better than"
-    few = f" Equivalence needs {LEAST_SEEDS} seeds." * (
-        found.seeds < LEAST_SEEDS and verdict == "undecided"
-    )
+    few = ""
+    within_tie = abs(found.mean) + found.margin <= found.rope
+    if found.seeds < LEAST_SEEDS and verdict == "undecided" and within_tie:
+        few = f" That is within a tie, but no tie is declared on under {LEAST_SEEDS} seeds."
     opening = (
         f"{method} {relation} {against}: its test {name}"
         if verdict

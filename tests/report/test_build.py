@@ -9,7 +9,7 @@ from matplotlib.text import Text
 from PIL import Image
 
 from datamodules.core.errors import InputError
-from study import figure
+from study import figure, load_model
 from study.analysis.options import parse_options
 from study.analysis.selection import Selection
 from study.engines import fitting
@@ -170,3 +170,13 @@ def test_many_datasets_are_folded_and_one_without_runs_is_named(tmp_path, monkey
     assert re.findall(r'<details class="dataset" id="dataset-(.)" open', page) == ["a"]
     assert 'On <a href="#dataset-e">e</a>, no training has ended' in page
     assert "has the best test NLL on 4 datasets." in page
+
+
+def test_the_page_introduces_the_dataset_and_gives_code_that_loads_its_model(study, labelled):
+    page = html.unescape((labelled / "index.html").read_text())
+    assert "Regression from 10 inputs, with the network mlp" in page
+    assert "conformal sets" not in page
+    arguments = re.search(r"study\.load_model\(folder, (.*?)\)\.predict", page)[1]
+    model = load_model(study, **dict(re.findall(r"(\w+)='(.*?)'", arguments)))
+    assert "pooled over 3 splits" in model.summary
+    assert "averages the predictions of the saved models of 3 splits" in page

@@ -7,8 +7,10 @@ import pytest
 
 from study.analysis.leaderboard import leaderboard
 from study.analysis.problem import problems
+from study.core.records import Check
 from study.report.conclusions import accuracy, calibration
 from study.report.cost_conclusion import cost
+from study.report.early_models import saved_too_early
 from study.report.start_conclusion import starting_rate
 from tests.report.made_up import WOBBLE, changed, of_runs, result, selection
 
@@ -50,7 +52,11 @@ def test_many_datasets_are_counted_and_few_are_named():
         f"{LEARNED} has the best test NLL on 4 datasets; {SEARCH} on e; several methods share it "
         "on f."
     )
-    assert "3.0 times the compute of learning it, on 6 datasets" in said(cost, selection(gaps))[0]
+    both = selection(gaps, methods=["search", "concrete-heldout", "concrete"])
+    assert said(cost, both)[0] == (
+        f"On 6 datasets, searching for the dropout rate took 3.0 times the compute of {LEARNED} "
+        'and 3.0 times the compute of "Concrete Dropout".'
+    )
 
 
 @pytest.mark.parametrize("datasets", ["a", "ab"])
@@ -81,16 +87,17 @@ def test_a_constant_does_not_win_calibration_but_is_explained():
     assert f"The worst is {SEARCH} (0.05" in details
 
 
-def with_another_start(gap, seeds):
-    study = selection({"d": CALM}, methods=["concrete"])
-    (base,) = study.manifest.arms
+def with_another_start(gap, seeds, datasets="d"):
+    """Only the first dataset has a second start."""
+    study = selection(dict.fromkeys(datasets, CALM), methods=["concrete"])
+    base, *others = study.manifest.arms
     settings = base.settings | {"init_p": 0.5}
     arm = base.model_copy(update={"condition": "init_p=0.5", "settings": settings})
     runs = [
         replace(run, arm=arm, evaluation=result(run.scores["mc"].metrics["nll"] + gap)[1])
         for run in study.runs[:seeds]
     ]
-    return of_runs(study.manifest.with_arms([base, arm]), [*study.runs, *runs])
+    return of_runs(study.manifest.with_arms([base, arm, *others]), [*study.runs, *runs])
 
 
 @pytest.mark.parametrize(
@@ -111,3 +118,38 @@ def test_the_start_matters_if_it_moves_the_score_by_more_than_a_tie(gap, seeds, 
 def test_a_start_that_was_not_varied_is_not_judged():
     assert "does not show whether" in said(starting_rate, selection({"d": CALM}))[0]
     assert "no starting rate" in said(starting_rate, selection({"d": CALM}, methods=["none"]))[0]
+
+
+def test_datasets_with_one_start_are_named_as_untested():
+    sentence, _ = said(starting_rate, with_another_start(0.01, 10, datasets="de"))
+    assert sentence.endswith("which is a tie (under 0.05). It was not tested on e.")
+
+
+def with_fits(study, **fields):
+    def change(run):
+        fit = run.chosen.model_copy(update=fields)
+        return replace(run, chosen=fit, final=[fit])
+
+    return changed(study, change)
+
+
+@pytest.mark.parametrize(
+    ("saved", "last", "early"), [(0.031, 0.3, 1), (0.2, 0.3, 0), (0.03, 0.03, 0)]
+)
+def test_a_model_that_was_saved_before_its_rates_moved_is_pointed_out(saved, last, early):
+    checks = [Check(step=5, nll=0.0, rates=[saved]), Check(step=100, nll=1.0, rates=[last])]
+    (problem,) = problems(with_fits(selection({"d": CALM}, methods=["concrete"]), checks=checks))
+    assert " ".join(saved_too_early(problem, "concrete", ["base"])).count("step 5 of 100") == early
+
+
+def test_a_larger_lead_that_is_less_clear_is_explained():
+    offsets = {"none": 0.3 + CALM, "fixed": 0.4 + WOBBLE}
+    study = selection({"d": CALM}, methods=["search", *offsets], offsets=offsets)
+    assert 'over "Fixed rate" is larger than its clear lead over "No d' in said(accuracy, study)[1]
+
+
+def test_a_search_that_chose_no_dropout_does_not_credit_dropout():
+    study = selection({"d": CALM + 0.01}, methods=["search", "none"])
+    assert "not from dropout" not in said(accuracy, study)[1]
+    at_zero = with_fits(study, checks=[Check(step=100, nll=0.0, rates=[1e-5])])
+    assert "not from dropout" in said(accuracy, at_zero)[1]

@@ -308,3 +308,15 @@ def test_the_usual_methods_colours_stay_apart_for_colour_blind_readers(vision):
     seen = {name: cielab(look.color, VISION[vision]) for name, look in looks(usual).items()}
     distances = {(a, b): np.linalg.norm(seen[a] - seen[b]) for a, b in combinations(usual, 2)}
     assert {pair: d for pair, d in distances.items() if d < 15} == {}
+
+
+def test_a_search_that_may_be_dropped_is_not_called_undecided():
+    study = made_up.selection({"d": 0.05 * WOBBLE - 0.05}, methods=MAIN)
+    assert drawn(study, "paired").data.set_index("method").word["search"] == "no better"
+
+
+def test_the_overview_marks_failed_seeds_and_speaks_only_of_methods_that_it_has():
+    drawing = overview(made_up.selection({"d": [-1.0, np.nan, np.nan]}, methods=MAIN))
+    texts = [" ".join(text.get_text().split()) for text in drawing.figure.findobj(Text)]
+    assert "Learned rates (held-out) (failed on 2 of 3 seeds)" in texts
+    assert "your own" not in drawing.caption

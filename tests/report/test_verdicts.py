@@ -27,7 +27,7 @@ def said(gap, *options, **kinds):
         ),
         (
             0.01 * WOBBLE - 0.01,
-            ["is equivalent to", "needed 3 trials and 1.5 times the time to come within a tie"],
+            ["is equivalent to", "within a tie of the learned rates at trial 3, for 1.5 times"],
         ),
         (
             0.1 * WOBBLE - 0.81,
@@ -36,9 +36,9 @@ def said(gap, *options, **kinds):
         (0.1 * WOBBLE + 0.01, ["0.010 nats higher", "0.12 lower to 0.14 higher"]),
         (0 * WOBBLE + 1e-9, ["NLL is the same", "no difference"]),
         (0.05 * WOBBLE - 0.05, ["Stop searching.", "is at least as good as"]),
-        (0.01 * WOBBLE + 0.3, ["Keep searching.", "needed 3 trials and 1.5 times the time"]),
-        (0.01 * WOBBLE + 2, ["needed 1 trial and 0.50 times the time"]),
-        ([0.0, 0.001], ["Undecided.", "Equivalence needs 3 seeds", "With 3 seeds there is a"]),
+        (0.01 * WOBBLE + 0.3, ["Keep searching.", "at trial 3, for 1.5 times their time"]),
+        (0.01 * WOBBLE + 2, ["with its first guess", "hindsight: its 3 trials took 1.5 times"]),
+        ([0.0, 0.001], ["Undecided.", "declared on under 3 seeds", "With 3 seeds there is a"]),
         (0.5 * WOBBLE, ["Undecided.", "costs at most 0.65 nats", "Even 100 seeds have only"]),
         (
             [0.0] * 4 + [np.nan] * 2,
@@ -57,7 +57,7 @@ def test_the_region_the_split_and_stacking_change_the_answer():
     on_one_split = said(0.04 * WOBBLE, fixed_split=True)
     assert on_one_split.startswith("Stop")
     assert "holds for this test set" in on_one_split
-    assert "3.0 times the compute" in said(0.01 * WOBBLE + 0.3, stack=10)
+    assert "3.0 times their compute" in said(0.01 * WOBBLE + 0.3, stack=10)
 
 
 def test_reliability_pools_points_and_leaves_out_empty_bins():
@@ -75,3 +75,17 @@ def test_a_bound_that_comes_from_another_interval_than_the_one_shown_names_its_m
     assert helps.sentences[0].startswith('"Optuna search" ')
     assert helps.sentences[1].startswith('Counting "Learned rates (held-out)" too, dropout gains')
     assert verdict.sentences[1].startswith("So learning the rate costs at most")
+
+
+def test_the_least_seeds_for_a_tie_are_named_only_where_nothing_else_is_lacking():
+    assert "under 3 seeds" not in said([0.0, 0.5])
+
+
+def test_no_gain_is_quoted_that_exceeds_the_whole_nll_of_classes():
+    methods = (*CONTROLS, "search", "concrete-heldout")
+    offsets = {"constant": 5, "none+scaled": [0.0, 0.02]}
+    kinds = {"methods": methods, "offsets": offsets, "level": np.full(2, 0.08)}
+    (classes,) = problems(selection({"d": [0.0, 0.04]}, mious=(0.5, 0.5), **kinds))
+    (regression,) = problems(selection({"d": [0.0, 0.04]}, **kinds))
+    assert "too few to limit what dropout may gain" in statements(classes)[1].hint
+    assert "gains at most" in statements(regression)[1].hint

@@ -17,6 +17,7 @@ from study.report.figures.text import height_of, wrapped
 from study.report.numbers import significant
 
 _PANEL_WIDTH, _PANEL_HEIGHT = 1.1, 0.75
+_FEW_PREDICTIONS = 100  # In one seed's bin. The metric gives such a bin under half its weight.
 _ERRORS = {"regression": "RMSE (target units)", "control": "RMSE (standardised)"}
 
 
@@ -48,7 +49,9 @@ def reliability(problem: Problem) -> Drawing | None:
         curve, look = data[data.method == method], chart.looks[method]
         ax.fill_between(curve.expected, curve.chance_low, curve.chance_high, color=SHADE, lw=0)
         ax.plot([0, 1], [0, 0], color=FAINT, linewidth=0.5)
-        ax.plot(curve.expected, curve.gap, markersize=2.5, **look._replace(dashes=()).line)
+        line = look._replace(dashes=()).line
+        ax.plot(curve.expected, curve.gap, markersize=2.5, alpha=0.35, **line)
+        ax.plot(curve.expected, curve.gap.mask(curve.few), markersize=2.5, **line)
         ax.set(title=titles[place], xlim=(-0.08, 1.08), ylim=(-reach, reach))
         ax.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
         ax.locator_params("y", nbins=3, symmetric=True)
@@ -59,8 +62,9 @@ def reliability(problem: Problem) -> Drawing | None:
         chart.x_label("predicted probability")
         chart.figure.supylabel("observed frequency\nminus probability", ma="center")
         reading = (
-            "A curve that falls below 0 on the right is overconfident. Where the band is wide, "
-            "a point stands for few predictions, and counts for little."
+            "A curve that falls below 0 on the right is overconfident. Pale points stand for "
+            f"under {_FEW_PREDICTIONS} predictions a seed: they swing by chance, and count for "
+            "little in the error."
         )
     else:
         chart.x_label("stated coverage of the interval")
@@ -71,8 +75,9 @@ def reliability(problem: Problem) -> Drawing | None:
         "A calibrated method lies on the line at 0.",
         reading,
         "Chance alone keeps 95% of a calibrated method's points in the grey band, if the test "
-        "points are independent. Curves pool the seeds. The panels go from the lowest calibration "
-        "error to the highest: the calibration RMSE, as a mean over seeds.",
+        "points are independent. The panels go from the lowest error to the highest. The error is "
+        "the calibration RMSE of each seed, less what chance explains, as a mean over seeds. A "
+        "curve pools the seeds, whose errors can cancel, so a flatter one may have a larger error.",
         captions.left_out(problem, shown, "the same curve as without its last step"),
     )
     ranked = (f"{chart.label(method)} {significant(errors[method], 2)}" for method in shown)
@@ -101,7 +106,9 @@ def _gaps(problem: Problem, bins: pd.DataFrame) -> pd.DataFrame:
     count = np.ceil(curves["count"] * (distinct / seeds).clip(upper=1))
     expected = curves.expected.clip(0, 1)
     low, high = (binom.ppf(tail, count, expected) / count - expected for tail in (0.025, 0.975))
-    return curves.assign(gap=curves.observed - curves.expected, chance_low=low, chance_high=high)
+    few = (curves["count"] / seeds < _FEW_PREDICTIONS) & bool(info.classes)
+    gap = curves.observed - curves.expected
+    return curves.assign(gap=gap, chance_low=low, chance_high=high, few=few)
 
 
 def retention(problem: Problem) -> Drawing | None:

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.lines import Line2D
 
 from study.analysis.breakeven import BreakEven, break_even
-from study.analysis.leaderboard import COMPUTE_NOTE
+from study.analysis.leaderboard import compute_note
 from study.analysis.problem import Problem
 from study.report.figures import captions
 from study.report.figures.bars import labelled_bars, with_room
@@ -49,7 +49,7 @@ def cost_bars(problem: Problem) -> Drawing | None:
 
     caption = captions.sentences(
         "The mean cost of one seed, with every trial of a search.",
-        COMPUTE_NOTE,
+        compute_note(problem),
         "Methods without a network count 0." if (data.compute == 0).any() else "",
         _AMORTISED if data.amortised.any() else "",
         "The times come from different hardware." if len(problem.selection.devices) > 1 else "",
@@ -115,7 +115,7 @@ def break_even_curves(problem: Problem) -> Drawing | None:
         "Scores are means with their standard errors, over the seeds that searched."
         if data.error.notna().any()
         else "All scores are those of the one seed that searched.",
-        COMPUTE_NOTE if unit == "trainings" else "",
+        compute_note(problem) if unit == "trainings" else "",
         captions.left_out(problem, data.method, "no seed to compare on", compared),
     )
     alt = _break_even_alt(problem, learned, searched, first)

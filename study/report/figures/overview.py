@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from study.analysis.leaderboard import COMPUTE_NOTE
+from study.analysis.leaderboard import compute_note
 from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
 from study.analysis.verdicts import decide
@@ -76,7 +76,7 @@ def overview(selection: Selection) -> Drawing:
             _draw_compute(compute, block, data, palette, width)
         top -= block.height + _GAP
     alt = captions.sentences("Bars of gain and compute by dataset.", *map(_alt, blocks))
-    return Drawing(figure, data, _caption(data), alt)
+    return Drawing(figure, data, _caption(data, [block.problem for block in blocks]), alt)
 
 
 def _blocks(selection: Selection, width: float) -> list[_Block]:
@@ -85,7 +85,7 @@ def _blocks(selection: Selection, width: float) -> list[_Block]:
         data, metric = _gains(problem), board_of(problem).metric
         title = f"gain in {captions.score_name(metric)}\nover the baseline; right is better"
         names = [
-            wrapped(selection.method_label(method), _NAMES * width, bold=recommended)
+            wrapped(_name(problem, method), _NAMES * width, bold=recommended)
             for method, recommended in zip(data.method, data.recommended, strict=True)
         ]
         block = _Block(
@@ -99,6 +99,14 @@ def _blocks(selection: Selection, width: float) -> list[_Block]:
         blocks.append(block)
         last_metric = metric
     return blocks
+
+
+def _name(problem: Problem, method: str) -> str:
+    """Return a method's label, with a warning if its bar leaves out seeds that failed."""
+    label = problem.selection.method_label(method)
+    if lost := problem.lost_seeds(method):
+        return f"{label} (failed on {lost} of {problem.finished_seeds(method)} seeds)"
+    return label
 
 
 def _gains(problem: Problem) -> pd.DataFrame:
@@ -177,16 +185,17 @@ def _signed(gain: float) -> str:
     return ("+" if gain > 0 else "\N{MINUS SIGN}") + significant(abs(gain), 2)
 
 
-def _caption(data: pd.DataFrame) -> str:
+def _caption(data: pd.DataFrame, shown: list[Problem]) -> str:
     if data.empty:
         return "No run has ended with a score yet."
+    own = ", your own methods" if any(problem.own for problem in shown) else ""
     return captions.sentences(
         "Each method's mean gain over the baseline in the dataset's first row, paired by seed.",
         "Lines reach one standard error; the intervals that decide the verdicts are wider."
         if data.standard_error.notna().any()
         else "",
-        COMPUTE_NOTE,
-        "It shows the search, the learned rates, your own methods and, in bold, the recommended "
+        compute_note(*shown),
+        f"It shows the search, the learned rates{own} and, in bold, the recommended "
         "method. Each dataset's leaderboard has the others.",
     )
 
@@ -197,7 +206,7 @@ def _alt(block: _Block) -> str:
     if len(data) < 2:
         return opening
     bars = (
-        f"{label(method)} {_signed(gain)} for {significant(compute, 2)} trainings"
+        f"{_name(block.problem, method)} {_signed(gain)} for {significant(compute, 2)} trainings"
         for method, gain, compute in data[["method", "gain", "compute"]].to_numpy()[1:]
     )
     score, baseline = captions.score_name(data.metric[0]), label(data.baseline[0])

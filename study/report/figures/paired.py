@@ -11,12 +11,13 @@ from study.report.figures import captions
 from study.report.figures.chart import Chart
 from study.report.figures.drawing import Drawing
 from study.report.figures.palette import FAINT, INK, SHADE
-from study.report.figures.summaries import scored_rows
+from study.report.figures.summaries import board_of, scored_rows
 
 _REVERSED = {"better": "worse", "equivalent": "tie", "worse": "better", "undecided": "undecided"}
 """The report's verdicts are on the learned method, and a row's word is on the row's method."""
+_NO_BETTER, _NO_WORSE = "no better", "no worse"
 _FAR = 4  # So many times the usual gain is off the scale.
-_COLUMNS = ["method", "against", "gain", "low", "high", "level", "tie", "seeds", "verdict"]
+_COLUMNS = ["method", "against", "gain", "low", "high", "level", "tie", "seeds", "verdict", "word"]
 
 
 def paired_differences(problem: Problem) -> Drawing | None:
@@ -36,16 +37,23 @@ def paired_differences(problem: Problem) -> Drawing | None:
     ax.fill_betweenx(edges, np.negative(ties), ties, step="post", color=SHADE, linewidth=0)
     ax.axvline(0, color=FAINT, linewidth=0.5)
     ax.hlines(places, data.low, data.high, INK, linewidth=0.9)
-    for place, gain, verdict in zip(places, data.gain, data.verdict, strict=True):
-        _mark(ax, place, gain, verdict)
+    for place, gain, word in zip(places, data.gain, data.word, strict=True):
+        _mark(ax, place, gain, word)
     label, score = chart.label(ours), captions.score_name(problem.metric)
     chart.x_label(f"gain in {score} over\n{label}; right is better")
 
     caption = captions.sentences(
         f"Right of 0, the row's method is better than {label}.",
+        _why_this_method(problem, ours, label),
         "Differences are paired by seed, and those in the grey region are treated as a tie.",
-        "Its width is a share of the row's score." if data.tie.nunique() > 1 else "",
+        "A tie is a fixed share of a method's score, so the region's width differs by row."
+        if data.tie.nunique() > 1
+        else "",
         _intervals_note(data),
+        'With "no better" or "no worse", the line passes only one edge of the region. A search '
+        "that is no better is not worth its cost, even if it may be worse."
+        if data.word.isin([_NO_BETTER, _NO_WORSE]).any()
+        else "",
         "This scores the agent's model, not its return." if problem.info.task == "control" else "",
         "An arrowhead stands for a difference beyond the axis."
         if not data.gain.between(left, right).all()
@@ -53,8 +61,8 @@ def paired_differences(problem: Problem) -> Drawing | None:
         captions.left_out(problem, [ours, *data.method], "no seed in common"),
     )
     outcomes = (
-        f"{chart.label(other)} {captions.number(gain)} ({verdict})"
-        for other, gain, verdict in zip(data.method, data.gain, data.verdict, strict=True)
+        f"{chart.label(other)} {captions.number(gain)} ({word})"
+        for other, gain, word in zip(data.method, data.gain, data.word, strict=True)
     )
     alt = f"Each method's gain in {score} over {label} on {problem.name}: {'; '.join(outcomes)}."
     return Drawing(chart.figure, data, caption, alt)
@@ -66,9 +74,23 @@ def _differences(problem: Problem, ours: str) -> pd.DataFrame:
         found = problem.compare(ours, other, problem.metric)
         if found and np.isfinite(found.gain):
             interval = -found.gain - found.margin, -found.gain + found.margin
-            about = found.level, found.rope, found.seeds, _REVERSED[problem.verdict(ours, other)]
+            verdict = word = _REVERSED[problem.verdict(ours, other)]
+            if verdict == "undecided" and not problem.worse_headline(ours, other):
+                word = _NO_BETTER if found.no_worse else _NO_WORSE if found.no_better else verdict
+            about = found.level, found.rope, found.seeds, verdict, word
             rows.append((other, ours, -found.gain, *interval, *about))
     return pd.DataFrame(rows, columns=_COLUMNS).sort_values("gain", ascending=False, kind="stable")
+
+
+def _why_this_method(problem: Problem, ours: str, label: str) -> str:
+    """Explain the method at 0, where a reader would expect the recommended one."""
+    found = board_of(problem).recommendation
+    if not found or found.method == ours:
+        return ""
+    return (
+        f"The comparison is with {label} and not the recommended method, since a method that "
+        "is picked by these scores would be flattered."
+    )
 
 
 def _limits(data: pd.DataFrame) -> tuple[float, float]:
@@ -108,5 +130,5 @@ def _intervals_note(data: pd.DataFrame) -> str:
     percent = " or ".join(f"{100 * level:g}%" for level in levels)
     return (
         f"Lines are {percent} intervals. Better or worse needs the whole line outside the grey "
-        "region, and a tie needs it inside; otherwise it is undecided, and the dot is hollow."
+        "region, and a tie needs it inside; a hollow dot is undecided."
     )

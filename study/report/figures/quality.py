@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import offset_copy
 from scipy.optimize import isotonic_regression
 
-from study.analysis.leaderboard import ADJUSTED_NOTE, COMPUTE_NOTE, Row
+from study.analysis.leaderboard import ADJUSTED_NOTE, Row, compute_note
 from study.analysis.problem import Problem
 from study.methods import CHANCE
 from study.metrics import METRICS
@@ -147,7 +147,7 @@ def _caption(problem: Problem, rows: Sequence[Row], far: set[str]) -> str:
     elif recommendation:
         label = problem.selection.method_label(recommendation.method)
         parts.append(f"The recommended method, {label}, is not among those chosen for this report.")
-    parts.append(COMPUTE_NOTE)
+    parts.append(compute_note(problem))
     if any(row.compute == 0 for row in rows):
         parts.append("Methods without a network stand at 0.")
     if far:
