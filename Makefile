@@ -3,9 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Compiling every installed module takes minutes, so Python compiles and caches those that are used.
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: study ui test lint figures
+.PHONY: study ui test test-all lint figures
 
 # Further arguments: make study ARGS="run uci datasets=boston"
 study: $(VENV)/.installed
@@ -15,7 +16,11 @@ ui: $(VENV)/.installed
 	$(BIN)/python run_study.py ui $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+# The quick tests, and then the slow ones.
+test-all: test
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
