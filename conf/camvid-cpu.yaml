@@ -23,6 +23,6 @@ validation:
   tolerance: 0 # As in the trainings of docs/results/camvid-cpu, so that new ones compare.
   samples: 6
 grid:
-  rates: [0.0, 0.05, 0.1, 0.2, 0.4, 0.6] # Two of them are the fits of `none` and `fixed`.
+  rates: [0.0, 0.05, 0.1, 0.2, 0.4, 0.6] # Two trainings are shared with `none` and `fixed`.
 search:
   shared: true

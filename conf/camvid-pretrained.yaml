@@ -21,6 +21,6 @@ validation:
   samples: 2
   rows: 16
 grid:
-  rates: [0.0, 0.05, 0.1, 0.2, 0.4] # Two of them are the fits of `none` and `fixed`.
+  rates: [0.0, 0.05, 0.1, 0.2, 0.4] # Two trainings are shared with `none` and `fixed`.
 search:
   shared: true

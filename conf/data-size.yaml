@@ -1,4 +1,5 @@
-# Claim: with more data, epistemic uncertainty and p fall, and the noise estimate nears the truth.
+# Tests the paper's claim that with more data, epistemic uncertainty and the dropout rates fall,
+# and the estimated noise approaches the true one.
 datasets: [line]
 methods: [constant, none+scaled, concrete]
 seeds: 5
@@ -17,6 +18,6 @@ train:
   batch_size: 20
   lr: 0.001
 validation:
-  checks: 1 # The last step is kept, so 1,000 validation rows do not help a model of 10.
+  checks: 1 # The last step is saved, so 1,000 validation rows cannot help a model of 10 rows.
 sweep:
   train.rows: [10, 30, 100, 300, 1000, 3000, 10000]

@@ -1,4 +1,4 @@
-# What every study starts from. docs/config.md explains each key.
+# The default settings of every study. docs/config.md explains each key.
 experiment: null
 datasets: [diabetes, digits]
 data: null

@@ -1,4 +1,4 @@
-# The bundled and generated tables on which the defaults were chosen. Needs no network.
+# The bundled and generated tables on which the defaults were chosen. Downloads nothing.
 datasets:
   [diabetes, breast-cancer, growth-300, friedman-500, terraces-1k, friedman-2k, bands-2k,
    arm-8k, friedman-10k, terraces-40k]

@@ -1,4 +1,4 @@
-# The network of few-rows against every rival and control, under noise, blur and lost contrast.
+# The MLP of few-rows.yaml against every rival and control, under noise, blur and low contrast.
 datasets: [fashion-mnist]
 methods:
   [constant, linear, boosting, none, none+scaled, none+conformal, none+laplace, ensemble, annealed,

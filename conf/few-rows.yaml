@@ -1,4 +1,5 @@
-# A wide MLP on 2,000 rows of Fashion-MNIST: learned rates from three starts, against fixed ones.
+# A wide MLP on 2,000 rows of Fashion-MNIST: rates learned from three starting values,
+# against fixed rates.
 datasets: [fashion-mnist]
 methods: [constant, none, none+scaled, fixed, concrete-heldout]
 seeds: 3

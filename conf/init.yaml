@@ -1,4 +1,4 @@
-# Claim: the converged rates do not depend on where they start.
+# Tests the paper's claim that the converged rates do not depend on where they start.
 datasets: [friedman-2k, digits, shapes]
 methods: [constant, none+scaled, concrete, concrete-heldout]
 seeds: 5

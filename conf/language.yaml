@@ -12,7 +12,7 @@ train:
   rows: 40000
   steps: 1500
   batch_size: 32
-  warmup: 0.15 # With less, a start at 0.5 never learns to use its attention.
+  warmup: 0.15 # With less, a network that starts at a rate of 0.5 never learns to use its attention.
 validation:
   checks: 10
   samples: 8

@@ -6,7 +6,7 @@ length_scale: 2
 model:
   hidden: [192, 192]
 train:
-  steps: 6000 # 15 passes
+  steps: 6000 # 15 epochs.
   lr: 0.003
 validation:
   checks: 10

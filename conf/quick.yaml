@@ -1,4 +1,4 @@
-# Every main method on bundled data, with three starts on two tables. Needs no network.
+# Every main method on bundled data, with three starting rates on two tables. Downloads nothing.
 datasets: [friedman-10k, diabetes, digits, shapes]
 methods: [constant, linear, none, none+scaled, none-slow+scaled, fixed, search, concrete, concrete-heldout]
 seeds: 5
@@ -9,7 +9,7 @@ train:
 sweep:
   init_p: [0.01, 0.1, 0.5]
 per_dataset:
-  friedman-10k: # A wide network on few rows with many idle columns, where dropout matters.
+  friedman-10k: # A wide network on few rows with many irrelevant columns, where dropout matters.
     seeds: 10
     model: {hidden: [128, 128]}
     train: {rows: 150, steps: 1000}

@@ -1,4 +1,4 @@
-# Claim: wider layers push p towards 0.5.
+# Tests the paper's claim that wider layers push the dropout rate towards 0.5.
 datasets: [digits, friedman-2k]
 methods: [constant, none+scaled, concrete]
 seeds: 3

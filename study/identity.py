@@ -34,22 +34,24 @@ from study.posthoc import STEPS
 Json = dict[str, Any]
 
 ALGORITHM = 1
-"""Raise this when a change to training or scoring changes results, and no config key tells."""
+"""The algorithm's version. Raise it when results change in a way that no config key tells."""
 METRIC_VERSIONS = {"calibration_rmse": 2}
-"""Of metrics whose formula has changed. A study that goes by one chooses its checkpoints by it."""
+"""The versions of metrics whose formula has changed, since a metric may choose checkpoints."""
 HELDOUT_RULE = {"heldout.noise": "gaussian", "heldout.pool": "checked"}
-"""How the held-out rule works: with Gaussian noise, on the rows that validations read."""
+"""The held-out rule's choices, which are Gaussian noise and the rows that validations read."""
 
 # The exceptions to "everything counts". Each entry is a dotted config key or a whole section.
 # Models and rate rules add theirs: what is among the `options` of one counts only where it is used.
 
 MACHINE_KEYS = ("train.device", "train.compiled", "train.save_minutes", "backbone.source")
-"""These never count: a result stays valid without a GPU or a compiler, or with files elsewhere."""
+"""Keys that never count, so that a result stays valid without a GPU, or if files move."""
 METHOD_OPTIONS = ("init_p", "refit", "tune", "shift", "fixed", "grid", "search", "ensemble")
-"""These decide which fits a method asks for, but not what a fit gives. They count for the runs of
-methods that list them as `options`."""
+"""Keys that decide which fits a method asks for, but not what a fit gives.
+
+They count for the runs of methods that list them as `options`.
+"""
 _RATE_SEARCH_KEYS = ("search.low", "search.high", "search.first")
-"""A method that reads a key which `tune` names also reads `tune`, and `search` but for these."""
+"""The keys of `search` that concern only rates. A method that `tune` reaches reads the others."""
 _TASK_KEYS: dict[str, tuple[TaskName, ...]] = {
     "likelihood": ("regression", "control"),
     "train.beta": ("regression", "control"),
@@ -57,7 +59,7 @@ _TASK_KEYS: dict[str, tuple[TaskName, ...]] = {
     "model.context": ("language",),
     "agent": ("control",),
 }
-"""These count only for certain tasks."""
+"""Keys that count only for certain tasks."""
 _NETWORK_KEYS = (
     *("temperature", "length_scale", "kl_weight", "likelihood", "tune", "search", "test"),
     *("kl", "heldout", "model", "convert", "pretrained", "backbone", "agent"),
@@ -67,9 +69,9 @@ _NETWORK_KEYS = (
     *("train.beta", "train.balance", "train.stack", "train.compiled", "train.precision"),
     *("train.save_minutes", "train.device"),
 )
-"""These do not count for an estimator, such as `linear`, unless it lists them as `options`."""
+"""Keys that do not count for an estimator, such as `linear`, unless they are its `options`."""
 _FIT_FIELDS_IN_NO_KEY = ("tuning", "to_beat")
-"""Of `FitSpec`. The description of the rates covers `tuning`, and `to_beat` only saves disk."""
+"""Fields of `FitSpec` in no key. The rates describe `tuning`, and `to_beat` only saves disk."""
 
 LATER_KEYS: Json = {
     "experiment": None,
@@ -159,6 +161,7 @@ def _keys(task: TaskName, model: str, method: Method, options: tuple[str, ...]) 
 
 
 def _among(key: str, names: Iterable[str]) -> bool:
+    """Return whether `names` holds this dotted key, or its section."""
     return not {key, key.partition(".")[0]}.isdisjoint(names)
 
 
@@ -168,7 +171,7 @@ class Identity:
 
     Args:
         setup: The data, and the network with its settings.
-        method_name: As the config names it, with any post-hoc step.
+        method_name: The method as the config names it, with any post-hoc step.
         seeds: All of the arm's seeds.
         seed_settings: For some seeds, the settings that differ from the arm's.
         redone: How often `--redo` has named the method.
@@ -279,6 +282,7 @@ class Identity:
         }
 
     def run_key(self, seed: int) -> str:
+        """Return the key of the arm's whole run on this seed."""
         run = {"method": [self.base_method, self.step], "first": self.searching_seed, "seed": seed}
         settings = self.determining({**self.settings, **self.seed_settings.get(seed, {})})
         return digest({**self.origin, **self.row_numbers, **run, "settings": settings})
@@ -323,7 +327,7 @@ class Identity:
         return digest(description)
 
     def _fit_digest(self, rule: str, changes: Mapping[str, Any]) -> str:
-        """Of what the fits of many seeds and trials share. It is cached, since it is slow."""
+        """Return the cached digest of what the fits of many seeds and trials share."""
         kind = digest([rule, dict(changes)])
         if kind not in self._fit_digests:
             network = self.setup.network.with_settings(changes)

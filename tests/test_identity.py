@@ -40,7 +40,7 @@ def keys(settings, method="fixed"):
 
 @pytest.fixture
 def with_new_key(monkeypatch):
-    """Gives settings as they would be if the schema had one more key."""
+    """Give a function that returns the settings as if the schema had one more key."""
 
     def with_new_key(key, value):
         section, _, name = key.rpartition(".")
@@ -103,7 +103,7 @@ def test_a_forgotten_field_of_a_fit_changes_its_key():
 
 
 def extended(instance, **options):
-    """The same, as if its class had one more field."""
+    """Return a copy of a dataclass instance, as if its class had one more field."""
     kind = type(instance)
     body = {"__annotations__": {"novel": int}, "novel": field(default=0, **options)}
     longer = dataclass(frozen=True, eq=False)(type(kind.__name__, (kind,), body))

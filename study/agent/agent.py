@@ -25,18 +25,17 @@ _PROBE_EPISODES = 20
 
 
 def live(setup: Setup, spec: FitSpec, saves: Path | None = None) -> tuple[Fit, State]:
-    """Run one agent through all its episodes, and record that as a fit with a check for each.
+    """Run one agent through all its episodes, and record that as one fit, validated per episode.
 
     The fit's seconds include the planning. Its state is the last model's weights, the transitions
     that this model has and has not seen, and the returns. As any training does, it leaves its
-    progress in the folder `saves`, and hears there of a stop.
+    progress in the folder `saves`, and ends when the driver asks for a stop there.
     """
     assert isinstance(setup.dataset, Environment)
     settings, member = setup.network.settings, Member(spec.seed)
     options, layers = settings.agent, layer_names(setup.network.hidden)
-    life = History(
-        member, spec.rates.start(layers)[0], options.episodes * int(settings.train.steps)
-    )
+    start_rates, _ = spec.rates.start(layers)
+    life = History(member, start_rates, last_step=options.episodes * int(settings.train.steps))
     heartbeat = Heartbeat(saves, layers, life)
     episodes: list[Episode] = []
     passes = steps = 0

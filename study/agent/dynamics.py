@@ -26,9 +26,9 @@ class Transitions:
     """Steps that were taken in an environment."""
 
     causes: Array
-    """(transitions, observation and action)"""
+    """The observation and then the action, (transitions, values)."""
     effects: Array
-    """(transitions, change of the observation and reward)"""
+    """The change of the observation and then the reward, (transitions, values)."""
 
     def __add__(self, other: Self) -> "Transitions":
         causes, effects = (self.causes, other.causes), (self.effects, other.effects)
@@ -62,7 +62,7 @@ class Dynamics:
         self._data = self._table.datamodule(self._member, self._network.loading())
 
     def fit(self, on_step: OnStep | None = None) -> tuple[Fit, State]:
-        """Train it on the engine that any table with these settings would get."""
+        """Train the model on the engine that any table with these settings would get."""
         return fitting.fit(Setup(self._table, self._network), [self._spec], on_step=on_step)[0]
 
     def load(self, weights: State) -> None:
@@ -82,13 +82,13 @@ class Dynamics:
         return np.asarray(means.numpy().reshape(len(causes), -1) * self._scale + self._mean)
 
     def score(self, unseen: Transitions) -> dict[Inference, Scores]:
-        """Score it on new transitions, in standard deviations of each effect."""
+        """Score the model on new transitions, in standard deviations of each effect."""
         table = self._with_test(unseen)
         data = table.datamodule(self._member, self._network.loading())
         return evaluate(self._predictor, table.test_set(data))
 
     def probe(self, probes: Transitions) -> dict[str, float]:
-        """Measure its error and its uncertainties on fixed transitions.
+        """Measure the model's error and uncertainties on fixed transitions.
 
         The unit is the variance of their own effects, which stays the same as the agent learns.
         """

@@ -5,14 +5,21 @@ from collections.abc import Callable
 import numpy as np
 
 from study.agent.dynamics import Array
-from study.config.schema import Agent
+from study.config.sections import Agent
 
 _ROUNDS, _ELITE_SHARE = 2, 0.125
 _HELD_STEPS = 4  # A candidate holds each action this long, which leaves fewer numbers to search.
 
 
 class Planner:
-    """Plans anew at each step, starting from what is left of its last plan."""
+    """A policy that plans anew at each step, starting from what is left of its last plan.
+
+    Args:
+        sample: The dynamics model, from observations with actions to one sample of their effects.
+        bounds: The lowest and the highest action.
+        options: The config's section `agent`.
+        generator: The source of the candidates' noise.
+    """
 
     def __init__(
         self,
@@ -43,7 +50,7 @@ class Planner:
         """Return each candidate's predicted return, as the mean over MC samples of the model."""
         actions = candidates.repeat(self.options.particles, axis=0)
         states, returns = np.tile(observation, (len(actions), 1)), np.zeros(len(actions))
-        with np.errstate(all="ignore"):  # A young model's futures can overflow, and then rank last.
+        with np.errstate(all="ignore"):  # A poor model's futures can overflow, and then rank last.
             for step in range(self.options.horizon):
                 effects = self.sample(np.hstack([states, actions[:, step]]))
                 states = states + effects[:, :-1]

@@ -1,4 +1,4 @@
-"""Dotted keys, and validation that answers in terms of them."""
+"""Dotted config keys such as `train.steps`, and validation whose errors name them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -20,6 +20,7 @@ S = TypeVar("S", bound=Section)
 
 
 def fields(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Yield the dotted key and the description of each field, in all nested sections."""
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             yield from fields(field.annotation, f"{prefix}{name}.")
@@ -32,11 +33,18 @@ SETTING_KEYS = tuple(key for key, _ in fields(Settings))
 
 
 def flatten(config: Section) -> Flat:
+    """Return a config's values by dotted key."""
     return {key: attrgetter(key)(config) for key, _ in fields(type(config))}
 
 
 def validate(section: type[S], flat: Mapping[str, Any], where: str = "") -> S:
-    """Build a config, or say which key is wrong and what it takes."""
+    """Build a config from dotted keys, or raise an InputError that says what is wrong.
+
+    Args:
+        section: The class of the config.
+        flat: Its values by dotted key.
+        where: Words that end the error's sentence, such as " (in data.houses)".
+    """
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         parent, _, name = key.rpartition(".")
@@ -48,6 +56,7 @@ def validate(section: type[S], flat: Mapping[str, Any], where: str = "") -> S:
 
 
 def overridden(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """Return a validated copy of the settings, with these values by dotted key."""
     for key in changes.keys() - set(SETTING_KEYS):
         raise unknown("key", key, SETTING_KEYS)
     flat = flatten(settings)
@@ -55,7 +64,12 @@ def overridden(settings: Settings, changes: Mapping[str, Any]) -> Settings:
 
 
 def as_typed(value: object) -> str:
-    """A value as one would type it on the command line."""
+    """Return a value as one would type it on the command line.
+
+    Example:
+        >>> as_typed([[8, 8], [16]]), as_typed(None), as_typed(1.0)
+        ('[8,8],[16]', 'null', '1')
+    """
     if isinstance(value, list):
         return ",".join(map(_enclosed, value)) or "[]"
     if isinstance(value, dict):
@@ -70,6 +84,8 @@ def _enclosed(value: object) -> str:
 
 
 def _explain(error: ValidationError, flat: Mapping[str, Any]) -> str:
+    """Turn pydantic's errors into one sentence about the first key that is wrong."""
+
     def key_of(location: tuple[int | str, ...]) -> str:
         both = ".".join(map(str, location[:2]))
         return both if both in flat else str(location[0])

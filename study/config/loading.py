@@ -22,22 +22,23 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package, where it cannot clash with a user's own conf/.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _PER_DATASET_KEYS = (*SETTING_KEYS, "models", "methods", "seeds", "keep_models", "sweep")
-_MAPS = ("sweep", "tune")  # From a key to its values.
+_MAPS = ("sweep", "tune")  # Each maps a config key to the values to try.
 _VARIED_KEYS = tuple(key for key in SETTING_KEYS if key not in ("tune", "shift"))
 
 
 def shipped_studies() -> dict[str, Path]:
+    """Return the path of each study in conf/, by its name."""
     return {path.stem: path for path in sorted(CONF.glob("*.yaml")) if path.stem != "defaults"}
 
 
 def table_study() -> dict[str, Any]:
-    """Return the study that a user's table gets: rounds of seeds, and two rivals of networks."""
+    """Return the default study of a user's table: `seeds=auto`, with linear and boosted rivals."""
     chance, *networks = read_yaml(CONF / "defaults.yaml")["methods"]
     return {"seeds": "auto", "methods": [chance, "linear", "boosting", *networks]}
 
 
 def study_folder(source: Source) -> Path | None:
-    """The folder that `source` names, if it names one and not a shipped study."""
+    """Return the folder that `source` names, or None for a file, a mapping or a shipped study."""
     if isinstance(source, Mapping) or (isinstance(source, str) and source in shipped_studies()):
         return None
     path = Path(source).expanduser()
@@ -65,6 +66,7 @@ def load_study(source: Source, overrides: Sequence[Override] = ()) -> Study:
 
 
 def read_document(source: Source) -> Document:
+    """Read a study as it was written, from a name in conf/, a file, a folder or a mapping."""
     if isinstance(source, Mapping):
         return Document(source)
     path = _locate(source)
@@ -96,9 +98,9 @@ def resolve(written: Document, overrides: Sequence[Override] = ()) -> Study:
     if flat["data"] and "datasets" not in {*document, *typed}:
         flat["datasets"] = list(flat["data"])
     # A list of methods in the same place as the model, or in a later one, is meant as it stands.
-    chosen = "methods" in typed or ("methods" in document and "models" not in typed)
+    methods_are_chosen = "methods" in typed or ("methods" in document and "models" not in typed)
     user_model = any(is_code(name) or is_pretrained(name) for name in map(str, flat["models"]))
-    if user_model and not chosen and "as-is" not in flat["methods"]:
+    if user_model and not methods_are_chosen and "as-is" not in flat["methods"]:
         flat["methods"] = ["as-is", *flat["methods"]]
     return validate(Study, flat)
 
@@ -121,7 +123,7 @@ def _locate(source: str | Path) -> Path:
 
 
 def _set(flat: Flat, key: str, value: Any, base: Path) -> None:
-    """Paths are relative to `base`: the study file's folder, or the working directory."""
+    """Set one key of a study. Paths in the value are relative to `base`."""
     head, _, rest = key.partition(".")
     if head == "data":
         assign_data(flat["data"], rest, value, base)
@@ -143,13 +145,16 @@ def _assign(flat: Flat, key: str, value: Any, allowed: Sequence[str]) -> None:
                 raise InputError(f"{head} should be a map, or null for none, not {value!r}.")
             flat[head] = {}
         entries = flat.setdefault(head, {})
-        for inner, item in {rest: value}.items() if rest else (value or {}).items():
-            (_assign_values if head in _MAPS else _assign_dataset)(entries, str(inner), item)
+        assign_entry = _assign_values if head in _MAPS else _assign_dataset
+        given = {rest: value} if rest else value or {}
+        for inner, item in given.items():
+            assign_entry(entries, str(inner), item)
     else:
         flat.update(_leaves(key, value, allowed))
 
 
 def _assign_values(entries: Flat, key: str, value: Any) -> None:
+    """Set the values to try for a key of `sweep` or `tune`. None removes the key."""
     for leaf, values in _leaves(key, value, _VARIED_KEYS):
         entries[leaf] = values
         if values is None:
@@ -160,7 +165,8 @@ def _assign_dataset(per_dataset: dict[str, Flat], key: str, value: Any) -> None:
     dataset, _, rest = key.partition(".")
     if not (rest or isinstance(value, Mapping)):
         raise InputError(f"per_dataset.{dataset} should be a map of settings, not {value!r}.")
-    for inner, item in {rest: value}.items() if rest else value.items():
+    given = {rest: value} if rest else value
+    for inner, item in given.items():
         _assign(per_dataset.setdefault(dataset, {}), str(inner), item, _PER_DATASET_KEYS)
 
 
@@ -177,6 +183,7 @@ def _overrule(entry: Flat, key: str, value: Any) -> None:
 
 
 def _leaves(key: str, value: Any, allowed: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    """Yield the dotted keys and values in a value that may be a nested map."""
     if key in allowed:
         yield key, list(value) if isinstance(value, tuple | range) else value
     elif isinstance(value, Mapping) and value:

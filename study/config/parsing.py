@@ -1,4 +1,4 @@
-"""YAML from files and from the command line, as plain values."""
+"""Reads YAML from files and from the command line, as plain values."""
 
 import math
 from pathlib import Path
@@ -21,6 +21,7 @@ _VERBATIM = (
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Return the map in a YAML file, or raise an InputError that says why it cannot be read."""
     try:
         check_limit("bytes of YAML", path.stat().st_size, path)
         text, _ = decode(path.read_bytes(), path)
@@ -32,6 +33,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def parse_override(override: str) -> tuple[str, Any]:
+    """Return the key and the value of a command line's `KEY=VALUE`.
+
+    Example:
+        >>> parse_override("model.hidden=32,32")
+        ('model.hidden', [32, 32])
+    """
     key, equals, text = (part.strip() for part in override.partition("="))
     if not (key and equals and text):
         raise InputError(f"'{override}' is not a setting. Write KEY=VALUE, such as seeds=10.")
@@ -49,7 +56,7 @@ def parse_override(override: str) -> tuple[str, Any]:
 
 
 def _parse(text: str, origin: str) -> dict[str, Any]:
-    """OmegaConf, unlike PyYAML, reads 1e-3 as a number and refuses a repeated key."""
+    """Parse a YAML map with OmegaConf, which reads 1e-3 as a number and refuses repeated keys."""
     try:
         _check_size(text, origin)
         if not isinstance(yaml.compose(text), yaml.MappingNode | None):
@@ -66,7 +73,7 @@ def _parse(text: str, origin: str) -> dict[str, Any]:
 
 
 def _check_size(text: str, origin: str) -> None:
-    """From the stream of events, before anything recurses or expands an alias."""
+    """Refuse YAML that is too deep or too large, before anything recurses or expands an alias."""
     count = 0.0
     opened: list[tuple[str | None, float]] = []
     sizes: dict[str | None, float] = {}

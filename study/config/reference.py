@@ -7,6 +7,7 @@ from study.config.schema import Study
 
 
 def reference() -> str:
+    """Return the Markdown tables of all config keys, with their defaults and meanings."""
     defaults = flatten(load_study({}))
     del defaults["name"]  # It follows the study's file.
     tables = [_table("Key", Study, defaults)]

@@ -22,16 +22,16 @@ TUNABLE = (
     ),
     *(f"model.{key}" for key in ("hidden", "width", "frequencies", "activation", "noise", "masks")),
 )
-"""Those that leave the rows, the steps, the checks and the number of rates alone."""
+"""The keys that `tune` takes. None changes the rows, steps, validations or number of rates."""
 
 
 def is_range(values: Sequence[Any]) -> bool:
-    """Two numbers are the ends of a range. Anything else is a list to choose from."""
+    """Return whether these are two numbers, the ends of a range, and not a list of choices."""
     return len(values) == 2 and all(type(value) in (int, float) for value in values)
 
 
 def checked_tune(settings: Settings) -> dict[str, list[Any]]:
-    """With each value as its key takes it, so that 1 is a count or a float as need be."""
+    """Check the key `tune`, and return it with each value in the type that its key takes."""
     space = {}
     for key, values in settings.tune.items():
         written = f"tune.{key}={as_typed(values)}"
@@ -48,7 +48,7 @@ def checked_tune(settings: Settings) -> dict[str, list[Any]]:
 
 
 def first_values(settings: Settings) -> dict[str, Any]:
-    """What a search tries first: the study's own settings, moved into the space if need be."""
+    """Return what a search tries first: the study's settings, moved into the searched ranges."""
     flat = flatten(settings)
 
     def inside(value: Any, values: Sequence[Any]) -> Any:

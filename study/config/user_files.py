@@ -1,4 +1,4 @@
-"""Where a study names the user's own files: in `data`, and among its models and methods."""
+"""The parts of a study that name a user's own files: `data`, and own models and methods."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _PACKED = re.compile(r"\.(gz|bz2|xz|zip)$")
 
 
 def assign_data(data: dict[str, Flat], key: str, value: Any, base: Path) -> None:
-    """`key` is what follows `data`: nothing, a name, or a name and one of its keys."""
+    """Set a part of `data`. `key` is empty, a dataset's name, or a name and one of its keys."""
     name, _, field = key.partition(".")
     if field:
         if field not in SOURCE_KEYS:
@@ -36,13 +36,14 @@ def assign_data(data: dict[str, Flat], key: str, value: Any, base: Path) -> None
 
 
 def only_source(data: Mapping[str, Flat], key: str) -> str:
-    """A key such as `task` needs no prefix while there is one entry that it could mean."""
+    """Return `NAME.key`, where NAME is the only entry of `data`, so that users may omit it."""
     if len(data) != 1:
         raise InputError(f"'{key}' describes data of your own. Write data.NAME.{key}.")
     return f"{next(iter(data))}.{key}"
 
 
 def source(name: str, entry: Flat) -> Source:
+    """Validate one entry of `data`, and return it as a table, a folder or a datamodule."""
     kinds = [kind for key, kind in SOURCES.items() if key in entry]
     if len(kinds) != 1:
         raise InputError(f"data.{name} needs exactly one of: {', '.join(SOURCES)}.")
@@ -52,6 +53,8 @@ def source(name: str, entry: Flat) -> Source:
 
 
 def with_anchored_code(names: Any, base: Path) -> Any:
+    """Return names of models or methods, with any paths in them made absolute."""
+
     def anchor(name: Any) -> Any:
         if isinstance(name, str) and is_pretrained(name):
             folder = anchored(source := name.removeprefix(PRETRAINED), base)
@@ -62,12 +65,12 @@ def with_anchored_code(names: Any, base: Path) -> Any:
 
 
 def anchored(path: str, base: Path) -> str:
-    """Absolute, so that the study folder's config means the same from anywhere."""
+    """Return the absolute path, so that a stored config means the same from anywhere."""
     return os.path.normpath(base.absolute() / Path(path).expanduser())
 
 
 def relative_to_study(config: Any, folder: Path) -> Any:
-    """Name the files in the study's own `FROM_PYTHON` by relative paths, so that it can move."""
+    """Return the config with relative paths into `FROM_PYTHON`, so that the study can move."""
     if isinstance(config, dict):
         return {key: relative_to_study(value, folder) for key, value in config.items()}
     if isinstance(config, list):
@@ -86,7 +89,10 @@ def data_options(
     masks: Path | None,
     named: bool,
 ) -> list[tuple[str, Any]]:
-    """The settings that these options stand for. With `named`, the study's name too."""
+    """Return the settings that `--table`, `--images` and their options stand for.
+
+    With `named`, the settings also name the study after the file or folder.
+    """
     if bool(table) != (target is not None) or (masks and not images) or (table and images):
         raise InputError("Give --table FILE with --target COLUMN, or --images DIR (and --masks).")
     if text and not table:
@@ -98,4 +104,7 @@ def data_options(
     entry: Flat = {key: str(value) for key, value in given.items() if value is not None}
     if text:
         entry["text"] = text[0] if len(text) == 1 else text
-    return [("data", {name: entry}), ("datasets", [name]), *[("name", name)] * named]
+    settings: list[tuple[str, Any]] = [("data", {name: entry}), ("datasets", [name])]
+    if named:
+        settings.append(("name", name))
+    return settings

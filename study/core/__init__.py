@@ -1,1 +1,1 @@
-"""The nouns, as plain typed values. Free of torch."""
+"""The plain typed values that all other packages share. Nothing here imports torch."""

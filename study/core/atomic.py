@@ -1,4 +1,4 @@
-"""Writing that leaves the old content or the new after a kill or a full disk, never a part."""
+"""Writes files so that a kill or a full disk leaves the old content or the new, never a part."""
 
 import os
 from pathlib import Path
@@ -10,8 +10,10 @@ def write_atomically(path: Path, content: str | bytes, sync: bool = True) -> Non
     """Write a file under another name, and then rename it.
 
     Args:
-        sync: Wait for the disk. Without that, a power cut may leave the file empty, so it suits
-            only files that the next run writes anew.
+        path: The file to write. Missing folders are made.
+        content: Its bytes, or its text, which is written as UTF-8.
+        sync: Whether to wait for the disk. Without that, a power cut may leave the file empty, so
+            turn it off only for files that the next run writes anew.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + PARTIAL)

@@ -1,4 +1,4 @@
-"""A kept model's description: with its tensors, all that it takes to predict. No pickles."""
+"""The JSON file that describes a saved model. With its tensors, it is all that predicting takes."""
 
 from typing import Any
 
@@ -13,15 +13,17 @@ CARD, WEIGHTS, PREPROCESSING = "model.json", "weights.safetensors", "preprocessi
 
 
 class NetworkCard(Plain):
-    """One of the fits that a model pools. Its tensors' names begin with its place, as in `0/`."""
+    """One of a saved model's networks. Its tensors' names begin with its index, as in `0/`."""
 
     replica: int
     rule: str
     settings: dict[str, Any]
-    """Those that differ from the model's."""
+    """The config keys whose values differ from the model's."""
 
 
 class ModelCard(Plain):
+    """A saved model's networks, settings and inputs, as `model.json` holds them."""
+
     format: int = FORMAT
     model: str
     code: UserCode
@@ -36,12 +38,12 @@ class ModelCard(Plain):
     columns: tuple[Column, ...]
     """A table's features, in the order of the encoder."""
     size: tuple[int, int] | None
-    """The width and height at which it reads images."""
+    """The width and height at which the model reads images."""
     fingerprint: str
-    """Of the user's table, whose test rows the preprocessing lists."""
+    """The digest of the user's table, whose test rows the preprocessing lists."""
     by_row: bool = True
     """Whether `predict` gives each row the same masks. A model of format 1 keeps its answers."""
     quick_masks: bool = False
     """Whether it draws `QuickMasks`. A model of an earlier release keeps its masks and answers."""
     checksums: dict[str, str] = Field(default_factory=dict)
-    """By file of tensors, its SHA-256. The format itself would not notice a changed value."""
+    """The SHA-256 of each file of tensors, since safetensors would not notice a changed value."""

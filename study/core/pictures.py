@@ -1,4 +1,4 @@
-"""Small pictures as text, so that a record can hold a few test frames, and their colours."""
+"""Encodes small pictures as text, so that a record can hold test frames, and colours classes."""
 
 import base64
 import colorsys
@@ -18,6 +18,7 @@ _CLASS_COLOURS = (
 
 
 def class_colours(count: int) -> list[str]:
+    """Return a distinct colour for each class, as `#rrggbb`."""
     if count <= len(_CLASS_COLOURS):
         return list(_CLASS_COLOURS[:count])
     wheel = (colorsys.hls_to_rgb(i / count, 0.4 + 0.15 * (i % 3), 0.65) for i in range(count))
@@ -25,7 +26,10 @@ def class_colours(count: int) -> list[str]:
 
 
 def encode(pixels: NDArray[Any]) -> str:
-    """Colour images as JPEG. Maps of bytes as PNG, thinned and never blended."""
+    """Return a thumbnail in base64: a JPEG of a colour image, or a PNG of a map of bytes.
+
+    A map is shrunk without blending, since its values may be classes.
+    """
     image, buffer = Image.fromarray(np.ascontiguousarray(pixels, np.uint8)), io.BytesIO()
     colour = pixels.ndim == 3
     resampling = Image.Resampling.LANCZOS if colour else Image.Resampling.NEAREST
@@ -35,4 +39,5 @@ def encode(pixels: NDArray[Any]) -> str:
 
 
 def decode(text: str) -> NDArray[np.uint8]:
+    """Return the pixels of a picture that `encode` made."""
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(text))))

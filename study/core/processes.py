@@ -16,7 +16,7 @@ from loky.backend.context import LokyContext
 
 
 def process_pool(size: int, environment: Mapping[str, str] = {}) -> loky.ProcessPoolExecutor:
-    """A pool of loky's, which, unlike the standard library's, never imports the user's script."""
+    """Return a pool of loky's, which, unlike Python's own, never imports the user's script."""
     defaults = {
         "OPENBLAS_NUM_THREADS": "1",
         # loky takes a large job for a leak, and would restart the process after it.

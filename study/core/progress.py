@@ -10,11 +10,13 @@ _FILE = "progress.json"
 
 
 class Progress(Plain):
+    """The state of a running job, for the progress display and the time estimate."""
+
     share: float
-    """Of its steps."""
+    """The share of its steps that are done."""
     seconds: float
     fit: Fit
-    """The first of its stack, so far."""
+    """The record so far of the first network in the job."""
 
     def write(self, saves: Path) -> None:
         write_atomically(saves / _FILE, self.model_dump_json())

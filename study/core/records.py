@@ -10,7 +10,7 @@ Status = Literal["ok", "pruned", "diverged", "failed"]
 Metrics = dict[Inference, dict[str, float]]
 
 FORMAT = 3
-"""Of the study folder and of kept models. docs/study-folder.md describes it."""
+"""The version of the study folder's and saved models' format. See docs/study-folder.md."""
 INFERENCES: tuple[Inference, ...] = ("mc", "mean")
 RETAINED_SHARES = tuple(step / 10 for step in range(1, 11))
 _HALF_WEIGHT_COUNT = 100
@@ -24,7 +24,7 @@ class Plain(BaseModel):
 
 
 class Reliability(Plain):
-    """Observed against expected frequency, bin by bin. An empty bin has a count of 0."""
+    """A reliability curve: observed against expected frequency by bin. Empty bins count 0."""
 
     expected: list[float]
     observed: list[float]
@@ -57,25 +57,25 @@ class Example(Plain):
     """One test frame, with its truth, prediction and maps of uncertainty."""
 
     pictures: dict[str, str]
-    """As `study.core.pictures` encodes them."""
+    """The pictures by name, as `study.core.pictures` encodes them."""
     peaks: dict[str, float]
     """For each map of uncertainty, the nats that its brightest value stands for."""
 
 
 class Scores(Plain):
-    """One predictor on the test set, under one kind of inference."""
+    """The scores of one predictor on the test set, under one kind of inference."""
 
     metrics: dict[str, float]
     reliability: Reliability
     retention: list[float]
     """The RMSE or error rate at each of `RETAINED_SHARES`."""
     class_iou: list[float] = Field(default_factory=list)
-    """NaN for a class that was neither present nor predicted."""
+    """Each class's IoU, which is NaN if the class was neither present nor predicted."""
     examples: list[Example] = Field(default_factory=list)
 
 
 class Check(Plain):
-    """One validation check. A refit has no validation rows, and so no NLL."""
+    """The result of one validation during training. A refit has no validation rows, nor an NLL."""
 
     step: int
     nll: float | None
@@ -83,13 +83,13 @@ class Check(Plain):
     other_loss: float | None = None
     """The study's metric if that is not the NLL, negated where higher is better."""
     training_loss: float | None = None
-    """The mean since the check before, without the KL term."""
+    """The mean training loss since the previous validation, without the KL term."""
     nll_off: float | None = None
-    """The NLL with dropout off, if the check sampled and `validation.dropout_off` asked for it."""
+    """The NLL with dropout off, if masks were sampled and `validation.dropout_off` is set."""
 
     @property
     def loss(self) -> float | None:
-        """What the checkpoint and the search minimise."""
+        """The study's metric, with the sign at which lower is better."""
         return self.nll if self.other_loss is None else self.other_loss
 
 
@@ -98,44 +98,53 @@ class Episode(Plain):
 
     reward: float
     random_reward: float
-    """Of a random policy from the same start."""
+    """The reward of a random policy from the same start."""
     epistemic: float
-    """About its own transitions, in the deviations of all before them."""
+    """The model's epistemic variance on this episode, standardised by all earlier transitions."""
     probe_epistemic: float | None = None
     probe_aleatoric: float | None = None
     probe_error: float | None = None
-    """Two variances and the mean squared error on the probes, in the probes' own deviations."""
+    """The mean squared error on the probes. Like the two variances, it is relative to theirs."""
 
 
 class Record(Plain):
+    """What every finished piece of work records: its key, its outcome and its cost."""
+
     key: str = ""
     status: Status = "ok"
     seconds: float = 0.0
-    """What its method is charged: a fit's share of its stack's time, or a post-hoc step's."""
+    """The time that its method is charged, such as its share of a stack's time."""
     passes: int | None = None
-    """The same in examples through the network: 1 forwards, and 2 more backwards."""
+    """The compute, in examples through the network. A forward pass counts 1, a backward one 2."""
     started: float = 0.0
     ended: float = 0.0
     error: str | None = None
     files: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
-    """A checkpoint, a kept model or predictions on their way to the study folder, by path."""
+    """A checkpoint, a saved model or predictions on their way to the study folder, by path."""
 
 
 class Fit(Record):
-    """One training. An estimator's, like one that crashed, has neither layers nor checks."""
+    """The record of one training, which a method is sent for each `FitSpec` that it yields.
+
+    A method mostly reads `status`, `validation_loss`, `start_rates` and `best`. The record of an
+    estimator, or of a training that crashed, has neither layers nor validations.
+    """
 
     layers: list[str] = Field(default_factory=list)
+    """The name of each layer that has a rate of its own, in the order of all lists of rates."""
     start_rates: list[float] = Field(default_factory=list)
     """The rates that its rule was given."""
+    frozen_layers: list[int] = Field(default_factory=list)
+    """Under a rule that moves rates, the indices in `layers` of those that a user has frozen."""
     scheduled_start: list[float] | None = None
     """Under a scheduled rule, the rates of the first step, which may be others."""
     tuned: dict[str, Any] = Field(default_factory=dict)
-    """The settings that were drawn for it."""
+    """The settings that a search drew for it."""
     checks: list[Check] = Field(default_factory=list)
     kept: int | None = None
-    """Which check's weights were kept."""
+    """The index in `checks` of the validation whose weights were saved."""
     episodes: list[Episode] = Field(default_factory=list)
-    """For an agent, one for each check."""
+    """An agent's episodes, one for each entry of `checks`."""
     stack: float = 1.0
     """The mean size of the stack while this network was in it."""
     device: str = ""
@@ -147,41 +156,44 @@ class Fit(Record):
 
     @property
     def diverged_in_bfloat16(self) -> bool:
-        """Whether it needs another try. Earlier releases stored this without trying float32."""
+        """Whether it must train again, since an earlier release did not try it in float32."""
         return self.status == "diverged" and self.device.endswith("bfloat16)")
 
     @property
     def steps(self) -> int:
+        """The number of steps that it took."""
         return self.checks[-1].step if self.checks else 0
 
     @property
     def rate_path(self) -> list[tuple[int, list[float]]]:
-        """Each layer's rate at the start and at each check, by step."""
+        """Pairs of a step and each layer's rate, at the start and at each validation."""
         first = self.scheduled_start or self.start_rates
         return [(0, first), *((check.step, check.rates) for check in self.checks)]
 
     @property
     def best(self) -> Check:
-        assert self.kept is not None, "this fit has no check that was kept"
+        """The validation whose weights were saved."""
+        assert self.kept is not None, "this training saved no weights"
         return self.checks[self.kept]
 
     @property
     def validation_nll(self) -> float | None:
+        """The validation NLL of the saved weights, if there are any."""
         return None if self.kept is None else self.best.nll
 
     @property
     def validation_loss(self) -> float | None:
-        """The study's metric at the kept check. Lower is better."""
+        """The study's metric for the saved weights, with the sign at which lower is better."""
         return None if self.kept is None else self.best.loss
 
 
 class Evaluation(Record):
-    """One predictor on the test set."""
+    """The record of one predictor's scores on the test set."""
 
     fits: list[str] = Field(default_factory=list)
-    """The keys of those that it pools, in the order of its kept model's networks."""
+    """The keys of the trainings that it combines, in the order of its saved model's networks."""
     scores: dict[Inference, Scores] = Field(default_factory=dict)
     shifted: list[Metrics] = Field(default_factory=list)
-    """In place of scores, for an evaluation under a shift: by severity."""
+    """The metrics at each severity of a shift. Such an evaluation has no `scores`."""
     known_metrics: list[str] = Field(default_factory=list)
-    """All that existed when it was made, so that one which is added later is noticed."""
+    """All metrics that existed when it was made, so that a newer one is noticed and computed."""

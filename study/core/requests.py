@@ -1,4 +1,4 @@
-"""Work under its key, as the scheduler hands it to a worker."""
+"""Trainings and evaluations with their keys, as the scheduler hands them to a worker."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from study.core.specs import FitSpec
 
 CHECKPOINTS, MODELS, ROWS = "checkpoints", "models", "rows"
-"""Where their files go in the study folder."""
+"""The subfolders of a study folder that hold the files which jobs return."""
 
 
 def checkpoint_file(fit: str) -> str:
@@ -18,7 +18,7 @@ def rows_file(evaluation: str) -> str:
 
 
 class Checkpoint(NamedTuple):
-    """A safetensors file. In a kept model's, the names of one fit's tensors have a prefix."""
+    """The bytes of a safetensors file. In a saved model's, each network's names have a prefix."""
 
     content: bytes
     prefix: str = ""
@@ -28,27 +28,32 @@ class Checkpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class FitRequest:
+    """One training to carry out, and the key to record it under."""
+
     key: str
     spec: FitSpec
     needs_weights: bool = False
-    """Its record is not enough."""
+    """Whether it must train even if it has a record, since its weights are wanted."""
 
 
 @dataclass(frozen=True)
 class EvaluationRequest:
+    """One predictor to score on the test set, and the key to record that under."""
+
     key: str
     fits: tuple[FitRequest, ...]
     step: str | None = None
     tuned_on: tuple[FitRequest, ...] = ()
-    """The fits that the step is fitted to. A refit has no validation rows left for that."""
+    """The trainings that the post-hoc step is fitted to. A refit has no validation rows left."""
     shift: str | None = None
     keep_model: bool = False
     keep_rows: bool = False
     checkpoints: dict[str, Checkpoint] = field(default_factory=dict, repr=False)
-    """By the fit's key. They are added when the job is handed out."""
+    """The weights, by their training's key. They are added when the job is handed out."""
 
     @property
     def needs(self) -> tuple[FitRequest, ...]:
+        """All trainings whose weights it reads."""
         return self.fits + self.tuned_on
 
 

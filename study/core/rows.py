@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
-"""Each has a first axis of rows. A class is its index."""
+"""Arrays by column name, each with a first axis of rows. A class is given by its index."""
 
 
 def named_columns(arrays: Mapping[str, NDArray[Any]], classes: Sequence[str]) -> Arrays:
+    """Return the columns that users see: with classes by name, and a probability for each."""
     columns: Arrays = {}
     names = np.array(classes, dtype=object)
     for name, values in arrays.items():
@@ -18,8 +19,8 @@ def named_columns(arrays: Mapping[str, NDArray[Any]], classes: Sequence[str]) ->
             columns |= {f"probability_{c}": p for c, p in zip(classes, values.T, strict=True)}
         elif name == "set_95":
             columns[name] = np.array([" | ".join(names[row]) for row in values], dtype=object)
+        elif classes and name in ("target", "prediction"):
+            columns[name] = names[values]
         else:
-            columns[name] = (
-                names[values] if classes and name in ("target", "prediction") else values
-            )
+            columns[name] = values
     return columns

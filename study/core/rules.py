@@ -1,15 +1,24 @@
-"""Every rate rule: how rates move in training. This file is free of torch, as planning reads it."""
+"""The registry of rate rules, which move rates in training. It imports no torch, for planning."""
 
 from typing import NamedTuple
 
 
 class Rule(NamedTuple):
-    """`study/engines/lightning/rules.py` has a function of the rule's name, for its callback."""
+    """The description of a built-in rate rule.
+
+    To add a rule, enter it in `RULES`, and write a function of the same name in
+    `study/engines/lightning/rules.py`, from a `Training` to a Lightning callback. A method then
+    asks for it with `FitSpec(seed, rule, rates)`.
+
+    Example:
+        >>> RULES["late"]
+        Rule(options=('late',), scheduled=True)
+    """
 
     options: tuple[str, ...] = ()
-    """The config keys and sections that only some rules read, and this one does."""
+    """The config keys and sections that this rule reads, among those that not all rules read."""
     scheduled: bool = False
-    """Whether a refit follows the same path of rates, and does not fix them where they ended."""
+    """Whether the rates depend on the step alone, so that a refit follows the same schedule."""
 
 
 _LEARNING = ("temperature", "train.rate_lr")

@@ -26,66 +26,93 @@ _SMALL_MLP_WEIGHTS = 100_000
 """Up to this size an MLP's weights stay in a core's cache, and a GPU would wait for Python."""
 
 Pruner = Callable[[int, float], bool]
-"""Is told a step and its validation loss, and answers whether to stop."""
+"""A function that is given a step and its validation loss, and returns whether to stop."""
 
 
 class Rates(Protocol):
-    """Where a fit's rates start. They are drawn where it trains, since its layers show there."""
+    """The source of a training's starting rates, such as `Given`.
 
-    def start(self, layers: Sequence[str]) -> tuple[list[float], Pruner | None]: ...
+    It is asked on the worker that trains, since the network's layers are known only there.
+    """
+
+    def start(self, layers: Sequence[str]) -> tuple[list[float], Pruner | None]:
+        """Return a rate for each of these named layers, and a pruner if the training has one."""
 
     def describe(self) -> object:
-        """All that determines them, as JSON, for the fit's key."""
+        """Return all that determines the rates, as JSON values, for the training's key."""
 
 
 @dataclass(frozen=True)
 class Given:
-    """One rate for all layers, or one for each."""
+    """Starting rates that are simply given: one for all layers, or one for each.
+
+    Example:
+        >>> Given(0.2).start(["input", "hidden1"])
+        ([0.2, 0.2], None)
+    """
 
     rates: float | Sequence[float]
 
     def start(self, layers: Sequence[str]) -> tuple[list[float], None]:
-        if len(rates := self.describe()) not in (1, len(layers)):
+        rates = self.describe()
+        if len(rates) not in (1, len(layers)):
             raise ValueError(f"{len(rates)} rates were given for {len(layers)} layers.")
         return rates * (len(layers) // len(rates)), None
 
     def describe(self) -> list[float]:
-        rates = list(map(float, self.rates if isinstance(self.rates, Sequence) else [self.rates]))
+        given = self.rates if isinstance(self.rates, Sequence) else [self.rates]
+        rates = [float(rate) for rate in given]
         return rates[:1] if len(set(rates)) == 1 else rates
 
 
 @dataclass(frozen=True)
 class FitSpec:
-    """One training, as a method asks for it. Methods that ask for the same one share it."""
+    """The description of one training, which a method yields to have it carried out.
+
+    `FitSpec(seed)` alone trains without dropout. Methods that ask for the same training share it.
+
+    Example:
+        >>> fixed = FitSpec(seed=0, rule="fixed", rates=Given(0.2))
+        >>> learned = FitSpec(0, "heldout", Given(0.1), settings={"train.lr": 0.001})
+    """
 
     seed: int
+    """The seed, which determines the split, the initial weights, the batches and the masks."""
     rule: str = "off"
-    """A name in `study.core.rules.RULES`."""
+    """The name in `study.core.rules.RULES` of the rule that moves the rates in training."""
     rates: Rates = field(default=Given(0.0))
+    """The rates that the rule is given, which is where learned ones start."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Config keys that differ from the study's, such as `{"train.lr": 0.001}`."""
     tuning: Callable[[], Mapping[str, Any]] | None = None
-    """Draws more of them where it trains. The description of `rates` must cover it."""
+    """A function that draws further settings on the worker. `rates.describe()` must cover it."""
     replica: int = 0
-    """Another number gives other initial weights, batches and masks on the same split."""
+    """A number for other initial weights, batches and masks on the same split."""
     refit: bool = False
-    """Train on the validation rows too."""
+    """Whether to train on the validation rows too."""
     last_step: int | None = None
-    """Stop here, though the schedule is that of `train.steps`."""
+    """The step to stop at, if before `train.steps`. The schedules stay those of `train.steps`."""
     to_beat: float | None = None
-    """Save no weights unless the validation loss is below this. It is no part of the key."""
+    """A validation loss to beat, or else no weights are saved. It is no part of the key."""
 
 
 @dataclass(frozen=True)
 class PredictorSpec:
-    """A method's answer."""
+    """What a method returns: the trainings that make its predictions.
+
+    Example:
+        A method that compares two rates ends like this::
+
+            trials = yield [FitSpec(seed, "fixed", Given(p)) for p in (0.1, 0.3)]
+            return PredictorSpec(fits=[best_of(trials)], trials=trials)
+    """
 
     fits: Sequence[Fit]
-    """Their predictions are pooled."""
+    """The trainings, all of the run's own seed. Several predict as an ensemble."""
     trials: Sequence[Fit] = ()
-    """Those among which a search chose, in the order of trying."""
+    """The candidates among which a search chose, in the order in which they were tried."""
     step: str | None = None
-    """A name in `study.posthoc.STEPS`."""
+    """The name in `study.posthoc.STEPS` of a post-hoc step to fit on top, if any."""
 
 
 class Holdout(NamedTuple):
@@ -96,10 +123,15 @@ class Holdout(NamedTuple):
 
 
 class Estimator(Protocol):
-    """What a reference fits in place of a network. Its state is arrays, so nothing is pickled."""
+    """A model that a reference method fits in place of a network, such as ridge regression.
+
+    An estimator has a `name`, and implements `fit` and `outputs`. Its fitted state is a dict of
+    arrays, so nothing is pickled. `study/methods/linear.py` is an example, and
+    `study.methods.estimators.reference` makes a method of one.
+    """
 
     name: str
-    """That of its method."""
+    """The name of its method."""
 
     def fit(
         self,
@@ -107,19 +139,23 @@ class Estimator(Protocol):
         classes: int,
         holdout: Holdout | None = None,
     ) -> dict[str, NDArray[Any]]:
-        """From one pass over the training rows. A regression has no classes.
+        """Fit the model, and return its state as named arrays.
 
-        If `holdout` is given, rows depend on each other, so the estimator must choose its settings
-        on that split, and not on a random one of its own.
+        Args:
+            batches: One pass over the training rows, as inputs (rows, ...) and targets (rows, ...).
+                A regression's targets are standardised.
+            classes: The number of classes, which is 0 for a regression.
+            holdout: The study's own split, given where rows depend on each other. The estimator
+                must then choose its settings on that split, and not on a random one of its own.
         """
 
     def outputs(self, state: Mapping[str, NDArray[Any]], x: NDArray[Any]) -> NDArray[Any]:
-        """As a network's, (rows, outputs, ...): logits, or a mean and a log variance."""
+        """Return (rows, outputs, ...) as a network does: logits, or a mean and a log variance."""
 
 
 @dataclass(frozen=True)
 class UserCode:
-    """The user's code that has a part in a fit."""
+    """The user's code, and any pretrained model, that has a part in a training."""
 
     model: Code | None = None
     method: Code | None = None
@@ -140,31 +176,32 @@ class UserCode:
         return self.rule_is_scheduled or self.method_is_searched
 
     def check_dependencies(self) -> None:
-        """Raises an InputError if a file or a variable that the code reads has changed."""
+        """Raise an InputError if a file or a variable that the code reads has changed."""
         for code in filter(None, (self.model, self.method, self.rule)):
             code.check_dependencies()
 
 
 @dataclass(frozen=True)
 class NetworkSpec:
-    """All that a network is built from. The settings hold no `auto`."""
+    """The description that a network is built from, with the `auto` of its settings resolved."""
 
     info: DatasetInfo
     model: str
     settings: Settings
     code: UserCode = field(default=UserCode())
     estimator: Estimator | None = None
-    """Stands in for the model."""
+    """The estimator that a reference method fits in place of the model."""
     estimator_validates: bool = False
     """Whether the estimator chooses its own settings on the study's validation rows."""
 
     @property
     def outputs(self) -> int:
-        """The classes, or a mean with its log variance unless that is one learned value."""
+        """One output per class, or a mean with a log variance unless the noise is constant."""
         return len(self.info.classes) or (1 if self.settings.model.noise == "constant" else 2)
 
     @property
     def hidden(self) -> list[int]:
+        """The widths of an MLP's hidden layers."""
         widths = self.settings.model.hidden
         assert widths != "auto"
         return widths
@@ -196,16 +233,18 @@ class NetworkSpec:
 
     @property
     def has_floor(self) -> bool:
+        """Whether the noise has a lower bound, from the grid that the targets may lie on."""
         info = self.info
         return self.settings.model.grid_floor and info.layout == "rows" and not info.classes
 
     @property
     def beta(self) -> float:
-        """Of the beta-NLL."""
+        """The beta of the beta-NLL, which is 0 for classes."""
         return 0.0 if self.info.classes else self.settings.train.beta
 
     @property
     def mixed(self) -> bool:
+        """Whether the network may run in mixed precision."""
         large = self.info.layout in ("images", "text", "tokens")
         return large and self.settings.train.precision == "mixed"
 
@@ -230,11 +269,13 @@ class NetworkSpec:
         return Backbone(options.source, options.cell, blocks, device, self.code.backbone)
 
     def with_settings(self, changes: Mapping[str, Any]) -> "NetworkSpec":
+        """Return a copy with these values by dotted config key."""
         if not changes:
             return self
         return replace(self, settings=with_budget(overridden(self.settings, changes), self.info))
 
     def loading(self, refit: bool = False) -> LoaderSettings:
+        """Return how a training of this network reads its dataset."""
         train, images = self.settings.train, self.settings.images
         pixels = self.code.pretrained.pixels if self.code.pretrained else None
         own_size = pixels.size if pixels else None
@@ -257,7 +298,7 @@ class NetworkSpec:
 
 @dataclass(frozen=True)
 class Setup:
-    """What the fits or evaluations of one job have in common."""
+    """The dataset and the network that all trainings or evaluations of one job share."""
 
     dataset: Dataset
     network: NetworkSpec

@@ -1,7 +1,13 @@
-"""What carries a fit out. This file is free of torch, since planning reads it.
+"""The engines, which carry out trainings. This file imports no torch, since planning reads it.
 
-An engine is a module with `train`, `load` and `layer_names`. It is handed a datamodule, which has
-no test rows, and never the dataset.
+An engine is a module with three functions:
+
+- `layer_names(spec, example)` returns the name of each rate of the network.
+- `train(spec, data, rule, histories, on_step, saves)` trains a network for each `History`, and
+  fills that in. It returns its own name, and the reason if it had to take a slower way.
+- `load(spec, example, member, state)` returns a network with these weights, ready to predict.
+
+An engine is given a datamodule, which has no test rows, and never the dataset.
 """
 
 from study.core.specs import NetworkSpec
@@ -15,6 +21,9 @@ ENGINES = {
 
 
 def engine_for(spec: NetworkSpec, rule: str) -> str:
+    """Return the name of the fastest engine that can train this network under this rate rule."""
     if spec.estimator:
         return "estimator"
-    return "stack" if spec.model in stack.MODELS and not stack.lacks(spec, rule) else "lightning"
+    if spec.model in stack.MODELS and not stack.lacks(spec, rule):
+        return "stack"
+    return "lightning"

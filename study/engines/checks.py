@@ -1,4 +1,4 @@
-"""Validates a network during training, keeps its best weights, and decides when a fit ends.
+"""Validates a network during training, saves its best weights, and decides when training ends.
 
 Both engines use it. The result of one validation is recorded as a `Check`.
 """
@@ -24,7 +24,7 @@ from study.metrics.scorer import scorer_for
 
 State = dict[str, Tensor]
 OnStep = Callable[[int], None]
-"""Is told the steps done so far, and may raise to stop."""
+"""A function that is given the number of steps done so far, and may raise to stop training."""
 
 
 class Losses(NamedTuple):
@@ -53,6 +53,8 @@ class History:
     """The time that a resumed training had taken before its interruption."""
     first_rates: list[float] | None = None
     """The rates of the first step, where a user's rule has set them."""
+    frozen_layers: list[int] = field(default_factory=list)
+    """Under a rule that moves rates, the indices of the layers whose rates cannot move."""
     further_passes: int = 0
     """The examples that went through the network outside training steps and validations."""
     bfloat16: bool = False
@@ -81,10 +83,12 @@ class History:
         mean = float(self.loss_sum) / self.loss_steps if self.loss_steps else None
         check = Check(step=step, rates=rates, training_loss=mean, **losses._asdict())
         self.loss_sum, self.loss_steps = 0.0, 0
-        if not (finite and math.isfinite(sum(filter(None, (check.nll, check.other_loss))))):
+        measured = [loss for loss in (check.nll, check.other_loss) if loss is not None]
+        if not (finite and all(map(math.isfinite, measured))):
             self.status = "diverged"
         elif self._improves(check):
-            self.kept, self.state = len(self.checks), {n: v.clone() for n, v in state.items()}
+            self.kept = len(self.checks)
+            self.state = {name: values.clone() for name, values in state.items()}
         self.checks.append(check)
         if self.pruner and not self.ended and check.loss is not None:
             self.status = "pruned" if self.pruner(step, check.loss) else "ok"
@@ -122,6 +126,10 @@ def validate(
     """Return the losses of each member of a stack. The masks are the same at each call.
 
     Args:
+        evaluator: The network, or the stack of networks, to validate.
+        batches: The validation batches.
+        spec: The description of the network, whose settings name the metric and the inference.
+        rule: The rate rule. Under `off`, no masks are sampled.
         scales: For each member, one standardised unit of the target in the target's own units.
     """
     if rule == "off" or spec.settings.inference != "mc":

@@ -1,4 +1,4 @@
-"""Fits a reference's estimator, and lets it predict as a network does."""
+"""The engine of reference methods: it fits an estimator, and lets it predict as a network does."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -18,6 +18,8 @@ from study.engines.checks import History, State
 
 @dataclass(frozen=True)
 class Fitted:
+    """A fitted estimator with the interface of a network. It has no dropout, and ignores masks."""
+
     estimator: Estimator
     state: State
 
@@ -31,12 +33,14 @@ class Fitted:
 
 
 def layer_names(spec: NetworkSpec, example: Input) -> tuple[str, ...]:
+    """Return no names, since an estimator has no rates."""
     return ()
 
 
 def train(
     spec: NetworkSpec, data: DataModule, rule: str, histories: Sequence[History], *_: object
 ) -> tuple[str, None]:
+    """Fit the estimator, and leave its arrays in the state of the only history."""
     assert spec.estimator
     holdout = _holdout(data) if spec.estimator_validates else None
     arrays = spec.estimator.fit(_as_arrays(data.train_pass()), len(spec.info.classes), holdout)
@@ -45,6 +49,7 @@ def train(
 
 
 def load(spec: NetworkSpec, example: Input, member: Member, state: State) -> Fitted:
+    """Return the estimator with this fitted state."""
     assert spec.estimator
     return Fitted(spec.estimator, state)
 

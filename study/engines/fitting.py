@@ -1,4 +1,4 @@
-"""From the descriptions of fits to their records and weights, on the engine that suits them."""
+"""Trains what `FitSpec`s describe on the engine that suits them, and returns the records."""
 
 import time
 from collections.abc import Sequence
@@ -31,9 +31,11 @@ def fit(
     """Train fits that share a rule and settings as one stack. The other engines take one fit.
 
     Args:
+        setup: The dataset and the network.
+        specs: The trainings. There may be several only if the stack engine takes them.
         saves: A folder where a job leaves its progress, and a long one the state to resume from.
         engine: A name in `ENGINES`, in place of the one that suits the fits.
-        on_step: Is told the number of steps taken so far, in place of the folder's progress file.
+        on_step: A function to give the number of steps so far, in place of the progress file.
 
     Returns:
         Each fit's record, and the weights of its best validation.
@@ -90,6 +92,7 @@ def fit(
             status=history.status,
             layers=list(layers),
             start_rates=history.start_rates,
+            frozen_layers=history.frozen_layers,
             scheduled_start=history.first_rates
             or scheduled_start(rule, network.settings, history.start_rates),
             tuned=tuned,

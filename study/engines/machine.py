@@ -1,4 +1,4 @@
-"""The hardware's name, and the state in which a process trains."""
+"""Names the hardware, and sets up the processor, the GPU and Lightning's logging for a training."""
 
 import ctypes
 import logging
@@ -22,6 +22,8 @@ def describe(device: torch.device, bfloat16: bool = False, tuning: Sequence[str]
     """Name the hardware behind a time, such as `cpu (AMD EPYC, 1 thread, bfloat16)`.
 
     Args:
+        device: The device that trained.
+        bfloat16: Whether it trained in mixed precision.
         tuning: What `gpu_tuning` gave for the network. It is named only for a GPU.
     """
     # Virtual machines with and without bfloat16 share one name, at very different speeds.
@@ -30,7 +32,8 @@ def describe(device: torch.device, bfloat16: bool = False, tuning: Sequence[str]
         settings = "".join(f", {name}" for name in tuning)
         return f"cuda ({torch.cuda.get_device_name(device)}{precision}{settings})"
     threads = torch.get_num_threads()
-    return f"cpu ({_processor()}, {threads} thread{'s' * (threads > 1)}{precision})"
+    noun = "threads" if threads > 1 else "thread"
+    return f"cpu ({_processor()}, {threads} {noun}{precision})"
 
 
 def gpu_tuning(spec: NetworkSpec) -> tuple[str, ...]:
@@ -89,6 +92,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def silence_lightning() -> Iterator[None]:
+    """Hide Lightning's warnings and its log messages below errors for a while."""
     loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:

@@ -1,4 +1,4 @@
-"""A fit's cost in examples through the network, which does not depend on the machine."""
+"""A training's compute, in examples through the network, which is the same on every machine."""
 
 import math
 from collections.abc import Sequence
@@ -12,15 +12,13 @@ _BOTH_WAYS = 3  # A forward pass counts 1, and a backward pass 2.
 
 
 def passes(spec: NetworkSpec, data: DataModule, rule: str, checks: Sequence[Check]) -> int:
-    """Of the weights' steps, the rates' steps and the checks."""
+    """Return the compute of the weights' steps, the rates' steps and the validations so far."""
     settings, loading = spec.settings, data.loading
     steps = checks[-1].step if checks else 0
     total = _BOTH_WAYS * steps * min(loading.batch_size, data.train_rows.shape[-1])
     if rule == "heldout":
-        step, rows = (
-            heldout_step(settings),
-            min(int(settings.heldout.rows), data.checked_rows.shape[-1]),
-        )
+        step = heldout_step(settings)
+        rows = min(int(settings.heldout.rows), data.checked_rows.shape[-1])
         total += _BOTH_WAYS * math.ceil(steps / step.every) * rows * step.samples
     if not loading.refit:
         sampling = rule != "off" and settings.inference == "mc"

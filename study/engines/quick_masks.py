@@ -14,11 +14,11 @@ from study.dropout.rows import shaped
 
 _LEVELS = 2**16
 _LEAST_ELEMENTS = 2**13
-"""For a smaller mask, setting up NumPy's generator takes longer than it saves."""
+"""The least mask size for NumPy's generator, whose setup takes longer than it saves below that."""
 
 
 class QuickMasks:
-    """Draws masks at the rates that a network has now. They are read from its device only once."""
+    """A source of masks at a network's present rates, which it reads from the device only once."""
 
     def __init__(self, network: nn.Module) -> None:
         layers = list(dropout_layers(network).values())

@@ -14,6 +14,7 @@ from study.rates.schedules import HELDOUT_LR_FACTOR, rate_warmup_steps
 
 
 def heldout_step(settings: Settings) -> HeldoutStep:
+    """Return the options of one step of the held-out rule."""
     options, warmup = settings.heldout, rate_warmup_steps(int(settings.train.steps))
     bounds = logit_bounds(options.low, options.high)
     prior = RatePrior(options.prior_weight, options.shrinkage)
@@ -56,12 +57,12 @@ def scheduled_start(rule: str, settings: Settings, rates: Sequence[float]) -> li
 
 
 def _annealed(settings: Settings, steps_done: Tensor) -> Tensor:
-    """The rates fall in a straight line, and reach 0 with the last step."""
+    """Return a share that falls in a straight line, and reaches 0 with the last step."""
     return 1 - steps_done / int(settings.train.steps)
 
 
 def _late(settings: Settings, steps_done: Tensor) -> Tensor:
-    """The rates are 0 until `late.start` has passed.
+    """Return 0 until the share `late.start` of the steps has passed, and then 1.
 
     A validation that falls on that very step still sees 0, since its weights know no dropout.
     """
@@ -69,4 +70,8 @@ def _late(settings: Settings, steps_done: Tensor) -> Tensor:
 
 
 _SCHEDULES = {"annealed": _annealed, "late": _late}
-"""For each scheduled rule, the share of the given rates that holds after so many steps."""
+"""For each scheduled rule, a function from the steps done to the share of the given rates.
+
+It takes the settings and a tensor of step counts, and returns a tensor of the same shape. Both
+engines and the C step follow it.
+"""

@@ -21,15 +21,17 @@ from study.models.network import Network
 from study.models.pretrained import FineTuned
 
 _MOST_EXAMPLES = 1024
-"""More in one pass would gain nothing, and each example also has predictions to score."""
+"""The most examples in one pass. More gain nothing, and each also has predictions to score."""
 
 
 class Sampler(Protocol):
     """A network that draws the masks it is told to, from a named stream."""
 
-    def __call__(self, x: Tensor, masks: Masks, /) -> Tensor: ...
+    def __call__(self, x: Tensor, masks: Masks, /) -> Tensor:
+        """Map inputs (rows, ...) to outputs (rows, outputs, ...), under this kind of mask."""
 
-    def noise_for(self, purpose: str) -> AbstractContextManager[None]: ...
+    def noise_for(self, purpose: str) -> AbstractContextManager[None]:
+        """Return a context in which masks come from the start of the stream with this name."""
 
     def features(self, x: Tensor) -> Tensor:
         """Return what its last layer reads with dropout off, (rows, features, ...)."""
@@ -47,16 +49,18 @@ class Capacity(NamedTuple):
 
     shape: tuple[int, ...]
     examples: int | None
-    """None if batches must stay as they are, since their rows affect each other."""
+    """The number of examples, or None if rows affect each other and batches must stay whole."""
 
 
 _capacities: WeakKeyDictionary[Network, Capacity] = WeakKeyDictionary()
 
 
 class Evaluator:
-    """Draws a network's samples without gradients. Make a new one when its rates have changed.
+    """A sampler of a network's outputs. Make a new one whenever the rates have changed.
 
     Args:
+        network: The network, stack or estimator to run.
+        device: The device that it is on.
         mixed: Whether to turn mixed precision on for each pass. Otherwise the caller's holds.
         batched: Whether to fill each pass with examples and samples. The masks then depend on the
             device's memory. Otherwise each sample is one pass over the batch as given.
@@ -128,7 +132,10 @@ class Evaluator:
             return self.network(x, masks)
 
     def _examples_per_pass(self, x: Tensor) -> int | None:
-        """Return None where batches stay as they are. The first shape to come is measured."""
+        """Return how many such examples fill a pass, or None if batches must stay as they are.
+
+        Only the first shape that a network sees is measured.
+        """
         network = self.network
         if not self._is_batched or not isinstance(network, Network):
             return None

@@ -1,4 +1,7 @@
-"""Per kind of target: the training loss, and how samples combine. This file is free of torch."""
+"""The likelihoods: for each kind of target, the training loss and how samples are combined.
+
+This file imports no torch, since planning reads it. So it names each class by its path.
+"""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -17,6 +20,7 @@ LIKELIHOODS = {
 
 
 def likelihood_for(spec: NetworkSpec) -> "Likelihood[Any]":
+    """Return the likelihood that this network trains and predicts with."""
     build = resolve_name(LIKELIHOODS[spec.likelihood])
     likelihood: Likelihood[Any] = build(spec.info.void)
     return likelihood

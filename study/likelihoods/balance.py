@@ -1,4 +1,4 @@
-"""Class weights for pixels, which leave the network's own probabilities untilted."""
+"""Class weights for a segmentation's loss, applied so that predictions stay calibrated."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from datamodules.core.descriptions import VOID
 
 
 def class_weights(masks: Iterable[Tensor], classes: int, offset: float) -> Tensor:
-    """1 / ln(offset + a class's share), scaled to a mean of 1 over the labelled pixels."""
+    """Return 1 / ln(offset + each class's share), scaled to a mean of 1 over labelled pixels."""
     counts = torch.zeros(classes, dtype=torch.int64)
     for mask in masks:
         counts += mask.flatten().bincount(minlength=classes)[:classes]
@@ -20,7 +20,11 @@ def class_weights(masks: Iterable[Tensor], classes: int, offset: float) -> Tenso
 
 
 def weighted_nll(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """Weights tilt the best prediction. The logits are tilted alike, here and only here."""
+    """Return the class-weighted mean NLL of logits (frames, classes, height, width).
+
+    Weights move the optimal logits by their logarithms. Those are added here, and nowhere else, so
+    the network's own logits remain the right ones for the unweighted data.
+    """
     tilted = logits + weights.log()[:, None, None]
     total = cross_entropy(tilted, targets, weights, ignore_index=VOID, reduction="sum")
     return total / (targets != VOID).sum().clamp(min=1)

@@ -1,4 +1,4 @@
-"""Classes of rows or of pixels. The outputs are logits."""
+"""The likelihood for classes of rows, pixels or tokens. The network's outputs are logits."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -16,25 +16,36 @@ from study.likelihoods.base import Likelihood
 _LOG2_E = math.log2(math.e)
 _STRIP_VALUES = 70_000
 _LEAST_LOGARITHM = -1000
-"""With it, an impossible class adds 0 to an entropy, and not 0 * infinity."""
+"""A floor on logarithms, so that an impossible class adds 0 to an entropy, and not NaN."""
 
 
 @dataclass(frozen=True)
 class Probabilities:
+    """A prediction of classes: the mean of the probabilities of several samples.
+
+    Example:
+        >>> logits = torch.tensor([[2.0, 0.0], [0.0, 1.0]])  # (rows, classes)
+        >>> prediction = Categorical().combine([logits, 2 * logits])
+        >>> prediction.guess
+        tensor([0, 1])
+    """
+
     probabilities: Tensor
     """The samples' mean, (rows, classes, ...)."""
     log_bound: Tensor
-    """A lower bound on its logarithms, which stands in where a probability has underflowed."""
+    """A lower bound on their logarithms, which stands in where a probability has underflowed."""
     aleatoric: Tensor
     """The samples' mean entropy."""
     void: int | None = None
+    """The label of points that do not count."""
     bound: float | None = None
-    """A conformal set holds the classes whose nonconformity is at most this."""
+    """The largest nonconformity of a class in the conformal set, if one was fitted."""
     chosen: Tensor | None = None
     """The likeliest class from before a temperature, whose rounding can make two classes tie."""
 
     @cached_property
     def guess(self) -> Tensor:
+        """The most probable class of each point."""
         if self.chosen is not None:
             return self.chosen
         # This is argmax, which on a CPU takes four times as long across a first axis.
@@ -55,6 +66,7 @@ class Probabilities:
 
     @cached_property
     def entropy(self) -> Tensor:
+        """The entropy of the mean probabilities in nats, which is the total uncertainty."""
         return entropy(self.probabilities, self.log_probabilities)
 
     @cached_property
@@ -64,7 +76,10 @@ class Probabilities:
 
     @property
     def members(self) -> Tensor:
-        """Of each row's 95% set: the conformal one, or the likeliest classes up to that share."""
+        """Whether each class is in a row's 95% set, (rows, classes).
+
+        That is the conformal set if one was fitted, and else the likeliest classes up to 95%.
+        """
         if self.bound is not None:
             return -self.log_probabilities <= self.bound
         ordered = self.probabilities.sort(1, descending=True).values
@@ -72,27 +87,32 @@ class Probabilities:
         return self.probabilities >= ordered.gather(1, last)
 
     def covers(self, targets: Tensor) -> Tensor:
-        """Whether the target is among `members`, without their sort."""
+        """Return whether each target is among `members`, without the sort that those need."""
         if self.bound is not None:
             return self.nonconformity(targets) <= self.bound
         is_likelier = self.probabilities.clone().gt_(self.of(targets)[:, None])
         return is_likelier.mul_(self.probabilities).sum(1) < 0.95
 
     def nonconformity(self, targets: Tensor) -> Tensor:
+        """Return the score by which conformal prediction ranks targets, which is their NLL."""
         return self.nll(targets)
 
     def of(self, targets: Tensor) -> Tensor:
-        """The probability of each target."""
+        """Return the probability of each target."""
         return _pick(self.probabilities, targets)
 
     def nll(self, targets: Tensor) -> Tensor:
+        """Return each target's negative log-likelihood, which is 0 where a point has no label."""
         is_void = targets == (self.void or -1)
         classes = targets.masked_fill(is_void, 0)
         logarithms = torch.maximum(self.of(classes).log(), _pick(self.log_bound, classes))
         return logarithms.neg().masked_fill(is_void, 0)
 
     def points(self, targets: Tensor) -> tuple["Probabilities", Tensor]:
-        """They stay on the device. With targets on the CPU, nothing waits for it."""
+        """Return the prediction (points, classes) and the targets (points,) of labelled points.
+
+        Both are on the prediction's device. If the targets come from the CPU, no GPU is waited for.
+        """
         device = self.probabilities.device
         labelled = (targets.flatten() != (self.void or -1)).nonzero()[:, 0]
         truth = targets.flatten().index_select(0, labelled)
@@ -100,7 +120,7 @@ class Probabilities:
             labelled, truth = sent(labelled, device), sent(truth, device)
 
         def by_class(values: Tensor) -> Tensor:
-            """The classes stay first in memory, where sums over them are fast."""
+            # The classes stay first in memory, where sums over them are fast.
             return values.transpose(0, 1).flatten(1).index_select(1, labelled).T
 
         def listed(values: Tensor) -> Tensor:
@@ -112,8 +132,11 @@ class Probabilities:
 
 
 class Categorical(Likelihood[Probabilities]):
+    """The categorical likelihood, which combines samples by averaging their probabilities."""
+
     def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return _nll(outputs.log_softmax(1), targets, self.void)
+        ignored = self.void or -1
+        return nll_loss(outputs.log_softmax(1), targets, ignore_index=ignored, reduction="none")
 
     def combined_nll(self, samples: Tensor, targets: Tensor) -> Tensor:
         # The target's class is picked first, so that the samples are averaged for it alone.
@@ -123,7 +146,7 @@ class Categorical(Likelihood[Probabilities]):
         return math.log(count) - (-nlls).logsumexp(0)
 
     def combine(self, samples: Iterable[Tensor]) -> Probabilities:
-        """Takes the samples one at a time, so memory does not grow with their number."""
+        """Average the samples' probabilities, one at a time so that memory stays constant."""
         stream = iter(samples)
         first, count = next(stream), 0
         total, log_largest = torch.zeros_like(first), torch.full_like(first, -math.inf)
@@ -156,15 +179,12 @@ def _add_sample(logits: Tensor, total: Tensor, entropies: Tensor, log_largest: T
 
 
 def entropy(probabilities: Tensor, logarithms: Tensor) -> Tensor:
+    """Return the entropy in nats over axis 1, given probabilities and their logarithms."""
     return -logarithms.clamp(min=_LEAST_LOGARITHM).mul_(probabilities).sum(1)
 
 
 def _pick(values: Tensor, classes: Tensor) -> Tensor:
-    """From (rows, classes, ...), the value of one class at each point."""
+    """Return the value of one class at each point, from values (rows, classes, ...)."""
     if values.ndim == 2:  # Listed points have their classes first in memory.
         return values.T.gather(0, classes[None])[0]
     return values.gather(1, classes[:, None])[:, 0]
-
-
-def _nll(log_probabilities: Tensor, targets: Tensor, void: int | None) -> Tensor:
-    return nll_loss(log_probabilities, targets, ignore_index=void or -1, reduction="none")

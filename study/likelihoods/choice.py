@@ -1,4 +1,4 @@
-"""The rule behind `likelihood=auto`. This file is free of torch, since planning reads it.
+"""The rule behind `likelihood=auto`. This file imports no torch, since planning reads it.
 
 Student-t noise discounts large errors. Where the errors are symmetric, that gives a better mean.
 Where the large errors all lie on one side, as with insurance claims, it moves the prediction from
@@ -20,8 +20,8 @@ def choose_likelihood(features: NDArray[Any] | None, targets: NDArray[Any]) -> s
     """Return the name of the likelihood that suits these training rows.
 
     Args:
-        features: (rows, columns), or None if the inputs are not a table.
-        targets: (rows,)
+        features: The inputs, (rows, columns), or None if they are not a table.
+        targets: The targets, (rows,).
     """
     _, counts = np.unique(targets, return_counts=True)
     # Student-t noise would shrink to a spike on a value that most of the rows share.

@@ -1,4 +1,4 @@
-"""Regression with a learned noise. The two outputs are a mean and a raw log variance."""
+"""Regression with Gaussian noise. The network's two outputs are a mean and a log variance."""
 
 import math
 from collections.abc import Iterable
@@ -19,6 +19,7 @@ _BISECTIONS, _MOST_LAGS = 16, 100
 
 
 def variance_of(raw: Tensor) -> Tensor:
+    """Return the variance that a network's raw log variance stands for."""
     # The cap keeps float32 finite on inputs far outside the training data.
     return raw.clamp(max=30).exp() + VARIANCE_FLOOR
 
@@ -29,33 +30,48 @@ def gaussian_nll(mean: Tensor, variance: Tensor, targets: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Mixture:
-    """Equally weighted Gaussians: means and variances, each (samples, rows)."""
+    """A regression's prediction: an equally weighted mixture of one Gaussian for each sample.
+
+    All values are in the units of the standardised targets.
+
+    Example:
+        >>> means = torch.tensor([[0.0], [2.0]])  # (samples, rows)
+        >>> prediction = Mixture(means, variances=torch.full((2, 1), 0.5))
+        >>> prediction.guess, prediction.aleatoric, prediction.epistemic
+        (tensor([1.]), tensor([0.5000]), tensor([1.]))
+    """
 
     means: Tensor
+    """Each sample's mean, (samples, rows)."""
     variances: Tensor
+    """Each sample's noise variance, (samples, rows)."""
     floor: float = field(default=0.0, kw_only=True)
-    """What a post-hoc step must hold each squared scale above."""
+    """The least squared scale that a post-hoc step may leave a sample with."""
     widening: Tensor | float = field(default=0.0, kw_only=True)
     """The part of the variances that is epistemic, by row."""
     bound: float | None = field(default=None, kw_only=True)
-    """A conformal interval holds the targets whose nonconformity is at most this."""
+    """The largest nonconformity of a target in the conformal interval, if one was fitted."""
     tails: Tensor | None = field(default=None, kw_only=True)
-    """(2, rows): the 95% interval reaches at least to these ends, whatever the variances are."""
+    """The ends that the 95% interval reaches at least, whatever the variances are, (2, rows)."""
 
     @property
     def scales(self) -> Tensor:
+        """The scale of each sample's noise, (samples, rows)."""
         return self.variances.sqrt()
 
     @property
     def guess(self) -> Tensor:
+        """The mean of the mixture, (rows,)."""
         return self.means.mean(0)
 
     @property
     def aleatoric(self) -> Tensor:
+        """The samples' mean noise variance, (rows,)."""
         return self.variances.mean(0) - self.widening
 
     @property
     def epistemic(self) -> Tensor:
+        """The variance of the samples' means, (rows,)."""
         return (self.means - self.guess).square().mean(0) + self.widening
 
     @property
@@ -65,12 +81,12 @@ class Mixture:
 
     @property
     def information(self) -> Tensor:
-        """Fisher's, about each sample's mean."""
+        """The Fisher information about each sample's mean, (samples, rows)."""
         return 1 / self.variances
 
     @cached_property
     def interval(self) -> tuple[Tensor, Tensor]:
-        """The 95% interval: the conformal one, or else the central one with any longer tails."""
+        """The ends of the conformal 95% interval, or else of the central one with any tails."""
         if self.bound is not None:
             reach = self.bound * self.deviation
             return self.guess - reach, self.guess + reach
@@ -80,12 +96,15 @@ class Mixture:
         return low, high
 
     def nonconformity(self, targets: Tensor) -> Tensor:
+        """Return each target's error in standard deviations, by which conformal ranks it."""
         return (targets - self.guess).abs() / self.deviation
 
     def nll(self, targets: Tensor) -> Tensor:
+        """Return each target's negative log density, (rows,)."""
         return math.log(len(self.means)) - (-self._sample_nlls(targets)).logsumexp(0)
 
     def points(self, targets: Tensor) -> tuple[Self, Tensor]:
+        """Return the prediction and the targets as one flat batch on the CPU."""
         means, variances = (part.flatten(1).cpu() for part in (self.means, self.variances))
         parts = {
             "means": means,
@@ -96,11 +115,12 @@ class Mixture:
         return replace(self, **parts), targets.flatten().cpu()  # type: ignore[arg-type]
 
     def cdf(self, targets: Tensor) -> Tensor:
+        """Return the probability of a value below each target, (rows,)."""
         below: Tensor = torch.special.ndtr((targets - self.means) / self.scales)
         return below.mean(0)
 
     def quantile(self, share: float) -> Tensor:
-        """By bisection, between the lowest and the highest of the samples' own quantiles."""
+        """Return each row's quantile at this share, by bisection between the samples' own."""
         low, high = self._sample_quantiles(share).aminmax(dim=0)
         if len(self.means) == 1:
             return low
@@ -111,14 +131,15 @@ class Mixture:
         return torch.lerp(low, high, 0.5)
 
     def crps(self, targets: Tensor) -> Tensor:
-        """E|X - y| - E|X - X'| / 2, in closed form (Grimit et al. 2006).
+        """Return each row's CRPS, E abs(X - y) - E abs(X - X') / 2, as in Grimit et al. (2006).
 
         Of many samples, each is paired with only its next hundred, which stand for the rest.
         """
         means, variances = self.means, self.variances
         count = len(means)
         # Around a circle, a lag stands for two pairs of each sample; the opposite one for one.
-        lags = {lag: 2 - (2 * lag == count) for lag in range(1, min(count // 2, _MOST_LAGS) + 1)}
+        longest = min(count // 2, _MOST_LAGS)
+        lags = {lag: 1 if 2 * lag == count else 2 for lag in range(1, longest + 1)}
         spread = _mean_absolute(torch.zeros_like(means), 2 * variances).sum(0)
         for lag, weight in lags.items():
             pairs = _mean_absolute(means - means.roll(lag, 0), variances + variances.roll(lag, 0))
@@ -133,13 +154,15 @@ class Mixture:
 
 
 def _mean_absolute(mean: Tensor, variance: Tensor) -> Tensor:
-    """E|X| for a Gaussian X."""
+    """Return the mean absolute value of a Gaussian."""
     width = (2 * variance).sqrt()
     z = mean / width
     return mean * z.erf() + width / math.sqrt(math.pi) * (-z * z).exp()
 
 
 class Gaussian(Likelihood[Mixture]):
+    """The Gaussian likelihood, for outputs of a mean and a log variance."""
+
     def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return gaussian_nll(*_mean_and_variance(outputs, 1), targets)
 

@@ -23,13 +23,13 @@ _MARGIN = 1.001
 
 
 class Recentring(nn.Module):
-    """Moves each prediction, and lengthens its interval, by multiples of its standard deviation.
+    """A correction that moves each prediction and lengthens its interval, in standard deviations.
 
     Until it is fitted, it changes nothing.
     """
 
     shift: Tensor
-    """The multiple at which the training rows' predictions add up to their targets."""
+    """The number of deviations at which the training rows' predictions add up to their targets."""
     tails: Tensor
     """The 2.5% and 97.5% quantiles of the validation rows' standardised errors."""
 
@@ -39,7 +39,10 @@ class Recentring(nn.Module):
         self.register_buffer("tails", torch.zeros(2, dtype=torch.float64))
 
     def fit(self, training: Batches, validation: Batches) -> None:
-        """The mean of a long tail needs many rows, and an interval needs rows that are unseen."""
+        """Fit the shift on the training rows, and the tails on the validation rows.
+
+        The mean of a long tail needs many rows, and an interval needs rows that are unseen.
+        """
         errors, deviations = _errors_and_deviations(training)
         shift = errors.sum() / deviations.sum()
         errors, deviations = _errors_and_deviations(validation)

@@ -1,4 +1,4 @@
-"""Regression with Student-t noise, whose heavy tails forgive a stray target.
+"""Regression with Student-t noise, whose heavy tails forgive outliers among the targets.
 
 The three outputs are a mean, a raw log of the squared scale, and the raw degrees of freedom. A
 network learns one value of the last for all rows.
@@ -19,10 +19,10 @@ from study.likelihoods.base import Likelihood
 from study.likelihoods.gaussian import Mixture, variance_of
 
 LEAST_DOF = 3.0
-"""Nearer to 2, the variance would say more about the tails than about the noise."""
+"""The least degrees of freedom. Nearer to 2, the tails would dominate the variance."""
 
 _SLICES = 64
-_REACH, _KNOTS = 10.0, 4001  # Of the CDF's table, over asinh(z).
+_REACH, _KNOTS = 10.0, 4001  # The range and the size of the CDF's table, over asinh(z).
 
 
 def student_nll(mean: Tensor, squared_scale: Tensor, dof: Tensor, targets: Tensor) -> Tensor:
@@ -35,8 +35,10 @@ def student_nll(mean: Tensor, squared_scale: Tensor, dof: Tensor, targets: Tenso
 
 @dataclass(frozen=True)
 class StudentMixture(Mixture):
+    """A `Mixture` of Student-t distributions. Its `variances` are not the squared scales."""
+
     dof: Tensor
-    """(samples, 1)"""
+    """Each sample's degrees of freedom, (samples, 1)."""
 
     @property
     def scales(self) -> Tensor:
@@ -54,7 +56,7 @@ class StudentMixture(Mixture):
         return self._standard_cdf((targets - self.means) / self.scales).mean(0)
 
     def crps(self, targets: Tensor) -> Tensor:
-        """E|X - y| in closed form, less E|X - X'| / 2 from equally likely slices of each sample."""
+        """Return each row's CRPS, with the spread from equally likely slices of each sample."""
         scales = self.scales
         z = (targets - self.means) / scales
         distances = scales * (z * (2 * self._standard_cdf(z) - 1) + 2 * _tail_mean(z, self.dof))
@@ -71,7 +73,7 @@ class StudentMixture(Mixture):
         return self.means + self.scales * self._by_sample(lambda dof: stdtrit(dof, [share]))
 
     def _standard_cdf(self, z: Tensor) -> Tensor:
-        """Interpolated, to within 1e-6, since the exact function takes fifty times as long."""
+        """Interpolate the CDF to within 1e-6, since the exact one takes fifty times as long."""
         table = self._cdf_tables
         place = (z.double().asinh() / _REACH + 1) * (_KNOTS - 1) / 2
         knot = place.nan_to_num().clamp(0, _KNOTS - 2).long()
@@ -95,7 +97,7 @@ def _cdf_table(dof: float) -> np.ndarray:
 
 @lru_cache(64)
 def _slice_means(dof: float) -> np.ndarray:
-    """Widened a little, so that E|X - X'| is that of the distribution."""
+    """Return the means of equally likely slices, widened so that E|X - X'| comes out exact."""
     edges = torch.from_numpy(stdtrit(dof, np.arange(1, _SLICES) / _SLICES))
     tails = _tail_mean(edges, edges.new_tensor(dof)).numpy()
     means = -_SLICES * np.diff(tails, prepend=0, append=0)
@@ -104,17 +106,19 @@ def _slice_means(dof: float) -> np.ndarray:
 
 
 def _tail_mean(z: Tensor, dof: Tensor) -> Tensor:
-    """The integral of x over the standard density, from z upwards."""
+    """Return the integral of x times the standard density, from z upwards."""
     density = (-student_nll(z.new_zeros(()), z.new_ones(()), dof, z)).exp()
     return density * (dof + z.square()) / (dof - 1)
 
 
 class StudentT(Likelihood[StudentMixture]):
+    """The Student-t likelihood, for outputs of a mean, a log squared scale and raw `dof`."""
+
     def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return student_nll(*_parameters(outputs, 1), targets)
 
     def combined_nll(self, samples: Tensor, targets: Tensor) -> Tensor:
-        """Of one Student-t, whose squared scale is widened by the variance of the means."""
+        """Return the NLL of one Student-t, whose squared scale includes the means' variance."""
         means, squared_scales, dof = _parameters(samples, 2)
         widened = squared_scales.mean(0) + means.var(0, correction=0)
         return student_nll(means.mean(0), widened, dof[0], targets)
@@ -125,6 +129,9 @@ class StudentT(Likelihood[StudentMixture]):
 
 
 def _parameters(outputs: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The degrees of freedom start near 10, and end at about 1,000, which is as good as normal."""
+    """Return the mean, the squared scale and the degrees of freedom that these outputs stand for.
+
+    The degrees of freedom start near 10, and are capped at about 1,000, which is as good as normal.
+    """
     mean, raw_scale, raw_dof = outputs.unbind(axis)
     return mean, variance_of(raw_scale), LEAST_DOF + (raw_dof[..., :1].clamp(max=5) + 2).exp()

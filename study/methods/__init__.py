@@ -1,4 +1,4 @@
-"""Every method that a study can name. Within a role, the one that a verdict goes by is first."""
+"""The registry of methods, and the grammar of their names: `METHOD[@SEARCH][+STEP]`."""
 
 from study.methods import baselines, boosting, concrete, constant, linear, search
 from study.methods.base import Method
@@ -23,27 +23,37 @@ METHODS = {
     "linear": linear.LINEAR,
     "boosting": boosting.BOOSTING,
 }
+"""Every built-in method by name. A verdict goes by the first of each role that a study has."""
 CHANCE, NO_DROPOUT = "constant", "none+scaled"
-"""What a network must beat to have learned, and what dropout must beat to have helped."""
+"""The methods that a network must beat to have learned, and that dropout must beat to help."""
 SLOWER = "none-slow+scaled"
-"""It takes the place of the latter where it does better on the validation rows."""
+"""The method that replaces `NO_DROPOUT` where it does better on the validation rows."""
 FIRST_LEARNED, FIRST_SEARCHED = "concrete-heldout", "search"
+"""The methods that a verdict asks for when a study has no learned or no searched one."""
 OWN_SEARCHES = tuple(name for name, method in METHODS.items() if method.role == "searched")
 """The searches that can choose the rates of a user's method, as in `FILE.py:CLASS@search`."""
 
 
 def split_name(name: str) -> tuple[str, str | None]:
-    """`METHOD+STEP` as the method and its post-hoc step. A plus in a file's path is no step."""
+    """Return a name's method and its post-hoc step. A plus in a file's path is no step.
+
+    Example:
+        >>> split_name("none+scaled"), split_name("fixed")
+        (('none', 'scaled'), ('fixed', None))
+    """
     base, plus, step = name.rpartition("+")
-    return (base, step) if plus and not set(step) & set(".:/") else (name, None)
+    return (base, step) if plus and not _is_in_path(step) else (name, None)
 
 
 def split_search(name: str) -> tuple[str, str | None]:
     """Return a method's name without any post-hoc step or `@SEARCH`, and that search."""
     base = split_name(name)[0]
     method, at, search = base.rpartition("@")
-    is_in_path = set(search) & set(".:/")
-    return (method, search) if at and not is_in_path else (base, None)
+    return (method, search) if at and not _is_in_path(search) else (base, None)
+
+
+def _is_in_path(ending: str) -> bool:
+    return any(mark in ending for mark in ".:/")
 
 
 def is_own(name: str) -> bool:
@@ -52,15 +62,20 @@ def is_own(name: str) -> bool:
 
 
 def method_for(name: str) -> Method:
-    """Return how a method asks for its fits. For a user's own, the arm has the declared role."""
+    """Return the `Method` that asks for this name's trainings.
+
+    For a user's own method, that is its search or else `USER_METHOD`. The role that the user
+    declared is stored in the arm.
+    """
     base, search = split_search(name)
     return METHODS.get(search or base, baselines.USER_METHOD)
 
 
 def rank(name: str) -> tuple[int, int]:
-    """Its post-hoc step's place, 0 for none; then its place among the methods of its role.
+    """Return a sort key by which a verdict prefers the lowest among methods of one role.
 
-    The lowest is the one that a verdict goes by. Users' methods share the place after the last.
+    The key is the post-hoc step's place (0 for none), and then the method's place among those of
+    its role. Users' methods share the place after the last.
     """
     base, step = split_name(name)
     peers = [other for other, method in METHODS.items() if method.role == method_for(name).role]

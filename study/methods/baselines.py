@@ -8,29 +8,34 @@ from study.methods.base import Method, Procedure
 
 
 def _none(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    return PredictorSpec((yield [FitSpec(seed)]))
+    fits = yield [FitSpec(seed)]
+    return PredictorSpec(fits)
 
 
 def _none_slow(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    """A learning rate that is chosen on validation rows needs no such test."""
+    """Train at a tenth of the learning rate, unless that is chosen on validation rows anyway."""
     lr = settings.train.lr
     slower = {} if lr == "auto" or "train.lr" in settings.tune else {"train.lr": lr / 10}
-    return PredictorSpec((yield [FitSpec(seed, settings=slower)]))
+    fits = yield [FitSpec(seed, settings=slower)]
+    return PredictorSpec(fits)
 
 
 def _fixed(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    return PredictorSpec((yield [FitSpec(seed, "fixed", Given(settings.fixed.p))]))
+    fits = yield [FitSpec(seed, "fixed", Given(settings.fixed.p))]
+    return PredictorSpec(fits)
 
 
 def _late(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    """Late dropout (Liu et al. 2023). At a rate of 0 there is nothing to switch on."""
+    """Train with late dropout (Liu et al. 2023). At a rate of 0 there is nothing to switch on."""
     rule = "late" if settings.fixed.p else "off"
-    return PredictorSpec((yield [FitSpec(seed, rule, Given(settings.fixed.p))]))
+    fits = yield [FitSpec(seed, rule, Given(settings.fixed.p))]
+    return PredictorSpec(fits)
 
 
 def _as_is(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    """It samples masks as `fixed` does, but they are the network's own."""
-    return PredictorSpec((yield [FitSpec(seed, "fixed")]))
+    """Train under the rule `fixed`, which here samples the masks of the network's own dropout."""
+    fits = yield [FitSpec(seed, "fixed")]
+    return PredictorSpec(fits)
 
 
 def _ensemble(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:

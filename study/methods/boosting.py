@@ -1,4 +1,4 @@
-"""The reference that tables are usually given to: scikit-learn's HistGradientBoosting."""
+"""The reference method of gradient-boosted trees: scikit-learn's HistGradientBoosting."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,7 @@ from study.methods.estimators import (
 
 MOST_ROUNDS, PATIENCE = 1000, 20
 SHAPES: tuple[dict[str, int], ...] = ({}, {"max_leaf_nodes": 8, "min_samples_leaf": 4})
-"""The library's trees, and ones for small tables."""
+"""The tree shapes to choose from, which are scikit-learn's default and one for small tables."""
 _NO_CHILD = -1
 
 
@@ -43,11 +43,13 @@ class Boosting:
 
     def outputs(self, state: Mapping[str, Array], x: Array) -> Array:
         rows = np.arange(len(x))[:, None, None]
-        nodes, before = np.broadcast_to(state["roots"], (len(x), *state["roots"].shape)), None
-        while not np.array_equal(nodes, before):  # type: ignore[arg-type]
-            right = x[rows, state["features"][nodes]] > state["thresholds"][nodes]
-            nodes, before = state["children"][nodes, right.astype(np.int64)], nodes
-        return as_outputs(state["baseline"] + state["values"][nodes].sum(1), state)
+        nodes = np.broadcast_to(state["roots"], (len(x), *state["roots"].shape))
+        while True:  # All rows descend all trees together, until none moves.
+            goes_right = x[rows, state["features"][nodes]] > state["thresholds"][nodes]
+            children = state["children"][nodes, goes_right.astype(np.int64)]
+            if np.array_equal(children, nodes):
+                return as_outputs(state["baseline"] + state["values"][nodes].sum(1), state)
+            nodes = children
 
 
 def _as_arrays(model: Any) -> dict[str, Array]:
@@ -96,7 +98,8 @@ def _one_leaf() -> dict[str, Array]:
 def fitted(x: Array, y: Array, classes: int, holdout: Holdout | None = None) -> tuple[Any, Array]:
     """Fit on all rows, with the tree shape and the rounds that did best on a held-out part.
 
-    Returns the model, and the errors of that choice on the held-out part.
+    Returns:
+        The model, and the errors of that choice on the held-out part.
     """
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 

@@ -9,7 +9,7 @@ from study.methods.estimators import Array, Batches, reference
 
 
 class Constant:
-    """The training targets' mean and variance, or their classes' frequencies."""
+    """An estimator that predicts the training targets' mean and variance, or class frequencies."""
 
     name = "constant"
 
@@ -19,7 +19,8 @@ class Constant:
         counts = np.ones(classes)  # One more of each, so that a class it has not seen is possible.
         for _, y in batches:
             if classes:
-                counts += np.bincount(y[y >= 0], minlength=classes)[:classes]  # Less any void.
+                # The labels that do not count are negative, or lie beyond the last class.
+                counts += np.bincount(y[y >= 0], minlength=classes)[:classes]
         # A regression's targets are standardised: their mean is 0, and so is their log variance.
         outputs = np.log(counts / counts.sum()) if classes else np.zeros(2)
         return {"outputs": outputs, "shape": np.array(y.shape[1:], np.int64)}

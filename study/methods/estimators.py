@@ -1,4 +1,4 @@
-"""What the references share: no network, and a noise or temperature from the validation rows."""
+"""Helpers for the reference methods, which fit an `Estimator` in place of a network."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,20 +14,29 @@ Array = NDArray[Any]
 Batches = Iterable[tuple[Array, Array]]
 
 UNSEEN_LOGIT = -10.0
-"""Below the largest, for a class that the training rows lack."""
+"""The logit of a class that the training rows lack, relative to the largest logit."""
 
 
 def reference(summary: str, estimator: Estimator, tables_only: bool = True) -> Method:
+    """Return the method that fits this estimator, and calibrates it on the validation rows.
+
+    Args:
+        summary: A few words on what it does, which the command `list` shows.
+        estimator: The model to fit.
+        tables_only: Whether it needs rows of features, and so skips images and texts.
+    """
     return Method(
         summary, "reference", _procedure, "off", estimator=estimator, tables_only=tables_only
     )
 
 
 def _procedure(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    return PredictorSpec((yield [FitSpec(seed)]), step="scaled")
+    fits = yield [FitSpec(seed)]
+    return PredictorSpec(fits, step="scaled")
 
 
 def gathered(batches: Batches) -> tuple[Array, Array]:
+    """Join batches into one array of features, in float64, and one of targets."""
     x, y = map(np.concatenate, zip(*batches, strict=True))
     return x.astype(np.float64), y
 
@@ -62,12 +71,12 @@ def parts_for_choosing(x: Array, y: Array, classes: int, holdout: Holdout | None
 
 
 def log_variance(errors: Array) -> Array:
-    """Where the noise starts, so that the post-hoc factor has little left to do."""
+    """Return the log variance of these errors, which the post-hoc scaling then corrects."""
     return np.asarray(np.log(np.mean(np.square(errors)) + 1e-6))
 
 
 def as_outputs(scores: Array, state: Mapping[str, Array]) -> Array:
-    """From (rows, scores) to a network's outputs. Two classes have one score, the second's."""
+    """Turn scores (rows, scores) into a network's outputs. Of two classes, the second is scored."""
     if "log_variance" in state:
         return np.column_stack([scores, np.broadcast_to(state["log_variance"], len(scores))])
     if len(seen := state["seen"]) == 2:

@@ -1,6 +1,6 @@
 """`train.lr=auto`: one learning rate for all methods of a seed, chosen without dropout.
 
-So dropout can never be credited with repairing a rate that is too high.
+That way, dropout can never be credited with repairing a learning rate that is too high.
 """
 
 from collections.abc import Generator, Sequence
@@ -14,20 +14,21 @@ _START = LADDER.index(3e-3)
 
 
 def choose_learning_rate(seed: int) -> Generator[Sequence[FitSpec], Sequence[Fit], float]:
-    """Walks the ladder until both neighbours of the best rate have been tried."""
+    """Try learning rates from `LADDER`, until both neighbours of the best have been tried."""
     tried: dict[int, Fit] = {}
     best = _START
-    while rungs := [
-        r for r in (best, best - 1, best + 1) if 0 <= r < len(LADDER) and r not in tried
-    ]:
+    while True:
+        around_best = (rung for rung in (best, best - 1, best + 1) if 0 <= rung < len(LADDER))
+        rungs = [rung for rung in around_best if rung not in tried]
+        if not rungs:
+            break
         fits = yield [FitSpec(seed, settings={"train.lr": LADDER[rung]}) for rung in rungs]
         tried |= zip(rungs, fits, strict=True)
         winner = best_of(list(tried.values()))
         if winner.status == "failed":
             break
-        best = (
-            min(tried)
-            if winner.status == "diverged"
-            else next(r for r in tried if tried[r] is winner)
-        )
+        if winner.status == "diverged":  # None has ended well, so go on below the lowest.
+            best = min(tried)
+        else:
+            best = next(rung for rung, fit in tried.items() if fit is winner)
     return LADDER[best]

@@ -20,6 +20,8 @@ PENALTIES = 10.0 ** np.arange(4, -5, -1)
 
 
 class Linear:
+    """An estimator for ridge or logistic regression, which chooses its own penalty."""
+
     name = "linear"
 
     def fit(
@@ -56,6 +58,7 @@ def _ridge(x: Array, y: Array, holdout: Holdout | None) -> dict[str, Array]:
 
 
 def _logistic(x: Array, y: Array, classes: int, holdout: Holdout | None) -> dict[str, Array]:
+    """Choose the penalty on held-out rows, from the strongest down, and then fit on all rows."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import log_loss

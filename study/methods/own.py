@@ -1,7 +1,47 @@
-"""What a user's own method says about itself: whether it is a layer or a rate rule, and its role.
+"""A user's own method, which a study names as `FILE.py:CLASS`: a layer or a rate rule.
 
-docs/own.md describes the two kinds. Reading a declaration runs the user's file, so only a plan does
-it. The arm then stores the role, for the views.
+**A layer** is an `nn.Module` that goes wherever Concrete Dropout would. It implements:
+
+- `__init__(layer, p)`, where `layer` is the Linear or convolution to wrap, and `p` is `fixed.p` or
+  the rate of a search's trial.
+- `forward(x)`, which returns an output of the shape of `layer(x)`: with noise in training mode, and
+  without it in evaluation mode.
+- Optionally `predict(x)`, for one Monte Carlo sample. The default is `forward` in training mode.
+- Optionally `penalty(length_scale)`, a scalar that is summed over the layers, divided by the number
+  of training targets and added to the mean NLL. The default is that of `fixed`.
+
+**A rate rule** is a plain class that sets the rates of the study's own dropout. It implements:
+
+- `__init__(p)`, with `p` as for a layer.
+- `rates(training)`, which is called before the first step and after each, with a
+  `study.engines.lightning.own_rule.TrainingView`. It returns one rate for all layers, a dict of
+  rates by layer name, or None for no change.
+- Optionally the class attribute `scheduled = True`, if the rates depend on the step alone.
+
+Either may set the class attribute `role` to `learned`, `control` or `reference`. Reading these
+attributes runs the user's file, so only planning does it, and stores the role for the report.
+
+Example:
+    A layer with Gaussian noise, and a rule whose rates rise from 0 to `p`::
+
+        class GaussianDropout(nn.Module):
+            def __init__(self, layer, p):
+                super().__init__()
+                self.layer, self.p = layer, p
+
+            def forward(self, x):
+                if self.training:
+                    x = x * (1 + (self.p / (1 - self.p)) ** 0.5 * torch.randn_like(x))
+                return self.layer(x)
+
+        class Rise:
+            scheduled = True
+
+            def __init__(self, p):
+                self.p = p
+
+            def rates(self, training):
+                return self.p * training.step / training.steps
 """
 
 from functools import partial

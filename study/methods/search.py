@@ -17,22 +17,29 @@ Searching = Generator[Sequence[FitSpec], Sequence[Fit], list[Fit]]
 
 
 def tuned(method: Method, settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
-    """The method's first fit is searched for, and its others take the winner's settings."""
+    """Run a method that searches nothing itself, at the best values for the keys of `tune`.
+
+    The search repeats the method's first training, and its others take the winner's settings.
+    """
     blank = _blank_trial(settings, seed, seeds)
     first = next(method.procedure(settings, blank.seed, seeds))[0]
     trials = yield from _trials(settings, [first], replace(blank, given=first.rates))
-    chosen, procedure = (
-        _settings_of(best := best_of(trials), settings),
-        method.procedure(settings, seed, seeds),
-    )
-    specs, done = next(procedure), [best] * (seed == blank.seed)
+    best = best_of(trials)
+    chosen = _settings_of(best, settings)
+
+    procedure = method.procedure(settings, seed, seeds)
+    specs = next(procedure)
+    # On the seed that searched, the winning trial is the method's first training.
+    fits = [best] if seed == blank.seed else []
     while True:
-        rest = [_changed(spec, chosen) for spec in specs[len(done) :]]
-        fits = [*done, *(yield rest)] if rest else done
+        if missing := [_changed(spec, chosen) for spec in specs[len(fits) :]]:
+            fits += yield missing
         try:
-            specs, done = procedure.send(fits), []
+            specs = procedure.send(fits)
         except StopIteration as end:
-            return replace(end.value, trials=trials)  # type: ignore[no-any-return]
+            predictor: PredictorSpec = end.value
+            return replace(predictor, trials=trials)
+        fits = []
 
 
 def _search(
@@ -45,7 +52,8 @@ def _search(
     options, blank = settings.search, _blank_trial(settings, seed, seeds, layerwise)
     # Trial 0 needs no sampler, so it is the same fit as that of any method at this rate.
     rates = [min(max(options.first, options.low), options.high)]
-    rates += [0.0] * (not options.low)  # By chance, all layers would seldom draw 0 at once.
+    if options.low == 0:  # By chance, all layers would seldom draw 0 at once.
+        rates.append(0.0)
     given = [FitSpec(blank.seed, "fixed", Given(rate)) for rate in rates]
     trials = yield from _trials(settings, given, replace(blank, sampler=sampler))
     return (yield from _answer(settings, trials, seed, blank.seed))
@@ -64,6 +72,7 @@ def _grid(settings: Settings, seed: int, seeds: Sequence[int]) -> Procedure:
 def _blank_trial(
     settings: Settings, seed: int, seeds: Sequence[int], layerwise: bool = False
 ) -> Trial:
+    """Return a trial without a history, on the seed that searches."""
     options = settings.search
     warmup = math.ceil(options.warmup * int(settings.train.steps)) if options.prune else None
     space = Space(options.low, options.high, options.first, layerwise, options.startup, warmup)
@@ -71,7 +80,7 @@ def _blank_trial(
 
 
 def _trials(settings: Settings, given: Sequence[FitSpec], blank: Trial) -> Searching:
-    """The given fits first, and then those that Optuna draws, one after the other."""
+    """Run the given trials and then those that Optuna draws, one after the other."""
     trials: list[Fit] = []
     history: tuple[PastTrial, ...] = ()
     for number in range(settings.search.trials):
@@ -81,7 +90,8 @@ def _trials(settings: Settings, given: Sequence[FitSpec], blank: Trial) -> Searc
             trial = replace(blank, history=history)
             tuning = trial.settings if trial.tune else None
             spec = replace(given[0], rates=trial, tuning=tuning)
-            spec = spec if trial.given else replace(spec, rule="fixed")
+            if not trial.given:
+                spec = replace(spec, rule="fixed")
         losses = (fit.validation_loss or 0.0 for fit in trials if fit.status == "ok")
         (fit,) = yield [replace(spec, to_beat=min(losses, default=None))]
         trials.append(fit)
@@ -90,6 +100,7 @@ def _trials(settings: Settings, given: Sequence[FitSpec], blank: Trial) -> Searc
 
 
 def _answer(settings: Settings, trials: list[Fit], seed: int, searching: int) -> Procedure:
+    """Return the best trial, or a new training at its settings if another seed searched."""
     best = best_of(trials)
     if best.status == "ok" and seed != searching:
         spec = FitSpec(seed, "fixed" if any(best.start_rates) else "off", Given(best.start_rates))

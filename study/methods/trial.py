@@ -17,31 +17,36 @@ from study.config.tuning import is_range
 from study.core.records import Fit, Status
 from study.core.specs import Pruner, Rates
 
-if TYPE_CHECKING:  # Only the machine that trains needs it.
+if TYPE_CHECKING:  # Only the machine that trains needs Optuna.
     import optuna
     from optuna.distributions import BaseDistribution
 
 
 class Space(NamedTuple):
+    """The range of a search's rates, and its options. The fields' names are part of each key."""
+
     low: float
     high: float
     first: float
     layerwise: bool
     startup: int
     warmup_steps: int | None
-    """None turns pruning off."""
+    """The steps before a trial may be pruned, or None for no pruning."""
 
     @property
     def least(self) -> float:
-        """A logarithmic range cannot hold 0. It ends a little below this, where a layer's is 0."""
+        """The smallest rate that a search by layer does not round down to 0."""
         return min(0.0001, self.high / 10)
 
     @property
     def start(self) -> float:
+        """The lower end of the logarithmic range, which for `low=0` is a little below `least`."""
         return self.low or self.least / 3
 
 
 class PastTrial(NamedTuple):
+    """What Optuna needs to know of a finished trial. `curve` is the validation loss by step."""
+
     status: Status
     rates: list[float]
     curve: dict[int, float]
@@ -55,7 +60,7 @@ class PastTrial(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
-    """It draws rates from the space, and a value for each key of `tune`."""
+    """The `Rates` of one trial, which Optuna draws along with a value for each key of `tune`."""
 
     seed: int
     space: Space
@@ -68,7 +73,7 @@ class Trial:
     """Rates that are not searched at all."""
 
     def describe(self) -> object:
-        """The trials before it follow from the same settings, unless one of them crashed."""
+        """Return what determines the draw. That determines earlier trials too, but for crashes."""
         crashed = [number for number, past in enumerate(self.history) if past.status == "failed"]
         place = {self.sampler: self.space._asdict(), "trial": len(self.history), "crashed": crashed}
         if not self.tune:
@@ -77,12 +82,14 @@ class Trial:
         return place | others | {"tune": dict(self.tune), "first": dict(self.history[0].settings)}
 
     def settings(self) -> dict[str, Any]:
+        """Return the drawn value for each key of `tune`."""
         return {
             key: self._drawn[key] if is_range(values) else values[self._drawn[key]]
             for key, values in self.tune.items()
         }
 
     def start(self, layers: Sequence[str]) -> tuple[list[float], Pruner | None]:
+        """Return the drawn rate for each layer, and the pruner if trials are pruned."""
         pruner = None if self.space.warmup_steps is None else self._pruner()
         if self.given:
             return self.given.start(layers)[0], pruner
@@ -96,7 +103,7 @@ class Trial:
 
     @cached_property
     def _drawn(self) -> dict[str, Any]:
-        """With `tune` the draw comes before the network, so earlier trials say how deep it is."""
+        """The one draw under `tune`. It precedes the network, so earlier trials tell its depth."""
         return self._ask(self._rate_names)
 
     @property
@@ -105,6 +112,7 @@ class Trial:
         return [] if self.given else [f"p{layer}" for layer in range(depth or 1)]
 
     def _ask(self, rate_names: Sequence[str]) -> dict[str, Any]:
+        """Rebuild Optuna's study from the earlier trials, and return its next parameters."""
         import optuna
 
         seed = Member(self.seed).seed_for(f"trial {len(self.history)}") % 2**32
@@ -114,7 +122,7 @@ class Trial:
             action="ignore", category=optuna.exceptions.ExperimentalWarning
         ):
             if self.sampler == "gp":
-                # It reads no pruned trial, and so would try the same poor rate again and again.
+                # This sampler ignores pruned trials, and would try one poor rate again and again.
                 study = _study(sampler=optuna.samplers.GPSampler(**options))
                 history = [
                     past._replace(status="ok") if past.status == "pruned" else past
@@ -156,6 +164,7 @@ class Trial:
         return rates | {key: of_key(values) for key, values in self.tune.items()}
 
     def _params(self, past: PastTrial, rate_names: Sequence[str]) -> dict[str, Any]:
+        """Return an earlier trial's rates and settings as parameters in Optuna's ranges."""
         space = self.space
         in_range = (p if self.grid else max(p or space.least / 2, space.start) for p in past.rates)
         return dict(zip(rate_names, in_range, strict=False)) | {

@@ -1,6 +1,6 @@
-"""Every metric, in the order of the result columns. docs/methods.md defines them.
+"""The registry of metrics, in the order of the result columns. docs/methods.md defines them.
 
-This file is free of torch, since the report reads it. So it names each scorer by its path.
+This file imports no torch, since the report reads it. So it names each scorer by its path.
 """
 
 from typing import Literal, NamedTuple
@@ -11,25 +11,41 @@ ALL = NUMBERS + CLASSES
 
 
 class Metric(NamedTuple):
+    """The description of a metric, by which the tables, MLflow and the report take it up.
+
+    To add one, write a `study.metrics.scorer.Scorer` in this package, and enter a `Metric` in
+    `METRICS`.
+
+    Example:
+        >>> mae = Metric("MAE", "lower", NUMBERS, "mae:Mae", "target units", 0.02, relative=True)
+        >>> mae.axis("Test")
+        'Test MAE (target units)'
+    """
+
     label: str
+    """Its name in tables and figures."""
     better: Literal["lower", "higher"] | None = None
+    """Which direction is better, or None for a value that only describes."""
     tasks: tuple[str, ...] = ()
-    """Those on which its scorer runs."""
+    """The tasks on which its scorer runs, such as `NUMBERS`, `CLASSES` or `ALL`."""
     scorer: str = ""
-    """`FILE:CLASS` of a `Scorer` in this package."""
+    """Its `Scorer`, as `FILE:CLASS` in this package."""
     unit: str = ""
+    """Its unit, for the axes of figures."""
     rope: float | None = None
-    """The default region of equivalence. A study can go by a metric that has one."""
+    """By default, differences under this are treated as a tie. Only with one can it be `metric`."""
     relative: bool = False
-    """Whether that region is a share of the baseline's mean, as for one in the target's units."""
+    """Whether `rope` is a share of the baseline's mean, as suits a metric in the target's units."""
 
     @property
     def sign(self) -> int:
-        """Times this, lower is better."""
+        """The factor, 1 or -1, after which lower values are better."""
         return -1 if self.better == "higher" else 1
 
     def axis(self, prefix: str) -> str:
-        return f"{prefix} {self.label}" + f" ({self.unit})" * bool(self.unit)
+        """Return the label of a figure's axis, with any unit."""
+        unit = f" ({self.unit})" if self.unit else ""
+        return f"{prefix} {self.label}{unit}"
 
 
 METRICS = {
@@ -42,12 +58,14 @@ METRICS = {
     "miou": Metric("mIoU", "higher", PIXELS, "iou:MeanIou", rope=0.01),
     "brier": Metric("Brier", "lower", CLASSES, "pointwise:Brier", rope=0.01),
     "ece": Metric("ECE", "lower", CLASSES, "calibration:Ece", rope=0.01),
-    "calibration_rmse": Metric("Calibration RMSE", "lower", ALL, "calibration:Gap", rope=0.01),
+    "calibration_rmse": Metric(
+        "Calibration RMSE", "lower", ALL, "calibration:CalibrationRmse", rope=0.01
+    ),
     "epistemic": Metric("Epistemic", None, ALL, "pointwise:Epistemic"),
     "aleatoric": Metric("Aleatoric", None, ALL, "pointwise:Aleatoric"),
     "width_95": Metric("95% width", None, NUMBERS, "calibration:Width", "target units"),
     "set_size_95": Metric("95% set size", None, ROWS, "calibration:SetSize"),
-    # These need more than a prediction and its target: outliers, or an agent's episodes.
+    # These need more than a prediction and its target: unfamiliar inputs, or an agent's episodes.
     "ood_auroc": Metric("OOD AUROC", "higher"),
     "return": Metric("Return", "higher"),
     "random_return": Metric("Random return"),

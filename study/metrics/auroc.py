@@ -8,7 +8,7 @@ from study.metrics.scorer import Scorer
 
 
 class Auroc(Scorer[Probabilities]):
-    """Each class against the rest, averaged over those that occur. One class alone has none."""
+    """The mean one-against-the-rest AUROC over the classes that occur, if there are several."""
 
     def __init__(self, classes: int, scale: float) -> None:
         self.batches: list[tuple[Tensor, Tensor]] = []
@@ -24,7 +24,10 @@ class Auroc(Scorer[Probabilities]):
 
 
 def auroc(negatives: Tensor, positives: Tensor) -> float:
-    """The chance that a positive scores above a negative. A tie counts half, as does no pair."""
+    """Return the chance that a positive scores above a negative, with ties counted as half.
+
+    Without any negatives or positives, it is 0.5.
+    """
     ordered, pairs = negatives.flatten().sort().values, negatives.numel() * positives.numel()
     below, not_above = (torch.searchsorted(ordered, positives, right=r) for r in (False, True))
     return int((below + not_above).sum()) / (2 * pairs) if pairs else 0.5

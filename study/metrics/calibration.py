@@ -1,4 +1,4 @@
-"""How often what was given a probability came true."""
+"""The metrics of calibration: whether events happen as often as their probabilities say."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ NOMINAL_COVERAGES = torch.arange(1, 20, dtype=torch.float64) / 20
 
 
 class Bins:
-    """Per bin of predicted probability: how many, their sum, and how many came true."""
+    """A histogram of predicted probabilities: each bin's count, sum, and events that came true."""
 
     def __init__(self, size: int = BINS) -> None:
         self.counts, self.hits = torch.zeros(2, size, dtype=torch.int64)
@@ -26,7 +26,13 @@ class Bins:
     def add(
         self, probabilities: Tensor, of_events: Tensor, came_true: Tensor | None = None
     ) -> None:
-        """Add probabilities, and those `of_events` that came true, which by default all did."""
+        """Add a batch to the histogram.
+
+        Args:
+            probabilities: All predicted probabilities, (values,).
+            of_events: Those among them whose events may have come true, (points,).
+            came_true: Which of those did, (points,). By default all did.
+        """
         counts, sums = _counts_and_sums(probabilities)
         hits = count_by_bin(_bin(of_events), BINS, came_true).long()
         self.counts, self.sums = added(self.counts, counts), added(self.sums, sums)
@@ -39,6 +45,8 @@ class Bins:
 
 
 class Coverage(Mean[Mixture | Probabilities]):
+    """The share of the targets that lie in their 95% set or interval."""
+
     def pointwise(self, prediction: Mixture | Probabilities, targets: Tensor) -> Tensor:
         if isinstance(prediction, Probabilities):
             return prediction.covers(targets)
@@ -51,17 +59,23 @@ class Coverage(Mean[Mixture | Probabilities]):
 
 
 class Width(Mean[Mixture]):
+    """The mean width of the 95% interval, in the target's units."""
+
     def pointwise(self, prediction: Mixture, targets: Tensor) -> Tensor:
         low, high = prediction.interval
         return (high - low).double() * self.scale
 
 
 class SetSize(Mean[Probabilities]):
+    """The mean number of classes in the 95% set."""
+
     def pointwise(self, prediction: Probabilities, targets: Tensor) -> Tensor:
         return prediction.members.sum(1)
 
 
 class Ece(Scorer[Probabilities]):
+    """The expected calibration error of the most probable class, over bins of equal width."""
+
     def __init__(self, classes: int, scale: float) -> None:
         self.bins = Bins()
 
@@ -72,7 +86,7 @@ class Ece(Scorer[Probabilities]):
         return float((self.bins.sums - self.bins.hits).abs().sum() / self.bins.counts.sum())
 
 
-class Gap(Scorer[Mixture | Probabilities]):
+class CalibrationRmse(Scorer[Mixture | Probabilities]):
     """The RMSE of the reliability curve, over every class's probability or central intervals."""
 
     def __init__(self, classes: int, scale: float) -> None:
@@ -95,7 +109,7 @@ class Gap(Scorer[Mixture | Probabilities]):
 
 
 def _narrowest_interval(prediction: Mixture, targets: Tensor) -> Tensor:
-    """The nominal coverage of the narrowest central interval that holds the target."""
+    """Return the nominal coverage of the narrowest central interval that holds each target."""
     return (2 * prediction.cdf(targets) - 1).abs().double()
 
 
@@ -104,7 +118,7 @@ def _counts_and_sums(probabilities: Tensor) -> tuple[Tensor, Tensor]:
     if probabilities.device != torch.device("cpu"):
         bins = _bin(probabilities)
         return count_by_bin(bins, BINS), count_by_bin(bins, BINS, probabilities)
-    # Most classes are unlikely, so it is faster to count the rest, and give the first bin the gap.
+    # Most classes are unlikely, so it is faster to bin the others and give the first bin the rest.
     values = probabilities.numpy()
     likely = torch.from_numpy(values.take(np.flatnonzero(values >= 0.5 / BINS)))
     bins = _bin(likely)

@@ -33,11 +33,14 @@ class Predicts(Protocol):
     info: DatasetInfo
     has_dropout: bool
 
-    def batches(self, batches: Iterable[Batch]) -> Iterable[Batch]: ...
+    def batches(self, batches: Iterable[Batch]) -> Iterable[Batch]:
+        """Return the same examples, in batches of a size that suits the device."""
 
-    def is_uncertain(self, inference: Inference) -> bool: ...
+    def is_uncertain(self, inference: Inference) -> bool:
+        """Return whether predictions have an epistemic part under this inference."""
 
-    def predicting(self, inference: Inference) -> AbstractContextManager[Predict]: ...
+    def predicting(self, inference: Inference) -> AbstractContextManager[Predict]:
+        """Return a context that gives a function from a batch of inputs to its prediction."""
 
 
 def evaluate(
@@ -51,9 +54,13 @@ def evaluate(
 
 def evaluate_shifted(predictor: Predicts, test_set: TestSet, shift: str) -> list[Metrics]:
     """Return the metrics under this shift of the inputs, for each severity."""
-    plain = replace(test_set, outliers=tuple, examples=tuple)
-    shifted = (replace(plain, batches=partial(test_set.shifted, shift, s)) for s in SEVERITIES)
-    return [{i: s.metrics for i, s in evaluate(predictor, each).items()} for each in shifted]
+    plain = replace(test_set, outliers=tuple, examples=tuple)  # `tuple()` gives none of either.
+    by_severity = []
+    for severity in SEVERITIES:
+        shifted = replace(plain, batches=partial(test_set.shifted, shift, severity))
+        scores = evaluate(predictor, shifted)
+        by_severity.append({inference: each.metrics for inference, each in scores.items()})
+    return by_severity
 
 
 def score(
@@ -62,7 +69,14 @@ def score(
     scale: float,
     log: Callable[[Prediction, Tensor, Tensor], None] | None = None,
 ) -> Scores:
-    """Every metric of the task, from predictions and their targets."""
+    """Compute every metric of the task.
+
+    Args:
+        batches: Pairs of a prediction and its targets.
+        info: The dataset's description, which names the task and the classes.
+        scale: One standardised unit of a regression's target, in the target's own units.
+        log: A function that is given each batch's labelled points, their targets, and all targets.
+    """
     names = [name for name, metric in METRICS.items() if info.task in metric.tasks]
     scorers = {name: scorer_for(name, len(info.classes), scale) for name in names}
     retention = Retention(len(info.classes), scale)
@@ -82,7 +96,7 @@ def score(
 def _mixtures_on_host(
     batches: Iterable[tuple[Prediction, Tensor]],
 ) -> Iterator[tuple[Prediction, Tensor]]:
-    """A regression is scored on the CPU: each batch while a GPU already predicts the next."""
+    """Move a regression's batches to the CPU, each while a GPU already predicts the next."""
     underway: deque[tuple[Mixture, Download, Tensor]] = deque()
 
     def oldest() -> tuple[Prediction, Tensor]:
@@ -105,6 +119,7 @@ def _mixtures_on_host(
 def _under(
     inference: Inference, predictor: Predicts, test_set: TestSet, log: RowLog | None
 ) -> Scores:
+    """Return the scores under one kind of inference."""
     # One deterministic network has no epistemic uncertainty to rank by or to show.
     uncertain = predictor.is_uncertain(inference)
     familiar: list[Tensor] = []
@@ -127,6 +142,7 @@ def _under(
 
 
 def _examples(predict: Predict, test_set: TestSet) -> Iterator[Example]:
+    """Yield the pictures of a segmentation's example frames."""
     for frame, (x, y) in test_set.examples():
         prediction = predict(x)
         maps = {"aleatoric": prediction.aleatoric, "epistemic": prediction.epistemic}

@@ -15,7 +15,7 @@ _LOWEST_LOG, _HIGHEST_LOG, _BINS = -20.0, 10.0, 3000
 
 
 class Retention:
-    """A histogram stands in for a sort, so the state does not grow with the data."""
+    """The retention curve, from a histogram of uncertainties so that memory stays constant."""
 
     def __init__(self, classes: int, scale: float) -> None:
         self.classes, self.scale = classes, scale
@@ -31,7 +31,7 @@ class Retention:
         self.errors = added(self.errors, count_by_bin(bins, _BINS, error))
 
     def curves(self) -> dict[str, Any]:
-        """The error rate or RMSE of the most certain points, for each of `RETAINED_SHARES`."""
+        """Return the error rate or RMSE of the most certain points, by `RETAINED_SHARES`."""
         filled = self.counts > 0
         counts = np.cumsum([0, *self.counts[filled].tolist()])
         errors = np.cumsum([0, *self.errors[filled].tolist()])

@@ -44,9 +44,9 @@ def _columns(prediction: Prediction, centre: float, scale: float) -> dict[str, T
 
 
 class RowLog:
-    """Gathers the rows' predictions batch by batch, for the file that the study folder keeps.
+    """A log of each test row's prediction, for the file that the study folder stores.
 
-    They stay on their device until the end, so that no batch waits for a GPU.
+    The batches stay on their device until the end, so that none waits for a GPU.
     """
 
     def __init__(self, test_set: TestSet, void: int | None = None) -> None:
@@ -54,7 +54,14 @@ class RowLog:
         self._batches: dict[Inference, list[dict[str, Tensor]]] = {}
 
     def add(self, inference: Inference, points: Prediction, truth: Tensor, targets: Tensor) -> None:
-        """`points` and `truth` are the batch's labelled points, and `targets` its own."""
+        """Add one batch.
+
+        Args:
+            inference: The kind of inference that predicted it.
+            points: The prediction for its labelled points.
+            truth: The targets of those points, (points,).
+            targets: All of the batch's targets, (rows, ...).
+        """
         centre, scale = self.test_set.target_centre, self.test_set.target_scale
         nll = points.nll(truth) + math.log(scale)
         if targets.ndim == 1:
@@ -73,7 +80,7 @@ class RowLog:
         self._batches.setdefault(inference, []).append(arrays)
 
     def file(self) -> bytes:
-        """Its tensors are named `INFERENCE/COLUMN`. Without dropout there is only `mean`."""
+        """Return a safetensors file of arrays `INFERENCE/COLUMN`; without dropout, only `mean`."""
         test_set, tensors = self.test_set, {"row": np.ascontiguousarray(self.test_set.rows)}
         for inference, batches in self._batches.items():
             arrays = {

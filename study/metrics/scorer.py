@@ -1,4 +1,4 @@
-"""A metric is computed batch by batch, so that its state need not grow with the data."""
+"""The base classes of metrics, which are computed batch by batch so that memory stays small."""
 
 from abc import ABC, abstractmethod
 from pkgutil import resolve_name
@@ -12,39 +12,73 @@ from study.metrics import METRICS
 
 
 class Scorer(ABC, Generic[P]):
-    """Computes one metric from batches of points: labelled rows or pixels, with targets (points,).
+    """The base class of a metric, which is computed from batches of labelled rows or pixels.
 
-    A subclass implements `update` and `compute`. The points may be on a GPU.
+    A subclass implements `update` and `compute`, and is named by a `Metric` in
+    `study.metrics.METRICS`. For a metric that is a mean over the points, subclass `Mean`.
 
     Args:
-        classes: How many there are; 0 for a regression.
-        scale: A regression's targets are standardised, and this is one unit in their own units.
+        classes: The number of classes, which is 0 for a regression.
+        scale: One unit of a regression's standardised targets, in the target's own units.
+
+    Example:
+        >>> from study.likelihoods.gaussian import Mixture
+        >>> class LargestError(Scorer):
+        ...     largest = 0.0
+        ...     def update(self, prediction, targets):
+        ...         error = (prediction.guess - targets).abs().max().item()
+        ...         self.largest = max(self.largest, error)
+        ...     def compute(self):
+        ...         return self.largest * self.scale
+        >>> scorer = LargestError(classes=0, scale=10.0)
+        >>> scorer.update(Mixture(torch.zeros(1, 2), torch.ones(1, 2)), torch.tensor([1.0, -2.0]))
+        >>> scorer.compute()
+        20.0
     """
 
     def __init__(self, classes: int, scale: float) -> None:
         self.classes, self.scale = classes, scale
 
     @abstractmethod
-    def update(self, prediction: P, targets: Tensor) -> None: ...
+    def update(self, prediction: P, targets: Tensor) -> None:
+        """Take in one batch. For classes, its tensors may be on a GPU.
+
+        Args:
+            prediction: A `Mixture` with means (samples, points) for a regression, and otherwise
+                `Probabilities` with probabilities (points, classes).
+            targets: The standardised numbers or the class indices, (points,).
+        """
 
     @abstractmethod
     def compute(self) -> float | None:
-        """None where the points do not define it."""
+        """Return the metric over all batches so far, or None if these points do not define it."""
 
     def curves(self) -> dict[str, Any]:
-        """Further fields of `Scores` that it has gathered on the way."""
+        """Return any further fields of `Scores` that were gathered on the way, by name."""
         return {}
 
 
 class Mean(Scorer[P]):
-    """The mean of a value that each point has."""
+    """The base class of a metric that is a mean over the points. A subclass implements `pointwise`.
+
+    Example:
+        >>> from study.likelihoods.gaussian import Mixture
+        >>> class Mae(Mean):
+        ...     def pointwise(self, prediction, targets):
+        ...         return (prediction.guess - targets).abs() * self.scale
+        >>> scorer = Mae(classes=0, scale=10.0)
+        >>> scorer.update(Mixture(torch.zeros(1, 2), torch.ones(1, 2)), torch.tensor([1.0, -2.0]))
+        >>> scorer.compute()
+        15.0
+    """
 
     total: Tensor | float = 0.0
-    """It stays on the device of the points, so that no batch waits for a GPU."""
+    """The sum so far. It stays on the points' device, so that no batch waits for a GPU."""
     count = 0
 
     @abstractmethod
-    def pointwise(self, prediction: P, targets: Tensor) -> Tensor: ...
+    def pointwise(self, prediction: P, targets: Tensor) -> Tensor:
+        """Return the value of each point, (points,). The arguments are those of `update`."""
 
     def update(self, prediction: P, targets: Tensor) -> None:
         self.total = self.total + self.pointwise(prediction, targets).sum(dtype=torch.float64)
@@ -55,5 +89,6 @@ class Mean(Scorer[P]):
 
 
 def scorer_for(metric: str, classes: int, scale: float) -> Scorer[Any]:
+    """Return a new scorer for the metric of this name. The other arguments are `Scorer`'s."""
     scorer: Scorer[Any] = resolve_name(f"study.metrics.{METRICS[metric].scorer}")(classes, scale)
     return scorer

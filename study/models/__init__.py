@@ -1,6 +1,6 @@
-"""Every model that a study can name. Each method trains the same network, at other rates.
+"""The registry of models. Every method trains the same network, and differs only in the rates.
 
-This file is free of torch, since planning reads it. So it names each builder by its path.
+This file imports no torch, since planning reads it. So it names each builder by its path.
 """
 
 from typing import NamedTuple
@@ -10,17 +10,42 @@ from datamodules.core.user_code import is_pretrained
 
 
 class Model(NamedTuple):
+    """The description of a built-in model: which data it suits, and what builds its network.
+
+    To add one, write a function `build(spec, example, dropout)` in this package, and enter a
+    `Model` in `MODELS`. For one study, a file of your own is enough: see `study.models.user_code`.
+
+    The function's `spec` is a `NetworkSpec`, with the `settings` and the number of `outputs`.
+    `example.shape` is the shape of one input, with the features or channels first. `dropout` wraps
+    a Linear or a convolution in the dropout of whichever method is training. The function returns
+    an `nn.Module` from (rows, ...) to (rows, outputs), or to (rows, classes, height, width) for a
+    segmentation. The random generators are seeded for the call.
+
+    Example:
+        A network with one hidden layer, in `study/models/shallow.py`, and its entry::
+
+            def build(spec, example, dropout):
+                first, last = nn.Linear(example.shape[0], 64), nn.Linear(64, spec.outputs)
+                return nn.Sequential(dropout(first), nn.ReLU(), dropout(last))
+
+            Model("one hidden layer", ("classification",), ("rows",), "shallow:build", _TABLE_KEYS)
+    """
+
     summary: str
+    """A few words on what it is, which the command `list` shows."""
     tasks: tuple[TaskName, ...]
+    """The tasks that it can learn."""
     layouts: tuple[Layout, ...]
+    """The kinds of input that it can read."""
     build: str
-    """`FILE:FUNCTION` in this package, from a `NetworkSpec`, an `Input` and a `DropoutFactory`."""
+    """The function that builds its network, as `FILE:FUNCTION` in this package."""
     options: tuple[str, ...]
-    """The keys and sections that only some models read, and this one does."""
+    """The config keys and sections that it reads, among those that not all models read."""
     wraps: bool = True
-    """Whether its dropout wraps layers, as a user's own method does."""
+    """Whether its dropout wraps layers, which a user's own dropout layer needs."""
 
     def suits(self, info: DatasetInfo) -> bool:
+        """Return whether the model can train on this dataset."""
         return info.task in self.tasks and info.layout in self.layouts
 
 
@@ -95,4 +120,5 @@ PRETRAINED_MODEL = Model(
 
 
 def model_for(name: str) -> Model:
+    """Return the description of a built-in model, of `hf:NAME`, or else of a user's model."""
     return PRETRAINED_MODEL if is_pretrained(name) else MODELS.get(name, USER_MODEL)

@@ -1,4 +1,4 @@
-"""Builds the network that a fit, or a kept model, calls for."""
+"""Builds the network for a training, or for a saved model to load its weights into."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -27,9 +27,17 @@ def build_network(
     rates: Sequence[float] = (),
     blank: bool = False,
 ) -> tuple[Network, list[str]]:
-    """At these rates, or else at 0; and why any layers of a user's network have none.
+    """Build the network that `spec` describes, with dropout at these rates.
 
-    With `blank`, pretrained weights are not read.
+    Args:
+        spec: The model and its settings.
+        example: The shape and kind of one input.
+        member: The seed and replica, which determine the initial weights and the masks.
+        rates: One rate for each of the network's `layers`. By default all are 0.
+        blank: Whether to skip reading pretrained weights, since others will be loaded.
+
+    Returns:
+        The network, and the reasons why any layers of a user's network got no dropout.
     """
     try:
         return _build_network(spec, example, member, rates, blank)
@@ -77,9 +85,8 @@ def _build_network(
     if code.method_is_searched:  # Saved with the weights, since loading them needs the same layers.
         given = torch.tensor(rates if is_layerwise else given_rate, dtype=torch.float64)
         network.register_buffer("given_rate", given)
-    for layer, rate in zip(
-        network.layers.values(), rates or [0.0] * len(network.layers), strict=False
-    ):
+    start_rates = rates or [0.0] * len(network.layers)
+    for layer, rate in zip(network.layers.values(), start_rates, strict=False):
         if isinstance(layer, Site) and code.as_is:
             rate, layer.training_masks = layer.own_rate, "bernoulli"
         if isinstance(layer, ConcreteDropout | Site):

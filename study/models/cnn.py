@@ -11,7 +11,7 @@ from study.models.network import DropoutFactory
 
 
 class Block(nn.Module):
-    """Halves the image, and adds a residual convolution to the result."""
+    """A block that halves the image's size, and adds a residual convolution to the result."""
 
     def __init__(self, inputs: int, outputs: int, dropout: DropoutFactory) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class Block(nn.Module):
 
 
 class Cnn(nn.Module):
-    """`width` is the channels of the last block."""
+    """A stem and two residual blocks, the last with `width` channels, under a linear head."""
 
     def __init__(self, width: int, inputs: int, outputs: int, dropout: DropoutFactory) -> None:
         super().__init__()
@@ -49,4 +49,5 @@ class Cnn(nn.Module):
 
 
 def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Module:
+    """Build the model `cnn`."""
     return Cnn(spec.settings.model.width, example.shape[0], spec.outputs, dropout)

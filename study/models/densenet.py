@@ -12,6 +12,8 @@ from study.models.network import DropoutFactory
 
 
 class Shape(NamedTuple):
+    """The sizes of an FC-DenseNet. Each layer adds `growth` channels to the stem's."""
+
     depths: tuple[int, ...]
     """Layers per dense block on the way down, the bottleneck last. The way up mirrors it."""
     growth: int
@@ -42,19 +44,23 @@ class Unit(nn.Module):
 
 
 class DenseBlock(nn.ModuleList):
+    """Units that each read the block's input and the outputs of all units before them."""
+
     def __init__(self, inputs: int, depth: int, growth: int, dropout: DropoutFactory) -> None:
         super().__init__(Unit(inputs + i * growth, growth, 3, dropout) for i in range(depth))
         self.new = depth * growth
         self.outputs = inputs + self.new
 
     def forward(self, x: Tensor) -> Tensor:
-        """The input's channels, followed by the new ones."""
+        """Return the input's channels, followed by the new ones."""
         for unit in self:
             x = torch.cat([x, unit(x)], dim=1)
         return x
 
 
 class DenseNet(nn.Module):
+    """Dense blocks on the way down and on the way up, joined by skip connections."""
+
     def __init__(self, shape: Shape, inputs: int, classes: int, dropout: DropoutFactory) -> None:
         super().__init__()
         # No dropout here: a dropped channel would be a third of the image.
@@ -100,6 +106,7 @@ def _part(
 
 
 def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Module:
+    """Build the FC-DenseNet of the size that the model's name stands for."""
     network = DenseNet(SHAPES[spec.model], example.shape[0], spec.outputs, dropout)
     for unit in (module for module in network.modules() if isinstance(module, Unit)):
         unit.conv.drops_output = spec.settings.model.dropped == "outputs"

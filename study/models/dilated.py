@@ -13,12 +13,13 @@ from study.models.upsampling import upsampled
 
 
 def conv_norm_relu(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    """Return a convolution, BatchNorm and a ReLU, without dropout."""
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
 class Unit(nn.Module):
-    """Convolution, normalisation, ReLU, dropout. So each map is normalised and masked only once."""
+    """Convolution, normalisation, ReLU and dropout, so each map is normalised and masked once."""
 
     def __init__(self, inputs: int, outputs: int, dilation: int, dropout: DropoutFactory) -> None:
         super().__init__()
@@ -31,6 +32,8 @@ class Unit(nn.Module):
 
 
 class DenseBlock(nn.ModuleList):
+    """One unit for each dilation, which reads the input and the outputs of all units before it."""
+
     def __init__(
         self, inputs: int, growth: int, dilations: Sequence[int], dropout: DropoutFactory
     ) -> None:
@@ -83,4 +86,5 @@ def _sized(maps: Tensor, like: Tensor) -> Tensor:
 
 
 def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Module:
+    """Build the model `densenet-dilated`."""
     return DilatedDenseNet(spec.settings.model.width, example.shape[0], spec.outputs, dropout)

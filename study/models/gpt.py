@@ -57,7 +57,7 @@ class Block(nn.Module):
 
 
 class Gpt(nn.Module):
-    """From tokens (rows, places) to the next ones' logits (rows, places, classes)."""
+    """A GPT, from tokens (rows, positions) to next-token logits (rows, positions, classes)."""
 
     def __init__(
         self, classes: int, context: int, width: int, depth: int, heads: int, p: float = 0.0
@@ -66,16 +66,14 @@ class Gpt(nn.Module):
         self.tokens, self.places = nn.Embedding(classes, width), nn.Embedding(context, width)
         self.embedding = nn.Dropout(p)
         self.blocks = nn.Sequential(*(Block(width, heads, p) for _ in range(depth)))
-        self.norm, self.head = (
-            nn.LayerNorm(width, bias=False),
-            nn.Linear(width, classes, bias=False),
-        )
+        self.norm = nn.LayerNorm(width, bias=False)
+        self.head = nn.Linear(width, classes, bias=False)
         self.head.weight = self.tokens.weight
         for name, weight in self.named_parameters():
-            if weight.ndim == 2:  # The residual stream adds up two outputs a block.
-                nn.init.normal_(
-                    weight, std=_DEVIATION / math.sqrt(2 * depth) ** ("outward" in name)
-                )
+            if "outward" in name:  # The residual stream adds up two such outputs a block.
+                nn.init.normal_(weight, std=_DEVIATION / math.sqrt(2 * depth))
+            elif weight.ndim == 2:
+                nn.init.normal_(weight, std=_DEVIATION)
 
     def forward(self, x: Tensor) -> Tensor:
         states = self.embedding(self.tokens(x) + self.places.weight[: x.shape[1]])
@@ -84,6 +82,7 @@ class Gpt(nn.Module):
 
 
 def build(spec: NetworkSpec, example: Input, _: DropoutFactory) -> nn.Module:
+    """Build the model `gpt` with ordinary dropout, and convert that in place."""
     options = spec.settings.model
     network = Gpt(spec.outputs, example.shape[0], options.width, options.depth, options.heads)
     choice = Choice(where="in-place", tie=spec.settings.convert.tie)

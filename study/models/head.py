@@ -14,7 +14,7 @@ _STRIDE = 3  # The head decides on a grid this fine, for things thinner than a t
 
 
 class Detail(nn.Module):
-    """Follows lines and outlines in the frame, knowing what the head takes to be there."""
+    """A branch that finds lines and outlines in the frame, given the head's view of the scene."""
 
     def __init__(self, width: int, scene: int, classes: int, dropout: DropoutFactory) -> None:
         super().__init__()
@@ -31,14 +31,14 @@ class Detail(nn.Module):
 
 
 class Frame(nn.PixelShuffle):
-    """Puts the cells' pixels together again. As a module, it runs once for all samples."""
+    """The reassembly of a frame from its cells. As a module, it can run once for all samples."""
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.contiguous(memory_format=torch.channels_last))
 
 
 class Head(nn.Module):
-    """Reads the scene from the features, and sharpens its edges with the frame's own pixels.
+    """A head that segments from a backbone's features, and sharpens edges with the frame's pixels.
 
     Its input is the features followed by each cell's pixels, as ImageDataModule packs them.
     """
@@ -92,5 +92,6 @@ class Head(nn.Module):
 
 
 def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Module:
+    """Build the model `pretrained-head`."""
     options, cell = spec.settings.model, spec.settings.backbone.cell
     return Head(options.width, cell, example.shape[0], spec.outputs, dropout, options.detail)

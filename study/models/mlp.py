@@ -28,15 +28,16 @@ class Layout(NamedTuple):
     numbers: int
     """How many of the first inputs are numbers, which get a periodic embedding."""
     frequencies: int
-    """The number of frequencies for each of those."""
+    """The number of frequencies for each of those numbers."""
     widths: list[int]
     """The widths from the embedded input to the outputs."""
     free_outputs: tuple[str, ...]
-    """The learned outputs that do not depend on the input: a `constant` noise, and `dof`."""
+    """The learned outputs that do not depend on the input, among `constant` (noise) and `dof`."""
     activation: str
 
     @classmethod
     def of(cls, spec: NetworkSpec, example: Input) -> Self:
+        """Return the layout that these settings give for this input."""
         options, inputs, numbers = spec.settings.model, example.shape[0], example.numbers
         frequencies = int(options.frequencies) if numbers else 0
         widths = [inputs + 2 * numbers * frequencies, *spec.hidden, spec.outputs]

@@ -25,11 +25,11 @@ from study.models.randomness import seeded
 from study.models.user_code import UserDropout
 
 DropoutFactory = Callable[[Any], Wrapper]
-"""Wraps a Linear or convolution layer that is to have dropout."""
+"""A function that wraps a Linear or a convolution in the dropout of the training's method."""
 
 
 class Network(nn.Module):
-    """Maps (rows, ...) to (rows, outputs, ...).
+    """A wrapper that maps any network's inputs (rows, ...) to (rows, outputs, ...).
 
     Each forward pass seeds its masks by its number in the current stream, so the random state to
     save is one counter, and the caller's random state is left alone.
@@ -38,7 +38,7 @@ class Network(nn.Module):
     grid: Tensor | None
     """The step of the grid that the training targets lie on."""
     float32_only: Tensor | None
-    """Is there if it fell back from bfloat16. As a buffer, it is saved with the weights."""
+    """A buffer that exists only after a fallback from bfloat16, and is saved with the weights."""
 
     def __init__(self, network: nn.Module, spec: NetworkSpec, member: Member) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ class Network(nn.Module):
         self.register_buffer("grid", torch.zeros(()) if spec.has_floor else None)
         self.register_buffer("float32_only", None)
         self.layers = leaders(dropout_layers(network))
-        """One for each rate."""
+        """One dropout layer for each rate, by the rate's name."""
         self.purpose, self.drawn = "training masks", 0
         # A user's code may take another path in each pass, and an MLP has too few masks to gain.
         is_users = spec.code.model or spec.code.method or spec.code.pretrained
@@ -57,7 +57,10 @@ class Network(nn.Module):
         self._batched = BatchedMasks(network) if self.is_large_built_in else None
 
     def forward(self, x: Tensor, masks: Masks | None = None) -> Tensor:
-        """Without `masks`, dropout is on in training mode and off in evaluation mode."""
+        """Return the outputs for the likelihood, under this kind of mask.
+
+        Without `masks`, dropout is on in training mode and off in evaluation mode.
+        """
         is_training_pass = masks is None and torch.is_grad_enabled()
         return self.completed(self.raw(x, masks, batch_masks=is_training_pass))
 
@@ -65,13 +68,16 @@ class Network(nn.Module):
         """Return the network's own outputs, along axis 1.
 
         Args:
-            batch_masks: Draw the masks of all layers at once, if the network allows that.
+            x: The inputs, (rows, ...).
+            masks: The kind of mask to draw, as for `forward`.
+            batch_masks: Whether to draw all layers' masks at once, if the network allows that.
         """
         run = self._batched if batch_masks and self._batched else self.network
         seed, code = self.member.seed_for(f"{self.purpose} {self.drawn}"), self.spec.code
         code.check_dependencies()  # A user's forward may read a file at any time.
         # The mirrored pass that follows a Gaussian one needs the same seed.
-        self.drawn += not any(layer.forced_masks == "gaussian" for layer in self.layers.values())
+        if not any(layer.forced_masks == "gaussian" for layer in self.layers.values()):
+            self.drawn += 1
         if code.as_is:
             sampling = masks != "off" if masks else self.training
             switch_own_dropout(self.network, sampling, self.training)
@@ -92,11 +98,11 @@ class Network(nn.Module):
         return outputs.to(self.constant.dtype).contiguous()
 
     def keep_to_float32(self) -> None:
-        """Makes it ignore mixed precision, also after its weights are saved and loaded."""
+        """Make the network ignore mixed precision, also after its weights are saved and loaded."""
         self.float32_only = torch.ones((), device=self.constant.device)
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        """Loads saved weights, and keeps to float32 if they were trained that way."""
+        """Load saved weights, and keep to float32 if they were trained that way."""
         if "float32_only" in state:
             self.keep_to_float32()
         if self.float32_only is not None:
@@ -105,7 +111,7 @@ class Network(nn.Module):
         self.layers = leaders(dropout_layers(self.network))
 
     def completed(self, outputs: Tensor) -> Tensor:
-        """With the values that do not depend on the input."""
+        """Add the learned outputs that do not depend on the input, and any floor on the noise."""
         if outputs.shape[1] == 1:
             pair = [outputs, self.constant.expand_as(outputs)]
             outputs = torch.cat(pair[::-1] if self.spec.info.classes else pair, dim=1)
@@ -114,7 +120,7 @@ class Network(nn.Module):
         return outputs if self.grid is None else with_floor(outputs, self.grid)
 
     def features(self, x: Tensor) -> Tensor:
-        """What the last layer to be called reads, with dropout off: (rows, features, ...)."""
+        """Return what the last layer to be called reads with dropout off, (rows, features, ...)."""
         last: list[Any] = []
 
         def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -134,11 +140,19 @@ class Network(nn.Module):
                 features, layer.kernel_size, layer.dilation, layer.padding, layer.stride
             )
             features = patches.unflatten(2, output.shape[2:])
-        # With one prediction per row, the places that are left are taken to be averaged.
-        return features if features.ndim == outputs.ndim else features.flatten(2).mean(2)  # type: ignore[no-any-return]
+        if features.ndim != outputs.ndim:
+            # With one prediction per row, the network is taken to average over the positions.
+            features = features.flatten(2).mean(2)
+        return features  # type: ignore[no-any-return]
 
     def kl(self, length_scale: float, shown: float | None = None) -> Tensor:
-        """With `shown`, it counts elements: the last pass showed that share of each example."""
+        """Return the KL term of the whole network, or the penalty of a user's dropout layers.
+
+        Args:
+            length_scale: The prior's length scale.
+            shown: The share of each example that the last pass showed, as a crop does. If it is
+                given, the entropy counts elements, and not channels.
+        """
         if users := [layer for layer in self.layers.values() if isinstance(layer, UserDropout)]:
             total = torch.stack([layer.penalty(length_scale) for layer in users]).sum()
         elif shown:  # A crop's elements stand for the whole frame's, and the weights count once.
@@ -149,7 +163,7 @@ class Network(nn.Module):
         return sum((frequency_kl(part.frequencies, length_scale) for part in embeddings), total)
 
     def weights(self, pretrained: bool = False) -> list[nn.Parameter]:
-        """All that trains from scratch, but for the rates; or else all that was pretrained."""
+        """Return the weights that train from scratch, or the pretrained ones, but no rates."""
         logits = {layer.logit for layer in self.layers.values()}
         loaded = self.network.loaded if isinstance(self.network, FineTuned) else ()
         weights = (p for p in self.parameters() if p.requires_grad and p not in logits)

@@ -18,7 +18,7 @@ from study.dropout.modes import forcing
 from study.dropout.rows import constant
 
 _HEAD_RATE = 0.1
-_SHORT = 16  # Texts of up to so many tokens are not worth parting.
+_SHORT = 16  # Texts of up to this many tokens are not worth grouping by length.
 _POOLING_THE_CLASS_TOKEN = ("vit", "dinov2")
 PLAIN_ENCODERS = ("albert", "bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
 """Text models in which every token attends to all others, so that only padding is masked."""
@@ -28,7 +28,10 @@ _HIDDEN_SCORE = -1e9  # It is finite in bfloat16 too, so a text without tokens g
 class FineTuned(nn.Module):
     """A pretrained body, whose pooled output goes through dropout to a linear head.
 
-    With `blank`, its weights are yet to be loaded, so the checkpoint is not read.
+    Args:
+        pretrained: The Hugging Face model.
+        outputs: The number of the head's outputs.
+        blank: Whether to skip reading the pretrained weights, since others will be loaded.
     """
 
     def __init__(self, pretrained: Pretrained, outputs: int, blank: bool) -> None:
@@ -82,7 +85,7 @@ class FineTuned(nn.Module):
         return torch.zeros(1, 3, *self.pretrained.pixels.size[::-1])
 
     def _pooled_image(self, x: Tensor) -> Tensor:
-        """The model's own pooled output, or else its class token, or else the mean over places."""
+        """Return the model's pooled output, or else its class token, or else the spatial mean."""
         pixels = self.pretrained.pixels
         assert pixels
         if x.shape[2:] != (size := pixels.size[::-1]):
@@ -102,7 +105,7 @@ class FineTuned(nn.Module):
         return states[:, 0] if self.reads_class_token else states.mean(1)
 
     def _pooled_text(self, x: Tensor) -> Tensor:
-        """The mean state of each text's tokens. `x` is (texts, length), or (pairs, 2, length)."""
+        """Return the mean state of each text's tokens, of (texts, length) or (pairs, 2, length)."""
         assert self.pretrained.tokenizer
         if x.shape[-1] > self.pretrained.tokenizer.longest:
             total = self._summed_over_windows(x, self.pretrained.tokenizer.longest)
@@ -111,7 +114,7 @@ class FineTuned(nn.Module):
         return total / _is_token(x).sum(1, keepdim=True).clamp(min=1)
 
     def _summed_over_windows(self, x: Tensor, width: int) -> Tensor:
-        """However long the texts are, no more windows are in memory at once than texts."""
+        """Sum the states of long texts by windows, with no more windows in memory than texts."""
         x = pad(x, (0, -x.shape[-1] % width), value=PADDING)
         windows = x.unflatten(-1, (-1, width)).movedim(-2, 1)  # (texts, windows, ..., width)
         windows = windows.flatten(0, 1)
@@ -122,7 +125,7 @@ class FineTuned(nn.Module):
         return by_window.view(len(x), -1, sums.shape[1]).sum(1)
 
     def _recomputed_sums(self, x: Tensor) -> Tensor:
-        """With activation checkpointing: the backward pass runs it again, under the same masks."""
+        """Sum the states with activation checkpointing, which reruns them under the same masks."""
         if not torch.is_grad_enabled():
             return self._summed_by_length(x)
         masks = next((layer.forced_masks for layer in dropout_layers(self).values()), None)
@@ -136,7 +139,7 @@ class FineTuned(nn.Module):
         return sums
 
     def _summed_by_length(self, x: Tensor) -> Tensor:
-        """Texts of like length go together. Padding would otherwise take most of a CPU's time."""
+        """Sum the states in groups of like length, or padding would take most of a CPU's time."""
         if x.is_cuda:
             return self._summed_states(x)
         lengths = _is_token(x).sum(1).clamp(min=1)
@@ -157,7 +160,7 @@ class FineTuned(nn.Module):
         return total
 
     def _attention_mask(self, is_token: Tensor) -> Tensor:
-        """On a GPU it is prepared where that is safe, since transformers would wait to read it."""
+        """Return the mask, expanded on a GPU where that is safe, or transformers would wait."""
         config = self.body.config
         is_plain = config.model_type in PLAIN_ENCODERS and not getattr(config, "is_decoder", False)
         if not (is_plain and is_token.is_cuda):
@@ -167,5 +170,5 @@ class FineTuned(nn.Module):
 
 
 def _is_token(x: Tensor) -> Tensor:
-    """(texts, length): where there is a token, and no padding."""
+    """Return where there is a token and not padding, (texts, length)."""
     return (x[:, 0] if x.ndim == 3 else x) != PADDING

@@ -10,16 +10,19 @@ import torch
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds torch's generator for this device."""
+    """Seed torch's generator for this device."""
     on_gpu = device.type == "cuda"
     with torch.random.fork_rng(devices=[device] if on_gpu else []):
-        (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        else:
+            torch.default_generator.manual_seed(seed)
         yield
 
 
 @contextmanager
 def all_seeded(seed: int) -> Iterator[None]:
-    """Seeds the generators of torch's CPU, NumPy and Python, since a user's code may use any."""
+    """Seed the generators of torch's CPU, NumPy and Python, since a user's code may use any."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     random.seed(seed)
     np.random.seed(seed % 2**32)

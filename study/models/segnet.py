@@ -46,10 +46,12 @@ class SegNet(nn.Module):
 
 
 def build(spec: NetworkSpec, example: Input, dropout: DropoutFactory) -> nn.Module:
+    """Build the model `segnet`."""
     return SegNet(spec.settings.model.width, example.shape[0], spec.outputs, dropout)
 
 
 def _stage(channels: list[int], dropout: DropoutFactory | None) -> nn.Sequential:
+    """Return convolutions with BatchNorm and ReLU. Only the first one's input gets any dropout."""
     stage = nn.Sequential()
     for inputs, outputs in pairwise(channels):
         convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)

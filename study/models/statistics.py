@@ -7,7 +7,7 @@ from study.dropout.conversion import replaced
 
 
 class FrameNorm(nn.BatchNorm2d):
-    """In a test each frame is its own batch, so that the frames beside it change nothing."""
+    """BatchNorm that evaluates each frame as a batch of its own, so other frames do not matter."""
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
@@ -16,6 +16,7 @@ class FrameNorm(nn.BatchNorm2d):
 
 
 def with_batch_statistics(network: nn.Module) -> nn.Module:
+    """Replace each BatchNorm2d of a new network by a `FrameNorm`."""
     norms = (module for module in network.modules() if isinstance(module, nn.BatchNorm2d))
     return replaced(
         network, {old: FrameNorm(old.num_features, track_running_stats=False) for old in norms}

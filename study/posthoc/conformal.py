@@ -12,7 +12,7 @@ from study.likelihoods.gaussian import Mixture
 
 
 class Conformal(nn.Module):
-    """It leaves the distribution as it is, and so every metric but the coverage and its price."""
+    """A post-hoc step that sets a prediction's 95% set or interval, and leaves its distribution."""
 
     bound: Tensor
 
@@ -21,7 +21,11 @@ class Conformal(nn.Module):
         self.register_buffer("bound", torch.tensor(math.inf, dtype=torch.float64))
 
     def fit(self, batches: Iterable[tuple[Mixture | Probabilities, Tensor]]) -> None:
-        """A new row's score ranks evenly among these, if the rows are exchangeable."""
+        """Set the bound to the 95% quantile of the nonconformity scores, corrected for their count.
+
+        A new row's score ranks uniformly among these if the rows are exchangeable. With too few
+        rows for that quantile, the bound stays infinite.
+        """
         scores = torch.cat([prediction.nonconformity(targets) for prediction, targets in batches])
         if (rank := math.ceil(19 * (len(scores) + 1) / 20)) <= len(scores):
             self.bound.fill_(scores.kthvalue(rank).values)

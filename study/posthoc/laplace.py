@@ -25,37 +25,41 @@ class Curvature(NamedTuple):
     by_feature: Tensor
     by_output: Tensor
     values: Tensor
-    """(outputs, features and bias)"""
+    """The products of the eigenvalues, (outputs, features + 1), with the bias last."""
 
     @classmethod
     def of(cls, batches: Iterable[tuple[Tensor, Mixture | Probabilities]]) -> Self:
-        """From the last layer's inputs (rows, features, ...), with what the network predicts."""
-        features, outputs, count = torch.zeros(()).double(), torch.zeros(()).double(), 0
+        """Estimate it from the last layer's inputs (rows, features, ...) and the predictions."""
+        feature_factor, output_factor = torch.zeros(()).double(), torch.zeros(()).double()
+        count = 0
         for inputs, prediction in batches:
             phi = _with_bias(inputs).movedim(1, -1).flatten(0, -2)
             if isinstance(prediction, Mixture):
-                weights, p = prediction.information[0, :, None], None
-                outputs, count = phi.new_ones(1, 1), 1
+                weights = prediction.information[0, :, None]
+                output_factor, count = phi.new_ones(1, 1), 1
             else:
                 p = prediction.probabilities.movedim(1, -1).flatten(0, -2).double()
                 weights = phi.new_tensor(len(p) / len(phi))  # Several pixels may share features.
-                outputs, count = outputs + p.sum(0).diag() - p.T @ p, count + len(p)
-            features = features + phi.T @ (weights * phi)
-        (a, by_feature), (g, by_output) = map(torch.linalg.eigh, (features, outputs / count))
-        return cls(by_feature, by_output, g.clamp(min=0).outer(a.clamp(min=0)))
+                output_factor = output_factor + p.sum(0).diag() - p.T @ p
+                count += len(p)
+            feature_factor = feature_factor + phi.T @ (weights * phi)
+        feature_values, by_feature = torch.linalg.eigh(feature_factor)
+        output_values, by_output = torch.linalg.eigh(output_factor / count)
+        values = output_values.clamp(min=0).outer(feature_values.clamp(min=0))
+        return cls(by_feature, by_output, values)
 
     def variances(self, inputs: Tensor, precision: float) -> Tensor:
-        """Of the outputs along `by_output`, (rows, outputs, ...)."""
+        """Return the outputs' variances along `by_output`, (rows, outputs, ...)."""
         loadings = (_with_bias(inputs).movedim(1, -1) @ self.by_feature).square()
         return (loadings @ (1 / (self.values + precision)).T).movedim(-1, 1)
 
 
 class LastLayer(NamedTuple):
-    """One network on one batch."""
+    """The last layer of one network, on one batch."""
 
     curvature: Curvature
     inputs: Tensor
-    """With dropout off."""
+    """The layer's inputs with dropout off, (rows, features, ...)."""
     samples: Sequence[Tensor]
     """The network's outputs, under any masks."""
 
@@ -67,9 +71,10 @@ class Linearised:
     layers: Sequence[LastLayer]
     combine: Callable[[Iterable[Tensor]], Mixture | Probabilities]
     draws: int
-    """Of each network's logits. A regression needs none: the variance is added to its own."""
+    """The number of draws of each network's logits. A regression adds the variance instead."""
 
     def at(self, precision: float) -> Mixture | Probabilities:
+        """Return the prediction under a prior of this precision."""
         if len(self.layers[0].curvature.by_output) > 1:
             return self.combine(s for layer in self.layers for s in self._logits(layer, precision))
         mixture = self.combine(sample for layer in self.layers for sample in layer.samples)
@@ -81,7 +86,7 @@ class Linearised:
         return replace(mixture, variances=mixture.variances + added, widening=added.mean(0))
 
     def _logits(self, layer: LastLayer, precision: float) -> Iterator[Tensor]:
-        """The draws come in opposite pairs, and are the same for every row."""
+        """Yield draws of the logits, which come in opposite pairs and are alike for all rows."""
         shape, directions = layer.samples[0].shape, layer.curvature.by_output.to(layer.samples[0])
         scales = layer.curvature.variances(layer.inputs, precision).sqrt().to(directions)
         if scales.shape != shape:
@@ -94,6 +99,8 @@ class Linearised:
 
 
 class Laplace(nn.Module):
+    """A post-hoc step that adds the uncertainty of the last layer's weights to a prediction."""
+
     precision: Tensor
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Temperature scaling (Guo et al. 2017), and its twin for numbers: one factor on the variance."""
+"""Temperature scaling (Guo et al. 2017) for classes, and one factor on a regression's variance."""
 
 import math
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ _SHARPENING = 0.5
 
 
 class Scaled(nn.Module):
-    """It scales the combined prediction, so the most probable class and the mean stay the same."""
+    """A post-hoc step that scales the combined prediction, keeping its mean or likeliest class."""
 
     factor: Tensor
 
@@ -28,14 +28,18 @@ class Scaled(nn.Module):
         self.register_buffer("factor", torch.ones((), dtype=torch.float64))
 
     def fit(self, batches: Iterable[tuple[Mixture | Probabilities, Tensor]]) -> None:
-        """The NLL is summed on a grid and interpolated, so that no prediction has to be held."""
+        """Choose the factor with the lowest NLL on these validation batches.
+
+        The NLL is summed on a grid of factors and interpolated, so no prediction has to be held.
+        """
         summed: Tensor | float = 0.0  # It stays on the device, so that no batch waits for a GPU.
-        classes = False
+        has_classes = False
         for prediction, targets in batches:
             summed = summed + _nll_by_factor(prediction, targets)
-            classes = isinstance(prediction, Probabilities)
+            has_classes = isinstance(prediction, Probabilities)
         totals = np.zeros(len(_LOG_FACTORS)) + torch.as_tensor(summed).cpu().numpy()
-        totals += classes * (_LOG_FACTORS.clip(max=0) / _SHARPENING) ** 2 / 2
+        if has_classes:
+            totals += (_LOG_FACTORS.clip(max=0) / _SHARPENING) ** 2 / 2
         best = int(np.nanargmin(totals))
         near = slice(max(0, best - 2), best + 3)
         fine = np.linspace(_LOG_FACTORS[near][0], _LOG_FACTORS[near][-1], 1001)

@@ -1,3 +1,5 @@
+"""The model-based agent: its planner, its dynamics model, and its place in a study."""
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file

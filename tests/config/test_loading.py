@@ -1,3 +1,5 @@
+"""How study files and the command line become a config, and what is refused."""
+
 from dataclasses import replace
 from types import SimpleNamespace
 

@@ -12,7 +12,7 @@ from tests.devices.pretend import DEVICE, PretendDevice, PretendEvent, pin_memor
 
 @pytest.fixture
 def pretend(monkeypatch):
-    """`train.device=cuda` means it."""
+    """Make `train.device=cuda` choose the pretend device, and give its record of waits."""
 
     def choose(setting):
         chosen.append(DEVICE if setting == "cuda" else torch.device("cpu"))

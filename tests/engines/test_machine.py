@@ -1,4 +1,4 @@
-"""What can be tried of other machines on a CPU."""
+"""The handling of GPUs, as far as a CPU can test it."""
 
 import pytest
 import torch

@@ -1,3 +1,5 @@
+"""The class weights of a segmentation's loss."""
+
 import math
 
 import pytest

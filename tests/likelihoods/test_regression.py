@@ -20,7 +20,7 @@ from tests.helpers import setup_of, tiny, train_and_test
         ([0] * 30 + [99, 99, 100, 100, 101, 101, 107], 1),
         ([0] * 8 + [1, 1], 0.6),
     ],
-    ids=["whole", "halves", "a stray value", "few ties", "one value", "mostly 0", "a rare 1"],
+    ids=["whole", "halves", "an outlier", "few ties", "one value", "mostly 0", "a rare 1"],
 )
 def test_the_step_of_a_grid(targets, step):
     assert grid_step(np.array(targets)) == pytest.approx(step)

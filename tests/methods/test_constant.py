@@ -1,3 +1,5 @@
+"""The reference that ignores its inputs, against scikit-learn's dummy estimators."""
+
 import numpy as np
 import pytest
 from scipy import stats

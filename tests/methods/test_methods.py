@@ -1,3 +1,5 @@
+"""Optuna's searches, refits and random starting rates."""
+
 import math
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""The linear and boosted references, against scikit-learn."""
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -19,7 +21,7 @@ from tests.helpers import record, table
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
-def test_the_kept_trees_predict_as_scikit_learns_do(classes):
+def test_the_saved_trees_predict_as_scikit_learns_do(classes):
     data = table(classes)
     x, y, new = data.features, data.targets, np.random.default_rng(1).normal(3, 3, (200, 4))
     outputs = boosting.Boosting().outputs(boosting.Boosting().fit([(x, y)], classes), new)
@@ -110,7 +112,7 @@ def test_copies_do_not_lure_a_reference_into_overfitting(classes, refit, tmp_pat
     saved = tables.results.groupby("method").kept_model.first()
 
     def spread(estimator, state):
-        """Of the mean or the logit, before any temperature could hide it. The truth has none."""
+        """Return the outputs' spread before any temperature hides it. The truth has none."""
         return estimator.outputs(state, data.features)[:, 1 if classes else 0].std()
 
     for estimator in (linear.Linear(), boosting.Boosting()):

@@ -15,6 +15,7 @@ from datamodules.tables.table import Table
 from study.core.records import Check, Fit
 from study.engines import stack
 from study.engines.checks import History
+from study.methods.concrete import shared_rate
 from study.methods.learning_rate import LADDER, choose_learning_rate
 from study.methods.trial import PastTrial, Space, Trial
 from study.models.network import Network
@@ -135,6 +136,37 @@ def test_for_dropout_off_the_heldout_rule_also_trains_at_its_shared_rate(tmp_pat
         assert retrained.checks[-1].rates == pytest.approx([shared] * 3, rel=1e-5)
         assert run.chosen.best.nll == min(learned.best.nll, retrained.best.nll)
         assert run.cost["trainings"] == 2
+
+
+PARTLY_FROZEN = """
+from torch import nn
+
+from study.dropout.layers import ConcreteDropout, FixedDropout
+
+
+def build(inputs, outputs):
+    frozen = ConcreteDropout(nn.Linear(4, 4))
+    frozen.logit.requires_grad_(False)
+    fixed = FixedDropout(nn.Linear(inputs, 4), 0.0), FixedDropout(nn.Linear(4, 4), 0.6)
+    return nn.Sequential(*fixed, frozen, nn.Linear(4, 4), nn.Linear(4, outputs))
+"""
+
+
+def test_rates_that_a_user_has_frozen_are_neither_shared_nor_annealed(tmp_path):
+    (tmp_path / "net.py").write_text(PARTLY_FROZEN)
+    study = f"models={tmp_path}/net.py:build", "methods=concrete-heldout,annealed", "seeds=1"
+    tables, _ = record(tmp_path / "out", *study, "inference=mean", "init_p=0.3")
+    heldout, annealed = tables.runs
+    learned, retrained = (fit.checks[-1].rates for fit in heldout.fits)
+    shared = expit(logit(learned[3:]).mean())
+    assert shared != pytest.approx(0.3, abs=0.005)
+    assert retrained == pytest.approx([0, 0.6, 0.3, shared, shared], rel=1e-5)
+    assert annealed.chosen.checks[-1].rates == pytest.approx([0, 0.6, 0.3, 0, 0])
+
+
+@pytest.mark.parametrize(("rates", "shared"), [([0.1, 0.5], 0.25), ([0, 0.3], 0.3), ([0, 0], 0)])
+def test_the_shared_rate_leaves_out_rates_of_zero(rates, shared):
+    assert shared_rate(rates) == pytest.approx(shared)
 
 
 def test_every_network_method_tunes_on_one_budget_and_trains_at_its_winner(tmp_path):

@@ -1,3 +1,5 @@
+"""The metrics for classes, against known values and other libraries."""
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,7 @@ from study.metrics.evaluation import score
 
 
 def scores(samples, targets, batch=10**9):
-    """From probabilities (samples, points, classes)."""
+    """Score the samples' probabilities, (samples, points, classes)."""
     logits = torch.as_tensor(samples, dtype=torch.float64).log()
     info = DatasetInfo("classification", "", 1, ("",) * logits.shape[2], 1, 1, 1, True)
     predictions = map(Categorical().combine, logits.split(batch, 1))

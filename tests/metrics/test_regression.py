@@ -1,3 +1,5 @@
+"""The metrics for regression, against known values and other libraries."""
+
 import math
 
 import numpy as np
@@ -12,7 +14,7 @@ from study.metrics.evaluation import score
 
 
 def mixture(means, sigmas):
-    """From (samples, points)."""
+    """Build a mixture from means and standard deviations, each (samples, points)."""
     means = torch.as_tensor(means, dtype=torch.float64)
     return Mixture(means, torch.as_tensor(sigmas, dtype=torch.float64).square().expand_as(means))
 

@@ -1,3 +1,5 @@
+"""The metrics for pixels, and pixels without a label."""
+
 import pickle
 
 import numpy as np

@@ -171,7 +171,7 @@ def test_restoring_or_moving_the_files_brings_their_results_back(project):
 
 
 def test_what_shapes_no_network_is_no_dependency(project, monkeypatch):
-    """So such code has the keys that it had before dependencies were looked for."""
+    """Logs, logins and libraries leave the keys as they are, so nothing trains again."""
     monkeypatch.setenv("HF_TOKEN", "private")
     (project.parent / "data.csv").write_text("only named")
     harmless = (

@@ -1,3 +1,5 @@
+"""The small GPT against transformers' GPT-2, and the text that it trains on."""
+
 import math
 from collections import Counter
 

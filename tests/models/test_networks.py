@@ -1,3 +1,5 @@
+"""The segmentation networks against their papers."""
+
 import pytest
 import torch
 from torch import nn

@@ -53,7 +53,7 @@ def test_texts_are_pooled_over_their_own_tokens_whatever_the_padding(bert, monke
     torch.testing.assert_close(found, network.head(torch.cat(alone)))
 
 
-def test_text_is_learned_and_its_kept_model_needs_no_checkpoint(bert, tmp_path):
+def test_text_is_learned_and_its_saved_model_needs_no_checkpoint(bert, tmp_path):
     tidy = reviews("methods=fixed,concrete,concrete-heldout", *FROM_SCRATCH)
     results = tidy.results.query("inference == 'mean'").set_index("method")
     assert list(results.accuracy) == [1, 1, 1]

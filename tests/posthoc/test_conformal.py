@@ -1,3 +1,5 @@
+"""Conformal sets and intervals: their coverage, and the rows that they are fitted on."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -80,7 +82,7 @@ def test_steps_and_shifts_train_nothing_in_a_finished_study(tmp_path):
 
 @pytest.mark.parametrize("target", ["price", "town"])
 @pytest.mark.parametrize("step", ["conformal", "laplace"])
-def test_the_kept_model_predicts_as_it_was_tested(tmp_path, target, step):
+def test_the_saved_model_predicts_as_it_was_tested(tmp_path, target, step):
     (frame := examples.houses(300)).to_csv(path := tmp_path / "t.csv", index=False)
     study = {**TINY, "data": {"t": {"table": str(path), "target": target}}, "datasets": "t"}
     tables, _ = record(tmp_path / "out", f"methods=none+{step}", "seeds=1", source=study)

@@ -1,3 +1,5 @@
+"""The Laplace approximation, against a Gaussian process and the full Hessian."""
+
 import numpy as np
 import pytest
 import torch

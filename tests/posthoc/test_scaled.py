@@ -1,3 +1,5 @@
+"""Temperature and variance scaling, against SciPy and closed forms."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,7 +85,7 @@ def test_it_trains_nothing_more_and_cures_overconfidence(tmp_path, refit):
     assert (scaled.seconds > plain.seconds).all()
 
 
-def test_it_is_in_mlflow_the_report_and_its_kept_model(tmp_path):
+def test_it_is_in_mlflow_the_report_and_its_saved_model(tmp_path):
     (frame := examples.houses(200)).to_csv(path := tmp_path / "t.csv", index=False)
     study = {**TINY, "data": {"t": {"table": str(path), "target": "town"}}, "datasets": "t"}
     methods = ["none", "none+scaled", "constant"]

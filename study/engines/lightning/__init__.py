@@ -1,1 +1,1 @@
-"""The engine that defines a fit, and trains any network: a LightningModule and its callbacks."""
+"""The Lightning engine, which trains any network. It is the reference for the stack engine."""

@@ -7,14 +7,12 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.core.datamodule import Batches, DataModule
+from datamodules.core.datamodule import DataModule
 from datamodules.core.descriptions import Input
 from datamodules.core.devices import choose_device
 from datamodules.core.precision import has_bfloat16
@@ -29,8 +27,9 @@ from study.engines.lightning.nan_watch import GPU_DELAY, NanWatch
 from study.engines.lightning.own_module import OwnTraining
 from study.engines.lightning.own_rule import OwnRule
 from study.engines.lightning.resuming import SavedState
+from study.engines.lightning.trainer import fit_interruptibly, quiet_trainer
 from study.engines.lightning.trial_steps import bfloat16_fault, gives_nan
-from study.engines.machine import gpu_tuning, silence_lightning, tuned_gpu
+from study.engines.machine import gpu_tuning, tuned_gpu
 from study.engines.sampling import Evaluator
 from study.models.building import build_network
 from study.models.network import Network
@@ -39,11 +38,16 @@ from study.models.user_code import has_own_step
 
 _SAVED_STATE = "0.safetensors"
 _passed_in_bfloat16: deque[tuple[object, ...]] = deque(maxlen=32)
+"""The latest built-in networks and batch shapes whose trial step in bfloat16 was right."""
 
 
 @dataclass(eq=False)
 class Checks(Callback):
-    """In place of Lightning's validation loop, whose checks must be evenly spaced to the step."""
+    """A callback that validates at the study's steps, and stops the training when it has ended.
+
+    It replaces Lightning's validation loop, which needs the same number of steps between
+    validations.
+    """
 
     training: rules.Training
     history: History
@@ -67,7 +71,7 @@ class Checks(Callback):
             self._check(trainer)
 
     def _weights_are_finite(self) -> bool:
-        """Buffers are left out, since one may hold infinities on purpose, as attention masks do."""
+        """Return whether all parameters are finite. A buffer may hold infinities on purpose."""
         weights = self.training.network.parameters()
         return bool(torch.stack([weight.isfinite().all() for weight in weights]).all())
 
@@ -92,6 +96,7 @@ class Checks(Callback):
 
 
 def layer_names(spec: NetworkSpec, example: Input) -> tuple[str, ...]:
+    """Return the name of each rate of the network, which is built to find that out."""
     return tuple(build_network(spec, example, Member(0), blank=True)[0].layers)
 
 
@@ -103,7 +108,11 @@ def train(
     on_step: OnStep,
     saves: Path | None,
 ) -> tuple[str, str | None]:
-    """Returns the engine's name, and the reason if it fell back from bfloat16 to float32."""
+    """Train one network, and fill in its history.
+
+    Returns:
+        The engine's name, and the reason if it fell back from bfloat16 to float32.
+    """
     (history,) = histories
     settings, device = spec.settings, choose_device(spec.device)
     masks: Masks = "off" if rule == "off" else "bernoulli"
@@ -118,6 +127,9 @@ def train(
         network.keep_to_float32()
     if network.grid is not None:
         network.grid.fill_(*data.target_steps)
+    if rule not in ("off", "fixed"):
+        layers = enumerate(network.layers.values())
+        history.frozen_layers = [index for index, layer in layers if not layer.logit.requires_grad]
     training = rules.Training(network, data, history.start_rates)
     # A refit has no validation rows, so it holds the rates that such a rule had found with them.
     is_held = data.loading.refit and not spec.code.rule_is_scheduled
@@ -131,7 +143,7 @@ def train(
             own = OwnTraining(network, data, history, masks)
             loader, checks.before_each = own.loader(device), own.fit_noise
             callbacks.append(own)
-            module.configure_callbacks = list  # The study stops it and keeps its checkpoint.
+            module.configure_callbacks = list  # The study stops it and saves its checkpoint.
             options: dict[str, Any] = {
                 "max_epochs": math.ceil(data.loading.steps / len(loader)),
                 "max_steps": data.loading.steps if module.automatic_optimization else -1,
@@ -144,12 +156,15 @@ def train(
             training.step = module.first_step
             loader = data.train_dataloader(module.first_step, device)
             options = {
-                "max_epochs": int(not history.ended),
+                "max_epochs": 0 if history.ended else 1,  # A resumed one may have ended already.
                 "gradient_clip_val": settings.train.clip,
             }
         history.bfloat16 = mixed and network.float32_only is None
-        with tuned_gpu(gpu_tuning(spec)) if device.type == "cuda" else nullcontext():
-            _fit(module, loader, history.bfloat16, device.type, callbacks=callbacks, **options)
+        with (
+            tuned_gpu(gpu_tuning(spec)) if device.type == "cuda" else nullcontext(),
+            quiet_trainer(device.type, history.bfloat16, callbacks=callbacks, **options) as trainer,
+        ):
+            fit_interruptibly(trainer, module, loader)
     if history.status == "diverged":
         if not (history.bfloat16 or history.nan_untrained):
             history.nan_untrained = _gives_nan_untrained(spec, data, history, masks)
@@ -162,9 +177,11 @@ def train(
 def _try_bfloat16(
     spec: NetworkSpec, data: DataModule, history: History, masks: Masks
 ) -> str | None:
-    """Kernels are chosen by shape, and a training on crops may end on whole frames.
+    """Return what a trial step in bfloat16 gets wrong, or None if it is right.
 
-    A built-in network calls the same kernels for every seed, so it need pass only once.
+    Kernels are chosen by shape, and a training on crops may end on whole frames, so the first and
+    the last batch are both tried. A built-in network calls the same kernels for every seed, so it
+    has to pass only once.
     """
     first, _ = next(data.train_batches())
     last, _ = next(data.train_batches(history.last_step - 1))
@@ -183,7 +200,10 @@ def _try_bfloat16(
 def _gives_nan_untrained(
     spec: NetworkSpec, data: DataModule, history: History, masks: Masks
 ) -> bool:
-    """Tries the last few training batches before the NaN was seen, and the validation batches."""
+    """Return whether the untrained network gives NaN too, so the learning rate is not to blame.
+
+    It tries the last few training batches before the NaN was seen, and the validation batches.
+    """
     spare, _ = build_network(spec, data.input, history.member, history.start_rates)
     seen_at = history.checks[-1].step
     first = max(0, seen_at - 2 - GPU_DELAY)
@@ -194,29 +214,8 @@ def _gives_nan_untrained(
         return not all(spare.raw(x, masks).isfinite().all() for x, _ in data.val_dataloader())
 
 
-def _fit(
-    module: LightningModule, loader: Batches, bfloat16: bool, device: str, **options: Any
-) -> None:
-    precision = "64-true" if torch.get_default_dtype() == torch.float64 else "32-true"
-    # An empty root and a plain environment keep SLURM's task count and stray checkpoints out.
-    with TemporaryDirectory() as root, silence_lightning():
-        trainer = Trainer(
-            accelerator=device,
-            devices=1,
-            precision="bf16-mixed" if bfloat16 else precision,  # type: ignore[arg-type]
-            limit_val_batches=0,
-            plugins=[LightningEnvironment()],
-            default_root_dir=root,
-            barebones=True,
-            **options,
-        )
-        try:
-            trainer.fit(module, loader)
-        except SystemExit as stop:  # Lightning's answer to a signal; after SIGTERM its status is 0.
-            raise (SystemExit(143) if trainer.received_sigterm else KeyboardInterrupt()) from stop
-
-
 def load(spec: NetworkSpec, example: Input, member: Member, state: State | None) -> Network:
+    """Return a network in evaluation mode, with the weights of a checkpoint or its initial ones."""
     rates = state["given_rate"].flatten().tolist() if state and "given_rate" in state else []
     network, _ = build_network(spec, example, member, rates, blank=state is not None)
     if state is not None:

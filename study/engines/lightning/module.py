@@ -1,6 +1,5 @@
-"""The LightningModule of every fit. A rate rule, as a callback, adds the KL term."""
+"""The LightningModule that trains a study's network. A rate rule's callback adds the KL term."""
 
-from functools import partial
 from typing import Any
 
 from lightning.pytorch import LightningModule
@@ -22,16 +21,18 @@ class DropoutModule(LightningModule):
     """Trains a study's network on the mean NLL, with the optimiser that the settings name."""
 
     first_step = 0
-    """Above 0 where a saved training is taken up again."""
+    """The step that training starts from, which is above 0 if it resumes from a saved state."""
 
     class_weights: Tensor | None
 
     def __init__(self, network: Network, data: DataModule) -> None:
         super().__init__()
-        self.network, self.likelihood = network, likelihood_for(spec := network.spec)
-        balance = spec.info.task == "segmentation" and spec.settings.train.balance
-        masks = (y for _, y in data.train_pass())
-        weights = class_weights(masks, spec.outputs, balance) if balance else None
+        spec = network.spec
+        self.network, self.likelihood = network, likelihood_for(spec)
+        weights = None
+        if spec.info.task == "segmentation" and spec.settings.train.balance:
+            masks = (y for _, y in data.train_pass())
+            weights = class_weights(masks, spec.outputs, spec.settings.train.balance)
         self.register_buffer("class_weights", weights, persistent=False)
 
     @property
@@ -45,7 +46,8 @@ class DropoutModule(LightningModule):
     def training_step(self, batch: Batch) -> Tensor:
         x, y = batch
         outputs = self(x)
-        if outputs.shape[2:] != y.shape[1:]:  # A segmenter may train at half size.
+        if outputs.shape[2:] != y.shape[1:]:
+            # A segmenter may train at half size. The four pixels of each square then take turns.
             top, left = divmod(self.steps_done % 4, 2)
             y = y[:, top::2, left::2][:, : outputs.shape[2], : outputs.shape[3]]
         if self.class_weights is not None:
@@ -56,7 +58,7 @@ class DropoutModule(LightningModule):
         return self.likelihood.mean(nll, y)
 
     def configure_gradient_clipping(self, optimizer: Optimizer, *_: Any, **__: Any) -> None:
-        """Lightning's own refuses a fused optimiser under autocast, even without a loss scale."""
+        """Clip the gradient's norm. Lightning's own refuses a fused optimiser under autocast."""
         if most := self.trainer.gradient_clip_val:
             weights = [weight for group in optimizer.param_groups for weight in group["params"]]
             clip_grad_norm_(weights, most, foreach=True)
@@ -69,12 +71,13 @@ class DropoutModule(LightningModule):
             share = self.network.spec.settings.pretrained.lr_share
             groups.append({"params": loaded, "lr": share * float(train.lr)})
         lr = float(train.lr)
-        adam = partial(Muon, self) if train.optimiser == "muon" else Adam
-        optimiser = (
-            RMSprop(groups, lr, RMSPROP_DECAY, RMSPROP_EPSILON, foreach=True)
-            if train.optimiser == "rmsprop"
-            else adam(groups, lr, ADAM_BETAS, ADAM_EPSILON, fused=True)
-        )
+        optimiser: Optimizer
+        if train.optimiser == "rmsprop":
+            optimiser = RMSprop(groups, lr, RMSPROP_DECAY, RMSPROP_EPSILON, foreach=True)
+        elif train.optimiser == "muon":
+            optimiser = Muon(self, groups, lr, ADAM_BETAS, ADAM_EPSILON, fused=True)
+        else:
+            optimiser = Adam(groups, lr, ADAM_BETAS, ADAM_EPSILON, fused=True)
         scheduler = LambdaLR(optimiser, lambda step: schedule(train, self.first_step + step))
         return {
             "optimizer": optimiser,

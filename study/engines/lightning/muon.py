@@ -1,6 +1,6 @@
 """Muon (Jordan et al. 2024) for convolutions, and Adam for all else.
 
-torch's own takes only matrices, and works in bfloat16, which most CPUs would have to emulate.
+torch's own Muon takes only matrices, and works in bfloat16, which most CPUs would have to emulate.
 """
 
 from collections import defaultdict
@@ -22,7 +22,7 @@ _ADAM_SIZE = 0.2  # The RMS of Adam's usual update (Liu et al. 2025), so both sh
 
 
 class Muon(Adam):
-    """Steps the kernels of the network's convolutions by Muon. Other arguments are Adam's."""
+    """An optimiser that steps convolutions by Muon. Its arguments after `network` are Adam's."""
 
     def __init__(self, network: Module, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

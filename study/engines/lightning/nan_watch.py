@@ -14,17 +14,19 @@ GPU_DELAY = 2
 
 
 class NanWatch:
-    """Says after each step whether it is worth looking for a NaN in the weights."""
+    """A watcher of the loss, which says when it is worth looking for a NaN in the weights."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
         self._unread: deque[Download] = deque()
 
     def is_suspect(self, loss: object) -> bool:
-        """A NaN loss proves nothing, since a batch without labels may harmlessly give one.
+        """Return whether the loss is missing or not finite. On a GPU it is that of an earlier step.
+
+        A NaN loss is no proof of divergence, since a batch without labels may harmlessly give one.
 
         Args:
-            loss: What the step returned. A module that steps its own optimisers may return none.
+            loss: What the step returned. A module that steps its own optimisers may return None.
         """
         if not self._network.constant.is_cuda:
             return not (isinstance(loss, Tensor) and loss.isfinite().all())

@@ -1,4 +1,33 @@
-"""Trains a user's LightningModule, with its own step and optimiser, on the study's batches."""
+"""Trains a user's LightningModule, with its own step and optimiser, on the study's batches.
+
+A user names the module with `--model FILE.py:NAME`. It must implement:
+
+- `forward(x)`, from inputs (rows, ...) to a logit per class, or to one output for a regression.
+  Validations, tests and predictions call only this.
+- `training_step(batch, batch_idx)`, where the batch is `(x, y)` and a regression's targets are
+  standardised. The loss must not hold `kl_divergence`, since the study adds that term.
+- `configure_optimizers()`.
+
+Example:
+    A regression that a study can train under every method::
+
+        class Net(LightningModule):
+            def __init__(self, in_features, out_features):
+                super().__init__()
+                self.layers = nn.Sequential(
+                    nn.Linear(in_features, 64), nn.ReLU(), nn.Linear(64, out_features)
+                )
+
+            def forward(self, x):
+                return self.layers(x)
+
+            def training_step(self, batch, batch_idx):
+                x, y = batch
+                return nn.functional.mse_loss(self(x)[:, 0], y)
+
+            def configure_optimizers(self):
+                return torch.optim.Adam(self.parameters(), lr=0.001)
+"""
 
 import math
 from itertools import islice
@@ -19,12 +48,12 @@ from study.likelihoods import likelihood_for
 from study.models.network import Network
 
 USUAL_LR = 0.005
-"""At this `train.lr` the module has its own learning rates, and at another they change in step."""
+"""The `train.lr` at which a module has its own learning rates. Others scale them in proportion."""
 _NOISE_BATCHES = 4
 
 
 class OwnTraining(Callback):
-    """Gives the module what a study's own has: seeded masks, `train.lr`, and a fitted noise."""
+    """A callback that gives a user's module seeded masks, `train.lr` and a fitted noise."""
 
     def __init__(self, network: Network, data: DataModule, history: History, masks: Masks) -> None:
         self.network, self.data, self.history, self.masks = network, data, history, masks
@@ -41,9 +70,10 @@ class OwnTraining(Callback):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         factor = float(self.network.spec.settings.train.lr) / USUAL_LR
-        for optimizer in trainer.optimizers if factor != 1 else ():
-            _scale_steps(optimizer, factor)
-        # The module's own validation never runs, so these follow the study's checks.
+        if factor != 1:
+            for optimizer in trainer.optimizers:
+                _scale_steps(optimizer, factor)
+        # The module's own validation never runs, so plateau schedulers follow the study's.
         configs = trainer.lr_scheduler_configs
         self._plateaus: list[Any] = [each.scheduler for each in configs if each.reduce_on_plateau]
         configs[:] = [each for each in configs if not each.reduce_on_plateau]
@@ -52,12 +82,14 @@ class OwnTraining(Callback):
         torch.manual_seed(self.network.member.seed_for(f"training masks {self._steps}"))
         self._steps += 1
         for check in self.history.checks[self._checks :]:
-            for scheduler in self._plateaus if check.loss is not None else ():
-                scheduler.step(check.loss if scheduler.mode == "min" else -check.loss)  # type: ignore[operator]
+            if check.loss is None:
+                continue
+            for scheduler in self._plateaus:
+                scheduler.step(check.loss if scheduler.mode == "min" else -check.loss)
         self._checks = len(self.history.checks)
 
     def on_after_backward(self, trainer: Trainer, module: LightningModule) -> None:
-        """Look at the first loss, before the study has added its own KL term."""
+        """Refuse a first loss that holds the KL term, before the study has added its own."""
         if self._has_checked_loss:
             return
         self._has_checked_loss = True
@@ -85,7 +117,8 @@ class OwnTraining(Callback):
             optimizer.zero_grad()
             nll = likelihood.nll(network.completed(raw), y).mean()
             # The pull keeps the degrees of freedom finite, and gives an unused noise a gradient.
-            (total := nll + 1e-4 * torch.stack([*free]).square().sum()).backward()
+            total = nll + 1e-4 * torch.stack([*free]).square().sum()
+            total.backward()
             return total
 
         if raw.isfinite().all():

@@ -1,4 +1,7 @@
-"""Lets a user's own rate rule set the rates during a training. docs/own.md describes it."""
+"""Lets a user's own rate rule set the rates during a training.
+
+`study.methods.own` says how to write such a rule, and `TrainingView` is what the rule is given.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any, SupportsFloat
@@ -21,7 +24,7 @@ _LOWEST_LOGIT = -1000.0  # It stands for a rate of 0, as in the study's own sche
 
 
 class OwnRule(GivenRates):
-    """Asks the user's rule for the rates before the first step, and again after every step.
+    """A callback that asks the user's rule for the rates before the first step and after each.
 
     A rule is made with one rate. So where a search starts the layers at different rates, each of
     those gets an instance of the rule, which moves only the layers that started there.
@@ -98,7 +101,16 @@ class OwnRule(GivenRates):
 
 
 class TrainingView:
-    """What a user's rule is shown of the training. It has no way to the test rows."""
+    """The argument of a user's `rates(training)`: the training so far, without its test rows.
+
+    Example:
+        A rule that halves its rate whenever that lowers the validation loss::
+
+            def rates(self, training):
+                if training.step % 50 == 0:
+                    self.p = min(self.p, self.p / 2, key=training.validation_loss)
+                return self.p
+    """
 
     def __init__(self, rule: OwnRule, step: int, layers: Collection[str]) -> None:
         self._rule, self._data, self._layers = rule, rule.training.data, layers
@@ -107,14 +119,26 @@ class TrainingView:
         self.steps = int(rule.training.network.spec.settings.train.steps)
         """The number of steps of the whole training."""
         self.network: nn.Module = rule.training.network.network
+        """The module that is training."""
         self.rates = rule.rates
+        """The present rate of each layer, by name."""
 
     def validation_loss(self, rates: Rates | None = None) -> float:
-        """Return the loss on the validation rows, at these rates or else at the present ones."""
+        """Return the study's metric on the validation rows, with the sign at which lower is better.
+
+        Every call draws the same masks, and is added to the method's compute.
+
+        Args:
+            rates: The rates to try: one for all layers, or a dict by layer name. By default the
+                present ones. Trying rates does not change those that the network trains at.
+
+        Raises:
+            ValueError: If a rate is outside [0, 1), a layer is unknown, or the rule is `scheduled`.
+        """
         return self._rule.loss_on(self._data.checked_rows, rates, self._layers)
 
     def training_loss(self, rates: Rates | None = None) -> float:
-        """Return the same loss on as many training rows."""
+        """Return what `validation_loss` does, but for as many evenly spaced training rows."""
         rows, count = self._data.train_rows, self._data.checked_rows.shape[-1]
         spaced = evenly_spaced(rows.T, count).T  # Along the last axis.
         return self._rule.loss_on(spaced, rates, self._layers)

@@ -1,4 +1,4 @@
-"""Saves a long training's state now and then, and takes it up again.
+"""Saves a long training's state now and then, and resumes from it after an interruption.
 
 Lightning's own checkpoints are pickles, which a study folder never holds.
 """
@@ -22,7 +22,7 @@ from study.engines.lightning.module import DropoutModule
 
 
 class Position(Plain):
-    """All of the state that is not a tensor."""
+    """The part of a saved training's state that is not tensors."""
 
     step: int
     masks_drawn: int
@@ -35,7 +35,11 @@ class Position(Plain):
 
 
 class SavedState(Callback):
-    """It puts the module, the rule and the history where the file left them, if there is one."""
+    """A callback that saves the training's state every `train.save_minutes`.
+
+    If the file exists already, making the callback restores the module, the rule and the history
+    from it. The optimisers' state follows when training starts.
+    """
 
     def __init__(self, path: Path, module: DropoutModule, rule: Callback, history: History) -> None:
         self.path, self.module, self.rule, self.history = path, module, rule, history
@@ -69,7 +73,7 @@ class SavedState(Callback):
             self._saved = time.perf_counter()
 
     def _parameters(self, trainer: Trainer) -> list[tuple[torch.optim.Optimizer, Tensor]]:
-        """The weights and then any learned logits, each with its optimiser."""
+        """Return the weights and then any learned logits, each with its optimiser."""
         pairs = [
             (optimiser, parameter)
             for optimiser in trainer.optimizers
@@ -121,7 +125,7 @@ class SavedState(Callback):
 
 
 def _read_state(path: Path) -> tuple[State, Position] | None:
-    """Returns None, with a warning, for a damaged file."""
+    """Return the tensors and the position in a file, or None with a warning if it is damaged."""
     with suppress(OSError, SafetensorError, KeyError, ValueError), safe_open(path, "pt") as file:
         tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
         metadata = file.metadata() or {}

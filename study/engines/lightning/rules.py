@@ -1,4 +1,16 @@
-"""The callback of each rate rule. Learned rates go through `LearnRates`, as a user's do."""
+"""The Lightning callback of each rate rule. Learned rates use `LearnRates`, as a user's do.
+
+Each name in `study.core.rules.RULES` is a function here, which is given a `Training` and returns a
+callback. The callback sets the layers' masks and rates, and adds the KL term's gradient.
+`GivenRates` does all that for rates that are not learned.
+
+Example:
+    A rule whose rates depend on the step alone needs its schedule in
+    `study/engines/rate_settings.py`, and then only this::
+
+        def late(training: Training) -> Callback:
+            return _scheduled(training, "late")
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -24,35 +36,42 @@ from study.rates.gradients import add_penalty_gradient
 
 @dataclass
 class Training:
-    """What a rule's function is given to build its callback from."""
+    """The training that a rule's function builds its callback for."""
 
     network: Network
     data: DataModule
     start_rates: Sequence[float]
+    """The rate that the method gave for each of `network.layers`."""
     step: int = 0
-    """The steps done so far. It starts above 0 where a saved training is taken up again."""
+    """The number of steps done so far. It starts above 0 if the training resumes."""
 
     def kl(self, length_scale: float) -> Tensor:
+        """Return the KL term times `kl_weight`, not yet divided by the number of targets."""
         return self.network.kl(length_scale) * self.network.spec.settings.kl_weight
 
 
 def off(training: Training) -> Callback:
+    """Train without dropout."""
     return GivenRates(training, "off")
 
 
 def fixed(training: Training) -> Callback:
+    """Train with Bernoulli masks at constant rates."""
     return GivenRates(training, "bernoulli")
 
 
 def annealed(training: Training) -> Callback:
+    """Lower the rates in a straight line, to 0 at the last step."""
     return _scheduled(training, "annealed")
 
 
 def late(training: Training) -> Callback:
+    """Train without dropout until `late.start`, and then at the given rates."""
     return _scheduled(training, "late")
 
 
 def elbo(training: Training) -> Callback:
+    """Learn the rates by the paper's objective, on training batches with relaxed masks."""
     settings = training.network.spec.settings
     weight, length_scale = kl_factors(settings, "elbo")
 
@@ -66,6 +85,7 @@ def elbo(training: Training) -> Callback:
 
 
 def heldout(training: Training) -> Callback:
+    """Learn the rates on validation batches, while the weights train with Bernoulli masks."""
     network, options = training.network, training.network.spec.settings.heldout
     likelihood = likelihood_for(network.spec)
     return LearnRates(
@@ -102,7 +122,7 @@ def _shared_options(training: Training, rule: str) -> dict[str, Any]:
 
 @dataclass
 class _HeldoutBatches:
-    """One endless pass, which starts where the training's steps so far have left it."""
+    """An endless stream of validation batches, which a resumed training continues where it was."""
 
     training: Training
 
@@ -115,16 +135,16 @@ class _HeldoutBatches:
 
 @dataclass(eq=False)
 class GivenRates(Callback):
-    """Adds the KL term's gradient to the weights, under rates that are not learned."""
+    """A callback for rates that are not learned. It sets them, and adds the KL term's gradient."""
 
     training: Training
     masks: Masks
     path: Callable[[int], Tensor] | None = None
-    """Maps a step to the logits after it. Without it, the rates stay where they start."""
+    """A function from a step to the logits after it. Without it, the rates stay constant."""
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         leaders = self.training.network.layers.values()
-        self._moving = [layer for layer in leaders if layer.logit.requires_grad]
+        self._moving = {layer for layer in leaders if layer.logit.requires_grad}
         for layer in self._moving:
             layer.logit.requires_grad_(False)
         self._layers = list(dropout_layers(module).values())
@@ -141,7 +161,8 @@ class GivenRates(Callback):
     def on_before_optimizer_step(self, *_: Any) -> None:
         if not self._is_due:
             return
-        self._is_due, training = False, self.training
+        self._is_due = False
+        training = self.training
         if self.path is None and training.network.is_large_built_in:
             self._decay_weights()
             return
@@ -154,7 +175,10 @@ class GivenRates(Callback):
 
     @torch.no_grad()
     def _decay_weights(self) -> None:
-        """At constant rates the KL term is a weight decay, which takes two operations."""
+        """Add the KL term's gradient as the weight decay that it is at constant rates.
+
+        That takes two operations for all layers, where autograd would take several for each.
+        """
         weights, decays = self._decays
         gradients: list[Any] = [weight.grad for weight in weights]
         torch._foreach_add_(gradients, torch._foreach_mul(weights, decays))
@@ -168,10 +192,12 @@ class GivenRates(Callback):
         return list(decays), [share * decay for decay in decays.values()]
 
     def _move_rates(self, logits: Tensor) -> None:
-        """The logits are on the host, and reach the device as the arguments of operations."""
-        pairs = zip(logits.tolist(), logits.sigmoid().tolist(), strict=True)
-        for layer, (logit, rate) in zip(self._moving, pairs, strict=True):
-            layer.logit.data.fill_(logit)
-            layer.known_rate = rate
+        """Set each rate that is not frozen. The logits are on the CPU, so no GPU is waited for."""
+        leaders = self.training.network.layers.values()
+        rates = logits.sigmoid().tolist()
+        for layer, logit, rate in zip(leaders, logits.tolist(), rates, strict=True):
+            if layer in self._moving:
+                layer.logit.data.fill_(logit)
+                layer.known_rate = rate
         for layer in self._layers:
             layer.known_rate = (layer.leader or layer).known_rate

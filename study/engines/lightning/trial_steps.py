@@ -1,6 +1,6 @@
 """Trial steps on a spare copy of a network, which test its arithmetic and leave the training alone.
 
-They find out whether bfloat16 gives the right gradients, and whether a NaN is the learning rate's.
+They find out whether bfloat16 gives the right gradients, and whether a NaN arises without training.
 """
 
 from collections import defaultdict, deque
@@ -20,13 +20,13 @@ from study.models.randomness import all_seeded
 _TOLERANCE = 0.3
 """The largest relative error that counts as rounding. Healthy networks stayed under 0.1."""
 _NEGLIGIBLE = 0.01
-"""Of the whole gradient's norm. A smaller gradient, as of a bias before batch norm, is noise."""
+"""The share of the whole gradient's norm under which a gradient is noise, as before BatchNorm."""
 
 Hook = Callable[[nn.Module, Any, Any], None]
 
 
 def bfloat16_fault(network: Network, x: Tensor, masks: Masks) -> str | None:
-    """Says what bfloat16 gets wrong in one step on the batch `x`, or None if nothing.
+    """Return what bfloat16 gets wrong in one step on the batch `x`, or None if nothing.
 
     Two independent passes cannot be compared. Rounding flips some ReLUs and max-pools, which
     changes the gradients of a healthy SegNet by over 100%. So in the float32 pass each layer's
@@ -71,7 +71,7 @@ def bfloat16_fault(network: Network, x: Tensor, masks: Masks) -> str | None:
 
 
 def gives_nan(network: Network, batches: Iterable[Tensor], masks: Masks) -> bool:
-    """Whether an output or a gradient is NaN or infinite for any of these batches of inputs."""
+    """Return whether an output or a gradient is not finite for any of these batches of inputs."""
     for x in batches:
         gradients = _gradients(network, x, masks, bfloat16=False)
         with torch.no_grad(), all_seeded(0):
@@ -82,7 +82,7 @@ def gives_nan(network: Network, batches: Iterable[Tensor], masks: Masks) -> bool
 
 
 def _gradients(network: Network, x: Tensor, masks: Masks, bfloat16: bool) -> dict[str, Tensor]:
-    """Of a fixed random mix of the outputs, which suits every likelihood and every user's loss."""
+    """Return the gradients of a fixed random mix of the outputs, which stands in for any loss."""
     weights = {*network.weights(), *network.weights(pretrained=True)}
     network.zero_grad()
     with all_seeded(0), network.noise_for("trial step"), torch.enable_grad():
@@ -99,7 +99,7 @@ def _gradients(network: Network, x: Tensor, masks: Masks, bfloat16: bool) -> dic
 
 
 class _Float32Noise(TorchFunctionMode):
-    """Draws noise in float32, since one seed gives other numbers in bfloat16."""
+    """A mode that draws noise in float32, since one seed gives other numbers in bfloat16."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -123,12 +123,12 @@ def _after_each_layer(network: Network, hook: Hook) -> Iterator[None]:
 
 
 def _is_activation(output: Any) -> bool:
-    """Whether it is a tensor of floats that can be overwritten, which an expanded one cannot."""
+    """Return whether this is a float tensor that can be overwritten, unlike an expanded one."""
     return isinstance(output, Tensor) and output.is_floating_point() and 0 not in output.stride()
 
 
 def _differs(found: Tensor, expected: Tensor, floor: float) -> bool:
-    """Values that are not finite in float32 either are no fault of bfloat16's."""
+    """Return whether the error is more than rounding, over the values that float32 has finite."""
     error = (found - expected).where(expected.isfinite(), 0).norm()
     size = expected.where(expected.isfinite(), 0).norm()
     return not error <= _TOLERANCE * (size + floor)

@@ -1,23 +1,21 @@
 """Asks a user's LightningModule what it expects, by running a copy under a real Trainer."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from itertools import repeat
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from datamodules.core.datamodule import Batch, Batches
 from study.dropout.copying import copy_model
-from study.engines.machine import silence_lightning
+from study.engines.lightning.trainer import fit_interruptibly, quiet_trainer
 
 TargetForm = Callable[[Tensor], Tensor]
-"""Gives the study's targets the shape and the type that a `training_step` expects."""
+"""A function that gives targets the shape and the type that a `training_step` expects."""
 
 _FORMS: tuple[TargetForm, ...] = (
     lambda y: y,
@@ -27,20 +25,9 @@ _FORMS: tuple[TargetForm, ...] = (
 )
 
 
-@contextmanager
-def trial_trainer(**options: Any) -> Iterator[Trainer]:
-    """Give a silent Trainer on the CPU, which leaves no file behind."""
-    is_double = torch.get_default_dtype() == torch.float64
-    with TemporaryDirectory() as root, silence_lightning():
-        yield Trainer(
-            accelerator="cpu",
-            precision="64-true" if is_double else "32-true",
-            limit_val_batches=0,
-            plugins=[LightningEnvironment()],
-            default_root_dir=root,
-            barebones=True,
-            **options,
-        )
+def trial_trainer(**options: Any) -> AbstractContextManager[Trainer]:
+    """Give the Trainer for a trial of a user's module, which always runs on the CPU."""
+    return quiet_trainer("cpu", **options)
 
 
 def target_form(module: nn.Module, batch: Batch, epochs: int, batches: int) -> TargetForm:
@@ -50,7 +37,9 @@ def target_form(module: nn.Module, batch: Batch, epochs: int, batches: int) -> T
     with every target, so the order of the targets does not change it.
 
     Args:
-        epochs: The real training's, since the module may size its scheduler by them.
+        module: The user's LightningModule, which is left as it is.
+        batch: One training batch.
+        epochs: The number of epochs of the real training, by which a scheduler may be sized.
         batches: The number of batches in an epoch of the real training.
     """
     x, y = batch[0].cpu().contiguous(), batch[1].cpu()
@@ -102,19 +91,16 @@ def _first_losses(module: LightningModule, loader: Batches, epochs: int) -> Tens
         suppress(_StepEnded),
     ):
         torch.default_generator.manual_seed(0)
-        try:
-            trainer.fit(module.eval(), loader)
-        except SystemExit as stop:  # Lightning's answer to a signal.
-            raise (SystemExit(143) if trainer.received_sigterm else KeyboardInterrupt()) from stop
+        fit_interruptibly(trainer, module.eval(), loader)
     return torch.stack(step.losses)
 
 
 class _StepEnded(Exception):
-    """Leaves a training before the module's hooks for the end of an epoch can run."""
+    """The signal that ends a trial before the module's hooks for the end of an epoch can run."""
 
 
 class _OneStep(Callback):
-    """Notes the losses of the first step, keeps the weights as they are, and ends the training."""
+    """A callback that notes the first step's losses, leaves the weights alone, and then stops."""
 
     def __init__(self) -> None:
         self.losses: list[Tensor] = []

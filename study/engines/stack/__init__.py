@@ -1,6 +1,7 @@
-"""Many small MLPs at once: a faster copy of the Lightning engine, for what it declares here.
+"""The stack engine, which trains many small MLPs at once. It is a faster copy of Lightning's.
 
-The tests hold it to that engine for every combination of these.
+It supports what the tuples below declare, and the tests compare the two engines for every
+combination of those.
 """
 
 from study.core.specs import NetworkSpec
@@ -13,7 +14,7 @@ RULES = ("off", "fixed", "annealed", "late", "elbo", "heldout")
 
 
 def lacks(spec: NetworkSpec, rule: str) -> str | None:
-    """What it would need to train one of its models in this way, and does not have."""
+    """Return what the stack would need for this training and does not support, or None."""
     for kind, wanted, supported in (
         ("likelihood", spec.likelihood, LIKELIHOODS),
         ("activation", spec.settings.model.activation, ACTIVATIONS),

@@ -75,6 +75,7 @@ INLINE void sine_and_cosine(float turns, float *sine, float *cosine) {
     *cosine = 1 - 2 * s * s;
 }
 
+/* The derivative of lgamma, from its recurrence up to 6 and then its asymptotic series. */
 static double digamma(double x) {
     double shift = 0;
     for (; x < 6; x++) shift += 1 / x;
@@ -95,14 +96,14 @@ INLINE float sum_of_lanes(Vector lanes) {
     return (total[0] + total[2]) + (total[1] + total[3]);
 }
 
-/* Like `dot`, it takes whole, aligned vectors. */
+/* Returns the sum of the values. Like `dot`, it takes only whole, aligned vectors. */
 INLINE float sum(const float *values, int count) {
     Vector total = {0};
     for (int i = 0; i < count; i += LANES) total += *(const Vector *)(values + i);
     return sum_of_lanes(total);
 }
 
-/* It keeps four sums, so that an addition does not wait for the one before it. */
+/* Returns the dot product. It keeps four sums, so that no addition waits for the one before it. */
 static float dot(const float *first, const float *second, size_t count) {
     const Vector *a = (const Vector *)first, *b = (const Vector *)second;
     Vector sums[4] = {{0}};

@@ -10,26 +10,26 @@ import torch
 
 from datamodules.core.datamodule import HELDOUT_ORDER, TRAIN_ORDER, Batch, DataModule, Order
 from datamodules.tables.datamodule import TableStack
-from study.config.schema import Heldout
+from study.config.sections import Heldout
 
 _MOST_STEPS = 50
 _MOST_IN_A_BLOCK = 1 << 16
 """The most input values of one member in a block."""
 _MOST_UPDATES = 1 << 22
-"""The most updates of single weights in a block, so that progress shows and a stop is heard."""
+"""The most updates of single weights in a block, so that progress and stops are timely."""
 _MOST_HELD = 1 << 23
 """A table is encoded only once if all members together have no more input values than this."""
 
 
 class Block(NamedTuple):
-    """Several steps' batches, as (members, batches, rows, ...)."""
+    """The batches of several consecutive steps, as tensors (members, batches, rows, ...)."""
 
     steps: range
     train: Batch
     heldout: Batch | None
     """Validation batches for those of the steps at which the rates step too."""
     logits: torch.Tensor | None = None
-    """Where a schedule puts the logits after each step, (members, steps, layers)."""
+    """The logits that a schedule sets after each step, (members, steps, layers)."""
 
 
 def blocks(

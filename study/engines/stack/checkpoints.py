@@ -14,7 +14,7 @@ from study.models.mlp import Layout, layer_names
 
 
 def to_checkpoint(member: State, layout: Layout) -> State:
-    """Name the parts of one member's `weights` and `logits`."""
+    """Split one member's `weights` and `logits` into the named tensors of a checkpoint."""
     shapes = _shapes(layout)
     parts = member["weights"].split([math.prod(shape) for shape in shapes.values()])
     # The network holds this value even where it has no use for it.
@@ -40,7 +40,7 @@ def from_checkpoint(checkpoint: State, layout: Layout) -> State:
 
 
 def _shapes(layout: Layout) -> dict[str, tuple[int, ...]]:
-    """The shape of each named tensor, in the order in which a member's row holds them."""
+    """Return the shape of each named tensor, in the order in which a member's row holds them."""
     shapes: dict[str, tuple[int, ...]] = {}
     names = layer_names(layout.hidden)
     for name, (fan_in, fan_out) in zip(names, pairwise(layout.widths), strict=True):

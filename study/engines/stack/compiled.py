@@ -69,7 +69,7 @@ class CompiledMlpStack(MlpStack):
             members=len(self.members),
             layers=len(self.shapes),
             free_outputs=len(layout.free_outputs),
-            silu={"relu": False, "silu": True}[layout.activation],
+            silu={"relu": False, "silu": True}[layout.activation],  # C knows no others.
             inputs=layout.inputs,
             numbers=layout.numbers,
             frequencies=layout.frequencies,
@@ -106,7 +106,7 @@ class CompiledMlpStack(MlpStack):
 
 
 class CompiledSteps:
-    """`TorchSteps` as one call into C. Adam is part of that call, so only its state is here."""
+    """The equivalent of `TorchSteps` as one call into C. Of Adam, only the state is here."""
 
     def __init__(self, stack: CompiledMlpStack, spec: NetworkSpec, rule: str, targets: int) -> None:
         settings, heldout = spec.settings, heldout_step(spec.settings)
@@ -159,6 +159,6 @@ class CompiledSteps:
         return totals
 
     def keep(self, positions: Sequence[int]) -> None:
-        """Drop all other members."""
+        """Keep only the members at these positions."""
         self.floors = self.floors[list(positions)]
         self.moments = [moments[list(positions)] for moments in self.moments]

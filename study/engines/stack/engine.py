@@ -84,7 +84,7 @@ class _Training:
         self._loss_steps += len(block.steps)
 
     def may_have_diverged(self) -> bool:
-        """On a GPU, which the host would have to wait for, a NaN shows at the next validation."""
+        """Return whether a loss is not finite. A GPU is not waited for, so there it is False."""
         return self.device == CPU and not math.isfinite(self._loss_sums.sum())
 
     def check(self, step: int, is_due: bool) -> None:
@@ -127,6 +127,7 @@ class _Training:
 
 
 def layer_names(spec: NetworkSpec, example: Input) -> tuple[str, ...]:
+    """Return the name of each rate of the MLP."""
     return mlp.layer_names(spec.hidden)
 
 
@@ -138,14 +139,18 @@ def train(
     on_step: OnStep,
     saves: object,
 ) -> tuple[str, str | None]:
-    """Train a member for each history. Return the engine's name, and why it is not C's, if so.
+    """Train a member of one stack for each history, and fill those in.
 
     It saves no state to resume from: a stack takes seconds, and is simply trained again.
+
+    Returns:
+        The engine's name, and the reason if the C step could not be used.
     """
     starts = [history.start_rates for history in histories]
     grid = data.target_steps if spec.has_floor else None
     stack, why_not_c = _build(spec, data.input, data.members, starts, grid)
-    training, due = _Training(stack, spec, data, rule, histories), validation_steps(spec, histories)
+    training = _Training(stack, spec, data, rule, histories)
+    due = validation_steps(spec, histories)
     heldout = spec.settings.heldout if rule == "heldout" else None
     for block in blocks(data, heldout, due, stack.weights.numel()):
         training.take_steps(block)
@@ -164,7 +169,8 @@ def train(
 
 def load(spec: NetworkSpec, example: Input, member: Member, state: State | None) -> OneMember:
     """Return a network with the weights of a checkpoint, or else with its initial ones."""
-    rates, grid = [0.1] * len(layer_names(spec, example)), [0.0] if spec.has_floor else None
+    rates = [0.1] * len(layer_names(spec, example))
+    grid = [0.0] if spec.has_floor else None
     stack, _ = _build(spec, example, [member], [rates], grid)
     if state is not None:
         parts = from_checkpoint(state, stack.layout)
@@ -184,5 +190,7 @@ def _build(
     layout = mlp.Layout.of(spec, example)
     why_not_c = obstacle(layout.widths, device) if settings.train.compiled else None
     kind = CompiledMlpStack if settings.train.compiled and not why_not_c else MlpStack
-    start, steps = torch.tensor(rates, dtype=torch.float64), torch.tensor(grid) if grid else None
-    return kind(members, layout, start, settings.temperature, steps).to(device), why_not_c
+    start_rates = torch.tensor(rates, dtype=torch.float64)
+    grid_steps = torch.tensor(grid) if grid else None
+    stack = kind(members, layout, start_rates, settings.temperature, grid_steps)
+    return stack.to(device), why_not_c

@@ -1,14 +1,15 @@
-/* The gradients of study/likelihoods, by a network's outputs. Outputs are [output][column], and a
- * column is one row of the batch under one sample of the masks. */
+/* The gradients of the losses in study/likelihoods, with respect to a network's outputs. */
 
+/* Outputs as [output][column]. A column is one row of the batch under one sample of the masks. */
 typedef struct {
-    int rows, samples, count, stride; /* count: of outputs */
+    int rows, samples, count, stride; /* `count` is the number of outputs */
     float *values, *gradient;
     float *spare; /* has room for as many lines as `values`, and SPARE_LINES more */
 } Outputs;
 
 enum { SPARE_LINES = 6 };
 
+/* A regression's noise, which is Student-t or else Gaussian, and the beta of the beta-NLL. */
 typedef struct {
     int student;
     float least_dof, variance_floor, beta;
@@ -27,7 +28,8 @@ static float inverse_dof(const Outputs *out, const Noise *noise) {
 INLINE float variance(float raw) { return exponential(raw > 30 ? 30 : raw); }
 
 /* Sets the gradient of one sample's mean NLL, with the rows weighted as in the beta-NLL, and
- * returns that loss. */
+ * returns that loss. `thin` is 1 / the degrees of freedom, `z2` the squared standardised error, and
+ * `trust` the factor by which Student-t noise discounts that error. For Gaussian noise it is 1. */
 static float regression_gradient(Outputs *out, const float *restrict targets, const Noise *noise) {
     int rows = out->rows;
     const float *restrict means = out->values, *restrict raw = means + out->stride;
@@ -116,7 +118,7 @@ static float softmax(Outputs *out, const int64_t *labels) {
 }
 
 /* Adds the gradient of the NLL of the group's mean probabilities.
- * A sample counts by its share of the true class's. */
+ * Each sample counts by its share of the probability that the group gives the true class. */
 static void add_categorical_gradient(Outputs *out, const int64_t *labels, Group group) {
     int rows = out->rows, stride = out->stride;
     const float *restrict truth = out->spare + out->count * stride;

@@ -38,7 +38,7 @@ static void transpose(const float *values, int rows, int columns, float *result,
             result[j * stride + i] = values[(size_t)i * columns + j];
 }
 
-/* The elements of a and b by turns, from each one's element `first` on. */
+/* Returns the elements of a and b in turns, starting with each one's element `first`. */
 INLINE Vector interleaved(Vector a, Vector b, const int first) {
 #ifdef __clang__
     Vector result;
@@ -68,7 +68,7 @@ static void transpose_vectors(const float *values, size_t lines, size_t stride, 
         }
 }
 
-/* The block that begins at this line and column. Its sizes are constants, so its loops unroll. */
+/* Computes the block at this line and column. Its sizes are constants, so its loops unroll. */
 INLINE void multiply_block(const Product *p, size_t line, size_t column, const int rows,
                            const int vectors) {
     Vector sums[BLOCK_ROWS][4];
@@ -90,7 +90,7 @@ INLINE void multiply_block(const Product *p, size_t line, size_t column, const i
             ((Vector *)(p->result + corner + i * p->stride))[v] = sums[i][v];
 }
 
-/* All lines of a few vectors' columns. That part of b stays in the first cache meanwhile. */
+/* Computes a few vectors' columns for all lines, while that part of b stays in the L1 cache. */
 INLINE void multiply_panel(const Product *p, size_t column, const int vectors) {
     int i = 0;
     for (; i + BLOCK_ROWS <= p->a.rows; i += BLOCK_ROWS)

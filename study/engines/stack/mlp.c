@@ -3,6 +3,10 @@
  * A small network fits in the cache, and stays there for many steps. That beats the hundred tensor
  * operations that a step takes in torch. The Python code is the definition: this draws the same
  * masks from the same streams, and tests/engines holds it to the same results.
+ *
+ * Python calls `train`, `predict` and `padded_weight_count`. Throughout, `by_x` is the gradient of
+ * the loss with respect to x, a "line" is one row of a matrix in memory, a "row" is one example of
+ * a batch, and a "stride" is the length of a line after padding to whole SIMD vectors.
  */
 #include "arithmetic.h"
 #include "losses.h"
@@ -12,23 +16,24 @@
 
 /* Like Stack, Adam and Noise, these mirror the ctypes structures in library.py. */
 typedef struct {
-    int rows, count; /* of a batch, and how many batches each member has */
-    const float *x;
-    const float *values;   /* the targets of a regression, */
-    const int64_t *labels; /* or those of a classification */
+    int rows, count;       /* the rows in a batch, and the batches for each member */
+    const float *x;        /* [member][batch][row][input] */
+    const float *values;   /* a regression's targets, or NULL */
+    const int64_t *labels; /* a classification's targets, or NULL */
 } Batches;
 
+/* The settings and the optimisers' state for a block of steps. CompiledSteps fills it in. */
 typedef struct {
     int masks, samples, jackknife, every, rate_warmup_steps;
     float kl_scale, length_scale, frequency_precision, clip, lowest_logit, highest_logit;
     float prior_weight, shrinkage, usual_rate;
     Noise noise;
-    Adam weight_adam, logit_adam; /* at their peak rates, and before these steps */
+    Adam weight_adam, logit_adam; /* with the peak learning rates, and the steps done so far */
     float *weight_moments, *logit_moments; /* those of the weights are padded */
     const float *floors; /* each member's further floor on the noise's variance */
-    const float *shares; /* the schedule's, at each step */
-    const float *logit_path; /* if there is one, each member's logits after each step */
-    float *losses;           /* each member's sum over the steps */
+    const float *shares; /* the share of the peak learning rates at each step */
+    const float *logit_path; /* a schedule's logits, [member][step][layer], or NULL */
+    float *losses;           /* output: each member's loss, summed over the steps */
 } Steps;
 
 /* The member that is in training, with its padded weights. */
@@ -38,9 +43,10 @@ typedef struct {
 } Member;
 
 /* Computes the gradients of the NLL of a member's batch. Several samples make one combined
- * prediction, and give only the logits a gradient. Of a single sample, it returns the loss. */
+ * prediction, and give only the logits a gradient. Returns the loss if there is a single sample. */
 static float differentiate(const Stack *stack, const Steps *steps, Pass *pass, const Member *member,
                            const Batches *batches, int batch, int masks) {
+    /* The jackknife is twice the loss of all samples, less the mean loss of their two halves. */
     static const Group plain[] = {{0, 1, 1}}, jackknife[] = {{0, 1, 2}, {0, 2, -.5}, {1, 2, -.5}};
     size_t first = ((size_t)member->number * batches->count + batch) * batches->rows;
     embed(stack, pass, member->weights, batches->x + first * stack->inputs);
@@ -63,6 +69,7 @@ static float differentiate(const Stack *stack, const Steps *steps, Pass *pass, c
     return loss;
 }
 
+/* Adds the gradient of the KL term to the weights and, under relaxed masks, to the logits. */
 static void add_kl_gradient(const Stack *stack, const Steps *steps, const Pass *pass,
                             const Member *member) {
     float decay = steps->kl_scale * square(steps->length_scale);
@@ -83,7 +90,7 @@ static void add_kl_gradient(const Stack *stack, const Steps *steps, const Pass *
         member->by_weight[i] += decay * steps->frequency_precision * member->weights[i];
 }
 
-/* RatePrior.gradient, for a network that is not pretrained. */
+/* Adds the gradient of the prior on the rates: RatePrior.gradient, without pretrained rates. */
 static void add_prior_gradient(const Stack *stack, const Steps *steps, const Member *member) {
     float shared = 0;
     for (int l = 0; l < stack->layers; l++) shared += member->logits[l] / stack->layers;
@@ -94,6 +101,7 @@ static void add_prior_gradient(const Stack *stack, const Steps *steps, const Mem
     }
 }
 
+/* Takes all steps of a block for one member. */
 static void train_member(const Stack *stack, const Steps *steps, const Member *member, Pass *pass,
                          const Batches *batches, Pass *heldout_pass, const Batches *heldout) {
     size_t count = pass->weight_count, layers = stack->layers, number = member->number;
@@ -104,7 +112,7 @@ static void train_member(const Stack *stack, const Steps *steps, const Member *m
         steps->losses[number] += differentiate(stack, steps, pass, member, batches, step, steps->masks);
         add_kl_gradient(stack, steps, pass, member);
         float norm = sqrtf(dot(by_weight, by_weight, count)), share = steps->shares[step];
-        float highest[layers];
+        float highest[layers]; /* During the rates' warm-up, no logit may rise. */
         if (steps_rates) {
             differentiate(stack, steps, heldout_pass, member, heldout, heldout_step++, MASKS_GAUSSIAN);
             add_prior_gradient(stack, steps, member);
@@ -151,7 +159,7 @@ int predict(const Stack *stack, const Batches *batch, int masks, int samples, fl
     return succeeded;
 }
 
-/* An Adam step of every member for each batch. With `heldout` batches, the logits step on those. */
+/* Takes an Adam step of every member for each batch. The logits step on any `heldout` batches. */
 int train(const Stack *stack, const Steps *steps, const Batches *batches, const Batches *heldout) {
     Pass pass = {0}, heldout_pass = {0};
     int ready = open_pass(&pass, stack, batches->rows, 1);

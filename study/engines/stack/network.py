@@ -23,7 +23,10 @@ class MlpStack(nn.Module):
     with the rows last.
 
     Args:
+        members: The seed and replica of each network.
+        layout: The sizes that all of them share.
         rates: The starting rates, (members, layers).
+        temperature: The temperature of relaxed masks.
         grid: The step of the grid that each member's targets lie on, if the noise has a floor.
     """
 
@@ -112,7 +115,7 @@ class MlpStack(nn.Module):
             self.noise = training_noise
 
     def keep(self, positions: Sequence[int]) -> None:
-        """Drop all other members."""
+        """Keep only the members at these positions."""
         self.members = [self.members[position] for position in positions]
         self.noise.keep(positions)
         self.grid = None if self.grid is None else self.grid[list(positions)]

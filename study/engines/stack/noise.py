@@ -4,6 +4,7 @@ On a CPU, drawing noise with torch costs as much as a small network's matrix pro
 64-bit draw of NumPy's SFC64 serves four units, so a rate takes effect in steps of 1 / 65,536.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Literal
@@ -32,12 +33,12 @@ class Noise:
         for state in self.states:
             full_state["state"]["state"] = state
             generator.state = full_state
-            words.append(generator.random_raw(-(-count // 4)))
+            words.append(generator.random_raw(math.ceil(count / 4)))
             state[:] = generator.state["state"]["state"]
         return torch.from_numpy(np.array(words).view(np.uint16))[:, :count]
 
     def keep(self, positions: Sequence[int]) -> None:
-        """Drop all other members."""
+        """Keep only the members at these positions."""
         self.states = self.states[list(positions)]
 
 
@@ -63,7 +64,7 @@ class DeviceNoise:
         return drawn
 
     def keep(self, positions: Sequence[int]) -> None:
-        """Drop all other members."""
+        """Keep only the members at these positions."""
         self._generators = [self._generators[position] for position in positions]
         self._unused = self._unused[list(positions)]
 

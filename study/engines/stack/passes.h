@@ -1,7 +1,7 @@
 /* One member's forward and backward pass. Activations are [unit][row], with the rows padded to
  * whole vectors. The padding holds finite values, and its gradient is 0. */
 
-/* A member's weights are its layers', then its free outputs, then its frequencies. */
+/* An MlpStack. A member's weights are its layers', then its free outputs, then its frequencies. */
 typedef struct {
     int members, layers, free_outputs, silu, inputs, numbers, frequencies;
     const int *widths;
@@ -21,9 +21,9 @@ typedef struct {
 
 /* Scratch memory for one pass, which the members use in turn. */
 typedef struct {
-    int rows, units;     /* rows: of all samples together; units: of all layers' inputs */
+    int rows, units;     /* the rows of all samples, and the inputs of all layers */
     size_t stride;       /* the padded number of rows */
-    size_t free_outputs; /* where they begin in the padded weights */
+    size_t free_outputs; /* where these, and the frequencies, begin in the padded weights */
     size_t frequencies, weight_count;
     Layer *layers;
     Outputs outputs;
@@ -49,7 +49,7 @@ INLINE float *take(float **free_space, size_t count) {
     return *free_space - count;
 }
 
-/* Returns 0 when memory runs out. */
+/* Allocates the scratch memory of a pass, and divides it up. Returns 0 when memory runs out. */
 static int open_pass(Pass *pass, const Stack *stack, int rows, int samples) {
     size_t widest = 0, stride = padded(rows * samples);
     *pass = (Pass){.rows = rows * samples, .stride = stride};
@@ -135,7 +135,7 @@ static void embed(const Stack *stack, Pass *pass, const float *weights, const fl
         }
 }
 
-/* From pass->embedded to pass->outputs.values. */
+/* Runs a member's layers on pass->embedded, and leaves the result in pass->outputs.values. */
 static void forward(const Stack *stack, Pass *pass, int member, const float *weights, int masks) {
     size_t rows = masks == MASKS_GAUSSIAN ? pass->rows / 2 : pass->rows;
     if (masks != MASKS_OFF) draw(&stack->streams[member], pass->draws, pass->units * rows);
@@ -161,7 +161,7 @@ static void forward(const Stack *stack, Pass *pass, int member, const float *wei
             line[r] = weights[pass->free_outputs + f];
 }
 
-/* The gradient of a layer's matrix and bias, from the gradient by its output. */
+/* Sets the gradient of a layer's matrix and bias, from the gradient of its output. */
 static void weight_gradient(Pass *pass, const Layer *layer, const float *by_output, float *by_weight) {
     for (int o = 0; o < layer->fan_out; o++)
         by_weight[layer->bias + o] = sum(by_output + o * pass->stride, pass->stride);
@@ -174,6 +174,7 @@ static void weight_gradient(Pass *pass, const Layer *layer, const float *by_outp
     });
 }
 
+/* Sets the gradient of the embedding's frequencies, from the gradient of its output. */
 static void frequency_gradient(const Stack *stack, const Pass *pass, const float *by_embedded,
                                float *by_frequency) {
     size_t vectors = pass->stride / LANES, waves = stack->numbers * stack->frequencies;
@@ -189,7 +190,8 @@ static void frequency_gradient(const Stack *stack, const Pass *pass, const float
     }
 }
 
-/* From pass->outputs.gradient. `by_weight` may be NULL. Relaxed and Gaussian masks fill `by_logit`. */
+/* Backpropagates pass->outputs.gradient into `by_weight`, unless that is NULL, and under relaxed or
+ * Gaussian masks into `by_logit`. */
 static void backward(const Stack *stack, Pass *pass, const float *weights, int masks,
                      float *by_weight, float *by_logit) {
     size_t stride = pass->stride;

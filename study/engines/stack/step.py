@@ -22,10 +22,11 @@ TRAINING_MASKS: dict[str, Masks] = {
     "elbo": "relaxed",
     "heldout": "bernoulli",
 }
+"""The kind of mask that the weights train under, for each rate rule that the stack supports."""
 
 
 class TorchSteps:
-    """Takes a stack's training steps in torch, on any device.
+    """The optimiser of a stack, which takes training steps in torch on any device.
 
     The members' losses are summed, so each gets the gradient that it would get alone.
     """
@@ -44,11 +45,11 @@ class TorchSteps:
         """Take the block's steps, and return each member's sum of losses."""
         totals = torch.zeros_like(self.stack.logits[:, 0])
         heldout = zip(*(part.unbind(1) for part in block.heldout or ()), strict=True)
-        for step, x, y in zip(block.steps, *(part.unbind(1) for part in block.train), strict=True):
-            train, logits = self.spec.settings.train, self.stack.logits
-            for group, lr in zip(
-                self.adam.param_groups, (float(train.lr), self.rate_lr), strict=True
-            ):
+        train, logits = self.spec.settings.train, self.stack.logits
+        peak_lrs = float(train.lr), self.rate_lr
+        inputs, targets = block.train
+        for step, x, y in zip(block.steps, inputs.unbind(1), targets.unbind(1), strict=True):
+            for group, lr in zip(self.adam.param_groups, peak_lrs, strict=True):
                 group["lr"] = schedule(train, step) * lr
             totals += self._backward(x, y)
             if block.heldout and step % self.heldout.every == 0:
@@ -63,7 +64,7 @@ class TorchSteps:
         return totals
 
     def keep(self, positions: Sequence[int]) -> None:
-        """Drop all other members."""
+        """Keep only the members at these positions."""
         for state in self.adam.state.values():
             for moment in ("exp_avg", "exp_avg_sq"):
                 state[moment] = state[moment][list(positions)]

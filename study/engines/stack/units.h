@@ -23,7 +23,7 @@ static void draw(Stream *stream, uint16_t *draws, size_t count) {
 /* A layer's input, as [unit][row]. */
 typedef struct {
     size_t count, stride;
-    const float *before; /* the activation function; it may be `values` itself */
+    const float *before; /* before the activation function; it may be `values` itself */
     float *values;       /* after the activation function and the mask */
     float *slope;        /* their derivative by `before` */
     float *logit_slope;  /* their derivative by the logit, under relaxed or Gaussian masks */
@@ -33,7 +33,7 @@ typedef struct {
 typedef struct {
     int masks;
     float logit, temperature;
-    size_t rows;           /* that draw noise: all, or for Gaussian masks the first half */
+    size_t rows;           /* the rows that draw noise: all, or half under Gaussian masks */
     const uint16_t *draws; /* [unit][row], without padding */
     const float *normal;   /* the normal distribution's quantile for each draw */
     void *scratch;         /* with room for a float for each of the layer's values */
@@ -78,8 +78,8 @@ INLINE float activate(float x, const int activation, float *slope) {
     return value;
 }
 
-/* The formulas are those of dropout/maths.py. `activation` and `masks` are constants, so each
- * combination compiles to one loop without branches. */
+/* Applies the activation and then the mask, by the formulas of dropout/maths.py. `activation` and
+ * `masks` are constants, so each combination compiles to one loop without branches. */
 INLINE void fill_units_as(Units units, const int activation, const int masks, const Dropout *dropout) {
     float logit = dropout->logit, sharpness = 1 / dropout->temperature, scale = inverse_keep(logit);
     float scale_slope = inverse_keep_slope(logit) / scale;

@@ -16,7 +16,7 @@ from tests.helpers import FIRST_RECIPE, fit, setup_of, table, tiny
 
 
 def plain_nll(outputs, y):
-    """Of the combined prediction of (samples, rows, outputs)."""
+    """Return the mean NLL of the combined prediction of (samples, rows, outputs)."""
     if not y.is_floating_point():
         return functional.nll_loss(outputs.softmax(2).mean(0).log(), y)
     means, noise = outputs[..., 0], outputs[..., 1].exp() + 1e-6

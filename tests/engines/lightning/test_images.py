@@ -1,4 +1,4 @@
-"""Training on frames."""
+"""The Lightning engine on segmentation: its gradients, optimisers, precision and resuming."""
 
 from itertools import pairwise
 

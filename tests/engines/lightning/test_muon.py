@@ -1,3 +1,5 @@
+"""Muon against torch's own, and against the polynomial that defines it."""
+
 import pytest
 import torch
 from torch import nn

@@ -58,7 +58,7 @@ FIXED = FitSpec(0, "fixed", Given(0.2))
 
 @pytest.fixture(autouse=True)
 def _with_bfloat16(monkeypatch):
-    """A processor without it emulates it."""
+    """Turn bfloat16 on, which a processor without it emulates."""
     monkeypatch.setattr(engine, "has_bfloat16", lambda _: True)
     monkeypatch.setattr(predictor, "autocast", lambda *_: torch.autocast("cpu", torch.bfloat16))
 

@@ -20,15 +20,19 @@ needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C co
 
 
 def assert_paths_agree(dataset, rule, *overrides):
+    """Train two seeds in C and in torch, compare them, and return those from C."""
     in_c, plain = (
         fit(dataset, tiny(*overrides, f"train.compiled={choice}"), rule, [0, 1])
         for choice in ("true", "false")
     )
     for fast, slow in zip(in_c, plain, strict=True):
+        assert (fast.engine, slow.engine) == ("stack-c", "stack-torch")
         torch.testing.assert_close(fast.state, slow.state, rtol=0, atol=1e-4)
-        assert [c.nll for c in fast.checks] == pytest.approx([c.nll for c in slow.checks], 1e-4)
-        losses = ([c.training_loss for c in each.checks] for each in (fast, slow))
-        assert next(losses) == pytest.approx(next(losses), rel=1e-3, abs=1e-4)
+        for ours, theirs in zip(fast.checks, slow.checks, strict=True):
+            assert ours.nll == pytest.approx(theirs.nll, rel=1e-4)
+            assert ours.rates == pytest.approx(theirs.rates, abs=1e-4)
+            assert ours.training_loss == pytest.approx(theirs.training_loss, rel=1e-3, abs=1e-4)
+    return in_c
 
 
 @needs_compiler
@@ -81,7 +85,7 @@ def test_the_compiled_path_is_the_default():
 
 @needs_compiler
 def test_a_very_wide_layer_needs_no_scratch_of_its_width_squared():
-    """That would be 640 GB."""
+    """Scratch memory of that size would take 640 GB."""
     wide = "model.hidden=400000", "train.steps=1", "train.batch_size=1", "validation.rows=1"
     assert_paths_agree(table(), "off", *wide, "train.lr=1e-6")
 
@@ -100,7 +104,16 @@ def test_a_very_wide_layer_needs_no_scratch_of_its_width_squared():
     ],
 )
 def test_c_and_torch_train_alike(classes, rule, overrides):
-    assert_paths_agree(table(classes, whole=len(overrides) > 3), rule, *overrides)
+    assert_paths_agree(table(classes, whole=True), rule, *overrides)
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("rule", "rates"), [("annealed", [0.15, 0.1, 0.05, 0]), ("late", [0, 0, 0.2, 0.2])]
+)
+def test_c_follows_a_schedule_within_a_block_of_steps_as_torch_does(rule, rates):
+    for trained in assert_paths_agree(table(), rule, "late.start=0.6"):
+        assert [check.rates[0] for check in trained.checks] == pytest.approx(rates)
 
 
 @needs_compiler

@@ -19,16 +19,15 @@ from tests.helpers import FIRST_RECIPE, fit, setup_of, table, tiny
 
 @pytest.fixture
 def _same_draws(monkeypatch):
-    """Hands the plain layers the stack's 16-bit draws, from the stream that it would use."""
+    """Hand the Lightning engine's layers the 16-bit draws that the stack would use."""
     forward, streams, latest = Network.forward, {}, {}
 
     def drawing(self, x, masks=None):
         if not self.drawn:
             streams[self.purpose] = Noise([self.member.seed_for(self.purpose)])
         widths = [layer.features for layer in self.layers.values()]
-        if (seed := (self.purpose, self.drawn)) != latest.get(
-            "seed"
-        ):  # A mirrored pass repeats it.
+        seed = self.purpose, self.drawn
+        if seed != latest.get("seed"):  # A mirrored pass repeats the seed, and so the draws.
             draws = (streams[self.purpose].draw(sum(widths) * len(x)).double() + 0.5) / 65536
             latest.update(seed=seed, draws=draws.view(sum(widths), -1).split(widths))
         per_layer = iter(latest["draws"])
@@ -54,13 +53,15 @@ def weights_of(trained):
 @pytest.mark.parametrize("likelihood", stack.LIKELIHOODS)
 @pytest.mark.parametrize("rule", stack.RULES)
 def test_all_that_it_declares_trains_as_in_lightning(rule, likelihood, activation):
-    """With relu go the other choices that are not the default."""
+    """The cases with relu also take the other choices that are not the default."""
     options = ["train.warmup=0.2", "kl_weight=3", "train.clip=0.5", "heldout.high=0.21"]
     options.append("kl.entropy_weight=2")
-    options += [*FIRST_RECIPE, "model.noise=constant"] * (activation == "relu")
-    options += [f"likelihood={likelihood}"] * (likelihood != "categorical")
+    if activation == "relu":
+        options += [*FIRST_RECIPE, "model.noise=constant"]
+    if likelihood != "categorical":
+        options.append(f"likelihood={likelihood}")
     settings = tiny(*options, f"model.activation={activation}")
-    dataset = table(3 * (likelihood == "categorical"), whole=True)
+    dataset = table(3 if likelihood == "categorical" else 0, whole=True)
     fast = fit(dataset, settings, rule, [4, 1])[1]
     (plain,) = fit(dataset, settings, rule, [1], engine="lightning")
     assert (fast.engine, plain.engine) == ("stack-torch", "lightning")
