@@ -59,7 +59,7 @@ class Example(Plain):
     pictures: dict[str, str]
     """The pictures by name, as `study.core.pictures` encodes them."""
     peaks: dict[str, float]
-    """For each map of uncertainty, the nats that its brightest value stands for."""
+    """The nats that the brightest value stands for, in each map of uncertainty."""
 
 
 class Scores(Plain):

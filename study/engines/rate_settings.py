@@ -70,7 +70,7 @@ def _late(settings: Settings, steps_done: Tensor) -> Tensor:
 
 
 _SCHEDULES = {"annealed": _annealed, "late": _late}
-"""For each scheduled rule, a function from the steps done to the share of the given rates.
+"""Each scheduled rule's function from the steps done to the share of the given rates.
 
 It takes the settings and a tensor of step counts, and returns a tensor of the same shape. Both
 engines and the C step follow it.

@@ -33,7 +33,10 @@ class Metric(NamedTuple):
     unit: str = ""
     """Its unit, for the axes of figures."""
     rope: float | None = None
-    """By default, differences under this are treated as a tie. Only with one can it be `metric`."""
+    """The default region of practical equivalence, within which a difference is treated as a tie.
+
+    Only a metric that has one can be chosen as a study's `metric`.
+    """
     relative: bool = False
     """Whether `rope` is a share of the baseline's mean, as suits a metric in the target's units."""
 
