@@ -104,7 +104,7 @@ def test_the_table_gives_the_mean_and_the_worst_and_marks_development_tasks():
 
 
 def test_the_spread_of_odds_passes_over_small_rates():
-    starts = rows(HELDOUT, 0.02, [1], rates="0.2 0.001") + rows(HELDOUT, 0.6, [1], rates="0.5 0.04")
+    starts = rows(HELDOUT, 0.02, [1], rates="0.2 0.001") + rows(HELDOUT, 0.6, [1], rates="0.5 0.09")
     assert odds_spread(pd.DataFrame(starts), "mc") == pytest.approx(4)
 
 

@@ -72,13 +72,14 @@ def _rows_of(
 def odds_spread(rows: pd.DataFrame, inference: Inference) -> float | None:
     """Return the largest factor between the odds of one held-out rate, over seeds and starts.
 
-    A rate counts if it is above 0.05 in any run. Without such a rate the factor is 1.
+    A rate counts if its median, which a report would print, is above 0.05. Without such a rate
+    the factor is 1.
     """
     runs = rows[(rows.method == HELDOUT) & (rows.inference == inference) & (rows.rates != "")]
     if len(runs) < 2:
         return None
     rates = np.array([listed.split() for listed in runs.rates], dtype=float)
-    rates = rates[:, rates.max(0) > _LEAST_REPORTED_RATE]
+    rates = rates[:, np.median(rates, 0) > _LEAST_REPORTED_RATE]
     odds = rates / (1 - rates)
     return float((odds.max(0) / odds.min(0)).max(initial=1))
 
