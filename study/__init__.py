@@ -1,4 +1,9 @@
-"""Concrete Dropout against a search for fixed rates: which is better, and at what cost?"""
+"""Learn dropout rates in your own training loop, or run a study of learned against searched rates.
+
+The library is `convert`, `ConcreteDropout`, `RateOptimizer` and its two callbacks, `kl_divergence`,
+`dropout_rates`, `mc_predict` and `to_plain_dropout`. The study harness is `run_study`, `figure` and
+the `load_` functions.
+"""
 
 from importlib import import_module
 from importlib.util import find_spec

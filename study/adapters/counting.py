@@ -1,6 +1,6 @@
 """Counts a training loader's targets, which divide the KL term."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
 
 from study.rates.batches import IGNORED, VOID, is_soft_labels, targets_of
-from study.rates.gradients import mean_over_processes
+from study.rates.distributed import mean_over_processes
 
 
 def needs_counting(heldout: object, options: Mapping[str, Any]) -> bool:
@@ -46,5 +46,7 @@ def rows_of(loader: Any) -> int:
     sampler = getattr(loader.batch_sampler, "sampler", None)
     if isinstance(sampler, DistributedSampler):
         return min(rows, len(sampler.dataset))  # type: ignore[arg-type]
-    draws_any = isinstance(sampler, RandomSampler | WeightedRandomSampler)
-    return rows if draws_any or not hasattr(sampler, "__len__") else min(rows, len(sampler))  # type: ignore[arg-type]
+    may_draw_any_row = isinstance(sampler, RandomSampler | WeightedRandomSampler)
+    if may_draw_any_row or not isinstance(sampler, Sized):
+        return rows
+    return min(rows, len(sampler))

@@ -8,23 +8,42 @@ from torch import Tensor
 from transformers import TrainerCallback
 
 from study.adapters.counting import count_targets, needs_counting
-from study.rates.gradients import mean_over_processes
+from study.rates.distributed import mean_over_processes
 from study.rates.optimizer import RateOptimizer
 
 _STATE_KEY = "RateOptimizer"
 
 
 class LearnRatesCallback(TrainerCallback):  # type: ignore[misc]
-    """Runs a `RateOptimizer` on the Trainer's model. The Trainer's optimiser never moves the rates.
+    """A callback for Hugging Face's Trainer that learns a converted model's dropout rates.
 
-    The Trainer supplies `steps`. Under the paper's objective, or with a `length_scale`, `targets`
-    is counted from the training loader. The rates' optimiser is saved and resumed with the
-    Trainer's own state.
+    It runs a `RateOptimizer` on the Trainer's model, and the Trainer's own optimiser never moves
+    the rates. The Trainer supplies `steps`. Under the paper's objective, or with a `length_scale`,
+    `targets` is counted from the training loader and the callback adds the KL term, so keep that
+    out of your loss. The callback's state is saved and resumed with the Trainer's.
+
+    It needs the extra `pretrained`.
 
     Args:
-        heldout: A loader of validation batches, collated as for training. Without it the rates
-            follow the paper's objective.
-        options: Any further arguments of `RateOptimizer`.
+        heldout: A loader or a list of validation batches, collated as for training. With them the
+            rates follow the held-out rule, and without them the paper's objective.
+        **options: Any further arguments of `RateOptimizer`.
+
+    Example:
+        >>> import tempfile
+        >>> import torch
+        >>> import transformers as hf
+        >>> from study import LearnRatesCallback, convert, dropout_rates
+        >>> config = hf.BertConfig(50, hidden_size=12, num_hidden_layers=1, intermediate_size=12)
+        >>> model = convert(hf.BertForSequenceClassification(config), where="in-place")
+        >>> rows = [{"input_ids": torch.randint(50, (6,)), "labels": n % 2} for n in range(32)]
+        >>> callback = LearnRatesCallback(heldout=torch.utils.data.DataLoader(rows[16:], 8))
+        >>> with tempfile.TemporaryDirectory() as folder:  # doctest: +ELLIPSIS
+        ...     arguments = hf.TrainingArguments(folder, use_cpu=True, report_to="none")
+        ...     trainer = hf.Trainer(model, arguments, None, rows[:16], callbacks=[callback])
+        ...     result = trainer.train()
+        {'train_runtime': ...}
+        >>> learned = dropout_rates(model)
     """
 
     def __init__(self, heldout: Iterable[Any] | None = None, **options: Any) -> None:
@@ -33,7 +52,7 @@ class LearnRatesCallback(TrainerCallback):  # type: ignore[misc]
         self._unclipped: dict[Tensor, Tensor] = {}
         self._hooks: list[Any] = []
         self.optimizer: RateOptimizer | None = None
-        """It is made at the start of a training."""
+        """The `RateOptimizer`, or None until a training has started."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         options: dict[str, Any] = {"steps": state.max_steps} | self._options
@@ -50,18 +69,21 @@ class LearnRatesCallback(TrainerCallback):  # type: ignore[misc]
         self._remove_hooks()
         if self._heldout is None:
             learning = (logit for logit in self.optimizer.logits if logit.requires_grad)
-            self._hooks = [each.register_post_accumulate_grad_hook(self._note) for each in learning]
+            self._hooks = [
+                each.register_post_accumulate_grad_hook(self._note_unclipped_gradient)
+                for each in learning
+            ]
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         assert self.optimizer
         scaler = getattr(parts["optimizer"], "scaler", None)
         scale = 1.0 if scaler is None else float(scaler.get_scale())
-        # Clipping has unscaled the weights' gradients.
-        remaining = 1.0 if args.max_grad_norm else scale
+        # Clipping has already unscaled the weights' gradients. Without it they carry the scale.
+        remaining_scale = 1.0 if args.max_grad_norm else scale
         for logit in self.optimizer.logits:
             if logit in self._unclipped:
-                logit.grad = mean_over_processes(self._unclipped[logit]) * (remaining / scale)
-        self.optimizer.step(None if scaler is None else remaining)
+                logit.grad = mean_over_processes(self._unclipped[logit]) * (remaining_scale / scale)
+        self.optimizer.step(None if scaler is None else remaining_scale)
         self._unclipped.clear()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
@@ -78,11 +100,11 @@ class LearnRatesCallback(TrainerCallback):  # type: ignore[misc]
         self._remove_hooks()
 
     def _put_state_into(self, trainer_state: Any) -> None:
-        """A callback is not told which folder a training resumes from, but is given its state."""
+        """Store the rates' state in the Trainer's, which is all that a resumed callback gets."""
         if self.optimizer is not None:
             trainer_state.stateful_callbacks[_STATE_KEY] = _as_json(self.optimizer.state_dict())
 
-    def _note(self, logit: Tensor) -> None:
+    def _note_unclipped_gradient(self, logit: Tensor) -> None:
         assert logit.grad is not None
         self._unclipped[logit] = logit.grad.clone()
 

@@ -14,21 +14,47 @@ from study.adapters.counting import count_targets, needs_counting
 from study.dropout.calling import logits_of
 from study.dropout.layers import dropout_layers
 from study.rates.batches import call_on_batch
+from study.rates.mistakes import check_can_be_reread
 from study.rates.optimizer import RateOptimizer
 
 
 class LearnRates(Callback):
-    """Runs a `RateOptimizer` on the LightningModule, whose loss should be a mean NLL.
+    """A Lightning callback that learns a converted model's dropout rates.
 
-    The Trainer supplies `steps`. Under the paper's objective, or with a `length_scale`, `targets`
-    is counted from the training loader.
+    It runs a `RateOptimizer` on the LightningModule, whose loss should be a mean NLL. The Trainer
+    supplies `steps`, the precision and the checkpoints. Under the paper's objective, or with a
+    `length_scale`, `targets` is counted from the training loader and the callback adds the KL term,
+    so keep that out of your loss.
 
     Args:
-        length_scale: The prior's length scale, which sets the strength of the weight decay. It is
-            1 under the paper's objective. The held-out rule decays no weight unless it is given.
-        heldout: Validation batches, which go through the module's `forward`. Without them the rates
-            follow the paper's objective.
-        options: Any further arguments of `RateOptimizer`.
+        length_scale: The prior's length scale, which sets the strength of the weight decay. Under
+            the paper's objective it is 1 by default. The held-out rule decays no weight unless it
+            is given.
+        heldout: A loader or a list of validation batches, which go through the module's `forward`,
+            or through its one converted child if it has no `forward`. With them the rates follow
+            the held-out rule, and without them the paper's objective.
+        **options: Any further arguments of `RateOptimizer`.
+
+    Example:
+        >>> import lightning
+        >>> import torch
+        >>> from study import LearnRates, convert, dropout_rates
+        >>> class Classifier(lightning.LightningModule):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.network = convert(torch.nn.Linear(8, 2))
+        ...
+        ...     def training_step(self, batch):
+        ...         return torch.nn.functional.cross_entropy(self.network(batch[0]), batch[1])
+        ...
+        ...     def configure_optimizers(self):
+        ...         return torch.optim.Adam(self.parameters())
+        >>> batches = [(torch.randn(32, 8), torch.randint(2, (32,))) for _ in range(8)]
+        >>> model, callback = Classifier(), LearnRates(heldout=batches[6:])
+        >>> trainer = lightning.Trainer(max_epochs=2, callbacks=[callback], barebones=True)
+        >>> trainer.fit(model, torch.utils.data.DataLoader(batches[:6], batch_size=None))
+        >>> list(dropout_rates(model))
+        ['network']
     """
 
     def __init__(
@@ -45,7 +71,7 @@ class LearnRates(Callback):
         self._first_in_batch: Optimizer | None = None
         self._switches: list[nn.Module] = []
         self.optimizer: RateOptimizer | None = None
-        """It is made at the start of a training, or at its first batch if targets are counted."""
+        """The `RateOptimizer`, or None until a training has reached its first batch."""
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self.optimizer is not None and trainer.global_step and not self._saved:
@@ -83,7 +109,7 @@ class LearnRates(Callback):
         self._saved = state_dict
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out what belongs to one Trainer, such as the methods that it lends to callbacks."""
+        """Leave out what belongs to one Trainer, such as the logging methods that it attaches."""
         state = {
             name: value for name, value in vars(self).items() if name not in ("log", "log_dict")
         }
@@ -108,7 +134,7 @@ class LearnRates(Callback):
         self._switches = [*learning, *(each.switch for each in learning if each.switch is not None)]
 
     def _loss_scale(self, trainer: Trainer, optimizer: Optimizer) -> float | None:
-        """Return the factor that the weights' gradients carry, and give the logits' that too."""
+        """Return the factor that the weights' gradients carry, and scale the logits' to match."""
         assert self.optimizer
         scaler = getattr(trainer.precision_plugin, "scaler", None)
         if scaler is None:
@@ -126,14 +152,13 @@ class LearnRates(Callback):
 
 @dataclass
 class _AsInValidation:
-    """Gives batches the precision, the device and the hooks that validation batches get."""
+    """Held-out batches with the precision, the device and the hooks that validation batches get."""
 
     batches: Iterable[Any]
     trainer: Trainer
 
     def __post_init__(self) -> None:
-        if isinstance(self.batches, Iterator):
-            raise TypeError("heldout is read many times, so it must be a loader or a list.")
+        check_can_be_reread(self.batches)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self._prepared, self.batches)
@@ -155,7 +180,7 @@ class _AsInValidation:
 
 
 def _planned_steps(trainer: Trainer) -> int | None:
-    """Return None where the training may end at any time, so that no schedule would fit it."""
+    """Return the training's number of steps, or None if it may end at any time."""
     callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     if any(isinstance(callback, EarlyStopping | Timer) for callback in callbacks):
         return None
@@ -164,7 +189,7 @@ def _planned_steps(trainer: Trainer) -> int | None:
 
 
 def _call_only_network(module: nn.Module, batch: Any) -> Any:
-    """Many modules have no `forward`, and call their one network in `training_step`."""
+    """Call the one converted child of a module that has no `forward` of its own."""
     converted = [child for child in module.children() if dropout_layers(child)]
     if len(converted) != 1:
         raise ValueError("With heldout, the module needs a forward that gives logits or means.")

@@ -6,16 +6,16 @@ multiplication in the forward pass, and one or two in the backward pass.
 
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from study.dropout.layers import Dropout, MaskRequest, dropout_layers
+from study.dropout.base import Dropout, MaskRequest
+from study.dropout.layers import dropout_layers
 from study.dropout.maths import LARGEST_LOGIT, inverse_keep, widened
-from study.dropout.modes import evaluating, forcing
+from study.dropout.modes import evaluating, forcing, masks_from
 from study.dropout.rows import repeat_for_rows, row_width, shaped
 
 _MOST_ELEMENTS = 2**26
@@ -23,7 +23,7 @@ _MOST_ELEMENTS = 2**26
 
 
 class BatchedMasks:
-    """Runs a network with masks that are drawn together.
+    """A callable that runs a network with masks that are drawn together.
 
     The network must ask for the same masks whenever its input has the same shape, and must not use
     activation checkpointing, which would draw other masks in the backward pass. For each new shape
@@ -57,7 +57,7 @@ class BatchedMasks:
                 raise RuntimeError("The network asks for other masks than in its first pass.")
             return ready.popleft()[1]
 
-        with self._masks_from(next_mask):
+        with masks_from(next_mask, self._layers):
             return self._network(x)
 
     def _find_requests(self, x: Tensor) -> list[MaskRequest]:
@@ -74,24 +74,14 @@ class BatchedMasks:
             torch.random.fork_rng([x.device] if x.device.type == "cuda" else []),
             evaluating(self._network),
             forcing(self._network, kind),
-            self._masks_from(record),
+            masks_from(record, self._layers),
         ):
             self._network(x)
         return requests
 
-    @contextmanager
-    def _masks_from(self, source: Callable[[MaskRequest], Tensor]) -> Iterator[None]:
-        for layer in self._layers:
-            vars(layer)["mask_source"] = source
-        try:
-            yield
-        finally:
-            for layer in self._layers:
-                del vars(layer)["mask_source"]
-
 
 def _grouped(requests: Sequence[MaskRequest]) -> list[list[MaskRequest]]:
-    """Cut the requests into runs that one matrix can serve."""
+    """Split the requests into consecutive groups, each of which one matrix can serve."""
     groups: list[list[MaskRequest]] = []
     elements, last_form = 0, None
     for request in requests:
@@ -105,7 +95,7 @@ def _grouped(requests: Sequence[MaskRequest]) -> list[list[MaskRequest]]:
 
 
 def draw_masks(requests: Sequence[MaskRequest]) -> list[Tensor]:
-    """Return a mask for each request. They share their type, kind of mask and temperature."""
+    """Return a mask for each request. All must have one dtype, kind of mask and temperature."""
     first, sizes = requests[0], [math.prod(request.shape) for request in requests]
     logits = widened(torch.stack([request.layer.logit for request in requests]))
     if first.layer.masks == "bernoulli":
@@ -119,7 +109,7 @@ def draw_masks(requests: Sequence[MaskRequest]) -> list[Tensor]:
 
 
 class _MaskRows(torch.autograd.Function):
-    """Maps a column of logits to a row of mask values for each.
+    """The autograd function that maps a column of logits to a row of mask values for each.
 
     The derivative of each value by its logit is worked out in the forward pass, in place. The
     backward pass is then one product and one sum.
@@ -133,18 +123,18 @@ class _MaskRows(torch.autograd.Function):
             keep = uniform_rows(logits, width).lt_((-logits).sigmoid())
             return keep.mul_(inverse_keep(logits)).to(dtype)
         if layer.masks == "relaxed":
-            values, slopes, factor = _relaxed(logits, width, layer.temperature)
+            values, derivatives, factor = _relaxed(logits, width, layer.temperature)
         else:
-            values, slopes, factor = _gaussian(logits, width, layer.masks == "mirrored")
-        context.save_for_backward(slopes)
+            values, derivatives, factor = _gaussian(logits, width, layer.masks == "mirrored")
+        context.save_for_backward(derivatives)
         context.factor = factor
         return values.to(dtype)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        (slopes,) = context.saved_tensors
-        products = gradient.to(slopes.dtype, copy=True).mul_(slopes)
+        (derivatives,) = context.saved_tensors
+        products = gradient.to(derivatives.dtype, copy=True).mul_(derivatives)
         return products.sum(1, keepdim=True) * context.factor, None, None, None
 
 
@@ -157,8 +147,8 @@ def _relaxed(logits: Tensor, width: int, temperature: float) -> tuple[Tensor, Te
     keep = uniform_rows(logits, width).logit_()
     torch.add(logits / -temperature, keep, alpha=-1 / temperature, out=keep).sigmoid_()
     values = keep * inverse_keep(logits)
-    slopes = keep.sub_(1).add_(logits.sigmoid(), alpha=temperature).mul_(values)
-    return values, slopes, 1 / temperature
+    derivatives = keep.sub_(1).add_(logits.sigmoid(), alpha=temperature).mul_(values)
+    return values, derivatives, 1 / temperature
 
 
 def _gaussian(logits: Tensor, width: int, mirrored: bool) -> tuple[Tensor, Tensor, float]:

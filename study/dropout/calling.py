@@ -1,4 +1,4 @@
-"""Calls a model on inputs as loaders give them, and stacks outputs as models give them."""
+"""Helpers for models whose inputs and outputs are tensors, tuples, dicts or dataclasses."""
 
 import copy
 import dataclasses
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 
 def call(model: nn.Module, inputs: Any) -> Any:
-    """Calls the model. A dict or a tuple is unpacked, unless `forward` takes it as one argument."""
+    """Call the model. A dict or a tuple is unpacked, unless `forward` takes it as one argument."""
     if isinstance(inputs, Mapping) and (named := keywords(model, inputs)):
         return model(**named)
     if type(inputs) in (tuple, list):
@@ -22,7 +22,7 @@ def call(model: nn.Module, inputs: Any) -> Any:
 
 
 def keywords(model: nn.Module, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """The inputs that `forward` takes as keywords, or none if a required one is missing."""
+    """Return the inputs that `forward` takes as keywords, or none if a required one is missing."""
     parameters = _parameters(model).values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     if any(p.default is p.empty and p.name not in inputs for p in named):
@@ -33,7 +33,7 @@ def keywords(model: nn.Module, inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def stacked(samples: Sequence[Any]) -> Any:
-    """The structure that the samples share, with all of them in each of its places.
+    """Combine several outputs of one structure into a single output of that structure.
 
     Tensors are stacked along a new first axis. None stays None, and other values become lists.
     """
@@ -65,7 +65,7 @@ def stacked(samples: Sequence[Any]) -> Any:
 
 
 def _layout(value: Any) -> str:
-    """Describes what must agree between samples for them to be stacked."""
+    """Describe what must agree between samples for them to be stacked."""
     if isinstance(value, Tensor):
         return f"a tensor of shape {tuple(value.shape)}"
     if isinstance(value, Mapping):
@@ -76,7 +76,7 @@ def _layout(value: Any) -> str:
 
 
 def tensors(output: Any) -> list[Tensor]:
-    """All the tensors in nested dicts, sequences and dataclasses."""
+    """Return all the tensors in nested dicts, sequences and dataclasses."""
     if dataclasses.is_dataclass(output):
         output = {field.name: getattr(output, field.name) for field in dataclasses.fields(output)}
     parts = output.values() if isinstance(output, Mapping) else output
@@ -86,7 +86,7 @@ def tensors(output: Any) -> list[Tensor]:
 
 
 def logits_of(output: Any) -> Any:
-    """What a likelihood reads: `logits` where there are any, or else the first tensor with rows."""
+    """Return an output's `logits` if it has any, or else its first tensor that is not a scalar."""
     named = output if isinstance(output, Mapping) else getattr(output, "__dict__", {})
     if named.get("logits") is not None:
         return named["logits"]

@@ -9,10 +9,10 @@ from torch.overrides import TorchFunctionMode
 
 
 def copy_model(model: nn.Module) -> nn.Module:
-    """A deep copy of the model.
+    """Return a deep copy of the model.
 
-    `weight_norm` and pruning keep a computed weight on their layer, which `deepcopy` refuses.
-    They compute it again before each forward pass, so a detached copy will do.
+    `weight_norm` and pruning keep a computed weight on their layer, which `deepcopy` refuses. They
+    compute it again before each forward pass, so a detached copy will do.
     """
     computed = {
         id(value): value.detach().clone()
@@ -24,13 +24,13 @@ def copy_model(model: nn.Module) -> nn.Module:
 
 
 def copy_data(data: Any) -> Any:
-    """A deep copy of any structure of inputs or outputs, with its tensors detached."""
+    """Return a deep copy of any structure of inputs or outputs, with its tensors detached."""
     with _CloneTensors():
         return deepcopy(data)
 
 
 class _CloneTensors(TorchFunctionMode):
-    """Makes `deepcopy` clone tensors. It would copy the whole dataset behind a slice."""
+    """A mode in which `deepcopy` clones tensors, instead of copying all that is behind a slice."""
 
     def __torch_function__(
         self,

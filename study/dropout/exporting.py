@@ -1,4 +1,4 @@
-"""Turns learned dropout back into torch's own."""
+"""`to_plain_dropout`, which turns learned dropout back into torch's own."""
 
 import warnings
 from itertools import pairwise
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from study.dropout.conversion import replaced
 from study.dropout.copying import copy_model
-from study.dropout.layers import Wrapper, dropout_layers, working_layers
+from study.dropout.layers import Wrapper, dropout_layers, without_idle
 from study.dropout.resizing import RESIZE_METHOD
 from study.dropout.routing import remove_routes
 from study.dropout.saving import freeze_saved_rates
@@ -18,14 +18,34 @@ from study.dropout.tracing import INPUT_DROPOUT
 
 
 def to_plain_dropout(model: nn.Module) -> nn.Module:
-    """A copy of the network as it was before `convert`, with plain dropout at the learned rates.
+    """Return a copy of a converted model with torch's own dropout at the learned rates.
 
-    Its modules have their original classes and keys, so it can be merged, scripted and exported.
-    A layer that had no dropout module directly before it gets one as its child `input_dropout`.
-    A `ConcreteDropout` that was built by hand becomes `Sequential(dropout, layer)`.
+    The copy has the classes and keys that the network had before `convert`, so it can be merged,
+    scripted and exported. A rate that was learned in place goes back into its dropout. A wrapper's
+    rate goes to the dropout directly before it in a `Sequential`, or else to a new child of the
+    layer, `input_dropout`. A `ConcreteDropout` that was built by hand becomes `Sequential(dropout,
+    layer)`.
+
+    A rate that is written in the model's code, as in `F.dropout(x, 0.5)`, cannot be changed. A
+    warning lists the learned rates to write there.
+
+    Args:
+        model: A model that `convert` has returned, or one built with `ConcreteDropout`. It is left
+            unchanged.
+
+    Returns:
+        The copy, which has no learned dropout.
+
+    Example:
+        >>> from torch import nn
+        >>> from study import convert, to_plain_dropout
+        >>> network = nn.Sequential(nn.Linear(8, 16), nn.Dropout(0.5), nn.Linear(16, 2))
+        >>> plain = to_plain_dropout(convert(network, p=0.25, where="in-place"))
+        >>> type(plain[1]) is nn.Dropout, round(plain[1].p, 2)
+        (True, 0.25)
     """
     model = copy_model(model)
-    working = set(working_layers(model).values())
+    working = set(without_idle(dropout_layers(model)).values())
     freeze_saved_rates(model)
     changes: dict[nn.Module, nn.Module] = {}
     for module in model.modules():
@@ -53,7 +73,7 @@ def to_plain_dropout(model: nn.Module) -> nn.Module:
 
 
 def _unwrapped(wrapper: Wrapper, model: nn.Module) -> nn.Module:
-    """The wrapper's layer, with torch's own dropout on its input."""
+    """Return the wrapper's layer, with torch's own dropout on its input."""
     if wrapper.drops_output:
         raise ValueError("The dropout of the built-in dense networks cannot be exported.")
     layer, kind = wrapper.layer, nn.Dropout
@@ -75,7 +95,7 @@ def _unwrapped(wrapper: Wrapper, model: nn.Module) -> nn.Module:
 
 
 def _module_before(wrapper: Wrapper, model: nn.Module) -> nn.Module | None:
-    """The module that feeds the wrapper and nothing else, where a `Sequential` shows that."""
+    """Return the module that feeds the wrapper and nothing else, if a `Sequential` shows one."""
     uses = [module for _, module in model.named_modules(remove_duplicate=False)]
     for parent in model.modules():
         if isinstance(parent, nn.Sequential) and type(parent).forward is nn.Sequential.forward:
@@ -98,7 +118,7 @@ def _drop_transposed_input(
 
 
 class _ForwardingSequential(nn.Sequential):
-    """A dropout and a layer, which gets any further arguments and answers for attributes."""
+    """A dropout followed by a layer, to which further arguments and attribute reads are passed."""
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         return self[1](self[0](x), *args, **kwargs)

@@ -1,4 +1,4 @@
-"""Sees the calls that a module's own code makes to torch's dropout functions."""
+"""Interception of the calls that a module's own code makes to torch's dropout functions."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -42,7 +42,7 @@ class DropoutCall(NamedTuple):
 
     @property
     def input(self) -> Any:
-        """The tensor that a function other than attention is to drop from."""
+        """The tensor to drop from. Attention has no such single input."""
         return self._argument(0, "input")
 
     @property
@@ -59,11 +59,11 @@ class DropoutCall(NamedTuple):
         return bool(is_on and self.rate > 0)
 
     def run(self) -> Any:
-        """Carries out the call as it was made."""
+        """Carry out the call as it was made."""
         return self.function(*self.args, **self.kwargs)
 
     def run_at(self, rate: Any) -> Any:
-        """Carries out the call as in training mode, at another rate."""
+        """Carry out the call as in training mode, at another rate."""
         if self.location.function != ATTENTION:
             return self.function(self.input, rate, True)
         if len(self.args) > 4:
@@ -77,7 +77,7 @@ class DropoutCall(NamedTuple):
 
 
 class InterceptDropout(TorchFunctionMode):
-    """A context in which `handle` is given each call of a dropout function, and returns for it."""
+    """A context in which `handle` is called in place of each dropout function."""
 
     def __init__(self, handle: Callable[[DropoutCall], Any]) -> None:
         super().__init__()
@@ -95,10 +95,12 @@ class InterceptDropout(TorchFunctionMode):
         if location is None:
             return function(*args, **(kwargs or {}))
         call = DropoutCall(location, function, args, kwargs or {})
-        if not (function.__name__.endswith("_") or call.kwargs.get("inplace")):
+        is_in_place = function.__name__.endswith("_") or call.kwargs.get("inplace")
+        if not is_in_place:
             return self.handle(call)
         # The caller may ignore what is returned. The clone keeps what a rate's gradient needs.
-        return call.input.copy_(self.handle(call._replace(args=(call.input.clone(), *args[1:]))))
+        on_clone = call._replace(args=(call.input.clone(), *args[1:]))
+        return call.input.copy_(self.handle(on_clone))
 
 
 def running_module() -> nn.Module | None:
@@ -108,7 +110,7 @@ def running_module() -> nn.Module | None:
 
 
 def _locate(function: str) -> Location | None:
-    """The innermost method of a module on the call stack."""
+    """Return the location in the innermost module that has a method on the call stack."""
     frame = inspect.currentframe()
     lines: tuple[int, ...] = ()
     while frame is not None:

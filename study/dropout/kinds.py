@@ -1,4 +1,4 @@
-"""The known types of modules that have to do with dropout, and the names that rates go by."""
+"""Recognises dropout modules by their types, and dropout rates by their names."""
 
 import inspect
 import re
@@ -11,15 +11,15 @@ from torch import nn
 # Users subclass this base of torch's dropout modules too, and it has no public name.
 from torch.nn.modules.dropout import _DropoutNd
 
-from study.dropout.layers import Dropout
+from study.dropout.base import Dropout
 
 PlainDropout = _DropoutNd
 
 Form = tuple[int | None, bool]
-"""Along how many axes masks vary, counted as a slice's end, and whether it is alpha dropout."""
+"""The form of a dropout's masks: the `axes` of `draw_mask`, and whether it is alpha dropout."""
 
 TORCH_LAYERS_WITH_A_RATE = nn.MultiheadAttention, nn.RNNBase
-"""They keep a rate as the number `dropout`, and use it only in training mode."""
+"""The layers that keep a rate as the number `dropout`, and use it only in training mode."""
 
 _FORMS: dict[type[nn.Module], Form] = {
     nn.Dropout: (None, False),
@@ -49,7 +49,8 @@ def form_of(module: nn.Module) -> Form | None:
         return None
     rate = getattr(module, "drop_prob", vars(module).get("p"))
     if isinstance(rate, int | float) and vars(module).get("scale_by_keep", True):
-        return int(vars(module).get("mode") != "batch"), False
+        drops_whole_batch = vars(module).get("mode") == "batch"
+        return (0 if drops_whole_batch else 1), False
     return None
 
 
@@ -63,7 +64,7 @@ def possible_rates(module: nn.Module) -> list[str]:
     if isinstance(module, nn.RNNBase) and module.num_layers == 1:
         return []  # Its dropout lies between layers.
     if isinstance(module, Dropout | nn.Sequential | nn.ModuleList | torch.jit.ScriptModule):
-        return []  # A container would call a further child.
+        return []  # A learned rate is added as a child, which a container would then call.
     return [
         name
         for name, value in vars(module).items()
@@ -86,7 +87,7 @@ def is_dropout_module(module: nn.Module) -> bool:
 
 
 def is_scripted_dropout(module: nn.Module) -> bool:
-    """Return whether it is a dropout module that TorchScript has compiled, with its rate."""
+    """Return whether the module is a dropout that TorchScript has compiled, rate and all."""
     if not isinstance(module, torch.jit.ScriptModule):
         return False
     return bool(_DROPOUT_CLASS.search(module.original_name))
@@ -101,34 +102,40 @@ def is_attention(module: nn.Module) -> bool:
 
 
 def has_own_code(module: nn.Module) -> bool:
-    """Return whether it runs Python code, and is neither a layer of torch's nor only dropout."""
+    """Return whether the module's `forward` is Python code from outside torch, and not dropout."""
     if isinstance(module, Dropout | torch.jit.ScriptModule) or is_dropout_module(module):
         return False
     return not type(module).forward.__module__.startswith("torch.")
 
 
 def is_from_known_library(module: nn.Module) -> bool:
-    """Return whether its code is that of transformers or PEFT, whose conventions are known."""
+    """Return whether the module comes from transformers or PEFT, whose conventions are known."""
     return type(module).forward.__module__.startswith(_KNOWN_LIBRARIES)
 
 
 def names_in_methods(module: nn.Module) -> set[str]:
     """Return the attributes and functions that the module's methods mention, once it is built.
 
-    A trace follows one path through `forward`. This covers all branches and all other methods.
+    The names come from the methods' code objects, since `convert` must work without an example.
+    It then has only a symbolic trace, which follows one path through `forward` and fails on most
+    control flow, so it would miss a rate that is used in another branch or another method.
     """
-    classes = (kind for kind in type(module).__mro__ if not kind.__module__.startswith("torch."))
-    methods = (
-        inspect.unwrap(method.fget if isinstance(method, property) and method.fget else method)
-        for kind in classes
-        for name, method in vars(kind).items()
-        if name not in ("__init__", "__repr__", "extra_repr")
-    )
-    return {name for each in methods if inspect.isfunction(each) for name in _names(each.__code__)}
+    names: set[str] = set()
+    for kind in type(module).__mro__:
+        if kind.__module__.startswith("torch."):
+            continue
+        for name, member in vars(kind).items():
+            if name in ("__init__", "__repr__", "extra_repr"):
+                continue
+            is_getter = isinstance(member, property) and member.fget
+            function = inspect.unwrap(member.fget if is_getter else member)
+            if inspect.isfunction(function):
+                names.update(_names(function.__code__))
+    return names
 
 
 def mentions_dropout_function(module: nn.Module) -> bool:
-    """Return whether its methods mention a function such as `F.dropout`."""
+    """Return whether the module's methods mention a function such as `F.dropout`."""
     names = names_in_methods(module)
     if names.isdisjoint(("F", "functional")):  # Then `dropout` is its attribute, if it has one.
         names -= vars(module).keys()

@@ -10,12 +10,13 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from study.dropout.layers import Dropout, dropout_layers, without_idle
+from study.dropout.base import Dropout
+from study.dropout.layers import dropout_layers, without_idle
 from study.dropout.maths import bernoulli_entropy, inverse_keep, widened
 from study.dropout.rows import constant, is_channels_last, repeat_for_rows, row_width
 
 _LARGEST_BATCHED = 2**19
-"""Weights up to this size are copied into one matrix. For larger ones the copy costs too much."""
+"""The size up to which weights are copied into one matrix. Larger copies cost too much."""
 
 
 class _Penalised(NamedTuple):
@@ -25,21 +26,47 @@ class _Penalised(NamedTuple):
     centre: Tensor | None
     """The mean of its prior, or None for 0."""
     layers: list[int]
-    """The numbers of the dropout layers whose masks fall on it."""
+    """The indices of the dropout layers whose masks fall on it."""
 
 
 def kl_divergence(
     model: nn.Module, length_scale: float, count: Literal["channels", "elements"] = "channels"
 ) -> Tensor:
-    """Return the KL term, summed over the model's dropout layers.
+    """Return the KL term of Concrete Dropout, summed over the model's dropout layers.
 
-    Divide it by the number of training targets and add it to the mean NLL. Training on it in
-    evaluation mode is an error, because no mask is drawn there and only this term moves the rates.
+    A layer with rate p, weight W and K input units adds `length_scale**2 * sum(W**2) / (2 * (1 -
+    p)) - K * H(p)`, where H is the entropy of a Bernoulli variable. The first part decays the
+    weights, and the second pulls the rate towards 0.5. For a pretrained model, the weights decay
+    towards their pretrained values.
+
+    Divide the result by the number of training targets, and add it to the mean NLL. Leave it out of
+    your loss if a callback or a `RateOptimizer` with `targets` already adds it.
 
     Args:
-        count: What a layer's entropy counts. `channels` needs no forward pass. `elements` is every
-            element of one example's mask in the last pass, as in the authors' code; the targets
-            must then be counted for examples of that same size.
+        model: A model that `convert` has returned, or one built with `ConcreteDropout`.
+        length_scale: The length scale of the prior on the weights. Larger values decay them more.
+        count: What K counts. "channels" counts a layer's input features or channels. "elements"
+            counts every element of one example's mask in the last forward pass, as the authors'
+            code does. The targets must then be counted for examples of that same size.
+
+    Returns:
+        A scalar tensor, in nats, with gradients by the weights and by the rates' logits.
+
+    Raises:
+        ValueError: If the model has no dropout layer of this library's.
+        RuntimeError: If a rate would be trained in evaluation mode. No mask is drawn there, so this
+            term alone would move it.
+
+    Example:
+        >>> import torch
+        >>> from study import ConcreteDropout, kl_divergence
+        >>> model = ConcreteDropout(torch.nn.Linear(8, 2))
+        >>> x, y = torch.randn(100, 8), torch.randint(2, (100,))
+        >>> nll = torch.nn.functional.cross_entropy(model(x), y)
+        >>> loss = nll + kl_divergence(model, length_scale=1.0) / len(x)
+        >>> loss.backward()
+        >>> model.logit.grad.shape
+        torch.Size([])
     """
     if count not in ("channels", "elements"):
         raise ValueError(f"count must be 'channels' or 'elements', not {count!r}.")
@@ -102,10 +129,10 @@ def _note_backward_pass(total: Tensor, layers: Sequence[Dropout]) -> None:
 
 
 def _refuse_training_without_masks(layers: dict[str, Dropout], logits: Tensor) -> None:
-    """Raises an error if a rate would learn from the KL term alone.
+    """Raise an error if a rate would learn from the KL term alone.
 
-    A model that has trained before may only be logging a validation loss without `no_grad`.
-    There the error waits for a backward pass.
+    A model that has trained before may only be logging a validation loss without `no_grad`. There
+    the error waits for a backward pass.
     """
     unmasked = [
         name
@@ -156,9 +183,12 @@ def _distance_from_prior(layers: Sequence[Dropout], layer_factors: Tensor) -> Te
 
 def _factors(weights: Sequence[_Penalised], layer_factors: Tensor) -> Tensor:
     """Return, for each weight, the product of the factors of the layers that mask it."""
+    # Each round looks up one layer for every weight. A weight with no layer left gets the padding.
     padded = nn.functional.pad(layer_factors, (0, 1), value=1.0)
-    numbers = zip_longest(*(each.layers for each in weights), fillvalue=len(layer_factors))
-    factors = [padded.index_select(0, constant(n, torch.int64, padded.device)) for n in numbers]
+    rounds = zip_longest(*(each.layers for each in weights), fillvalue=len(layer_factors))
+    factors = [
+        padded.index_select(0, constant(indices, torch.int64, padded.device)) for indices in rounds
+    ]
     return reduce(torch.mul, factors)
 
 
@@ -167,14 +197,16 @@ def _batched_mean_square(weights: Sequence[_Penalised], factors: Tensor) -> Tens
     sizes, device = [each.weight.numel() for each in weights], weights[0].weight.device
 
     def flat(values: Tensor, weight: Tensor) -> Tensor:
-        """In the order of the weight's memory, so that neither it nor its gradient is copied."""
+        """Flatten in the weight's memory order, so that neither it nor its gradient is copied."""
         return (values.movedim(1, 3) if is_channels_last(weight) else values).flatten()
 
     rows = widened(torch.cat([flat(each.weight, each.weight) for each in weights]))
     rows = rows.view(-1, row_width(sizes))
     factors = repeat_for_rows(factors.to(device), sizes)
     norms = rows.square().sum(1)
-    centres = [flat(c.to(device), weight) for weight, c, _ in weights if c is not None]
+    centres = [
+        flat(centre.to(device), weight) for weight, centre, _ in weights if centre is not None
+    ]
     if not centres:
         return (factors * norms).sum()
     distances = (rows - torch.cat(centres).view_as(rows)).square().sum(1)
@@ -182,7 +214,7 @@ def _batched_mean_square(weights: Sequence[_Penalised], factors: Tensor) -> Tens
 
 
 def _mean_square(weight: Tensor, centre: Tensor | None, factor: Tensor) -> Tensor:
-    """E |masked weight - centre|^2, for masks with a mean of 1 and a mean square of `factor`."""
+    """Return E |masked weight - centre|^2, for masks of mean 1 and mean square `factor`."""
     weight, factor = widened(weight), factor.to(weight.device)
     if centre is None:
         return factor * weight.square().sum()
@@ -192,7 +224,7 @@ def _mean_square(weight: Tensor, centre: Tensor | None, factor: Tensor) -> Tenso
 
 
 class _CentredSquare(torch.autograd.Function):
-    """`_mean_square` about a centre, with its gradient written out.
+    """The autograd function for `_mean_square` about a centre, with a handwritten gradient.
 
     Autograd would make eight copies of a pretrained weight, which can cost as much as a step.
     """
@@ -205,14 +237,15 @@ class _CentredSquare(torch.autograd.Function):
         return sum((_squared_norm(a - b) for a, b in parts), (factor - 1) * norm)
 
     @staticmethod
-    def backward(context: Any, *slopes: Tensor) -> tuple[Tensor | None, None, Tensor]:
-        (weight, centre, factor, norm), (slope,) = context.saved_tensors, slopes
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, None, Tensor]:
+        weight, centre, factor, norm = context.saved_tensors
+        (gradient,) = gradients
         if not context.needs_input_grad[0]:  # The weight is frozen.
-            return None, None, slope * norm
-        return (weight * factor).sub_(centre).mul_(2 * slope), None, slope * norm
+            return None, None, gradient * norm
+        return (weight * factor).sub_(centre).mul_(2 * gradient), None, gradient * norm
 
 
 def _squared_norm(values: Tensor) -> Tensor:
-    """The sum of squares, taken row by row, since one long sum in float32 loses digits."""
+    """Return the sum of squares, taken row by row, since one long float32 sum loses digits."""
     norms: Tensor = torch.linalg.vector_norm(values, dim=-1)
     return norms.square().sum()

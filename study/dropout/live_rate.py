@@ -1,32 +1,36 @@
-"""Stands where a network keeps a dropout rate as a number, as attention and RNNs do."""
+"""A stand-in for a dropout rate that a network keeps as a number, as attention and RNNs do."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from study.dropout.layers import Dropout
+from study.dropout.base import Dropout
 from study.dropout.operations import OPERATIONS
 
 
 def _arithmetic(
     operation: Callable[[Any, Any], Any],
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Return a binary operator and its reflection, which both read the rate as a float."""
     return lambda a, b: operation(float(a), b), lambda a, b: operation(b, float(a))
 
 
 def _comparison(operation: Callable[[Any, Any], bool]) -> Callable[..., bool]:
     def compare(self: "LiveRate", other: Any) -> bool:
         # Checks against 0 and 1 come with every call, and should not wait for a GPU.
-        trivial = isinstance(other, int | float) and not 0 < other < 1
-        return operation(0.5 if trivial else float(self), other)
+        # Any rate between the two gives the same answer.
+        is_outside_range = isinstance(other, int | float) and not 0 < other < 1
+        return operation(0.5 if is_outside_range else float(self), other)
 
     return compare
 
 
 class LiveRate:
-    """Reads as the layer's current rate. Given to one of torch's dropouts, it takes that over.
+    """An object that acts as a layer's current rate in arithmetic and comparisons.
 
-    It cannot be a float, since torch would then never ask it.
+    When it is passed to one of torch's dropout functions, the layer draws the mask instead, so the
+    rate gets a gradient. It cannot subclass float, since torch would then never call its
+    `__torch_function__`.
     """
 
     def __init__(self, layer: Dropout) -> None:
@@ -48,7 +52,9 @@ class LiveRate:
             return operation(layer, function, *args, **kwargs)
 
         def plain(value: Any) -> Any:
-            return (0.0 if operation else float(value)) if isinstance(value, cls) else value
+            if not isinstance(value, cls):
+                return value
+            return 0.0 if operation else float(value)  # The layer's masks are off.
 
         return function(*map(plain, args), **{name: plain(each) for name, each in kwargs.items()})
 

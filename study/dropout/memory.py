@@ -1,4 +1,4 @@
-"""How much work one forward pass without gradients should take on.
+"""Limits on how much work one forward pass without gradients takes on.
 
 Only a device's total memory counts, and not what is free at the moment. So a rerun on the same
 machine makes the same batches, and draws the same masks.
@@ -16,9 +16,12 @@ from study.dropout.calling import tensors
 T = TypeVar("T")
 
 _CPU_BYTES = 8 * 2**20
-"""On a CPU the limit is the cache: larger passes are no faster for each example."""
+"""The budget on a CPU, which its cache sets: larger passes are no faster for each example."""
 _GPU_SHARE = 1 / 128
-"""Several activations are alive at once, beside the weights and perhaps other workers."""
+"""The budget on a GPU, as a share of its memory.
+
+It is small because several activations are alive at once, beside the weights and other workers.
+"""
 
 
 def activation_budget(device: torch.device) -> int:

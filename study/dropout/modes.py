@@ -1,11 +1,12 @@
-"""Contexts that set the modes of a model's parts, and then put them back."""
+"""Context managers that set the modes of a model's parts, and restore them afterwards."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from study.dropout.base import Dropout, MaskRequest
 from study.dropout.layers import dropout_layers
 from study.dropout.maths import Masks
 
@@ -44,6 +45,21 @@ def forcing(model: nn.Module, masks: Masks) -> Iterator[None]:
             layer.forced_masks = forced
         for switch, training in switches.items():
             switch.training = training
+
+
+@contextmanager
+def masks_from(
+    source: Callable[[MaskRequest], Tensor], layers: Iterable[Dropout]
+) -> Iterator[None]:
+    """Make these layers take their masks from `source`, and not draw them themselves."""
+    before = {layer: layer.mask_source for layer in layers}
+    for layer in before:
+        vars(layer)["mask_source"] = source  # A module's `__setattr__` is slow for every step.
+    try:
+        yield
+    finally:
+        for layer, earlier in before.items():
+            vars(layer)["mask_source"] = earlier
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""torch's operations that take a dropout rate as a number, done with a layer's own masks."""
+"""Versions of torch's functions with a dropout rate that use a layer's own masks instead."""
 
 import math
 from collections.abc import Callable
@@ -8,13 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from study.dropout.layers import Dropout
+from study.dropout.base import Dropout
 
 _SATURATION = -1.7580993408473766  # The least that a SELU gives.
 
 
 def drop(layer: Dropout, x: Tensor, axes: int | None = None, alpha: bool = False) -> Tensor:
-    """With `alpha`, dropped units saturate, and the moments stay (Klambauer et al. 2017)."""
+    """Apply the layer's dropout to x, with a mask that varies along `x.shape[:axes]`.
+
+    With `alpha` it is alpha dropout (Klambauer et al. 2017): dropped units take a SELU's lowest
+    value, and the mean and the variance are preserved.
+    """
     mask = layer.draw_mask(x, axes)
     if not alpha:
         return x * mask
@@ -48,6 +52,7 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
+    """Compute `scaled_dot_product_attention` explicitly, with the layer's mask on its weights."""
     if query.is_cuda and layer.masks == "bernoulli" and not layer.logit.requires_grad:
         # A fixed rate gets the fused kernel that a plain script would, or its cost would be unfair.
         layer.elements = math.prod(query.shape[1:-1]) * key.shape[-2]
@@ -66,28 +71,33 @@ def _attention(
         attn_mask = scores.new_zeros(attn_mask.shape).masked_fill(~attn_mask, -math.inf)
     if is_causal:
         return drop(layer, (scores + attn_mask).softmax(-1)) @ value
-    blind = attn_mask.isneginf().all(-1, keepdim=True)  # Such a query gets zeros, as in torch.
-    weights = (scores + attn_mask.masked_fill(blind, 0)).softmax(-1).to(value.dtype)
-    return (drop(layer, weights) @ value).masked_fill(blind, 0)
+    # A query that may attend to no key gets zeros, as in torch.
+    sees_no_key = attn_mask.isneginf().all(-1, keepdim=True)
+    weights = (scores + attn_mask.masked_fill(sees_no_key, 0)).softmax(-1).to(value.dtype)
+    return (drop(layer, weights) @ value).masked_fill(sees_no_key, 0)
 
 
 def _recurrence(layer: Dropout, function: Callable[..., Any], x: Tensor, *args: Any) -> Any:
-    """Layer by layer. A packed sequence brings its batch sizes first, and no `batch_first`."""
-    packed = isinstance(args[0], Tensor) and not args[0].is_floating_point()
-    sizes, (hidden, weights, bias, depth, _, _, bidirectional, *layout) = (
-        args[:packed],
-        args[packed:],
-    )
-    each, directions, ends = len(weights) // depth, 1 + bidirectional, []
+    """Run a recurrent network one level at a time, with the layer's dropout between the levels."""
+    # A packed sequence brings its batch sizes first, and has no `batch_first` at the end.
+    is_packed = isinstance(args[0], Tensor) and not args[0].is_floating_point()
+    batch_sizes, rest = (args[:1], args[1:]) if is_packed else ((), args)
+    hidden, weights, has_bias, depth, _rate, _training, bidirectional, *batch_first = rest
+    weights_per_level = len(weights) // depth
+    directions = 2 if bidirectional else 1
+    # One level, no dropout, and training mode, without which cuDNN has no backward pass.
+    options = has_bias, 1, 0.0, True, bidirectional, *batch_first
+
+    final_states = []
     for level in range(depth):
         rows = slice(level * directions, (level + 1) * directions)
-        start = hidden[rows] if isinstance(hidden, Tensor) else [part[rows] for part in hidden]
-        mine = weights[level * each : (level + 1) * each]
-        # As in training, since cuDNN has no backward pass otherwise.
-        options = bias, 1, 0.0, True, bidirectional, *layout
-        x, *end = function(drop(layer, x) if level else x, *sizes, start, mine, *options)
-        ends.append(end)
-    return x, *map(torch.cat, zip(*ends, strict=True))
+        state = hidden[rows] if isinstance(hidden, Tensor) else [part[rows] for part in hidden]
+        level_weights = weights[level * weights_per_level : (level + 1) * weights_per_level]
+        if level > 0:
+            x = drop(layer, x)
+        x, *final_state = function(x, *batch_sizes, state, level_weights, *options)
+        final_states.append(final_state)
+    return x, *map(torch.cat, zip(*final_states, strict=True))
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -101,4 +111,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "scaled_dot_product_attention": _attention,
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), _recurrence),
 }
-"""By torch's name. Each takes the layer, torch's function, and that function's arguments."""
+"""The replacement for each of torch's functions, by that function's name.
+
+Each takes the layer, torch's function, and that function's arguments.
+"""

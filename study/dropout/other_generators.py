@@ -14,7 +14,7 @@ from torch import nn
 
 
 class OtherGenerators:
-    """Python's and NumPy's global generators, and any that the model's code has at hand."""
+    """Python's and NumPy's global generators, and any others that the model's code can reach."""
 
     def __init__(self, model: nn.Module) -> None:
         namespaces = {id(namespace): namespace for namespace in _namespaces(model)}

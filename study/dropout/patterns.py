@@ -8,21 +8,34 @@ from typing import TypeVar
 
 from torch import nn
 
-from study.dropout.layers import Dropout, dropout_layers
+from study.dropout.base import Dropout
+from study.dropout.layers import dropout_layers
 from study.dropout.maths import logit_of
 
 Patterns = str | Sequence[str]
 
 T = TypeVar("T")
 
+_BLOCK_NUMBER = re.compile(r"(?<![^.])\d+(?=\.)")
+"""A part of a dotted name that is a number, unless it is the last part."""
+
+
+def selected(names: Mapping[T, Sequence[str]], include: Patterns, exclude: Patterns) -> set[T]:
+    """Return the keys that `include` matches, or all if it is empty, less those of `exclude`."""
+    included = matching(names, include) if include else set(names)
+    return included - matching(names, exclude)
+
 
 def matching(names: Mapping[T, Sequence[str]], patterns: Patterns) -> set[T]:
-    """Those with a name, or a parent's name, that fits one of the patterns."""
+    """Return the keys that have a name, or a parent's name, that matches one of the patterns."""
     found: set[T] = set()
     for pattern in listed(patterns):
-        forms = pattern, f"{pattern}.*"
         matches = {
-            m for m, paths in names.items() if any(fnmatchcase(n, f) for n in paths for f in forms)
+            key
+            for key, paths in names.items()
+            if any(
+                fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}.*") for path in paths
+            )
         }
         if not matches:
             known = ", ".join(first for first, *_ in list(names.values())[:20])
@@ -32,13 +45,17 @@ def matching(names: Mapping[T, Sequence[str]], patterns: Patterns) -> set[T]:
 
 
 def tie_rates(model: nn.Module, patterns: Patterns | bool) -> None:
-    """A layer goes with the first pattern that it fits. A group starts at the mean of its rates."""
+    """Give each group of layers one shared rate.
+
+    A layer joins the group of the first pattern that it matches. With True for the patterns, a
+    group is the layers whose names differ only in the numbers of their blocks.
+    """
     names = {layer: [name] for name, layer in dropout_layers(model).items()}
     groups: dict[str, list[Dropout]] = {}
     free = [layer for layer in names if layer.leader is None and not layer.tied_as]
     if patterns is True:
         for layer in free:
-            groups.setdefault(re.sub(r"(?<![^.])\d+(?=\.)", "N", names[layer][0]), []).append(layer)
+            groups.setdefault(_BLOCK_NUMBER.sub("N", names[layer][0]), []).append(layer)
         groups = {name: layers for name, layers in groups.items() if len(layers) > 1}
     else:
         for pattern in listed(patterns or ()):
@@ -50,7 +67,7 @@ def tie_rates(model: nn.Module, patterns: Patterns | bool) -> None:
 
 
 def tie_layers(name: str, layers: Sequence[Dropout]) -> None:
-    """Gives those of the layers that are not tied yet one rate, at the mean of theirs."""
+    """Give the layers that are not tied yet one rate, which starts at the mean of theirs."""
     free = [layer for layer in layers if layer.leader is None and not layer.tied_as]
     if not free:
         return

@@ -1,7 +1,8 @@
 """Finds the dropout that a network already has: as modules, and as numbers that its code uses.
 
-With an example, what a pass over it has shown decides. Without one, a symbolic trace may miss any
-branch, so a number that is named like a rate also counts if one of its module's methods reads it.
+With an example, a real forward pass shows which numbers are rates. Without one, a symbolic trace
+may miss a branch, so a number that is named like a rate also counts if one of its module's methods
+reads it.
 """
 
 from collections.abc import Iterator
@@ -10,11 +11,11 @@ from typing import NamedTuple
 from torch import nn
 
 from study.dropout import kinds
-from study.dropout.layers import Dropout
+from study.dropout.base import Dropout
 from study.dropout.usage import Usage
 
 CALL_PREFIX = "dropout_call_"
-"""Begins the names of the modules that stand for calls of dropout functions."""
+"""The prefix of the names of the modules that stand for calls of dropout functions."""
 RATE_IN_CODE = "its code calls dropout at a rate that it does not keep"
 NOT_FOLLOWED = "without example=, any call of F.dropout in its code may be missed"
 
@@ -32,7 +33,7 @@ class Place(NamedTuple):
     form: kinds.Form | None = None
     """For a dropout module, the axes that its masks vary along, and whether it is alpha dropout."""
     reader: nn.Module | None = None
-    """The module whose code passes the number on."""
+    """The module whose own code passes the rate to a dropout function, if any does."""
     is_training_only: bool = False
     """Whether it stands for a call that the reader makes only in training mode."""
     needs_training_mode: bool = True
@@ -44,7 +45,7 @@ class Place(NamedTuple):
 
 
 def find_places(model: nn.Module, usage: Usage) -> tuple[list[Place], dict[str, str]]:
-    """Return the places whose rate can be learned, and by name why other dropout cannot be."""
+    """Return the places whose rate can be learned, and the reason why each other one cannot be."""
     parents = {child: parent for parent in model.modules() for child in parent.children()}
     places, obstacles = [], {}
     not_followed: dict[type, str] = {}
@@ -52,13 +53,13 @@ def find_places(model: nn.Module, usage: Usage) -> tuple[list[Place], dict[str, 
         if isinstance(module, Dropout):
             continue
         if kinds.form_of(module):
-            places.append(_dropout_module(name, module, parents.get(module), usage))
+            places.append(_place_of_module(name, module, parents.get(module), usage))
         elif kinds.is_scripted_dropout(module):
             obstacles[name] = "it is scripted, so its rate is fixed"
         elif kinds.is_stochastic_depth(module):
             obstacles[name] = "a stochastic depth of an unknown kind"
         else:
-            numbers = list(_numbers(name, module, usage))
+            numbers = list(_places_of_numbers(name, module, usage))
             places += numbers
             if module in usage.rates_in_code or (not numbers and _may_call_dropout(module, usage)):
                 obstacles[name or "the model"] = RATE_IN_CODE
@@ -70,7 +71,7 @@ def find_places(model: nn.Module, usage: Usage) -> tuple[list[Place], dict[str, 
 
 
 def _may_call_dropout(module: nn.Module, usage: Usage) -> bool:
-    """Return whether its code has a call that the trace missed, as in a branch not taken."""
+    """Return whether the module may call dropout where the trace did not go, as in a branch."""
     if usage.has_example or not kinds.mentions_dropout_function(module):
         return False
     has_traced_call = any(call.module is module for each in usage.calls.values() for call in each)
@@ -78,13 +79,14 @@ def _may_call_dropout(module: nn.Module, usage: Usage) -> bool:
 
 
 def _is_unknown(module: nn.Module, usage: Usage) -> bool:
+    """Return whether the module has code of the user's that neither a pass nor a trace followed."""
     if usage.has_example or module in usage.followed:
         return False
     return kinds.has_own_code(module) and not kinds.is_from_known_library(module)
 
 
-def _dropout_module(name: str, module: nn.Module, parent: nn.Module | None, usage: Usage) -> Place:
-    """Its parent may call it, or may read its rate and apply the dropout itself."""
+def _place_of_module(name: str, module: nn.Module, parent: nn.Module | None, usage: Usage) -> Place:
+    """Return a dropout module's place. Its parent may call it, or only read its rate."""
     attribute = kinds.rate_attribute(module)
     is_training_only = vars(module).get("is_training_only", False)
     is_read = vars(module).get("is_read_by_parent") or (
@@ -112,16 +114,19 @@ def _may_read_rate(parent: nn.Module, child: str, usage: Usage) -> bool:
     return {child, "p"} <= kinds.names_in_methods(parent)
 
 
-def _numbers(name: str, module: nn.Module, usage: Usage) -> Iterator[Place]:
+def _places_of_numbers(name: str, module: nn.Module, usage: Usage) -> Iterator[Place]:
     """Yield the places of the rates that the module keeps as plain numbers."""
     for attribute in kinds.possible_rates(module):
         if _is_rate(module, attribute, usage):
             path = f"{name}.{attribute}".lstrip(".")
             needs_training_mode = _needs_training_mode(module, attribute, usage)
-            yield Place(path, module, attribute, None, module, False, needs_training_mode)
+            yield Place(
+                path, module, attribute, reader=module, needs_training_mode=needs_training_mode
+            )
 
 
 def _is_rate(module: nn.Module, attribute: str, usage: Usage) -> bool:
+    """Return whether a number that may be a dropout rate, going by its name, really is one."""
     rate, value = (module, attribute), getattr(module, attribute)
     if isinstance(module, kinds.TORCH_LAYERS_WITH_A_RATE) and attribute == "dropout":
         return True
@@ -150,7 +155,10 @@ def _is_vaguely_named_rate(module: nn.Module, attribute: str, usage: Usage) -> b
 
 
 def _needs_training_mode(module: nn.Module, attribute: str, usage: Usage) -> bool:
-    """Training mode is avoided where it can be, since it also turns on LayerDrop and the like."""
+    """Return whether the module applies this rate only in training mode.
+
+    That mode is avoided where it can be, since it also turns on LayerDrop and the like.
+    """
     if isinstance(module, kinds.TORCH_LAYERS_WITH_A_RATE):
         return True
     if kinds.is_from_known_library(module) and module not in usage.followed:

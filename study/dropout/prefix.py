@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from study.dropout.base import Dropout
 from study.dropout.calling import tensors
 from study.dropout.copying import copy_data
-from study.dropout.layers import Dropout
 from study.dropout.other_generators import OtherGenerators
 
 T = TypeVar("T")
 _Handler = Callable[[nn.Module, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
-"""Is given a module, its own `forward` and the arguments of a call, and returns for that call."""
+"""A function that is called in place of a module, with the module, its `forward` and arguments."""
 _SCALARS = bool, int, float, str, type(None)
 
 
@@ -31,9 +31,11 @@ def passes_sharing_prefix(
     """Yield the results of `count` calls of `run`.
 
     Args:
+        model: The model that `run` calls.
         run: Makes one forward pass of the model without gradients, always on the same input.
-        verify: Run the second pass in full too, and share only the modules that repeat their
-            output in it and change nothing else. Code that is not known to be so needs this.
+        count: The number of passes.
+        verify: Whether to run the second pass in full too, and share only the modules that repeat
+            their output in it and change nothing else. A user's code needs this check.
     """
     if count <= (2 if verify else 1) or not is_observable(model):
         for _ in range(count):
@@ -46,7 +48,7 @@ def passes_sharing_prefix(
 
 
 def is_observable(model: nn.Module) -> bool:
-    """Return whether its modules run as plain Python, and are neither scripted nor compiled."""
+    """Return whether the modules run as plain Python, and are neither scripted nor compiled."""
     return not any(
         isinstance(module, torch.jit.ScriptModule)
         or "_orig_mod" in module._modules
@@ -56,7 +58,7 @@ def is_observable(model: nn.Module) -> bool:
 
 
 def has_hooks(module: nn.Module) -> bool:
-    """Return whether someone listens to the module's forward passes."""
+    """Return whether the module has a forward hook or a forward pre-hook."""
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
@@ -92,7 +94,7 @@ class _Call:
 
 
 class _Prefix:
-    """The outermost calls that ended before anything random had happened."""
+    """The stored outputs of the outermost calls that ended before anything random had happened."""
 
     def __init__(self, model: nn.Module, others: OtherGenerators | None) -> None:
         self._parts = [module for module in model.modules() if module is not model]
@@ -104,6 +106,8 @@ class _Prefix:
         self._has_ended = model.training
 
     def record(self, run: Callable[[], T]) -> T:
+        """Make the first pass, and store the outputs that later passes may share."""
+
         def note_start(*_: object) -> None:
             self._start = self._random_state()  # Only here, since `run` may set a seed.
 
@@ -114,6 +118,7 @@ class _Prefix:
             return run()
 
     def repeat(self, run: Callable[[], T], verifying: bool) -> T:
+        """Make a later pass, which reuses the stored outputs or, if `verifying`, checks them."""
         waiting: dict[nn.Module, deque[_Call]] = defaultdict(deque)
         for call in self._calls:
             waiting[call.module].append(call)
@@ -175,7 +180,7 @@ def _can_share(module: nn.Module, arguments: tuple[Any, ...], output: Any) -> bo
 
 
 def _is_plain(value: Any, containers: tuple[type, ...]) -> bool:
-    """Return whether it is made of dense tensors and scalars, in these kinds of container."""
+    """Return whether the value is made of dense tensors and scalars, in these containers."""
     if isinstance(value, containers):
         parts: Any = value.values() if isinstance(value, Mapping) else value
         return all(_is_plain(part, containers) for part in parts)

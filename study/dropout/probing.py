@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from study.dropout.base import Dropout
 from study.dropout.calling import call
 from study.dropout.copying import copy_data
 from study.dropout.intercepting import DropoutCall, InterceptDropout, Location
@@ -23,17 +24,16 @@ from study.dropout.kinds import (
     is_from_known_library,
     possible_rates,
 )
-from study.dropout.layers import Dropout
 from study.dropout.modes import evaluating, forcing, in_training_mode
 from study.dropout.usage import Usage, WatchCalls, keeping_attributes, watching_rates
 
 
 class Pass(NamedTuple):
-    """What one forward pass with all dropout suppressed has shown."""
+    """The result of one forward pass with all dropout suppressed."""
 
     output: Any
     calls: list[DropoutCall]
-    """They hold rates and flags, but no tensors."""
+    """The calls of dropout functions, with their rates and flags but without their tensors."""
 
 
 class FunctionalDropout(NamedTuple):
@@ -48,18 +48,18 @@ class FunctionalDropout(NamedTuple):
     plain_output: Any
     """The model's output in evaluation mode."""
     usage: Usage
-    """What the code did with the rates that its modules keep."""
+    """A record of what the code did with the rates that its modules keep."""
 
 
 def observe_functional_dropout(model: nn.Module, example: Any) -> FunctionalDropout:
-    """Runs the model in evaluation mode, and then with its dropout's callers in training mode."""
+    """Run the model in evaluation mode, then with each module that may drop in training mode."""
     usage = Usage(has_example=True)
     plain = pass_without_dropout(model, example, usage=usage)
     calls = list(plain.calls)
     callers = {each.location.module for each in calls}
-    suspects = [module for module in model.modules() if _may_drop(module, callers)]
+    candidates = [module for module in model.modules() if _may_drop(module, callers)]
     rates: dict[Location, list[Any]] = {}
-    for level in nesting_levels(suspects):
+    for level in nesting_levels(candidates):
         try:
             seen = pass_without_dropout(model, example, level, usage).calls
             usage.followed |= level
@@ -79,7 +79,7 @@ def observe_functional_dropout(model: nn.Module, example: Any) -> FunctionalDrop
 def pass_without_dropout(
     model: nn.Module, example: Any, training: Collection[nn.Module] = (), usage: Usage | None = None
 ) -> Pass:
-    """One pass with only these modules in training mode. Torch's random state is left alone."""
+    """Make one pass with only these modules in training mode, and keep torch's random state."""
     calls: list[DropoutCall] = []
     noted = Usage(has_example=True) if usage is None else usage
 
@@ -111,7 +111,7 @@ def pass_without_dropout(
 
 @contextmanager
 def intercepting(mode: InterceptDropout) -> Iterator[None]:
-    """Enters the mode with `torch.compile` off, since compiled code hides who calls what."""
+    """Enter the mode with `torch.compile` off, since compiled code hides who calls what."""
     with ExitStack() as contexts:
         if "torch._dynamo" in sys.modules:  # Otherwise nothing is compiled, and it loads slowly.
             contexts.enter_context(torch.compiler.set_stance("force_eager"))
@@ -120,13 +120,19 @@ def intercepting(mode: InterceptDropout) -> Iterator[None]:
 
 
 def nesting_levels(modules: list[nn.Module]) -> list[set[nn.Module]]:
-    """Groups in which no module contains another, since in training mode it might skip it."""
+    """Split the modules into groups in which none contains another, the outermost first.
+
+    The groups are put in training mode one at a time, since in that mode a parent may skip a child.
+    """
     depths = dict.fromkeys(modules, 0)
     for module in modules:
         for part in module.modules():
             if part in depths and part is not module:
                 depths[part] += 1
-    return [{m for m in modules if depths[m] == depth} for depth in sorted(set(depths.values()))]
+    return [
+        {module for module in modules if depths[module] == depth}
+        for depth in sorted(set(depths.values()))
+    ]
 
 
 def _may_drop(module: nn.Module, callers: Collection[nn.Module]) -> bool:
@@ -145,9 +151,9 @@ def undoing_updates(modules: Collection[nn.Module]) -> Iterator[None]:
     """Undo what training mode does to these modules' counters, statistics and codebooks."""
     saved: list[tuple[nn.Module, str, torch.Tensor, torch.Tensor]] = []
     for module in modules:
-        is_users = not is_from_known_library(module)
-        for part in [module, *module.children()] if is_users else [module]:
-            parameters = part.named_parameters(recurse=False) if is_users else ()
+        is_user_code = not is_from_known_library(module)
+        for part in [module, *module.children()] if is_user_code else [module]:
+            parameters = part.named_parameters(recurse=False) if is_user_code else ()
             for name, tensor in (*part.named_buffers(recurse=False), *parameters):
                 if not nn.parameter.is_lazy(tensor):
                     saved.append((part, name, tensor, tensor.clone()))

@@ -10,14 +10,14 @@ RESIZE_METHOD = "resize_token_embeddings"
 
 
 def allow_resizing(model: nn.Module) -> None:
-    """Makes `resize_token_embeddings` keep the head's rate, wherever the model has that method."""
+    """Make `resize_token_embeddings` keep the head's rate, wherever the model has that method."""
     for module in model.modules():
         if hasattr(type(module), RESIZE_METHOD):
             vars(module)[RESIZE_METHOD] = _ResizeAroundWrapper(module)
 
 
 class _ResizeAroundWrapper:
-    """Stands in for the method, which accepts only an `nn.Linear` and then builds a new one."""
+    """A stand-in for the method, which unwraps the head since transformers needs an `nn.Linear`."""
 
     def __init__(self, model: Any) -> None:
         self.model = model

@@ -24,12 +24,12 @@ from study.dropout.state_keys import allow_missing_rate
 
 
 class RoutedMethod:
-    """Stands in for one method of one module, and routes its calls of dropout functions."""
+    """A stand-in for one method of one module, which routes its calls of dropout functions."""
 
     def __init__(self, module: nn.Module, method: str) -> None:
         self.module, self.method = module, method
         self.routes: dict[tuple[tuple[int, ...], str], dict[float, str]] = {}
-        """By a call's lines and function, and then by its rate, the child that stands for it."""
+        """The name of the child that stands for a call, by its lines and function, then rate."""
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -52,6 +52,7 @@ class RoutedMethod:
         if module is not self.module or method != self.method:
             return call.run()
         names = self.routes.get((lines, function), {})
+        # The rate matters only where one line drops at several rates, as in a loop.
         name = next(iter(names.values())) if len(names) == 1 else names.get(call.rate, "")
         child = getattr(module, name, None)
         if child is None:
@@ -62,12 +63,12 @@ class RoutedMethod:
 
 
 def route_dropout_calls(model: nn.Module, example: Any) -> None:
-    """Adds a plain dropout module for each observed call whose rate has no place in the model."""
+    """Add a plain dropout module for each observed call whose rate is written in the code."""
     observed = observe_functional_dropout(model, example)
     kept = {(place.holder, place.attribute) for place in find_places(model, observed.usage)[0]}
     for location, rates in observed.rates.items():
         if isinstance(location.module, nn.Sequential | nn.ModuleList):
-            continue  # A container would call a further child.
+            continue  # A container would call the new child as one of its layers.
         numbers = [rate for rate in rates if isinstance(rate, float)]
         written = [float(rate) for rate in numbers if getattr(rate, "origin", None) not in kept]
         for rate in dict.fromkeys(written):
@@ -78,9 +79,8 @@ def _add_route(location: Location, rate: float, is_training_only: bool) -> None:
     module, method, lines, function = location
     if not isinstance(vars(module).get(method), RoutedMethod):
         vars(module)[method] = RoutedMethod(module, method)
-    name = (
-        f"{CALL_PREFIX}{sum(child.startswith(CALL_PREFIX) for child, _ in module.named_children())}"
-    )
+    number = sum(child.startswith(CALL_PREFIX) for child, _ in module.named_children())
+    name = f"{CALL_PREFIX}{number}"
     vars(module)[method].routes.setdefault((lines, function), {})[rate] = name
     dropout = DROPOUT_FUNCTIONS[function](rate).train(module.training)
     vars(dropout).update(is_training_only=is_training_only, is_read_by_parent=function == ATTENTION)
@@ -88,7 +88,7 @@ def _add_route(location: Location, rate: float, is_training_only: bool) -> None:
 
 
 def settle_routes(model: nn.Module) -> None:
-    """After conversion, leaves the calls that got no learned rate as they were."""
+    """Finish a conversion, by restoring the calls that got no learned rate."""
     remove_routes(model)
     for module in model.modules():
         for name, child in module.named_children():
@@ -97,7 +97,7 @@ def settle_routes(model: nn.Module) -> None:
 
 
 def remove_routes(model: nn.Module) -> dict[str, float]:
-    """Removes the routes that lead to plain dropout. Returns their rates, by the call's place."""
+    """Remove the routes that lead to plain dropout, and return their rates by the call's place."""
     rates = {}
     for path, module in list(model.named_modules()):
         for routed in [each for each in vars(module).values() if isinstance(each, RoutedMethod)]:

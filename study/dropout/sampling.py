@@ -29,18 +29,39 @@ _LAYERS_WITH_DROPOUT = nn.MultiheadAttention, nn.RNNBase, nn.TransformerEncoderL
 
 
 def mc_predict(model: nn.Module, x: Any, samples: int) -> Any:
-    """The model's outputs under `samples` draws of true Bernoulli masks.
+    """Run a model several times with dropout on, and return all of its outputs.
 
-    All dropout is sampled, whether it is learned or not. Everything else stays in evaluation
-    mode, and the model and the input are left as they were found. A small model's samples are
-    drawn in one pass, and a large model's part before its first dropout is not run for each.
+    This is Monte Carlo dropout. All of the model's dropout is sampled with Bernoulli masks, whether
+    it is learned or not. Everything else, such as batch normalisation, stays in evaluation mode. No
+    gradients are recorded, and the model and the input are left as they were found.
+
+    A small model's samples are drawn in one pass. In a large model, the part before the first
+    dropout is not run again for each sample.
 
     Args:
-        x: An input, a tuple of them, or a dict of keywords.
+        model: Any PyTorch module with dropout. It need not be converted.
+        x: An input of the model: a tensor, a tuple of arguments or a dict of keywords.
+        samples: The number of samples.
 
     Returns:
-        The structure of one output. Each tensor in it has the shape (samples, *its shape), and any
-        other value but None has become a list with an entry for each sample.
+        An object with the structure of one output. Each tensor in it gains a first axis of length
+        `samples`, so an output of shape (batch, classes) becomes (samples, batch, classes). Any
+        other value but None becomes a list with an entry for each sample.
+
+    Raises:
+        ValueError: If the samples differ in shape, or if the model's dropout cannot be turned on
+            without other effects of training mode.
+
+    Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from study import mc_predict
+        >>> model = nn.Sequential(nn.Linear(8, 16), nn.Dropout(0.2), nn.Linear(16, 3))
+        >>> logits = mc_predict(model, torch.randn(5, 8), samples=20)
+        >>> logits.shape
+        torch.Size([20, 5, 3])
+        >>> logits.softmax(-1).mean(0).shape  # The predictive probabilities.
+        torch.Size([5, 3])
     """
     if samples < 1:
         raise ValueError(f"samples must be at least 1, not {samples}.")
@@ -77,14 +98,14 @@ def mc_predict(model: nn.Module, x: Any, samples: int) -> Any:
 
 
 def switch_own_dropout(model: nn.Module, sampling: bool, training: bool = False) -> None:
-    """Sets the mode of a network that a study runs as it is. Normalisation follows `training`."""
+    """Turn an unconverted network's dropout on or off. Normalisation follows `training`."""
     for module in model.modules():
         is_normalisation = hasattr(module, "track_running_stats")
         module.training = training if is_normalisation else sampling
 
 
 def _only_drops_in_training(module: nn.Module) -> bool:
-    """Whether the module can be put in training mode without more ado."""
+    """Return whether training mode turns on the module's dropout and nothing else."""
     if isinstance(module, torch.jit.ScriptModule):  # Its calls cannot be observed.
         return "Norm" not in module.original_name
     return is_dropout_module(module) or isinstance(module, _LAYERS_WITH_DROPOUT)
@@ -93,7 +114,7 @@ def _only_drops_in_training(module: nn.Module) -> bool:
 def _needing_training_mode(
     model: nn.Module, x: Any, functional: FunctionalDropout
 ) -> set[nn.Module]:
-    """The modules with code of their own whose dropout evaluation mode does not reach."""
+    """Return the modules with code of their own whose dropout runs only in training mode."""
     places = [place for place in find_places(model, functional.usage)[0] if place.rate > 0]
     places += [module.place for module in model.modules() if isinstance(module, Site)]
     gated = {location.module for location in functional.training_only}
@@ -105,12 +126,12 @@ def _needing_training_mode(
 
 
 def _may_be_hidden(place: Place) -> bool:
-    """Whether the rate may go to masks that are made by hand, or to a kernel from elsewhere."""
+    """Return whether the rate may be used unobserved, by handmade masks or a foreign kernel."""
     return place.form is None or "Attention" in type(place.reader).__name__
 
 
 def _refuse_other_effects(model: nn.Module, x: Any, gated: set[nn.Module], plain: Any) -> None:
-    """Raises an error if training mode in these modules changes the output without any dropout."""
+    """Raise an error if training mode in these modules changes the output without any dropout."""
     found = tensors(pass_without_dropout(model, x, gated).output)
     try:
         torch.testing.assert_close(found, tensors(plain), rtol=1e-3, atol=1e-5, equal_nan=True)
@@ -124,7 +145,7 @@ def _refuse_other_effects(model: nn.Module, x: Any, gated: set[nn.Module], plain
 
 
 def _replaying(rates: Mapping[Location, list[Any]]) -> AbstractContextManager[None]:
-    """A context in which these lines drop as they do in training mode."""
+    """Return a context in which the calls at these locations drop as they do in training mode."""
 
     def replay(each: DropoutCall) -> Any:
         if each.location not in rates:

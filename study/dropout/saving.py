@@ -12,7 +12,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from study.dropout.layers import Dropout, Wrapper, dropout_layers, working_layers
+from study.dropout.base import Dropout
+from study.dropout.layers import Wrapper, dropout_layers, without_idle
 from study.dropout.patterns import tie_layers
 
 KEY = "learned_dropout"
@@ -23,10 +24,11 @@ An adapter's config discards unknown entries, so there it stands inside the dict
 
 
 def save_rates_with(model: nn.Module, arguments: Mapping[str, Any]) -> None:
-    """Makes `save_pretrained` store the rates, for the model and each part that has the method.
+    """Make `save_pretrained` store the rates, for the model and each part that has the method.
 
     Args:
-        arguments: Those of `convert` that say where the rates are.
+        model: A converted model.
+        arguments: The arguments of `convert` that say where the rates are.
     """
     for module in model.modules():
         if _can_be_saved(module):
@@ -41,18 +43,21 @@ def save_rates_with(model: nn.Module, arguments: Mapping[str, Any]) -> None:
 
 
 def adopt_peft_models(model: nn.Module) -> list[Tensor]:
-    """Repairs what `get_peft_model` did to a model that was converted before.
+    """Repair what `get_peft_model` did to a model that was converted before.
 
-    PEFT has frozen the rates with all else, and would save its adapter without them. Returns the
-    logits that can now learn again.
+    PEFT has frozen the rates along with all other parameters, and would save its adapter without
+    them.
+
+    Returns:
+        The logits that were frozen and can now learn again.
     """
-    thawed: list[Tensor] = []
+    unfrozen: list[Tensor] = []
     for module in model.modules():
         if not _is_peft_model(module) or "save_pretrained" in vars(module):
             continue
         layers = dropout_layers(module).values()
         logits = [layer.logit for layer in layers if isinstance(layer.logit, nn.Parameter)]
-        thawed += [logit.requires_grad_() for logit in logits if not logit.requires_grad]
+        unfrozen += [logit.requires_grad_() for logit in logits if not logit.requires_grad]
         has_wrappers = any(isinstance(layer, Wrapper) for layer in layers)
         arguments: dict[str, Any] = {"where": "all" if has_wrappers else "in-place"}
         for part in module.modules():
@@ -60,11 +65,11 @@ def adopt_peft_models(model: nn.Module) -> list[Tensor]:
                 arguments = save.arguments
         if logits:
             save_rates_with(module, arguments | {"include": [], "exclude": []})
-    return thawed
+    return unfrozen
 
 
 def freeze_saved_rates(model: nn.Module) -> None:
-    """Writes the rates into the configs for good, before the layers that hold them are removed."""
+    """Write the rates into the configs for good, before the layers that hold them are removed."""
     for module in reversed(list(model.modules())):  # A shared config keeps the outermost's rates.
         save = vars(module).get("save_pretrained")
         if isinstance(save, _SaveWithRates):
@@ -75,7 +80,7 @@ def freeze_saved_rates(model: nn.Module) -> None:
 
 
 def saved_arguments(model: nn.Module) -> dict[str, Any]:
-    """The arguments with which the model had been converted when it was saved, if it was."""
+    """Return the arguments of `convert` that were saved with the model, if any were."""
     entries = list(_saved_entries(model))
     if not entries:
         return {}
@@ -87,7 +92,7 @@ def saved_arguments(model: nn.Module) -> dict[str, Any]:
 
 
 def load_saved_ties(model: nn.Module) -> None:
-    """Ties the rates that were tied when the model was saved."""
+    """Tie the rates that were tied when the model was saved."""
     for module, adapter, entry in reversed(list(_saved_entries(model))):
         layers = _layers_by_saved_name(module, adapter)
         for group, names in entry.get("ties", {}).items():
@@ -95,14 +100,14 @@ def load_saved_ties(model: nn.Module) -> None:
 
 
 def load_saved_rates(model: nn.Module, keep: Collection[str]) -> None:
-    """Sets the rates that the model's configs hold, except those of the layers named in `keep`."""
+    """Set the rates that the model's configs hold, except those of the layers named in `keep`."""
     kept = {layer for name, layer in dropout_layers(model).items() if name in keep}
     for module, adapter, entry in _saved_entries(model):
         _load(module, adapter, entry, kept)
 
 
 class _SaveWithRates:
-    """Stands in for one model's `save_pretrained`. Unlike a closure, it follows a copied model."""
+    """A stand-in for a model's `save_pretrained`. Unlike a closure, it is copied with the model."""
 
     def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
         self.model, self.arguments = model, arguments
@@ -120,7 +125,7 @@ class _SaveWithRates:
         return result
 
     def update_configs(self) -> None:
-        """Writes the current rates into the configs that are in memory."""
+        """Write the current rates into the configs that are in memory."""
         if not dropout_layers(self.model):
             return
         if not _is_peft_model(self.model):
@@ -129,7 +134,7 @@ class _SaveWithRates:
             config.auto_mapping = (config.auto_mapping or {}) | {KEY: self._entry(adapter)}
 
     def _entry(self, adapter: str | None) -> dict[str, Any]:
-        working = set(working_layers(self.model).values())
+        working = set(without_idle(dropout_layers(self.model)).values())
         layers = _layers_by_saved_name(self.model, adapter)
         rates = {name: layer.rate for name, layer in layers.items() if layer in working}
         ties: dict[str, list[str]] = {}
@@ -140,7 +145,7 @@ class _SaveWithRates:
 
 
 class _LoadAdapterWithRates:
-    """Stands in for `load_adapter`, by which transformers' Trainer goes back to a checkpoint."""
+    """A stand-in for `load_adapter`, by which transformers' Trainer goes back to a checkpoint."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -158,7 +163,7 @@ class _LoadAdapterWithRates:
 def _load(
     model: nn.Module, adapter: str | None, entry: dict[str, Any], kept: Collection[Dropout] = ()
 ) -> None:
-    """Sets the rates of one config's entry, and warns of those that the model has no place for."""
+    """Set the rates of one config's entry, and warn of those that the model has no place for."""
     layers = _layers_by_saved_name(model, adapter)
     for name, rate in entry["rates"].items():
         if name in layers and layers[name] not in kept:
@@ -173,7 +178,7 @@ def _load(
 
 
 def _saved_entries(module: Any) -> Iterator[tuple[nn.Module, str | None, dict[str, Any]]]:
-    """Each stored entry with its model and its adapter's name. Later ones take precedence."""
+    """Yield each stored entry with its model and its adapter's name. Later ones take precedence."""
     if not _can_be_saved(module):
         for child in module.children():
             yield from _saved_entries(child)
@@ -188,7 +193,7 @@ def _saved_entries(module: Any) -> Iterator[tuple[nn.Module, str | None, dict[st
 
 
 def _layers_by_saved_name(model: Any, adapter: str | None) -> dict[str, Dropout]:
-    """The layers of the base model and of one adapter, by names that survive reloading.
+    """Return the layers of the base model and of one adapter, by names that survive reloading.
 
     A name stays the same under another head or another adapter name, and after merging.
     """
@@ -201,9 +206,8 @@ def _layers_by_saved_name(model: Any, adapter: str | None) -> dict[str, Dropout]
         parts = name.split(".")
         owners = [part for part in parts if part in adapters]
         survives_merging = adapter is None and "modules_to_save" in parts
-        if "original_module" in parts or (
-            owners and adapter not in owners and not survives_merging
-        ):
+        is_of_other_adapter = owners and adapter not in owners and not survives_merging
+        if "original_module" in parts or is_of_other_adapter:
             continue
         added_by_peft = "base_layer", "modules_to_save", *owners
         layers[".".join(prefix + [part for part in parts if part not in added_by_peft])] = layer
@@ -211,7 +215,7 @@ def _layers_by_saved_name(model: Any, adapter: str | None) -> dict[str, Dropout]
 
 
 def _class_name(model: Any) -> str:
-    """PEFT's classes differ by task, while the paths of the layers go by the base model's."""
+    """Return the name of the class that sets the layers' paths: for PEFT, the base model's."""
     if _is_peft_model(model):
         return f"{type(model.get_base_model()).__name__} with adapters"
     return type(model).__name__
@@ -222,7 +226,7 @@ def _adapter_file(folder: str | Path, adapter: str) -> Path:
 
 
 def _adapters(model: nn.Module) -> dict[str, Any]:
-    """The configs of the model's PEFT adapters, by name."""
+    """Return the configs of the model's PEFT adapters, by name."""
     return getattr(model, "peft_config", {})
 
 
@@ -231,6 +235,6 @@ def _is_peft_model(module: nn.Module) -> bool:
 
 
 def _can_be_saved(module: nn.Module) -> bool:
-    """Whether it is a model of transformers or of PEFT."""
+    """Return whether the module is a model of transformers or of PEFT."""
     is_transformers = hasattr(type(module), "base_model_prefix") and hasattr(module, "config")
     return hasattr(type(module), "save_pretrained") and (is_transformers or _is_peft_model(module))

@@ -1,4 +1,4 @@
-"""Keeps the keys of a converted model's `state_dict` such that users' checkpoints load."""
+"""Hooks that adjust a converted model's `state_dict` keys, so that users' checkpoints load."""
 
 from functools import partial
 from itertools import takewhile
@@ -8,23 +8,23 @@ from torch import nn
 
 
 def hide_child(module: nn.Module, child: str) -> None:
-    """The child's tensors are saved as the module's own, and load under either key."""
+    """Save the child's tensors as if they were the module's own, and load them under either key."""
     module.register_state_dict_post_hook(partial(_shorten, child))
     module.register_load_state_dict_pre_hook(partial(_lengthen, child))
 
 
 def allow_missing_rate(module: nn.Module) -> None:
-    """Lets a checkpoint load without this rate, which then stays where it is."""
+    """Let a checkpoint load without this rate, which then stays where it is."""
     module.register_load_state_dict_pre_hook(_fill_in)
 
 
 def ignore_stored_rate(module: nn.Module) -> None:
-    """Lets a checkpoint load that has a rate for this dropout, which has been removed."""
+    """Let a checkpoint load even if it has a rate for this dropout, which has been removed."""
     module.register_load_state_dict_pre_hook(_discard_rate)
 
 
 def accept_sequential_keys(layer: nn.Module) -> None:
-    """Lets a layer load what was saved when it was exported as `Sequential(dropout, layer)`."""
+    """Let a layer load what was saved when it was exported as `Sequential(dropout, layer)`."""
     layer.register_load_state_dict_pre_hook(_leave_sequential)
 
 
@@ -40,14 +40,17 @@ def _leave_sequential(module: nn.Module, state: dict[str, Any], prefix: str, *_:
 
 # Pickled models refer to the following hooks by name.
 def _shorten(child: str, module: nn.Module, state: dict[str, Any], prefix: str, _: object) -> None:
+    """Take the child's name out of its keys, which are the last that were added to the state."""
     inner = f"{prefix}{child}."
-    for key in reversed(list(takewhile(lambda key: key.startswith(inner), reversed(state)))):
+    last_keys = list(takewhile(lambda key: key.startswith(inner), reversed(state)))
+    for key in reversed(last_keys):
         state[prefix + key.removeprefix(inner)] = state.pop(key)
 
 
 def _lengthen(
     child: str, module: nn.Module, state: dict[str, Any], prefix: str, *_: object
 ) -> None:
+    """Put the child's name back into its keys."""
     inner = module.get_submodule(child)
     # `weight_norm` as a parametrization also loads the keys that it had as a hook.
     for name in dict.fromkeys([*inner.state_dict(), "weight_g", "weight_v"]):

@@ -11,11 +11,10 @@ from torch import Tensor, nn
 
 from study.dropout.conversion import Start, replaced
 from study.dropout.kinds import form_of
+from study.dropout.maths import LOGIT_OF_ZERO
 from study.dropout.pairing import Pairing
 from study.dropout.places import Place
 from study.dropout.sites import Site
-
-_LOGIT_OF_NO_DROPOUT = -1000.0
 
 
 def match_stored_sites(model: nn.Module, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -32,6 +31,6 @@ def match_stored_sites(model: nn.Module, state: Mapping[str, Tensor]) -> dict[st
             site = Site(place, Pairing([], 1), model, *Start())
             changes[module] = site.to(next(model.parameters()).device)
         elif isinstance(module, Site) and module.leader is None and f"{name}.logit" not in state:
-            complete[f"{name}.logit"] = module.logit.new_full((), _LOGIT_OF_NO_DROPOUT)
+            complete[f"{name}.logit"] = module.logit.new_full((), LOGIT_OF_ZERO)
     replaced(model, changes)
     return complete

@@ -1,4 +1,4 @@
-"""The order in which a network calls its modules."""
+"""Finds the order in which a network calls its modules."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -18,7 +18,7 @@ INPUT_DROPOUT = "input_dropout"
 
 
 def observed_calls(model: nn.Module, example: Any) -> list[nn.Module]:
-    """The calls of one pass in evaluation mode, which leaves normalisation statistics alone."""
+    """Return the calls of one pass in evaluation mode, which leaves running statistics alone."""
     calls: list[nn.Module] = []
     with ExitStack() as hooks, torch.no_grad(), evaluating(model):
         for module in model.modules():
@@ -32,8 +32,8 @@ def observed_calls(model: nn.Module, example: Any) -> list[nn.Module]:
     return calls
 
 
-def supposed_calls(model: nn.Module) -> list[nn.Module]:
-    """The calls that torch.fx can follow, and then the other modules in order of definition."""
+def inferred_calls(model: nn.Module) -> list[nn.Module]:
+    """Return the calls that torch.fx can follow, then the other modules in order of definition."""
     calls: list[nn.Module] = []
     with suppress(Exception):  # Control flow stops a symbolic trace in many ways.
         names = set(vars(model))
@@ -43,21 +43,25 @@ def supposed_calls(model: nn.Module) -> list[nn.Module]:
             for constant in set(vars(model)) - names:  # The tracer parks its constants here.
                 delattr(model, constant)
         targets = (node.target for node in nodes if node.op == "call_module")
-        calls = [part for target in targets for part in _defined(model.get_submodule(target))]
+        calls = [
+            part
+            for target in targets
+            for part in _in_order_of_definition(model.get_submodule(target))
+        ]
     seen = set(calls)
-    return calls + [module for module in _defined(model) if module not in seen]
+    return calls + [module for module in _in_order_of_definition(model) if module not in seen]
 
 
 class _Tracer(fx.Tracer):
-    """Records the calls of subclasses of torch's layers too, where fx would look inside them."""
+    """A tracer that also records subclasses of torch's layers, where fx would look inside them."""
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         is_layer = isinstance(m, PlainDropout | Layer)
         return is_layer or super().is_leaf_module(m, module_qualified_name)
 
 
-def _defined(module: nn.Module) -> Iterator[nn.Module]:
-    """The module and all its parts that may run, in order of definition."""
+def _in_order_of_definition(module: nn.Module) -> Iterator[nn.Module]:
+    """Yield the module and all of its parts that may run."""
     children = dict(module.named_children())
     if "modules_to_save" in children:  # PEFT calls a copy of the original.
         children.pop("original_module", None)
@@ -65,4 +69,4 @@ def _defined(module: nn.Module) -> Iterator[nn.Module]:
         yield before
     yield module
     for child in children.values():
-        yield from _defined(child)
+        yield from _in_order_of_definition(child)

@@ -30,17 +30,17 @@ Rate = tuple[nn.Module, str]
 
 @dataclass
 class Usage:
-    """What passes through a model have shown."""
+    """A record of what forward passes or traces have shown about a model's rates."""
 
     has_example: bool
     followed: set[nn.Module] = field(default_factory=set)
     """The modules that have run in training mode without an error."""
     users: dict[Rate, set[nn.Module]] = field(default_factory=dict)
-    """For each rate, the modules that used it in any way."""
+    """The modules that used each rate in any way."""
     calls: dict[Rate, set[Location]] = field(default_factory=dict)
-    """For each rate, the lines that passed it to a dropout function."""
+    """The lines that passed each rate to a dropout function."""
     calls_in_evaluation: dict[Rate, set[Location]] = field(default_factory=dict)
-    """Those of the lines that do so in evaluation mode too."""
+    """The lines among `calls` that do so in evaluation mode too."""
     rates_in_code: set[nn.Module] = field(default_factory=set)
     """The modules that drop at a rate that no module keeps."""
 
@@ -71,7 +71,7 @@ class WatchedRate(float):
 
     origin: Rate
     usage: Usage | None
-    """It is None once the pass has ended."""
+    """The record to write to, or None once the pass has ended."""
 
     def note_use(self) -> None:
         if self.usage is not None and (user := running_module()) is not None:
@@ -90,7 +90,7 @@ class WatchedRate(float):
 
 
 class WatchCalls(InterceptDropout):
-    """Intercepts dropout, and notes each watched rate that any function of torch's is given."""
+    """An interception of dropout that also notes each watched rate that any torch function gets."""
 
     def __torch_function__(
         self,
@@ -107,7 +107,7 @@ class WatchCalls(InterceptDropout):
 
 @contextmanager
 def watching_rates(model: nn.Module, usage: Usage) -> Iterator[None]:
-    """Replace all that may be a rate by a `WatchedRate`, and then put the numbers back."""
+    """Replace each number that may be a rate by a `WatchedRate`, and put it back afterwards."""
     swapped = []
     for module in model.modules():
         for name in [rate_attribute(module)] if form_of(module) else possible_rates(module):
@@ -135,7 +135,7 @@ def keeping_attributes(modules: Sequence[nn.Module]) -> Iterator[None]:
 
 
 def symbolic_usage(model: nn.Module) -> Usage:
-    """Follow each module of the user's own with `torch.fx`, which needs no example."""
+    """Trace each of the user's own modules with `torch.fx`, which needs no example."""
     usage = Usage(has_example=False)
 
     def record(call: DropoutCall) -> Any:
@@ -171,7 +171,7 @@ def _needs_tracing(module: nn.Module) -> bool:
 
 
 class _OneModuleTracer(fx.Tracer):
-    """Enters no child, so that code which cannot be followed hides only its own module."""
+    """A tracer that enters no child, so that untraceable code hides only its own module."""
 
     proxy_buffer_attributes = True  # Otherwise the trace would really update them.
 

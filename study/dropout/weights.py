@@ -9,7 +9,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 
 def weight_name(module: nn.Module) -> str | None:
-    """The name of the first matrix or kernel that the module uses, stored or computed."""
+    """Return the name of the first matrix or kernel that the module uses, stored or computed."""
     is_computed = nn.utils.parametrize.is_parametrized(module, "weight") or "weight" in vars(module)
     weight = module.weight if is_computed else None
     if isinstance(weight, Tensor) and weight.ndim > 1:
@@ -21,7 +21,7 @@ def weight_name(module: nn.Module) -> str | None:
 
 
 def current_weight(module: nn.Module, name: str) -> Tensor:
-    """The weight as the module's parameters give it now.
+    """Return the weight as the module's parameters give it now.
 
     Where a hook computes it, the attribute is as old as the last forward pass, and the backward
     pass may have freed its graph.

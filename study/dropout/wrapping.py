@@ -1,5 +1,6 @@
 """Chooses the layers that get a wrapper, and the dropout that their wrappers replace."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -8,17 +9,18 @@ from torch.nn.parameter import is_lazy
 
 from study.dropout.kinds import PlainDropout
 from study.dropout.layers import Granularity, Layer, Wrapper
-from study.dropout.patterns import Patterns, matching
+from study.dropout.patterns import Patterns, selected
 from study.dropout.weights import weight_name
 
 Where = Literal["all", "dropout", "in-place"]
 
 _IMAGE_CHANNELS = 4
-_BLOCKS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
+"""The most input channels at which a first convolution is taken to read an image."""
+_TRANSFORMER_BLOCKS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
 
 
 class Choice(NamedTuple):
-    """Where the rates go. See `convert`."""
+    """The arguments of `convert` that say where the rates go."""
 
     include: Patterns = ()
     exclude: Patterns = ()
@@ -26,7 +28,7 @@ class Choice(NamedTuple):
     per: Granularity = "channel"
     tie: Patterns | bool = ()
     leftovers: Literal["learned", "removed"] = "learned"
-    """What becomes of dropout that no wrapper replaces, unless a pattern spares a layer."""
+    """The fate of dropout that no wrapper replaces. It stays as it is if patterns spare a layer."""
 
 
 class Wrapping(NamedTuple):
@@ -38,6 +40,7 @@ class Wrapping(NamedTuple):
     leftovers: set[nn.Module]
     """The modules whose dropout, if they have any, is learned in place."""
     skipped: list[str]
+    """A note on each layer that was wanted but cannot be wrapped."""
 
 
 def choose_wrappers(
@@ -47,13 +50,12 @@ def choose_wrappers(
     calls: Sequence[nn.Module],
     observed: bool,
 ) -> Wrapping:
-    """Builds the wrappers, given the order of the calls and whether that order was observed."""
+    """Build the wrappers, given the order of the calls and whether that order was observed."""
     names = _candidates(model)
     obstacles = _obstacles(model, names, set(calls) if observed else None)
     order = [module for module in calls if module in names and module not in obstacles]
     fed = _fed_by_dropout(calls, set(order))
-    wanted = matching(names, choice.include) if choice.include else set(names)
-    wanted -= matching(names, choice.exclude)
+    wanted = selected(names, choice.include, choice.exclude)
     skipped = [f"{names[layer][0]} ({why})" for layer, why in obstacles.items() if layer in wanted]
     chosen = [layer for layer in dict.fromkeys(order) if layer in wanted]
     if choice.where == "dropout":
@@ -68,29 +70,35 @@ def choose_wrappers(
     wrappers = {}
     for layer in chosen:
         # A dropped channel would be a third of an image.
-        on_image = layer is order[0] and getattr(layer, "in_channels", 99) <= _IMAGE_CHANNELS
+        on_image = layer is order[0] and getattr(layer, "in_channels", math.inf) <= _IMAGE_CHANNELS
         wrappers[layer] = wrapper = wrap(layer, per="element" if on_image else choice.per)
         wrapper.has_run, wrapper.training = observed, layer.training
-    if choice.leftovers == "learned":
+
+    if choice.leftovers == "learned":  # Dropout that feeds an LSTM, say, is then not replaced.
         fed = _fed_by_dropout(calls, {module for module in calls if weight_name(module)})
     replaced = {module for module, layers in fed.items() if layers <= wrappers.keys()}
-    if wanted != set(names):
+    if wanted != set(names):  # Patterns have spared some layers, so the other dropout stays.
         return Wrapping(wrappers, replaced, set(), skipped)
     kinds = PlainDropout, nn.MultiheadAttention, nn.RNNBase
-    old: set[nn.Module] = {module for module in model.modules() if isinstance(module, kinds)}
+    own_dropout: set[nn.Module] = {
+        module for module in model.modules() if isinstance(module, kinds)
+    }
     if choice.leftovers == "removed":
-        return Wrapping(wrappers, old, set(), skipped)
-    blocks = (module for module in model.modules() if isinstance(module, _BLOCKS))
-    replaced |= old & {part for b in blocks if b.linear2 in wrappers for part in b.children()}
+        return Wrapping(wrappers, own_dropout, set(), skipped)
+    for block in model.modules():
+        if isinstance(block, _TRANSFORMER_BLOCKS) and block.linear2 in wrappers:
+            replaced |= own_dropout & set(block.children())
     # Dropout after the last layer, as on a head's output, has that layer's wrapper before it.
     last = next((module for module in reversed(calls) if weight_name(module)), None)
     if last in wrappers or (last in obstacles and order[-1] in wrappers):
-        replaced |= {m for m in old if isinstance(m, PlainDropout) and m not in fed}
+        replaced |= {
+            each for each in own_dropout if isinstance(each, PlainDropout) and each not in fed
+        }
     return Wrapping(wrappers, replaced, set(model.modules()) - replaced, skipped)
 
 
 def _candidates(model: nn.Module) -> dict[nn.Module, list[str]]:
-    """The layers that have no learned dropout yet, each with all its names."""
+    """Return the layers that have no wrapper yet, each with all of its names."""
     wrapped = {module.layer for module in model.modules() if isinstance(module, Wrapper)}
     names: dict[nn.Module, list[str]] = {}
     for name, module in model.named_modules(remove_duplicate=False):
@@ -102,7 +110,7 @@ def _candidates(model: nn.Module) -> dict[nn.Module, list[str]]:
 def _obstacles(
     model: nn.Module, names: Mapping[nn.Module, list[str]], called: set[nn.Module] | None
 ) -> dict[nn.Module, str]:
-    """The layers that cannot be wrapped, each with the reason."""
+    """Return the layers that cannot be wrapped, each with the reason."""
     projections = {
         module.out_proj for module in model.modules() if isinstance(module, nn.MultiheadAttention)
     }
@@ -124,7 +132,7 @@ def _obstacles(
 def _fed_by_dropout(
     calls: Sequence[nn.Module], layers: set[nn.Module]
 ) -> dict[nn.Module, set[nn.Module]]:
-    """For each plain dropout module, the layers that are next to run after it."""
+    """Return, for each plain dropout module, the layers that are next to run after it."""
     fed: dict[nn.Module, set[nn.Module]] = {}
     waiting: list[nn.Module] = []
     for module in calls:

@@ -1,5 +1,5 @@
 """Learns dropout rates in any training loop. This package imports only torch.
 
-`RateOptimizer` in `optimizer.py` is the entrance. This file stays empty, since planning reads
-`schedules.py` and must not load torch.
+Start with `RateOptimizer` in `optimizer.py`. This file imports nothing, since a study's planning
+reads `schedules.py` and must not load torch.
 """

@@ -14,7 +14,7 @@ from study.dropout.calling import call, keywords
 IGNORED = -100
 """The label of a token or row that does not count, as in torch's losses."""
 VOID = 255
-"""The usual label of such a pixel in a mask."""
+"""The usual label of a pixel that does not count, in a segmentation mask."""
 
 _TARGET_KEYS = ("labels", "label", "targets", "target", "y")
 
@@ -29,17 +29,27 @@ def targets_of(batch: Any) -> Any:
 
 def call_on_batch(module: nn.Module, batch: Any) -> Any:
     """Call the module on all of the batch but its targets."""
-    if not isinstance(batch, Mapping | tuple | list):
-        return module(batch)
-    if not isinstance(batch, Mapping):
+    if isinstance(batch, Mapping):
+        return _call_on_dict(module, batch)
+    if isinstance(batch, tuple | list):
         return call(module, batch[0] if len(batch) <= 2 else tuple(batch[:-1]))
-    # transformers takes `labels`, and an encoder-decoder needs them.
-    inputs = {key: value for key, value in batch.items() if key not in _TARGET_KEYS[1:]}
+    return module(batch)
+
+
+def _call_on_dict(module: nn.Module, batch: Mapping[str, Any]) -> Any:
+    """Pass the batch as keywords if `forward` takes them, or else as its one input, or whole."""
+    # `labels` stays in, since transformers takes them and an encoder-decoder needs them.
+    inputs = {
+        key: value for key, value in batch.items() if key == "labels" or key not in _TARGET_KEYS
+    }
     if keywords(module, inputs):
         return call(module, inputs)
-    rest = [v for key, v in inputs.items() if key != "labels" and isinstance(v, Tensor)]
-    whole = len(rest) != 1 or "batch" in inspect.signature(module.forward).parameters
-    return module(batch if whole else rest[0])
+    tensors = [
+        value for key, value in inputs.items() if key != "labels" and isinstance(value, Tensor)
+    ]
+    if len(tensors) == 1 and "batch" not in inspect.signature(module.forward).parameters:
+        return module(tensors[0])
+    return module(batch)
 
 
 def is_soft_labels(y: Tensor) -> bool:

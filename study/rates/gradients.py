@@ -1,4 +1,4 @@
-"""The gradients that a training loop lacks: the KL term's and the held-out loss's."""
+"""The two gradients that a user's loop does not compute: the KL term's and the held-out loss's."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,32 +38,6 @@ def add_penalty_gradient(penalty: Tensor, model: nn.Module, logits: Sequence[Ten
         torch._foreach_add_(totals, additions)
 
 
-class StepOrderCheck:
-    """Notices an optimiser that moves the logits between the first `backward` and their own step.
-
-    In that order the rates would take two steps, and the weights would miss the KL term.
-    """
-
-    def __init__(self, logits: Sequence[Tensor]) -> None:
-        self._at_backward: dict[Tensor, Tensor] = {}
-        learning = (logit for logit in logits if logit.requires_grad)
-        self._hooks = [logit.register_post_accumulate_grad_hook(self._note) for logit in learning]
-
-    def finish(self) -> None:
-        """Raise an error if a logit has moved since its gradient arrived, and stop watching."""
-        while self._hooks:
-            self._hooks.pop().remove()
-        noted, self._at_backward = self._at_backward, {}
-        if any(not torch.equal(logit, value) for logit, value in noted.items()):
-            raise RuntimeError(
-                "Your optimiser has moved the rates. Call rates.step() after backward() and before "
-                "optimiser.step()."
-            )
-
-    def _note(self, logit: Tensor) -> None:
-        self._at_backward[logit] = logit.detach().clone()
-
-
 def heldout_gradients(
     model: nn.Module,
     logits: Sequence[Tensor],
@@ -73,9 +47,14 @@ def heldout_gradients(
     """Return the gradient of `loss` by the logits, and leave all other gradients as they are.
 
     Args:
+        model: The network, which runs in evaluation mode with Gaussian noise in place of its masks.
+        logits: The logits of the rates that learn.
         draw: Runs the model, and returns half of the samples along the first axis of each tensor.
             It is called twice, under opposite noise.
         loss: Maps all the samples to a number.
+
+    Returns:
+        A tensor of shape (len(logits),).
     """
     device = logits[0].device
     accelerators = [] if device.type == "cpu" else [device]
@@ -88,7 +67,9 @@ def heldout_gradients(
         with forcing(model, "mirrored"):
             halves["mirrored"] = draw()
         if not any(output.requires_grad for output in tensors(halves)):
-            raise ValueError("The held-out outputs depend on no rate. Is the model converted?")
+            raise ValueError(
+                "The held-out outputs depend on no rate. Is the model converted?"
+            )
 
         # Each half goes backward by itself, under its own masks, since activation checkpointing
         # runs its forward pass again.
@@ -99,9 +80,11 @@ def heldout_gradients(
         total = torch.zeros(len(logits), dtype=logits[0].dtype, device=device)
         for masks, half in halves.items():
             pairs = zip(tensors(half), tensors(copies[masks]), strict=True)
-            slopes = {output: copy.grad for output, copy in pairs if copy.grad is not None}
+            output_gradients = {
+                output: copy.grad for output, copy in pairs if copy.grad is not None
+            }
             with forcing(model, masks):
-                total += _backward(model, slopes, logits)
+                total += _backward(model, output_gradients, logits)
     return total
 
 
@@ -109,22 +92,29 @@ def _as_leaf(output: Tensor) -> Tensor:
     return output.detach().requires_grad_(output.requires_grad)
 
 
-def _backward(model: nn.Module, slopes: dict[Tensor, Tensor], logits: Sequence[Tensor]) -> Tensor:
+def _backward(
+    model: nn.Module, output_gradients: dict[Tensor, Tensor], logits: Sequence[Tensor]
+) -> Tensor:
     """Return the logits' gradients, given the loss's gradient by each output."""
     # Small gradients would vanish in float16. A power of two changes no digit in other types.
-    largest = torch.stack([slope.abs().max().to(logits[0]) for slope in slopes.values()]).max()
+    largest = torch.stack(
+        [gradient.abs().max().to(logits[0]) for gradient in output_gradients.values()]
+    ).max()
     scale = (-largest.clamp(min=2**-14).log2().ceil()).exp2()
-    outputs, scaled = list(slopes), [slope * scale for slope in slopes.values()]
+    outputs, scaled = (
+        list(output_gradients),
+        [gradient * scale for gradient in output_gradients.values()],
+    )
     if not _has_reentrant_checkpoint(outputs):
         found = torch.autograd.grad(outputs, logits, scaled, materialize_grads=True)
         return torch.stack(found) / scale
 
-    # Such a checkpoint allows only a whole backward pass.
-    held = {parameter: parameter.grad for parameter in model.parameters()}
+    # A reentrant checkpoint allows only a whole backward pass, which also reaches the weights.
+    earlier_gradients = {parameter: parameter.grad for parameter in model.parameters()}
     model.zero_grad()
     torch.autograd.backward(outputs, scaled)
     gradients = [torch.zeros_like(logit) if logit.grad is None else logit.grad for logit in logits]
-    for parameter, gradient in held.items():
+    for parameter, gradient in earlier_gradients.items():
         parameter.grad = gradient
     return torch.stack(gradients) / scale
 
@@ -136,15 +126,3 @@ def _has_reentrant_checkpoint(outputs: Sequence[Tensor]) -> bool:
             seen.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     return any(node.name() == "CheckpointFunctionBackward" for node in seen)
-
-
-def mean_over_processes(values: Tensor) -> Tensor:
-    """Average `values` over the processes of a distributed training, if there is one."""
-    if not is_distributed():
-        return values
-    torch.distributed.all_reduce(values)
-    return values / torch.distributed.get_world_size()
-
-
-def is_distributed() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()

@@ -15,20 +15,21 @@ from study.rates.prior import RatePrior
 
 @dataclass(frozen=True)
 class HeldoutStep:
-    """How the logits step on a validation batch.
+    """The settings and the arithmetic of one step of the logits on a validation batch.
 
     Gaussian noise stands in for the masks, and sample i is paired with sample i + samples / 2,
-    whose noise is its negative. Such a pair cancels the gradient's largest error, which would drown
-    it at small rates.
+    whose noise is its negative. Such antithetic pairs cancel the gradient's largest error, which
+    would swamp it at small rates.
     """
 
     asked_samples: int
+    """The number of samples that the user asked for, which `samples` rounds up."""
     every: int
     """The number of weight steps per held-out step."""
     bounds: tuple[float, float]
     """The lowest and the highest logit."""
     rate_warmup_steps: int
-    """Before this step of the weights, a rate can only fall."""
+    """The number of first weight steps in which a rate can only fall."""
     prior: RatePrior
 
     @property
@@ -40,6 +41,7 @@ class HeldoutStep:
 
     @property
     def jackknife(self) -> bool:
+        """Whether there are enough samples for `loss` to remove its bias."""
         return self.samples > 2
 
     def loss(self, nll: Callable[[Any], Tensor], samples: Any) -> Tensor:
@@ -60,8 +62,8 @@ class HeldoutStep:
         before = torch._foreach_mul(values, 1.0)  # Copies.
         learning = [logit for logit in logits if logit.grad is not None]
         if learning and self.prior.weight == 0:
-            # Without the prior's pull, the gradient by a logit fades as its rate does. That by the
-            # noise's variance, e^logit, does not.
+            # The gradient by a logit fades as its rate does, and no prior pulls the rate back up.
+            # So the gradient by the noise's variance, e^logit, is used, which does not fade.
             variances = torch._foreach_exp([logit.data for logit in learning])
             gradients = [logit.grad for logit in learning if logit.grad is not None]
             torch._foreach_div_(gradients, variances)

@@ -15,19 +15,27 @@ from study.dropout.maths import widened
 from study.rates.batches import IGNORED, VOID, is_soft_labels, targets_of
 
 Kind = Literal["soft labels", "binary", "numbers"]
-"""What targets of floats are."""
+"""The kinds of targets that floats can hold."""
 
-_MOST_BATCHES = 1_000  # That are read to tell labels from numbers.
+_MOST_BATCHES = 1_000
+"""The most batches that are read to tell labels from numbers."""
 _VARIANCE_FLOOR = 1e-6
 _LEAST_PROBABILITY = 1e-7
 _RESHAPES = ("Squeeze", "Unsqueeze", "View", "Reshape", "Select", "Transpose", "Permute", "ToCopy")
+"""The operations that may follow a final softmax or sigmoid, by their names in autograd."""
 _PROBLEM_TYPES: dict[str, Kind] = {"multi_label_classification": "binary", "regression": "numbers"}
-"""As the config of a model of transformers' declares them."""
+"""The kind of targets for each `problem_type` that a transformers config can declare."""
 _GIVE_YOUR_OWN = "Give nll=, a function of the stacked samples and the targets."
 
 
 class DefaultLoss:
-    """The NLL of several samples' combined prediction, for a model and its held-out `batches`."""
+    """The NLL of several samples' combined prediction, of the kind that the targets call for.
+
+    Args:
+        model: The network. If it comes from transformers, its config says what the task is.
+        batches: The held-out batches, whose targets are read to tell labels from numbers.
+        shift_labels: Whether each output predicts the next token's label, or None to infer that.
+    """
 
     def __init__(
         self, model: nn.Module, batches: Iterable[Any], shift_labels: bool | None = None
@@ -37,10 +45,10 @@ class DefaultLoss:
 
     def as_logits(self, outputs: Any) -> Any:
         """Undo a final softmax, or a final sigmoid where the targets are labels."""
-        step = getattr(outputs, "grad_fn", None)
-        while step is not None and step.name().startswith(_RESHAPES):
-            step = step.next_functions[0][0]
-        name = "" if step is None else step.name()
+        operation = getattr(outputs, "grad_fn", None)
+        while operation is not None and operation.name().startswith(_RESHAPES):
+            operation = operation.next_functions[0][0]
+        name = "" if operation is None else operation.name()
         if name.startswith("Softmax") and (self._kind != "numbers" or self._has_class_indices):
             return widened(outputs).clamp(min=_LEAST_PROBABILITY).log()
         if name.startswith("Sigmoid") and self._kind != "numbers":
@@ -48,6 +56,7 @@ class DefaultLoss:
         return outputs
 
     def __call__(self, samples: Any, batch: Any) -> Tensor:
+        """Return the mean NLL of a batch, given its outputs with samples along a new first axis."""
         y = targets_of(batch)
         if y is None:
             raise ValueError(
@@ -65,7 +74,7 @@ class DefaultLoss:
 
     @cached_property
     def _kind(self) -> Kind:
-        """Judged from many batches, since one batch of numbers may hold only 0 and 1."""
+        """The kind of the targets. It takes many batches, since one may hold only 0 and 1."""
         config = getattr(self._transformer, "config", None)
         if declared := _PROBLEM_TYPES.get(getattr(config, "problem_type", None) or ""):
             return declared
@@ -79,7 +88,7 @@ class DefaultLoss:
 
     @cached_property
     def _transformer(self) -> Any:
-        """The outermost model of transformers' in the model, if there is one."""
+        """The outermost transformers model inside the model, if there is one."""
         return next((each for each in self._model.modules() if hasattr(each, "can_generate")), None)
 
     def _has_classes_last(self, shape: torch.Size, y: Tensor) -> bool:
@@ -102,7 +111,7 @@ class DefaultLoss:
         return self._classes_are_last
 
     def _predicts_next_token(self, batch: Any, y: Tensor) -> bool:
-        """A causal language model is given its inputs as its labels, and shifts them itself."""
+        """Return whether to shift the labels, as a causal language model does in its own loss."""
         if self._shift_labels is not None:
             return self._shift_labels
         ids = batch.get("input_ids") if isinstance(batch, Mapping) else tensors(batch)[0]
@@ -126,7 +135,7 @@ def _are_copies(labels: Tensor, tokens: Any) -> bool:
 
 
 def kind_of(batches: Iterable[Tensor]) -> Kind:
-    """Return what these batches of targets are. A label of -100 or NaN is a missing one."""
+    """Return the kind of these batches of targets. A label of -100 or NaN is a missing one."""
     is_soft = is_binary = True
     for y in batches:
         is_soft = is_soft and is_soft_labels(y)
@@ -137,16 +146,23 @@ def kind_of(batches: Iterable[Tensor]) -> Kind:
 
 
 def combined_nll(samples: Tensor, y: Tensor, kind: Callable[[], Kind] | None = None) -> Tensor:
-    """Return the NLL of the combined prediction of samples shaped (samples, rows, outputs, ...).
+    """Return the mean NLL of the samples' combined prediction.
 
-    Class indices take logits, with -100 for no label, or 255 in a mask. So do one-hot targets, and
-    those that are all 0 or 1. Other floats take a mean and a log variance, or means alone, whose
-    noise is then what their spread leaves of the error. A target that is NaN counts nowhere.
+    Class indices take logits, with -100 for no label, or 255 in a mask. One-hot targets take logits
+    too, as do targets that are all 0 or 1. Other floats take a mean and a log variance, or means
+    alone. The noise's variance is then the part of the squared error that the spread of the samples
+    does not explain. A target that is NaN is left out.
+
+    Args:
+        samples: The outputs, of shape (samples, rows, outputs, ...).
+        y: The targets, with the rows along the first axis.
+        kind: Returns the kind of the targets. It is called only if the shapes leave that open. By
+            default the kind is judged from `y` alone.
     """
-    samples = samples.to(torch.promote_types(samples.dtype, torch.float32))
+    samples = widened(samples)
     kind = kind or (lambda: kind_of([y]))
     if samples[0].numel() == y.numel():
-        return _elementwise(samples.reshape(len(samples), *y.shape), y, kind())
+        return _elementwise_nll(samples.reshape(len(samples), *y.shape), y, kind())
 
     shapes = f"Outputs {tuple(samples.shape[1:])} with targets {tuple(y.shape)}"
     if samples.ndim < 3 or samples[0].numel() != y.numel() * samples.shape[2]:
@@ -156,33 +172,35 @@ def combined_nll(samples: Tensor, y: Tensor, kind: Callable[[], Kind] | None = N
         targets = targets.long()
         if y.ndim > 1 and outputs.shape[2] <= VOID:
             targets = targets.masked_fill(targets == VOID, IGNORED)
-        return _categorical(outputs, targets)
+        return _categorical_nll(outputs, targets)
     if outputs.shape[2] != 2 or kind() == "binary":
         raise ValueError(
             f"{shapes} of floats may be logits with their classes, or means with log variances. "
             f"Make classes integers, or else: {_GIVE_YOUR_OWN}"
         )
     means, variances = outputs[..., 0], outputs[..., 1].clamp(max=30).exp() + _VARIANCE_FLOOR
-    variance, is_known = variances.mean(0) + means.var(0, correction=0), ~targets.isnan()
-    return _mean_where(is_known, _gaussian(means.mean(0), variance, targets.nan_to_num()))
+    variance = variances.mean(0) + means.var(0, correction=0)
+    return _mean_where(
+        ~targets.isnan(), _gaussian_nll(means.mean(0), variance, targets.nan_to_num())
+    )
 
 
-def _categorical(logits: Tensor, classes: Tensor) -> Tensor:
-    """Take logits shaped (samples, points, classes). Without a label in the batch, return 0."""
+def _categorical_nll(logits: Tensor, classes: Tensor) -> Tensor:
+    """Return the NLL of logits shaped (samples, points, classes), or 0 if nothing is labelled."""
     log_mean = logits.log_softmax(2).logsumexp(0) - math.log(len(logits))
     total = nll_loss(log_mean, classes, ignore_index=IGNORED, reduction="sum")
     return total / (classes != IGNORED).sum().clamp(min=1)
 
 
-def _gaussian(mean: Tensor, variance: Tensor, y: Tensor) -> Tensor:
+def _gaussian_nll(mean: Tensor, variance: Tensor, y: Tensor) -> Tensor:
     return 0.5 * ((y - mean).square() / variance + (2 * math.pi * variance).log())
 
 
-def _mean_where(counts: Tensor, values: Tensor) -> Tensor:
-    return values.where(counts, 0).sum() / counts.sum().clamp(min=1)
+def _mean_where(is_counted: Tensor, values: Tensor) -> Tensor:
+    return values.where(is_counted, 0).sum() / is_counted.sum().clamp(min=1)
 
 
-def _elementwise(outputs: Tensor, y: Tensor, kind: Kind) -> Tensor:
+def _elementwise_nll(outputs: Tensor, y: Tensor, kind: Kind) -> Tensor:
     """Return the NLL where there is one output for each element of the targets."""
     log_count = math.log(len(outputs))
     if kind == "soft labels":
@@ -194,4 +212,4 @@ def _elementwise(outputs: Tensor, y: Tensor, kind: Kind) -> Tensor:
     mean, spread = outputs.mean(0), outputs.var(0, correction=0)
     error = _mean_where(is_known, (y - mean).square()).detach()
     noise = (error - _mean_where(is_known, spread).detach()).clamp(min=0.1 * error + 1e-12)
-    return _mean_where(is_known, _gaussian(mean, spread + noise, y))
+    return _mean_where(is_known, _gaussian_nll(mean, spread + noise, y))

@@ -13,66 +13,81 @@ from study.dropout.layers import dropout_layers, leaders
 from study.dropout.maths import logit_bounds
 from study.dropout.rows import constant
 from study.dropout.saving import adopt_peft_models
-from study.rates import schedules
+from study.rates import mistakes, schedules
 from study.rates.batches import moved_to
-from study.rates.gradients import (
-    StepOrderCheck,
-    add_penalty_gradient,
-    heldout_gradients,
-    is_distributed,
-    mean_over_processes,
-)
+from study.rates.distributed import is_distributed, mean_over_processes, without_ddp
+from study.rates.gradients import add_penalty_gradient, heldout_gradients
 from study.rates.heldout import HeldoutStep
 from study.rates.prior import SHRINKAGE, WEIGHT, RatePrior
 from study.rates.validation import Forward, Loss, Validation
 
-_TRIAL_STEPS = 10
-
 
 class RateOptimizer:
-    """Learns the dropout rates of a model that `convert` has returned.
+    """An optimiser of a converted model's dropout rates, which runs beside that of its weights.
 
-    Call `step` once per step of your optimiser: after the last `backward`, and before clipping and
-    `optimiser.step()`. Your optimiser may hold the rates' logits, and never moves them.
+    With `heldout` it follows the held-out rule: the rates descend the NLL of Monte Carlo
+    predictions on validation batches. Without it, they follow the paper's objective: the training
+    loss plus the KL term.
 
-        rates = RateOptimizer(model, heldout=validation_loader, steps=total_steps)
-        for x, y in train_loader:
-            optimiser.zero_grad()
-            loss_fn(model(x), y).backward()
-            rates.step()
-            optimiser.step()
+    Call `step` once per step of your own optimiser: after the last `backward`, and before clipping
+    and `optimiser.step()`. Your optimiser may hold the rates' logits, and never moves them.
 
     Args:
-        model: It may be compiled, or wrapped in `DistributedDataParallel`.
-        heldout: Validation batches, as tuples that end in the targets or as dicts. The rates then
-            follow the held-out rule. Without them they follow the paper's objective.
-        steps: How often `step` will be called. The learning rate decays over that many steps.
-            Without it, the learning rate is small and constant.
+        model: A model that `convert` has returned, or one built with `ConcreteDropout`. It may be
+            compiled, or wrapped in `DistributedDataParallel`.
+        heldout: A loader or a list of validation batches. Each is a tuple that ends in the targets,
+            or a dict that has them under "labels", "label", "targets", "target" or "y".
+        steps: The number of times that `step` will be called, over which the learning rate warms up
+            and decays. Without it, the learning rate is a constant 0.05.
         targets: The number of training targets, N. With it, `step` adds the gradient of KL / N,
-            which decays the weights, so your loss should be a mean NLL. The paper's objective
-            needs either this or `kl_divergence(model, length_scale) / N` in your loss, and both
-            at once are an error. Under the held-out rule both are optional.
-        forward: `forward(model, batch)` returns the outputs for a held-out batch: a tensor, or a
-            tuple or dict of them. By default the model is called on the batch's inputs.
-        nll: `nll(samples, targets)` returns the mean NLL of the samples' combined prediction. The
-            samples are those outputs, stacked along a new first axis. The default takes classes,
-            tokens, binary labels and numbers.
-        shift_labels: For the default loss on tokens, whether each output predicts the next label.
-            A causal model of transformers' need not say so.
-        lr: The peak learning rate of the logits. By default it is the one that studies use.
-        schedule: Maps a step, counted from 0, to the share of `lr` that it gets.
+            which decays the weights, so your loss should be a mean NLL. The paper's objective needs
+            either this or `kl_divergence(model, length_scale) / N` in your loss, and both at once
+            are an error. The held-out rule needs neither.
+        forward: A function `forward(model, batch)` that returns the outputs for a held-out batch: a
+            tensor, or a tuple or dict of them. By default the model is called on the batch's
+            inputs.
+        nll: A function `nll(samples, targets)` that returns the mean NLL of the samples' combined
+            prediction. The samples are those outputs stacked along a new first axis, as in
+            (samples, batch, classes). The default handles classes, pixels, tokens, binary labels
+            and numbers.
+        shift_labels: Whether each output predicts the next token's label, for the default `nll`. It
+            is inferred for a causal language model from transformers.
+        lr: The peak learning rate of the logits. Given `steps`, the default is 0.4 with `heldout`
+            and 0.1 without, as in a study.
+        schedule: A function from a step, counted from 0, to the share of `lr` that it gets.
         length_scale: The prior's length scale, which sets the strength of the weight decay. It
             needs `targets`, and is then 1 by default.
-        kl: `kl(model, length_scale)` returns the KL term.
+        kl: A function `kl(model, length_scale)` that returns the KL term.
         every: The number of weight steps per held-out step.
-        samples: The number of samples per held-out step.
+        samples: The number of dropout samples per held-out step. Above 2, it is rounded up to a
+            multiple of 4.
         bounds: The lowest and the highest rate that a held-out step may give.
         prior_weight: How strongly held-out rates are pulled towards 0.2, or towards a pretrained
             model's own rates.
         shrinkage: How strongly held-out rates are pulled towards one shared rate.
-        repeat_rows: Draw many samples in one pass, by repeating the rows of a tuple's inputs. That
-            is faster for small networks.
-        autocast: Returns the context in which held-out batches run, as for mixed precision.
+        repeat_rows: Whether to draw many samples in one pass, by repeating the rows of a tuple's
+            inputs. That is faster for small networks.
+        autocast: A function that returns the context in which held-out batches run, as for mixed
+            precision.
+
+    Attributes:
+        logits: The scalar parameters that hold the rates, one for each group of tied layers.
+        steps_done: The number of times that `step` has been called.
+
+    Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from study import RateOptimizer, convert, dropout_rates
+        >>> x, y = torch.randn(128, 8), torch.randint(2, (128,))
+        >>> model = convert(nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 2)))
+        >>> optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
+        >>> rates = RateOptimizer(model, heldout=[(x[64:], y[64:])], steps=20)
+        >>> for _ in range(20):
+        ...     optimiser.zero_grad()
+        ...     nn.functional.cross_entropy(model(x[:64]), y[:64]).backward()
+        ...     rates.step()
+        ...     optimiser.step()
+        >>> learned = dropout_rates(model)
     """
 
     def __init__(
@@ -97,12 +112,20 @@ class RateOptimizer:
         repeat_rows: bool = False,
         autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
-        prior = RatePrior(prior_weight, shrinkage)
-        _check_arguments(steps, targets, every, samples, bounds, prior)
+        mistakes.check_at_least("steps", steps, 1)
+        mistakes.check_at_least("targets", targets, 1)
+        mistakes.check_at_least("every", every, 1)
+        mistakes.check_at_least("samples", samples, 2)
+        mistakes.check_at_least("prior_weight", prior_weight, 0)
+        mistakes.check_at_least("shrinkage", shrinkage, 0)
+        if not 0 <= bounds[0] <= bounds[1] < 1 or bounds[1] == 0:
+            raise ValueError(f"bounds must be two rising rates from 0 to below 1, not {bounds}.")
         if length_scale is not None and targets is None:
             raise ValueError("length_scale needs targets=N, the number of training targets.")
-        self._model = _unwrapped(model)
-        self._thawed = set(adopt_peft_models(self._model))
+
+        # Held-out passes go past DDP, which would otherwise wait for the weights' gradients.
+        self._model = without_ddp(model)
+        self._unfrozen = set(adopt_peft_models(self._model))
         self._steps, self._schedule = steps, schedule
         self._length_scale = 1.0 if length_scale is None else length_scale
         self._kl, self._autocast = kl, autocast
@@ -110,9 +133,9 @@ class RateOptimizer:
         self.targets = targets
         self.steps_done = 0
 
-        warmup = schedules.rate_warmup_steps(steps)
+        warmup, prior = schedules.rate_warmup_steps(steps), RatePrior(prior_weight, shrinkage)
         self._heldout_step = HeldoutStep(samples, every, logit_bounds(*bounds), warmup, prior)
-        self._were_finite: list[Tensor] = []
+        self._finite_check = mistakes.FiniteGradientCheck()
         self._validation = None
         if heldout is not None:
             self._validation = Validation(
@@ -129,12 +152,12 @@ class RateOptimizer:
                 "before that, or their rates freeze with them."
             )
         for layer in self._layers:
-            # Held-out rates need no gradient from the weights' steps, so those get true masks.
+            # Held-out rates need no gradient from the training loss, so its masks are not relaxed.
             layer.training_masks = "relaxed" if heldout is None else "bernoulli"
             layer.touches_logit = is_distributed() and layer.logit.requires_grad
         self._needs_kl_in_loss = heldout is None and targets is None
         self._forget_kl_gradient()
-        self._order_check = StepOrderCheck(self.logits)
+        self._order_check = mistakes.StepOrderCheck(self.logits)
         self.adam = torch.optim.Adam(self.logits, self._lr, schedules.ADAM_BETAS, fused=True)
 
     @classmethod
@@ -146,17 +169,19 @@ class RateOptimizer:
         """Add the KL term's gradient, step the rates if they are due, and clear their gradients.
 
         Args:
-            loss_scale: With a `GradScaler`, the factor that the gradients still carry. That is
+            loss_scale: The factor that the gradients still carry under a `GradScaler`. That is
                 `scaler.get_scale()`, or 1 after `scaler.unscale_`.
         """
-        self._follow_model()
-        self._check_masks_are_drawn()
-        self._check_first_loss_has_kl_term()
+        self._keep_up_with_model()
+        mistakes.check_masks_are_drawn(self._model, self._layers)
+        if self._needs_kl_in_loss:
+            mistakes.check_loss_has_kl_term(self._layers)
+            self._needs_kl_in_loss = False  # Only the first step is checked.
         self._order_check.finish()
         learning = [logit for logit in self.logits if logit.requires_grad]
         self.adam.param_groups[0]["lr"] = self._lr * self._share_of_lr()
         for logit in self.logits:  # DDP does not average what was frozen when it was built.
-            if logit in self._thawed and logit.grad is not None:
+            if logit in self._unfrozen and logit.grad is not None:
                 logit.grad = mean_over_processes(logit.grad)
         self.add_kl_gradient(loss_scale)
         with torch.enable_grad():
@@ -172,12 +197,7 @@ class RateOptimizer:
         """Add the gradient of KL / N, if there are `targets`. `step` does this itself."""
         if self.targets is None:
             return
-        if any(layer.has_kl_gradient for layer in self._layers):
-            raise ValueError(
-                "The KL term would count twice: the loss holds kl_divergence, and the rates' "
-                "optimiser adds it too, as a callback does, or a RateOptimizer with targets=. "
-                "Remove kl_divergence from the loss, or use a RateOptimizer without targets=."
-            )
+        mistakes.check_loss_lacks_kl_term(self._layers)
         with torch.enable_grad():
             weight = (loss_scale or 1.0) / self.targets
             penalty = self._kl(self._model, self._length_scale) * weight
@@ -190,14 +210,16 @@ class RateOptimizer:
         return {"steps": self.steps_done, "adam": self.adam.state_dict(), "position": position}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from what `state_dict` returned."""
+        """Resume from what `state_dict` returned."""
+        # A checkpoint of an earlier release has no position. It may lack Adam's state too, or
+        # have one that leaves out the frozen rates.
         self.steps_done = state["steps"]
         if self._validation is not None:
             self._validation.seek(state.get("position", 0))
         if not (saved := state.get("adam")):
             return
         places = list(range(len(self.logits)))
-        if len(saved["param_groups"][0]["params"]) < len(places):  # Frozen rates were not listed.
+        if len(saved["param_groups"][0]["params"]) < len(places):
             places = [place for place in places if self.logits[place].requires_grad]
         moments = {places[index]: value for index, value in saved["state"].items()}
         self.adam.load_state_dict(self.adam.state_dict() | {"state": moments})
@@ -227,7 +249,7 @@ class RateOptimizer:
             return step.loss(lambda some: validation.loss(some, batch), samples)
 
         gradients = mean_over_processes(heldout_gradients(self._model, logits, draw, loss))
-        self._check_some_step_is_finite(gradients)
+        self._finite_check.note(gradients)
         # One overflow in float16 must not spoil Adam's moments for good.
         gradients = gradients.nan_to_num(0.0, 0.0, 0.0)
         gradients += self._prior_gradient(gradients)
@@ -243,17 +265,6 @@ class RateOptimizer:
         own_rates = constant([layer.pretrained_rate for layer in layers], like.dtype, like.device)
         return self._heldout_step.prior.gradient(logits, own_rates)
 
-    def _check_some_step_is_finite(self, gradients: Tensor) -> None:
-        """Looks only once, since reading a result makes the processor wait for a GPU."""
-        if len(self._were_finite) == _TRIAL_STEPS:
-            return
-        self._were_finite.append(gradients.isfinite().any())
-        if len(self._were_finite) == _TRIAL_STEPS and not any(self._were_finite):
-            raise RuntimeError(
-                f"The held-out loss had no finite gradient in any of its first {_TRIAL_STEPS} "
-                "steps, so no rate can learn. Look for NaN in heldout, in the outputs and in nll."
-            )
-
     def _share_of_lr(self) -> float:
         step, steps = self.steps_done, self._steps
         if self._schedule is not None:
@@ -262,8 +273,8 @@ class RateOptimizer:
             return 1.0
         return schedules.warmup_factor(step, steps) * schedules.cosine_factor(step, steps)
 
-    def _follow_model(self) -> None:
-        """Keep up with a model that has been moved or cast since the last step."""
+    def _keep_up_with_model(self) -> None:
+        """Move or cast Adam's state, if the model has been moved or cast since the last step."""
         for layer, logit in zip(self._leaders, self.logits, strict=True):
             if layer.logit is not logit:
                 raise RuntimeError(
@@ -277,59 +288,8 @@ class RateOptimizer:
         for layer in self._layers:
             layer.has_kl_gradient = False
 
-    def _check_first_loss_has_kl_term(self) -> None:
-        """Without the KL term, the training loss alone would drive every rate to 0."""
-        if self._needs_kl_in_loss and not any(layer.has_kl_gradient for layer in self._layers):
-            raise ValueError(
-                "The paper's objective needs the KL term, and the first step found none. Add "
-                "kl_divergence(model, length_scale) / N to the loss before backward(), or give "
-                "targets=N, the number of training targets. For the held-out rule, give "
-                "heldout=validation_loader."
-            )
-        self._needs_kl_in_loss = False
-
-    def _check_masks_are_drawn(self) -> None:
-        for layer in self._layers:
-            if layer.masks == "off" and layer.logit.requires_grad:
-                name = next(n for n, each in dropout_layers(self._model).items() if each is layer)
-                raise RuntimeError(
-                    f"The dropout '{name}' is in evaluation mode, as from_pretrained returns a "
-                    "model, so it draws no mask. Call model.train() first. To keep a part in that "
-                    "mode, freeze its rates."
-                )
-
-
-def _unwrapped(model: nn.Module) -> nn.Module:
-    """Held-out passes go past DDP, which would otherwise wait for the weights' gradients."""
-    wrappers = (m for m in model.modules() if isinstance(m, nn.parallel.DistributedDataParallel))
-    wrapper = next(wrappers, None)
-    return model if wrapper is None else wrapper.module
-
 
 def _default_lr(is_heldout: bool, steps: int | None) -> float:
     if steps is None:
         return schedules.CONSTANT_LR
     return schedules.PEAK_LR * schedules.HELDOUT_LR_FACTOR if is_heldout else schedules.PEAK_LR
-
-
-def _check_arguments(
-    steps: int | None,
-    targets: float | None,
-    every: int,
-    samples: int,
-    bounds: tuple[float, float],
-    prior: RatePrior,
-) -> None:
-    least = (
-        ("steps", steps, 1),
-        ("targets", targets, 1),
-        ("every", every, 1),
-        ("samples", samples, 2),
-        ("prior_weight", prior.weight, 0),
-        ("shrinkage", prior.shrinkage, 0),
-    )
-    for name, value, lowest in least:
-        if value is not None and not value >= lowest:
-            raise ValueError(f"{name} must be at least {lowest}, not {value}.")
-    if not 0 <= bounds[0] <= bounds[1] < 1 or bounds[1] == 0:
-        raise ValueError(f"bounds must be two rising rates from 0 to below 1, not {bounds}.")

@@ -7,9 +7,11 @@ from torch import Tensor
 USUAL_RATE = 0.2
 """The centre of the prior, unless a pretrained model has a rate of its own."""
 WEIGHT = 0.025
+"""The default strength of the pull towards that centre."""
 SHRINKAGE = 0.008
+"""The default strength of the pull towards one shared rate."""
 PRETRAINED_FACTOR = 40.0
-"""How much more strongly a pretrained model's own rate pulls than the usual one.
+"""The factor by which a pretrained model's own rate pulls more strongly than the usual one.
 
 Fine-tuning is short, and its new head is underconfident for most of it. A weak prior would let the
 rates fall in that time, and leave too few steps for them to return.
@@ -36,8 +38,8 @@ class RatePrior:
         """Return the penalty's gradient by each logit.
 
         Args:
-            logits: One network's logits lie along the last axis.
-            own_rates: For each logit, the rate that its model was pretrained with, or 0.
+            logits: The logits, of shape (..., rates). One network's lie along the last axis.
+            own_rates: The rate that the model was pretrained with for each logit, or 0.
         """
         is_pretrained = own_rates > 0
         centres = own_rates.where(is_pretrained, USUAL_RATE)

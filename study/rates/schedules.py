@@ -6,7 +6,10 @@ ADAM_BETAS = (0.9, 0.99)
 PEAK_LR = 0.1
 """The peak learning rate of the logits under the paper's objective."""
 HELDOUT_LR_FACTOR = 4
-"""Held-out steps are larger. A logit may have ten units to travel, and the weights cannot wait."""
+"""The factor by which held-out steps are larger.
+
+A logit may have ten units to travel, and must get there while the weights are still learning.
+"""
 CONSTANT_LR = 0.05
 """The learning rate of either rule where the training's length is unknown, so it cannot decay."""
 WARMUP_SHARE = 0.02
@@ -26,6 +29,6 @@ def cosine_factor(step: int, steps: int) -> float:
 def rate_warmup_steps(steps: int | None) -> int:
     """Return the number of first steps in which a held-out rate may fall, but not rise.
 
-    An untrained network gains by any noise, and may never learn if its rates follow that.
+    Any noise improves an untrained network's NLL, so its rates could rise until it never learns.
     """
     return _WARMUP_OF_UNKNOWN_LENGTH if steps is None else steps // 20

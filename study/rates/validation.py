@@ -10,15 +10,16 @@ from torch import Tensor, nn
 from study.dropout.calling import logits_of, stacked, tensors
 from study.rates.batches import call_on_batch, map_tensors, targets_of
 from study.rates.losses import DefaultLoss
+from study.rates.mistakes import check_can_be_reread
 
 Forward = Callable[[Any, Any], Any]
-"""Maps the model and a batch to the outputs that the loss reads."""
+"""A function from the model and a batch to the outputs that the loss reads."""
 Loss = Callable[[Any, Any], Tensor]
-"""Maps outputs, with the samples along a new first axis, and their targets to the mean NLL."""
+"""A function from outputs, with samples along a new first axis, and targets to the mean NLL."""
 
 
 class Validation:
-    """Goes through the batches again and again. See `RateOptimizer` for the arguments."""
+    """An endless cycle of held-out batches. `RateOptimizer` describes the arguments."""
 
     def __init__(
         self,
@@ -29,16 +30,16 @@ class Validation:
         repeat_rows: bool,
         shift_labels: bool | None,
     ) -> None:
-        if isinstance(batches, Iterator):
-            raise TypeError("heldout is read many times, so it must be a loader or a list.")
+        check_can_be_reread(batches)
         self._model, self._batches, self._repeat_rows = model, batches, repeat_rows
         self._forward, self._nll = forward, nll
         self._default_loss = DefaultLoss(model, batches, shift_labels)
         self._remaining: Iterator[Any] | None = None
         self.position = 0
-        """How many batches of the present pass have been read."""
+        """The number of batches that have been read since the cycle last started over."""
 
     def next_batch(self) -> Any:
+        """Return the next batch, and start over after the last."""
         if self._remaining is None:
             self._remaining = islice(self._batches, self.position, None)
         batch = next(self._remaining, None)
@@ -51,7 +52,7 @@ class Validation:
         return batch
 
     def seek(self, position: int) -> None:
-        """Go on after this many batches of a new pass."""
+        """Start over, and skip this many batches."""
         self._remaining, self.position = None, position
 
     def samples(self, batch: Any, count: int) -> Any:
@@ -64,6 +65,7 @@ class Validation:
         return map_tensors(lambda rows: torch.unflatten(rows, 0, (count, -1)), outputs)
 
     def loss(self, samples: Any, batch: Any) -> Tensor:
+        """Return the mean NLL of the batch, given what `samples` returned for it."""
         if self._nll is None:
             return self._default_loss(samples, batch)
         targets = _whole_targets(batch)
@@ -80,7 +82,7 @@ class Validation:
         return self._default_loss.as_logits(outputs) if self._nll is None else outputs
 
     def __getstate__(self) -> dict[str, Any]:
-        """An iterator cannot be pickled, and `position` stands for it."""
+        """Leave out the iterator, which cannot be pickled. `position` restores it."""
         return vars(self) | {"_remaining": None}
 
 
