@@ -11,9 +11,10 @@ from torch import nn
 from benchmarks.dropout_cost import operations
 from study import ConcreteDropout, kl_divergence
 from study.dropout import batched_masks, kl
+from study.dropout.base import MaskRequest
 from study.dropout.batched_masks import BatchedMasks, draw_masks, uniform_rows
 from study.dropout.kl import centre_prior
-from study.dropout.layers import FixedDropout, MaskRequest
+from study.dropout.layers import FixedDropout
 from study.dropout.modes import forcing
 from study.rates.gradients import add_penalty_gradient
 
@@ -170,7 +171,7 @@ def test_the_kl_term_and_its_gradient_are_the_formulas(centred, largest_batched,
 
 
 def test_masks_and_the_kl_term_add_at_most_half_to_a_steps_operations():
-    """Of FC-DenseNet103. The first step of each cycle, with the held-out passes, is left out."""
+    """The network is FC-DenseNet103. The step with the held-out passes is left out."""
     plain = operations("off")[1:].mean()
     assert 800 < plain < 1100
     for rule in ("fixed", "elbo", "heldout"):

@@ -13,7 +13,7 @@ from tests.dropout.test_conversion import quietly
 
 
 def naive_kl(weight, p, features, centre=0):
-    """At a length scale of 1."""
+    """Return one layer's KL term from its formula, at a length scale of 1."""
     distance = (weight - centre).square().sum() + weight.square().sum() * p / (1 - p)
     return distance / 2 - features * torch.distributions.Bernoulli(p).entropy()
 
@@ -135,7 +135,7 @@ def step(model, inputs):
 
 
 def llama():
-    """Its only dropout is a number, which it does not read in evaluation mode."""
+    """Return a model whose only dropout is a number, which evaluation mode does not read."""
     return hf.LlamaModel(hf.LlamaConfig(vocab_size=20, attention_dropout=0.1, **networks.SIZES))
 
 

@@ -1,3 +1,5 @@
+"""Conversion that wraps layers: which get a rate, and that the network stays the same."""
+
 import warnings
 
 import pytest
@@ -123,10 +125,8 @@ def test_the_choice_of_layers_and_the_dropout_that_stays(options, converted, lef
 
 
 def test_an_image_loses_no_whole_channel():
-    assert [layer.per for layer in dropout_layers(convert(UNet())).values()][:2] == [
-        "element",
-        "channel",
-    ]
+    model = convert(UNet())
+    assert (model.first.per, model.down.per) == ("element", "channel")
 
 
 def test_no_rate_silently_does_nothing():

@@ -39,7 +39,7 @@ class Checkpointed(WithCalls):
 
 
 def with_modules(network):
-    """The same network, written with dropout modules."""
+    """Return the layers of a `WithCalls`, with dropout modules in place of its calls."""
     return nn.Sequential(
         *(nn.Dropout(0.2), network.first, nn.ReLU()),
         *(nn.Dropout(0.5), network.second, nn.Dropout(0.3), network.third),

@@ -54,9 +54,11 @@ def test_it_converts_trains_samples_saves_and_reloads(name, where, tmp_path):
     plain = to_plain_dropout(model)
     (fresh := build().eval()).load_state_dict(plain.state_dict())
     reloaded = [again, plain, fresh, pickle.loads(pickle.dumps(model))]
-    for number, each in enumerate((model, plain) * hasattr(model, "save_pretrained")):
-        each.save_pretrained(tmp_path / str(number))  # Loaded weights still map their file.
-        reloaded.append(type(original).from_pretrained(tmp_path / str(number)))
+    if hasattr(model, "save_pretrained"):
+        # Each gets its own folder, since loaded weights still map their file.
+        for each, folder in ((model, tmp_path / "learned"), (plain, tmp_path / "plain")):
+            each.save_pretrained(folder)
+            reloaded.append(type(original).from_pretrained(folder))
     for each in reloaded:
         torch.testing.assert_close(logits_of(each(**inputs)), expected)
     if where == "in-place":
@@ -87,7 +89,7 @@ def test_dropout_that_no_wrapper_replaces_is_learned_in_place():
 
 
 def test_checkpoints_of_the_first_release_load():
-    """There a wrapped layer's keys had `layer` in them, and the LSTM had no rate."""
+    """In those, a wrapped layer's keys have `layer` in them, and the LSTM has no rate."""
     original = networks.lstm()
     state = {k.replace("head.", "head.layer."): v for k, v in original.state_dict().items()}
     model = convert(networks.lstm())
@@ -244,9 +246,10 @@ def test_tied_rates_are_one_parameter(tmp_path):
 
 def test_the_kl_pairs_each_rate_with_the_weights_beside_it():
     model = in_place(networks.bert())
-    pairs = {name[-24:]: each.pairs[-25:] for name, each in dropout_layers(model).items()}
-    assert pairs["1.attention.self.dropout"] == "ttention.self.value.weight"[-25:]
-    assert pairs["r.layer.1.output.dropout"] == "yer.1.output.dense.weight"
+    pairs = {name: layer.pairs for name, layer in dropout_layers(model).items()}
+    block = "bert.encoder.layer.1"
+    assert pairs[f"{block}.attention.self.dropout"] == f"{block}.attention.self.value.weight"
+    assert pairs[f"{block}.output.dropout"] == f"{block}.output.dense.weight"
     assert pairs["dropout"] == "classifier.weight"
 
     layer = nn.Linear(4, 3)

@@ -1,3 +1,5 @@
+"""`ConcreteDropout` and its KL term, against the paper's formulas."""
+
 import copy
 import math
 
@@ -157,7 +159,7 @@ def test_evaluation_mode_and_a_zero_rate_change_nothing():
 
 
 def test_the_element_count_gives_the_authors_regulariser():
-    """yaringal/ConcreteDropout at 604896a: K is the product of one input's shape."""
+    """In yaringal/ConcreteDropout at 604896a, K is the product of one input's shape."""
     layer, (rows, p, scale) = nn.Conv2d(2, 3, 3), (50, 0.2, 1.5)
     model = ConcreteDropout(layer, p, per="element")
     with pytest.raises(ValueError, match="needs a forward pass"):

@@ -1,3 +1,5 @@
+"""The masks that `mc_predict` draws, and the state that it leaves alone."""
+
 import copy
 
 import pytest

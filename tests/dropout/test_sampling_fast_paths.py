@@ -27,7 +27,7 @@ def too_large_to_batch(monkeypatch):
 
 @pytest.fixture
 def products(monkeypatch):
-    """The weight of each call of a linear layer."""
+    """Return a list that collects the weight of each call of a linear layer."""
 
     def counted(x, weight, bias=None):
         weights.append(weight)

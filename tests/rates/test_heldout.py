@@ -95,7 +95,7 @@ def test_no_rate_rises_in_the_first_twentieth():
     assert paths[:, 0].max() <= 1.0001e-5 < paths[:, 1:].max()
 
 
-def test_the_rates_read_the_rows_that_the_checks_do():
+def test_the_rates_read_the_rows_that_validation_reads():
     settings = tiny("validation.rows=5")
     data = table().datamodule(Member(0), setup_of(table(), settings).network.loading())
     checked = {value for _, y in data.val_dataloader() for value in y.tolist()}

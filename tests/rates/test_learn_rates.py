@@ -1,3 +1,5 @@
+"""The Lightning callback against a plain loop, and the default held-out loss against formulas."""
+
 from copy import deepcopy
 
 import lightning

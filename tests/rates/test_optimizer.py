@@ -205,7 +205,7 @@ class SeededSteps(hf.TrainerCallback):
 
 
 def in_trainer(folder, heldout, resume=None, lr=0.05, length_scale=None, **arguments):
-    """Twelve steps on one batch, whose rows keep their order so that they get the same masks."""
+    """Take twelve steps on one batch, whose rows keep their order so that the masks repeat."""
     model = bert()
     arguments = {"max_grad_norm": 0, "save_strategy": "no", "max_steps": 12, **arguments}
     trainer = hf.Trainer(

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from typing import NamedTuple
 
 import lightning
 import pytest
@@ -47,7 +48,7 @@ class Module(lightning.LightningModule):
 
 
 def learned(module, heldout, pack=lambda x, y: (x, y), rows=16, epochs=6, **options):
-    """The rates after a training whose batches are packed in this way."""
+    """Return the rates after a training whose batches `pack` has arranged."""
 
     def collate(examples):
         return pack(*map(torch.stack, zip(*examples, strict=True)))
@@ -67,15 +68,24 @@ def fit(module, batches, callback, **options):
         lightning.Trainer(**options).fit(module, batches)
 
 
+class Usual(NamedTuple):
+    """One rule, and the rates that it learns in the plainest setup."""
+
+    is_heldout: bool
+    rates: object
+
+
 @pytest.fixture(scope="module", params=[False, True], ids=["objective", "heldout"])
 def usual(request):
     rates = learned(Module(), request.param)
     assert abs(rates[0] - 0.2) > 0.02
-    return request.param, pytest.approx(rates, abs=2e-3)
+    return Usual(request.param, pytest.approx(rates, abs=2e-3))
 
 
 def test_one_hot_targets(usual):
-    assert learned(Module(), usual[0], lambda x, y: (x, one_hot(y, 2).float())) == usual[1]
+    assert (
+        learned(Module(), usual.is_heldout, lambda x, y: (x, one_hot(y, 2).float())) == usual.rates
+    )
 
 
 @pytest.mark.parametrize("key", ["x", "features"])
@@ -87,7 +97,10 @@ def test_dict_batches_and_output_objects(usual, key):
         def training_step(self, batch):
             return cross_entropy(self(batch[key]).logits, batch["label"])
 
-    assert learned(Named(), usual[0], lambda x, y: {key: x, "label": y, "id": "a"}) == usual[1]
+    assert (
+        learned(Named(), usual.is_heldout, lambda x, y: {key: x, "label": y, "id": "a"})
+        == usual.rates
+    )
 
 
 def test_tuples_of_several_inputs(usual):
@@ -98,7 +111,7 @@ def test_tuples_of_several_inputs(usual):
         def training_step(self, batch):
             return cross_entropy(self(*batch[:2]), batch[2])
 
-    assert learned(Halves(), usual[0], lambda x, y: (*x.chunk(2, 1), y)) == usual[1]
+    assert learned(Halves(), usual.is_heldout, lambda x, y: (*x.chunk(2, 1), y)) == usual.rates
 
 
 def test_tokens_with_labels_of_minus_100(usual):
@@ -112,15 +125,15 @@ def test_tokens_with_labels_of_minus_100(usual):
     def pack(x, y):
         return x, nn.functional.pad(y[:, None], (1, 1), value=-100)
 
-    assert learned(Tokens(), usual[0], pack) == usual[1]
+    assert learned(Tokens(), usual.is_heldout, pack) == usual.rates
 
 
 def test_a_module_that_comes_in_evaluation_mode(usual):
-    assert learned(Module().eval(), usual[0]) == usual[1]
+    assert learned(Module().eval(), usual.is_heldout) == usual.rates
 
 
 def test_double_precision(usual):
-    rates = learned(Module(), usual[0], precision="64-true")
+    rates = learned(Module(), usual.is_heldout, precision="64-true")
     assert abs(rates[0] - 0.2) > 0.02
 
 
@@ -131,7 +144,7 @@ def test_a_module_without_forward(usual):
         def training_step(self, batch):
             return cross_entropy(self.network(batch[0]), batch[1])
 
-    assert learned(Bare(), usual[0]) == usual[1]
+    assert learned(Bare(), usual.is_heldout) == usual.rates
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -139,8 +152,8 @@ def test_a_loss_scale(usual, fused):
     module, expected = Module(), Module()
     module.fused = fused
     plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 1024.0))
-    assert learned(module, usual[0], plugins=[plugin]) == usual[1]
-    learned(expected, usual[0])
+    assert learned(module, usual.is_heldout, plugins=[plugin]) == usual.rates
+    learned(expected, usual.is_heldout)
     torch.testing.assert_close(
         module.network[0].weight, expected.network[0].weight, atol=0.01, rtol=0
     )
@@ -157,7 +170,7 @@ def test_activation_checkpointing(usual, reentrant):
         def forward(self, x):
             return checkpoint(self.network[1:], self.network[0](x), use_reentrant=reentrant)
 
-    assert learned(Thrifty(), usual[0]) == usual[1]
+    assert learned(Thrifty(), usual.is_heldout) == usual.rates
 
 
 def test_accumulation(usual):
@@ -166,8 +179,8 @@ def test_accumulation(usual):
             halves = zip(*(part.chunk(2) for part in batch), strict=True)
             return sum(cross_entropy(self(x), y) for x, y in halves) / 2
 
-    expected = pytest.approx(learned(InHalves(), usual[0]), abs=1e-5)
-    assert learned(Module(), usual[0], rows=8, accumulate_grad_batches=2) == expected
+    expected = pytest.approx(learned(InHalves(), usual.is_heldout), abs=1e-5)
+    assert learned(Module(), usual.is_heldout, rows=8, accumulate_grad_batches=2) == expected
 
 
 def test_frozen_weights_keep_their_rates_learning_and_frozen_rates_stay(usual):
@@ -175,7 +188,7 @@ def test_frozen_weights_keep_their_rates_learning_and_frozen_rates_stay(usual):
     for frozen in module.network[:2]:
         frozen.requires_grad_(False)
     weight = module.network[0].weight.clone()
-    first, second = learned(module, usual[0])
+    first, second = learned(module, usual.is_heldout)
     assert (first, torch.equal(module.network[0].weight, weight)) == (pytest.approx(0.2), True)
     assert abs(second - 0.3) > 0.01
 
