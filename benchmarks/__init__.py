@@ -1,1 +1,1 @@
-"""Speed and memory, as ratios from one run. Run each as `python -m benchmarks.NAME`."""
+"""Benchmarks of speed, memory and accuracy. Run each as `python -m benchmarks.NAME`."""

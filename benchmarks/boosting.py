@@ -1,6 +1,7 @@
-"""scikit-learn's HistGradientBoosting, at its defaults, on the splits of finished studies.
+"""Compares finished studies with scikit-learn's HistGradientBoosting, on the same splits.
 
-The arguments are study folders of tables. A regression's noise is fitted on the validation rows.
+The arguments are the folders of studies on tables. The trees keep their default settings. For a
+regression, their noise is estimated on the validation rows.
 """
 
 import sys
@@ -19,6 +20,7 @@ from study.store.configs import load_config
 
 
 def scores(table: Table, seed: int) -> dict[str, float]:
+    """Train the trees on one seed's split, and return their test metrics."""
     x, y = table.features, table.targets
     train, validation, test = (rows[0] for rows in table.split(len(y), [seed]))
     categories = [column.kind == "category" for column in table.columns]
@@ -26,8 +28,9 @@ def scores(table: Table, seed: int) -> dict[str, float]:
     model = kind(categorical_features=categories, random_state=seed).fit(x[train], y[train])
     if table.classes:
         return {"nll": log_loss(y[test], model.predict_proba(x[test]))}
-    errors, known = (model.predict(x[rows]) - y[rows] for rows in (test, validation))
-    nll = -norm.logpdf(errors, scale=np.sqrt(np.mean(known**2))).mean()
+    errors = model.predict(x[test]) - y[test]
+    validation_errors = model.predict(x[validation]) - y[validation]
+    nll = -norm.logpdf(errors, scale=np.sqrt(np.mean(validation_errors**2))).mean()
     return {"nll": nll, "rmse": np.sqrt(np.mean(errors**2))}
 
 

@@ -1,9 +1,9 @@
-"""The estimate behind the size of `camvid-gpu`. It needs neither a GPU nor CamVid.
+"""Estimates how long the study `camvid-gpu` takes on an H100. It needs neither a GPU nor CamVid.
 
 The network runs on tensors without data, while its operations, their FLOPs and the bytes that they
 read and write are counted. A pass takes as long as the slowest of the host, the arithmetic and the
-memory. The H100's peak figures are published, but the shares of them are assumptions. Any
-arguments are config keys, such as `train.steps=10000`.
+memory. The H100's peak figures are published, but the shares of them are assumptions. Any arguments
+are config keys, such as `train.steps=10000`.
 """
 
 import sys
@@ -24,19 +24,19 @@ from study.dropout.modes import forcing
 from study.models.building import build_network
 
 FLOPS_PER_SECOND = 0.05 * 989e12
-"""Convolutions with 16 output channels use little of the tensor cores' bfloat16 peak."""
+"""A small share of the bfloat16 peak, since convolutions of 16 output channels use little of it."""
 BYTES_PER_SECOND = 0.5 * 3.35e12
 SECONDS_PER_OPERATION = 20e-6
-"""What Python, autograd and a kernel's launch take on the host."""
+"""The host's time for one operation: Python, autograd and the kernel's launch."""
 OVERHEAD_SECONDS = 150
-"""For imports, decoding the frames, cuDNN's autotuning and the report."""
+"""The time for imports, decoding the frames, cuDNN's autotuning and the report."""
 FRAME = (360, 480)
 FRAMES_PER_PASS = 3
-"""In an evaluation: 1 / 128 of 80 GB, over a frame's largest activation in float32."""
+"""The frames that an evaluation runs at once: 1 / 128 of 80 GB over the largest activation."""
 
 
 class TrafficCounter(OperationCounter):
-    """Also adds up the bytes of each operation's arguments and results."""
+    """An operation counter that also adds up the bytes of the arguments and the results."""
 
     bytes = 0
 
@@ -84,7 +84,8 @@ def main() -> None:
     classes = tuple(map(str, range(11)))
     info = DatasetInfo("segmentation", "", 3, classes, **rows, fixed_split=True, layout="images")
     study = load_study("camvid-gpu", sys.argv[1:])
-    spec = NetworkSpec(info, "densenet103", settings := with_budget(study, info))
+    settings = with_budget(study, info)
+    spec = NetworkSpec(info, "densenet103", settings)
     batch, crop = int(settings.train.batch_size), settings.images.crop or FRAME[0]
     costs = {
         "A step on crops": pass_cost(spec, batch, (crop, crop), training=True),
@@ -102,8 +103,8 @@ def main() -> None:
     heldout = settings.heldout
     one_sample = pass_cost(spec, int(heldout.rows), (crop, crop), training=True).seconds
     heldout_steps = steps / heldout.every * int(heldout.samples) * one_sample
-    checked = settings.validation.checks * int(settings.validation.rows)
-    validation = checked * int(settings.validation.samples) * sample / FRAMES_PER_PASS
+    validated_frames = settings.validation.checks * int(settings.validation.rows)
+    validation = validated_frames * int(settings.validation.samples) * sample / FRAMES_PER_PASS
     plain_test = info.test_rows * sample / FRAMES_PER_PASS
     test = (int(settings.test.samples) + 1) * plain_test
     print(f"\nSeconds for one network: {training:.0f} to train, {validation:.0f} to validate and")

@@ -1,4 +1,4 @@
-"""Takes every path that differs on a GPU, at a tiny size: `python -m benchmarks.cuda_paths`.
+"""Runs every code path that differs on a GPU, at a tiny size: `python -m benchmarks.cuda_paths`.
 
 It needs neither MLflow nor Optuna nor a download. Its exit status is 1 if a path fails. It ends
 with `cuda_step`, which times a step of FC-DenseNet103 against a plain script's.
@@ -41,8 +41,9 @@ from study.core.records import Evaluation, Fit
 from study.core.requests import Checkpoint, EvaluationRequest, FitRequest
 from study.core.rules import RULES
 from study.core.specs import FitSpec, Given, NetworkSpec, Setup, UserCode
+from study.dropout.base import MaskRequest
 from study.dropout.batched_masks import draw_masks
-from study.dropout.layers import FixedDropout, MaskRequest
+from study.dropout.layers import FixedDropout
 from study.engines import fitting
 from study.engines.machine import silence_lightning
 from study.scheduling import jobs
@@ -81,8 +82,8 @@ def _dataset(name: str) -> Dataset:
     return DATASETS[name].load(Path())
 
 
-class _Whole:
-    """A scene as an image of one of two classes."""
+class _LabelledScene:
+    """A segmentation scene turned into an image of one of two classes."""
 
     files = ()
 
@@ -94,7 +95,9 @@ class _Whole:
 
 
 def _classified(scenes: Any) -> Any:
-    parts = {p: tuple(map(_Whole, getattr(scenes, p))) for p in ("train", "validation", "test")}
+    parts = {
+        p: tuple(map(_LabelledScene, getattr(scenes, p))) for p in ("train", "validation", "test")
+    }
     return replace(scenes, **parts, classes=("a", "b"), task="classification", digest="whole")
 
 
@@ -108,6 +111,7 @@ def _setup(device: str, data: str, model: str, *keys: str) -> Setup:
 
 
 def _tested(setup: Setup, request: FitRequest, fit: Fit, step: str | None) -> Evaluation:
+    """Evaluate a finished training on its test set, after a post-hoc step if one is named."""
     weights = {fit.key: Checkpoint(*fit.files.values())}  # type: ignore[arg-type]
     fits = (request,)
     asked = EvaluationRequest("", fits, step, fits, checkpoints=weights)
@@ -115,35 +119,35 @@ def _tested(setup: Setup, request: FitRequest, fit: Fit, step: str | None) -> Ev
 
 
 def trains(data: str, model: str, rule: str, step: str | None, *keys: str, device: str) -> None:
-    """Its rates move, its samples differ, and without dropout the CPU gives the same score."""
+    """Check that the rates move, that samples differ, and that the CPU gives the same score."""
     setup = _setup(device, data, model, *keys)
     request = FitRequest("fit", FitSpec(0, rule, Given(0.2)))
     (fit,) = jobs.fit(setup, [request])
     assert fit.status == "ok", f"the training is {fit.status}"
     moved = max(abs(rate - 0.2) for rate in fit.checks[-1].rates) > 1e-4
     assert moved == (rule != "fixed"), f"the rates ended at {fit.checks[-1].rates}"
-    there, here = (
+    on_device, on_cpu = (
         _tested(each, request, fit, step).scores
         for each in (setup, _setup("cpu", data, model, *keys))
     )
-    assert there["mc"].metrics["epistemic"] > 0, "all samples are equal"
-    scores = there["mean"].metrics["nll"], here["mean"].metrics["nll"]
+    assert on_device["mc"].metrics["epistemic"] > 0, "all samples are equal"
+    scores = on_device["mean"].metrics["nll"], on_cpu["mean"].metrics["nll"]
     assert math.isclose(*scores, abs_tol=0.05), f"its NLL and the CPU's are {scores}"
 
 
 def never_waits(
     data: str, model: str, rule: str, *keys: str, device: str, watch: Watch = _refuse_waits
 ) -> None:
-    """No step makes the host wait for the device, after the first two and before the validation.
+    """Check that no step after the first two makes the host wait for the device.
 
-    Args:
-        watch: Is told when to begin and when to stop looking for waits.
+    `watch` is called with True when the search for waits is to begin, and with False when it is to
+    stop, which is before the validation.
     """
     setup = _setup(device, data, model, *keys, "validation.checks=1")
     try:
         fitting.fit(
             setup,
-            [FitSpec(0, rule, Given(0.2 * (rule != "off")))],
+            [FitSpec(0, rule, Given(0.0 if rule == "off" else 0.2))],
             engine="lightning",
             on_step=lambda step: watch(2 <= step < 8),
         )
@@ -152,7 +156,7 @@ def never_waits(
 
 
 def masks_have_their_rate(*, device: str) -> None:
-    """Masks that are drawn together drop each layer's own share, also in bfloat16."""
+    """Check that masks drawn together drop each layer's own share, also in bfloat16."""
     rates = 0.0, 0.001, 0.3
     layers = [FixedDropout(nn.Linear(1, 1), rate).to(device) for rate in rates]
     requests = [MaskRequest(layer, (1000, 1000), False, torch.bfloat16) for layer in layers]
@@ -162,17 +166,19 @@ def masks_have_their_rate(*, device: str) -> None:
 
 
 def augments_as_the_cpu(*, device: str) -> None:
+    """Check that images are augmented on the device as they are on the CPU."""
     setup = _setup("cpu", "shapes", "segnet", *_JITTER)
     loading = setup.network.loading()
     setup.dataset.prepare(loading)
     data = setup.dataset.datamodule(Member(0), loading)
-    there = data.train_dataloader(3, torch.device(device))
-    for (x, y), (expected_x, expected_y) in zip(there, data.train_dataloader(3), strict=True):
+    on_device = data.train_dataloader(3, torch.device(device))
+    for (x, y), (expected_x, expected_y) in zip(on_device, data.train_dataloader(3), strict=True):
         torch.testing.assert_close(x.cpu(), expected_x, atol=3 / 64, rtol=0)  # Three levels.
         assert torch.equal(y.cpu(), expected_y), "the masks differ"
 
 
 def resumes(*keys: str, device: str) -> None:
+    """Check that an interrupted training goes on from its last step, to about the same rates."""
     setup = _setup(device, "shapes", "densenet-small", "train.save_minutes=0", *keys)
     spec, taken = FitSpec(0, "elbo", Given(0.2)), []
 
@@ -191,7 +197,7 @@ def resumes(*keys: str, device: str) -> None:
 
 
 def with_checkpoint(kind: str, *keys: str, device: str) -> None:
-    """A vision transformer of random weights, as a backbone or fine-tuned."""
+    """Check a vision transformer of random weights, as a backbone or fine-tuned."""
     with TemporaryDirectory() as folder:
         library = transformers()
         library.Dinov2Model(
@@ -206,7 +212,7 @@ def with_checkpoint(kind: str, *keys: str, device: str) -> None:
 
 
 def with_texts(*, device: str) -> None:
-    """On a GPU a batch of texts stays whole, and on a CPU it is parted by length."""
+    """Check texts, whose batches stay whole on a GPU and are split by length on a CPU."""
     with TemporaryDirectory() as folder:
         library = transformers()
         config = library.BertConfig(vocab_size=len(_WORDS), intermediate_size=8, **_SIZES)
@@ -216,7 +222,7 @@ def with_texts(*, device: str) -> None:
 
 
 class Regressor(LightningModule):
-    """A user's own, for a study."""
+    """A LightningModule such as a user would give to a study."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -250,7 +256,7 @@ class _Recurrent(LightningModule):
 
 
 def own_loop(heldout: bool, precision: Any, *, device: str) -> None:
-    """cuDNN has no backward pass for a recurrent layer in evaluation mode."""
+    """Check `LearnRates` on an LSTM, for which cuDNN has no backward pass in evaluation mode."""
     x, y = torch.randn(32, 5, 3), torch.arange(32) % 2
     loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, y), 4)
     module: Any = convert(_Recurrent(), where="in-place")
@@ -299,7 +305,7 @@ MODELS: dict[str, tuple[str, ...]] = {
     "gpt": ("characters", "gpt"),
     "own module": ("diabetes", f"{__file__}:Regressor"),
 }
-"""A dataset, a model and settings, whose steps must not wait under any rule."""
+"""The dataset, model and settings of each training whose steps must not wait, under any rule."""
 
 
 def main() -> int:

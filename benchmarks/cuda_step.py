@@ -1,4 +1,4 @@
-"""A step of the study `camvid` on a GPU, against a plain script's with fixed dropout.
+"""Times a step of the study `camvid` on a GPU, against a plain script's with fixed dropout.
 
 The target is that learned rates cost at most 1.15 times as much. The plain script has the same
 network, optimiser, precision and GPU settings, and its one batch is on the GPU already. The study's
@@ -28,7 +28,10 @@ from study.engines import fitting
 from study.engines.machine import gpu_tuning, tuned_gpu
 from study.models.densenet import SHAPES, DenseNet
 
-WARM_UP, TIMED, ROUNDS, P = 12, 40, 3, 0.2
+WARM_UP_STEPS = 12
+TIMED_STEPS = 40
+ROUNDS = 3
+RATE = 0.2
 METHODS = {"fixed": "fixed", "concrete": "elbo", "concrete-heldout": "heldout"}
 OnStep = Callable[[int], None]
 
@@ -37,7 +40,7 @@ def plain_script(setup: Setup, on_step: OnStep) -> None:
     spec, device = setup.network, torch.device(setup.network.device)
 
     def with_dropout(layer: nn.Module) -> Any:
-        return nn.Sequential(layer, nn.Dropout(P))
+        return nn.Sequential(layer, nn.Dropout(RATE))
 
     network = DenseNet(SHAPES[spec.model], 3, spec.outputs, with_dropout)
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -48,7 +51,7 @@ def plain_script(setup: Setup, on_step: OnStep) -> None:
     x, y = next(setup.dataset.datamodule(Member(0), spec.loading()).train_batches())
     x, y = x.to(device), y.to(device)
     with tuned_gpu(gpu_tuning(spec)) if x.is_cuda else nullcontext():
-        for step in range(1, WARM_UP + TIMED + 1):
+        for step in range(1, WARM_UP_STEPS + TIMED_STEPS + 1):
             optimiser.zero_grad()
             with autocast(device, spec.mixed):
                 loss = nn.functional.cross_entropy(network(x), y, ignore_index=VOID)
@@ -58,7 +61,7 @@ def plain_script(setup: Setup, on_step: OnStep) -> None:
 
 
 def study(setup: Setup, rule: str, on_step: OnStep) -> None:
-    fitting.fit(setup, [FitSpec(0, rule, Given(P))], on_step=on_step)
+    fitting.fit(setup, [FitSpec(0, rule, Given(RATE))], on_step=on_step)
 
 
 def timed(train: Callable[[OnStep], None], device: str) -> float:
@@ -66,7 +69,7 @@ def timed(train: Callable[[OnStep], None], device: str) -> float:
     times = []
 
     def on_step(step: int) -> None:
-        if step in (WARM_UP, WARM_UP + TIMED):
+        if step in (WARM_UP_STEPS, WARM_UP_STEPS + TIMED_STEPS):
             if device == "cuda":
                 torch.cuda.synchronize()
             times.append(time.perf_counter())
@@ -75,7 +78,7 @@ def timed(train: Callable[[OnStep], None], device: str) -> float:
 
     with suppress(TimeoutError):
         train(on_step)
-    return (times[1] - times[0]) / TIMED
+    return (times[1] - times[0]) / TIMED_STEPS
 
 
 def seconds_per_step(device: str, model: str, *overrides: str) -> dict[str, float]:

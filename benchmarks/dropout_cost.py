@@ -1,12 +1,12 @@
-"""What masks and the KL term add to a training step, against a step with neither.
+"""Measures what masks and the KL term add to a training step, against a step with neither.
 
 `count` gives FC-DenseNet103's operations, and `time` the processor time of `camvid-cpu`, which
 needs CamVid. Without an argument it gives both.
 
-An operation is a call of torch that computes something, forward or backward, in the whole step
-from the batch to the optimiser. Views, allocations and the reading of step counters start no kernel
-on a GPU, and do not count. The held-out rule also runs the network on validation rows, in every
-fourth step. The first figure for it is of the other steps, and the second is the mean of all.
+An operation is a call of torch that computes something, forward or backward, in the whole step from
+the batch to the optimiser. Views, allocations and the reading of step counters start no kernel on a
+GPU, and do not count. The held-out rule also runs the network on validation rows, in every fourth
+step. Its first figure is for the other steps, and its second is the mean of all.
 """
 
 import sys
@@ -33,8 +33,10 @@ from study.engines.lightning.rules import GivenRates
 from study.engines.machine import describe
 
 RULES = {"no dropout": "off", "fixed": "fixed", "concrete": "elbo", "concrete-heldout": "heldout"}
-CYCLE, ROUNDS, TIMED_CYCLES = 4, 9, 2
-"""A cycle of steps starts with the one that takes a held-out step."""
+CYCLE = 4
+"""The number of steps in a cycle, of which the first also takes a held-out step."""
+ROUNDS = 9
+TIMED_CYCLES = 2
 _NO_KERNEL = ("empty", "new_empty", "_unsafe_view", "_local_scalar_dense", "_record_function")
 
 
@@ -50,7 +52,7 @@ class OperationCounter(TorchDispatchMode):
 
 
 def step_costs(setup: Setup, rule: str, meter: Callable[[], float], cycles: int) -> NDArray[Any]:
-    """Return how far the meter moves in each step after the first cycle, (cycles, steps)."""
+    """Return how far the meter moves in each step after the first cycle, as (cycles, steps)."""
     readings = []
 
     def on_step(step: int) -> None:
@@ -61,7 +63,8 @@ def step_costs(setup: Setup, rule: str, meter: Callable[[], float], cycles: int)
     with ExitStack() as stack, suppress(TimeoutError):
         if rule == "off":  # The method `none` has the KL term too, as its weight decay.
             stack.enter_context(patch.object(GivenRates, "on_before_optimizer_step"))
-        fitting.fit(setup, [FitSpec(0, rule, Given(0.2 * (rule != "off")))], on_step=on_step)
+        rate = 0.0 if rule == "off" else 0.2
+        fitting.fit(setup, [FitSpec(0, rule, Given(rate))], on_step=on_step)
     return np.diff(readings[CYCLE - 1 :]).reshape(cycles, CYCLE)
 
 
@@ -72,7 +75,7 @@ def setup_for(study: str, dataset: Dataset, *overrides: str) -> Setup:
 
 
 def operations(rule: str) -> NDArray[Any]:
-    """Count a cycle of the study `camvid`. Small crops take as many operations as its own do."""
+    """Count the operations in each step of a cycle of `camvid`. Small crops take just as many."""
     small = "images.crop=16", "train.batch_size=2", "train.precision=float32"
     setup = setup_for("camvid", shapes.load().sample(4), *small)
     with OperationCounter() as counter:  # type: ignore[no-untyped-call]

@@ -1,30 +1,30 @@
-"""A training of the study `language`'s GPT: a plain Lightning script, fixed rates and learned ones.
+"""Times the GPT of the study `language` in a plain Lightning script, and under each rate rule.
 
 All take the same steps and one validation, in the same precision, on one thread. They take turns,
 and each figure is the median of its rounds. Arguments are settings, such as model.width=128.
 
-With `--against COMMIT`, that commit's copy of this benchmark and this one run in turns, each in its
-own process, and their quickest times are compared. `--against` alone takes the last release.
+With `--against COMMIT`, the study's trainings take turns with those of that commit instead, each in
+its own process. `--against` alone takes the last release.
 """
 
 import argparse
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks.release import RELEASE, ROOT, check_out, environment_for
+from benchmarks.release import RELEASE, ROOT, check_out, timer_in
 from datamodules.builtin.text import shakespeare
 from datamodules.core.downloads import data_directory
 from datamodules.core.precision import has_bfloat16
@@ -36,16 +36,37 @@ from study.engines.fitting import fit
 from study.engines.machine import describe, silence_lightning, training_state
 from study.models.gpt import Gpt
 
-STEPS, ROUNDS, P = 40, 5, 0.1
-TURNS = 2
+STEPS = 40
+ROUNDS = 5
+RATE = 0.1
 METHODS = {"fixed": "fixed", "concrete": "elbo", "concrete-heldout": "heldout"}
+BRIEF = (
+    f"train.steps={STEPS}",
+    "train.device=cpu",
+    "validation.checks=1",
+    "validation.samples=1",
+    "validation.rows=32",
+)
+
+TIMER = f"""
+import sys, torch
+from benchmarks.gpt_speed import *
+
+torch.set_num_threads(1)
+text = shakespeare(data_directory(None))
+settings = with_budget(load_study("language", sys.argv[1:]), text.info, "gpt")
+work = Setup(text, NetworkSpec(text.info, "gpt", settings))
+for rule in sys.stdin:
+    print(seconds_of(lambda: fit(work, [FitSpec(0, rule.strip(), Given({RATE}))])), flush=True)
+"""
+"""A program that runs in either commit's checkout, with that commit's version of this file."""
 
 
 class PlainModule(LightningModule):
     def __init__(self, settings: Settings, classes: int) -> None:
         super().__init__()
         model, self.lr = settings.model, float(settings.train.lr)
-        self.network = Gpt(classes, model.context, model.width, model.depth, model.heads, P)
+        self.network = Gpt(classes, model.context, model.width, model.depth, model.heads, RATE)
 
     def training_step(self, batch: list[Tensor]) -> Tensor:
         (windows,) = batch
@@ -93,16 +114,16 @@ def seconds_of(run: Callable[[], object]) -> float:
 def measure(overrides: list[str]) -> None:
     torch.set_num_threads(1)
     text = shakespeare(data_directory(None))
-    brief = [f"train.steps={STEPS}", "validation.checks=1", "validation.samples=1"]
-    study = load_study("language", [*brief, "validation.rows=32", "train.device=cpu", *overrides])
+    study = load_study("language", [*BRIEF, *overrides])
     work = Setup(text, NetworkSpec(text.info, "gpt", with_budget(study, text.info, "gpt")))
     tokens = torch.tensor([text.info.classes.index(each) for each in text.text[:20_000]])
     contenders: dict[str, Callable[[], object]] = {"plain script": partial(plain, work, tokens)}
     for method, rule in METHODS.items():
-        contenders[method] = partial(fit, work, [FitSpec(0, rule, Given(P))])
+        contenders[method] = partial(fit, work, [FitSpec(0, rule, Given(RATE))])
     with training_state(), silence_lightning():
         rounds = [{n: seconds_of(run) for n, run in contenders.items()} for _ in range(1 + ROUNDS)]
-    seconds = {name: statistics.median(each[name] for each in rounds[1:]) for name in contenders}
+    del rounds[0]  # It pays for first uses.
+    seconds = {name: statistics.median(each[name] for each in rounds) for name in contenders}
 
     print(describe(torch.device("cpu"), is_mixed(work)))
     print(f"{'':18}{'ms/step':>8}{'x plain':>9}{'x fixed':>9}")
@@ -111,22 +132,17 @@ def measure(overrides: list[str]) -> None:
         print(f"{name:18}{1e3 * taken / STEPS:8.1f}" + "".join(f"{r:9.2f}" for r in ratios))
 
 
-def milliseconds_in(checkout: Path, overrides: list[str]) -> dict[str, float]:
-    """Run a checkout's copy of this benchmark, and read the time of a step from its table."""
-    command = [sys.executable, "-m", "benchmarks.gpt_speed", *overrides]
-    table = subprocess.check_output(command, cwd=checkout, env=environment_for(checkout), text=True)
-    rows = (line.rsplit(maxsplit=3) for line in table.splitlines()[-1 - len(METHODS) :])
-    return {name: float(milliseconds) for name, milliseconds, _, _ in rows}
-
-
 def compare(commit: str, overrides: list[str]) -> None:
-    with TemporaryDirectory() as folder:
-        checkouts = check_out(commit, Path(folder)), ROOT
-        turns = [[milliseconds_in(each, overrides) for each in checkouts] for _ in range(TURNS)]
     print(f"| Training | ms per step at {commit} | Now | Ratio |\n| :-- | --: | --: | --: |")
-    for name in turns[0][0]:
-        before, now = (min(table[name] for table in side) for side in zip(*turns, strict=True))
-        print(f"| {name} | {before:.1f} | {now:.1f} | {now / before:.2f} |")
+    with TemporaryDirectory() as folder, ExitStack() as processes:
+        timers = [
+            processes.enter_context(timer_in(checkout, ["-c", TIMER, *BRIEF, *overrides]))
+            for checkout in (check_out(commit, Path(folder)), ROOT)
+        ]
+        for method, rule in METHODS.items():
+            pairs = [[timer(rule) for timer in timers] for _ in range(1 + ROUNDS)]
+            before, now = 1e3 * np.median(pairs[1:], axis=0) / STEPS
+            print(f"| {method} | {before:.1f} | {now:.1f} | {now / before:.2f} |", flush=True)
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
-"""A short study of a CSV file with 20 features, at 100,000 rows and at a million.
+"""Measures a short study of a CSV file with 20 features, at 100,000 rows and at a million.
 
-Memory is the peak of the driver's and its two workers' resident sizes together.
+Memory is the peak of the resident sizes of the main process and its two workers together.
 """
 
 import subprocess
@@ -19,10 +19,11 @@ SHORT = ("methods=fixed,concrete-heldout", "seeds=2", "train.steps=500", "test.s
 
 
 def measure(rows: int, folder: Path) -> tuple[float, float]:
+    """Return the seconds of a study on this many rows, and its peak memory in GB."""
     generator = np.random.default_rng(0)
     x = generator.normal(size=(18, rows)).round(6)
     columns = {f"x{number}": values for number, values in enumerate(x)}
-    columns["gappy"] = np.where(x[0] > 2, np.nan, x[1] * x[2])
+    columns["with_missing_values"] = np.where(x[0] > 2, np.nan, x[1] * x[2])
     columns["kind"] = generator.choice(list("abcdefgh"), rows)
     path = folder / f"{rows}.csv"
     csv.write_csv(pyarrow.table({**columns, "y": np.sin(x).sum(0)}), path)
@@ -42,10 +43,13 @@ def measure(rows: int, folder: Path) -> tuple[float, float]:
 
 def main() -> None:
     with TemporaryDirectory() as folder:
-        small, large = (measure(rows, Path(folder)) for rows in (100_000, 1_000_000))
-    print(f"100,000 rows:   {small[0]:.0f} s, {small[1]:.2f} GB")
-    print(f"1,000,000 rows: {large[0]:.0f} s ({large[0] / small[0]:.1f} x), ", end="")
-    print(f"{large[1]:.2f} GB ({large[1] / small[1]:.1f} x)")
+        seconds, memory = measure(100_000, Path(folder))
+        more_seconds, more_memory = measure(1_000_000, Path(folder))
+    print(f"100,000 rows:   {seconds:.0f} s, {memory:.2f} GB")
+    print(
+        f"1,000,000 rows: {more_seconds:.0f} s ({more_seconds / seconds:.1f} x), "
+        f"{more_memory:.2f} GB ({more_memory / memory:.1f} x)"
+    )
 
 
 if __name__ == "__main__":

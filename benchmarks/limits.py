@@ -1,4 +1,4 @@
-"""Hands the program an input just past each limit, under a cap on memory, and times its refusal."""
+"""Times how soon an input just past each limit is refused, under a cap on memory."""
 
 import gzip
 import os
@@ -15,7 +15,7 @@ from PIL import Image
 
 from datamodules.core.limits import LIMITS
 
-CAP = 4 << 30
+MEMORY_CAP = 4 << 30
 _SCRIPT = Path(__file__).parents[1] / "run_study.py"
 
 
@@ -26,18 +26,18 @@ def _table(header: str, rows: list[str], times: int = 1, *settings: str) -> list
     return ["--table", "t.csv", "--target", "y", *settings]
 
 
-def _wide(columns: int, rows: int) -> list[str]:
+def _numeric_table(columns: int, rows: int) -> list[str]:
     header = ",".join(f"x{number}" for number in range(columns - 1))
     return _table(header, [",".join(digit * columns) for digit in "12"], rows // 2 + 1)
 
 
-def _bomb(size: int) -> list[str]:
+def _compressed_table(size: int) -> list[str]:
     block = gzip.compress(b"1,2\n" * (1 << 22))
     Path("t.csv.gz").write_bytes(block * (size // (1 << 24) + 1))
     return ["--table", "t.csv.gz", "--target", "y"]
 
 
-def _levels(columns: int, levels: int) -> list[str]:
+def _categorical_table(columns: int, levels: int) -> list[str]:
     header = ",".join(f"x{number}" for number in range(columns))
     rows = [f"level{level}," * columns + f"{level}.5" for level in range(levels)]
     return _table(header, rows, 5, f"categorical={header}")
@@ -54,7 +54,7 @@ def _images(side: int, mask: Image.Image | None = None) -> list[str]:
     return ["--images", "frames", *(["--masks", "masks"] if mask else [])]
 
 
-def _stripes(count: int) -> list[str]:
+def _striped_masks(count: int) -> list[str]:
     values = np.random.default_rng(0).permutation(count + 1).astype(np.uint16).repeat(4)
     return _images(len(values), Image.fromarray(np.tile(values, (len(values), 1))))
 
@@ -65,33 +65,34 @@ def _study(text: str) -> list[str]:
 
 
 INPUTS: dict[str, Callable[[int], list[str]]] = {
-    "bytes in a table": _bomb,
-    "rows": lambda count: _wide(2, count + 1_000),
-    "columns": lambda count: _wide(count, 30),
-    "cells": lambda count: _wide(100, count // 100 + 1_000),
-    "categories in a column": lambda count: _levels(1, count),
-    "inputs after encoding": lambda count: _levels(count // 100 + 1, 100),
+    "bytes in a table": _compressed_table,
+    "rows": lambda count: _numeric_table(2, count + 1_000),
+    "columns": lambda count: _numeric_table(count, 30),
+    "cells": lambda count: _numeric_table(100, count // 100 + 1_000),
+    "categories in a column": lambda count: _categorical_table(1, count),
+    "inputs after encoding": lambda count: _categorical_table(count // 100 + 1, 100),
     "classes": lambda count: _table("x", [f"{n}.5,class{n}" for n in range(count)], 5),
-    "classes in masks": _stripes,
+    "classes in masks": _striped_masks,
     "pixels in an image": lambda count: _images(int(count**0.5) + 1),
     "bytes of YAML": lambda count: _study("#" * count),
     "levels of nesting": lambda count: _study("name: " + "[" * count + "]" * count),
     "YAML values": lambda count: _study(f"seeds: {[1] * count}"),
     "planned trainings": lambda count: ["quick", "methods=search", f"search.trials={count}"],
 }
+"""A function for each limit, which writes an input of a given size and returns its arguments."""
 
 
-def refusal(what: str, arguments: list[str]) -> float:
+def seconds_to_refuse(what: str, arguments: list[str]) -> float:
     start = time.perf_counter()
     ended = subprocess.run(
         [sys.executable, str(_SCRIPT), "run", *arguments, "--workers=0"],
         capture_output=True,
         text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP)),
     )
-    said = " ".join(ended.stderr.split())
-    assert ended.returncode == 2, said[-500:]
-    assert f"more than {LIMITS[what]:,} {what}" in said, said
+    message = " ".join(ended.stderr.split())
+    assert ended.returncode == 2, message[-500:]
+    assert f"more than {LIMITS[what]:,} {what}" in message, message
     return time.perf_counter() - start
 
 
@@ -99,7 +100,8 @@ def main() -> None:
     for what in sys.argv[1:] or LIMITS:
         with TemporaryDirectory() as folder:
             os.chdir(folder)
-            print(f"{what:24}{refusal(what, INPUTS[what](LIMITS[what] + 1)):5.1f} s", flush=True)
+            arguments = INPUTS[what](LIMITS[what] + 1)
+            print(f"{what:24}{seconds_to_refuse(what, arguments):5.1f} s", flush=True)
             os.chdir(_SCRIPT.parent)
 
 

@@ -1,10 +1,10 @@
-"""The driver's own cost, with 10,000 trials on record.
+"""Measures the main process's own cost, with 10,000 trials on record.
 
-One real search is trained. Each further job gets a copy of one of its records at once, so the
-time that is left is the driver's: the scheduler, the records and the MLflow mirror.
+One real search is trained. Each further job gets a copy of one of its records at once, so the time
+that is left is that of the scheduler, the records and the MLflow mirror.
 
-With `--ui`, only that command is timed, side by side with an earlier commit. The earlier one
-writes the folder, since it could not read a later format.
+With `--ui`, only that command is timed, side by side with an earlier commit. The earlier one writes
+the folder, since it could not read a later format.
 """
 
 import argparse
@@ -43,6 +43,8 @@ Scheduler(prepared.loads, prepared.folder).run(Replay())
 
 
 class Replay(InProcess):
+    """Workers that carry out the first job of each kind, and answer the rest with its record."""
+
     def __init__(self) -> None:
         self.jobs, self.seconds = 0, 0.0
         self._done: dict[object, Record] = {}
@@ -52,10 +54,9 @@ class Replay(InProcess):
     ) -> "Future[list[Record]]":
         self.jobs += 1
         first = requests[0]
-        kind = isinstance(first, FitRequest) and (
-            first.spec.rule,
-            repr(first.spec.rates.describe()),
-        )
+        kind: object = "evaluation"
+        if isinstance(first, FitRequest):
+            kind = first.spec.rule, repr(first.spec.rates.describe())
         if kind not in self._done:
             start = time.perf_counter()
             (self._done[kind],) = super().submit(setup, [first], saves).result()
@@ -71,15 +72,15 @@ class Replay(InProcess):
 
 
 def timed(*arguments: str, checkout: Path = ROOT) -> float:
-    """The seconds that Python takes with these arguments."""
+    """Return the seconds that Python takes with these arguments."""
     start, environment = time.perf_counter(), environment_for(checkout)
     command = [sys.executable, *arguments]
     subprocess.run(command, cwd=checkout, env=environment, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
 
 
-def opening(folder: str, checkout: Path = ROOT) -> tuple[float, float]:
-    """The seconds until `ui` gives its link, and those that its overview's query then takes."""
+def time_ui(folder: str, checkout: Path = ROOT) -> tuple[float, float]:
+    """Return the seconds until `ui` gives its link, and those of its overview's query."""
     start, environment = time.perf_counter(), environment_for(checkout)
     command = [sys.executable, "run_study.py", "ui", folder]
     with subprocess.Popen(command, cwd=checkout, env=environment, stdout=subprocess.PIPE) as ui:
@@ -96,7 +97,7 @@ def opening(folder: str, checkout: Path = ROOT) -> tuple[float, float]:
 
 
 def compare_ui(commit: str, seeds: int) -> None:
-    """Each time is the least of three, taken in turns, until the overview's rows have come."""
+    """Print each commit's best of three times until the overview's rows have come."""
     with TemporaryDirectory() as name:
         earlier, folder = check_out(commit, Path(name)), f"{name}/study"
         timed("-c", _RECORD, folder, str(seeds), checkout=earlier)
@@ -105,7 +106,7 @@ def compare_ui(commit: str, seeds: int) -> None:
         seconds: dict[Path, list[float]] = {earlier: [], ROOT: []}
         for checkout in [earlier, ROOT] * 3:
             shutil.copyfile(f"{name}/mlflow.db", f"{folder}/mlflow.db")  # `ui` may have changed it.
-            seconds[checkout].append(sum(opening(folder, checkout)))
+            seconds[checkout].append(sum(time_ui(folder, checkout)))
     before, now = min(seconds[earlier]), min(seconds[ROOT])
     print(f"ui: {before:.1f} s at {commit} and {now:.1f} s now, a ratio of {now / before:.2f}")
 
@@ -120,7 +121,7 @@ def time_the_driver(seeds: int) -> None:
         trials = sum(len(run.trials) for run in prepared.folder.finished_runs())
         first, rerun = (timed("run_study.py", "run", folder) for _ in range(2))
         report = timed("run_study.py", "report", folder, "--out", f"{folder}/anew")
-        link, overview = opening(folder)
+        link, overview = time_ui(folder)
     print(f"{trials:,} trials in {workers.jobs} jobs of 20")
     print(f"scheduler and records: {1000 * scheduling / workers.jobs:.0f} ms per job")
     print(f"MLflow and optuna.db: {1000 * (first - rerun) / trials:.0f} ms per trial")

@@ -1,4 +1,4 @@
-"""Reading and splitting large inputs, side by side with an earlier commit.
+"""Times reading and splitting large inputs, side by side with an earlier commit.
 
 The argument names that commit; the default is the last release. Each time is the least of three,
 taken in turns in fresh processes, and without the imports.
@@ -20,7 +20,9 @@ from pyarrow import csv
 
 from benchmarks.release import RELEASE, ROOT, check_out
 
-ROWS, IMAGES, REPEATS = 1_000_000, 50_000, 3
+ROWS = 1_000_000
+IMAGES = 50_000
+REPEATS = 3
 
 TIMED = """
 import json, sys, time
@@ -35,6 +37,7 @@ start = time.perf_counter()
 load_user_data(source).info
 print(time.perf_counter() - start)
 """
+"""A program that reads one input in either commit's checkout, and prints its seconds."""
 
 
 def tables(generator: np.random.Generator) -> Iterator[tuple[str, pd.DataFrame]]:

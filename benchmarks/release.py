@@ -23,7 +23,7 @@ def check_out(commit: str, folder: Path) -> Path:
 
 
 def environment_for(checkout: Path) -> dict[str, str]:
-    """Makes Python import this checkout, in workers too, and cache its bytecode as usual."""
+    """Return an environment in which Python and its workers import this checkout, with caching."""
     environment = os.environ | {"PYTHONPATH": str(checkout)}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     return environment
@@ -39,10 +39,12 @@ def children_processor_seconds() -> float:
 def timer_in(
     checkout: Path, arguments: Sequence[str], environment: Mapping[str, str] = {}
 ) -> Iterator[Callable[[str], float]]:
-    """Start Python in a checkout, and give a function that asks that process to time something.
+    """Start Python in a checkout, and yield a function that asks that process to time something.
 
     Args:
-        arguments: Python's. The program must answer each line of input with a number of seconds.
+        checkout: The folder whose code the process imports.
+        arguments: Python's arguments. The program must answer each line of input with a number of
+            seconds.
         environment: Further environment variables.
     """
     with subprocess.Popen(

@@ -1,4 +1,4 @@
-"""Sampling 20 predictions from a ViT and from the pretrained head, beside an earlier commit.
+"""Times 20 dropout samples from a ViT and from the pretrained head, beside an earlier commit.
 
 The argument names that commit; the default is the last release. It needs the extra `pretrained`.
 Each network has its study's settings and a dropout rate of 0.1, and reads random images. It is
@@ -18,7 +18,7 @@ REPEATS, SAMPLES = 3, 20
 VIT, HEAD = "hf:google/vit-base-patch16-224", "pretrained-head"
 IMAGES = {VIT: 1, HEAD: 4}
 ENVIRONMENTS = {
-    "test": {  # That of a study's workers. `predict` runs in the user's own.
+    "test": {  # The environment of a study's workers. `predict` runs in the user's own.
         "OMP_NUM_THREADS": "1",
         "MALLOC_MMAP_THRESHOLD_": str(256 << 20),
         "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
@@ -88,7 +88,8 @@ def serve(model: str) -> None:
     }
     torch.set_flush_denormal(True)
     for line in sys.stdin:
-        predictor, by_row = predictors[line.strip()], line.strip() == "predict" and model == VIT
+        path = line.strip()
+        predictor, by_row = predictors[path], path == "predict" and model == VIT
         batches = [(image, torch.zeros(1)) for image in images.split(1)]
         start = time.process_time()
         with predictor.predicting("mc", by_row=by_row) as predict:

@@ -1,7 +1,8 @@
-"""Time and memory of a whole study of a CSV file, at its usual size and at ten times that.
+"""Measures the time and memory of a study of a CSV file, at a usual size and at ten times that.
 
 Each size runs in a new process, after a tiny study there has paid for the imports. Time is the
-processor's, and memory the growth of the peak resident size. Arguments choose among the sizes.
+processor's, and memory the growth of the peak resident size. The arguments name the dimensions to
+grow, such as `rows`.
 """
 
 import contextlib
@@ -30,7 +31,7 @@ class Size:
     columns: int = 20
     classes: int = 0
     words: int = 0
-    """Of a text, which a tiny transformer then reads in place of the columns."""
+    """The length of a text, which a tiny transformer then reads in place of the columns."""
     samples: int = 10
     seeds: int = 2
     trials: int = 4
@@ -48,6 +49,7 @@ USUAL = {
 
 
 def write_study(size: Size, folder: Path) -> dict[str, Any]:
+    """Write a table of this size, and return the config of its study."""
     generator, path = np.random.default_rng(0), folder / "table.csv"
     table = pd.DataFrame(generator.normal(size=(size.rows, size.columns)).round(5)).add_prefix("x")
     table["y"] = np.sin(table.x0) + table.x1 * table.x2
@@ -78,7 +80,7 @@ def peak_megabytes() -> float:
 
 
 def measure(*studies: dict[str, Any]) -> tuple[float, float]:
-    """Of the last."""
+    """Run the studies in turn, and return the last one's seconds and its memory growth in MB."""
     import torch
 
     torch.set_num_threads(1)

@@ -1,7 +1,7 @@
-"""Peak memory while the pretrained head scores CamVid: a few frames and samples, then all.
+"""Measures the peak memory of scoring CamVid: with a few frames and samples, and with all.
 
-It needs CamVid and the extra `pretrained`. The head trains for one step only, since its weights do
-not change its memory.
+It needs CamVid and the extra `pretrained`. The model is the pretrained head. It trains for one step
+only, since its weights do not change its memory.
 """
 
 import multiprocessing

@@ -1,4 +1,7 @@
-"""Where a step of `camvid-cpu` spends its time: each line changes one thing. It needs CamVid."""
+"""Shows where a step of `camvid-cpu` spends its time, by changing one thing at a time.
+
+It needs CamVid.
+"""
 
 import time
 from collections.abc import Callable
@@ -21,7 +24,9 @@ from study.engines import fitting
 from study.engines.machine import describe
 from study.models.dilated import DilatedDenseNet
 
-ROUNDS, WARM_UP, TIMED = 7, 3, 8
+ROUNDS = 7
+WARM_UP_STEPS = 3
+TIMED_STEPS = 8
 FORWARD = DilatedDenseNet.forward
 _load = cache(camvid.load)
 
@@ -34,12 +39,13 @@ def seconds_per_step(rule: str, *overrides: str) -> float:
 
     def on_step(step: int) -> None:
         ends.append(time.perf_counter())
-        if step > WARM_UP + TIMED:
+        if step > WARM_UP_STEPS + TIMED_STEPS:
             raise TimeoutError
 
+    rate = 0.0 if rule == "off" else 0.2
     with suppress(TimeoutError):
-        fitting.fit(setup, [FitSpec(0, rule, Given(0.2 * (rule != "off")))], on_step=on_step)
-    return float(np.median(np.diff(ends[WARM_UP:])))
+        fitting.fit(setup, [FitSpec(0, rule, Given(rate))], on_step=on_step)
+    return float(np.median(np.diff(ends[WARM_UP_STEPS:])))
 
 
 def channels_first() -> float:

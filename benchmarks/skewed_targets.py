@@ -1,6 +1,6 @@
-"""How near `prediction` comes to the mean of a skewed target, and how much its interval covers.
+"""Measures how near `prediction` is to a skewed target's mean, and what its interval covers.
 
-The tables are generated, so each row's true mean is known. The default likelihood is set beside
+The tables are generated, so each row's true mean is known. The default likelihood is compared with
 Student-t and plain Gaussian noise, under `concrete-heldout`.
 """
 
@@ -20,10 +20,12 @@ from study.scheduling.workers import InProcess
 
 Array = NDArray[np.float64]
 Noise = Callable[[np.random.Generator, int], Array]
-"""Draws so many factors whose mean is 1."""
+"""A function that draws a given number of multiplicative errors, whose mean is 1."""
 
 LIKELIHOODS = ("auto", "student-t", "gaussian")
-KNOWN_ROWS, TEST_ROWS, SEEDS = 2_500, 2_500, 3
+KNOWN_ROWS = 2_500
+TEST_ROWS = 2_500
+SEEDS = 3
 
 
 def _gamma(shape: float) -> Noise:

@@ -1,4 +1,4 @@
-"""Model steps per second: a usual Lightning module against a stack of 20 seeds, on one thread.
+"""Times a training step on one thread: a usual Lightning module against a stack of 20 seeds.
 
 The network has 8 inputs with 3 frequencies each and two layers of 50, and a batch is 128 rows. The
 contenders take turns, and each figure is the median of its rounds, so a slow spell of the machine
@@ -28,7 +28,9 @@ from study.engines.fitting import fit
 from study.engines.machine import describe, silence_lightning, training_state
 from study.engines.stack import library
 
-SEEDS, STEPS, ROUNDS = 20, 400, 5
+SEEDS = 20
+STEPS = 400
+ROUNDS = 5
 METHODS = {"fixed": "fixed", "concrete": "elbo", "concrete-heldout": "heldout"}
 
 TIMER = """
@@ -75,7 +77,7 @@ def stacked_step(work: Setup, rule: str) -> float:
 
 
 def against_commit(commit: str, rounds: int = 15) -> None:
-    """Take short turns, since a virtual machine's speed changes by a third within seconds."""
+    """Compare the two stacks in short turns, since a virtual machine's speed drifts in seconds."""
     with TemporaryDirectory() as folder, ExitStack() as processes:
         timers = [
             processes.enter_context(timer_in(checkout, ["-c", TIMER]))
@@ -99,11 +101,11 @@ def against_usual() -> None:
         paths["compiled"] = setup(True)
     contenders: dict[str, Callable[[], float]] = {"usual fixed": partial(usual_step, setup(False))}
     for path, work in paths.items():
-        contenders |= {
-            f"{path} {m}": partial(stacked_step, work, how) for m, how in METHODS.items()
-        }
+        for method, rule in METHODS.items():
+            contenders[f"{path} {method}"] = partial(stacked_step, work, rule)
     with training_state(), silence_lightning():
-        rounds = [{name: run() for name, run in contenders.items()} for _ in range(1 + ROUNDS)][1:]
+        rounds = [{name: run() for name, run in contenders.items()} for _ in range(1 + ROUNDS)]
+    del rounds[0]  # It pays for first uses.
     seconds = {name: statistics.median(times[name] for times in rounds) for name in contenders}
 
     print(describe(torch.device("cpu")))

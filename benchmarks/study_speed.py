@@ -1,4 +1,4 @@
-"""A whole search study against the usual script, on the same two cores, with tracking on.
+"""Times a whole search study against the usual script, on the same two cores, with tracking on.
 
 Both search 20 seeds with the same trials, steps and rows, and without pruning. The usual script
 runs in two processes of one thread. It is timed on some of the seeds and scaled to 20, with its
@@ -28,7 +28,9 @@ from datamodules.builtin import generated
 from study.config.budget import with_budget
 from study.config.loading import load_study
 
-DATASET, SEEDS, CORES = "terraces-1k", 20, 2
+DATASET = "terraces-1k"
+SEEDS = 20
+CORES = 2
 WORK = [
     *(f"datasets={DATASET}", f"seeds={SEEDS}", "methods=search", "sweep=null", "per_dataset=null"),
     *("search.trials=10", "search.prune=false", "train.steps=3000", "train.device=cpu"),
@@ -36,7 +38,7 @@ WORK = [
     f"train.stack={SEEDS // CORES}",
 ]
 WARM_UP = ["seeds=1", "search.trials=1", "train.steps=20"]
-"""An untimed study, which leaves the bytecode and the C step compiled."""
+"""The settings of an untimed study, which leaves the bytecode and the C step compiled."""
 
 
 def usual_seed(seed: int, folder: str) -> tuple[float, float]:
@@ -93,12 +95,12 @@ def paired(nlls: Sequence[float], others: Sequence[float]) -> str:
     """Describe the mean difference on the seeds that both have, with its standard error."""
     differences = np.subtract(nlls[: len(others)], others)
     error = stats.sem(differences)
-    reach = error * stats.t.ppf(0.975, len(others) - 1)
+    margin = error * stats.t.ppf(0.975, len(others) - 1)
     mean = differences.mean()
     return (
         f"test NLL {np.mean(nlls[: len(others)]):.3f} against {np.mean(others):.3f} on "
         f"{len(others)} seeds; difference {mean:+.3f}, standard error {error:.3f}, "
-        f"95% interval {mean - reach:+.3f} to {mean + reach:+.3f}"
+        f"95% interval {mean - margin:+.3f} to {mean + margin:+.3f}"
     )
 
 

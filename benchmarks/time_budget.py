@@ -1,4 +1,4 @@
-"""Whether a study keeps to its `budget`, on a table and on images.
+"""Checks that a study keeps to its `budget`, on a table and on images.
 
 Each study is timed from the command to its exit, with the default workers, tracking and the report.
 It asks for more seeds than can fit, so that the budget is what ends it. The table has the defaults
@@ -66,7 +66,7 @@ def timed(arguments: list[str], out: Path) -> float:
     return time.perf_counter() - start
 
 
-def is_kept(name: str, budget: str, folder: Path) -> bool:
+def keeps_to_budget(name: str, budget: str, folder: Path) -> bool:
     """Run one study under one budget, print its row, and return whether all was as promised."""
     limit, out = seconds_in(budget), folder / f"{name}-{budget}"
     try:
@@ -98,7 +98,7 @@ def main() -> None:
         folder = Path(scratch)
         for name in [options.only] if options.only else STUDIES:
             timed([*STUDIES[name](folder, 1), *WARM_UP], folder / f"{name}-warm-up")
-            kept += [is_kept(name, budget, folder) for budget in options.budgets]
+            kept += [keeps_to_budget(name, budget, folder) for budget in options.budgets]
     if not all(kept):
         sys.exit("Not every budget was kept.")
 

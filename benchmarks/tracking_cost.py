@@ -1,7 +1,8 @@
-"""What MLflow and optuna.db add to `quick`: it runs with them and without, in turns.
+"""Measures what MLflow and optuna.db add to `quick`, by running it with and without them.
 
-Saved models' MLflow files count as tracking. The console's time remaining is set against the
-time that training then took. Arguments are settings for the study, such as datasets=diabetes.
+Saved models' MLflow files count as tracking. The console's forecast of the time remaining is also
+compared with the time that training then took. Arguments are settings for the study, such as
+datasets=diabetes.
 """
 
 import re
@@ -37,13 +38,13 @@ class Timing(NamedTuple):
     seconds: float
     processor_seconds: float
     forecasts: list[float]
-    """Each time remaining over the true one, from a tenth of the work to nine tenths."""
+    """Each forecast of the time remaining over the true time, from 10% of the work to 90%."""
 
 
 def timed(is_tracked: bool) -> Timing:
     code = _RUN if is_tracked else _SWITCH_OFF + _RUN
     start, used = time.perf_counter(), children_processor_seconds()
-    guesses, trained = [], 0.0
+    guesses, last_progress = [], 0.0
     with TemporaryDirectory() as folder:
         command = [sys.executable, "-uc", code, "run", "quick", *sys.argv[1:], "--out", folder]
         environment = environment_for(ROOT)
@@ -51,18 +52,21 @@ def timed(is_tracked: bool) -> Timing:
             for line in study.stdout or ():
                 if found := _PROGRESS.search(line):
                     share, hours, minutes, seconds = map(int, found.groups())
-                    trained = time.perf_counter()
+                    last_progress = time.perf_counter()
                     if 10 <= share <= 90:
-                        guesses.append((trained, 3600 * hours + 60 * minutes + seconds))
+                        guesses.append((last_progress, 3600 * hours + 60 * minutes + seconds))
         assert study.returncode == 0
-        forecasts = [guess / (trained - then) for then, guess in guesses if then < trained]
+        forecasts = [
+            guess / (last_progress - then) for then, guess in guesses if then < last_progress
+        ]
         return Timing(time.perf_counter() - start, children_processor_seconds() - used, forecasts)
 
 
 def main() -> None:
     pairs = [(timed(is_tracked=True), timed(is_tracked=False)) for _ in range(ROUNDS)]
     for kind in ("seconds", "processor_seconds"):
-        tracked, plain = (mean(getattr(pair[side], kind) for pair in pairs) for side in (0, 1))
+        tracked = mean(getattr(timing, kind) for timing, _ in pairs)
+        plain = mean(getattr(timing, kind) for _, timing in pairs)
         name = kind.replace("_", " ")
         print(f"{name} with tracking {tracked:.1f}, without {plain:.1f}: {1 - plain / tracked:.1%}")
     if ratios := [ratio for pair in pairs for run in pair for ratio in run.forecasts]:

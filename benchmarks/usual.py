@@ -23,7 +23,7 @@ from study.config.schema import Settings
 
 Loader = DataLoader[tuple[Tensor, ...]]
 LOWEST_RATE = 0.0001 / 3
-"""Where the range of the harness's search begins."""
+"""The lower end of the range that the harness searches."""
 
 
 class UsualModule(LightningModule):
@@ -37,12 +37,11 @@ class UsualModule(LightningModule):
         self.frequencies = nn.Parameter(0.05 * torch.randn(inputs, frequencies))
         self.dof = nn.Parameter(torch.tensor(2.0))
         activation = {"relu": nn.ReLU, "silu": nn.SiLU}[settings.model.activation]
+        widths = [inputs * (1 + 2 * frequencies), *map(int, settings.model.hidden), 2]
         layers: list[nn.Module] = []
-        for fan_in, fan_out in pairwise(
-            [inputs * (1 + 2 * frequencies), *map(int, settings.model.hidden), 2]
-        ):
+        for fan_in, fan_out in pairwise(widths):
             layers += [activation(), nn.Dropout(p), nn.Linear(fan_in, fan_out)]
-        self.network = nn.Sequential(*layers[1:])
+        self.network = nn.Sequential(*layers[1:])  # No activation precedes the first layer.
         self.matrices = [layer.weight for layer in layers if isinstance(layer, nn.Linear)]
         self.best_nll, self.best_state = math.inf, self.state_dict()
 
@@ -52,7 +51,7 @@ class UsualModule(LightningModule):
         return StudentT(3 + self.dof.exp(), mean, (raw.exp() + 1e-6).sqrt(), validate_args=False)
 
     def mc_nll(self, batch: list[Tensor], samples: int) -> Tensor:
-        """Return the mean NLL of a mixture of so many dropout samples."""
+        """Return the mean NLL of a mixture of this many dropout samples."""
         self.network.train()
         densities: Tensor = self(batch[0].expand(samples, -1, -1)).log_prob(batch[1])
         return (math.log(samples) - densities.logsumexp(0)).mean()

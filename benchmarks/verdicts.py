@@ -1,10 +1,11 @@
-"""How often the study's decisions are wrong, in simulations where the truth is known.
+"""Measures how often a study's decisions are wrong, in simulations where the truth is known.
 
 It prints four tables: wrong answers, decided answers, the expected loss and quoted score of the
 recommended method against their true values, and how well the forecast of seeds holds.
 
-The unit is the half-width of the region of equivalence. A wrong answer is likeliest where the truth
-lies just beyond the region's edge, so the first table puts it there.
+The unit is the half-width of the region of equivalence, within which differences are treated as a
+tie. A wrong answer is likeliest where the truth lies just beyond the region's edge, so the first
+table puts it there.
 """
 
 from collections.abc import Sequence
@@ -30,11 +31,11 @@ WORLDS = {
     "rare failures, fixed split": 0.0,
     "one skewed noise": 0.0,
 }
-"""Each model of the scores' errors, with the correlation between its seeds."""
+"""The name of each model of the scores' errors, with the correlation between its seeds."""
 
 
 class Look(NamedTuple):
-    """One look at the answers: after how many seeds, and what the analysis knows of the others."""
+    """One look at the answers: after how many seeds, and in which scheme of looks."""
 
     seeds: int
     kind: Looks
@@ -54,7 +55,7 @@ PROCEDURES = {
 }
 _MOST_SEEDS = 50
 _ROWS = 200
-_JUST = 1e-6
+_EPSILON = 1e-6
 
 
 def errors(world: str, seeds: int, trials: int, methods: int) -> Array:
@@ -78,7 +79,7 @@ def errors(world: str, seeds: int, trials: int, methods: int) -> Array:
 
 
 def _regressions(generator: np.random.Generator, seeds: int, methods: int) -> Array:
-    """Each method sees one of several equally useful columns, on splits of one small table."""
+    """Return the test errors of methods that each see one of several equally useful columns."""
     x = generator.normal(size=(_ROWS, methods))
     y = x.sum(1) + generator.normal(size=_ROWS)
     orders = generator.permuted(np.tile(np.arange(_ROWS), (seeds, 1)), axis=1)
@@ -96,7 +97,7 @@ def intervals(gains: Array, look: Look, correlation: float) -> tuple[Array, Arra
 
 
 def wrong_trials(noise: Array, looks: Sequence[Look], correlation: float) -> pd.DataFrame:
-    """Return for each trial and answer whether any look gives it, where it is just not true.
+    """Return whether any look gives each answer, for trials in which it is only just untrue.
 
     A real study stops at the first decided answer, so this can only count too many.
     """
@@ -108,10 +109,10 @@ def wrong_trials(noise: Array, looks: Sequence[Look], correlation: float) -> pd.
         searched_low, _ = intervals(baseline - searched, look, correlation)
         pair_low, pair_high = intervals(searched - learned, look, correlation)
         answers = {
-            "yes": np.maximum(low, searched_low) > _JUST,
-            "no": (high < -_JUST) & (enough | (high < -2)),
-            "stop-searching": (pair_low > _JUST) & (enough | (pair_low > 2)),
-            "keep-searching": pair_high < -_JUST,
+            "yes": np.maximum(low, searched_low) > _EPSILON,
+            "no": (high < -_EPSILON) & (enough | (high < -2)),
+            "stop-searching": (pair_low > _EPSILON) & (enough | (pair_low > 2)),
+            "keep-searching": pair_high < -_EPSILON,
         }
         given.append(pd.DataFrame(answers))
     return pd.concat(given).groupby(level=0).any()

@@ -1,4 +1,4 @@
-"""A table study and a small segmentation study, side by side with an earlier commit.
+"""Times a table study and a small segmentation study, side by side with an earlier commit.
 
 Each is timed from the command to its exit, with two workers, tracking and the report. Pruning is
 off, and the benchmark stops unless both commits took the same numbers of trainings and steps. A

@@ -1,4 +1,4 @@
-"""Two workers against one, at one thread each, on a part of `uci`.
+"""Times two workers against one, at one thread each, on a part of the study `uci`.
 
 Two independent one-worker studies, side by side, show what the two cores allow.
 """
@@ -14,7 +14,7 @@ PART = ("datasets=concrete", "methods=search,search-layerwise", "search.trials=5
 
 
 def seconds(*worker_counts: int) -> float:
-    """Of as many studies at once as there are counts, from the command to its exit."""
+    """Run one study for each count of workers, all at once, and return the seconds they take."""
     script = Path(__file__).parents[1] / "run_study.py"
     command = [sys.executable, str(script), "run", "uci", *(sys.argv[1:] or PART)]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}

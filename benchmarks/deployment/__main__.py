@@ -23,8 +23,9 @@ def main() -> None:
     options = _parse_arguments()
     names = [name for word in options.tables for name in tables.GROUPS.get(word, [word])]
     failed = []
-    for name in names if options.command == "run" else ():
-        failed += _run_table(name, options)
+    if options.command == "run":
+        for name in names:
+            failed += _run_table(name, options)
     print_summary(options.results, names)
     if failed:
         sys.exit(f"These studies failed, and their logs are in {options.work}: {', '.join(failed)}")
@@ -35,23 +36,32 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("command", choices=["run", "summary"])
     every_table = [name for group in tables.GROUPS.values() for name in group]
     parser.add_argument("tables", nargs="+", choices=[*tables.GROUPS, *every_table])
-    parser.add_argument("--gaps", type=int, default=1, help="features to hold a middle third of")
-    parser.add_argument("--workers", help="as for a study")
-    parser.add_argument("--work", type=Path, default=ROOT / "runs/deployment", help="for studies")
-    parser.add_argument("--results", type=Path, default=ROOT / "docs/results/deployment")
-    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for all studies")
+    parser.add_argument("--gaps", type=int, default=1, help="the number of gap splits per table")
+    parser.add_argument("--workers", help="the number of workers of each study")
+    parser.add_argument(
+        "--work", type=Path, default=ROOT / "runs/deployment", help="the folder for the studies"
+    )
+    parser.add_argument(
+        "--results",
+        type=Path,
+        default=ROOT / "docs/results/deployment",
+        help="the folder for the scores",
+    )
+    parser.add_argument(
+        "--set", nargs="+", default=[], metavar="KEY=VALUE", help="settings for all studies"
+    )
     parser.add_argument(
         "--answer",
         nargs="+",
         default=[],
         metavar="KEY=VALUE",
-        help="for this version's studies alone, where one stops to ask how to read its table",
+        help="settings that say how to read a table, which the release's studies do not get",
     )
     return parser.parse_args()
 
 
 def _run_table(name: str, options: argparse.Namespace) -> list[str]:
-    """Add what the table's file of results lacks, and return the tasks that failed."""
+    """Run the tasks that the table's file of results lacks, and return those that failed."""
     frame = tables.read(name, data_directory(None))
     divisions = {"random": tables.at_random(frame)}
     if tables.is_regression(name):
@@ -78,7 +88,7 @@ def _run_table(name: str, options: argparse.Namespace) -> list[str]:
 def _run_task(
     name: str, task: str, division: tables.Division, options: argparse.Namespace
 ) -> dict[str, Any]:
-    """Run the study, or go on with it. The release runs too, unless there is a gap."""
+    """Run or resume a study and score it. On a random split, do the same with the release."""
     folder = (options.work / name / task).resolve()
     given, held_back, log = folder / f"{name}.csv", folder / "held-back.csv", folder / "log.txt"
     write_atomically(given, division.given.to_csv(index=False))

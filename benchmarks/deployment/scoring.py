@@ -20,7 +20,7 @@ QUESTIONS = ("learns", "dropout_helps", "verdict")
 
 
 def score_study(folder: Path, rows: pd.DataFrame, compare_methods: bool) -> dict[str, Any]:
-    """Score the deployed model and its first member, and if asked every method's pool."""
+    """Score the deployed model and its first member, and if asked every method's ensemble."""
     (deployed,) = (folder / DEPLOYED).iterdir()
     card, model = read_deployed_card(deployed), load_model(deployed)
     assert card
@@ -42,9 +42,9 @@ def score_study(folder: Path, rows: pd.DataFrame, compare_methods: bool) -> dict
 
 
 def score_release(folder: Path, written: pd.DataFrame, rows: pd.DataFrame) -> dict[str, Any]:
-    """Score what the release's `predict` has `written`.
+    """Score the predictions that the release's command `predict` has `written`.
 
-    That file has no density. So the NLL is from the same saved model, which must give the file.
+    They include no density. So the NLL comes from the same saved model, which must reproduce them.
     """
     model = load_model(folder)
     numbers = written.select_dtypes("float").columns

@@ -82,17 +82,20 @@ def _print_gaps(table: pd.DataFrame) -> None:
     by_table = table.groupby("Table")[["Coverage", "One member's"]].mean()
     print()
     for group, names in GROUPS.items():
-        if count := len(of_group := by_table[by_table.index.isin(names)]):
-            pool, member = of_group.mean()
-            print(
-                f"Coverage in a gap, as a mean over {count} {group} tables: {pool:.1%}, and "
-                f"{member:.1%} for one member{' (target: 85%)' if group == 'uci' else ''}."
-            )
+        of_group = by_table[by_table.index.isin(names)]
+        if of_group.empty:
+            continue
+        ensemble, member = of_group.mean()
+        target = " (target: 85%)" if group == "uci" else ""
+        print(
+            f"Coverage in a gap, as a mean over {len(of_group)} {group} tables: {ensemble:.1%}, "
+            f"and {member:.1%} for one member{target}."
+        )
 
 
 def _print_table(table: pd.DataFrame) -> None:
-    def cell(value: object) -> str:
-        if value is None or value != value:
+    def cell(value: Any) -> str:
+        if pd.isna(value):
             return ""
         return f"{value:.3f}" if isinstance(value, float) else str(value)
 

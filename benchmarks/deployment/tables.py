@@ -51,7 +51,7 @@ def at_random(frame: pd.DataFrame) -> Division:
 
 
 def gap_features(frame: pd.DataFrame) -> list[str]:
-    """Return the features that have a middle, in a random order that no score has a say in."""
+    """Return the numeric features with over two values, in a fixed random order."""
     features = frame.drop(columns=TARGET)
     names = [
         str(n) for n, each in features.items() if is_numeric_dtype(each) and each.nunique() > 2
