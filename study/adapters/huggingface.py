@@ -34,7 +34,7 @@ class LearnRatesCallback(TrainerCallback):  # type: ignore[misc]
         >>> import torch
         >>> import transformers as hf
         >>> from study import LearnRatesCallback, convert, dropout_rates
-        >>> config = hf.BertConfig(50, hidden_size=12, num_hidden_layers=1, intermediate_size=12)
+        >>> config = hf.BertConfig(hidden_size=12, num_hidden_layers=1, intermediate_size=12)
         >>> model = convert(hf.BertForSequenceClassification(config), where="in-place")
         >>> rows = [{"input_ids": torch.randint(50, (6,)), "labels": n % 2} for n in range(32)]
         >>> callback = LearnRatesCallback(heldout=torch.utils.data.DataLoader(rows[16:], 8))

@@ -114,6 +114,8 @@ class _SaveWithRates:
 
     def __call__(self, save_directory: str | Path, *args: Any, **kwargs: Any) -> Any:
         self.update_configs()
+        if _is_peft_model(self.model):
+            kwargs["state_dict"] = _without_logits(self.model, kwargs.get("state_dict"))
         result = type(self.model).save_pretrained(self.model, save_directory, *args, **kwargs)
         if kwargs.get("is_main_process", True):
             for adapter, config in _adapters(self.model).items():
@@ -153,11 +155,30 @@ class _LoadAdapterWithRates:
     def __call__(self, model_id: str | Path, adapter_name: str, *args: Any, **kwargs: Any) -> Any:
         result = type(self.model).load_adapter(self.model, model_id, adapter_name, *args, **kwargs)
         file = Path(model_id, kwargs.get("subfolder") or "", "adapter_config.json")
-        if file.exists() and adapter_name in self.model.active_adapters:
-            mapping = json.loads(file.read_text()).get("auto_mapping") or {}
-            if KEY in mapping:
-                _load(self.model, adapter_name, mapping[KEY])
+        if not file.exists():
+            return result
+        mapping = json.loads(file.read_text()).get("auto_mapping") or {}
+        if KEY in mapping:
+            # The base model keeps the rates of the adapter that is active.
+            is_active = adapter_name in self.model.active_adapters
+            kept = () if is_active else _layers_by_saved_name(self.model, None).values()
+            _load(self.model, adapter_name, mapping[KEY], kept)
         return result
+
+
+def _without_logits(model: nn.Module, state: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the state for PEFT to save, without the logits that it would warn of on loading.
+
+    The adapter's config holds their rates. Those in `modules_to_save` stay, since PEFT demands
+    every key of such a module.
+    """
+    logits = {
+        f"{path}.logit"
+        for path, module in model.named_modules(remove_duplicate=False)
+        if isinstance(module, Dropout) and "modules_to_save" not in path.split(".")
+    }
+    whole = model.state_dict() if state is None else state
+    return {key: value for key, value in whole.items() if key not in logits}
 
 
 def _load(

@@ -105,6 +105,29 @@ def test_a_lora_adapter_trains_and_is_reloaded_sampled_and_merged_in_a_new_proce
     torch.testing.assert_close(torch.tensor(merged), model.eval()(**inputs).logits)
 
 
+def test_an_adapter_with_rates_learned_in_place_reloads_without_a_warning(tmp_path):
+    model = with_distinct_rates(convert(lora_bert(tmp_path / "base"), where="in-place"))
+    model.save_pretrained(tmp_path / "adapter")
+    base = hf.BertForSequenceClassification.from_pretrained(tmp_path / "base")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        loaded = convert(peft.PeftModel.from_pretrained(base, tmp_path / "adapter"))
+    assert dropout_rates(loaded) == pytest.approx(dropout_rates(model))
+
+
+def test_loading_an_inactive_adapter_sets_only_its_own_rates(tmp_path):
+    saved = with_distinct_rates(convert(lora_bert(tmp_path / "base"), where="in-place"))
+    saved.save_pretrained(tmp_path / "adapter")
+    adapted = lora_bert(tmp_path / "other base")
+    adapted.add_adapter("second", deepcopy(adapted.peft_config["default"]))
+    model = convert(adapted, where="in-place")
+    expected = dropout_rates(model)
+    for name, rate in dropout_rates(saved).items():
+        if "lora_dropout" in name:
+            expected[name.replace("default", "second")] = rate
+    model.load_adapter(tmp_path / "adapter", "second")
+    assert dropout_rates(model) == pytest.approx(expected)
+
+
 @pytest.mark.filterwarnings("ignore:The model has not called")
 @pytest.mark.parametrize("task_type", ["SEQ_CLS", None])
 @pytest.mark.parametrize("where", ["all", "dropout", "in-place"])
