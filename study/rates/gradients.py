@@ -67,9 +67,7 @@ def heldout_gradients(
         with forcing(model, "mirrored"):
             halves["mirrored"] = draw()
         if not any(output.requires_grad for output in tensors(halves)):
-            raise ValueError(
-                "The held-out outputs depend on no rate. Is the model converted?"
-            )
+            raise ValueError("The held-out outputs depend on no rate. Is the model converted?")
 
         # Each half goes backward by itself, under its own masks, since activation checkpointing
         # runs its forward pass again.
