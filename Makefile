@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraint
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: study ui test test-all lint figures
+.PHONY: study ui test test-all lint docs figures
 
 # Further arguments: make study ARGS="run uci datasets=boston"
 study: $(VENV)/.installed
@@ -28,10 +28,18 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The docs' pictures that come from the default study, or from the records in docs/results/.
+# Any warning fails it, such as for a broken link or anchor. It starts afresh to see them all.
+SITE ?= build/site
+docs: $(VENV)/.installed-dev
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet --conf-dir docs/site . $(SITE)
+	@echo "The site is $(SITE)/index.html"
+
+# The docs' pictures that come from the default study, from the records in docs/results/, or from
+# a short run of their own.
 QUICK ?= runs/quick
 figures: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.doc_figures $(QUICK)
+	$(BIN)/python -m benchmarks.rules_figure
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -40,5 +48,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) --editable '.[dev,cluster,pretrained,rl]'
+	$(PIP) --editable '.[dev,cluster,docs,pretrained,rl]'
 	touch $@ $(VENV)/.installed

@@ -3,6 +3,7 @@
 import linecache
 import re
 import sys
+from collections import Counter
 from types import ModuleType
 
 import pandas as pd
@@ -76,6 +77,7 @@ def test_the_lightning_example_exports_what_it_learned():
     assert abs(rates[0] - 0.1) > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "problems"),
     [
@@ -150,15 +152,47 @@ def test_the_architectures_metric_and_method_run(tmp_path, monkeypatch):
     assert set(tables.dropout.query("method == 'two-rates'").p_start) == set(best.p)
 
 
-def test_links_between_pages_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+
+
+def anchors(page):
+    """The anchors that GitHub gives a page's headings. A repeated heading gets a number."""
+    found, seen = set(), Counter()
+    for heading in re.findall(r"^#+ (.+)", prose(page), re.M):
+        anchor = re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+        found.add(f"{anchor}-{seen[anchor]}" if seen[anchor] else anchor)
+        seen[anchor] += 1
+    return found
+
+
+def leads_somewhere(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def test_links_between_pages_lead_to_a_file_and_its_heading():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]
     links = [
-        (page, link)
+        (link, page)
         for page in pages
-        for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+        for link in re.findall(r'(?:\]\(|<img src=")([^)":]+)[)"]', prose(page))
+    ]
+    assert sum("#" in link for link, _ in links) > 50
+    assert [(link, page.name) for link, page in links if not leads_somewhere(link, page)] == []
+
+
+def test_the_pages_that_the_source_names_exist_with_their_headings():
+    links = [
+        (link, path.name)
+        for folder in ("study", "datamodules", "benchmarks", "conf", "examples")
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in (".py", ".c", ".html", ".yaml", ".ipynb")
+        for link in re.findall(r"docs/[\w-]+\.md(?:#[\w-]+)?", path.read_text())
     ]
     assert len(links) > 10
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+    assert [found for found in links if not leads_somewhere(found[0], ROOT / "README.md")] == []
 
 
 def test_the_plain_recipe_is_the_first_releases_defaults():
