@@ -74,8 +74,9 @@ def _vectorised(
             sdpa_kernel(SDPBackend.MATH),
             warnings.catch_warnings(),
         ):
-            # vmap would loop over an operation that it lacks, which gains nothing.
-            warnings.filterwarnings("error", "There is a performance drop")
+            # vmap loops over an operation that it lacks, which is no slower than a loop of ours.
+            # If this warning were raised as an error, torch would never free that result.
+            warnings.filterwarnings("ignore", "There is a performance drop")
             parts = draw(torch.empty(count))
     except Exception:  # Such as `.item()`, an `if` on a tensor, or a change in place.
         return []

@@ -1,5 +1,6 @@
 """The fast paths of `mc_predict`, each against a plain loop."""
 
+import gc
 import random
 
 import numpy as np
@@ -165,6 +166,29 @@ def test_samples_in_one_pass_keep_their_own_batch_statistics():
     samples = mc_predict(nn.Sequential(nn.Dropout(0.5), norm), torch.rand(40, 5) + 1, 30)
     torch.testing.assert_close(samples.mean(1), torch.zeros(30, 5), atol=1e-5, rtol=0)
     assert len(samples.unique(dim=0)) == 30
+
+
+def test_an_operation_that_vmap_loops_over_keeps_its_law_and_leaks_no_tensor():
+    class Graph(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dropout, self.adjacency = nn.Dropout(0.5), torch.ones(3, 3).to_sparse()
+
+        def forward(self, x):
+            return torch.sparse.mm(self.adjacency, self.dropout(x))
+
+    def live_tensors():
+        gc.collect()
+        return sum(type(each) is torch.Tensor for each in gc.get_objects())
+
+    model, x = Graph(), torch.ones(3, 2)
+    samples = mc_predict(model, x, 2000)
+    # Each output is the sum of three values that are 0 or 2.
+    assert samples.mean().item() == pytest.approx(3, abs=0.1)
+    assert samples.var(0).mean().item() == pytest.approx(3, abs=0.2)
+    before = live_tensors()
+    mc_predict(model, x, 20)
+    assert live_tensors() == before
 
 
 def test_a_model_that_vmap_cannot_run_is_sampled_one_by_one():
