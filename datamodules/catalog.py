@@ -1,4 +1,14 @@
-"""Every dataset that a study can name."""
+"""The catalog of built-in datasets, and the entry point for loading a user's own data.
+
+To add a dataset, write a function that returns a `Table` or an `ImageSet` in
+`datamodules/builtin/`, and give it an `Entry` in `DATASETS`. A study can then name it, as in
+`datasets=my-table`.
+
+Example:
+    >>> from pathlib import Path
+    >>> DATASETS["line"].load(Path("data")).info.train_rows
+    10000
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,14 +23,40 @@ from datamodules.core.sources import ImageSource, Source, TableSource
 
 
 class Entry(NamedTuple):
+    """One dataset in the catalog. It is described here without being loaded.
+
+    Example:
+        >>> import numpy as np
+        >>> from datamodules.tables.table import Table
+        >>> def load(data_dir):
+        ...     x = np.linspace(0, 1, 100)
+        ...     return Table(x[:, None], x**2)
+        >>> entry = Entry("regression", "100 rows, generated", load)
+    """
+
     task: TaskName
+    """The kind of task, which must be that of the loaded dataset's `info`."""
     summary: str
+    """A few words on its size and origin, which the command `list` prints."""
     load: Callable[[Path], Dataset]
-    """Takes the data directory."""
+    """The function that loads it. Its argument is the directory that downloads are stored in."""
 
 
 def load_user_data(source: Source) -> Dataset:
-    """The imports are late, since pandas and torch would slow `list` down."""
+    """Read and check the data that an entry under `data` in a study file describes.
+
+    Args:
+        source: The description of a table, of an image folder or of a LightningDataModule.
+
+    Raises:
+        InputError: If the data cannot be read, or can be read in more than one way.
+
+    Example::
+
+        dataset = load_user_data(TableSource(table="houses.csv", target="price"))
+        print(*dataset.notes, sep="\\n")  # How each column was read, and how the rows are split.
+    """
+    # The imports are late, since pandas and torch would slow the command `list` down.
     if isinstance(source, TableSource) and source.text is not None:
         from datamodules.text import user_texts
 
@@ -38,8 +74,9 @@ def load_user_data(source: Source) -> Dataset:
     return user_loaders.load(source)
 
 
-def _offline(task: TaskName, summary: str, load: Callable[..., Dataset], *name: str) -> Entry:
-    return Entry(task, summary, lambda _data_dir: load(*name))
+def _offline(task: TaskName, summary: str, load: Callable[..., Dataset], *arguments: str) -> Entry:
+    """Return the entry of a dataset that needs no data directory."""
+    return Entry(task, summary, lambda _data_dir: load(*arguments))
 
 
 DATASETS = {
@@ -70,3 +107,4 @@ DATASETS = {
         for name, recipe in generated.RECIPES.items()
     },
 }
+"""The built-in datasets, by the name that a study gives in `datasets`."""

@@ -5,6 +5,7 @@ from datamodules.tables.table import Table
 
 
 def load(name: str) -> Table:
+    """Return `diabetes`, `digits` or `breast-cancer`."""
     from sklearn import datasets  # A second to import, which `list` should not pay.
 
     bunch = getattr(datasets, f"load_{name.replace('-', '_')}")()

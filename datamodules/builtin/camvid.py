@@ -11,8 +11,9 @@ from tempfile import TemporaryDirectory
 
 from datamodules.core.downloads import fetch
 from datamodules.core.errors import InputError
-from datamodules.images.files import Legend, MaskedImage, image_files
+from datamodules.images.files import image_files
 from datamodules.images.image_set import ImageSet, files_digest
+from datamodules.images.labels import Legend, MaskedImage
 
 CLASSES = (
     *("sky", "building", "pole", "road", "pavement", "tree"),
@@ -29,6 +30,7 @@ _SIZE, _LEGEND = (480, 360), Legend(tuple(range(len(CLASSES))), void=11)
 
 
 def load(data_dir: Path) -> ImageSet:
+    """Return CamVid in its published split, downloading it into `data_dir` if necessary."""
     root = data_dir / "camvid"
     if not root.exists():
         _download(root)
@@ -52,6 +54,7 @@ def _pairs(root: Path, part: str) -> tuple[MaskedImage, ...]:
 
 
 def _download(root: Path) -> None:
+    """Download the repository's archive, and unpack its CamVid images into `root`."""
     archive = fetch(root.with_name("camvid.tar.gz"), [URL], checksum=None)
     folders = {part + suffix for part in FRAMES for suffix in ("", "annot")}
     corrupt = f"{archive} is a corrupt download. Delete it to try again from {URL}."
@@ -59,6 +62,7 @@ def _download(root: Path) -> None:
         with TemporaryDirectory(dir=root.parent) as scratch, tarfile.open(archive, "r|*") as tar:
             unpacked = Path(scratch, "camvid")
             for entry in tar:
+                # The empty strings pad a path of fewer than three parts.
                 *_, top, folder, name = ("", "", *PurePosixPath(entry.name).parts)
                 wanted = top == "CamVid" and folder in folders and name.endswith(".png")
                 if wanted and entry.isfile() and (content := tar.extractfile(entry)):

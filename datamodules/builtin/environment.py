@@ -1,4 +1,4 @@
-"""A Gymnasium control task. Its data is whatever an agent has seen so far."""
+"""A Gymnasium control task as a dataset, for the model-based agent."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,11 +12,15 @@ from datamodules.core.seeding import Member
 
 @dataclass(frozen=True)
 class Environment(Dataset):
-    """One with vectors for observations and actions, and episodes of a fixed length."""
+    """A Gymnasium environment. It has no rows of its own: an agent gathers them by acting.
+
+    Its observations and actions must be vectors, and its episodes must have a fixed length.
+    """
 
     name: str
 
     def make(self) -> Any:
+        """Return a new instance of the environment."""
         try:
             import gymnasium
         except ImportError:
@@ -30,7 +34,16 @@ class Environment(Dataset):
     def info(self) -> DatasetInfo:
         with self.make() as environment:
             inputs = environment.observation_space.shape[0] + environment.action_space.shape[0]
-        return DatasetInfo("control", self.name, inputs, (), 0, 0, 0, fixed_split=False)
+        return DatasetInfo(
+            task="control",
+            digest=self.name,
+            inputs=inputs,
+            classes=(),
+            train_rows=0,
+            validation_rows=0,
+            test_rows=0,
+            fixed_split=False,
+        )
 
     def datamodule(self, member: Member, loading: LoaderSettings) -> NoReturn:
         raise TypeError("An environment has no rows until an agent has acted in it.")

@@ -13,34 +13,38 @@ Array = NDArray[np.float64]
 
 
 def _friedman(x: Array) -> Array:
-    """Friedman's (1991) first function. Columns past the fifth are irrelevant."""
+    """Return Friedman's (1991) first function. Columns past the fifth are irrelevant."""
     a, b, c, d, e = x.T[:5]
     return np.asarray(10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e)
 
 
 def _arm(x: Array) -> Array:
-    """The reach of a planar arm whose joint angles are the columns."""
+    """Return the reach of a planar arm whose joint angles are the columns."""
     return np.asarray(np.abs(np.exp(1j * np.cumsum(2.5 * (x - 0.3), axis=1)).sum(1)))
 
 
 def _growth(x: Array) -> Array:
-    """A steep, skewed response to one column, bent by two others."""
+    """Return a steep, skewed response to one column, bent by two others."""
     return np.asarray(np.exp(4 * x[:, 0]) * (1 + 0.3 * x[:, 1] * x[:, 2]))
 
 
 def _terraces(x: Array) -> Array:
-    """A trend with jumps, as tariffs and categories give."""
+    """Return a trend with jumps, as tariffs and categories give."""
     jumps = (x[:, 0] > 0.5) * (1 + x[:, 1]) + (x[:, 2] > 0.7) * (x[:, 3] < 0.4)
     return np.asarray(jumps + x[:, 4:].sum(1) / 2)
 
 
 class Recipe(NamedTuple):
+    """The recipe of a generated table: uniform features, and a target of signal plus noise."""
+
     signal: Callable[[Array], Array]
     rows: int
     columns: int
     noise: float
-    """As a share of the signal's standard deviation."""
+    """The noise's scale, as a share of the signal's standard deviation."""
     kind: Literal["even", "uneven", "heavy", "classes"] = "even"
+    """The noise: Gaussian (`even`), heteroscedastic (`uneven`) or Student-t (`heavy`). With
+    `classes` it is Gaussian, and the target is cut into its four quartiles."""
 
 
 RECIPES = {
@@ -56,6 +60,7 @@ RECIPES = {
 
 
 def load(name: str) -> Table:
+    """Generate the table of this name in `RECIPES`."""
     signal, rows, columns, level, kind = RECIPES[name]
     generator = np.random.RandomState(0)  # The one NumPy generator whose stream never changes.
     x = generator.uniform(size=(rows, columns))
@@ -71,6 +76,6 @@ def load(name: str) -> Table:
 
 
 def line() -> Table:
-    """The paper's synthetic data: y = 2x + 8 + unit noise, with a standard normal x."""
+    """Return the paper's synthetic data: y = 2x + 8 + unit noise, with a standard normal x."""
     x, noise = np.random.RandomState(0).standard_normal((2, 12_000)).round(6)
     return Table(x[:, None], 2 * x + 8 + noise, split=Fixed(validation=1_000, test=1_000))

@@ -34,6 +34,7 @@ _MD5 = {
     "fashion-mnist/t10k-images-idx3-ubyte.gz": "bef4ecab320f06d8554ea6380940ec79",
     "fashion-mnist/t10k-labels-idx1-ubyte.gz": "bb300cfdad3c16e7a12a480ee83cd310",
 }
+_IDX_OF_BYTES = 0x800  # Such a file's magic number is this plus its number of axes.
 _CLASSES = {
     "mnist": tuple("0123456789"),
     "fashion-mnist": (
@@ -44,9 +45,10 @@ _CLASSES = {
 
 
 def load(name: str, data_dir: Path) -> Table:
-    """The official test set, with the last sixth of the training images as validation.
+    """Return `mnist` or `fashion-mnist`, downloading it into `data_dir` if necessary.
 
-    The other set's test images are the outliers.
+    It has the official test set, and the last sixth of the training images validate. The other
+    dataset's test images serve as out-of-distribution inputs.
     """
     train_images, train_labels = labelled_images(name, "train", data_dir)
     test_images, test_labels = labelled_images(name, "t10k", data_dir)
@@ -62,12 +64,12 @@ def load(name: str, data_dir: Path) -> Table:
 
 
 def read_idx(path: Path, item_shape: tuple[int, ...]) -> NDArray[np.uint8]:
-    """The items of a gzipped IDX file of bytes, flattened to (items, values)."""
+    """Return the items of a gzipped IDX file of bytes, flattened to (items, values)."""
     axes = 1 + len(item_shape)
     try:
         content = gzip.decompress(path.read_bytes())
         magic, items, *shape = np.frombuffer(content, ">u4", count=1 + axes).tolist()
-        if magic != 0x800 + axes or tuple(shape) != item_shape:
+        if magic != _IDX_OF_BYTES + axes or tuple(shape) != item_shape:
             raise ValueError("its header describes other data")
         values = np.frombuffer(content, np.uint8, offset=4 + 4 * axes)
         return values.reshape(items, math.prod(item_shape))

@@ -1,4 +1,4 @@
-"""A small generated scene set, so that the default study shows IoU with no network."""
+"""A small set of generated scenes, so that the default study has segmentation without downloads."""
 
 import hashlib
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _COLOURS = np.array(
 
 @dataclass(frozen=True)
 class Drawing:
+    """A `Frame` that draws a house, a tree and a pole at random, seeded by its number."""
+
     number: int
     files: tuple[Path, ...] = ()
 
@@ -39,6 +41,7 @@ class Drawing:
 
 
 def load() -> ImageSet:
+    """Return 128 scenes of 32 x 24 pixels: 64 to train, 24 to validate and 40 to test."""
     frames = tuple(Drawing(number) for number in range(128))
     content = b"".join(array.tobytes() for frame in frames for array in frame.read())
     digest = hashlib.sha256(content).hexdigest()

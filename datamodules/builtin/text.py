@@ -9,7 +9,7 @@ import numpy as np
 
 from datamodules.core.downloads import fetch
 from datamodules.core.errors import InputError
-from datamodules.core.splits import Assigned
+from datamodules.core.splits import TEST, TRAIN, Assigned
 from datamodules.text.characters import Characters
 from datamodules.text.texts import Texts
 
@@ -33,23 +33,25 @@ _FILES = {
 
 
 def shakespeare(data_dir: Path) -> Characters:
+    """Return Tiny Shakespeare, downloading it into `data_dir` if necessary."""
     return Characters(_read("shakespeare.txt", data_dir))
 
 
 def banking77(data_dir: Path) -> Texts:
-    """The published test set. A fifth of the published training rows validate."""
+    """Return banking77 with its published test set. A fifth of its training rows validate."""
     train, test = (
         list(csv.DictReader(io.StringIO(_read(f"banking77/{part}.csv", data_dir), newline="")))
         for part in ("train", "test")
     )
     classes, labels = np.unique([row["category"] for row in train + test], return_inverse=True)
-    split = Assigned.completed(np.repeat([0, 2], [len(train), len(test)]))
+    split = Assigned.completed(np.repeat([TRAIN, TEST], [len(train), len(test)]))
     return Texts([row["text"] for row in train + test], labels, tuple(classes.tolist()), split)
 
 
 def _read(name: str, data_dir: Path) -> str:
     url, sha256 = _FILES[name]
-    content = (path := fetch(data_dir / "text" / name, [url], f"sha256:{sha256}")).read_bytes()
+    path = fetch(data_dir / "text" / name, [url], f"sha256:{sha256}")
+    content = path.read_bytes()
     if hashlib.sha256(content).hexdigest() != sha256:
         raise InputError(f"{path} is not the published file. Delete it to download it from {url}.")
     return content.decode()

@@ -22,11 +22,14 @@ _URL = (
 
 
 class UciSet(NamedTuple):
+    """The location and shape of one of the benchmark's tables."""
+
     folder: str
     rows: int
     target: int
     """The target's column. The features are the columns before it."""
     splits: int = 20
+    """The number of published splits."""
 
 
 SETS = {
@@ -54,6 +57,7 @@ SHA256 = {
 
 
 def load(name: str, data_dir: Path) -> Table:
+    """Return the table of this name in `SETS`, downloading it into `data_dir` if necessary."""
     spec = SETS[name]
     url = _URL.format(folder=spec.folder)
     path = fetch(data_dir / "uci" / f"{name}.txt", [url], f"sha256:{SHA256[name]}")
@@ -72,7 +76,8 @@ def load(name: str, data_dir: Path) -> Table:
     # With other rows the published splits, and so the published figures, would not apply.
     if rows != spec.rows:
         raise damaged(f"it has {rows} rows, not {spec.rows}")
-    if columns != (expected := spec.target + (2 if name == "naval" else 1)):
+    expected = spec.target + (2 if name == "naval" else 1)  # naval has a second, unused target.
+    if columns != expected:
         raise damaged(f"it has {columns} columns, not {expected}")
     if not (finite := np.isfinite(values).all(1)).all():
         raise damaged(f"row {finite.argmin() + 1} holds a value that is not a finite number")

@@ -1,1 +1,1 @@
-"""What every kind of data shares: the dataset's interface, splits, seeds and limits."""
+"""The parts that every kind of data shares: the dataset interface, splits, seeds and limits."""

@@ -1,4 +1,4 @@
-"""Loads the part of a Hugging Face model that a study puts its own head on."""
+"""Loads the body of a Hugging Face model: the part that a study puts its own head on."""
 
 import json
 from importlib.util import find_spec
@@ -11,7 +11,7 @@ from datamodules.core.names import named
 
 
 def read_config(folder: Path, name: str) -> Any:
-    """`name` is how the user wrote the model, for messages."""
+    """Return the config of the model in `folder`. Error messages call the model `name`."""
     is_timm = "pretrained_cfg" in json.loads((folder / "config.json").read_bytes())
     if is_timm and not find_spec("timm"):
         raise InputError(f"{name} is a model of the library timm. Run: pip install timm")
@@ -19,7 +19,17 @@ def read_config(folder: Path, name: str) -> Any:
 
 
 def load_body(folder: Path, name: str, for_images: bool, dtype: Any = "auto") -> Any:
-    """The body with its pretrained weights. A checkpoint that lacks any of them is refused."""
+    """Return the model's body with its pretrained weights.
+
+    Args:
+        folder: The folder that holds the model's config and weights.
+        name: The model as the user wrote it, for error messages.
+        for_images: Whether the body is to read images and not texts.
+        dtype: The weights' type, as `from_pretrained` takes it.
+
+    Raises:
+        InputError: If the checkpoint lacks weights that the body uses.
+    """
     model, report = transformers().AutoModel.from_pretrained(
         folder, use_safetensors=True, output_loading_info=True, trust_remote_code=False, dtype=dtype
     )
@@ -41,7 +51,11 @@ def load_body(folder: Path, name: str, for_images: bool, dtype: Any = "auto") ->
 
 
 def body_of(model: Any, for_images: bool) -> Any:
-    """The encoder, or the vision tower of a model such as CLIP, less any unusable pooler."""
+    """Return the model's encoder, or the vision tower of a model such as CLIP.
+
+    The model is changed in place: its cache is turned off, and a pooler that is of no use to a new
+    head is removed.
+    """
     from torch import nn
 
     body = model
@@ -66,6 +80,6 @@ def body_of(model: Any, for_images: bool) -> Any:
 
 
 def _may_be_missing(key: str) -> bool:
-    """These are never read, or start as the identity, as a pooler's LayerNorm does."""
+    """Return whether this weight is never read, or starts as the identity (a pooler's norm)."""
     unread = ("mask_token", "num_batches_tracked")
     return key.endswith(unread) or key.startswith("pooler.")

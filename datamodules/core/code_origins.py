@@ -21,7 +21,10 @@ _LIBRARIES = ("torch", "lightning", "transformers")
 
 @cache
 def origin_of(filename: str) -> Origin:
-    """A package that was installed from source is the user's, unless this project runs on it."""
+    """Return whether a file belongs to the standard library, to another library or to the user.
+
+    A package that was installed from source counts as the user's, unless this project runs on it.
+    """
     if filename.startswith("<"):  # Frozen into the interpreter, or generated.
         return "standard"
     path = Path(filename).absolute()
@@ -35,7 +38,7 @@ def origin_of(filename: str) -> Origin:
 
 @cache
 def _library_folders() -> set[Path]:
-    """This project's packages, and its libraries', wherever they are installed."""
+    """Return the folders of this project's packages and of its main libraries."""
     folders = {Path(__file__).absolute().parents[2] / package for package in OURS}
     for spec in map(find_spec, _LIBRARIES):
         if spec and spec.origin:
@@ -47,7 +50,7 @@ def _library_folders() -> set[Path]:
 
 @cache
 def _installed_from_source() -> set[Path]:
-    """The packages and modules that pip has copied from a folder or a repository.
+    """Return the packages and modules that pip has copied from a folder or a repository.
 
     Unlike a release from an index, such code changes while its version stays the same.
     """
@@ -57,25 +60,29 @@ def _installed_from_source() -> set[Path]:
         by_conda = "conda" in (distribution.read_text("INSTALLER") or "")  # It builds from folders.
         if by_conda or not ("dir_info" in source or "vcs_info" in source):
             continue
-        tops = {file.parts[0] for file in distribution.files or () if file.suffix == ".py"} - {".."}
-        if tops.isdisjoint((*OURS, *_LIBRARIES)):
-            places |= {Path(str(distribution.locate_file(top))).absolute() for top in tops}
+        top_names = {file.parts[0] for file in distribution.files or () if file.suffix == ".py"} - {
+            ".."
+        }
+        if top_names.isdisjoint((*OURS, *_LIBRARIES)):
+            places |= {Path(str(distribution.locate_file(top))).absolute() for top in top_names}
     return places
 
 
 @contextmanager
 def importing_afresh() -> Iterator[None]:
-    """Hides the user's modules that are already imported, so that an import runs them again."""
-    users, staying = set(), {"__main__", "__mp_main__"}
+    """Hide the user's modules that are already imported, so that an import runs them again."""
+    user_packages, other_packages = set(), {"__main__", "__mp_main__"}
     for name, module in sys.modules.copy().items():
         if not (file := _file_of(module)):
             continue
         # A compiled module cannot be imported twice, so its whole package stays.
         if origin_of(file) == "user" and not file.endswith(tuple(EXTENSION_SUFFIXES)):
-            users.add(_package(name))
+            user_packages.add(_package(name))
         else:
-            staying.add(_package(name))
-    names = [name for name in sys.modules.copy() if _package(name) in users - staying]
+            other_packages.add(_package(name))
+    names = [
+        name for name in sys.modules.copy() if _package(name) in user_packages - other_packages
+    ]
     hidden = {name: sys.modules.pop(name) for name in names}
     try:
         yield
@@ -87,7 +94,7 @@ def importing_afresh() -> Iterator[None]:
 
 
 def forget_modules(paths: set[str]) -> None:
-    """Makes the next import of any of these files run it again."""
+    """Make the next import of any of these files run it again."""
     for name, module in sys.modules.copy().items():
         if name != "__main__" and _file_of(module) in paths:
             del sys.modules[name]
@@ -98,6 +105,6 @@ def _package(module_name: str) -> str:
 
 
 def _file_of(module: object) -> str:
-    """Read from its dictionary, since a lazy module would import on any other access."""
+    """Return the module's file from its `__dict__`, since other access makes a lazy one import."""
     file = getattr(module, "__dict__", {}).get("__file__")
     return file if isinstance(file, str) else ""

@@ -1,4 +1,7 @@
-"""What a table's feature columns are, so that a saved model reads new rows as it read the old."""
+"""The description of a table's feature columns.
+
+A saved model stores it, in order to read new rows exactly as the study read its own.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,34 +13,48 @@ from datamodules.core.digests import NOT_IN_DIGEST
 
 Numbers = NDArray[np.float64]
 Span = tuple[float, float]
+"""The lowest and the highest value of a range."""
+
+MOST_ONE_HOT_LEVELS = 100
+"""A category gets one input for each of its commonest levels, up to this many."""
 
 
 @dataclass(frozen=True)
 class Column:
-    """One feature of a table: its kind, and how its cells are read."""
+    """One feature of a table: its kind, and how its cells are read.
+
+    Example:
+        >>> Column("area").inputs
+        1
+        >>> Column("colour", "category", levels=("red", "green", "blue")).inputs
+        3
+    """
 
     name: str
     kind: Literal["number", "date", "category", "text"] = "number"
     levels: tuple[str, ...] = ()
-    """A category's labels. The table holds their indices, and -1 for any other."""
+    """A category's labels. The table holds their indices, and -1 for any other label."""
     gaps: bool = False
-    """Whether a number has missing values, and so an input that marks them."""
-    # The rest says how cells are read. It is in no digest, since the values that it gives are.
+    """Whether a number or a date has missing values, and so a second input that marks them."""
+    # The other fields say how cells are read. No digest needs them, since it covers the values.
     form: str = field(default="", compare=False, metadata=NOT_IN_DIGEST)
-    """The decimal mark or order of dates in the study's file, for new files that show none."""
+    """The decimal mark or the order of day and month in the study's file, or `time` for times of
+    day and durations. It decides how ambiguous cells in new files are read."""
     unit: str = field(default="", compare=False, metadata=NOT_IN_DIGEST)
+    """The unit that is written beside its numbers, such as `kg`."""
     sign: str = field(default="", compare=False, metadata=NOT_IN_DIGEST)
-    """Of its currency."""
+    """The currency sign that is written beside its numbers, such as `$`."""
     missing: tuple[str, ...] = field(default=(), compare=False, metadata=NOT_IN_DIGEST)
-    """What the user has named as further markers of a missing value."""
+    """The further markers of a missing value that the user has named."""
     code_page: str = field(default="", compare=False, metadata=NOT_IN_DIGEST)
-    """Of the study's file, for new files that are not Unicode."""
+    """The encoding of the study's file, which is tried for new files that are not Unicode."""
     span: Span | None = field(default=None, compare=False, metadata=NOT_IN_DIGEST)
-    """Of the values in the study's file, less any sentinels."""
+    """The range of the values in the study's file, without any sentinel values."""
     valid_range: Span | None = field(default=None, compare=False, metadata=NOT_IN_DIGEST)
-    """If there is one, all values outside it count as missing."""
+    """The range outside which values count as missing. Only models saved in format 2 have one."""
     log_unit: float = field(default=0.0, compare=False, metadata=NOT_IN_DIGEST)
-    """Unless it is 0, the table holds asinh((value - log_centre) / log_unit)."""
+    """The scale of a log transform, or 0 for none. With one, the table holds
+    `asinh((value - log_centre) / log_unit)`."""
     log_centre: float = field(default=0.0, compare=False, metadata=NOT_IN_DIGEST)
     sentinels: tuple[float, ...] = field(default=(), compare=False, metadata=NOT_IN_DIGEST)
     """The values, such as -999, that count as missing."""
@@ -57,8 +74,7 @@ class Column:
 
     @property
     def inputs(self) -> int:
-        return min(len(self.levels), MOST_SLOTS) if self.kind == "category" else 1 + self.gaps
-
-
-MOST_SLOTS = 100
-"""A category gets an input for each of its commonest levels, up to this many."""
+        """The number of network inputs that the column is encoded as."""
+        if self.kind == "category":
+            return min(len(self.levels), MOST_ONE_HOT_LEVELS)
+        return 2 if self.gaps else 1

@@ -1,4 +1,4 @@
-"""What a study asks of a dataset. Free of torch, so that planning is quick."""
+"""The interface between a study and its data. It imports no torch, so that planning is quick."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,16 +15,39 @@ if TYPE_CHECKING:
 
 
 class Dataset(ABC):
-    """Data that has been read and checked, but not yet split or scaled."""
+    """The base class of all data that a study runs on: read and checked, but not yet split.
+
+    Most new datasets need no subclass: build a `Table` from arrays, or an `ImageSet` from images. A
+    subclass must implement three members:
+
+    - `info`, which describes the task and the sizes of the split;
+    - `datamodule`, which gives one seed's training and validation batches;
+    - `test_set`, which gives that seed's test batches.
+
+    A regression also implements `training_rows`. All other members are optional. A dataset is
+    pickled and sent to the workers, and must give the same batches in each of them.
+
+    Example:
+        >>> import numpy as np
+        >>> from datamodules.tables.table import Table
+        >>> dataset = Table(features=np.eye(100)[:, :3], targets=np.arange(100.0))
+        >>> loading = LoaderSettings(steps=5, batch_size=8, validation_rows=100)
+        >>> data = dataset.datamodule(Member(seed=0), loading)
+        >>> x, y = next(iter(data.train_dataloader()))
+        >>> tuple(x.shape), tuple(y.shape)
+        ((8, 3), (8,))
+        >>> len(dataset.test_set(data).rows)
+        10
+    """
 
     notes: tuple[str, ...] = ()
-    """How a user's own data was read, in sentences."""
+    """Sentences that tell the user how their own data was read and split."""
     may_be_mirrored: bool = True
-    """What `images.flip=auto` means for it. Only frames are ever mirrored."""
+    """Whether `images.flip=auto` mirrors its training images. Only an `ImageSet` uses this."""
 
     @property
     def stackable(self) -> bool:
-        """Whether several seeds can be read side by side."""
+        """Whether `stacked` can give the batches of several seeds side by side."""
         return False
 
     @property
@@ -38,48 +61,78 @@ class Dataset(ABC):
 
     @property
     def shifts(self) -> tuple[str, ...]:
-        """Those that it can be tested under."""
+        """The names of the distribution shifts that it can be tested under, such as `noise`."""
         return ()
 
     def with_gaps(self, seeds: Sequence[int]) -> tuple["Dataset", list[int]]:
-        """For the shift `gap`: the data so split, and those of the seeds whose gaps differ."""
+        """Return the dataset with gap splits, and those of the seeds that have different gaps.
+
+        A dataset must implement this only if `gap` is among its `shifts`.
+        """
         raise NotImplementedError
 
     @property
     @abstractmethod
-    def info(self) -> DatasetInfo: ...
+    def info(self) -> DatasetInfo:
+        """The dataset's task, sizes and digest."""
 
     @abstractmethod
     def datamodule(self, member: Member, loading: LoaderSettings) -> "DataModule":
-        """One member's training and validation examples: all that a fit is given."""
+        """Return one network's training and validation examples, which are all that it may see.
+
+        Args:
+            member: The seed, which chooses the split, and the replica, which changes only the
+                batches.
+            loading: The number of steps, the batch size and other settings of the training.
+        """
 
     @abstractmethod
     def test_set(self, data: Any) -> "TestSet":
-        """The test examples that belong to one of its datamodules, encoded as that one's are."""
+        """Return the test examples of one seed, encoded as its training examples are.
+
+        Args:
+            data: What `datamodule` returned for that seed.
+        """
 
     def training_rows(self, seed: int) -> tuple[NDArray[Any] | None, NDArray[Any]]:
-        """For a regression: one seed's training features, if it is a table, and their targets."""
+        """Return one seed's unscaled training data, from which a regression's likelihood is chosen.
+
+        Returns:
+            The features, shaped (rows, columns), or None if the data is not a table; and the
+            targets, shaped (rows,).
+        """
         raise NotImplementedError
 
     def stacked(self, members: Sequence[Member], loading: LoaderSettings) -> "DataModule":
-        """For rows of numbers: a datamodule whose tensors have a leading member axis."""
+        """Return a datamodule for networks that train side by side on rows of numbers.
+
+        Its inputs are shaped (members, rows, inputs), and its targets (members, rows). Unless the
+        dataset is `stackable`, there is only one member.
+        """
         raise NotImplementedError
 
     def check(self, loading: LoaderSettings) -> None:  # noqa: B027 - most have nothing to check
-        """Raise an InputError if the data cannot be loaded in this way."""
+        """Raise an InputError if the data cannot be loaded with these settings."""
 
     def notes_on(self, loading: LoaderSettings) -> list[str]:
-        """What the user should know about loading it in this way."""
+        """Return sentences on what these settings do to the data, such as cutting long texts."""
         return []
 
     def prepare(self, loading: LoaderSettings) -> float:
-        """Do the work that all fits share. Returns the seconds that features took, ever."""
+        """Do the work that all trainings share, such as filling a cache of resized images.
+
+        Returns:
+            The seconds that a backbone took to compute features, in this call or in an earlier one.
+        """
         return 0.0
 
     def fingerprint(self) -> str:
-        """Of what the dataset reads from this machine's disk, to compare with another machine."""
+        """Return a digest of what it reads from disk, to check that workers have the same data."""
         return ""
 
     def sample(self, count: int) -> Self:
-        """A part that is quick to prepare and has `count` rows to train on, for timing."""
+        """Return a part with `count` training rows that is quick to prepare, or else all of it.
+
+        The study times a few steps on it, and checks that the network runs.
+        """
         return self

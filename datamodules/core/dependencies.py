@@ -1,4 +1,4 @@
-"""What a user's code depends on besides its own text: files, folders and environment variables."""
+"""The files, folders and environment variables that a user's code depends on."""
 
 import hashlib
 import os
@@ -10,6 +10,7 @@ from typing import Literal, Self
 
 Kind = Literal["file", "folder", "variable"]
 Stamp = tuple[int, int, int, int]
+"""A file's inode, size and times of change."""
 
 
 @dataclass(frozen=True)
@@ -20,19 +21,22 @@ class Dependency:
     name: str
     """The variable's name, or the path as the code gave it, which may be relative."""
     digest: str | None
-    """Of the file's bytes, the folder's names or the variable's value. None if there was none."""
+    """The digest of the file's bytes, of the names in the folder or of the variable's value. It is
+    None if there was no such thing."""
     required: bool = True
-    """False for a file that a library or an import found, and may find elsewhere next time."""
+    """Whether it must still be there later. It need not be if a library or an import found it,
+    since they may find it elsewhere next time."""
 
     @classmethod
     def read(cls, kind: Kind, name: str, required: bool = True) -> Self:
+        """Return the dependency with the digest that it has now."""
         return cls(kind, name, _current_digest(kind, name), required)
 
     def __str__(self) -> str:
         return f"the environment variable {self.name}" if self.kind == "variable" else self.name
 
     def change(self) -> str | None:
-        """Says how it differs now, or None if it is as it was."""
+        """Return a phrase that says how it differs now, or None if it is unchanged."""
         digest = _current_digest(self.kind, self.name)
         if digest == self.digest:
             return None
@@ -42,7 +46,7 @@ class Dependency:
 
 
 def joint_digest(dependencies: Iterable[Dependency]) -> str:
-    """It leaves out where the files lie, so that a project can be moved and keep its results."""
+    """Return one digest of them all. It leaves out directories, so that a project can be moved."""
     parts = sorted(
         (each.kind, "" if each.kind == "folder" else Path(each.name).name, each.digest or "")
         for each in dependencies
@@ -51,7 +55,7 @@ def joint_digest(dependencies: Iterable[Dependency]) -> str:
 
 
 def stamp(path: str) -> Stamp | None:
-    """Changes whenever the file or folder is written. None if there is none."""
+    """Return a value that changes whenever the path is written to, or None if it does not exist."""
     try:
         status = Path(path).stat()
     except (OSError, ValueError):
@@ -68,7 +72,7 @@ def _current_digest(kind: Kind, name: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _path_digest(kind: Kind, path: str, stamp: Stamp | None) -> str | None:
-    """The stamp is part of the cache's key, so that large weights are read only once."""
+    """Return the digest of a file or a folder, which is read again only if its `stamp` changes."""
     try:
         if kind == "folder":
             entries = (entry.name for entry in Path(path).iterdir())

@@ -1,4 +1,4 @@
-"""The device that networks, and a backbone, run on."""
+"""Chooses the device that networks and backbones run on."""
 
 from functools import cache
 
@@ -6,6 +6,7 @@ import torch
 
 
 def choose_device(setting: str) -> torch.device:
+    """Return the named device. For `auto`, that is the GPU if one works, and otherwise the CPU."""
     if setting == "auto":
         setting = "cpu" if cuda_fault() else "cuda"
     return torch.device(setting)
@@ -13,7 +14,11 @@ def choose_device(setting: str) -> torch.device:
 
 @cache
 def cuda_fault() -> str | None:
-    """Why no GPU can be used. torch counts a card as available even without kernels for it."""
+    """Return the reason why no GPU can be used, or None if one can.
+
+    A small computation is tried, since torch counts a card as available even without kernels for
+    it.
+    """
     if not torch.cuda.is_available():
         return "torch finds no CUDA GPU"
     try:

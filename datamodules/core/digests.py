@@ -1,7 +1,8 @@
-"""How a dataset or a pretrained model describes itself as JSON, and the digest of that.
+"""Describes a dataset or a pretrained model as JSON, and computes the digest of that.
 
 Every field of a dataclass is part of its description, unless it is marked `NOT_IN_DIGEST`.
 So a new field makes stored results train anew until someone decides that it changes none.
+The names of the classes and of their fields are digested too, so they must not be renamed.
 """
 
 import hashlib
@@ -18,7 +19,7 @@ NOT_IN_DIGEST = MappingProxyType({"in_digest": False})
 
 
 def describe(value: Any) -> Any:
-    """Return `value` as plain JSON. An array is stood for by its fingerprint."""
+    """Return `value` as plain JSON, with each array replaced by its fingerprint."""
     if is_dataclass(value):
         names = [each.name for each in fields(value) if each.metadata.get("in_digest", True)]
         described = {name: describe(getattr(value, name)) for name in names}

@@ -1,4 +1,4 @@
-"""Files in the data directory, downloaded and checked when they are missing."""
+"""Locates the data and cache directories, and downloads the files that are missing there."""
 
 import logging
 import os
@@ -11,13 +11,16 @@ from datamodules.core.errors import InputError
 
 
 def data_directory(chosen: str | Path | None = None) -> Path:
-    """The chosen directory, or else `STUDY_DATA_DIR`, or else the cache directory."""
+    """Return the chosen directory, or else `STUDY_DATA_DIR`, or else the cache directory."""
     chosen = chosen or os.environ.get("STUDY_DATA_DIR")
     return Path(chosen).expanduser() if chosen else cache_directory()
 
 
 def cache_directory() -> Path:
-    """For what can be made again. It is apart from the data directory, which may be read-only."""
+    """Return the directory for files that can be made again: `STUDY_CACHE_DIR`, if that is set.
+
+    It is separate from the data directory, which may be read-only.
+    """
     chosen = os.environ.get("STUDY_CACHE_DIR")
     return Path(chosen).expanduser() if chosen else user_cache_path("concrete-dropout-study")
 
@@ -39,11 +42,13 @@ def fetch(target: Path, urls: Sequence[str], checksum: str | None) -> Path:
         try:
             # pooch renames the download into place only once its checksum is right.
             pooch.retrieve(url, checksum, target.name, target.parent, progressbar=True)
-            os.umask(umask := os.umask(0o077))
+            umask = os.umask(0o077)  # The only way to read the umask is to set it.
+            os.umask(umask)
             target.chmod(0o666 & ~umask)  # It began as a temporary file, which is private.
         except RequestException as error:
             status = getattr(error.response, "status_code", None)
-            failures.append(f"{url} ({f'HTTP {status}' if status else 'no connection'})")
+            cause = f"HTTP {status}" if status else "no connection"
+            failures.append(f"{url} ({cause})")
         except ValueError:
             failures.append(f"{url} (corrupt download: its checksum is not {checksum})")
         except OSError as error:

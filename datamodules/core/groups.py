@@ -27,12 +27,12 @@ def find_copies(vectors: NDArray[Any], tolerance: float | None = None) -> Indice
     if tolerance is None:
         return find_near_copies(distinct, vectors.shape[1])[equal]
     close = _components(len(distinct), *close_pairs(distinct, tolerance))
-    # That has found the lone copies, which is all that a number of dimensions is needed for.
+    # The number of dimensions only serves to find isolated copies, which `close` already holds.
     return join(close, find_near_copies(distinct, dimensions=0))[equal]
 
 
 def find_near_copies(distinct: NDArray[Any], dimensions: int) -> Indices:
-    """Group distinct vectors, of whose coordinates `dimensions` vary continuously."""
+    """Group the near-copies among distinct vectors with `dimensions` continuous coordinates."""
     return _components(len(distinct), *near_pairs(distinct, dimensions))
 
 
@@ -78,6 +78,7 @@ def first_rows(labels: Indices) -> Indices:
 
 
 def _components(count: int, sources: Indices, targets: Indices) -> Indices:
+    """Label `count` examples by their connected component, given the links between them."""
     if len(sources) == 0:
         return np.arange(count)
     links = coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))

@@ -1,4 +1,4 @@
-"""A pretrained model's files, from huggingface.co or from a folder."""
+"""Finds a pretrained model's files, on huggingface.co or in a local folder."""
 
 import hashlib
 from collections.abc import Sequence
@@ -13,20 +13,21 @@ from datamodules.core.errors import InputError
 _NEEDED = ("config.json", "*.safetensors")
 
 
-def locate(source: str, named: str, more: tuple[str, ...] = ()) -> tuple[Path, str]:
-    """The folder, and the digest of its config and weights.
+def locate(source: str, as_written: str, optional: tuple[str, ...] = ()) -> tuple[Path, str]:
+    """Return a model's folder, after any download, and the digest of its config and weights.
 
     Args:
-        named: How the user wrote the source, for messages.
-        more: Patterns for further files, of which a model has some.
+        source: A model's name on huggingface.co, or the path of a folder.
+        as_written: The source as the user wrote it, for error messages.
+        optional: Patterns for further files to download, of which a model may have only some.
     """
     transformers()
     folder = Path(source).expanduser()
     if not folder.is_dir():
-        folder = _download(source, named, more)
+        folder = _download(source, as_written, optional)
     folder = folder.absolute()
-    if not _is_whole(folder):
-        raise InputError(f"{named} lacks config.json or .safetensors weights.")
+    if not _is_complete(folder):
+        raise InputError(f"{as_written} lacks config.json or .safetensors weights.")
     digest = hashlib.sha256()
     for path in sorted(path for pattern in _NEEDED for path in folder.glob(pattern)):
         status = path.stat()
@@ -36,13 +37,13 @@ def locate(source: str, named: str, more: tuple[str, ...] = ()) -> tuple[Path, s
 
 @cache
 def _file_digest(path: Path, _status: tuple[int, ...]) -> bytes:
-    """A file is read once in a process, and again whenever its status has changed."""
+    """Return a file's digest. The file is read again only if its `_status` has changed."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 
 
 def transformers() -> ModuleType:
-    """The library, without its progress bars and notices."""
+    """Import and return the library transformers, with its progress bars and notices turned off."""
     if not find_spec("transformers"):
         raise InputError(
             "A pretrained model needs the extra `pretrained`. In the project's folder, run: "
@@ -56,30 +57,32 @@ def transformers() -> ModuleType:
     return module
 
 
-def _is_whole(folder: Path, more: Sequence[str] = ()) -> bool:
-    found = [any(folder.glob(pattern)) for pattern in more]
-    return all(any(folder.glob(pattern)) for pattern in _NEEDED) and (any(found) or not more)
+def _is_complete(folder: Path, optional: Sequence[str] = ()) -> bool:
+    """Return whether the folder has all needed files, and at least one of any optional ones."""
+    if not all(any(folder.glob(pattern)) for pattern in _NEEDED):
+        return False
+    return not optional or any(any(folder.glob(pattern)) for pattern in optional)
 
 
 @cache
-def _download(name: str, named: str, more: tuple[str, ...]) -> Path:
+def _download(name: str, as_written: str, optional: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
 
-    patterns = [*_NEEDED, *more]
+    patterns = [*_NEEDED, *optional]
     with suppress(Exception):  # A copy that is there already needs no network.
         folder = Path(snapshot_download(name, allow_patterns=patterns, local_files_only=True))
-        if _is_whole(folder, more):
+        if _is_complete(folder, optional):
             return folder
     try:
         return Path(snapshot_download(name, allow_patterns=patterns))
     except Exception as error:  # Its errors share no base class.
-        if more:  # A model may have none of the further files, so its copy may be whole.
+        if optional:  # A model may have none of these files, so its local copy may be complete.
             with suppress(Exception):
                 return Path(
                     snapshot_download(name, allow_patterns=[*_NEEDED], local_files_only=True)
                 )
         raise InputError(
-            f"{named} is not a folder, and could not be downloaded from "
+            f"{as_written} is not a folder, and could not be downloaded from "
             f"https://huggingface.co/{name} ({type(error).__name__}). Check the name, or give the "
             "path of a folder that holds its config.json and model.safetensors."
         ) from error

@@ -21,36 +21,40 @@ from datamodules.core.hub import transformers
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 RGB = (0, 1, 2)
 _PROBE_SIDE = 256
+"""The side of the single-colour images on which a processor is measured."""
 
 
 class Pixels(NamedTuple):
-    """How a model wants images whose values run from 0 to 1."""
+    """The size and normalisation that a model expects, for images with values from 0 to 1."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
     size: tuple[int, int]
-    """Width and height."""
+    """The width and height."""
     order: tuple[int, ...] = RGB
-    """Which of red, green and blue each of its channels holds."""
+    """The colour in each of the model's channels: red (0), green (1) or blue (2)."""
 
 
 @dataclass(frozen=True)
 class ImageProcessor:
-    """It carries its settings, so that a saved model needs no hub."""
+    """A Hugging Face image processor. It holds its own settings, so a saved model needs no hub."""
 
     files: tuple[tuple[str, str], ...]
-    """The name and the text of each file that transformers reads them from."""
+    """The name and the text of each file that transformers reads the settings from."""
 
     @classmethod
     def find(cls, folder: Path) -> Self | None:
-        """The processor of the model in this folder, if it has one."""
+        """Return the processor of the model in this folder, or None if it has none."""
         paths = (folder / name for name in ("config.json", *PROCESSOR_FILES))
         found = cls(tuple((p.name, p.read_text(encoding="utf-8")) for p in paths if p.exists()))
         return found if found.settings else None
 
     @property
     def settings(self) -> dict[str, Any]:
-        """In the order in which transformers looks for them. A timm model's are in its config."""
+        """The settings, from the first file that transformers looks in.
+
+        timm's are in the config.
+        """
         files = {name: json.loads(text) for name, text in self.files}
         return dict(
             files.get("processor_config.json", {}).get("image_processor")
@@ -60,10 +64,11 @@ class ImageProcessor:
 
     @property
     def pixels(self) -> Pixels:
+        """The size and normalisation of its output, as measured."""
         return _measured(self)
 
     def resized(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """The image as the processor resizes and crops it, in 8-bit RGB again."""
+        """Return the image as the processor resizes and crops it, converted back to 8-bit RGB."""
         mean, std, _, order = self.pixels
         shares = _processed(self, Image.fromarray(image)) * std + mean
         levels = (255 * shares[..., np.argsort(order)]).round().clip(0, 255)
@@ -73,6 +78,8 @@ class ImageProcessor:
 
 @cache
 def _measured(processor: ImageProcessor) -> Pixels:
+    """Measure the normalisation from the processor's output for black, red, green and blue."""
+
     def centre_of(colour: str) -> NDArray[np.float64]:
         values = _processed(processor, Image.new("RGB", (_PROBE_SIDE, _PROBE_SIDE), colour))
         centre: NDArray[np.float64] = values[values.shape[0] // 2, values.shape[1] // 2]
@@ -93,7 +100,7 @@ def _measured(processor: ImageProcessor) -> Pixels:
 
 
 def _processed(processor: ImageProcessor, image: Image.Image) -> NDArray[np.float64]:
-    """(height, width, 3), as the model is to get it."""
+    """Return the processor's output for one image, shaped (height, width, 3)."""
     values = _loaded(processor)(image, return_tensors="pt").get("pixel_values")
     if values is None or values.ndim != 4 or values.shape[:2] != (1, 3):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Bounds on what a user hands in. They lie well above real use, so passing one is a mistake."""
+"""Limits on the size of a user's input. They lie far above real use, to catch mistakes early."""
 
 from datamodules.core.errors import InputError
 
@@ -20,6 +20,7 @@ LIMITS = {
 
 
 def check_limit(what: str, count: int, where: object, advice: str = "") -> None:
+    """Raise an InputError if `count` exceeds the limit on `what`. It names the input as `where`."""
     if count > LIMITS[what]:
         message = f"{where} has more than {LIMITS[what]:,} {what}, which is the limit. {advice}"
         raise InputError(message.strip())

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 
 def natural_order(label: str) -> list[str | int]:
-    """A sort key under which 2 comes before 10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,18})", label))]
+    """Return a sort key under which `item 2` comes before `item 10`."""
+    parts = re.split(r"(\d{1,18})", label)  # Text and digits alternate, starting with text.
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
 def words(name: str) -> str:
@@ -15,5 +16,8 @@ def words(name: str) -> str:
 
 
 def named(names: Sequence[str], most: int = 8) -> str:
-    more = len(names) - most
-    return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)
+    """Return a list for a message, such as `a, b and 3 more`, that shows at most `most` names."""
+    shown = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{shown} and {len(names) - most:,} more"
+    return shown

@@ -19,31 +19,50 @@ from scipy.special import bdtrc
 from datamodules.core.columns import Numbers
 from datamodules.core.splits import Indices
 
-# Not round numbers, since the points of a grid would lie exactly on those.
 _RATIO_LIMITS = (0.41, 0.29, 0.19, 0.093, 0.047, 0.019, 0.0093, 0.0019)
-_SIGNIFICANCE = 0.001
+"""The ratios below which an excess of jumps is looked for. They are not round numbers, since the
+points of a grid would lie exactly on those."""
+_SIGNIFICANCE, _LEAST_EXCESS = 0.001, 3
+"""An excess of small ratios must be this significant, and this many times what chance gives."""
 _MANY_DIMENSIONS = 32
 _SURE_RATIO = 0.093
-"""In many dimensions, a jump with this ratio is no chance, even if it is the only one."""
+"""The ratio at which even a single jump is no coincidence, given `_MANY_DIMENSIONS` or more."""
 _LENIENT_RATIO = 0.77
 """Once the copies' radius is known, a slight jump within it will do: a missed copy leaks, while a
 row that is wrongly kept beside its neighbour does no harm."""
 _FEWEST_GROUPS = 12
-"""A cluster that holds more than one in so many vectors is a kind of example, not a copy."""
 _LARGEST_GROUP = 256
+"""A cluster of more than a twelfth of the vectors, or of more than 256, is a kind of example and
+not a group of copies."""
+_RADIUS_QUANTILE, _RADIUS_MARGIN = 0.95, 1.5
+"""The copies' radius is this quantile of the distances that the survey found, times the margin."""
 _SURVEY_BLOCK, _SURVEY_BLOCKS = 2048, 2
+"""The size and number of the blocks that are surveyed for whether there are near-copies at all."""
 _DISTANCES_PER_ROUND = 1 << 24
+"""The number of distances that one round of the search computes, which bounds its time."""
 _DISTANCES_AT_ONCE = 1 << 19
+"""The number of distances that are computed in one step, which bounds the memory."""
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 12
-_CLOSE_RATIO, _CLOSE_NEIGHBOUR, _CLOSE_ROUNDS, _CLOSE_BLOCK = 0.3, 16, 4, 128
+"""Each round draws new blocks, and so finds copies that the earlier blocks had separated."""
+_SETTLED_SHARE = 0.02
+"""The search ends early once a round adds no more than this share of the links."""
+_PLANES = 32
+"""The number of random planes that sort vectors into blocks: one for each bit of a 32-bit key."""
+_CLOSE_RATIO, _CLOSE_NEIGHBOUR = 0.3, 16
+"""The copies of `close_pairs` lie within this share of the distance to this nearest neighbour."""
+_CLOSE_ROUNDS, _CLOSE_BLOCK = 4, 128
+"""The number of rounds of `close_pairs`, and the smallest size of its blocks."""
 
 
 class _Limits(NamedTuple):
-    """What the near-copies of one dataset look like."""
+    """The limits within which the vectors of one dataset count as near-copies."""
 
     ratio: float
+    """The largest ratio of the jump that follows a vector's last copy."""
     radius: float
+    """The largest distance between copies."""
     neighbours: int
+    """The largest number of copies of one vector."""
 
 
 def near_pairs(vectors: NDArray[Any], dimensions: int) -> tuple[Indices, Indices]:
@@ -68,7 +87,7 @@ def near_pairs(vectors: NDArray[Any], dimensions: int) -> tuple[Indices, Indices
         targets.append(leaders[linked])
         new_links = np.count_nonzero(leaders < lowest)
         lowest = np.minimum(lowest, leaders)
-        has_settled = new_links <= 0.02 * np.count_nonzero(lowest != rows)
+        has_settled = new_links <= _SETTLED_SHARE * np.count_nonzero(lowest != rows)
         if size == len(rows) or (finished >= _FEWEST_ROUNDS and has_settled):
             break
     return np.concatenate(sources), np.concatenate(targets)
@@ -110,11 +129,10 @@ def _survey(
     blocks = _blocks(vectors, min(len(vectors), _SURVEY_BLOCK), generator)
     # The last block overlaps the one before it, and no jump may count twice.
     chosen = generator.permutation(max(1, len(blocks) - 1))[:_SURVEY_BLOCKS]
-    nearest = np.sqrt(
-        np.concatenate(
-            [_smallest(_squared_distances(vectors[blocks[[i]]]), neighbours + 2)[0] for i in chosen]
-        )
-    )[:, 1:]
+    squares = [
+        _smallest(_squared_distances(vectors[blocks[[i]]]), neighbours + 2)[0] for i in chosen
+    ]
+    nearest = np.sqrt(np.concatenate(squares))[:, 1:]  # The nearest of all is the vector itself.
     ratios = np.divide(
         nearest[:, :-1], nearest[:, 1:], out=np.ones_like(nearest[:, 1:]), where=nearest[:, 1:] > 0
     )
@@ -128,7 +146,7 @@ def _survey(
     if not limit:
         return None
     copied = np.flatnonzero(sharpest < limit)
-    radius = 1.5 * np.quantile(nearest[copied, before_jump[copied]], 0.95)
+    radius = _RADIUS_MARGIN * np.quantile(nearest[copied, before_jump[copied]], _RADIUS_QUANTILE)
     return _Limits(_LENIENT_RATIO, float(radius), int(before_jump[copied].max()) + 1)
 
 
@@ -144,7 +162,9 @@ def _ratio_limit(ratios: Numbers, group_sizes: Indices) -> float:
             # By chance, at most this share of the jumps below `wider` lie below `limit`.
             share, total = limit / wider, groups_below(wider)
             by_chance = (total - found) * share / (1 - share)
-            if found > 3 * by_chance and bdtrc(found - 1, total, share) < _SIGNIFICANCE:
+            is_excess = found > _LEAST_EXCESS * by_chance
+            # bdtrc gives the binomial probability of `found` or more.
+            if is_excess and bdtrc(found - 1, total, share) < _SIGNIFICANCE:
                 return limit
     return 0.0
 
@@ -157,12 +177,12 @@ def _blocks(vectors: NDArray[Any], size: int, generator: np.random.Generator) ->
     count, dimensions = vectors.shape
     if size == count:
         return np.arange(count)[None]
-    normals = generator.standard_normal((dimensions, 32))
-    offsets = np.einsum(
-        "pd,dp->p", vectors[generator.integers(count, size=(32, 2))].mean(1), normals
-    )
+    normals = generator.standard_normal((dimensions, _PLANES))
+    # Each plane passes midway between two random vectors, so that it cuts through the data.
+    midpoints = vectors[generator.integers(count, size=(_PLANES, 2))].mean(1)
+    offsets = np.einsum("pd,dp->p", midpoints, normals)
     keys = np.empty(count, np.uint64)
-    for chunk in _slices(count, _DISTANCES_AT_ONCE // 32):
+    for chunk in _slices(count, _DISTANCES_AT_ONCE // _PLANES):
         heights = vectors[chunk] @ normals - offsets
         sides = np.packbits(heights > 0, axis=1).view(">u4")[:, 0].astype(np.uint64)
         # In few dimensions many rows lie on the same sides. A distance from one plane orders those.

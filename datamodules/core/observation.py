@@ -29,7 +29,7 @@ _AUDITED = {"open", "sqlite3.connect", "os.listdir", "os.scandir"}
 _WRITING = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 _EXISTENCE_TESTS = ("exists", "is_file", "isfile")
 _READS_VARIABLE = type(os.environ).__getitem__.__code__
-_OF_THE_MACHINE = re.compile(
+_MACHINE_VARIABLES = re.compile(
     r"(CUDA|NCCL|OMP|MKL|OPENBLAS|XDG|LC|MALLOC)_.*"
     r"|SLURM_(?!ARRAY_TASK_ID).*"  # A job array's index often chooses the network.
     r"|_|HOME|PATH|PWD|USER|SHELL|TERM|LANG|COLUMNS|LINES|HOSTNAME|TMPDIR|LOCAL_RANK|WORLD_SIZE"
@@ -39,13 +39,13 @@ _OF_THE_MACHINE = re.compile(
 
 Reader = Literal["user", "library"]
 _observers: dict[int, "_Observer"] = {}
-"""By thread, the one that is at work."""
+"""The observer that is at work in each thread."""
 
 
 def observe(
     action: Callable[[], object], codes: Iterable[Code], unless_in: str | None = None
 ) -> tuple[Dependency, ...]:
-    """Runs `action`, which loads and uses this code, and returns what the user's code read.
+    """Run `action`, which loads and uses these `codes`, and return what the user's code read.
 
     Reads are left out if they happen inside a call from a module whose name starts with
     `unless_in`. So are files and folders that the code writes to, such as logs.
@@ -59,6 +59,8 @@ def observe(
 
 
 class _Observer:
+    """A record of what a user's code reads and writes during one run."""
+
     def __init__(self, codes: list[Code], unless_in: str | None) -> None:
         self.unless_in, self.start = unless_in, os.getcwd()
         self.sources = {
@@ -67,7 +69,7 @@ class _Observer:
             for name, text in code.sources
         }
         self.files: dict[str, Stamp | None] = {}
-        """With the stamp that each had when it was first seen."""
+        """The files that were read, each with the stamp that it had when it was first seen."""
         self.named: set[str] = set()
         """The files that the user's code named itself."""
         self.written: set[str] = set()
@@ -90,9 +92,9 @@ class _Observer:
             if os.path.isfile(path) or (path in self.named and not os.path.exists(path))
         )
         # A project's own folder is left out, since results and notes come and go there.
-        homes = {self.start, *map(os.path.dirname, self.sources)}
+        project_folders = {self.start, *map(os.path.dirname, self.sources)}
         listed = self.folders.keys() - self.written
-        folders = sorted(path for path in listed if os.path.abspath(path) not in homes)
+        folders = sorted(path for path in listed if os.path.abspath(path) not in project_folders)
         texts = list(self.sources.values())
         for path in files:
             if path.endswith(SETTINGS_SUFFIXES) and os.path.isfile(path):
@@ -104,6 +106,7 @@ class _Observer:
         )
 
     def on_audit(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        """Note a file that is opened, or a folder that is listed."""
         if not isinstance(arguments[0], str | bytes | os.PathLike):
             return
         if not (reader := self._reader(frame)):
@@ -124,6 +127,7 @@ class _Observer:
                     self._note_file(str(weights), named=False)
 
     def on_profile(self, frame: FrameType, event: str, _: object) -> None:
+        """Note a variable that is read, a module that is imported, or a path that is passed on."""
         if event != "call":
             if event == "return" and "safe_open" in frame.f_code.co_names:
                 self._note_safetensors(frame)
@@ -139,7 +143,7 @@ class _Observer:
             self._note_arguments(frame)
 
     def _note_arguments(self, frame: FrameType) -> None:
-        """Notes the files whose paths the user's code has passed to the function of this frame."""
+        """Note the files whose paths the user's code has passed to the function of this frame."""
         name, origin = frame.f_code.co_name, origin_of(frame.f_code.co_filename)
         may_be_missing = origin == "standard" and name in _EXISTENCE_TESTS
         # A path's __fspath__ is called straight from the user's frame by compiled functions.
@@ -149,7 +153,7 @@ class _Observer:
                     self._note_file(self._as_given(path), named=True)
 
     def _note_safetensors(self, frame: FrameType) -> None:
-        """`safe_open` is compiled and raises no event, so its file is sought in its caller."""
+        """Note the file that this frame gave to `safe_open`, which raises no audit event."""
         code = frame.f_code
         if origin_of(code.co_filename) != "user" or not self._reader(frame):
             return
@@ -170,12 +174,15 @@ class _Observer:
             self.named.add(path)
 
     def _as_given(self, path: Any) -> str:
-        """A relative path stays so, since it means another file in another working directory."""
+        """Return the path as text.
+
+        A relative one stays relative, to follow the working directory.
+        """
         text = os.fsdecode(path)
         return os.path.normpath(text) if os.getcwd() == self.start else os.path.abspath(text)
 
     def _reader(self, innermost: FrameType) -> Reader | None:
-        """Whether the user's code is reading, or a library on its behalf, or neither."""
+        """Return who is reading: the user's code, a library on its behalf, or None for neither."""
         reader: Reader = "user"
         is_users = False
         frame: FrameType | None = innermost
@@ -203,7 +210,7 @@ def _listening(observer: _Observer) -> Iterator[None]:
     try:
         yield
     finally:
-        if hasattr(profiler, "enable"):  # cProfile's is no function.
+        if hasattr(profiler, "enable"):  # cProfile's profiler is an object, not a function.
             profiler.enable()
         else:
             sys.setprofile(profiler)
@@ -212,7 +219,7 @@ def _listening(observer: _Observer) -> Iterator[None]:
 
 @cache
 def _add_audit_hook() -> None:
-    """Only once, since Python cannot remove one."""
+    """Add the audit hook. This is cached to run only once, since Python cannot remove a hook."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _AUDITED and (observer := _observers.get(threading.get_ident())):
@@ -222,7 +229,7 @@ def _add_audit_hook() -> None:
 
 
 def _paths_among(values: Iterable[Any]) -> Iterator[str]:
-    """It also looks into tuples and dictionaries, since a decorator packs its arguments so."""
+    """Yield the strings and paths among the values, and within `*args` and `**kwargs`."""
     for value in list(values):
         items = [value]
         if type(value) in (tuple, list, dict):
@@ -233,7 +240,7 @@ def _paths_among(values: Iterable[Any]) -> Iterator[str]:
 
 
 def _mentioned(variables: Iterable[str], texts: Iterable[str]) -> list[str]:
-    """Those that the user's files name, wholly or by a part such as `NET_`.
+    """Return the variables that the user's files name, wholly or by a part such as `NET_`.
 
     The others were read by a library for its own ends, or by a loop over the whole environment.
     """
@@ -245,5 +252,5 @@ def _mentioned(variables: Iterable[str], texts: Iterable[str]) -> list[str]:
         name
         for name in variables
         if name.lower() in lowered or name.startswith(prefixes) or name.endswith(suffixes)
-        if not _OF_THE_MACHINE.fullmatch(name)
+        if not _MACHINE_VARIABLES.fullmatch(name)
     )

@@ -1,4 +1,4 @@
-"""A Hugging Face model, named as hf:NAME: all of it but the weights."""
+"""The description of a Hugging Face model that a study names as `hf:NAME`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,25 +18,34 @@ _FILES = *_TOKENIZERS, "special_tokens_map.json", *PROCESSOR_FILES, "*.index.jso
 
 @dataclass(frozen=True)
 class Pretrained:
-    """It carries its config and its tokenizer or processor, so a saved model needs no hub."""
+    """A Hugging Face model without its weights: its config, and its tokenizer or image processor.
+
+    A saved model stores this beside its own weights, and so needs no hub.
+    """
 
     source: str = field(metadata=NOT_IN_DIGEST)
+    """Its name on huggingface.co, or the path of its folder."""
     weights: str
     """The digest of its weights and its config file."""
     config: str = field(metadata=NOT_IN_DIGEST)
-    """With all defaults filled in, and so with the version of transformers."""
+    """Its config as JSON, with all defaults filled in. That depends on the version of transformers,
+    so it is in no digest."""
     tokenizer: Tokenizer | None
     pixels: Pixels | None = field(metadata=NOT_IN_DIGEST)
-    """As measured on the processor, so its last digits may depend on the machine."""
+    """The image size and normalisation that were measured on the processor. Their last digits may
+    depend on the machine, so they are in no digest."""
     processor: ImageProcessor | None = None
-    """It resizes and crops images. Without one, they are stretched to the size in `pixels`."""
+    """The processor that resizes and crops images. Without one, they are stretched to the size in
+    `pixels`."""
     inputs_are_ready: bool = False
     """Whether images come normalised already, as those of a user's datamodule do."""
     pooling: Literal["mean", "own"] = "mean"
-    """What the head reads: the mean of all tokens, or the pooled output or class token."""
+    """The head's input: the `mean` of all tokens, or the model's `own` pooled output or class
+    token."""
 
     @classmethod
     def read(cls, reference: str) -> Self:
+        """Describe the model `hf:NAME`, downloading it if necessary, and check its weights."""
         source = reference.removeprefix(PRETRAINED)
         folder, weights = locate(source, reference, _FILES)
         with blamed(f"Reading {reference}"):
@@ -54,13 +63,14 @@ class Pretrained:
 
     @property
     def digest(self) -> str:
-        """Of all that shapes the network and its inputs."""
+        """The digest of everything that shapes the network and its inputs."""
         return digest_of(describe(self))[:16]
 
     def __str__(self) -> str:
         return PRETRAINED + self.source
 
     def folder(self) -> Path:
+        """Return the model's folder on this machine, if the weights there are the same."""
         folder, weights = locate(self.source, str(self), _FILES)
         if weights != self.weights:
             raise InputError(f"{self} has other weights here than when the run began.")

@@ -1,4 +1,4 @@
-"""Standardisation, as fitted on training rows."""
+"""Standardises features and targets, and measures the grid that discrete targets lie on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,17 +11,21 @@ from torch import Tensor
 
 from datamodules.core.splits import Indices
 
+_WIDEST_STEP = 1.5
+"""The widest grid step, in standard deviations. Half a step is a floor on the predicted noise, and
+a wider floor would be no better than knowing nothing."""
+
 
 @dataclass(frozen=True)
 class Scaler:
-    """Per member, a mean and a scale that broadcast over a batch."""
+    """A mean and a scale for each member, which broadcast over a batch (members, rows, ...)."""
 
     mean: Tensor
     scale: Tensor
 
     @classmethod
     def fit(cls, values: NDArray[Any], rows: Indices) -> Self:
-        """Standardise by each member's `rows`, less the gaps. A constant is only centred."""
+        """Fit to each member's `rows` of the values, ignoring NaN. A constant is only centred."""
         means, scales = [], []
         for member_rows in rows:
             part: Any = values[member_rows].astype(np.float64, copy=False)
@@ -34,24 +38,24 @@ class Scaler:
 
     @classmethod
     def of(cls, state: Mapping[str, Tensor], prefix: str) -> Self:
+        """Return the scaler that `state` holds under this prefix."""
         return cls(state[f"{prefix}.mean"], state[f"{prefix}.scale"])
 
     def state(self, prefix: str) -> dict[str, Tensor]:
+        """Return the mean and the scale under names with this prefix, for saving."""
         return {f"{prefix}.mean": self.mean, f"{prefix}.scale": self.scale}
 
     def __call__(self, values: Tensor) -> Tensor:
-        # Narrowed last: float32 would lose small differences between large values.
+        # The cast comes last, since float32 would lose small differences between large values.
         return (values - self.mean).div_(self.scale).to(torch.get_default_dtype())
 
 
 def grid_step(targets: NDArray[Any]) -> float:
-    """The usual distance between tied values if most targets are tied, as ratings are; else 0.
-
-    It is at most 1.5 deviations, or a floor of half of it would be as wide as knowing nothing.
-    """
+    """Return the usual spacing of the targets if most are tied, as ratings are, and otherwise 0."""
     values, counts = np.unique(targets.astype(np.float64), return_counts=True)
     tied = values[counts > 1]
     if len(tied) < 2 or 2 * counts[counts > 1].sum() <= len(targets):
         return 0.0
-    gaps = np.diff(tied, prepend=-np.inf, append=np.inf)
-    return float(min(np.median(np.minimum(gaps[:-1], gaps[1:])), 1.5 * targets.std()))
+    distances = np.diff(tied, prepend=-np.inf, append=np.inf)
+    to_nearest = np.minimum(distances[:-1], distances[1:])
+    return float(min(np.median(to_nearest), _WIDEST_STEP * targets.std()))

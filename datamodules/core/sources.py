@@ -1,4 +1,4 @@
-"""How a study file describes a user's own data. Each entry under `data` is one of these."""
+"""The schema of a user's own data: each entry under `data` in a study file is one `Source`."""
 
 import codecs
 from typing import Annotated, Any, Literal, Self
@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 
 def _text(value: object) -> object:
-    """YAML reads a column that is called 2024 as a number."""
+    """Turn a number back into text, since YAML reads a column that is called 2024 as a number."""
     return str(value) if isinstance(value, int | float) else value
 
 
@@ -25,6 +25,7 @@ def _one_or_two(names: list[str]) -> list[str]:
 
 
 def listed(value: object) -> list[Any]:
+    """Return a list as it is, and any other value as a list of one."""
     return value if isinstance(value, list) else [value]
 
 
@@ -42,14 +43,21 @@ class Section(BaseModel):
 
 
 class TableSource(Section):
+    """A user's table: its file, its target, and options for how it is read and split.
+
+    Example:
+        >>> TableSource(table="houses.csv", target="price", ignore="id").ignore
+        ['id']
+    """
+
     table: str
     """A CSV, TSV or JSON Lines file, which may be compressed, or an xlsx or Parquet file."""
     target: Name
     """The column to predict."""
     text: Annotated[Names, AfterValidator(_one_or_two)] | None = None
-    """A column of text, or `[a, b]` for a pair: the only input, for a model `hf:NAME`."""
+    """A column of text, or `[a, b]` for a pair of texts, as the only input of a model `hf:NAME`."""
     task: Literal["auto", "regression", "classification"] = "auto"
-    """`auto` takes text, two values, or at most 10 whole numbers, for classes."""
+    """The task. `auto` classifies a target of text, of two values, or of up to 10 whole numbers."""
     split: Literal["auto", "random", "stratified", "ordered"] = "auto"
     """How rows are split. `auto` stratifies classes, and splits a time series by time. `ordered`
     trains on the file's first rows and tests on its last."""
@@ -64,17 +72,18 @@ class TableSource(Section):
     ignore: Names = Field(default_factory=list)
     """Columns to leave out."""
     categorical: Names = Field(default_factory=list)
-    """Columns to take for categories, whatever they look like."""
+    """Columns to treat as categories, whatever they look like."""
     numeric: Names = Field(default_factory=list)
-    """Columns to take for numbers as they stand, even codes, row identifiers and -999."""
+    """Columns to treat as plain numbers, even if they look like codes or row identifiers, or hold
+    sentinel values such as -999."""
     dated: Names = Field(default_factory=list)
-    """Columns to take for dates, such as 20240131."""
+    """Columns to treat as dates, such as 20240131."""
     logarithmic: Names | None = None
-    """Columns to take by their logarithm; null for those with a long tail."""
+    """Columns to log-transform; null for those with a long tail."""
     missing: Names = Field(default_factory=list)
-    """What else marks a gap in a cell, such as `unknown` or `-1`."""
+    """Further markers of a missing value, such as `unknown` or `-1`."""
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
-    """Of a text file, such as `cp1251`; null for UTF-8, UTF-16 or Windows-1252."""
+    """The encoding of a text file, such as `cp1251`; null for UTF-8, UTF-16 or Windows-1252."""
     sheet: Name | None = None
     """A workbook's sheet; null for the one that has the target."""
     decimal: Literal["auto", "point", "comma"] = "auto"
@@ -82,23 +91,32 @@ class TableSource(Section):
     dates: Literal["auto", "day-first", "month-first"] = "auto"
     """How to read 01/02/2024, for a file that does not show it."""
     summary_rows: Literal["auto", "drop", "keep"] = "auto"
-    """For rows that look like summaries but are no exact sums, such as averages; `auto` asks."""
+    """What to do with rows that look like summaries but are not exact sums, such as averages.
+    `auto` stops and asks."""
     letter_case: Literal["auto", "ignore", "keep"] = "auto"
     """Whether `Yes` and `yes` are one label. `auto` joins words, but not codes such as `Aa`."""
 
     @model_validator(mode="after")
     def _one_rule_for_splitting(self) -> Self:
-        rules = [self.group, self.time, self.split_column, self.split != "auto" or None]
+        split = None if self.split == "auto" else self.split
+        rules = [split, self.group, self.time, self.split_column]
         if sum(rule is not None for rule in rules) > 1:
             raise ValueError("takes only one of split, group, time and split_column")
         return self
 
 
 class ImageSource(Section):
+    """A user's images: a folder for each class, or a folder of images and one of their masks.
+
+    Example:
+        >>> source = ImageSource(folder="scans", masks="labels", classes={"skin": 0, "mole": 1})
+    """
+
     folder: str
-    """Images: a folder per class, or with `masks` the frames to segment."""
+    """The images' folder. It holds a folder for each class, or with `masks` the images to
+    segment."""
     masks: str | None = None
-    """A folder with one mask per frame, under the frame's own name."""
+    """A folder with one mask for each image, under the image's own name."""
     classes: dict[Name, Label] | None = None
     """A map from each class's name to its index or `"#rrggbb"`; null for what the masks hold."""
     void: Label | None = None
@@ -113,6 +131,12 @@ class ImageSource(Section):
 
 
 class ModuleSource(Section):
+    """A user's LightningDataModule, and the arguments to build it with.
+
+    Example:
+        >>> source = ModuleSource(datamodule="data.py:Signals", arguments={"length": 128})
+    """
+
     datamodule: str
     """`FILE:NAME`: a LightningDataModule's class, or a function that returns one."""
     arguments: dict[str, Any] = Field(default_factory=dict)
@@ -122,12 +146,13 @@ class ModuleSource(Section):
 
 
 Source = TableSource | ImageSource | ModuleSource
+"""Any description of a user's own data."""
 SOURCES: dict[str, type[Source]] = {
     "table": TableSource,
     "folder": ImageSource,
     "datamodule": ModuleSource,
 }
-"""By the key that marks each kind."""
+"""The kinds of source, by the key whose presence marks each."""
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 LIST_KEYS = ("ignore", "categorical", "numeric", "dated", "logarithmic", "missing")

@@ -1,4 +1,13 @@
-"""Rules that divide a table's rows into training, validation and test rows."""
+"""Rules that divide a dataset's rows into training, validation and test rows.
+
+A rule is called with the number of rows and a list of seeds, and returns a `Split`. Its class name
+and its fields are part of the dataset's digest.
+
+Example:
+    >>> split = Resampled()(rows=100, seeds=[0, 1])
+    >>> split.train.shape, split.validation.shape, split.test.shape
+    ((2, 72), (2, 18), (2, 10))
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,19 +23,26 @@ from datamodules.core.seeding import Member
 Indices = NDArray[np.int64]
 
 PARTS = TRAIN, VALIDATION, TEST = 0, 1, 2
+"""The labels of the three parts of a split."""
 UNUSED = -1
+"""The label of a row that belongs to no part."""
 PART_NAMES = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
     **dict.fromkeys(("test", "testing"), TEST),
 }
-"""What people call the parts, in a column or as folders."""
+"""The names that people give the parts, in a column or as folders."""
 
-_MOST_EXCHANGES, _FEWEST_TO_EXCHANGE, _CANDIDATES = 30, 3, 300
+_NON_TEST_SHARE = 0.9
+_TRAIN_SHARE = 0.8
+"""The share of the non-test rows that train. The others validate."""
+_MOST_EXCHANGES, _CANDIDATES = 30, 300
+"""Bounds on the search of `_resize`: its steps, and the groups that it tries on each side."""
+_FEWEST_TO_EXCHANGE = 3
 
 
 class Split(NamedTuple):
-    """Row numbers, each shaped (seeds, rows)."""
+    """The row numbers of the three parts, each shaped (seeds, rows)."""
 
     train: Indices
     validation: Indices
@@ -35,13 +51,14 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Resampled:
-    """The protocol of the UCI benchmark (Hernández-Lobato and Adams 2015).
+    """A new random split for each seed, as in the UCI benchmark (Hernández-Lobato and Adams 2015).
 
     Seed i takes the i-th shuffle of one generator. Its last 10% test, and the last 20% of the
     rest validate. On the UCI sets these are the published splits.
     """
 
     published: int | None = None
+    """The number of seeds whose splits a benchmark has published, if it has."""
 
     def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
         return _cut(np.stack([_shuffle(rows, seed) for seed in seeds]), *_usual_starts(rows))
@@ -49,10 +66,12 @@ class Resampled:
 
 @dataclass(frozen=True)
 class Fixed:
-    """The table's own order, for every seed: training rows, then validation, then test."""
+    """One split for all seeds, in the rows' own order: training, then validation, then test."""
 
     validation: int
+    """The number of validation rows."""
     test: int
+    """The number of test rows."""
 
     def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
         order = np.broadcast_to(np.arange(rows), (len(seeds), rows))
@@ -62,11 +81,14 @@ class Fixed:
 @dataclass(frozen=True, eq=False)
 class _ByLabel:
     labels: Indices
-    """One for each row."""
+    """One label for each row. Each subclass says what the labels mean."""
 
 
 class Stratified(_ByLabel):
-    """The shares of `Resampled`, with each label spread evenly over the parts."""
+    """A new random split for each seed, with each label (class) spread evenly over the parts.
+
+    The parts are as large as those of `Resampled`.
+    """
 
     def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
         orders = [_spread_evenly(self.labels, seed) for seed in seeds]
@@ -75,7 +97,7 @@ class Stratified(_ByLabel):
 
 @dataclass(frozen=True, eq=False)
 class Grouped(_ByLabel):
-    """Rows with one label stay together, and each seed deals the groups out anew.
+    """A new random split for each seed, in which rows with the same label (group) stay together.
 
     Where the groups allow it, every seed's parts are as large as those of seed 0, so that all
     seeds train as one stack.
@@ -115,11 +137,14 @@ class Grouped(_ByLabel):
 
 
 class Assigned(_ByLabel):
-    """Each row's label is its part for every seed: `TRAIN`, `VALIDATION`, `TEST` or `UNUSED`."""
+    """One split for all seeds, in which each row's label is its part, or `UNUSED`."""
 
     @classmethod
     def by_time(cls, times: NDArray[Any]) -> Self:
-        """The earliest rows train and the latest test. Rows of one time stay together."""
+        """Return the split that trains on the earliest rows and tests on the latest.
+
+        Rows with the same time stay together.
+        """
         _, ranks, counts = np.unique(times, return_inverse=True, return_counts=True)
         return cls(_cut_between_groups(counts, *_usual_starts(len(times)))[ranks])
 
@@ -151,20 +176,24 @@ class Assigned(_ByLabel):
 
 
 class Gaps(_ByLabel):
-    """The gap splits of Foong et al. (2019): the middle third of one feature's values tests.
+    """The gap splits of Foong et al. (2019), which test on the middle third of one feature.
 
     The labels are the rows' ranks, (features, rows), and the seeds take the features in turn. A
     fifth of the other rows validate, so no choice is made in the gap.
     """
 
     def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
-        known = rows - rows // 3
-        return _cut(np.stack([self._order(seed, known) for seed in seeds]), int(0.8 * known), known)
+        non_test = rows - rows // 3
+        orders = np.stack([self._order(seed, non_test) for seed in seeds])
+        return _cut(orders, int(_TRAIN_SHARE * non_test), non_test)
 
-    def _order(self, seed: int, known: int) -> Indices:
+    def _order(self, seed: int, non_test: int) -> Indices:
+        """Return the rows outside the seed's gap in random order, and then those within it."""
         generator, ranks = _generator(seed), self.labels[seed % len(self.labels)]
         ordered = np.lexsort((generator.permutation(len(ranks)), ranks))
-        low, middle, high = np.split(ordered, [known // 2, known // 2 + len(ranks) - known])
+        low, middle, high = np.split(
+            ordered, [non_test // 2, non_test // 2 + len(ranks) - non_test]
+        )
         return np.concatenate([generator.permutation(np.concatenate([low, high])), middle])
 
 
@@ -173,7 +202,7 @@ class GroupedGaps:
     """Gap splits in which each group stays together, at the mean rank of its rows."""
 
     ranks: Indices
-    """Shaped (features, rows)."""
+    """Each row's rank in each feature, shaped (features, rows)."""
     groups: Indices
 
     def __call__(self, rows: int, seeds: Sequence[int]) -> Split:
@@ -192,11 +221,13 @@ class GroupedGaps:
 
 
 Rule = Resampled | Fixed | Stratified | Grouped | Assigned | Gaps | GroupedGaps
+"""Any rule for splitting."""
 
 
 def _usual_starts(rows: int) -> tuple[int, int]:
-    known = round(0.9 * rows)
-    return int(0.8 * known), known
+    """Return where the validation and the test rows start in a split of 72%, 18% and 10%."""
+    test_start = round(_NON_TEST_SHARE * rows)
+    return int(_TRAIN_SHARE * test_start), test_start
 
 
 def _spread_evenly(labels: Indices, seed: int) -> Indices:
@@ -229,13 +260,13 @@ def _resize(parts: Indices, sizes: Indices, part: int, wanted: int) -> None:
     """
     for _ in range(_MOST_EXCHANGES):
         inside, outside = np.flatnonzero(parts == part), np.flatnonzero(parts == TRAIN)
-        missing = wanted - sizes[inside].sum()
-        if missing == 0 or len(inside) < _FEWEST_TO_EXCHANGE:
+        shortfall = wanted - sizes[inside].sum()
+        if shortfall == 0 or len(inside) < _FEWEST_TO_EXCHANGE:
             return
         # The first candidate on each side is no group at all, so that one group can move alone.
         inside, outside = inside[:_CANDIDATES], outside[::-1][:_CANDIDATES]
         gains = np.append(0, sizes[outside])[:, None] - np.append(0, sizes[inside])
-        entering, leaving = np.unravel_index(abs(missing - gains).argmin(), gains.shape)
+        entering, leaving = np.unravel_index(abs(shortfall - gains).argmin(), gains.shape)
         if not (entering or leaving):
             return
         if entering:
@@ -259,6 +290,7 @@ def _generator(seed: int) -> np.random.Generator:
 
 
 def _shuffle(rows: int, seed: int) -> Indices:
+    """Return shuffle number `seed` of the generator that the UCI benchmark's splits come from."""
     states, generator = _states(rows), np.random.RandomState()
     while len(states) <= seed:
         generator.set_state(states[-1])
@@ -270,7 +302,7 @@ def _shuffle(rows: int, seed: int) -> Indices:
 
 @cache
 def _states(rows: int) -> list[Any]:
-    """The generator's state before each shuffle so far, so that no seed replays the others."""
+    """Return the cached list of the generator's states before each shuffle, which grows in use."""
     return [np.random.RandomState(1).get_state()]
 
 

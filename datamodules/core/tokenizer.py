@@ -15,23 +15,28 @@ from datamodules.core.hub import transformers
 Text = str | tuple[str, str]
 """One text, or a pair such as a premise and its hypothesis."""
 Tokens = NDArray[np.int32]
-"""(length,) for a text. For a pair (2, length): the tokens, and their token type ids."""
+"""A text's token ids, shaped (length,). A pair's ids and token type ids are shaped (2, length)."""
 
 PADDING = -1
-"""So that one tensor carries the tokens and their attention mask."""
+"""The id that pads a batch. No token has it, so one tensor also carries the attention mask."""
 _USUAL_TOKENS = 512  # For a model that states no limit.
+_NO_LIMIT = 10**9  # transformers gives a huge number where a tokenizer has no limit.
 
 
 class Tokenized(NamedTuple):
+    """The tokens of a list of texts."""
+
     tokens: list[Tokens]
     too_long: int
-    """How many of the texts have more tokens than the model reads at once."""
+    """The number of texts that have more tokens than the model reads at once."""
 
 
 @dataclass(frozen=True)
 class Tokenizer:
+    """A Hugging Face tokenizer. It holds its own vocabulary, so a saved model needs no hub."""
+
     description: str
-    """As the library `tokenizers` saves one."""
+    """The tokenizer as JSON, in the format of the library `tokenizers`."""
     longest: int
     """The most tokens that the model reads at once."""
     has_token_types: bool = False
@@ -41,11 +46,12 @@ class Tokenizer:
 
     @classmethod
     def read(cls, folder: Path, config: Any) -> Self:
+        """Return the tokenizer of the model in this folder, which has this config."""
         tokenizer = transformers().AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         limits = tokenizer.model_max_length, getattr(config, "max_position_embeddings", None)
         return cls(
             tokenizer.backend_tokenizer.to_str(),
-            min((n for n in limits if n and 0 < n < 10**9), default=_USUAL_TOKENS),
+            min((n for n in limits if n and 0 < n < _NO_LIMIT), default=_USUAL_TOKENS),
             has_token_types="token_type_ids" in tokenizer.model_input_names,
             in_windows=True,
         )
@@ -66,14 +72,17 @@ class Tokenizer:
         return Tokenized(tokens, too_long)
 
     def notes_on(self, too_long: int) -> list[str]:
-        """What the user should know about this many texts that are too long."""
+        """Return a note for the user on what becomes of the texts that are too long, if any are."""
         if not too_long:
             return []
         treatment = "are read in several windows" if self.in_windows else "are cut there"
         return [f"Texts past the model's {self.longest} tokens, which {treatment}: {too_long:,}."]
 
     def _in_windows(self, text: Text) -> Tokens:
-        """Each window has its own special tokens, and a part of both texts of a pair."""
+        """Return a long text's windows end to end, each padded to `longest` tokens.
+
+        Each window has its own special tokens, and a part of both texts of a pair.
+        """
         backend = _backend(self.description, None)
         parts = [backend.encode(part, add_special_tokens=False) for part in _parts(text)]
         room = self.longest - backend.num_special_tokens_to_add(is_pair=len(parts) == 2)
@@ -85,12 +94,14 @@ class Tokenizer:
         else:
             parts[0].truncate(room)
         pieces = [[part, *part.overflowing] for part in parts]
+        # The pieces of the shorter text repeat until those of the longer one are used up.
         together = islice(zip(*map(cycle, pieces), strict=True), max(map(len, pieces)))
         windows = [_as_array(backend.post_process(*window), text) for window in together]
         return np.concatenate([padded_to(window, self.longest) for window in windows], axis=-1)
 
 
 def padded_to(tokens: Tokens, length: int) -> Tokens:
+    """Return the tokens with `PADDING` appended along the last axis, up to this length."""
     filled = np.full((*tokens.shape[:-1], length), PADDING, np.int32)
     filled[..., : tokens.shape[-1]] = tokens
     return filled

@@ -26,7 +26,7 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 class Download:
-    """Copies tensors from a GPU to the host, once the work that was started before it is done.
+    """A copy of tensors from a GPU to the host, which follows the work that is already queued.
 
     Unlike `.cpu()`, `wait` does not wait for work that is started later, so the GPU stays busy.
     """

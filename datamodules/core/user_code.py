@@ -1,4 +1,4 @@
-"""A user's own Python code, named as FILE:NAME."""
+"""Reads and runs a user's own Python code, which a study names as `FILE.py:NAME`."""
 
 import hashlib
 import importlib.util
@@ -18,48 +18,59 @@ from typing import Any, Self
 from datamodules.core.code_origins import forget_modules
 from datamodules.core.dependencies import Dependency
 from datamodules.core.errors import InputError, unknown
-from datamodules.core.user_imports import OURS, Renaming, clashes
+from datamodules.core.user_imports import OURS, RenamingFinder, clashes
 
 PRETRAINED = "hf:"
 _PACKAGE_DIRECTORY = 5  # modulefinder's code for one
 _REMEDY = "Put that back as it was, or run the study again, with --redo if it has only moved."
 _unpacked: list[TemporaryDirectory[str]] = []
+"""The temporary folders that stored code runs from. Holding them here keeps them from deletion."""
 
 
 def is_pretrained(name: str) -> bool:
+    """Return whether a model's name has the form `hf:NAME`."""
     return name.startswith(PRETRAINED)
 
 
 def is_code(name: str) -> bool:
+    """Return whether a name refers to a Python file."""
     return ".py:" in name or name.endswith(".py")
 
 
 def short_name(reference: str) -> str:
-    """What results call it: `net.build` for `models/net.py:build`. Other names are kept."""
-    if (
-        is_pretrained(reference)
-        and (folder := Path(reference.removeprefix(PRETRAINED))).is_absolute()
-    ):
-        return PRETRAINED + folder.name
+    """Return the name that results use, such as `net.build` for `models/net.py:build`."""
+    if is_pretrained(reference):
+        folder = Path(reference.removeprefix(PRETRAINED))
+        if folder.is_absolute():
+            return PRETRAINED + folder.name
+    if ".py:" not in reference:
+        return reference
     file, _, name = reference.rpartition(":")
-    return f"{Path(file).stem}.{name}" if ".py:" in reference else reference
+    return f"{Path(file).stem}.{name}"
 
 
 @dataclass(frozen=True)
 class Code:
-    """It carries its text, so it is the same on a cluster, in a kept model, and after an edit."""
+    """A function or class in a user's file, together with the file's text.
+
+    Since it holds the text, it runs the same on a cluster, in a saved model, and after the file has
+    been edited.
+    """
 
     path: str
     name: str
     sources: tuple[tuple[str, str], ...]
     """The file, and the modules beside it that it imports: each a relative path and its text."""
     dependencies: tuple[Dependency, ...] = ()
-    """What else it read in a trial run. These are not carried, so they are checked at each use."""
+    """The other things that it read in a trial run. Only their digests are held, so they are
+    checked at each use."""
     offers_input_shape: bool = False
-    """False in the saved models of releases that left an argument `input_shape` at its default."""
+    """Whether an argument `input_shape=None` is given the shape. It is False in saved models whose
+    networks were built without it."""
 
     @classmethod
     def read(cls, reference: str) -> Self:
+        """Read `FILE.py:NAME` and the modules beside it that it imports, without running them."""
         file, _, name = reference.rpartition(":")
         if not file.endswith(".py") or not name.isidentifier():
             raise InputError(f"Write {reference} as FILE.py:NAME, such as net.py:build.")
@@ -77,12 +88,14 @@ class Code:
 
     @property
     def digest(self) -> str:
+        """The digest of its name and its text, wherever the files lie."""
         return hashlib.sha256(repr((self.name, self.sources)).encode()).hexdigest()[:16]
 
     def __str__(self) -> str:
         return f"{self.path}:{self.name}"
 
     def load(self) -> Any:
+        """Run the file, unless it is loaded already, and return the named function or class."""
         module = _module(self)
         if not callable(getattr(module, self.name, None)):
             names = [name for name, value in vars(module).items() if callable(value)]
@@ -90,7 +103,7 @@ class Code:
         return getattr(module, self.name)
 
     def check_dependencies(self) -> None:
-        """Raises an InputError if the code would no longer do what it did in its trial run."""
+        """Raise an InputError if the code would no longer do what it did in its trial run."""
         for dependency in self.dependencies:
             if change := dependency.change():
                 forget_loaded_code()
@@ -101,7 +114,7 @@ class Code:
 
 
 def forget_loaded_code() -> None:
-    """Makes the next `Code.load` run its file again."""
+    """Make the next `Code.load` run its file again."""
     _module.cache_clear()
 
 
@@ -122,7 +135,7 @@ def blamed(what: str) -> Iterator[None]:
 
 
 class _Finder(ModuleFinder):
-    """Also follows imports into folders that have no __init__.py, where the original crashes."""
+    """A ModuleFinder that also follows imports into folders without an `__init__.py`."""
 
     def find_module(self, name: str, path: Any, parent: Any = None) -> Any:
         try:
@@ -133,7 +146,8 @@ class _Finder(ModuleFinder):
     def load_package(self, fqname: str, pathname: str) -> Any:
         if Path(pathname, "__init__.py").exists():
             return super().load_package(fqname, pathname)
-        vars(package := self.add_module(fqname))["__path__"] = [pathname]
+        package = self.add_module(fqname)
+        vars(package)["__path__"] = [pathname]
         return package
 
 
@@ -144,6 +158,7 @@ def _text(path: Path) -> str:
 
 @cache
 def _module(code: Code) -> ModuleType:
+    """Run the code's main file as a new module, in which the modules beside it can be imported."""
     path = _folder(code) / Path(code.path).name
     for name, _ in code.sources:  # An earlier version of a neighbour may still be loaded.
         module_name = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
@@ -155,9 +170,11 @@ def _module(code: Code) -> ModuleType:
     importlib.invalidate_caches()
     module = sys.modules[f"own_{code.digest}"] = ModuleType(f"own_{code.digest}")
     module.__file__ = str(path)
-    if clashes(path.parent, files := dict(code.sources).keys() - {path.name}):
+    neighbours = dict(code.sources).keys() - {path.name}
+    if clashes(path.parent, neighbours):
         # It stays off the search path, where a new worker would take its packages for ours.
-        sys.meta_path.insert(0, finder := Renaming(path.parent, files, f"beside_{code.digest}"))
+        finder = RenamingFinder(path.parent, neighbours, f"beside_{code.digest}")
+        sys.meta_path.insert(0, finder)
         vars(module)["__builtins__"] = finder.builtins
     else:
         sys.path.insert(0, str(path.parent))
@@ -167,7 +184,11 @@ def _module(code: Code) -> ModuleType:
 
 
 def _folder(code: Code) -> Path:
-    """Its own folder if that still holds this text, since it may read files that lie beside it."""
+    """Return the folder to run the code from.
+
+    That is its own folder if the files there are unchanged, since it may read data that lies beside
+    them. Otherwise the stored text is written to a temporary folder.
+    """
     folder = Path(code.path).parent
     with suppress(OSError, SyntaxError, UnicodeError):
         if all(_text(folder / name) == text for name, text in code.sources):

@@ -10,10 +10,14 @@ from types import ModuleType
 from typing import Any
 
 OURS = ("study", "datamodules")
+"""This project's top-level packages."""
 
 
 def clashes(folder: Path, files: Collection[str]) -> set[str]:
-    """A file in this project's own checkout means the project's packages."""
+    """Return those top-level names among a user's `files` that this project's packages have too.
+
+    There are none in this project's own checkout, where the names do mean its packages.
+    """
     is_ours = folder.resolve() == Path(__file__).resolve().parents[2]
     return set() if is_ours else _top_names(files) & set(OURS)
 
@@ -22,19 +26,23 @@ def _top_names(files: Collection[str]) -> set[str]:
     return {name.removesuffix(".py").partition("/")[0] for name in files}
 
 
-class Renaming:
-    """A finder for the modules beside the file. In them, `import` leads to the user's packages."""
+class RenamingFinder:
+    """An import finder that loads a user's clashing packages under the package name `prefix`.
+
+    Each module that it loads gets an `__import__` of its own, by which `import datamodules` leads
+    to the user's package and not to this project's.
+    """
 
     def __init__(self, folder: Path, files: Collection[str], prefix: str) -> None:
         self.folder, self.prefix, self.renamed = folder, prefix, clashes(folder, files)
-        self.tops = _top_names(files) - self.renamed
+        self.other_names = _top_names(files) - self.renamed
         self.builtins = vars(builtins) | {"__import__": self._import}
         spec = ModuleSpec(prefix, None, is_package=True)
         spec.submodule_search_locations = [str(folder)]
         sys.modules[prefix] = importlib.util.module_from_spec(spec)
 
     def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
-        if name.partition(".")[0] not in (self.prefix, *self.tops):
+        if name.partition(".")[0] not in (self.prefix, *self.other_names):
             return None
         spec = PathFinder.find_spec(name, path or [str(self.folder)])
         if spec and type(spec.loader) is SourceFileLoader:

@@ -20,7 +20,10 @@ _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class BackboneVersion:
-    """Which backbone a head was trained on. A saved model holds this, and not its weights."""
+    """The identity of the backbone that a head was trained on, which a saved model stores.
+
+    `mean`, `std` and `order` are the normalisation and the order of channels that it expects.
+    """
 
     source: str
     """A name on huggingface.co, or a folder's absolute path."""
@@ -32,7 +35,7 @@ class BackboneVersion:
 
     @classmethod
     def read(cls, source: str) -> Self:
-        """The backbone as it is now, after a download if need be."""
+        """Describe the backbone as it is now, downloading it if necessary."""
         name = f"backbone.source={source}"
         folder, weights = locate(source, name, PROCESSOR_FILES)
         if Path(source).expanduser().is_dir():
@@ -40,7 +43,7 @@ class BackboneVersion:
         return cls(source, weights, *_normalisation(folder, weights, ImageProcessor.find(folder)))
 
     def folder(self) -> Path:
-        """Where its files are. They are refused if they have changed."""
+        """Return the folder of its files, and raise an InputError if they have changed."""
         name = f"backbone.source={self.source}"
         folder, weights = locate(self.source, name)
         if self.weights not in (None, weights):
@@ -53,15 +56,17 @@ class BackboneVersion:
 
 @dataclass(frozen=True)
 class Backbone:
+    """A frozen Hugging Face vision transformer, which serves as a `FeatureExtractor`."""
+
     source: str
     """A name on huggingface.co, or a local folder."""
     cell: int
-    """Each token stands for this many pixels square. Frames are resized to make it so."""
+    """The side of the square of pixels that one token stands for. Frames are resized to fit."""
     blocks: tuple[int, ...]
     """The blocks whose outputs are kept; -1 is the last."""
     device: str = "auto"
     required: BackboneVersion | None = None
-    """Without it, the source is taken as it is found."""
+    """The version that a saved model needs. Without it, the source is used as it is found."""
 
     @cached_property
     def version(self) -> BackboneVersion:
@@ -69,7 +74,7 @@ class Backbone:
 
     @property
     def digest(self) -> str:
-        """Of all that shapes the features, wherever the files lie. Asking for it checks them."""
+        """A string of all that shapes the features, wherever the files lie. It checks them too."""
         version = self.version
         depth = _vision_config(version.folder()).num_hidden_layers
         if not all(-depth <= block < depth for block in self.blocks):
@@ -81,7 +86,10 @@ class Backbone:
         return f"{digest}/{normalisation}"
 
     def features(self, image: NDArray[np.uint8], mixed: bool) -> NDArray[np.float16]:
-        """(height / cell, width / cell, channels), each block's part normalised per token."""
+        """Map an image (height, width, 3) to features (height / cell, width / cell, channels).
+
+        The channels are those of each block in turn, and each block's are normalised per token.
+        """
         import torch
 
         from datamodules.core.precision import autocast
@@ -108,11 +116,12 @@ class Backbone:
 
 
 def release_model() -> None:
+    """Free the memory of the loaded backbones."""
     _model.cache_clear()
 
 
 def _vision_config(folder: Path) -> Any:
-    """Of a transformer whose blocks all have one token for each patch."""
+    """Return the vision config, and refuse a model whose blocks lack one token for each patch."""
     name = f"backbone.source={folder}"
     with blamed(f"Reading {name}"):
         config = read_config(folder, name)
@@ -125,14 +134,18 @@ def _vision_config(folder: Path) -> Any:
 
 @cache
 def _normalisation(folder: Path, weights: str, processor: ImageProcessor | None) -> tuple[Any, ...]:
-    """Its mean, deviation and order of channels. The model is checked once for these `weights`."""
+    """Return the mean, standard deviation and order of channels that the model expects.
+
+    The checkpoint is checked too. `weights` is part of the cache's key, so that happens again if
+    the files change.
+    """
     name = f"backbone.source={folder}"
     model_type = _vision_config(folder).model_type
     with blamed(f"Reading {name}"):
         load_body(folder, name, for_images=True)
         if processor:
             return processor.pixels.mean, processor.pixels.std, processor.pixels.order
-    if model_type.startswith("dinov"):  # All of them were trained so.
+    if model_type.startswith("dinov"):  # All DINO models use ImageNet's.
         return _IMAGENET_MEAN, _IMAGENET_STD, RGB
     raise InputError(
         f"{name} has no preprocessor_config.json, so it is not known how its images are "

@@ -1,4 +1,4 @@
-"""A training batch of images, from the bytes that the host cuts out to the network's input."""
+"""Turns crops of 8-bit images into a training batch, mostly on the device that trains."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,16 +16,22 @@ from datamodules.images.files import Pixels
 from datamodules.images.jitter import brighten, zoomed_images, zoomed_masks
 
 
+def normalise(levels: Tensor) -> Tensor:
+    """Map floats from 0 to 255 to the networks' range of -2 to 2, in place, and return them."""
+    return levels.div_(64).sub_(2)
+
+
 class Crop(NamedTuple):
     """A part of one frame, before it is zoomed and brightened."""
 
     pixels: Pixels
-    """(height, width, planes): red, green, blue, and the mask if there is one."""
+    """The pixels, shaped (height, width, planes): red, green, blue, and any mask."""
     label: int | None
     """The frame's class, if it has no mask."""
     features: NDArray[np.float16] | None
-    """The backbone's, (rows of cells, columns of cells, channels)."""
+    """The backbone's features, shaped (rows of cells, columns of cells, channels)."""
     brightness: float
+    """The factor that its brightness is to be multiplied by."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,8 @@ class Crops:
     """A batch on the host. It is still in bytes, which are a quarter as much to copy as floats."""
 
     planes: list[Tensor]
-    """(crops, planes, height, width): one for all crops if they have one size, or one for each."""
+    """Tensors shaped (crops, planes, height, width): one in all if the crops have the same size,
+    and otherwise one for each crop."""
     labels: Tensor | None
     features: Tensor | None
     brightness: Tensor | None
@@ -75,7 +82,7 @@ class Crops:
         x = images.to(torch.get_default_dtype())
         if self.brightness is not None:
             brighten(x, sent(self.brightness).to(x.dtype))
-        x.div_(64).sub_(2)
+        normalise(x)
         if self.features is not None:
             features = sent(self.features).to(x.dtype)
             colours = pixel_unshuffle(x, x.shape[2] // features.shape[1])
@@ -88,5 +95,6 @@ class Crops:
         return x, self._joined([each[:, 3] for each in planes], zoomed_masks).long()
 
     def _joined(self, parts: list[Tensor], zoomed: Callable[[Tensor, int], Tensor]) -> Tensor:
+        """Join the parts into one batch, zooming those that do not have the final size."""
         side = self.side
         return torch.cat([zoomed(p, side) if side and p.shape[-1] != side else p for p in parts])

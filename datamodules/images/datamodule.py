@@ -1,4 +1,4 @@
-"""Crops, flips and batches of frames."""
+"""Batches of images from the frame cache, with random crops, flips and jitter for training."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,23 +15,32 @@ from datamodules.core.descriptions import Input, LoaderSettings
 from datamodules.core.seeding import Member
 from datamodules.core.splits import Indices
 from datamodules.core.transfer import CPU, prepared_ahead
-from datamodules.images.crops import Crop, Crops
+from datamodules.images.crops import Crop, Crops, normalise
 from datamodules.images.files import Pixels, Window
 from datamodules.images.frame_cache import FrameCache
 from datamodules.images.jitter import random_factor
 
 _EVALUATION_PIXELS = 100_000
+"""The number of pixels in a batch for validation or testing."""
 _MEMORY_BYTES = 32 * 2**20
+"""The memory that one datamodule may keep frames in."""
 
 
 class ImageDataModule(DataModule):
-    """Inputs are (frames, 3, height, width), from -2 to 2, and masks lack the channel axis.
+    """The batches of an `ImageSet` for one network.
 
-    With a backbone, an input is (channels, height / cell, width / cell): its features, followed
-    by each cell's own pixels, so that one tensor carries both.
+    Inputs are shaped (frames, 3, height, width), with values from -2 to 2. Targets are classes
+    shaped (frames,), or masks shaped (frames, height, width). With a backbone, an input is shaped
+    (channels, height / cell, width / cell): the backbone's features, followed by each cell's own
+    pixels, so that one tensor carries both.
 
     Args:
+        cache: The resized frames.
         counts: How many of the cache's first frames train, and how many then validate.
+        segmenting: Whether the targets are masks.
+        member: The network that the batches are for.
+        loading: The settings of the training, with its augmentations.
+        window: The values of 16-bit images that were read as black and white, if any.
     """
 
     def __init__(
@@ -56,6 +65,7 @@ class ImageDataModule(DataModule):
         return Preprocessing(tensors, size=self.cache.size)
 
     def in_order(self, rows: Indices, shift: tuple[str, int] | None = None) -> Iterator[Batch]:
+        """Yield batches of these whole frames, corrupted by a `shift` (name, severity) if given."""
         size = max(1, _EVALUATION_PIXELS // math.prod(self.cache.size))
         for first in range(0, len(rows), size):
             numbers = rows[first : first + size]
@@ -64,10 +74,11 @@ class ImageDataModule(DataModule):
             )
 
     def shown_share(self, step: int) -> float:
-        crop = self._crop(step)
+        crop = self._crop_side(step)
         return crop**2 / math.prod(self.cache.size) if crop else 1.0
 
-    def alone(self, number: int) -> Batch:
+    def batch_of_one(self, number: int) -> Batch:
+        """Return one whole frame as a batch."""
         return _stacked([self._example(number)])
 
     def train_batches_on(self, device: torch.device, skip: int = 0) -> Iterator[Batch]:
@@ -79,23 +90,24 @@ class ImageDataModule(DataModule):
     def _batches_on(
         self, device: torch.device, rows: Indices, size: int, purpose: str, skip: int
     ) -> Iterator[Batch]:
-        """For a GPU, a thread reads the frames ahead. On a CPU it would only take turns."""
+        """Return a shuffled stream on the device. For a GPU, a thread reads the frames ahead."""
 
         def read(task: tuple[Indices, int]) -> Crops:
-            return self._crops(task[0], purpose, task[1], device)
+            batch_rows, step = task
+            return self._crops(batch_rows, purpose, step, device)
 
         tasks = self._rows_by_step(rows, size, purpose, skip)
         batches = map(read, tasks) if device == CPU else prepared_ahead(read, tasks)
         return (crops.finish(device) for crops in batches)
 
-    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
+    def batch_for_step(self, rows: Indices, purpose: str, step: int) -> Batch:
         return self._crops(rows, purpose, step, CPU).finish(CPU)
 
     def _crops(self, rows: Indices, purpose: str, step: int, device: torch.device) -> Crops:
-        """Each batch has its own generator, so a resumed training sees the same ones."""
-        training, shown = purpose == TRAIN_ORDER, self.transforms
-        crop = self._crop(step) if training else shown.crop
-        jitter = (shown.zoom, shown.brightness) if training else (1, 1)
+        """Cut out a batch. Each step has its own generator, so a resumed training sees the same."""
+        training, transforms = purpose == TRAIN_ORDER, self.transforms
+        crop = self._crop_side(step) if training else transforms.crop
+        jitter = (transforms.zoom, transforms.brightness) if training else (1, 1)
         stream = f"training {step}" if training else f"heldout {step}"
         generator = np.random.default_rng(self.member.seed_for(stream))
         crops = []
@@ -106,7 +118,8 @@ class ImageDataModule(DataModule):
             crops.append(self._cut(number, flipped, crop, corner, *factors))
         return Crops.gather(crops, crop, device)
 
-    def _crop(self, step: int) -> int | None:
+    def _crop_side(self, step: int) -> int | None:
+        """Return the side of this training step's crops, or None if it uses whole frames."""
         cropped_steps = (1 - self.transforms.full_frames) * self.loading.steps
         return self.transforms.crop if step < cropped_steps else None
 
@@ -140,7 +153,11 @@ class ImageDataModule(DataModule):
         zoom: float,
         brightness: float,
     ) -> Crop:
-        """`corner` places the crop, as shares of the room that it has, on the grid of cells."""
+        """Return a crop of one frame, which is aligned with the backbone's cells.
+
+        `corner` holds two numbers from 0 to 1, which place the crop within the room that it has,
+        from the top and from the left.
+        """
         pixels, cell = self._pixels(number), self.cell
         if flipped:
             pixels = pixels[:, ::-1]
@@ -157,8 +174,12 @@ class ImageDataModule(DataModule):
 
 
 def network_input(image: Pixels, features: NDArray[np.float16] | None) -> Tensor:
+    """Return the input for an image (height, width, 3) and any features of a backbone.
+
+    `ImageDataModule` describes its shape.
+    """
     planes = torch.from_numpy(image.transpose(2, 0, 1).copy())
-    x = planes.to(torch.get_default_dtype()).div_(64).sub_(2)
+    x = normalise(planes.to(torch.get_default_dtype()))
     if features is None:
         return x
     colours = pixel_unshuffle(x, len(image) // len(features)).permute(1, 2, 0)
@@ -167,6 +188,6 @@ def network_input(image: Pixels, features: NDArray[np.float16] | None) -> Tensor
 
 
 def _stacked(examples: Sequence[Batch]) -> Batch:
-    """With the channels last in memory, as fast convolutions want them."""
+    """Stack examples into a batch with the channels last in memory, for fast convolutions."""
     x: Tensor = torch.stack([x.permute(1, 2, 0) for x, _ in examples]).permute(0, 3, 1, 2)
     return x, torch.stack([y for _, y in examples])

@@ -1,10 +1,9 @@
-"""Image and mask files, as cameras and labelling tools save them."""
+"""Finds and decodes image files, as cameras and other programs save them."""
 
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -13,15 +12,17 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from PIL.TiffImagePlugin import TiffImageFile
 
-from datamodules.core.descriptions import VOID
 from datamodules.core.errors import InputError
 from datamodules.core.limits import LIMITS, check_limit
 
 Pixels = NDArray[np.uint8]
+"""An 8-bit image shaped (height, width, channels), or a mask shaped (height, width)."""
 Size = tuple[int, int]
-"""Width and height."""
+"""A width and a height."""
 Window = tuple[int, int]
 """The values of a 16-bit image that become black and white."""
+
+MAX_16_BIT = 65_535
 
 _SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".webp", ".avif"),
@@ -32,83 +33,28 @@ _UNREADABLE = (
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
 )
 _SYSTEM_NAMES = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__", "lost+found")
-_ORIENTATION, _SAMPLES_PER_PIXEL, _QUARTER_TURNS = 0x0112, 0x0115, (5, 6, 7, 8)
-_SUBFILE_TYPE, _PREVIEW_OR_MASK = 0x00FE, 0b101
+ORIENTATION_TAG = 0x0112
+SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+"""The EXIF orientations that exchange an image's width and height."""
+_SAMPLES_PER_PIXEL, _SUBFILE_TYPE = 0x0115, 0x00FE  # TIFF tags.
+_PREVIEW_OR_MASK = 0b101  # The bits of the subfile type that mark a page as no image of its own.
 
 
 class Header(NamedTuple):
+    """The facts about an image file that are known without decoding it."""
+
     size: Size
-    """Upright."""
+    """The size once the EXIF orientation has been applied."""
     orientation: int
-    """As EXIF gives it; 1 for an image that is stored upright."""
+    """The EXIF orientation, which is 1 for an image that is stored upright."""
     pages: int
+    """The number of images in the file, which is above 1 for a TIFF stack or an animation."""
     bands: int
-    """Of a TIFF file, and 0 for any other."""
-
-
-@dataclass(frozen=True)
-class Legend:
-    """What a mask's values mean. A value is an index, or a colour as 0xRRGGBB."""
-
-    classes: tuple[int, ...]
-    void: int | None
-    colours: bool = False
-
-    def show(self, value: int) -> str:
-        return f"#{value:06x}" if self.colours else str(value)
-
-    def labels(self, mask: Path) -> Pixels:
-        values = mask_values(mask, self.colours)
-        found, places = np.unique(values, return_inverse=True)
-        meanings = {self.void: VOID} | {value: i for i, value in enumerate(self.classes)}
-        if unknown := [value for value in found.tolist() if value not in meanings]:
-            raise InputError(
-                f"{mask} holds the label {self.show(unknown[0])}, but the classes are "
-                f"{', '.join(map(self.show, self.classes))}"
-                + ("." if self.void is None else f" and void is {self.show(self.void)}.")
-            )
-        return np.array([meanings[value] for value in found.tolist()], np.uint8)[places]
-
-
-@dataclass(frozen=True)
-class MaskedImage:
-    image: Path
-    mask: Path
-    legend: Legend
-    window: Window | None = None
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return self.image, self.mask
-
-    def read(self) -> tuple[Pixels, Pixels]:
-        image, labels = read_image(self.image, self.window), self.legend.labels(self.mask)
-        if orientation := turn_of_mask(read_header(self.image), self.mask):
-            mask = Image.fromarray(labels)
-            mask.getexif()[_ORIENTATION] = orientation
-            labels = np.asarray(ImageOps.exif_transpose(mask))
-        if image.shape[:2] != labels.shape:
-            sizes = (f"{array.shape[1]} x {array.shape[0]}" for array in (labels, image))
-            raise InputError("{} is {}, but its image is {}.".format(self.mask, *sizes))
-        return image, labels
-
-
-@dataclass(frozen=True)
-class LabelledImage:
-    image: Path
-    label: int
-    window: Window | None = None
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return (self.image,)
-
-    def read(self) -> tuple[Pixels, int]:
-        return read_image(self.image, self.window), self.label
+    """The number of bands (channels) of a TIFF file, and 0 for any other format."""
 
 
 def images_in(folder: Path) -> list[Path]:
-    """Of a folder that the user has named."""
+    """List the images in a folder that the user has named, which must exist."""
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}.")
     return image_files(folder)
@@ -146,14 +92,15 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def read_header(path: Path) -> Header:
+    """Return an image file's header."""
     with opened_image(path) as image:
         return header_of(image)
 
 
 def header_of(image: Image.Image) -> Header:
     """Describe an image that has been opened, but not yet decoded."""
-    orientation = image.getexif().get(_ORIENTATION, 1) if "exif" in image.info else 1
-    size = (image.height, image.width) if orientation in _QUARTER_TURNS else image.size
+    orientation = image.getexif().get(ORIENTATION_TAG, 1) if "exif" in image.info else 1
+    size = (image.height, image.width) if orientation in SIDEWAYS_ORIENTATIONS else image.size
     bands = getattr(image, "tag_v2", {}).get(_SAMPLES_PER_PIXEL, 0)
     return Header(size, orientation, _pages(image), bands)
 
@@ -166,27 +113,19 @@ def _pages(image: Image.Image) -> int:
     previews = 0
     for page in reversed(range(count)):  # It ends on the first page, which is read next.
         image.seek(page)
-        previews += page > 0 and image.tag_v2.get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK != 0
+        if page > 0 and image.tag_v2.get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK:
+            previews += 1
     return count - previews
 
 
-def turn_of_mask(frame: Header, mask: Path) -> int | None:
-    """The frame's orientation, unless the mask has its own, or its size shows it to be upright."""
-    if frame.orientation not in range(2, 9):
-        return None
-    own = read_header(mask)
-    is_upright = frame.orientation in _QUARTER_TURNS and own.size != frame.size[::-1]
-    return None if own.orientation != 1 or is_upright else frame.orientation
-
-
-def deep_plane(path: Path) -> NDArray[np.int32]:
+def high_depth_values(path: Path) -> NDArray[np.int32]:
     """Return the values of a grey image of more than 8 bits."""
     with opened_image(path) as image:
         return np.asarray(image).astype(np.int32)
 
 
 def read_image(path: Path | BinaryIO, window: Window | None = None) -> Pixels:
-    """Upright, in RGB. What is transparent becomes white, as viewers show it."""
+    """Return an image upright and in 8-bit RGB. What is transparent becomes white."""
     with opened_image(path) as opened:
         return np.asarray(as_rgb(ImageOps.exif_transpose(opened), path, window))
 
@@ -198,7 +137,7 @@ def as_rgb(
     if image.mode == "F":
         raise InputError(f"{path} has floating-point pixels. Save it with 8 or 16 bits.")
     if image.mode.startswith("I"):  # Pillow would clip 16 bits to white.
-        low, high = window or (0, 65_535)
+        low, high = window or (0, MAX_16_BIT)
         levels = (np.asarray(image).astype(np.int64) - low) * 255 // (high - low)
         image = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
@@ -207,44 +146,19 @@ def as_rgb(
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def palette_of(path: Path) -> dict[int, tuple[int, ...]]:
-    """The colour of each index that the image uses, if it has a palette."""
-    with opened_image(path) as image:
-        if image.mode != "P":
-            return {}
-        colours = image.getpalette() or []
-        return {i: tuple(colours[3 * i : 3 * i + 3]) for i in np.unique(np.asarray(image)).tolist()}
-
-
-def mask_values(path: Path, colours: bool) -> NDArray[np.int32]:
-    """A mask's colours or its indices. A grey that was saved as RGB counts as its index."""
-    with opened_image(path) as opened:
-        if opened.format == "JPEG":
-            raise InputError(f"{path} is a JPEG, which blurs labels. Save the masks as PNG.")
-        image = ImageOps.exif_transpose(opened)
-        if not colours and len(image.getbands()) == 1:
-            return np.asarray(image.convert("L") if image.mode == "1" else image).astype(np.int32)
-        red, green, blue = np.asarray(image.convert("RGBA"), np.int32).transpose(2, 0, 1)[:3]
-    if not colours and ((red != green) | (red != blue)).any():
-        raise ColourMaskError(f"{path} is a colour image, not a mask of class indices.")
-    return np.asarray(red << 16 | green << 8 | blue if colours else red)
-
-
-class ColourMaskError(InputError):
-    """A mask holds colours where indices were expected."""
-
-
 def resized_image(image: Pixels, size: Size) -> Pixels:
+    """Return the image at this width and height, by bilinear interpolation."""
     return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR))
 
 
 def resized_mask(mask: Pixels, size: Size) -> Pixels:
-    """A mask takes its nearest labels, since a blend of two labels would be a third."""
+    """Return the mask at this size, by nearest labels, since a blend of two would be a third."""
     return np.asarray(Image.fromarray(mask).resize(size, Image.Resampling.NEAREST))
 
 
 @contextmanager
 def opened_image(path: str | Path | BinaryIO) -> Iterator[Image.Image]:
+    """Open an image, and turn any failure to read or decode it into an InputError."""
     what = "pixels in an image"
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:

@@ -1,4 +1,4 @@
-"""Resized frames and their backbone features, computed once and kept on disk, a file each."""
+"""A cache on disk of resized frames and their backbone features, which are computed only once."""
 
 import hashlib
 import json
@@ -19,34 +19,63 @@ from datamodules.images.backbone import release_model
 from datamodules.images.files import Pixels, Size, resized_image, resized_mask
 
 _VERSION = 2  # Raise this when the files' content changes.
-_LOG_SECONDS = 30  # Between two words of progress in a pipe or a log.
+_LOG_SECONDS = 30  # Between two updates of the progress bar in a pipe or a log.
 
 
 class Frame(Protocol):
+    """One example of an `ImageSet`: any picklable object with `files` and `read`.
+
+    `LabelledImage` and `MaskedImage`, in `datamodules.images.labels`, are frames that read image
+    files. `ImageSet` has an example of a generated one.
+    """
+
     @property
-    def files(self) -> tuple[Path, ...]: ...
+    def files(self) -> tuple[Path, ...]:
+        """The files that it reads, which workers compare. A generated frame has none."""
 
     def read(self) -> tuple[Pixels, Pixels | int]:
-        """The image (height, width, 3), and its class or its mask of classes and `VOID`."""
+        """Return the image and its target. Each call must give the same.
+
+        Returns:
+            The image as 8-bit RGB, shaped (height, width, 3), at any size. Then the index of its
+            class as an `int`, or an 8-bit mask shaped (height, width) of class indices and `VOID`.
+        """
 
 
 class FrameCache:
-    """Frames are numbered through the training, validation and test parts."""
+    """A folder with the resized pixels, the label and any backbone features of each frame.
+
+    Args:
+        frames: The training, validation and test frames, which are numbered in that order.
+        training: The number of training frames.
+        digest: The dataset's digest, which with the settings names the folder.
+        size: The width and height that frames are resized to.
+        transforms: The backbone, the image processor, and whether frames are mirrored.
+    """
 
     def __init__(
-        self, frames: Sequence[Frame], training: int, digest: str, size: Size, shown: Transforms
+        self,
+        frames: Sequence[Frame],
+        training: int,
+        digest: str,
+        size: Size,
+        transforms: Transforms,
     ) -> None:
-        self.frames, self.size, self.transforms = frames, size, shown
-        self.flippable = training if shown.flip else 0
+        self.frames, self.size, self.transforms = frames, size, transforms
+        self.flippable = training if transforms.flip else 0
         """The frames before this number may be mirrored."""
-        features = shown.backbone and (shown.backbone.digest, shown.flip, shown.mixed)
-        if shown.processor:
-            digest += repr(shown.processor)
+        features = transforms.backbone and (
+            transforms.backbone.digest,
+            transforms.flip,
+            transforms.mixed,
+        )
+        if transforms.processor:
+            digest += repr(transforms.processor)
         key = hashlib.sha256(repr((_VERSION, digest, size, features)).encode())
         self.folder = cache_directory() / "frames" / key.hexdigest()[:24]
 
     def fill(self) -> float:
-        """Make what is missing. Returns the seconds that the backbone took, now or earlier."""
+        """Add the missing frames, and return the seconds that the backbone took, now or earlier."""
         self.folder.mkdir(parents=True, exist_ok=True)
         numbers = range(len(self.frames))
         with FileLock(self.folder / ".lock"):
@@ -60,21 +89,23 @@ class FrameCache:
                 for number in bar:
                     self._make(number)
             release_model()
-        return float(sum(self._about(number)["seconds"] for number in numbers))
+        return float(sum(self._summary(number)["seconds"] for number in numbers))
 
     def labelled(self, number: int) -> int:
-        return int(self._about(number)["labelled"])
+        """Return a frame's number of targets: its labelled pixels, or 1 if it has a class."""
+        return int(self._summary(number)["labelled"])
 
     def label(self, number: int) -> int:
-        return int(self._about(number)["label"])
+        """Return the class of a frame that has no mask."""
+        return int(self._summary(number)["label"])
 
     def pixels(self, number: int) -> Pixels:
-        """(height, width, planes): red, green, blue, and the mask if there is one."""
+        """Return a frame shaped (height, width, planes): red, green, blue, and any mask."""
         pixels: Pixels = np.load(self._path(number, "pixels.npy"))
         return pixels
 
     def features(self, number: int, flipped: bool = False) -> NDArray[np.float16]:
-        """Mapped, not read, so that a crop reads only its own rows."""
+        """Return a frame's features, memory-mapped so that a crop reads only its own rows."""
         path = self._path(number, "flipped.npy" if flipped else "features.npy")
         features: NDArray[np.float16] = np.load(path, mmap_mode="r")
         return features
@@ -83,12 +114,13 @@ class FrameCache:
         image, target = self.frames[number].read()
         if self.transforms.processor:
             image = self.transforms.processor.resized(image)
-        planes = [image := resized_image(image, self.size)]
+        image = resized_image(image, self.size)
+        planes = [image]
         if isinstance(target, int):
-            about = {"labelled": 1, "label": target}
+            summary = {"labelled": 1, "label": target}
         else:
             planes.append(resized_mask(target, self.size))
-            about = {"labelled": int((planes[1] != VOID).sum())}
+            summary = {"labelled": int((planes[1] != VOID).sum())}
         np.save(self._path(number, "pixels.npy"), np.dstack(planes))
         seconds = 0.0
         if backbone := self.transforms.backbone:
@@ -102,10 +134,10 @@ class FrameCache:
             seconds = time.perf_counter() - start
         # Written last and renamed, so that it vouches for the frame's other files.
         partial = self._path(number, "partial")
-        partial.write_text(json.dumps({**about, "seconds": seconds}))
+        partial.write_text(json.dumps({**summary, "seconds": seconds}))
         partial.replace(self._path(number, "json"))
 
-    def _about(self, number: int) -> Any:
+    def _summary(self, number: int) -> Any:
         return json.loads(self._path(number, "json").read_bytes())
 
     def _path(self, number: int, suffix: str) -> Path:

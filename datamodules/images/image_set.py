@@ -1,4 +1,4 @@
-"""Frames with a label for each pixel, or one for the whole, read as they are needed."""
+"""A dataset of images to classify or to segment, which are read as they are needed."""
 
 import hashlib
 from collections.abc import Iterable
@@ -24,28 +24,63 @@ if TYPE_CHECKING:
 
 ImageTask = Literal["segmentation", "classification"]
 _EXAMPLES = 3
+"""The number of test images whose predicted masks the report shows."""
 
 
 @dataclass(frozen=True, eq=False)
 class ImageSet(Dataset):
-    """Frames in a split that all seeds share."""
+    """A dataset of images with classes or masks, in one split that all seeds share.
+
+    Each example is a `Frame`, such as a `LabelledImage` or a `MaskedImage`. Frames may differ in
+    size. They are resized once, into a cache on disk.
+
+    Example:
+        >>> @dataclass(frozen=True)
+        ... class Square:
+        ...     label: int
+        ...     files = ()
+        ...
+        ...     def read(self):
+        ...         return np.full((16, 16, 3), 255 * self.label, np.uint8), self.label
+        >>> frames = tuple(Square(number % 2) for number in range(10))
+        >>> images = ImageSet(
+        ...     train=frames[:6],
+        ...     validation=frames[6:8],
+        ...     test=frames[8:],
+        ...     classes=("black", "white"),
+        ...     digest="squares-v1",
+        ...     size=(16, 16),
+        ...     task="classification",
+        ... )
+        >>> images.info.rows
+        10
+    """
 
     train: tuple[Frame, ...]
+    """The training frames."""
     validation: tuple[Frame, ...]
+    """The validation frames."""
     test: tuple[Frame, ...]
+    """The test frames."""
     classes: tuple[str, ...]
+    """The names of the classes, in the order of their indices."""
     digest: str
+    """A string that changes whenever the frames or their split do, such as their `files_digest`.
+    Stored results and cached frames are reused only while it stays the same."""
     size: tuple[int, int]
-    """The width and height that all frames are brought to, unless `images.size` is set."""
+    """The width and height that all frames are resized to, unless `images.size` is set."""
     task: ImageTask = "segmentation"
+    """Whether each frame has a mask or one class."""
     notes: tuple[str, ...] = ()
     window: Window | None = None
+    """The values of 16-bit images that its frames read as black and white, for saved models."""
     may_be_mirrored: bool = True
     description: dict[str, Any] | None = None
-    """What `digest` is the digest of. A shipped dataset has none, since its files say it all."""
+    """The JSON that `digest` was computed from. Only a user's folders have one."""
 
     @property
     def frames(self) -> tuple[Frame, ...]:
+        """The training, validation and test frames, in that order."""
         return self.train + self.validation + self.test
 
     @property
@@ -67,25 +102,26 @@ class ImageSet(Dataset):
         )
 
     def check(self, loading: LoaderSettings) -> None:
-        shown = loading.transforms
-        width, height = shown.size or self.size
+        transforms = loading.transforms
+        width, height = transforms.size or self.size
+        size = f"{width} x {height}"
         check_limit("pixels in an image", width * height, "images.size")
-        if shown.crop and self.task == "classification":
+        if transforms.crop and self.task == "classification":
             raise InputError("images.crop is for segmentation. Images to classify stay whole.")
-        if shown.crop and shown.crop > min(width, height):
-            raise InputError(f"images.crop={shown.crop} does not fit frames of {width} x {height}.")
-        if shown.zoom > 1 and not shown.crop:
+        if transforms.crop and transforms.crop > min(width, height):
+            raise InputError(f"images.crop={transforms.crop} does not fit frames of {size}.")
+        if transforms.zoom > 1 and not transforms.crop:
             raise InputError("images.zoom changes the scale of crops, so it needs images.crop.")
-        if shown.backbone and max(shown.zoom, shown.brightness) > 1:
+        if transforms.backbone and max(transforms.zoom, transforms.brightness) > 1:
             raise InputError(
                 "A backbone's features are computed once, so images.zoom and images.brightness "
                 "must be 1."
             )
-        sides = width, height, shown.crop or 0
-        if shown.backbone and any(side % shown.backbone.cell for side in sides):
+        sides = width, height, transforms.crop or 0
+        if transforms.backbone and any(side % transforms.backbone.cell for side in sides):
             raise InputError(
-                f"backbone.cell={shown.backbone.cell} must divide images.crop and both sides of "
-                f"the frames, {width} x {height}."
+                f"backbone.cell={transforms.backbone.cell} must divide images.crop and both sides "
+                f"of the frames, {size}."
             )
 
     def prepare(self, loading: LoaderSettings) -> float:
@@ -102,8 +138,13 @@ class ImageSet(Dataset):
         return files_digest(path for frame in self.frames for path in frame.files)
 
     def sample(self, count: int) -> Self:
-        parts = {name: getattr(self, name)[:count] for name in ("train", "validation", "test")}
-        return replace(self, **parts, digest=f"{self.digest}:{count}")
+        return replace(
+            self,
+            train=self.train[:count],
+            validation=self.validation[:count],
+            test=self.test[:count],
+            digest=f"{self.digest}:{count}",
+        )
 
     def datamodule(self, member: Member, loading: LoaderSettings) -> "ImageDataModule":
         from datamodules.images.datamodule import ImageDataModule  # torch is slow to import.
@@ -118,16 +159,16 @@ class ImageSet(Dataset):
         from datamodules.core.test_set import TestSet
 
         numbers = np.arange(len(self.frames) - len(self.test), len(self.frames))
-        shown = evenly_spaced(numbers, _EXAMPLES * data.segmenting)
+        examples = evenly_spaced(numbers, _EXAMPLES if data.segmenting else 0)
         pixels = data.cache.pixels
         return TestSet(
-            lambda: data.in_order(numbers),
-            np.arange(len(numbers)),
+            batches=lambda: data.in_order(numbers),
+            rows=np.arange(len(numbers)),
             files=[
                 f"{path.parent.name}/{path.name}" for frame in self.test for path in frame.files[:1]
             ],
-            shifted=lambda *shift: data.in_order(numbers, shift),
-            examples=lambda: ((pixels(n)[..., :3], data.alone(n)) for n in shown),
+            shifted=lambda shift, severity: data.in_order(numbers, (shift, severity)),
+            examples=lambda: ((pixels(n)[..., :3], data.batch_of_one(n)) for n in examples),
         )
 
     def _cache(self, loading: LoaderSettings) -> FrameCache:
@@ -136,6 +177,7 @@ class ImageSet(Dataset):
 
 
 def files_digest(paths: Iterable[Path]) -> str:
+    """Return the SHA-256 of these files' contents, in this order."""
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb", buffering=0) as file:  # A buffer would double a small file's time.

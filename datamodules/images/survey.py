@@ -1,4 +1,4 @@
-"""Decodes each of a user's images once, for all that must be known before they are split."""
+"""Decodes each of a user's images once, to check it and to make a thumbnail for finding copies."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -17,24 +17,28 @@ from datamodules.core.errors import InputError
 from datamodules.images import files
 from datamodules.images.files import Header
 
-SIDE = 8
+THUMBNAIL_SIDE = 8
 _LONGEST_DECODED_SIDE = 2048
+"""A larger image is reduced before it is converted to floats, to bound the memory."""
 _DRAFT = (128, 128)
 """A JPEG decodes several times faster at a reduced size, which is at least this."""
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 """The share of red, green and blue in brightness, which lossy formats keep best (ITU-R 601)."""
 _COLOUR_WEIGHT = 2.0
+"""The weight of an image's overall tint in its vector, beside that of one thumbnail pixel."""
 _SECONDS_BEFORE_PROGRESS = 5
-_BATCH, _WORTH_PROCESSES, _MOST_PROCESSES = 200, 4_000, 8
+_BATCH = 200  # The images in one task of a process.
+_WORTH_PROCESSES = 4_000  # Fewer images are decoded sooner than processes start.
+_MOST_PROCESSES = 8
 
 
 class Surveyed(NamedTuple):
-    """What one image file holds."""
+    """The facts that the survey found in one image file."""
 
     header: Header
     thumbnail: NDArray[np.float32]
-    """Shaped (8, 8, 3). It is not rounded, so a small detail still tells two large images apart."""
-    deep_range: tuple[int, int] | None
+    """The image at (8, 8, 3). It is not rounded, so a small detail still tells two images apart."""
+    high_depth_range: tuple[int, int] | None
     """The lowest and highest value, if it is a grey image of more than 8 bits."""
 
 
@@ -111,19 +115,22 @@ def _shrunk(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
     """Resize (height, width, bands) bilinearly. On small images Pillow takes thrice as long."""
     height, width, bands = pixels.shape
     rows = _resizing_weights(height) @ pixels.reshape(height, -1)
-    return _resizing_weights(width) @ rows.reshape(SIDE, width, bands)
+    return _resizing_weights(width) @ rows.reshape(THUMBNAIL_SIDE, width, bands)
 
 
 @lru_cache(maxsize=1024)
 def _resizing_weights(length: int) -> NDArray[np.float32]:
     """Return the matrix (8, length) that averages a line of pixels under triangular windows."""
-    centres, places = ((np.arange(count) + 0.5) / count for count in (SIDE, length))
-    weights = np.maximum(0, 1 - np.abs(centres[:, None] - places) * min(SIDE, length))
+    centres, places = ((np.arange(count) + 0.5) / count for count in (THUMBNAIL_SIDE, length))
+    weights = np.maximum(0, 1 - np.abs(centres[:, None] - places) * min(THUMBNAIL_SIDE, length))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
 
 def _refuse_lost_bands(image: Image.Image, bands: int, path: str | Path | BinaryIO) -> None:
-    """Many programs mark a TIFF's fourth band as transparency, even if it holds infrared."""
+    """Refuse a TIFF with a band that RGB would lose.
+
+    Many programs mark a fourth band as transparency, even if it holds infrared.
+    """
     read = image.getbands()
     is_lost = bands > len(read) or "X" in read
     if "A" in read and not is_lost:

@@ -1,4 +1,4 @@
-"""A user's image folders as a dataset: a folder per class, or frames with their masks."""
+"""Loads a user's images as a dataset: a folder for each class, or frames with their masks."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,20 +15,22 @@ from datamodules.core.names import named, natural_order
 from datamodules.core.sources import ImageSource
 from datamodules.core.splits import PART_NAMES, TRAIN, Indices
 from datamodules.images import checks, files
-from datamodules.images.files import Header, LabelledImage, Legend, MaskedImage, Size, Window
+from datamodules.images.files import Header, Size, Window
 from datamodules.images.image_set import ImageSet, ImageTask, files_digest
+from datamodules.images.labels import LabelledImage, Legend, MaskedImage, mask_orientation
 from datamodules.images.survey import survey, thumbnails_of
 from datamodules.images.user_masks import paired_masks, read_legend
 from datamodules.images.user_splits import Place, named_parts, split_images
 
 LEAST_IMAGES = 10
 _LONGEST_SIDE = {"classification": 64, "segmentation": 512}
+"""The default size of images, by task, which keeps a training on a CPU reasonably short."""
 _SHORTEST_SIDE = 16
 
 
 @dataclass(frozen=True)
 class Masks:
-    """How mask files become labels."""
+    """The part of an `ImageFolder` that says how mask files become labels."""
 
     legend: Legend
     follow_orientation: bool
@@ -37,18 +39,21 @@ class Masks:
 
 @dataclass(frozen=True)
 class ImageFolder:
-    """All that the results on a user's images depend on."""
+    """Everything that results on a user's images depend on. It exists to be digested."""
 
     files: str
     """The digest of their content: the training files, then validation, then test."""
     classes: tuple[str, ...]
     labels: list[int] | Masks
+    """Each image's class, or how its mask is read."""
     train: int
     validation: int
     window: Window | None
 
 
 class _Labelled(NamedTuple):
+    """A user's images with their labels, before they are split."""
+
     frames: Sequence[LabelledImage | MaskedImage]
     classes: tuple[str, ...]
     strata: Indices
@@ -57,6 +62,7 @@ class _Labelled(NamedTuple):
 
 
 def load(source: ImageSource) -> ImageSet:
+    """Read, check and split a user's images, and note each choice for the user."""
     root, masks = Path(source.folder), Path(source.masks) if source.masks else None
     paths = _frame_files(root, masks)
     depth = len(root.parts)
@@ -85,17 +91,26 @@ def load(source: ImageSource) -> ImageSet:
         ImageFolder(checksum, classes, found.labels, len(train), len(validation), window)
     )
     size, sizes = _size(headers, task)
+    in_sizes = f"{sizes:,} sizes" if sizes > 1 else "1 size"
     notes = (
         f"{len(paths):,} images, for {task} into {named(classes)}.",
         *found.notes,
         *split_notes,
-        f"They come in {sizes:,} size{'s' * (sizes > 1)}, and are read at {size[0]} x {size[1]} "
+        f"They come in {in_sizes}, and are read at {size[0]} x {size[1]} "
         "unless images.size says otherwise.",
     )
     if window:
         notes += (f"Their values from {window[0]} to {window[1]} are read as black to white.",)
     return ImageSet(
-        *(train, validation, test, classes, digest_of(description), size, task, notes, window),
+        train=train,
+        validation=validation,
+        test=test,
+        classes=classes,
+        digest=digest_of(description),
+        size=size,
+        task=task,
+        notes=notes,
+        window=window,
         may_be_mirrored=False,
         description=description,
     )
@@ -113,6 +128,7 @@ def _frame_files(root: Path, masks: Path | None) -> list[Path]:
 def _by_masks(
     source: ImageSource, paths: Sequence[Path], masks: Sequence[Path], headers: Sequence[Header]
 ) -> _Labelled:
+    """Label the images by their masks, for segmentation."""
     if source.pages == "single":
         tiffs = [mask for mask in masks if mask.suffix.lower() in (".tif", ".tiff")]
         checks.refuse_further_pages(tiffs, [files.read_header(mask) for mask in tiffs])
@@ -121,13 +137,16 @@ def _by_masks(
     notes = []
     if legend.void is not None:
         notes.append(f"Void is {legend.show(legend.void)}.")
-    if turned := sum(bool(files.turn_of_mask(*pair)) for pair in zip(headers, masks, strict=True)):
-        notes.append(f"Masks that follow their frame's EXIF orientation: {turned:,}.")
+    if reoriented := sum(
+        bool(mask_orientation(*pair)) for pair in zip(headers, masks, strict=True)
+    ):
+        notes.append(f"Masks that follow their frame's EXIF orientation: {reoriented:,}.")
     strata = np.zeros(len(frames), np.int64)
-    return _Labelled(frames, classes, strata, Masks(legend, turned > 0), notes)
+    return _Labelled(frames, classes, strata, Masks(legend, reoriented > 0), notes)
 
 
 def _by_folders(source: ImageSource, paths: Sequence[Path], places: Sequence[Place]) -> _Labelled:
+    """Label the images by their folders' names, for classification."""
     root, parts = Path(source.folder), named_parts(places)
     if source.classes or source.void is not None:
         raise InputError(f"`classes` and `void` describe masks, but {root} was given none.")
@@ -145,7 +164,7 @@ def _by_folders(source: ImageSource, paths: Sequence[Path], places: Sequence[Pla
 
 
 def _size(headers: Sequence[Header], task: str) -> tuple[Size, int]:
-    """The commonest size, scaled down to one that trains in fair time, and how many there are."""
+    """Return the commonest size, reduced to `_LONGEST_SIDE`, and the number of different sizes."""
     sizes = Counter(header.size for header in headers)
     common = sizes.most_common(1)[0][0]
     scale = min(1, _LONGEST_SIDE[task] / max(common))

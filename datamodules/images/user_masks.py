@@ -1,4 +1,4 @@
-"""A user's masks: which frame each belongs to, and what their values mean."""
+"""Pairs a user's masks with their frames, and works out what the masks' values mean."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +12,11 @@ from datamodules.core.mask_values import are_class_indices, are_grey_levels
 from datamodules.core.names import named
 from datamodules.core.sources import ImageSource
 from datamodules.images import checks, files
-from datamodules.images.files import Legend
+from datamodules.images.labels import ColourMaskError, Legend, mask_values, palette_of
 
 
 def paired_masks(paths: Sequence[Path], root: Path, folder: Path) -> list[Path]:
-    """Paired by stem, and by subfolder too where stems repeat."""
+    """Return each image's mask: the file with its stem, and its subfolder too if stems repeat."""
     masks = files.images_in(folder)
     nested = len({path.stem for path in paths}) < len(paths)
 
@@ -38,10 +38,15 @@ def paired_masks(paths: Sequence[Path], root: Path, folder: Path) -> list[Path]:
 
 
 def read_legend(source: ImageSource, masks: Sequence[Path]) -> tuple[tuple[str, ...], Legend]:
-    given = [*(source.classes or {}).values(), *([] if source.void is None else [source.void])]
-    if len(kinds := {type(label) for label in given}) > 1 or len(set(given)) < len(given):
+    """Return the classes' names and the masks' legend, from `classes` or else from the masks."""
+    given = list((source.classes or {}).values())
+    if source.void is not None:
+        given.append(source.void)
+    kinds = {type(label) for label in given}
+    if len(kinds) > 1 or len(set(given)) < len(given):
         raise InputError("Give `classes` and `void` distinct labels: all indices or all colours.")
-    colours, void = str in kinds, None if source.void is None else _value(source.void)
+    colours = str in kinds
+    void = None if source.void is None else _value(source.void)
     if source.classes:
         check_limit("classes in masks", len(source.classes), "`classes`")
         values = tuple(map(_value, source.classes.values()))
@@ -52,10 +57,11 @@ def read_legend(source: ImageSource, masks: Sequence[Path]) -> tuple[tuple[str, 
 
     try:
         found = _values_in(masks, colours)
-    except files.ColourMaskError:
+    except ColourMaskError:
         if given:
             raise
-        found = _values_in(masks, colours := True)
+        colours = True
+        found = _values_in(masks, colours)
     checks.refuse_blends(masks, Legend(tuple(sorted(found)), None, colours))
     if void is None and not colours and _is_white_void(found, masks):
         void = VOID
@@ -64,7 +70,10 @@ def read_legend(source: ImageSource, masks: Sequence[Path]) -> tuple[tuple[str, 
 
 
 def _is_white_void(found: set[int], masks: Sequence[Path]) -> bool:
-    """Whether 255 marks unlabelled pixels. It is a class in black and white or in grey levels."""
+    """Return whether 255 marks unlabelled pixels, or raise an InputError if that is unclear.
+
+    In masks that are black and white, or that use evenly spaced grey levels, it is a class.
+    """
     if VOID not in found or len(found) <= 2 or are_grey_levels(found):
         return False
     # Binary masks from two tools may mark the same object with 1 and with 255.
@@ -100,17 +109,17 @@ def _refuse_void_objects(masks: Sequence[Path], classes: Sequence[int]) -> None:
 
 
 def _values_of(mask: Path, colours: bool = False) -> set[int]:
-    return set(np.unique(files.mask_values(mask, colours)).tolist())
+    return set(np.unique(mask_values(mask, colours)).tolist())
 
 
 def _values_in(masks: Sequence[Path], colours: bool) -> set[int]:
     found: set[int] = set()
-    advice = "Were the masks resized with interpolation? `classes` finds the first stray value."
+    advice = "Were the masks resized with interpolation? Set `classes` to find a wrong value."
     palette: dict[int, object] = {}
     for path in masks:
-        used = {} if colours else files.palette_of(path)
+        used = {} if colours else palette_of(path)
         if any(palette.setdefault(index, colour) != colour for index, colour in used.items()):
-            raise files.ColourMaskError(f"{path} has another palette than the masks before it.")
+            raise ColourMaskError(f"{path} has another palette than the masks before it.")
         found |= _values_of(path, colours)
         check_limit("classes in masks", len(found), f"{path}, with the masks before it,", advice)
     return found

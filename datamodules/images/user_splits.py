@@ -8,14 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.core.errors import InputError
-from datamodules.core.groups import (
-    equal_rows,
-    find_copies,
-    grouped_rows,
-    has_groups,
-    join,
-    ungrouped,
-)
+from datamodules.core.groups import grouped_rows, has_groups, join
 from datamodules.core.sources import ImageSource
 from datamodules.core.splits import (
     PART_NAMES,
@@ -30,19 +23,15 @@ from datamodules.core.splits import (
     Split,
     Stratified,
 )
-from datamodules.images.survey import SIDE
+from datamodules.images.copies import copied_images
 
 Place = tuple[str, ...]
 """The folders from the dataset's own down to an image, and then the image's file name."""
 
-_TOLERANCE = 3.0
-"""The grey levels (root mean square) by which saving or resizing an image changes its thumbnail."""
-_LARGEST_SHARE, _MOST_SURE_COPIES = 0.125, 10
-_PLAIN_CELLS = 10
-"""More cells of one grey in a thumbnail are a plain background."""
-_MOST_ALTERED_COPIES = 16
-"""More images of one shape are a simple figure that recurs by nature."""
-_LEAST_SHARE_LEFT = _LEAST_SHARE_REPEATED = 0.25
+_LEAST_SHARE_LEFT = 0.25
+"""A split by folders is refused if less than this share of its training images can be used."""
+_LEAST_SHARE_REPEATED = 0.25
+"""Images have little variety if more than this share repeat within the training folder too."""
 
 
 def named_parts(places: Sequence[Place]) -> Indices | None:
@@ -61,7 +50,7 @@ def split_images(
     """Return the numbers of the training, validation and test images, and notes on the split."""
     groups, notes = np.arange(len(places)), []
     if source.group_copies:
-        groups = _copies(thumbnails, strata)
+        groups = copied_images(thumbnails, strata)
     if has_groups(groups):
         notes.append(
             "Copies and near-copies stay on one side of the split (group_copies=false changes "
@@ -87,66 +76,20 @@ def split_images(
                 f"{len(unused):,} images, such as {'/'.join(places[unused[0]])}."
             )
     numbers = [np.sort(part[0]) for part in split]
-    sizes = "{:,} train, {:,} validate and {:,} test".format(*map(len, numbers))
+    train, validation, test = map(len, numbers)
+    sizes = f"{train:,} train, {validation:,} validate and {test:,} test"
     return numbers, [f"Split {how}: {sizes}.", *notes]
 
 
-def _copies(thumbnails: NDArray[np.float32], strata: Indices) -> Indices:
-    """Group the copies, but not the images that are alike because they are of one class."""
-    near = find_copies(thumbnails, tolerance=_TOLERANCE * np.sqrt(thumbnails.shape[1]))
-    found = [_without_common(near, strata), _altered_copies(thumbnails, strata)]
-    if has_groups(near):
-        # Where a class is one crowd of similar images, the equal ones among them are still copies.
-        found.append(_without_common(equal_rows(thumbnails), strata))
-    return join(*found)
-
-
-def _altered_copies(thumbnails: NDArray[np.float32], strata: Indices) -> Indices:
-    """Group the images of one class that are mirrored, turned, brightened or grey copies.
-
-    Across classes they are no copies, since a left arrow is a mirrored right one.
-    """
-    grey = thumbnails[:, : SIDE * SIDE]
-    grey = grey - grey.mean(axis=1, keepdims=True)
-    contrast = grey.std(axis=1)
-    shapes = grey / np.maximum(contrast, _TOLERANCE)[:, None]
-
-    # Of its eight orientations, each image takes the one that best matches a fixed pattern.
-    places = np.arange(SIDE * SIDE).reshape(SIDE, SIDE)
-    orders = np.array(
-        [np.rot90(each, turns).ravel() for each in (places, places.T) for turns in range(4)]
-    )
-    pattern = np.random.default_rng(0).standard_normal(SIDE * SIDE).astype(np.float32)
-    best = (shapes @ pattern[np.argsort(orders, axis=1)].T).argmax(axis=1)
-    oriented = np.take_along_axis(shapes, orders[best], axis=1)
-
-    groups = equal_rows(np.column_stack([find_copies(oriented), strata]))
-    is_common = np.bincount(groups)[groups] > _MOST_ALTERED_COPIES
-    # A figure on a plain background is the mirror image of another by chance.
-    levels = np.sort(shapes, axis=1)
-    has_background = (levels[:, _PLAIN_CELLS:] - levels[:, :-_PLAIN_CELLS] < 0.02).any(axis=1)
-    is_plain = has_background | (contrast < _TOLERANCE)
-    return _without_common(ungrouped(groups, is_common | is_plain), strata)
-
-
-def _without_common(groups: Indices, strata: Indices) -> Indices:
-    """Dissolve the groups that make up much of the set or of a class, as a plain arrow may."""
-    sizes = np.bincount(groups)
-    class_sizes = np.zeros_like(sizes)  # Of the largest class that the group has an image of.
-    np.maximum.at(class_sizes, groups, np.bincount(strata)[strata])
-    is_large = (sizes > _LARGEST_SHARE * len(groups)) | (sizes > class_sizes / 2)
-    is_common = (is_large & (sizes > _MOST_SURE_COPIES)) | (sizes >= class_sizes)
-    return ungrouped(groups, is_common[groups])
-
-
 def _named_groups(rule: str, places: Sequence[Place]) -> Indices:
+    """Group the images by the user's option `group`: `folder`, or a regular expression."""
     if rule == "folder":
         names = ["".join(place[-2:-1]) for place in places]
     else:
         try:
             pattern = re.compile(rule)
         except re.error as error:
-            raise InputError(f"group={rule} is no regular expression: {error}.") from None
+            raise InputError(f"group={rule} is not a regular expression: {error}.") from None
         names = [_matched_name(pattern, "/".join(place)) for place in places]
     groups = np.unique(names, return_inverse=True)[1]
     if groups.max() < 1:
@@ -168,6 +111,7 @@ def _matched_name(pattern: re.Pattern[str], path: str) -> str:
 
 
 def _drawn_split(root: Path, strata: Indices, groups: Indices) -> Split:
+    """Return a random split, stratified by class, that keeps each group together."""
     split = Stratified(strata)(len(strata), [0])
     if _keeps_together(split, groups):
         return split

@@ -9,7 +9,7 @@ from datamodules.loaders.examples import Examples
 
 
 def augmentation_digest(examples: Examples, arguments: str) -> str:
-    """Returns a digest of the settings that the datamodule reads, or "" if none can matter.
+    """Return a digest of the settings that the datamodule reads, or "" if none can matter.
 
     A dataset's digest covers one seeded pass over its examples. That is all there is to know of
     examples that never vary, but an augmentation that is rare may be missing from the pass.
@@ -22,7 +22,7 @@ def augmentation_digest(examples: Examples, arguments: str) -> str:
 
 
 def _is_setting(dependency: Dependency) -> bool:
-    """The data itself, and a variable that says where it lies, are covered by the examples."""
+    """Return whether it is a setting, and not the data or its path, which the examples cover."""
     if dependency.kind == "variable":
         return not Path(os.environ.get(dependency.name, "")).is_absolute()
     return dependency.kind == "file" and dependency.name.endswith(SETTINGS_SUFFIXES)

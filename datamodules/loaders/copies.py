@@ -22,9 +22,11 @@ from datamodules.tables.copies import copied_rows
 from datamodules.tables.resemblance import Targets
 
 _LONGEST_VECTOR = 128
+"""Longer inputs are projected onto this many values before they are compared."""
 _LEAST_STORED_VALUES = 16
 """An array with fewer values for each example may hold only labels or other annotations."""
 _ROWS_COMPARED = 100
+"""The number of stored entries by which two datasets are recognised as holding the same data."""
 
 
 def group_by_content(examples: Examples) -> Indices:
@@ -39,7 +41,7 @@ def group_by_content(examples: Examples) -> Indices:
         row[: len(vector)] = vector
     columns = [Column(str(place)) for place in range(inputs.shape[1])]
     targets = Targets(np.unique(sums, return_inverse=True)[1], are_classes)
-    # Rows that repeat by nature are no copies, but two loaders may still hold the same of them.
+    # Rows that repeat by nature are not copies, but two loaders may still hold the same of them.
     whole_rows = equal_rows(np.column_stack([inputs, sums]))
     return join(
         copied_rows(columns, inputs, targets, None),

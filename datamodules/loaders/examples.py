@@ -25,12 +25,19 @@ from datamodules.loaders.hooks import Stage, apply_batch_hooks
 from datamodules.loaders.samplers import evaluation_draws, training_draws
 
 _VALUES_PER_BATCH = 300_000
+"""The number of input values in a batch for validation or testing, which bounds the memory."""
+_LARGEST_BATCH = 256
 _LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 _STAGES: tuple[Stage, ...] = ("training", "validating", "testing")
 
 
 class Examples:
-    """The examples of the three loaders, numbered through in that order."""
+    """The examples of a datamodule's training, validation and test loaders, numbered in order.
+
+    Args:
+        code: The datamodule's class, or a function that returns one.
+        arguments: Its keyword arguments, as JSON.
+    """
 
     def __init__(self, code: Code, arguments: str) -> None:
         self.code = code
@@ -44,12 +51,12 @@ class Examples:
             for name, loader in zip(_LOADERS[1:], self._loaders[1:], strict=True):
                 draws.append(evaluation_draws(loader, f"{name} of {code}"))
             self.parts: Indices = np.repeat(PARTS, [len(each.indices) for each in draws])
-            """For each example, `TRAIN`, `VALIDATION` or `TEST`."""
+            """Each example's part: `TRAIN`, `VALIDATION` or `TEST`."""
             self._indices = np.concatenate([each.indices for each in draws])
             self.weights: Numbers | None = draws[0].weights
             """The sampling weight of each training example, or None if all are equal."""
             inputs, _ = self.batch([0], 0)
-        self.batch_size = max(1, min(256, _VALUES_PER_BATCH // inputs.numel()))
+        self.batch_size = max(1, min(_LARGEST_BATCH, _VALUES_PER_BATCH // inputs.numel()))
 
     @property
     def train(self) -> Indices:
@@ -74,13 +81,16 @@ class Examples:
         return self._loaders[self.parts[number]].dataset, int(self._indices[number])
 
     def batch(self, numbers: Sequence[int] | Indices, seed: int) -> Batch:
-        """Return a batch. One that mixes parts, as in a refit, is a training batch."""
+        """Return these examples as a batch, with augmentations that follow from `seed`.
+
+        A batch that mixes parts, as in a refit, is treated as a training batch.
+        """
         part = int(self.parts[min(numbers)])
         with _seeded(seed):
             return self._collated(numbers, part, _STAGES[part])
 
     def are_augmented(self) -> bool:
-        """Whether making a training batch draws random numbers."""
+        """Return whether making a training batch draws random numbers."""
         with _seeded(0):
             untouched = _next_draws()
         with _seeded(0):
@@ -88,6 +98,7 @@ class Examples:
             return _next_draws() != untouched
 
     def in_order(self, numbers: Sequence[int] | Indices) -> Iterator[Batch]:
+        """Yield batches that hold each of these examples once."""
         for first in range(0, len(numbers), self.batch_size):
             yield self.batch(numbers[first : first + self.batch_size], first)
 
@@ -125,7 +136,7 @@ def _next_draws() -> tuple[float, float, float]:
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """The three global generators that augmentations draw from."""
+    """Seed the global generators of Python, NumPy and torch, and restore them afterwards."""
     python, numpy = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

@@ -8,7 +8,7 @@ Stage = Literal["training", "validating", "testing"]
 
 
 class _TrainerState:
-    """What a hook may ask `self.trainer`: which kind of batch it has been given."""
+    """A stand-in for `self.trainer`, which tells a hook what kind of batch it has been given."""
 
     def __init__(self, stage: Stage) -> None:
         self.training = stage == "training"

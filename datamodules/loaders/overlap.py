@@ -13,15 +13,19 @@ from datamodules.core.user_code import blamed
 from datamodules.loaders.copies import group_by_content, group_by_origin
 from datamodules.loaders.examples import Examples
 
-_LEAST_SHARE_LEFT = _LEAST_SHARE_REPEATED = 0.25
+_LEAST_SHARE_LEFT = 0.25
+"""The loaders are refused if less than this share of the training examples can be used."""
+_LEAST_SHARE_REPEATED = 0.25
+"""Examples have little variety if more than this share repeat within the training loader too."""
 
 
 class Overlap(NamedTuple):
-    """Which examples of the three loaders the study uses."""
+    """The examples of the three loaders that the study uses, so that no two parts share any."""
 
     parts: Indices
-    """For each example, the part whose loader has it."""
+    """Each example's part, which is that of its loader."""
     kept: NDArray[np.bool_]
+    """A mask of the examples that are used."""
     notes: tuple[str, ...]
 
 
@@ -74,7 +78,7 @@ def find_overlap(examples: Examples, by_content: bool) -> Overlap:
 
 
 def _has_little_variety(groups: Indices, parts: Indices) -> bool:
-    """Whether most training examples are in a later part too, and many repeat among themselves."""
+    """Return whether most training examples are in a later part, and many repeat in training."""
     training = groups[parts == TRAIN]
     is_shared = np.isin(training, groups[parts != TRAIN])
     repeats = grouped_rows(training).mean() > _LEAST_SHARE_REPEATED
@@ -85,7 +89,7 @@ def _divided(
     groups: Indices, parts: Indices, shared: Indices, part: int, later_part: int
 ) -> NDArray[np.bool_]:
     """Mark the examples that stay when each shared group is given to one of two parts."""
-    later_share = 0.2 if part == TRAIN else 0.5
+    later_share = 0.2 if part == TRAIN else 0.5  # A fifth validate, as usual, or half test.
     shuffled = np.random.default_rng(0).permutation(shared)
     later, earlier = np.split(shuffled, [math.ceil(later_share * len(shared))])
     leaves_part = (parts == part) & np.isin(groups, later)

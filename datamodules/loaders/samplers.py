@@ -24,7 +24,7 @@ class Draws(NamedTuple):
     indices: Indices
     """Their indices in the loader's dataset, in rising order."""
     weights: Numbers | None = None
-    """How often each is drawn relative to the others, or None if all are drawn equally often."""
+    """Their relative frequencies of being drawn, or None if all are drawn equally often."""
 
 
 def training_draws(loader: Any, name: str) -> Draws:
@@ -63,6 +63,7 @@ def _check_loader(loader: Any, name: str) -> None:
 
 
 def _read_sampler(loader: Any, name: str) -> Draws:
+    """Return what the loader draws. An unknown sampler is run for two epochs, which must agree."""
     batches = loader.batch_sampler
     sampler = batches.sampler if _iterates_as(batches, BatchSampler) else batches
     if _iterates_as(sampler, RandomSampler):

@@ -1,9 +1,9 @@
-"""A user's LightningDataModule as a dataset: its description, and its batches."""
+"""Loads a user's LightningDataModule as a dataset."""
 
 import hashlib
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.core.columns import Numbers
-from datamodules.core.datamodule import TRAIN_ORDER, Batch, DataModule
+from datamodules.core.datamodule import DataModule
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import (
     VOID,
@@ -28,26 +27,28 @@ from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
 from datamodules.core.mask_values import are_class_indices
 from datamodules.core.names import named
-from datamodules.core.scaling import Scaler
 from datamodules.core.seeding import Member
 from datamodules.core.sources import ModuleSource
-from datamodules.core.splits import TEST, Indices
+from datamodules.core.splits import TEST
 from datamodules.core.test_set import TestSet
 from datamodules.core.user_code import Code, blamed
 from datamodules.loaders.augmentation import augmentation_digest
+from datamodules.loaders.datamodule import LoaderDataModule, LoaderStack
 from datamodules.loaders.examples import Examples
 from datamodules.loaders.overlap import Overlap, find_overlap
 
 
 @dataclass(frozen=True, eq=False)
 class UserLoaders(Dataset):
+    """A user's LightningDataModule as a dataset, which keeps the split of its three loaders."""
+
     code: Code
     arguments: str
-    """As JSON."""
+    """The datamodule's keyword arguments, as JSON."""
     described: DatasetInfo
     input: Input
     targets: np.ndarray[Any, Any]
-    """For each example, its target; for a mask or tokens, its number of labels."""
+    """Each example's target, or the number of labels in its mask or tokens."""
     overlap: Overlap
     augmentation: str
     """The digest of any settings that its random augmentations may read."""
@@ -59,7 +60,7 @@ class UserLoaders(Dataset):
 
     @cached_property
     def examples(self) -> Examples:
-        """Each process makes its own, which must be the driver's."""
+        """The examples. Each process builds its own, which must match those that were planned."""
         examples = Examples(self.code, self.arguments)
         has_same_parts = np.array_equal(examples.parts, self.overlap.parts)
         if has_same_parts:
@@ -81,80 +82,38 @@ class UserLoaders(Dataset):
     def training_rows(self, seed: int) -> tuple[None, np.ndarray[Any, Any]]:
         return None, self.targets[self.examples.train]
 
-    def datamodule(self, member: Member, loading: LoaderSettings) -> "LoaderDataModule":
-        return LoaderDataModule(self, [member], loading)
+    def datamodule(self, member: Member, loading: LoaderSettings) -> LoaderDataModule:
+        return LoaderDataModule(
+            self.examples, self.info, self.input, self.targets, [member], loading
+        )
 
     def stacked(self, members: Sequence[Member], loading: LoaderSettings) -> DataModule:
-        return LoaderStack(self, members, loading)
+        return LoaderStack(self.examples, self.info, self.input, self.targets, members, loading)
 
-    def test_set(self, data: "LoaderDataModule") -> TestSet:
-        rows, units = self.examples.test, (data.target_scales[0], data.target_centre)
-        targets = self.targets[rows] if self.info.task == "regression" else None
-        places_in_loader = np.flatnonzero(self.overlap.kept[self.overlap.parts == TEST])
-        return TestSet(lambda: data.in_order(rows), places_in_loader, *units, targets)
-
-
-class LoaderDataModule(DataModule):
-    """Inputs go to the network as they are. A regression's targets are standardised."""
-
-    def __init__(
-        self, dataset: UserLoaders, members: Sequence[Member], loading: LoaderSettings
-    ) -> None:
-        super().__init__(dataset.examples.train, dataset.examples.validation, members, loading)
-        self.examples, self.input = dataset.examples, dataset.input
-        if dataset.info.void:
-            self.train_targets = int(dataset.targets[self.train_rows].sum())
-        if dataset.info.task == "regression":
-            self.target_scaler = Scaler.fit(dataset.targets, self.train_rows[None])
-
-    def train_batches(self, skip: int = 0) -> Iterator[Batch]:
-        if self.examples.weights is None:
-            return super().train_batches(skip)
-        return self._weighted_batches(self.examples.weights, skip)
-
-    def _weighted_batches(self, weights: Numbers, skip: int) -> Iterator[Batch]:
-        """Draw with replacement. In a refit, the validation examples have the mean weight."""
-        (member,) = self.members
-        all_weights = np.append(weights, np.full(len(self.examples.validation), weights.mean()))
-        bounds = np.cumsum(all_weights[self.train_rows])
-        size = min(self.loading.batch_size, len(self.train_rows))
-        for step in itertools.count(skip):
-            generator = np.random.default_rng(member.seed_for(f"weighted draws {step}"))
-            drawn = np.searchsorted(bounds, bounds[-1] * generator.random(size))
-            yield self._step_batch(self.train_rows[None, drawn], TRAIN_ORDER, step)
-
-    def in_order(self, rows: Indices) -> Iterator[Batch]:
-        return map(self._scaled, self.examples.in_order(rows))
-
-    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
-        (member,) = self.members
-        return self._scaled(self.examples.batch(rows[0], member.seed_for(f"{purpose} {step}")))
-
-    def _scaled(self, batch: Batch) -> Batch:
-        x, y = batch
-        return x, self.target_scaler(y[None])[0] if self.target_scaler else y
-
-
-class LoaderStack(LoaderDataModule):
-    """With a member axis of length 1."""
-
-    def _scaled(self, batch: Batch) -> Batch:
-        x, y = super()._scaled(batch)
-        return x[None], y[None]
+    def test_set(self, data: LoaderDataModule) -> TestSet:
+        rows = self.examples.test
+        return TestSet(
+            batches=lambda: data.in_order(rows),
+            rows=np.flatnonzero(self.overlap.kept[self.overlap.parts == TEST]),
+            target_scale=data.target_scales[0],
+            target_centre=data.target_centre,
+            targets=self.targets[rows] if self.info.task == "regression" else None,
+        )
 
 
 def load(source: ModuleSource) -> UserLoaders:
+    """Run a user's datamodule, check its examples, and leave out those that two parts share."""
     arguments = json.dumps(source.arguments, sort_keys=True)
     examples = Examples(Code.read(source.datamodule), arguments)
     overlap = find_overlap(examples, source.group_copies)
     examples.keep_only(overlap.kept)
     dataset = _survey(examples, arguments, overlap, augmentation_digest(examples, arguments))
-    vars(dataset)["examples"] = examples
+    vars(dataset)["examples"] = examples  # Fills the cached property.
     return dataset
 
 
 def _survey(examples: Examples, arguments: str, overlap: Overlap, augmentation: str) -> UserLoaders:
-    """One pass over all examples, which checks them and gives their digest."""
+    """Read all examples once, to check them and to compute the dataset's description and digest."""
     code, parts = examples.code, (examples.train, examples.validation, examples.test)
     digest, targets, labels = hashlib.sha256(code.digest.encode()), [], set[int]()
     with blamed(str(code)):
@@ -171,8 +130,10 @@ def _survey(examples: Examples, arguments: str, overlap: Overlap, augmentation: 
                 raise InputError(f"{code} gives an example that holds NaN or infinity.")
             digest.update(x.numpy().tobytes() + y.numpy().tobytes())
             targets.append((y != void).flatten(1).sum(1) if void else y)
-            labels.update(() if task == "regression" else y.unique().tolist())
-            labels.update(x.unique().tolist() if task == "language" else ())
+            if task != "regression":
+                labels.update(y.unique().tolist())
+            if task == "language":
+                labels.update(x.unique().tolist())
     if task == "segmentation" and not are_class_indices(labels):
         raise InputError(
             f"The masks of {code} hold {named(list(map(str, sorted(labels))))}, which look like "
@@ -183,33 +144,51 @@ def _survey(examples: Examples, arguments: str, overlap: Overlap, augmentation: 
         raise InputError(
             f"The labels of {code} should be 0, 1, ... with {void or VOID} for void ones."
         )
-    check_limit("classes", count := max(labels, default=-1) + 1, code)
+    class_count = max(labels, default=-1) + 1
+    check_limit("classes", class_count, code)
 
-    layouts: dict[int, Layout] = {2: "rows", 4: "images"} if first.is_floating_point() else {}
-    given = Input(tuple(first.shape[1:]), not first.is_floating_point())
+    example_input = Input(tuple(first.shape[1:]), not first.is_floating_point())
     sizes = len(parts[0]), len(parts[1]), len(parts[2])
     digest.update(repr((arguments, sizes)).encode() + augmentation.encode())
     if examples.weights is not None:
         digest.update(examples.weights.tobytes())
-    classes = tuple(map(str, range(count)))
-    layout = "tokens" if task == "language" else layouts.get(first.ndim, "other")
     info = DatasetInfo(
-        task, digest.hexdigest(), given.shape[0], classes, *sizes, True, layout=layout
+        task=task,
+        digest=digest.hexdigest(),
+        inputs=example_input.shape[0],
+        classes=tuple(map(str, range(class_count))),
+        train_rows=sizes[0],
+        validation_rows=sizes[1],
+        test_rows=sizes[2],
+        fixed_split=True,
+        layout=_layout(first, task),
     )
     notes = [
-        f"{sum(sizes):,} examples of shape {given.shape}, for {task}, split as its loaders are. "
-        "The study shuffles them into batches of its own size.",
+        f"{sum(sizes):,} examples of shape {example_input.shape}, for {task}, split as its loaders "
+        "are. The study shuffles them into batches of its own size.",
         *overlap.notes,
     ]
     if examples.weights is not None:
         notes.append("Networks draw their training examples by the weights of its sampler.")
     all_targets = torch.cat(targets).numpy()
     return UserLoaders(
-        code, arguments, info, given, all_targets, overlap, augmentation, tuple(notes)
+        code, arguments, info, example_input, all_targets, overlap, augmentation, tuple(notes)
     )
 
 
+def _layout(x: Tensor, task: TaskName) -> Layout:
+    """Return the form of the examples in this batch of inputs."""
+    if task == "language":
+        return "tokens"
+    if x.is_floating_point() and x.ndim == 2:
+        return "rows"
+    if x.is_floating_point() and x.ndim == 4:
+        return "images"
+    return "other"
+
+
 def _task(y: Tensor, x: Tensor, code: Code) -> TaskName:
+    """Return the task that a batch's targets `y` and inputs `x` imply."""
     if y.ndim == 1 and x.ndim > 1:
         return "regression" if y.is_floating_point() else "classification"
     if y.ndim == 3 and not y.is_floating_point():

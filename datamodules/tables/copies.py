@@ -1,11 +1,17 @@
-"""Finds the rows of a table that are copies of each other, as opposed to natural repeats."""
+"""Finds the rows of a table that are copies of each other, as opposed to natural repeats.
+
+There are three kinds of copy:
+
+- Exact copies are equal rows that repeat more often than chance would make them.
+- Near-copies lie far closer to each other than to any other row.
+- Edited copies agree in their target and in half of their continuous columns.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import pdtrc
 
 from datamodules.core.columns import Column, Numbers
 from datamodules.core.groups import (
@@ -18,93 +24,131 @@ from datamodules.core.groups import (
     ungrouped,
 )
 from datamodules.core.splits import Indices
-from datamodules.tables.cells import FEW, MOSTLY
+from datamodules.tables.cells import FEW_VALUES, NEARLY_ALL
+from datamodules.tables.repeats import repeated_beyond_chance
 from datamodules.tables.resemblance import Pairs, Targets
 
 _SAMPLE = 10_000
+"""The number of rows from which a column's spread and its number of distinct values are judged."""
 _MOST_DIMENSIONS = 128
-_MANY_COLUMNS = 20
-"""Among so many discrete inputs, two rows that differ in only one or two are near-copies."""
+"""More continuous columns are projected onto this many, which keeps distances and saves time."""
+_FEWEST_DISCRETE_DIMENSIONS, _MOST_DISCRETE_DIMENSIONS = 8, 64
+"""The dimensions of the random points that stand for discrete values. In very few dimensions, the
+points of two different values would often lie close together."""
+_MANY_DISCRETE = 20
+"""Among this many discrete columns, two rows that differ in only one or two are near-copies."""
 _ENOUGH_CONTINUOUS = 3
-"""So many continuous columns identify a row by themselves."""
-_HALVES, _WIDEST_HALF = 4, 8
+"""This many continuous columns identify a row by themselves, whatever its other cells hold."""
+_ENOUGH_PRECISE, _PRECISE_SHARE = 2, 0.5
+"""A column is precise if it has more distinct values than this share of the distinct rows. Rows
+that agree in two such columns are copies even if their targets differ."""
+_COLUMN_HALVES = 4
+"""The number of overlapping halves of the columns that are compared, so that some half is likely to
+miss a copy's edited cells."""
+_NARROWEST_HALF, _WIDEST_HALF = 2, 8
+"""Bounds on a half's columns. One would agree by chance, and many would include an edit."""
 _RARE_SHARE = 0.05
-_FEWEST_PER_CLASS = 2
-"""Where a class is not even so many groups, the groups are the classes themselves."""
-_FALSE_DISCOVERY_RATE = 0.2
+"""A value that fewer than this share of the rows have is rare, so that sharing it is evidence."""
+_FEWEST_GROUPS_PER_CLASS = 2
+"""The fewest groups per class that can be copies. Fewer groups are the classes themselves."""
+
 LARGEST_SHARE = 0.1
-"""Discrete inputs that more than this share of the rows have are a common case, not a copy."""
+"""Inputs that more than this share of the rows have are a common case, and not a copy."""
 
 
 def copied_rows(
     columns: Sequence[Column], values: Numbers, targets: Targets, times: Numbers | None
 ) -> Indices:
-    """Group the rows of `values` that are copies or near-copies.
+    """Return a label for each row, which the row shares with its copies and near-copies.
 
-    A row may be stored again under another date, or with another tag. So dates and `times` are
-    compared last, as are the discrete columns where there are enough continuous ones. They tell
-    rows apart if the targets differ too, as when one shop's sales are recorded every day.
+    A row may be stored again under another date, or with another tag. So copies are first found
+    without the dates, and without the discrete columns if there are enough continuous ones. Those
+    secondary columns tell rows apart only if the targets differ too, as when one shop's sales are
+    recorded every day.
+
+    Args:
+        columns: The features.
+        values: Their values, shaped (rows, columns).
+        targets: The rows' targets.
+        times: Each row's time if the table is split by time, which counts as a secondary column.
     """
+    no_copies = np.arange(len(values))
+    is_continuous = _continuous_columns(columns, values)
+    has_enough_continuous = is_continuous.sum() >= _ENOUGH_CONTINUOUS
+    if has_enough_continuous:
+        is_primary = is_continuous
+    else:
+        is_primary = np.array([column.kind != "date" for column in columns])
+    if not is_primary.any():
+        return no_copies
+
+    primary = values if is_primary.all() else values.compress(is_primary, axis=1)
+    copies = _exact_and_near_copies(primary, is_continuous[is_primary], targets)
+    secondary = list(values[:, ~is_primary].T)
+    if times is not None:
+        secondary.append(times)
+    # On a split by time, a copy costs a training row, so there the targets must be the very same.
+    targets_agree = targets.are_alike_in if times is None else targets.are_repeated_in
+    if secondary and has_groups(copies) and not targets_agree(_pairs(copies)):
+        copies = equal_rows(np.column_stack([copies, *secondary]))
+    if has_enough_continuous:
+        copies = join(copies, *_edited_copies(primary, targets, known_groups=copies.max() + 1))
+    return no_copies if _are_the_classes(copies, targets) else copies
+
+
+def _continuous_columns(columns: Sequence[Column], values: Numbers) -> NDArray[np.bool_]:
+    """Return which columns are numbers with many distinct values."""
     sample = values[:: max(1, len(values) // _SAMPLE)]
-    is_continuous = np.array(
+    return np.array(
         [
-            column.kind == "number" and len(pd.unique(sample[:, place])) > FEW
+            column.kind == "number" and len(pd.unique(sample[:, place])) > FEW_VALUES
             for place, column in enumerate(columns)
         ]
     )
-    is_first = is_continuous
-    if is_continuous.sum() < _ENOUGH_CONTINUOUS:
-        is_first = np.array([column.kind != "date" for column in columns])
-    if not is_first.any():
-        return np.arange(len(values))
-
-    first = values if is_first.all() else values.compress(is_first, axis=1)
-    copies = _copies(first, is_continuous[is_first], targets)
-    last = [*values[:, ~is_first].T] if times is None else [*values[:, ~is_first].T, times]
-    # On a split by time, a copy costs a training row, so there the targets must be the very same.
-    agree = targets.are_alike_in if times is None else targets.are_repeated_in
-    if last and has_groups(copies) and not agree(_pairs(copies)):
-        copies = equal_rows(np.column_stack([copies, *last]))
-    if is_continuous.sum() >= _ENOUGH_CONTINUOUS:
-        copies = join(copies, *_edited_copies(first, targets, known=copies.max() + 1))
-    if targets.are_classes:
-        has_few_groups = copies.max() < _FEWEST_PER_CLASS * (targets.values.max() + 1)
-        if has_few_groups and grouped_rows(copies).mean() > MOSTLY:
-            return np.arange(len(values))
-    return copies
 
 
-def _copies(values: Numbers, is_continuous: NDArray[np.bool_], targets: Targets) -> Indices:
+def _are_the_classes(copies: Indices, targets: Targets) -> bool:
+    """Return whether nearly all rows lie in so few groups that each is really a class."""
+    if not targets.are_classes:
+        return False
+    has_few_groups = copies.max() < _FEWEST_GROUPS_PER_CLASS * (targets.values.max() + 1)
+    return bool(has_few_groups and grouped_rows(copies).mean() > NEARLY_ALL)
+
+
+def _exact_and_near_copies(
+    values: Numbers, is_continuous: NDArray[np.bool_], targets: Targets
+) -> Indices:
+    """Group the exact copies and the near-copies. Natural repeats each get a group of their own."""
     continuous = int(is_continuous.sum())
     equal = equal_rows(values)
     distinct, is_copy = values, np.zeros(len(values), bool)
     if has_groups(equal):
         distinct = values[first_rows(equal)]
-        is_copy = _exact_copies(values, equal, targets, is_continuous)
+        is_copy = _is_exact_copy(values, equal, targets, is_continuous)
 
     labels = equal
-    if continuous or len(is_continuous) >= _MANY_COLUMNS:
+    if continuous or len(is_continuous) >= _MANY_DISCRETE:
         near = find_near_copies(_vectors(distinct, is_continuous), continuous)
         is_copy |= grouped_rows(near)[equal]
         labels = near[equal]
     return ungrouped(labels, ~is_copy)
 
 
-def _exact_copies(
+def _is_exact_copy(
     values: Numbers, equal: Indices, targets: Targets, is_continuous: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
-    """Return which rows repeat, where their repeats are not natural."""
+    """Return which rows are copies of those that are `equal` to them, and not natural repeats."""
     firsts = first_rows(equal)
     if is_continuous.tolist() == [True]:
         # One rounded measurement repeats by nature, and so does a target that it determines.
         is_copy = grouped_rows(equal) & (not targets.follow(values[:, 0], firsts))
     else:
-        is_copy = _repeated_beyond_chance(_without_one_hot(values, firsts), equal)
+        is_copy = repeated_beyond_chance(_without_one_hot(values, firsts), equal)
     sample = pd.DataFrame(values[firsts[:_SAMPLE]])
-    is_precise = is_continuous & (sample.nunique() > len(sample) / 2)
-    if is_precise.sum() >= 2:
+    is_precise = is_continuous & (sample.nunique() > _PRECISE_SHARE * len(sample))
+    if is_precise.sum() >= _ENOUGH_PRECISE:
         return is_copy
-    return _with_one_target(equal, is_copy, targets)
+    return _confirmed_by_targets(equal, is_copy, targets)
 
 
 def _without_one_hot(values: Numbers, distinct: Indices) -> Numbers:
@@ -126,31 +170,38 @@ def _without_one_hot(values: Numbers, distinct: Indices) -> Numbers:
     return np.column_stack([values[:, run] @ np.arange(1, len(run) + 1) for run in runs])
 
 
-def _edited_copies(values: Numbers, targets: Targets, known: int) -> list[Indices]:
+def _edited_copies(values: Numbers, targets: Targets, known_groups: int) -> list[Indices]:
     """Group the rows that agree in half of their continuous columns, and in their targets.
 
-    In such a copy some cells have been changed or emptied. There is one grouping for each of
-    several halves that leaves fewer groups than are `known` already.
+    In such a copy some cells have been changed or emptied. Several halves are tried, and there is
+    a grouping for each that has fewer distinct rows than the `known_groups` found so far.
     """
     count = values.shape[1]
-    width, groupings = min(max(2, count // 2), _WIDEST_HALF), []
+    width = min(max(_NARROWEST_HALF, count // 2), _WIDEST_HALF)
+    groupings = []
     hashes: dict[int, NDArray[np.uint64]] = {}
-    for start in np.unique(np.arange(_HALVES) * count // _HALVES):
+    for start in np.unique(np.arange(_COLUMN_HALVES) * count // _COLUMN_HALVES):
         places = (start + np.arange(width)) % count
         for place in set(places) - hashes.keys():
+            # Adding 0 turns -0.0 into 0.0, and an odd factor gives each column its own hashes.
             hashes[place] = pd.util.hash_array(values[:, place] + 0.0) * np.uint64(2 * place + 1)
         keys = np.sum([hashes[place] for place in places], axis=0)
-        if np.count_nonzero(np.diff(np.sort(keys))) + 1 >= known:
+        distinct_halves = np.count_nonzero(np.diff(np.sort(keys))) + 1
+        if distinct_halves >= known_groups:
             continue
         half, equal = values[:, places], pd.factorize(keys)[0].astype(np.int64)
-        is_copy = _repeated_beyond_chance(half, equal) & _has_rare_values(half)
-        if (is_copy := _with_one_target(equal, is_copy, targets)).any():
+        is_copy = repeated_beyond_chance(half, equal) & _has_rare_values(half)
+        is_copy = _confirmed_by_targets(equal, is_copy, targets)
+        if is_copy.any():
             groupings.append(ungrouped(equal, ~is_copy))
     return groupings
 
 
 def _has_rare_values(values: Numbers) -> NDArray[np.bool_]:
-    """Rows that share mostly zeros, limits or missing values are no evidence of copying."""
+    """Return which rows have rare values in most of their columns.
+
+    Rows that share mostly zeros, upper limits or missing values are no evidence of copying.
+    """
     rare = np.zeros(len(values), np.int64)
     for column in values.T:
         codes, _ = pd.factorize(column, use_na_sentinel=False)
@@ -158,7 +209,7 @@ def _has_rare_values(values: Numbers) -> NDArray[np.bool_]:
     return np.greater(2 * rare, values.shape[1])
 
 
-def _with_one_target(
+def _confirmed_by_targets(
     equal: Indices, is_copy: NDArray[np.bool_], targets: Targets
 ) -> NDArray[np.bool_]:
     """Confirm the marked rows as copies if, all in all, they repeat their targets too.
@@ -171,34 +222,6 @@ def _with_one_target(
     if targets.are_repeated_in((rows[is_copy[rows]], firsts[is_copy[rows]])):
         return is_copy
     return np.zeros_like(is_copy)
-
-
-def _repeated_beyond_chance(values: Numbers, equal: Indices) -> NDArray[np.bool_]:
-    """Return which rows repeat far more often than they would if the columns were independent."""
-    firsts, sizes = first_rows(equal), np.bincount(equal)
-    repeated = np.flatnonzero(sizes > 1)
-    expected = np.full(len(repeated), len(values) - 1.0)
-    for column in values.T:
-        codes, _ = pd.factorize(column, use_na_sentinel=False)
-        sharing = np.bincount(codes)[codes[firsts[repeated]]]
-        # A value that only a row's own repeats have is as likely as any two distinct rows agree.
-        counts = np.bincount(codes[firsts])
-        agreeing = (counts * (counts - 1)).sum() / len(firsts) ** 2
-        expected *= np.where(
-            sharing == sizes[repeated], agreeing, (sharing - 1) / (len(values) - 1)
-        )
-    repeats = sizes[repeated] - 1
-    # A whole table may have been repeated, though no single row would prove it. By chance, about
-    # a third of the distinct rows at most would repeat so often.
-    if len(sizes) > FEW and np.count_nonzero(repeats > 1.5 * expected) > 2 / 3 * len(sizes):
-        return grouped_rows(equal)
-    p_values = np.ones(len(sizes))
-    p_values[repeated] = np.where(repeats > 3 * expected, pdtrc(repeats - 1, expected), 1)
-    # The procedure of Benjamini and Hochberg (1995), since every distinct row is tested.
-    ordered = np.sort(p_values)
-    passing = ordered[ordered <= _FALSE_DISCOVERY_RATE * np.arange(1, len(sizes) + 1) / len(sizes)]
-    is_beyond: NDArray[np.bool_] = p_values[equal] <= passing.max(initial=-1)
-    return is_beyond
 
 
 def _pairs(labels: Indices) -> Pairs:
@@ -227,11 +250,12 @@ def _vectors(values: Numbers, is_continuous: NDArray[np.bool_]) -> Numbers:
     if len(discrete) == 0:
         return vectors
 
-    dimensions = min(max(8, len(discrete)), _MOST_DIMENSIONS // 2)
+    dimensions = min(max(_FEWEST_DISCRETE_DIMENSIONS, len(discrete)), _MOST_DISCRETE_DIMENSIONS)
     sums = np.zeros((len(values), dimensions))
     for place in discrete:
         codes, levels = pd.factorize(values[:, place], use_na_sentinel=False)
         points = generator.standard_normal((len(levels), dimensions))
+        # Random points are nearly orthogonal, so at this length they lie about 1 apart.
         points /= np.sqrt(2) * np.linalg.norm(points, axis=1, keepdims=True)
         sums += points[codes]
     return np.hstack([vectors, sums])

@@ -19,7 +19,10 @@ _EVALUATION_ROWS = 256
 
 
 class Rows(NamedTuple):
-    """A table's values, with the row numbers (members, rows) that a fit may read."""
+    """A table's values, with the numbers of the rows that its members may train and validate on.
+
+    `train` and `validation` are shaped (members, rows). The other fields are those of a `Table`.
+    """
 
     features: NDArray[Any]
     targets: NDArray[Any]
@@ -32,11 +35,16 @@ class Rows(NamedTuple):
 
 
 class TableStack(DataModule):
-    """Tensors have a leading member axis. Members share the table, and scale what they draw."""
+    """The batches of a table for several members at once.
+
+    Inputs are shaped (members, rows, inputs), and targets (members, rows). The members share the
+    table's memory, and each scales its batches by its own training rows.
+    """
 
     def __init__(self, rows: Rows, members: Sequence[Member], loading: LoaderSettings) -> None:
         super().__init__(rows.train, rows.validation, members, loading)
-        self.rows, self.input = rows, Input((sum(column.inputs for column in rows.columns),))
+        self.rows = rows
+        self.input = Input(shape=(sum(column.inputs for column in rows.columns),))
         if rows.pixel_max is None:
             clip = loading.input_clip
             self.encoder = Encoder.fit(rows.columns, rows.features, self.train_rows, clip)
@@ -63,24 +71,25 @@ class TableStack(DataModule):
         for start in range(0, rows.shape[1], _EVALUATION_ROWS):
             yield self.batch(rows[:, start : start + _EVALUATION_ROWS])
 
-    def _step_batch(self, rows: Indices, purpose: str, step: int) -> Batch:
+    def batch_for_step(self, rows: Indices, purpose: str, step: int) -> Batch:
         return self.batch(rows)
 
     def batch(self, rows: Indices) -> Batch:
+        """Return the encoded inputs and targets of these rows, which are shaped (members, rows)."""
         features = self.encoder(torch.from_numpy(self.rows.features.take(rows, axis=0)))
         targets = torch.from_numpy(self.rows.targets.take(rows))
         return features, self.target_scaler(targets) if self.target_scaler else targets.long()
 
 
 class TableDataModule(TableStack):
-    """One member's batches, without the member axis."""
+    """The batches of a table for one member: inputs (rows, inputs), and targets (rows,)."""
 
     def inputs(self, features: NDArray[Any]) -> Iterator[Tensor]:
-        """Batches of further rows, which have no targets."""
+        """Return batches of encoded inputs for features (rows, columns) from outside the table."""
         return (self.encoder(x[None])[0] for x in torch.tensor(features).split(_EVALUATION_ROWS))
 
     def altered(self, rows: Indices, features: NDArray[Any]) -> Iterator[Batch]:
-        """These rows' targets, with other features."""
+        """Return batches of these rows' targets, with the given features in place of their own."""
         return zip(self.inputs(features), (y for _, y in self.in_order(rows)), strict=True)
 
     def batch(self, rows: Indices) -> Batch:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from datamodules.core.columns import Column, Numbers
 from datamodules.core.names import words
-from datamodules.tables.cells import FEW, MOSTLY
+from datamodules.tables.cells import FEW_VALUES, NEARLY_ALL
 from datamodules.tables.resemblance import Targets
 from datamodules.tables.time_order import is_named_like_time
 
@@ -18,6 +18,10 @@ _IDENTIFIER = re.compile(
     r"(?i:unnamed: \d+|(.*[\s_.-])?(id|uuid|index|idx)|row|row.?(no|number)|no\.?|#)|.*[a-z]I[dD]"
 )
 _SAMPLE = 1_000
+"""The number of rows that are tried first. Nearly every column already fails a test on those."""
+_UNIQUE_SHARE = 0.98
+"""A running number has more distinct values than this share of its rows, which allows for a few
+duplicated rows."""
 
 
 def recodes_target(column: Column, values: Numbers, targets: Targets) -> bool:
@@ -26,33 +30,34 @@ def recodes_target(column: Column, values: Numbers, targets: Targets) -> bool:
     Missing values do not hide that, and neither does a column whose mere presence is the class.
     """
     is_missing = column.is_missing(values)
-    if is_missing.any() and _matches(is_missing.astype(np.float64), targets.values, False):
+    if is_missing.any() and _matches(is_missing.astype(np.float64), targets.values):
         return True
     if is_missing.mean() > 0.5:
         return False
     may_be_rescaled = column.kind == "number" and not targets.are_classes
-    if is_missing.any() and column.kind == "category" and _matches(values, targets.values, False):
+    if is_missing.any() and column.kind == "category" and _matches(values, targets.values):
         return True
     return _matches(values[~is_missing], targets.values[~is_missing], may_be_rescaled)
 
 
 def is_named_like_an_identifier(name: str) -> bool:
+    """Return whether this is a name such as `id`, `row_no`, `UserID` or `Unnamed: 0`."""
     return bool(_IDENTIFIER.fullmatch(name))
 
 
-def numbers_rows(column: Column, values: Numbers, targets: Targets) -> bool:
+def is_row_identifier(column: Column, values: Numbers, targets: Targets) -> bool:
     """Return whether a column of numbers only tells the rows apart.
 
     In a file that was once sorted by its target, such a number predicts the target.
     """
-    if column.name == "Unnamed: 0":
+    if column.name == "Unnamed: 0":  # The index that pandas writes.
         return bool((values % 1 == 0).all())
     if (values[:_SAMPLE] % 1 > 0).any() or (values % 1 > 0).any():
         return False
     rows = np.flatnonzero(~np.isnan(values))
     known = values[rows]
     distinct = len(pd.unique(known))
-    if distinct <= MOSTLY * len(values):
+    if distinct <= NEARLY_ALL * len(values):
         return False
     if is_named_like_an_identifier(column.name):
         return True
@@ -61,14 +66,14 @@ def numbers_rows(column: Column, values: Numbers, targets: Targets) -> bool:
         return True
     if is_named_like_time(column.name):
         return False
-    # Measurements that are packed so closely would repeat.
-    is_packed = np.ptp(known) < 2 * distinct and distinct > 0.98 * len(known)
+    # These fill over half of their range without repeating, as measurements would not.
+    is_packed = np.ptp(known) < 2 * distinct and distinct > _UNIQUE_SHARE * len(known)
     if not targets.are_classes:
         # A target that follows the number makes it the setting of an experiment, such as a dose.
         return bool(is_packed and not targets.follow(values, rows))
     in_order = rows[np.argsort(known)]
-    gaps = np.diff(values[in_order])
-    is_even = np.mean(gaps == np.median(gaps)) > MOSTLY
+    spacings = np.diff(values[in_order])
+    is_even = np.mean(spacings == np.median(spacings)) > NEARLY_ALL
     is_ordered = (steps > 0).all() or (steps < 0).all()
     return bool(is_packed or ((is_even or is_ordered) and targets.come_in_blocks(in_order)))
 
@@ -82,13 +87,13 @@ def marks_a_class(
     """
     name = f" {words(column.name)}"
     return any(
-        name.endswith(f" {words(label)}") and _matches(values, targets.values == index, False)
+        name.endswith(f" {words(label)}") and _matches(values, targets.values == index)
         for index, label in enumerate(classes)
     )
 
 
-def _matches(x: Numbers, y: NDArray[Any], may_be_rescaled: bool) -> bool:
-    # Nearly every column already fails on a sample, which saves sorting it.
+def _matches(x: Numbers, y: NDArray[Any], may_be_rescaled: bool = False) -> bool:
+    """Return whether `x` is `y` under other names or, if that is allowed, on another scale."""
     step = max(1, len(x) // _SAMPLE)
     for part in (slice(None, None, step), slice(None)):
         is_rescaling = may_be_rescaled and _is_rescaling(x[part], y[part])
@@ -103,13 +108,13 @@ def _is_renaming(x: Numbers, y: NDArray[Any]) -> bool:
     if count != len(pd.unique(y)):
         return False
     # Any column of measurements corresponds one to one to a target of measurements.
-    if count > min(FEW, len(y) / 2) and y.dtype.kind == "f":
+    if count > min(FEW_VALUES, len(y) / 2) and y.dtype.kind == "f":
         return np.array_equal(x, y)
     return len(pd.DataFrame({"x": x, "y": y}).drop_duplicates()) == count
 
 
 def _is_rescaling(x: Numbers, y: NDArray[Any]) -> bool:
     """Return whether y never falls, or never rises, as x rises. Either may have been rounded."""
-    if min(len(pd.unique(x)), len(pd.unique(y))) <= FEW:
+    if min(len(pd.unique(x)), len(pd.unique(y))) <= FEW_VALUES:
         return False
     return any((np.diff(y[np.lexsort((y, sign * x))]) >= 0).all() for sign in (1, -1))

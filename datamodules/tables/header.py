@@ -15,51 +15,62 @@ Row = tuple[int, list[str]]
 """A row's number as a spreadsheet shows it, and its cells."""
 
 OPENING_ROWS = 200
-"""The header is looked for among so many rows."""
+"""The number of rows at the top of a file among which the header is looked for."""
 _CELLS_PER_CHUNK = 500_000
 
 
 def folded(name: str) -> str:
-    """A column's name, without what its spellings may differ in."""
+    """Return a column's name without letter case, and with underscores as single spaces."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
 
 
-def filled(rows: Iterable[Row]) -> Iterator[Row]:
-    """The rows that are not blank."""
+def non_blank(rows: Iterable[Row]) -> Iterator[Row]:
+    """Return the rows that have any text."""
     return (row for row in rows if any(map(str.strip, row[1])))
 
 
-def used(cells: Iterable[str]) -> int:
-    """How many of the cells are not blank."""
+def count_non_blank(cells: Iterable[str]) -> int:
+    """Return how many of the cells have any text."""
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def hits(rows: Iterable[Row], names: set[str]) -> int:
-    """How many of the wanted names the best of these rows holds."""
+def count_wanted_names(rows: Iterable[Row], names: set[str]) -> int:
+    """Return the largest number of the `names` that any one of these rows holds."""
     return max((len(names.intersection(map(folded, cells))) for _, cells in rows), default=0)
 
 
 def header_place(opening: Sequence[Row], names: set[str], origin: str) -> int:
-    """The index of the header among a file's first rows, below any title."""
+    """Return the index of the header among a file's first rows, below any title.
+
+    It is the first row that holds the most of the wanted `names`, and is about as wide as the rest.
+    """
     if len(opening) < 2:
         raise InputError(f"{origin} has no rows below a header.")
+    widths = [count_non_blank(cells) for _, cells in opening]
+    usual = mode(widths)
     # A title is narrower than the table, even if it holds a column's name.
-    usual = mode(used(cells) for _, cells in opening)
-    wide = [place for place, row in enumerate(opening) if used(row[1]) >= min(usual, 2)]
-    if not opening[0][1][0].strip():  # pandas writes one column with its index as `,NAME`.
-        wide.append(0)
-    return max(wide, key=lambda i: (hits([opening[i]], names), used(opening[i][1]) >= usual - 1))
+    candidates = [place for place, width in enumerate(widths) if width >= min(usual, 2)]
+    _, first_cells = opening[0]
+    if not first_cells[0].strip():  # pandas writes one column with its index as `,NAME`.
+        candidates.append(0)
+
+    def suitability(place: int) -> tuple[int, bool]:
+        return count_wanted_names([opening[place]], names), widths[place] >= usual - 1
+
+    return max(candidates, key=suitability)
 
 
-def collect(header: Row, body: Iterable[Row], origin: str, delimiter: str = "") -> pd.DataFrame:
-    """The cells as text, by column name and row number. A workbook's rows have no `delimiter`."""
+def collect_cells(
+    header: Row, body: Iterable[Row], origin: str, delimiter: str = ""
+) -> pd.DataFrame:
+    """Return the cells as text, by column name and row number. A workbook has no `delimiter`."""
     header_number, titles = header
     width = len(titles)
     # A workbook leaves out empty cells at a row's end. In a text file, that is a row cut short.
     shortest = max(i + 1 for i, name in enumerate(titles) if name.strip()) if delimiter else 0
 
     def padded(number: int, cells: list[str]) -> list[str]:
-        if len(cells) < shortest or used(cells[width:]):
+        if len(cells) < shortest or count_non_blank(cells[width:]):
             raise InputError(
                 f"Row {number} of {origin} has {len(cells)} cells, but the header has {width}: "
                 f"{delimiter.join(cells)[:80]}"
@@ -90,7 +101,7 @@ def _as_columns(cells: list[str], width: int) -> pd.DataFrame:
 
 
 def column_names(header: Sequence[str], origin: str) -> list[str]:
-    """A name for each column, with plain spaces. Two columns of one name are refused."""
+    """Return a name for each column, with plain spaces, and refuse two that are the same."""
     names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in header]
     names = [name or f"Unnamed: {place}" for place, name in enumerate(names)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -102,6 +113,6 @@ def column_names(header: Sequence[str], origin: str) -> list[str]:
 
 
 def check_size(rows: int, columns: int, origin: object) -> None:
-    """Refuses a table that passes one of the limits."""
+    """Raise an InputError if a table has too many rows, columns or cells."""
     for what, count in (("rows", rows), ("columns", columns), ("cells", rows * columns)):
         check_limit(what, count, origin)

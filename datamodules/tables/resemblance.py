@@ -11,14 +11,24 @@ from datamodules.core.columns import Numbers
 from datamodules.core.splits import Indices
 
 Pairs = tuple[Indices, Indices]
+"""Pairs of rows: the numbers of the first rows, and those of the second."""
 
 _MOST_CLASSES = 10
+"""The largest number of class indicators. More classes share them, to bound the memory."""
+_FOLLOWING = 0.6
+"""A target follows a column if neighbours in that column's order are correlated above this."""
+_ALIKE = 0.7
+"""Targets that are correlated above this are the same, but for noise or wrong labels."""
+_MOST_DIFFERING = 0.1
+"""Targets are repeated if they differ at most this share as often as those of random pairs."""
 
 
 class Correlation(NamedTuple):
+    """A correlation, and how significant it is."""
+
     value: float
     z: float
-    """How many standard errors the value lies above 0."""
+    """The number of standard errors by which the value lies above 0."""
 
 
 class Targets:
@@ -32,19 +42,15 @@ class Targets:
         """Centred ranks, or centred indicators of the classes, shaped (rows, k)."""
         if not self.are_classes:
             return centred_ranks(self.values)[:, None]
-        indicators = self.values[:, None] % _MOST_CLASSES == np.arange(self._indicators)
+        count = min(int(self.values.max()) + 1, _MOST_CLASSES)
+        indicators = self.values[:, None] % _MOST_CLASSES == np.arange(count)
         centred: Numbers = indicators - indicators.mean(axis=0)
         return centred
-
-    @property
-    def _indicators(self) -> int:
-        """Many classes share indicators, to bound the memory."""
-        return min(int(self.values.max()) + 1, _MOST_CLASSES)
 
     def follow(self, values: Numbers, rows: Indices) -> bool:
         """Return whether, among `rows`, neighbouring values have similar targets."""
         ordered = in_order_of(values, rows)
-        return correlation(self.scores, (ordered[:-1], ordered[1:])).value > 0.6
+        return correlation(self.scores, (ordered[:-1], ordered[1:])).value > _FOLLOWING
 
     def come_in_blocks(self, rows: Indices) -> bool:
         """Return whether, in the order of `rows`, these are classes that each have one stretch."""
@@ -54,14 +60,14 @@ class Targets:
 
     def are_alike_in(self, pairs: Pairs) -> bool:
         """Return whether paired rows have the same target, but for some noise or wrong labels."""
-        return self.are_repeated_in(pairs) or correlation(self.scores, pairs).value > 0.7
+        return self.are_repeated_in(pairs) or correlation(self.scores, pairs).value > _ALIKE
 
     def are_repeated_in(self, pairs: Pairs) -> bool:
-        """Return whether paired rows have the very same target, but for a few slips."""
+        """Return whether paired rows have the very same target, but for a few errors."""
         shares = pd.Series(self.values).value_counts(normalize=True)
         differing_by_chance = 1 - float((shares**2).sum())
         differing = np.count_nonzero(self.values[pairs[0]] != self.values[pairs[1]])
-        return bool(differing <= 0.1 * differing_by_chance * len(pairs[0]))
+        return bool(differing <= _MOST_DIFFERING * differing_by_chance * len(pairs[0]))
 
 
 def correlation(scores: Numbers, pairs: Pairs) -> Correlation:

@@ -26,29 +26,42 @@ _SURVEY_CODES = [
 ]
 """Surveys mark "refused" and "does not know" with such values, beside 99 or 999."""
 _YEAR_2200 = 84_006  # In days since 1970.
+_SMALLEST_MARKER = 9  # In magnitude: it is -9.
+_BEYOND_ANY_PRICE = 100
+"""Among prices, only a candidate this many times the highest one is a sentinel."""
 
 
 def sentinel_numbers(values: Numbers, reference: Numbers) -> tuple[float, ...]:
-    """The sentinels among `values`. The rows in `reference` show which values are ordinary."""
-    large = values[np.abs(values) >= 9]  # No marker is smaller, and most columns have none.
+    """Return the sentinels among `values`. The values in `reference` show what is ordinary."""
+    large = values[
+        np.abs(values) >= _SMALLEST_MARKER
+    ]  # This saves time, as most columns have none.
     if not _is_marker(large).any():
         return ()
-    ordinary = reference[~(np.isnan(reference) | _is_marker(reference) | _is_code(reference))]
+    ordinary = reference[
+        ~(np.isnan(reference) | _is_marker(reference) | _is_survey_code(reference))
+    ]
     if len(ordinary) == 0 or np.ptp(ordinary) == 0:
         return ()
-    candidates = np.unique(large[_is_marker(large) | _is_code(large)])
+    candidates = np.unique(large[_is_marker(large) | _is_survey_code(large)])
     out_of_place = far_from(candidates, (ordinary.min(), ordinary.max()))
+    # Negative markers are so usual that they need not lie far from the other values.
     out_of_place |= (candidates <= -999) & (candidates < ordinary.min())
     if ordinary.min() >= 0:
         out_of_place |= candidates <= -99
     if out_of_place.any() and _mostly_end_in_nine(ordinary):
-        out_of_place &= (candidates < 0) | (candidates > 100 * ordinary.max())
+        out_of_place &= (candidates < 0) | (candidates > _BEYOND_ANY_PRICE * ordinary.max())
     found = candidates[out_of_place]
+    # A survey code such as 98 counts only beside a marker such as 99.
     return tuple(found.tolist()) if _is_marker(found).any() else ()
 
 
 def sentinel_days(days: Numbers, reference: Numbers) -> tuple[float, ...]:
-    """The same for dates, as days since 1970: "never" and "unknown" lie at the turn of a year."""
+    """Return the sentinels among dates, which are given as days since 1970.
+
+    Dates that mean "never" or "unknown" lie at the turn of a year or centuries away. The dates in
+    `reference` show what is ordinary.
+    """
     ordinary = reference[~(np.isnan(reference) | _is_marker_day(reference))]
     if len(ordinary) == 0 or np.ptp(ordinary) == 0:  # All dates may be the starts of years.
         ordinary = reference[np.abs(reference) < _YEAR_2200]
@@ -65,7 +78,7 @@ def _is_marker(values: Numbers) -> NDArray[np.bool_]:
     return np.asarray(listed | (sizes >= _HUGE) | (values == -9))
 
 
-def _is_code(values: Numbers) -> NDArray[np.bool_]:
+def _is_survey_code(values: Numbers) -> NDArray[np.bool_]:
     return pd.Index(np.abs(values)).isin(_SURVEY_CODES)
 
 
@@ -77,6 +90,6 @@ def _is_marker_day(days: Numbers) -> NDArray[np.bool_]:
 
 
 def _mostly_end_in_nine(values: Numbers) -> bool:
-    """Among prices such as 19.99 and 249, the number 999 is a price too."""
+    """Return whether these look like prices such as 19.99 and 249, among which 999 is one too."""
     cents = np.round(100 * np.unique(values))
     return bool(np.mean((cents % 100 == 99) | (cents % 1000 == 900)) > 0.5)

@@ -1,4 +1,4 @@
-"""Finds the table in a file, and gives its cells by column, not yet interpreted."""
+"""Reads a table from a file or a DataFrame into a `Sheet`, without interpreting its cells."""
 
 import csv
 import io
@@ -26,16 +26,17 @@ from datamodules.core.text_files import UNICODE, WINDOWS, decode
 from datamodules.tables.header import (
     OPENING_ROWS,
     check_size,
-    collect,
+    collect_cells,
     column_names,
-    filled,
+    count_wanted_names,
     folded,
     header_place,
-    hits,
+    non_blank,
 )
 
 _DELIMITERS = "\t;|,"
 _JSON_RECORD, _JSON_LIST = re.compile(r'\s*\{\s*"'), re.compile(r'\s*\[\s*\{\s*"')
+_XLS_MAGIC, _PARQUET_MAGIC, _ZIP_MAGIC = b"\xd0\xcf\x11\xe0", b"PAR1", b"PK\x03\x04"
 _reader = partial(csv.reader, skipinitialspace=True)
 
 
@@ -44,29 +45,30 @@ class Sheet:
     """A table's cells as its file holds them."""
 
     origin: str
+    """The name that messages give the table, such as its path."""
     cells: pd.DataFrame
-    """Indexed by row number. A column is text, unless the file gave it a type."""
+    """The cells, indexed by row number. A column is text, unless the file gave it a type."""
     delimiter: str = ""
     encoding: str = ""
     unreadable: dict[str, str] = field(default_factory=dict)
-    """For each column that can be no input, the reason."""
+    """The columns that cannot be inputs, each with the reason."""
     notes: tuple[str, ...] = ()
-    """What the user should know about where the table was found."""
+    """Sentences for the user on where in the file the table was found."""
 
     @property
     def code_page(self) -> str:
-        """Its encoding, if a later file like it would have to be told."""
+        """Its encoding if that cannot be detected, so that a saved model must store it, or ""."""
         return "" if self.encoding in (*UNICODE, WINDOWS) else self.encoding
 
     @property
     def encoding_note(self) -> str:
-        """Nearly any bytes can be read as Windows-1252, so only the user can tell."""
+        """A warning if it was read as Windows-1252, which nearly any bytes can be, or ""."""
         if self.encoding != WINDOWS:
             return ""
         return "Read as Windows-1252. If it looks garbled, name another, such as encoding=cp1251."
 
     def find(self, name: str) -> str:
-        """The column that this name means, whatever its spaces and letter case."""
+        """Return the column that this name refers to, whatever its spaces and letter case."""
         if name in self.cells:
             return name
         matches = self._by_folded_name.get(folded(name), [])
@@ -93,10 +95,15 @@ def read_sheet(
     code_page: str = "",
     least_rows: int = 0,
 ) -> Sheet:
-    """Reads a table of any supported format, which its content shows.
+    """Read a table in any supported format, which is recognised by the file's content.
 
-    `wanted` names columns that the header should hold, which tells it from a title. Among a
-    workbook's sheets, those with at least `least_rows` rows come first.
+    Args:
+        path: A CSV, TSV or JSON file, which may be compressed, or an xlsx or Parquet file.
+        wanted: Names that the header should hold, which tell it from a title above it.
+        sheet: The worksheet to read, or None to find it.
+        encoding: The encoding of a text file, or None to detect it.
+        code_page: The encoding to try if the text is not Unicode, in place of Windows-1252.
+        least_rows: Worksheets with at least this many rows are preferred.
     """
     names = set(map(folded, wanted))
     try:
@@ -104,11 +111,11 @@ def read_sheet(
             magic = file.read(4)
     except OSError as error:
         raise InputError(f"Cannot read the table {path}: {error.strerror}.") from None
-    if magic == b"\xd0\xcf\x11\xe0":
+    if magic == _XLS_MAGIC:
         raise InputError(f"{path} is an .xls or a locked workbook. Save it as .xlsx or CSV.")
-    if magic == b"PAR1":
+    if magic == _PARQUET_MAGIC:
         return _parquet(path)
-    if magic == b"PK\x03\x04" and path.suffix.lower() != ".zip":
+    if magic == _ZIP_MAGIC and path.suffix.lower() != ".zip":
         from datamodules.tables.workbook import read_workbook  # openpyxl is slow to import.
 
         cells, note = read_workbook(path, names, sheet, least_rows)
@@ -141,7 +148,7 @@ def with_plain_labels(frame: pd.DataFrame, origin: str) -> pd.DataFrame:
 
 
 def from_frame(frame: pd.DataFrame, origin: str) -> Sheet:
-    """A frame's columns. The field `b` of a column `a` of records becomes a column `a.b`."""
+    """Return a DataFrame as a sheet. The field `b` of a column `a` of records becomes `a.b`."""
     frame = with_plain_labels(frame, origin)
     columns: list[tuple[str, pd.Series[Any]]] = []
     unreadable: dict[str, str] = {}
@@ -172,7 +179,7 @@ def from_frame(frame: pd.DataFrame, origin: str) -> Sheet:
 
 
 def _lists_differ(values: "pd.Series[Any]") -> bool:
-    """Whether most of the lists differ. A few that repeat, such as sets of tags, are a category."""
+    """Return whether most lists differ. A few that repeat, such as sets of tags, are a category."""
     sample = values.dropna()[:OPENING_ROWS]
     return sample.map(str).nunique() > len(sample) / 2
 
@@ -190,6 +197,7 @@ def _parquet(path: Path) -> Sheet:
 
 
 def _content(path: Path) -> bytes:
+    """Return the file's bytes, decompressed, and refuse a file that is over the size limits."""
     what = "bytes in a table"
     try:
         with get_handle(path, "rb", compression="infer", is_text=False) as opened:
@@ -202,7 +210,7 @@ def _content(path: Path) -> bytes:
         raise
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read the table {path}: {error}") from None
-    # Roughly and early, since parsing up to a limit takes minutes.
+    # Rows and cells are estimated now, since parsing up to a limit takes minutes.
     lines = content.count(b"\n") - OPENING_ROWS
     check_limit("rows", lines, path)
     marks = (content.count(mark.encode()) for mark in _DELIMITERS)
@@ -211,7 +219,7 @@ def _content(path: Path) -> bytes:
 
 
 def _json(lines: io.TextIOWrapper, path: Path, is_one_list: bool) -> Sheet:
-    """Reads JSON Lines, whose rows are numbered by their lines, or one JSON list of records."""
+    """Read JSON Lines, whose rows are numbered by their lines, or one JSON list of records."""
     records: dict[int, Any] = {}
     number = 1
     try:
@@ -236,24 +244,30 @@ def _json(lines: io.TextIOWrapper, path: Path, is_one_list: bool) -> Sheet:
 
 
 def _delimited(lines: io.TextIOWrapper, path: Path, names: set[str]) -> Sheet:
-    def fit(delimiter: str) -> tuple[int, float]:
-        rows = list(filled(enumerate(_reader(first_lines, delimiter=delimiter))))
+    """Read a file such as CSV or TSV, with the delimiter that suits its first lines best."""
+
+    def suitability(delimiter: str) -> tuple[int, float]:
+        """Return how many wanted names it reveals, and the share of rows with the usual width."""
+        rows = list(non_blank(enumerate(_reader(first_lines, delimiter=delimiter))))
         widths = [len(cells) for _, cells in rows] or [0]
         usual = mode(widths)
-        return hits(rows, names), (usual > 1) * widths.count(usual) / len(widths)
+        evenness = widths.count(usual) / len(widths) if usual > 1 else 0.0
+        return count_wanted_names(rows, names), evenness
 
     first_lines = list(islice(lines, OPENING_ROWS))
     if any("\0" in line for line in first_lines):
         raise InputError(f"{path} is not a CSV, TSV, JSON Lines, xlsx or Parquet file.")
     reader = csv.reader([])
     try:
-        delimiter = max(_DELIMITERS, key=fit)
+        delimiter = max(_DELIMITERS, key=suitability)
         reader = _reader(chain(first_lines, lines), delimiter=delimiter, strict=True)
-        rows = filled(enumerate(reader, 1))
+        rows = non_blank(enumerate(reader, 1))
         opening = list(islice(rows, OPENING_ROWS))
         place = header_place(opening, names, str(path))
         body = chain(opening[place + 1 :], rows)
-        return Sheet(str(path), collect(opening[place], body, str(path), delimiter), delimiter)
+        return Sheet(
+            str(path), collect_cells(opening[place], body, str(path), delimiter), delimiter
+        )
     except csv.Error as error:
         raise InputError(
             f"Cannot read {path} up to line {reader.line_num}: {error}. Is a quote left open?"

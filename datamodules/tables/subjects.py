@@ -31,8 +31,18 @@ _A_KIND_OF_THING = re.compile(
 )
 _CODE_OF_A_KIND = re.compile("(.* )?(category|type|kind|brand|colou?r|country|state|region) id")
 _FEWEST_SUBJECTS = 10
+"""A column with fewer values, such as a treatment and its control, is more likely a feature."""
+_FEWEST_IF_A_PERSON, _FEWEST_IF_UNNAMED = 3, 20
+"""The same bound for a name such as `speaker`, and for a name that does not suggest subjects."""
 _LARGEST_SUBJECT = 1 / 3
+"""One group with more than this share of the rows leaves no sensible split."""
+_LONGEST_NAME = 3
+"""Labels that usually have more words than this are phrases, and not names."""
+_SIMILAR_TARGETS, _Z_IF_NAMED, _Z_IF_UNNAMED = 0.05, 3, 4
+"""The correlation of targets within a subject that matters, and its least standard errors. A column
+without a telling name needs more, since there may be many such columns."""
 _SAMPLE = 100_000
+_FIRST_VALUES = 1_000
 
 
 def may_name_a_subject(name: str) -> bool:
@@ -43,17 +53,17 @@ def may_name_a_subject(name: str) -> bool:
 
 def may_hold_subjects(column: Column, values: Numbers) -> bool:
     """Return whether a column holds codes or names, and not measurements or kinds of things."""
-    if column.kind == "date" or (values[:1000] % 1 > 0).any():
+    if column.kind == "date" or (values[:_FIRST_VALUES] % 1 > 0).any():
         return False
     if _CODE_OF_A_KIND.fullmatch(words(column.name)):
         return False
     if words(column.name) == "subject" and 0 < len(column.levels) < _FEWEST_SUBJECTS:
-        # Those of a school, such as art and history, are words.
+        # The subjects of a school, such as art and history, are words.
         return not all(re.fullmatch(r"\D{2,}", level) for level in column.levels)
     if may_name_a_subject(column.name):
         return True
-    lengths = [len(level.split()) for level in column.levels[:1000]]
-    are_phrases = bool(lengths) and np.median(lengths) > 3
+    lengths = [len(level.split()) for level in column.levels[:_FIRST_VALUES]]
+    are_phrases = bool(lengths) and np.median(lengths) > _LONGEST_NAME
     return not (are_phrases or _A_KIND_OF_THING.fullmatch(words(column.name)))
 
 
@@ -61,7 +71,7 @@ def named_subjects(columns: Mapping[str, Numbers]) -> dict[str, Indices]:
     """Return the groups of each column that by its name identifies subjects who repeat."""
     found = {}
     for name, values in columns.items():
-        if _SURELY_A_SUBJECT.fullmatch(words(name)) and _count(values) >= _FEWEST_SUBJECTS:
+        if _SURELY_A_SUBJECT.fullmatch(words(name)) and _count_distinct(values) >= _FEWEST_SUBJECTS:
             groups = _groups(values)
             if has_groups(groups):
                 found[name] = groups
@@ -73,10 +83,10 @@ def refuse_a_huge_group(groups: Indices, names: Sequence[str], origin: str) -> N
     share = np.bincount(groups).max() / len(groups)
     if share <= _LARGEST_SUBJECT:
         return
-    advice = f"Say group={names[0]}, or another of them, to choose one."
+    advice = f"Set group={names[0]}, or another of them, to choose one."
     if len(names) == 1:
         advice = (
-            "If its value stands for an unknown subject, empty those cells. Otherwise say "
+            "If its value stands for an unknown subject, empty those cells. Otherwise set "
             f"group={names[0]}, or categorical={names[0]} to keep the column as a feature."
         )
     raise InputError(
@@ -96,8 +106,8 @@ def refuse_possible_subjects(
     if len(rows) > _SAMPLE:
         rows = np.random.default_rng(0).choice(rows, _SAMPLE, replace=False)
     for name, values in columns.items():
-        count = _count(values)
-        if count < (3 if _is_named_for_someone(name) else _FEWEST_SUBJECTS):
+        count = _count_distinct(values)
+        if count < (_FEWEST_IF_A_PERSON if _is_named_for_a_person(name) else _FEWEST_SUBJECTS):
             continue
         levels = _groups(values)
         is_renamed_target = targets.are_classes and count == targets.values.max() + 1
@@ -108,23 +118,22 @@ def refuse_possible_subjects(
         pairs = pairs_within(levels, rows)
         if may_name_a_subject(name):
             alike = correlation(targets.scores, pairs)
-            if alike.z > 3 and alike.value > 0.05:
+            if alike.z > _Z_IF_NAMED and alike.value > _SIMILAR_TARGETS:
                 _refuse(name, count, "similar targets", origin)
         elif (
-            count >= 2 * _FEWEST_SUBJECTS
+            count >= _FEWEST_IF_UNNAMED
             and targets.are_repeated_in(pairs)
-            and correlation(targets.scores, pairs).z > 4
+            and correlation(targets.scores, pairs).z > _Z_IF_UNNAMED
             and not targets.follow(values, first_rows(levels))
         ):
             _refuse(name, count, "the same target", origin)
 
 
-def _is_named_for_someone(name: str) -> bool:
-    """A few groups, such as a treatment and its control, are more likely a feature."""
+def _is_named_for_a_person(name: str) -> bool:
     return bool(re.match("patient|participant|subject|respondent|speaker", words(name)))
 
 
-def _count(values: Numbers) -> int:
+def _count_distinct(values: Numbers) -> int:
     return int(pd.Series(values).nunique())
 
 
@@ -140,6 +149,6 @@ def _refuse(name: str, count: int, what: str, origin: str) -> NoReturn:
     raise InputError(
         f"The column '{name}' of {origin} may identify subjects: it has {count:,} values, and rows "
         f"with the same value have {what}. A random split would then test on subjects that it "
-        f"trained on. Say group={name} to test on new ones. If the model is meant for these same "
-        f"ones, say categorical={name} to keep the column as a feature, or split=random."
+        f"trained on. Set group={name} to test on new ones. If the model is meant for these same "
+        f"ones, set categorical={name} to keep the column as a feature, or split=random."
     )

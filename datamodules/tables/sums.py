@@ -15,13 +15,17 @@ from numpy.typing import NDArray
 from datamodules.core.columns import Numbers
 
 Rows = NDArray[np.bool_]
+"""A mask with one entry for each row."""
 
 _MOST_DECIMALS = 8
 _MOST_LEVELS = 4  # Subtotals, totals of subtotals, and so on.
 _FEWEST_SUMMED = 10  # The 3 in a column that begins 1, 2, 3 is no total.
 _LARGEST_ERROR = 0.02  # Of the summed magnitudes. Small counts must add up exactly.
-_PATIENCE = 50  # After so many matches without evidence, a column is given up.
-_EVIDENCE_WITHOUT_LABEL = math.log(20)
+_PATIENCE = 50  # After this many matches with too little evidence, a column is given up.
+_MATCHES_PER_NAT = 10  # More matches than this for each nat are too little evidence.
+_EVIDENCE_WITHOUT_LABEL = math.log(20)  # Each sum needs this much if no label marks its row.
+_FEWEST_UNLABELLED_TERMS = 3
+_SHORTEST_STRETCH = 64
 
 
 class Match(NamedTuple):
@@ -32,7 +36,7 @@ class Match(NamedTuple):
 
 
 class Amounts:
-    """A column of numbers, and how finely they are written."""
+    """A column of numbers, with the precision in which they are written."""
 
     def __init__(self, values: Numbers) -> None:
         self.values = values
@@ -47,16 +51,20 @@ class Amounts:
         return np.sort(np.abs(self._known))
 
     def adds_up(self, value: Numbers, total: Numbers, size: Numbers, count: Numbers) -> Rows:
-        """Whether each `value` is the `total` of `count` numbers whose magnitudes sum to `size`.
+        """Return whether each `value` equals the `total` of `count` numbers, up to rounding.
 
-        The numbers may have had further digits, whose effect grows as the root of their count.
+        `size` is the sum of those numbers' magnitudes. They may have had further digits, whose
+        effect grows as the square root of their count.
         """
         rounding = self.step * np.minimum(count / 2, 1.5 * np.sqrt(count)) + last_digit(value) / 2
         leeway = np.minimum(rounding, _LARGEST_ERROR * size) + 1e-12 * size
         return np.asarray((np.abs(value - total) <= leeway) & (count > 0))
 
     def evidence(self, value: float, terms: Numbers) -> float:
-        """It is strong if `value` is close to the sum of `terms`, and few rows are as large."""
+        """Return the evidence that `value` is the sum of `terms`.
+
+        It is strong if the two are close, and if few rows are as large as `value`.
+        """
         sizes = np.abs(terms)
         # A value that only repeats the largest term proves nothing, and terms may cancel.
         rest = np.delete(terms, sizes.argmax())
@@ -69,7 +77,7 @@ class Amounts:
 
 
 def last_digit(values: Numbers) -> Numbers:
-    """The place value of each number's last digit, and at most 1."""
+    """Return the place value of each number's last digit, such as 0.01 for 2.75, and at most 1."""
     # Beyond the decimals that people write, the precision is at worst that of float32.
     found = 1e-7 * np.abs(values)
     for decimals in range(_MOST_DECIMALS, -1, -1):
@@ -79,7 +87,7 @@ def last_digit(values: Numbers) -> Numbers:
 
 
 def best_match(columns: Iterable[Numbers], candidates: Rows | None) -> Match:
-    """The candidates that are sums of the rows above them, or of the rows below them.
+    """Return the candidates that are sums of the rows above them, or of the rows below them.
 
     Each column is searched once, and the evidence of those that find the same rows is added up.
     Without `candidates`, any row may be a sum, but the sums must differ and cover most rows.
@@ -96,7 +104,7 @@ def best_match(columns: Iterable[Numbers], candidates: Rows | None) -> Match:
 
 
 def _search(column: Amounts, candidates: Rows | None) -> Match:
-    """Walks down the column with a running sum, which starts anew after each row that equals it.
+    """Walk down the column with a running sum, which starts anew after each row that equals it.
 
     A candidate that does not equal it is a real row, and is added to it.
     """
@@ -121,7 +129,7 @@ def _search(column: Amounts, candidates: Rows | None) -> Match:
             rows.append(start)
             level[:] = 0
             start += 1
-        if len(rows) >= _PATIENCE and evidence < len(rows) / 10:
+        if len(rows) >= _PATIENCE and evidence < len(rows) / _MATCHES_PER_NAT:
             return Match((), 0.0)
     summed = start - len(rows)
     if summed < _FEWEST_SUMMED:
@@ -134,20 +142,22 @@ def _search(column: Amounts, candidates: Rows | None) -> Match:
 def _next_sum(
     column: Amounts, candidates: Rows | None, start: int
 ) -> tuple[int, Numbers, float] | None:
-    """The first candidate that is the sum of the rows from `start` up to it.
+    """Find the first candidate that is the sum of the rows from `start` up to it.
 
-    With it come those rows' sum, magnitude and count, and the evidence. The stretch that is
-    searched grows fourfold, which keeps the whole walk linear in the rows.
+    The stretch that is searched grows fourfold, which keeps the whole walk linear in the rows.
+
+    Returns:
+        Its row; the sum, magnitude and count of its terms; and the evidence. None if there is none.
     """
     length = len(column.values)
     stop = start
     while stop < length:
-        stop = min(length, start + max(64, 4 * (stop - start)))
+        stop = min(length, start + max(_SHORTEST_STRETCH, 4 * (stop - start)))
         values = np.nan_to_num(column.values[start:stop])
         terms = np.stack([values, np.abs(values), column.present[start:stop]])
         blocks = np.cumsum(terms, axis=1) - terms
         if candidates is None:
-            tried = np.flatnonzero(np.cumsum(values != 0) > 3)
+            tried = np.flatnonzero(np.cumsum(values != 0) > _FEWEST_UNLABELLED_TERMS)
         else:
             tried = np.flatnonzero(candidates[start:stop])
         # A long running sum of both signs meets some ordinary value sooner or later. So only the

@@ -1,7 +1,7 @@
 """A dataset that fits in memory as rows of numbers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -27,27 +27,46 @@ from datamodules.core.splits import (
 )
 
 if TYPE_CHECKING:
+    from datamodules.core.datamodule import Batch
     from datamodules.core.test_set import TestSet
     from datamodules.tables.datamodule import Rows, TableDataModule, TableStack
 
 
 @dataclass(frozen=True, eq=False)
 class Table(Dataset):
-    """Features (rows, columns) and targets (rows,): numbers, or indices into `classes`."""
+    """A dataset of rows of numbers that fits in memory.
+
+    Only `features` and `targets` are required. Each seed standardises the numbers, and a
+    regression's targets, by its own training rows.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal(size=(200, 3))
+        >>> table = Table(x, (x[:, 0] > 0).astype(int), classes=("low", "high"))
+        >>> table.info.task, table.info.train_rows, table.info.test_rows
+        ('classification', 144, 20)
+        >>> Table(x, x.sum(axis=1), split=Fixed(validation=50, test=50)).info.train_rows
+        100
+    """
 
     features: NDArray[Any]
+    """The inputs, shaped (rows, columns), with NaN for a missing value."""
     targets: NDArray[Any]
+    """The targets, shaped (rows,): numbers, or indices into `classes`."""
     classes: tuple[str, ...] = ()
+    """The names of the classes. Without any, the task is regression."""
     split: Rule = field(default_factory=Resampled)
+    """The rule that splits the rows. By default each seed has a random split of its own."""
     pixel_max: float | None = None
-    """Pixels, of a square image, are divided by this. Standardising would blow up blank ones."""
+    """The value of white, if each row is a flattened square image. Pixels are divided by it, since
+    standardising would blow up those that are nearly always blank."""
     outliers: NDArray[Any] | None = None
-    """Rows from another distribution, on which the model should be unsure."""
+    """Out-of-distribution inputs shaped (rows, columns), on which the model should be unsure."""
     named_columns: tuple[Column, ...] = ()
+    """The columns' names and kinds. Without them, all are numbers called `x1`, `x2` and so on."""
     file_rows: Indices | None = field(default=None, metadata=NOT_IN_DIGEST)
-    """Where the rows stand in a user's file."""
+    """Each row's position in the user's file, whose rows without a target were left out."""
     file_fingerprint: str = field(default="", metadata=NOT_IN_DIGEST)
-    """Of that file's features."""
+    """The digest of that file's features, by which `predict` recognises it."""
     notes: tuple[str, ...] = field(default=(), metadata=NOT_IN_DIGEST)
     _part_sizes: dict[int, tuple[int, ...]] = field(
         default_factory=dict, init=False, metadata=NOT_IN_DIGEST
@@ -55,6 +74,7 @@ class Table(Dataset):
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
+        """The description of each feature."""
         numbers = range(1, self.features.shape[1] + 1)
         return self.named_columns or tuple(Column(f"x{number}") for number in numbers)
 
@@ -90,11 +110,14 @@ class Table(Dataset):
 
     @cached_property
     def _gap_features(self) -> list[int]:
-        """The numbers that have a middle."""
-        numbers = (i for i, column in enumerate(self.columns) if column.kind != "category")
-        return [
-            i for i in numbers if len(np.unique(self.features[:, i])) > 2 + self.columns[i].gaps
-        ]
+        """The columns of numbers or dates with over two values, and so a middle to hold out."""
+        usable = []
+        for place, column in enumerate(self.columns):
+            if column.kind != "category":
+                distinct = len(np.unique(self.features[:, place]))  # NaN counts as one value.
+                if distinct > (3 if column.gaps else 2):
+                    usable.append(place)
+        return usable
 
     @cached_property
     def _gapped(self) -> "Table":
@@ -105,7 +128,7 @@ class Table(Dataset):
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        """All that its results depend on, as JSON."""
+        """Everything that results on it depend on, as JSON."""
         return dict(describe(self))
 
     @cached_property
@@ -142,14 +165,19 @@ class Table(Dataset):
     def test_set(self, data: "TableDataModule") -> "TestSet":
         from datamodules.core.test_set import TestSet
 
-        rows, outliers = self.split(len(self.targets), [data.members[0].seed]).test, self.outliers
+        rows = self.split(len(self.targets), [data.members[0].seed]).test
+        outliers = self.outliers
+
+        def shifted(shift: str, severity: int) -> Iterator["Batch"]:
+            return data.altered(rows, self._corrupted(rows[0], shift, severity))
+
         return TestSet(
-            lambda: data.in_order(rows),
-            rows[0] if self.file_rows is None else self.file_rows[rows[0]],
-            data.target_scales[0],
-            data.target_centre,
+            batches=lambda: data.in_order(rows),
+            rows=rows[0] if self.file_rows is None else self.file_rows[rows[0]],
+            target_scale=data.target_scales[0],
+            target_centre=data.target_centre,
             targets=None if self.classes else self.targets[rows[0]],
-            shifted=lambda *shift: data.altered(rows, self._corrupted(rows[0], *shift)),
+            shifted=shifted,
             outliers=lambda: () if outliers is None else data.inputs(outliers),
         )
 
@@ -157,12 +185,22 @@ class Table(Dataset):
         assert self.pixel_max
         side = math.isqrt(self.features.shape[1])
         images = self.features[rows].reshape(-1, side, side, 1) / self.pixel_max
-        changed = [corrupted(*pair, shift, severity) for pair in zip(images, rows, strict=True)]
+        changed = [
+            corrupted(image, row, shift, severity) for image, row in zip(images, rows, strict=True)
+        ]
         return np.array(changed, np.float32).reshape(len(rows), -1) * self.pixel_max
 
     def _rows(self, members: Sequence[Member]) -> "Rows":
         from datamodules.tables.datamodule import Rows
 
         train, validation, _ = self.split(len(self.targets), [member.seed for member in members])
-        about = self.columns, not self.classes, self.pixel_max
-        return Rows(self.features, self.targets, train, validation, *about, self.file_fingerprint)
+        return Rows(
+            features=self.features,
+            targets=self.targets,
+            train=train,
+            validation=validation,
+            columns=self.columns,
+            regression=not self.classes,
+            pixel_max=self.pixel_max,
+            fingerprint=self.file_fingerprint,
+        )

@@ -1,4 +1,4 @@
-"""Which rows of a user's table have a target, and what it is."""
+"""Reads the target of a user's table, and decides between regression and classification."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,23 +14,29 @@ from datamodules.core.names import named, natural_order
 from datamodules.core.sources import TableSource
 from datamodules.tables import spellings
 from datamodules.tables.cells import Cells
-from datamodules.tables.notation import NAMES
+from datamodules.tables.notation import AMBIGUOUS_MARKERS
 from datamodules.tables.sentinels import sentinel_numbers
 from datamodules.tables.sheet import read_sheet
 from datamodules.tables.totals import without_totals
 
 LEAST_ROWS = 20
+"""The fewest rows that a table can be split with."""
 _MOST_WHOLE_CLASSES = 10
-_TRUTHS = {"true", "false", "yes", "no", "y", "n"}
+"""A target with up to this many distinct whole numbers is taken for classes."""
+_YES_OR_NO = {"true", "false", "yes", "no", "y", "n"}
 
 
 class Labelled(NamedTuple):
+    """A table's cells, with the targets of the rows that have one."""
+
     cells: Cells
-    kept: NDArray[np.bool_]
-    """Which of the sheet's rows have a target."""
+    has_target: NDArray[np.bool_]
+    """A mask of the sheet's rows that have a target."""
     targets: NDArray[Any]
+    """The targets of those rows: numbers, or indices into `classes`."""
     classes: tuple[str, ...]
     notes: list[str]
+    """Sentences for the user. The first names the task."""
 
 
 class _Target(NamedTuple):
@@ -41,6 +47,7 @@ class _Target(NamedTuple):
 
 
 def read_labelled(source: TableSource) -> Labelled:
+    """Read a user's file and its target, without any rows of totals."""
     cells, totals = _data_rows(source)
     sheet, name = cells.sheet, cells.sheet.find(source.target)
     if reason := sheet.unreadable.get(name):
@@ -50,10 +57,10 @@ def read_labelled(source: TableSource) -> Labelled:
     if _is_numbers(cells, name, source.task):
         targets, classes, notes = _numeric_target(cells, name, source)
     else:
-        targets, classes, notes = _named_target(cells, name, source)
-    kept = ~np.isnan(targets)
-    own = targets[kept]
-    _check_learnable(own, name, sheet.origin)
+        targets, classes, notes = _labelled_target(cells, name, source)
+    has_target = ~np.isnan(targets)
+    known = targets[has_target]
+    _check_learnable(known, name, sheet.origin)
     notes = [
         _task_note(source, classes, name, cells.units.get(name)),
         *sheet.notes,
@@ -62,13 +69,13 @@ def read_labelled(source: TableSource) -> Labelled:
     ]
     if sheet.encoding_note:
         notes.append(sheet.encoding_note)
-    if not kept.all():
-        notes.append(f"Left out, as they have no target: {(~kept).sum():,} rows.")
-    return Labelled(cells, kept, own.astype(np.int64) if classes else own, classes, notes)
+    if not has_target.all():
+        notes.append(f"Left out, as they have no target: {(~has_target).sum():,} rows.")
+    return Labelled(cells, has_target, known.astype(np.int64) if classes else known, classes, notes)
 
 
 def _data_rows(source: TableSource) -> tuple[Cells, list[str]]:
-    """The cells of the rows that are data, and notes on the others."""
+    """Return the cells of the rows that are data, and notes on the summary rows."""
     path = Path(source.table)
     sheet = read_sheet(path, [source.target], source.sheet, source.encoding, least_rows=LEAST_ROWS)
     ignored = tuple(f"{sheet.find(name)}." for name in source.ignore)
@@ -82,6 +89,7 @@ def _data_rows(source: TableSource) -> tuple[Cells, list[str]]:
 
 
 def _is_numbers(cells: Cells, name: str, task: str) -> bool:
+    """Return whether the target is to be parsed as numbers, which may still stand for classes."""
     may_have_unit = cells.share_of_numbers(name) < 1
     if may_have_unit and (
         task == "regression" or cells.labels(name).nunique() > _MOST_WHOLE_CLASSES + 1
@@ -93,7 +101,7 @@ def _is_numbers(cells: Cells, name: str, task: str) -> bool:
 
 
 def _numeric_target(cells: Cells, name: str, source: TableSource) -> _Target:
-    values = cells.numbers(name, "Mend the cell, or say missing=WORD or task=classification.")
+    values = cells.numbers(name, "Correct the cell, or set missing=WORD or task=classification.")
     if np.isnan(values).all():
         raise InputError(f"The target '{name}' of {cells.sheet.origin} is empty.")
     notes = []
@@ -105,7 +113,7 @@ def _numeric_target(cells: Cells, name: str, source: TableSource) -> _Target:
             marked = np.isin(values, sentinels)
             values = np.where(marked, np.nan, values)
             notes.append(
-                f"Sentinels, taken for a missing target (numeric={name} keeps them): "
+                f"Sentinel values, treated as a missing target (numeric={name} keeps them): "
                 f"{named(cells.quoted(name, marked))}."
             )
     if source.task == "regression" or not _are_classes(values):
@@ -121,7 +129,7 @@ def _are_classes(values: Numbers) -> bool:
     return are_few_whole or len(distinct) == 2
 
 
-def _named_target(cells: Cells, name: str, source: TableSource) -> _Target:
+def _labelled_target(cells: Cells, name: str, source: TableSource) -> _Target:
     labels = cells.labels(name, _marks_that_are_classes(cells, name, source))
     labels, joined = spellings.joined(labels, source.letter_case)
     classes = sorted(set(labels.unique().tolist()) - {""}, key=natural_order)
@@ -136,28 +144,28 @@ def _named_target(cells: Cells, name: str, source: TableSource) -> _Target:
         unclear = next(filter(spellings.case_may_matter, apart))
         raise InputError(
             f"The target '{name}' of {cells.sheet.origin} has both '{unclear[0]}' and "
-            f"'{unclear[1]}'. Say letter_case=ignore if they are one class, or letter_case=keep "
+            f"'{unclear[1]}'. Set letter_case=ignore if they are one class, or letter_case=keep "
             "if they are two."
         )
     notes = []
     if joined:
         examples = named([" = ".join(group) for group in joined])
-        notes.append(f"Spellings of one class (letter_case=keep parts them): {examples}.")
-    if marks := [label for label in classes if label in NAMES]:
-        notes.append(f"Taken for a class, not as missing (missing= changes that): {named(marks)}.")
+        notes.append(f"Spellings of one class (letter_case=keep separates them): {examples}.")
+    if marks := [label for label in classes if label in AMBIGUOUS_MARKERS]:
+        notes.append(f"Treated as a class, not as missing (missing= changes that): {named(marks)}.")
     indices = pd.Index(classes).get_indexer(pd.Index(labels))
     return _Target(np.where(indices < 0, np.nan, indices), tuple(classes), notes)
 
 
 def _marks_that_are_classes(cells: Cells, name: str, source: TableSource) -> set[str]:
-    """Of marks such as NA, which may mean "missing" or North America, those that name a class."""
-    marks = (cells.gap_marks(name) & set(NAMES)) - set(source.missing)
+    """Return the ambiguous markers in the target, such as NA, that are the names of classes."""
+    marks = (cells.missing_markers(name) & set(AMBIGUOUS_MARKERS)) - set(source.missing)
     if not marks or name in map(cells.sheet.find, source.categorical):
         return marks
     others = set(cells.labels(name).unique().tolist()) - {""}
     if "+" in others:
         return marks & {"-"}
-    if cells.share_of_numbers(name) > 0.5 or {label.lower() for label in others} <= _TRUTHS:
+    if cells.share_of_numbers(name) > 0.5 or {label.lower() for label in others} <= _YES_OR_NO:
         return set()
     unclear = marks & {"NA", "na", "-"}
     if all(len(label) > 1 and label.isupper() for label in others):  # Codes, as EU and APAC are.
@@ -166,16 +174,16 @@ def _marks_that_are_classes(cells: Cells, name: str, source: TableSource) -> set
         if not _stands_among_numbers(cells, mark):
             raise InputError(
                 f"In the target '{name}' of {cells.sheet.origin}, '{mark}' may be a class or a "
-                f"missing value. Say missing={mark} to leave its rows out, or categorical={name} "
+                f"missing value. Set missing={mark} to leave its rows out, or categorical={name} "
                 "to keep it as a class."
             )
     return marks - unclear
 
 
 def _stands_among_numbers(cells: Cells, mark: str) -> bool:
-    """Whether some column of numbers shows that this file writes missing values so."""
+    """Return whether a column of numbers has this marker, where it can only mean "missing"."""
     return any(
-        cells.share_of_numbers(column) == 1 and mark in cells.gap_marks(column)
+        cells.share_of_numbers(column) == 1 and mark in cells.missing_markers(column)
         for column in cells.sheet.cells.columns
     )
 

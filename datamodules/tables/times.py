@@ -1,4 +1,4 @@
-"""How people and programs write dates, timestamps, times of day and durations."""
+"""Recognises and parses dates, timestamps, times of day and durations."""
 
 import warnings
 from typing import Any
@@ -27,6 +27,7 @@ DATE = "|".join(
         rf"{_WEEKDAY}{_MONTH} +\d{{1,2}} \d\d:\d\d:\d\d( \S+)? \d{{4}}",  # Unix's date.
     ]
 )
+"""A date in any of the supported notations, which a time may follow."""
 DURATION = (
     r"^(?:(?P<days>-?\d+) days?,? \+?)?(?P<hours>\d+):(?P<minutes>[0-5]\d)"
     r"(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?(?: ?(?P<half>[ap])m)?$|^(?P<whole_days>-?\d+) days?$"
@@ -42,15 +43,17 @@ _ZONE_OFFSETS = {
 _REWRITES = (
     (r" ?(\[.*\]|\(.*\))$", ""),  # A zone's name, after its offset.
     (r"(GMT|UTC) ?([+-]\d)", r"\2"),  # The parser would take GMT+1 for an hour behind GMT.
-    (r"^(\d{4}):(\d\d):(\d\d) ", r"\1-\2-\3 "),
+    (r"^(\d{4}):(\d\d):(\d\d) ", r"\1-\2-\3 "),  # EXIF.
+    # A colon or the like between date and time, as in a web server's log.
     (r"^(\d{1,2}[/ -]?[A-Za-z]{3}[/ -]?\d{2,4}|\d{4}-\d\d-\d\d)[:_-](\d\d:\d\d)", r"\1 \2"),
-    (r"(:\d\d),(\d+)", r"\1.\2"),
-    (r"^(\d{1,2}\.) (\d{1,2}\.) ", r"\1\2"),
+    (r"(:\d\d),(\d+)", r"\1.\2"),  # A decimal comma in the seconds.
+    (r"^(\d{1,2}\.) (\d{1,2}\.) ", r"\1\2"),  # Spaces within 30. 3. 2024.
 )
+"""Patterns and their replacements, which turn other notations into ones that pandas parses."""
 
 
 def moments(text: "pd.Series[str]", day_first: bool) -> "pd.Series[Any]":
-    """Each cell as a moment in UTC, or NaT. A cell that names no zone is taken to be in UTC."""
+    """Return each cell as a timestamp in UTC, or NaT. A cell without a time zone is in UTC."""
     codes, distinct = pd.factorize(text)
     plain = pd.Series(distinct, dtype="str")
     for pattern, replacement in _REWRITES:
@@ -71,7 +74,7 @@ def _parsed(text: "pd.Series[str]", day_first: bool, form: str | None) -> "pd.Se
 
 
 def seconds(text: "pd.Series[str]") -> "pd.Series[float]":
-    """Each cell that matches `DURATION` in seconds. A time of day counts from midnight."""
+    """Return cells that match `DURATION` as seconds. A time of day counts from midnight."""
     codes, distinct = pd.factorize(text.str.lower())
     parts = pd.Series(distinct, dtype="str").str.extract(DURATION)
     half = parts.pop("half")

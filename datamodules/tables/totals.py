@@ -28,33 +28,42 @@ _STATISTICS = "all|median|min|minimum|max|maximum|std|stdev|sd|count"
 _LABEL = rf"(?:^|[\s(:_-])(?:{_SUMS}|{_MEANS})(?:$|[\s):_.-])"
 _BARE_LABEL = rf"(?:{_SUMS}|{_MEANS}|{_STATISTICS})[:.]?"
 _FIRST_ROWS, _LAST_ROWS = 2, 8
-"""A summary of the whole table stands among these."""
+"""A summary of the whole table stands among this many first or last rows."""
 
-# The evidence that is asked for, in nats.
+# Thresholds of evidence in nats: a chance of 1 in 100, in 10,000 and in a million.
 _WORTH_A_LOOK, _LIKELY, _CERTAIN = math.log(1e2), math.log(1e4), math.log(1e6)
+
+_OUTDATED_SUM_DIVISOR = 5
+"""A total that was not updated after an edit is still within a fifth of the true sum."""
+_BEYOND_ITS_TERMS = 3
+"""Such a total also lies this many standard deviations beyond the mean of its terms."""
 
 
 def without_totals(cells: Cells, target: str, summary_rows: str) -> tuple[Cells, list[str]]:
-    """The cells of the rows that are data, and notes on the others.
+    """Return the cells of the rows that are data, and notes on the others.
 
-    `summary_rows` says what becomes of rows that look like summaries but are no exact sums.
+    Args:
+        cells: The table.
+        target: The name of the target's column.
+        summary_rows: What to do with rows that look like summaries but are not exact sums: `drop`
+            them, `keep` them, or with `auto` raise an InputError that asks.
     """
-    table = _Table(cells, target)
-    sums, doubtful = table.find()
+    finder = _SummaryFinder(cells, target)
+    sums, doubtful = finder.find()
     notes = []
     if sums.any():
-        notes.append(f"Left out, as they hold totals: rows {table.numbers_of(sums)}.")
+        notes.append(f"Left out, as they hold totals: rows {finder.numbers_of(sums)}.")
     if doubtful.any() and summary_rows == "auto":
         row = cells.sheet.cells.iloc[int(doubtful.argmax())]
         raise InputError(
-            f"{cells.sheet.origin} has rows that may be summaries, but that are no exact sums: "
-            f"{table.numbers_of(doubtful)}. The first is '{', '.join(map(str, row))[:80]}'. Say "
+            f"{cells.sheet.origin} has rows that may be summaries, but that are not exact sums: "
+            f"{finder.numbers_of(doubtful)}. The first is '{', '.join(map(str, row))[:80]}'. Set "
             "summary_rows=drop to leave them out, or summary_rows=keep if they are data."
         )
     if doubtful.any() and summary_rows == "drop":
-        notes.append(f"Left out, as summaries: rows {table.numbers_of(doubtful)}.")
-    if (ordinary := table.set_apart & ~sums & ~doubtful).any():
-        rows = table.numbers_of(ordinary)
+        notes.append(f"Left out, as summaries: rows {finder.numbers_of(doubtful)}.")
+    if (ordinary := finder.set_apart & ~sums & ~doubtful).any():
+        rows = finder.numbers_of(ordinary)
         notes.append(f"Kept, as only their label is that of a summary: rows {rows}.")
     dropped = sums | doubtful if summary_rows == "drop" else sums
     if not dropped.any():
@@ -62,16 +71,17 @@ def without_totals(cells: Cells, target: str, summary_rows: str) -> tuple[Cells,
     return cells.of(replace(cells.sheet, cells=cells.sheet.cells[~dropped])), notes
 
 
-class _Table:
-    """A table's labels and numbers, as far as summaries are concerned."""
+class _SummaryFinder:
+    """A search for a table's summary rows, by their labels and their numbers."""
 
     def __init__(self, cells: Cells, target: str) -> None:
         self._cells, self._target = cells, target
         rows = len(cells.sheet.cells)
         self._labels = np.full(rows, -1)
-        """For a row that holds a word such as "total", a number for that cell's text."""
+        """Each row's code for its cell with a word such as "total", or -1 if it has none."""
         self.set_apart = np.zeros(rows, bool)
-        """The rows at either end with only such a word, where no other row has the same."""
+        """The first and last rows that have a cell with just such a word, which no other row
+        has."""
         self._at_end = (np.arange(rows) < _FIRST_ROWS) | (np.arange(rows) >= rows - _LAST_ROWS)
         self._numbers: dict[str, Numbers] = {}
         for _, column in cells.sheet.cells.items():
@@ -79,7 +89,7 @@ class _Table:
                 self._note_labels(column.astype("str").fillna(""))
 
     def find(self) -> tuple[Rows, Rows]:
-        """The rows that are exact sums, and those that may be other summaries."""
+        """Return the rows that are exact sums, and those that may be other summaries."""
         sums = self._labelled_sums(~self.set_apart)
         unlabelled, doubtful = self._unlabelled_sums(~self.set_apart & ~sums)
         sums |= unlabelled
@@ -99,10 +109,11 @@ class _Table:
         return sums, doubtful
 
     def numbers_of(self, rows: Rows) -> str:
-        """The rows' numbers in the file, for a message."""
+        """Return the rows' numbers in the file, as a list for a message."""
         return named(list(map(str, self._cells.sheet.cells.index[rows])))
 
     def _note_labels(self, text: "pd.Series[str]") -> None:
+        """Note the rows whose cell in this column holds a word such as "total"."""
         if not text.str.contains(r"[^-+0-9.,]").any():
             return
         text = text.str.strip().str.lower()
@@ -115,7 +126,7 @@ class _Table:
                 self.set_apart |= rows
 
     def _column(self, name: str) -> Numbers:
-        """NaN where a cell is no number, and so throughout a column of text."""
+        """Return the column's numbers, with NaN for each cell that is not one."""
         if name not in self._numbers:
             self._numbers[name] = np.full(len(self._labels), np.nan)
             with suppress(InputError):  # The fault is reported when the column is read.
@@ -127,7 +138,7 @@ class _Table:
         return (values for values in columns if not np.isnan(values).all())
 
     def _labelled_sums(self, among: Rows) -> Rows:
-        """Subtotals, which a label marks and any column of numbers may prove."""
+        """Return the subtotals that a label marks, and that some column of numbers proves."""
         candidates = self._labels[among] >= 0
         if not candidates.any():
             return np.zeros(len(among), bool)
@@ -140,7 +151,7 @@ class _Table:
         return found & (shares > 0.5)
 
     def _unlabelled_sums(self, among: Rows) -> tuple[Rows, Rows]:
-        """Totals without a known label, which the target must show: certain ones, and likely."""
+        """Return the certain and the likely totals without a label. The target must add up."""
         nothing = np.zeros(len(among), bool)
         match = best_match([self._column(self._target)[among]], None)
         if match.evidence < _WORTH_A_LOOK:
@@ -155,7 +166,7 @@ class _Table:
         return nothing, rows & (evidence > _LIKELY)
 
     def _block_summaries(self, among: Rows, sums: Rows) -> Rows:
-        """Labelled rows that hold the mean of the rows beside them, or nearly their sum.
+        """Return the labelled rows that hold the mean of the rows beside them, or nearly their sum.
 
         A class called Average does that now and then, so most rows of a label must do it.
         """
@@ -181,7 +192,7 @@ class _Table:
         return found
 
     def _is_sum_of(self, row: int, others: Rows) -> bool:
-        """Whether this row is the grand total. Without a label, its target must add up too."""
+        """Return whether this row is the grand total. Without a label, its target must add up."""
         is_last = np.arange(others.sum() + 1) == others.sum()
         if not self.set_apart[row] and self._labels[row] < 0:
             target = self._column(self._target)
@@ -194,16 +205,17 @@ class _Table:
         return best_match(columns, is_last).evidence > needed + math.log(max(1, len(columns)))
 
     def _is_mean_of(self, row: int, others: Rows) -> bool:
-        """Whether the row holds the others' means, more exactly than chance would have it."""
+        """Return whether the row holds the other rows' means, too exactly to be by chance."""
         if not _mean_evidence(self._column(self._target), row, others) >= 0:
             return False
         evidence = [_mean_evidence(values, row, others) for values in self._columns()]
         return sum(evidence) > (_LIKELY if self._labels[row] >= 0 else _CERTAIN)
 
     def _is_unlike_data(self, row: int, others: Rows) -> bool:
-        """Whether a row that is set apart has more of a summary than its label.
+        """Return whether the numbers of a row in `set_apart` look like a summary too.
 
-        It has if it lacks numbers, lies at or beyond their extremes, or lies near all their means.
+        They do if one is missing where no other row's is, if one lies at or beyond the other rows'
+        extremes, or if all lie near their means.
         """
         if not self.set_apart[row]:
             return False
@@ -215,6 +227,7 @@ class _Table:
                     return True
             elif len(distinct := np.unique(usual[~np.isnan(usual)])) > 1:
                 is_inside = distinct[0] < values[row] < distinct[-1]
+                # In a column of a few repeated values, a real row may well have the extreme one.
                 is_level = len(distinct) < len(usual) / 4 and values[row] in distinct
                 if not (is_inside or is_level):
                     return True
@@ -224,14 +237,17 @@ class _Table:
 
 
 def _marked(among: Rows, places: tuple[int, ...]) -> Rows:
-    """Which rows of the table stand at these places of the rows `among`."""
+    """Return a mask of all rows, for these positions within the rows that `among` marks."""
     rows = np.zeros(len(among), bool)
     rows[np.flatnonzero(among)[list(places)]] = True
     return rows
 
 
 def _mean_evidence(values: Numbers, row: int, others: Rows) -> float:
-    """In nats. It is minus infinity if the row's value is not the mean, and 0 if it has none."""
+    """Return the evidence in nats that the row's value is the mean of the others.
+
+    It is minus infinity if the value is not their mean, and 0 if the column cannot tell.
+    """
     usual = values[others & ~np.isnan(values)]
     if np.isnan(values[row]) or len(usual) < 2 or np.ptp(usual) == 0:
         return 0.0
@@ -245,7 +261,7 @@ def _mean_evidence(values: Numbers, row: int, others: Rows) -> float:
 def _summarises(
     values: Numbers, data: Rows, blocks: Indices, given: Numbers, beside: Indices
 ) -> Indices:
-    """Votes on whether each given value summarises the block of data that `beside` names.
+    """Vote on whether each given value summarises the block of data that `beside` names.
 
     A vote is 1 for its mean or nearly its sum, -1 for anything else, and 0 for no information.
     """
@@ -260,8 +276,8 @@ def _summarises(
     spreads = np.sqrt(np.maximum(squares / np.maximum(counts, 1) - means**2, 0))
     rounding = (last_digit(given) + Amounts(values[data]).step) / 2
     is_mean = np.abs(given - means) <= rounding
-    is_near_sum = (counts > 2) & (np.abs(given - totals) <= np.abs(totals) / 5)
-    is_near_sum &= np.abs(given) > np.abs(means) + 3 * spreads
+    is_near_sum = (counts > 2) & (np.abs(given - totals) <= np.abs(totals) / _OUTDATED_SUM_DIVISOR)
+    is_near_sum &= np.abs(given) > np.abs(means) + _BEYOND_ITS_TERMS * spreads
     votes = np.where(is_near_sum | (is_mean & (counts > 1)), 1, -1)
     # A key such as the year equals its block's mean, and a small count does so by chance.
     is_coarse = is_mean & (rounding > spreads / 4) & ~is_near_sum

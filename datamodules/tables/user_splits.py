@@ -25,30 +25,33 @@ from datamodules.core.splits import (
     Stratified,
 )
 from datamodules.tables import subjects, time_order
-from datamodules.tables.cells import MOSTLY
+from datamodules.tables.cells import NEARLY_ALL
 from datamodules.tables.column_reading import ReadColumn
-from datamodules.tables.notation import NAMES
+from datamodules.tables.notation import AMBIGUOUS_MARKERS
 from datamodules.tables.resemblance import Targets
 from datamodules.tables.targets import Labelled
 
+_LARGEST_EXACT_FLOAT = 2**53
+
 
 class Splitter:
-    """Starts from what the user has said, and adds what the table itself shows.
+    """Chooses a table's split, from the user's options and from what the table itself shows.
 
     Call `keep_together`, `check_subjects` and `find_time` in that order, and then `rule`. All
-    arrays have one entry for each labelled row.
+    arrays have one entry for each row that has a target.
     """
 
     def __init__(
         self, source: TableSource, labelled: Labelled, columns: Sequence[ReadColumn]
     ) -> None:
         self._source, self._columns = source, columns
-        self._cells, self._kept = labelled.cells, labelled.kept
+        self._cells, self._has_target = labelled.cells, labelled.has_target
         self._origin = labelled.cells.sheet.origin
         self.targets = Targets(labelled.targets, bool(labelled.classes))
         self.split_by: list[str] = []
-        """The columns that decide the split, which are therefore no features."""
+        """The columns that decide the split, which are therefore not features."""
         self.times: Numbers | None = None
+        """Each row's time, if the table is split by time."""
         self._parts: Indices | None = None
         """Each row's part, if all seeds have one split."""
         self._groups = np.arange(len(labelled.targets))
@@ -58,7 +61,9 @@ class Splitter:
 
         if source.group:
             name = self._cells.sheet.find(source.group)
-            self._group_by({name: pd.factorize(self._labels(name, NAMES))[0].astype(np.int64)})
+            self._group_by(
+                {name: pd.factorize(self._labels(name, AMBIGUOUS_MARKERS))[0].astype(np.int64)}
+            )
         elif source.time:
             name = self._cells.sheet.find(source.time)
             self._split_by_time(name, self._read_times(name))
@@ -73,9 +78,10 @@ class Splitter:
 
     @property
     def never_tested(self) -> NDArray[np.bool_]:
-        """The rows that may decide how features are prepared.
+        """A mask of the rows that may decide how features are prepared.
 
-        Where each seed has its own split, that is all of them, so that all train the same network.
+        On a fixed split, those are the rows outside the test set. If each seed has its own split
+        they are all rows, so that all seeds train the same network.
         """
         if self._parts is None:
             return np.ones(len(self._groups), bool)
@@ -106,12 +112,12 @@ class Splitter:
             return False
         rows = first_rows(self._groups)
         times = {
-            read.column.name: (read.column, read.values[self._kept])
+            read.column.name: (read.column, read.values[self._has_target])
             for read in (*self._columns, *self._unread_dates())
             if time_order.may_be_time(read.column)
         }
         others = (
-            read.values[self._kept] for read in self._columns if read.column.name not in times
+            read.values[self._has_target] for read in self._columns if read.column.name not in times
         )
         name = time_order.time_column(
             list(times.values()), others, self.targets, rows, self._origin
@@ -119,13 +125,16 @@ class Splitter:
         if name is None:
             if values is not None:
                 numbers = {
-                    c.name: values[:, i] for i, c in enumerate(features) if c.kind == "number"
+                    column.name: values[:, place]
+                    for place, column in enumerate(features)
+                    if column.kind == "number"
                 }
                 time_order.refuse_drifting_rows(numbers, self.targets, rows, self._origin)
             return False
         is_only_feature = [column.name for column in features] == [name]
         if self.split_by or is_only_feature:
-            raise time_order.time_series_error([name], self._origin, *self.split_by[:1])
+            subject = self.split_by[0] if self.split_by else None
+            raise time_order.time_series_error([name], self._origin, subject)
         self._split_by_time(name, times[name][1])
         self._how += ", since the target follows its own past (split=random changes that)"
         return True
@@ -159,10 +168,12 @@ class Splitter:
 
     @property
     def _is_left_open(self) -> bool:
+        """Whether the user has left the choice of the split to the study."""
         source = self._source
         return source.split == "auto" and not (source.group or source.time or source.split_column)
 
     def _strata(self) -> Indices | None:
+        """Return the labels to stratify by (the classes, or a number's deciles), or None."""
         targets, split = self.targets, self._source.split
         if targets.are_classes and split != "random":
             return targets.values
@@ -172,7 +183,10 @@ class Splitter:
         return None
 
     def _find_subjects(self) -> None:
-        """Columns that the user ignores count too, since other features may identify a subject."""
+        """Note the columns that may identify subjects, and group by those that surely do.
+
+        Columns that the user ignores count too, since other features may give a subject away.
+        """
         sheet, source = self._cells.sheet, self._source
         declared = {sheet.find(name) for name in (*source.categorical, *source.numeric)}
         read = {read.column.name: read for read in self._columns}
@@ -180,15 +194,17 @@ class Splitter:
             if name in declared or name == sheet.find(source.target) or name in sheet.unreadable:
                 continue
             if name in read:
-                column, values = read[name].column, read[name].values[self._kept]
+                column, values = read[name].column, read[name].values[self._has_target]
                 if subjects.may_hold_subjects(column, values):
                     is_missing = column.is_missing(values)
-                    if (np.abs(values) > 2**53).any():  # As floats, such long codes would merge.
-                        labels = self._cells.labels(name)[self._kept]
+                    if (
+                        np.abs(values) > _LARGEST_EXACT_FLOAT
+                    ).any():  # As floats, such long codes would merge.
+                        labels = self._cells.labels(name)[self._has_target]
                         values = pd.factorize(labels)[0].astype(np.float64)
                     self._possible_subjects[name] = np.where(is_missing, np.nan, values)
             elif subjects.may_name_a_subject(name):
-                labels = self._cells.labels(name)[self._kept]
+                labels = self._cells.labels(name)[self._has_target]
                 codes = pd.factorize(labels)[0]
                 self._possible_subjects[name] = np.where(labels == "", np.nan, codes)
         if found := subjects.named_subjects(self._possible_subjects):
@@ -197,12 +213,12 @@ class Splitter:
             self._how += f" (categorical={self.split_by[0]} makes it a feature instead)"
 
     def _unread_dates(self) -> list[ReadColumn]:
-        """A date that is no input still shows that the rows are a time series."""
+        """Return the dates that are not inputs, which may still reveal a time series."""
         sheet, dates = self._cells.sheet, []
         taken = {sheet.find(name) for name in (self._source.target, *(self._source.text or ()))}
         taken |= {read.column.name for read in self._columns} | sheet.unreadable.keys()
         for name in sheet.cells.columns:
-            if name not in taken and self._cells.share_of_dates(name) >= MOSTLY:
+            if name not in taken and self._cells.share_of_dates(name) >= NEARLY_ALL:
                 # A fault in a column that the user has not asked for must not stop the study.
                 with suppress(InputError):
                     dates.append(ReadColumn(Column(name, "date"), self._cells.days(name)))
@@ -235,10 +251,11 @@ class Splitter:
         if (months := self._labels(name).str.fullmatch(r"(0?\d|1[0-2])[.,](19|20)\d\d")).all():
             cells.refuse(name, months, "may be a month and a year", "Write it as 2024-01.")
         times = cells.numbers(name) if cells.share_of_numbers(name) > 0.5 else cells.days(name)
-        return times[self._kept]
+        return times[self._has_target]
 
     def _labels(self, name: str, names: Sequence[str] = ()) -> "pd.Series[str]":
-        labels = self._cells.labels(name, names)[self._kept]
+        """Return the labels of a column that decides the split, and refuse a missing one."""
+        labels = self._cells.labels(name, names)[self._has_target]
         if (labels == "").any():
             self._cells.refuse(
                 name, labels == "", "is missing, so the row has no place in the split"

@@ -1,4 +1,4 @@
-"""A user's table as a dataset."""
+"""Loads a user's table as a dataset."""
 
 import numpy as np
 
@@ -12,10 +12,13 @@ from datamodules.tables.table import Table
 from datamodules.tables.targets import Labelled, read_labelled
 from datamodules.tables.user_splits import Splitter
 
+_RARE_CLASS_ROWS = 5
+
 
 def load(source: TableSource) -> Table:
+    """Read a user's table, choose its features and its split, and note each choice for the user."""
     labelled = read_labelled(source)
-    reader = ColumnReader(source, labelled.cells, labelled.kept)
+    reader = ColumnReader(source, labelled.cells, labelled.has_target)
     splitter = Splitter(source, labelled, reader.columns)
 
     def prepare_features() -> Features:
@@ -33,11 +36,11 @@ def load(source: TableSource) -> Table:
         features = prepare_features()
 
     split, split_notes = splitter.rule()
-    task, *how = labelled.notes
+    task, *reading_notes = labelled.notes
     notes = [
         f"{len(labelled.targets):,} rows, {len(features.columns):,} features. {task}",
         *split_notes,
-        *how,
+        *reading_notes,
         *features.notes,
         *_rare_class_notes(labelled),
     ]
@@ -47,7 +50,7 @@ def load(source: TableSource) -> Table:
         labelled.classes,
         split,
         named_columns=tuple(features.columns),
-        file_rows=np.flatnonzero(labelled.kept),
+        file_rows=np.flatnonzero(labelled.has_target),
         file_fingerprint=fingerprint(features.of_all_rows),
         notes=tuple(notes),
     )
@@ -57,5 +60,11 @@ def _rare_class_notes(labelled: Labelled) -> list[str]:
     if not labelled.classes:
         return []
     counts = np.bincount(labelled.targets).tolist()
-    rare = [name for name, count in zip(labelled.classes, counts, strict=True) if count < 5]
-    return [f"Classes with fewer than 5 rows, which may be slips: {named(rare)}."] if rare else []
+    rare = [
+        name
+        for name, count in zip(labelled.classes, counts, strict=True)
+        if count < _RARE_CLASS_ROWS
+    ]
+    if not rare:
+        return []
+    return [f"Classes with fewer than {_RARE_CLASS_ROWS} rows, which may be typos: {named(rare)}."]

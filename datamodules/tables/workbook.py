@@ -18,12 +18,12 @@ from datamodules.core.limits import check_limit
 from datamodules.tables.header import (
     OPENING_ROWS,
     Row,
-    collect,
-    filled,
+    collect_cells,
+    count_non_blank,
+    count_wanted_names,
     folded,
     header_place,
-    hits,
-    used,
+    non_blank,
 )
 
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
@@ -33,9 +33,13 @@ _BYTES_PER_READ = 1 << 20
 def read_workbook(
     path: Path, names: set[str], chosen: str | None, least_rows: int
 ) -> tuple[pd.DataFrame, str]:
-    """The cells of the sheet `chosen`, or else of the one whose header holds most of `names`.
+    """Return the table's cells, and a note on which sheet they are from if there are several.
 
-    With them comes a note on which sheet that is, if there are several.
+    Args:
+        path: The workbook.
+        names: Folded names that the header should hold.
+        chosen: The sheet to read, or None for the one whose header holds the most of `names`.
+        least_rows: Sheets with at least this many rows are preferred.
     """
 
     def rows(title: str) -> Iterator[Row]:
@@ -49,7 +53,7 @@ def read_workbook(
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             titles = [sheet.title for sheet in book.worksheets]
             if chosen is None:
-                openings = {t: list(islice(filled(rows(t)), OPENING_ROWS)) for t in titles}
+                openings = {t: list(islice(non_blank(rows(t)), OPENING_ROWS)) for t in titles}
                 chosen = _sheet_with_table(openings, names, least_rows, path)
             elif chosen not in titles:
                 raise unknown(f"sheet of {path}", chosen, titles)
@@ -65,9 +69,9 @@ def read_workbook(
 def _sheet_with_table(
     openings: dict[str, list[Row]], names: set[str], least_rows: int, path: Path
 ) -> str:
-    """A codebook or a summary holds the columns' names too, but is not the table."""
+    """Return the title of the table's sheet, and not of a codebook or a summary with its names."""
     usable = {title: rows for title, rows in openings.items() if len(rows) > 1} or openings
-    counts = {title: hits(rows, names) for title, rows in usable.items()}
+    counts = {title: count_wanted_names(rows, names) for title, rows in usable.items()}
     titles = [title for title in usable if counts[title] == max(counts.values())]
     if len(titles) == 1:
         return titles[0]
@@ -75,7 +79,9 @@ def _sheet_with_table(
     tables = [
         title
         for title in titles
-        if not any(_lists(usable[title], headers[other]) for other in titles if other != title)
+        if not any(
+            _is_codebook(usable[title], headers[other]) for other in titles if other != title
+        )
     ]
     titles = tables or titles
     titles = [title for title in titles if len(usable[title]) > least_rows] or titles
@@ -84,8 +90,8 @@ def _sheet_with_table(
     return titles[0]
 
 
-def _lists(rows: list[Row], header: list[str]) -> bool:
-    """Whether one column of these rows lists most of the header's names, as a codebook does."""
+def _is_codebook(rows: list[Row], header: list[str]) -> bool:
+    """Return whether one column of these rows lists most of the header's names."""
     names = set(map(folded, header)) - {""}
     columns = zip_longest(*(cells for _, cells in rows), fillvalue="")
     listed = max(len(names.intersection(map(folded, column))) for column in columns)
@@ -93,7 +99,10 @@ def _lists(rows: list[Row], header: list[str]) -> bool:
 
 
 def _merged_ranges(path: Path, title: str) -> list[CellRange]:
-    """openpyxl gives them only with the whole workbook in memory, which takes gigabytes."""
+    """Return a sheet's ranges of merged cells, by scanning its XML.
+
+    openpyxl gives them only with the whole workbook in memory, which can take gigabytes.
+    """
     with zipfile.ZipFile(path) as archive:
         book = _related_part(archive, "", "Type", "officeDocument")
         sheets = ElementTree.fromstring(archive.read(book)).iterfind(".//{*}sheet")
@@ -103,14 +112,14 @@ def _merged_ranges(path: Path, title: str) -> list[CellRange]:
         with archive.open(_related_part(archive, book, "Id", link)) as part:
             while block := part.read(_BYTES_PER_READ):
                 found.update(_MERGED.findall(tail + block))
-                tail = block[-100:]
+                tail = block[-100:]  # A match may span two blocks.
     ranges = [CellRange(reference.decode()) for reference in sorted(found)]
     check_limit("cells", sum(area.size["rows"] * area.size["columns"] for area in ranges), path)
     return ranges
 
 
 def _related_part(archive: zipfile.ZipFile, part: str, attribute: str, value: str) -> str:
-    """The name in the archive of what `part` links to, by the link's `Id` or `Type`."""
+    """Return the archive's name for what `part` links to, by the link's `Id` or `Type`."""
     folder, name = PurePosixPath(part).parent, PurePosixPath(part).name
     links = ElementTree.fromstring(archive.read(str(folder / "_rels" / f"{name}.rels")))
     link = next(link for link in links if link.attrib[attribute].split("/")[-1] == value)
@@ -120,6 +129,7 @@ def _related_part(archive: zipfile.ZipFile, part: str, attribute: str, value: st
 def _table(
     rows: Iterable[Row], merged: list[CellRange], names: set[str], origin: str
 ) -> pd.DataFrame:
+    """Return the cells below the header, with the values of merged cells filled in."""
     by_row: defaultdict[int, list[CellRange]] = defaultdict(list)
     for area in merged:
         for number in range(area.min_row, area.max_row + 1):
@@ -130,11 +140,11 @@ def _table(
     width = max(len(cells) for _, cells in opening[first:])
     titles = _titles(opening[first : last + 1], by_row, width)
     body = _filled_across(chain(opening[last + 1 :], rest), by_row, titles)
-    return collect((opening[last][0], titles), body, origin)
+    return collect_cells((opening[last][0], titles), body, origin)
 
 
 def _filled_down(rows: Iterable[Row], by_row: dict[int, list[CellRange]]) -> Iterator[Row]:
-    """The rows that are not blank, with a merged cell's value in each of its rows."""
+    """Yield the rows that are not blank, with a merged cell's value in each of its rows."""
     values: dict[tuple[int, int], str] = {}
     for number, cells in rows:
         is_blank = not any(map(str.strip, cells))
@@ -149,9 +159,9 @@ def _filled_down(rows: Iterable[Row], by_row: dict[int, list[CellRange]]) -> Ite
 def _filled_across(
     rows: Iterable[Row], by_row: dict[int, list[CellRange]], titles: list[str]
 ) -> Iterator[Row]:
-    """A merged cell's value goes to each named column, unless it is a heading alone in its row."""
+    """Yield the rows with a merged cell's value in each named column, unless it is a heading."""
     for number, cells in rows:
-        if number in by_row and used(cells) > 1:
+        if number in by_row and count_non_blank(cells) > 1:
             for area in by_row[number]:
                 for place in range(area.min_col, min(area.max_col, len(titles))):
                     if titles[place]:
@@ -162,18 +172,18 @@ def _filled_across(
 def _header_rows(
     opening: list[Row], place: int, by_row: dict[int, list[CellRange]]
 ) -> tuple[int, int]:
-    """The first and last index of a header that may have groups of columns above their names."""
+    """Return the first and last index of a header, which may have group names above it."""
 
     def continues(index: int) -> bool:
-        """Whether the next row belongs to the same header as this one."""
+        """Return whether the next row belongs to the same header as this one."""
         (number, upper), (next_number, lower) = opening[index], opening[index + 1]
         areas = by_row.get(number, [])
         if any(area.max_row >= next_number for area in areas):
             return True
-        is_title = used(upper) == 1 and upper[0].strip() != ""
+        is_title = count_non_blank(upper) == 1 and upper[0].strip() != ""
         if next_number != number + 1 or is_title:
             return False
-        return any(used(lower[area.min_col - 1 : area.max_col]) > 1 for area in areas)
+        return any(count_non_blank(lower[area.min_col - 1 : area.max_col]) > 1 for area in areas)
 
     first = last = place
     while first > 0 and continues(first - 1):
@@ -184,7 +194,7 @@ def _header_rows(
 
 
 def _titles(levels: list[Row], by_row: dict[int, list[CellRange]], width: int) -> list[str]:
-    """Each column's lowest name in the header, after those of its groups if others share it."""
+    """Return each column's name, after the names of its groups if other columns share it."""
     paths: list[list[str]] = [[] for _ in range(width)]
     for number, cells in levels:
         names = [cell.strip() for cell in cells]

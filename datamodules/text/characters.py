@@ -1,4 +1,4 @@
-"""One long text, whose every next character is to be predicted."""
+"""A dataset for language modelling: one long text, in which each next character is predicted."""
 
 import hashlib
 from dataclasses import dataclass
@@ -20,19 +20,27 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Characters(Dataset):
-    """The first 90% train, as in nanoGPT. Half of the rest validates, and the last half tests."""
+    """One long text as a dataset, whose rows are its characters.
+
+    The first 90% train, as in nanoGPT. Half of the rest validates, and the last half tests.
+
+    Example:
+        >>> info = Characters("abc" * 100).info
+        >>> info.classes, info.train_rows
+        (('a', 'b', 'c'), 270)
+    """
 
     text: str
 
     @cached_property
     def info(self) -> DatasetInfo:
-        """Its rows are characters."""
+        classes = tuple(sorted(set(self.text)))
         train = int(0.9 * len(self.text))
         validation = (len(self.text) - train) // 2
         return DatasetInfo(
             task="language",
             digest=hashlib.sha256(self.text.encode()).hexdigest(),
-            inputs=len(classes := tuple(sorted(set(self.text)))),
+            inputs=len(classes),
             classes=classes,
             train_rows=train,
             validation_rows=validation,

@@ -25,13 +25,25 @@ _TEXT = Column("text", "text")
 
 @dataclass(frozen=True, eq=False)
 class Texts(Dataset):
+    """A dataset of texts, or of pairs of texts, with a class or a number for each.
+
+    Example:
+        >>> texts = ["good", "bad"] * 10
+        >>> labels = np.array([1, 0] * 10)
+        >>> Texts(texts, labels, ("no", "yes"), Fixed(validation=4, test=4)).info.train_rows
+        12
+    """
+
     texts: Sequence[Text]
     targets: NDArray[Any]
+    """The targets, shaped (texts,): floats, or indices into `classes`."""
     classes: tuple[str, ...]
+    """The names of the classes. Without any, the task is regression."""
     split: Rule
     columns: tuple[Column, ...] = (_TEXT,)
-    """Where `predict` looks for them: one column, or two for pairs."""
+    """The column in which `predict` looks for new texts, or the two columns of a pair."""
     file_rows: Indices | None = field(default=None, metadata=NOT_IN_DIGEST)
+    """Each text's position in the user's file, whose rows without a target were left out."""
     notes: tuple[str, ...] = field(default=(), metadata=NOT_IN_DIGEST)
     _tokens: dict[object, Tokenized] = field(
         default_factory=dict, init=False, metadata=NOT_IN_DIGEST
@@ -39,7 +51,7 @@ class Texts(Dataset):
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        """All that its results depend on, as JSON."""
+        """Everything that results on it depend on, as JSON."""
         return dict(describe(self))
 
     @cached_property
@@ -65,6 +77,10 @@ class Texts(Dataset):
         return loading.transforms.tokenizer.notes_on(self.tokens(loading).too_long)
 
     def tokens(self, loading: LoaderSettings) -> Tokenized:
+        """Return the texts as the tokenizer in these settings encodes them.
+
+        The result is cached.
+        """
         tokenizer = loading.transforms.tokenizer
         assert tokenizer
         if tokenizer not in self._tokens:
@@ -75,17 +91,19 @@ class Texts(Dataset):
         from datamodules.text.datamodule import TextDataModule  # torch is slow to import.
 
         train, validation, _ = (rows[0] for rows in self.split(len(self.texts), [member.seed]))
-        examples = self.tokens(loading).tokens, self.targets, self.columns
-        return TextDataModule(*examples, train, validation, member, loading)
+        tokens = self.tokens(loading).tokens
+        return TextDataModule(
+            tokens, self.targets, self.columns, train, validation, member, loading
+        )
 
     def test_set(self, data: "TextDataModule") -> "TestSet":
         from datamodules.core.test_set import TestSet
 
         rows = self.split(len(self.texts), [data.members[0].seed]).test[0]
         return TestSet(
-            lambda: data.in_order(rows),
-            np.array(rows if self.file_rows is None else self.file_rows[rows]),
-            data.target_scales[0],
-            data.target_centre,
+            batches=lambda: data.in_order(rows),
+            rows=np.array(rows if self.file_rows is None else self.file_rows[rows]),
+            target_scale=data.target_scales[0],
+            target_centre=data.target_centre,
             targets=None if self.classes else self.targets[rows],
         )

@@ -1,4 +1,4 @@
-"""One column of a user's table as texts, or two as pairs of texts."""
+"""Loads one column of a user's table as a dataset of texts, or two columns as pairs of texts."""
 
 from itertools import compress
 
@@ -18,35 +18,46 @@ from datamodules.text.texts import Texts
 
 
 def load(source: TableSource) -> Texts:
+    """Read and split a user's texts, and note each choice for the user."""
     assert source.text is not None
-    rows = read_labelled(source)
-    sheet = rows.cells.sheet
+    labelled = read_labelled(source)
+    sheet = labelled.cells.sheet
     names = [sheet.find(name) for name in source.text]
     if (target := sheet.find(source.target)) in names:
         raise InputError(f"'{target}' cannot be both the text and the target.")
     if len(set(names)) < len(names):
         raise InputError(f"A pair of texts needs two columns, but '{names[0]}' is named twice.")
-    places = np.flatnonzero(rows.kept)
-    columns = [list(compress(texts_of(sheet, name), rows.kept)) for name in names]
+    columns = [list(compress(_texts_of(sheet, name), labelled.has_target)) for name in names]
     for name, column in zip(names, columns, strict=True):
         if len(set(column)) < 2:
             fault = "the same" if any(column) else "empty"
             raise InputError(f"The column '{name}' of {sheet.origin} is {fault} in every row.")
     joined = [" ".join(parts).strip() for parts in zip(*columns, strict=True)]
-    split, split_notes = _split(source, rows, joined)
+    split, split_notes = _split(source, labelled, joined)
     kind = "texts" if len(names) == 1 else "pairs of texts"
     where = " and ".join(f"'{name}'" for name in names)
-    notes = [f"{len(joined):,} {kind} in {where}; other columns are no inputs. {rows.notes[0]}"]
-    notes += [*split_notes, *rows.notes[1:]]
+    task, *reading_notes = labelled.notes
+    notes = [
+        f"{len(joined):,} {kind} in {where}; other columns are not inputs. {task}",
+        *split_notes,
+        *reading_notes,
+    ]
     if empty := sum(column.count("") for column in columns):
         notes.append(f"Empty texts, which are kept: {empty:,}.")
-    read = tuple(Column(name, "text", code_page=sheet.code_page) for name in names)
-    return Texts(_paired(columns), rows.targets, rows.classes, split, read, places, tuple(notes))
+    return Texts(
+        texts=_paired(columns),
+        targets=labelled.targets,
+        classes=labelled.classes,
+        split=split,
+        columns=tuple(Column(name, "text", code_page=sheet.code_page) for name in names),
+        file_rows=np.flatnonzero(labelled.has_target),
+        notes=tuple(notes),
+    )
 
 
-def _split(source: TableSource, rows: Labelled, texts: list[str]) -> tuple[Rule, list[str]]:
-    """The other columns are no inputs, but they may still say who wrote a text, and when."""
-    splitter = Splitter(source, rows, columns=())
+def _split(source: TableSource, labelled: Labelled, texts: list[str]) -> tuple[Rule, list[str]]:
+    """Choose the split. Other columns are not inputs, but may say who wrote a text, and when."""
+    splitter = Splitter(source, labelled, columns=())
     if source.group_copies:
         splitter.keep_together(copied_texts(texts))
     splitter.check_subjects()
@@ -55,8 +66,8 @@ def _split(source: TableSource, rows: Labelled, texts: list[str]) -> tuple[Rule,
 
 
 def texts_or_pairs(sheet: Sheet, names: list[str]) -> list[Text]:
-    """Each row's text from one column, or its pair of texts from two."""
-    return _paired([texts_of(sheet, name) for name in names])
+    """Return each row's text from one column, or its pair of texts from two."""
+    return _paired([_texts_of(sheet, name) for name in names])
 
 
 def _paired(columns: list[list[str]]) -> list[Text]:
@@ -65,7 +76,7 @@ def _paired(columns: list[list[str]]) -> list[Text]:
     return list(zip(columns[0], columns[1], strict=True))
 
 
-def texts_of(sheet: Sheet, name: str) -> list[str]:
-    """As they stand, since "NA" and "-" are texts too. Only the ends of lines are made alike."""
+def _texts_of(sheet: Sheet, name: str) -> list[str]:
+    """Return a column's texts with uniform line endings. "NA" and "-" are texts here too."""
     cells = sheet.cells[sheet.find(name)]
     return ["" if pd.isna(cell) else "\n".join(str(cell).strip().splitlines()) for cell in cells]

@@ -1,4 +1,4 @@
-"""With a tiny DINOv2 of random weights in a local folder, so that no network is needed."""
+"""A frozen backbone's features. The backbones are tiny and local, so nothing is downloaded."""
 
 import json
 import shutil

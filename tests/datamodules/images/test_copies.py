@@ -69,7 +69,7 @@ def test_copies_in_any_format_stay_together(tmp_path, draw, count, copied):
 
 ALTERATIONS = {
     "mirrored": lambda image: image.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
-    "turned": lambda image: image.transpose(Image.Transpose.ROTATE_90),
+    "rotated": lambda image: image.transpose(Image.Transpose.ROTATE_90),
     "darker": lambda image: image.point(lambda value: 0.7 * value),
     "grey": lambda image: image.convert("L"),
 }
@@ -210,7 +210,7 @@ def test_the_frames_of_a_video_stay_together(tmp_path, group):
     ("group", "message"),
     [
         ("patient", "does not match a/"),
-        ("(", "no regular expression"),
+        ("(", "not a regular expression"),
         ("png", "gives all images the group 'png'"),
         ("folder", "form 2 group"),
     ],

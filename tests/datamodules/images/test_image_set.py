@@ -56,10 +56,9 @@ def test_crops_give_way_to_whole_frames_and_skipping_changes_nothing():
 
 
 @pytest.mark.parametrize(("refit", "frames"), [(False, 64), (True, 88)])
-def test_n_counts_labelled_training_pixels(refit, frames):
-    assert (
-        module(Transforms(), refit=refit).train_targets == frames * 23 * 32
-    )  # The last line is void.
+def test_the_training_targets_are_the_labelled_pixels(refit, frames):
+    # The last of a frame's 24 lines is void.
+    assert module(Transforms(), refit=refit).train_targets == frames * 23 * 32
 
 
 def test_a_crop_that_does_not_fit_is_refused():

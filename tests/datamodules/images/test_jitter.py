@@ -13,12 +13,11 @@ from datamodules.images.crops import Crop, Crops
 from datamodules.images.files import resized_image, resized_mask
 
 
-def data(**shown):
-    scenes, loading = (
-        shapes.load().sample(2),
-        LoaderSettings(9, 2, 2, transforms=Transforms(**shown)),
-    )
-    scenes.check(loading), scenes.prepare(loading)
+def data(**transforms):
+    scenes = shapes.load().sample(2)
+    loading = LoaderSettings(9, 2, 2, transforms=Transforms(**transforms))
+    scenes.check(loading)
+    scenes.prepare(loading)
     return scenes.datamodule(Member(0), loading)
 
 

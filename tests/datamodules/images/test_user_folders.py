@@ -109,10 +109,10 @@ def test_palettes_that_differ_by_file_are_read_as_colours(tmp_path):
     assert load_roads(tmp_path).classes == ("#000000", "#4682b4", "#804080", "#ff0000")
 
 
-def test_mixed_images_and_stray_files_give_one_kind_of_batch(tmp_path):
+def test_mixed_images_and_other_files_give_one_kind_of_batch(tmp_path):
     root = pets(tmp_path)
     Image.new("L", (50, 31), 128).save(root / "cat" / "grey.JPG")
-    for stray in (
+    for other in (
         "cat/.DS_Store",
         "cat/._0.png",
         "dog/Thumbs.db",
@@ -121,8 +121,8 @@ def test_mixed_images_and_stray_files_give_one_kind_of_batch(tmp_path):
         "runs/study.json",
         "runs/report/cost.png",
     ):
-        (root / stray).parent.mkdir(parents=True, exist_ok=True)
-        (root / stray).write_text("junk")
+        (root / other).parent.mkdir(parents=True, exist_ok=True)
+        (root / other).write_text("junk")
     scenes, loading = (
         user_folders.load(ImageSource(folder=str(root))),
         LoaderSettings(1, 25, 9, refit=True),
@@ -135,13 +135,13 @@ def test_mixed_images_and_stray_files_give_one_kind_of_batch(tmp_path):
 
 
 def test_depth_transparency_and_orientation(tmp_path):
-    path, turned = tmp_path / "image.png", Image.Exif()
+    path, exif = tmp_path / "image.png", Image.Exif()
     Image.fromarray(np.full((2, 2), 257 * 100, np.uint16)).save(path)
     assert read_image(path)[0, 0].tolist() == [100] * 3
     Image.new("RGBA", (2, 2), (10, 10, 10, 0)).save(path)
     assert read_image(path)[0, 0].tolist() == [255] * 3
-    turned[0x0112] = 6
-    Image.new("RGB", (4, 2)).save(path, exif=turned)
+    exif[0x0112] = 6
+    Image.new("RGB", (4, 2)).save(path, exif=exif)
     assert read_image(path).shape == (4, 2, 3)
 
 
@@ -194,7 +194,7 @@ def test_masks_that_were_resized_with_interpolation_are_refused(tmp_path, method
 
 
 @pytest.mark.parametrize(("orientation", "is_upright"), [(3, False), (6, False), (6, True)])
-def test_a_mask_follows_its_frames_turn(tmp_path, orientation, is_upright):
+def test_a_mask_follows_its_frames_exif_orientation(tmp_path, orientation, is_upright):
     exif, labels = Image.Exif(), road_labels(3)
     exif[0x0112], upright = orientation, np.rot90(labels, 2 if orientation == 3 else -1)
     roads(tmp_path, index_mask)
@@ -251,7 +251,7 @@ def test_a_class_that_only_tests_is_refused(tmp_path):
         load(tmp_path)
 
 
-def deep_images(folder, low, high, dtype=np.uint16, seed=0):
+def high_depth_images(folder, low, high, dtype=np.uint16, seed=0):
     generator = np.random.default_rng(seed)
     for number in range(24):
         plane = generator.integers(low, high, (16, 16)).astype(dtype)
@@ -265,16 +265,16 @@ def deep_images(folder, low, high, dtype=np.uint16, seed=0):
     [(29_000, 31_000, np.uint16), (-1_000, 9_000, np.int32), (0, 900_000, np.int32)],
     ids=["thermal", "signed", "32 bits"],
 )
-def test_deep_images_keep_their_contrast(tmp_path, low, high, dtype):
-    deep_images(tmp_path, low, high, dtype)
+def test_images_of_more_than_8_bits_keep_their_contrast(tmp_path, low, high, dtype):
+    high_depth_images(tmp_path, low, high, dtype)
     frame = load(tmp_path).train[0]
     expected = 255 * (np.asarray(Image.open(frame.image), float) - low) / (high - low)
     assert np.abs(frame.read()[0][..., 0] - expected).max() <= 1
 
 
 def test_no_test_image_decides_the_range(tmp_path):
-    deep_images(tmp_path / "train", 0, 1_000)
-    deep_images(tmp_path / "test", 0, 3_000, seed=1)
+    high_depth_images(tmp_path / "train", 0, 1_000)
+    high_depth_images(tmp_path / "test", 0, 3_000, seed=1)
     assert load(tmp_path).window == (0, 1_000)
 
 

@@ -53,7 +53,7 @@ def test_a_one_hot_encoding_of_the_target_is_left_out(load, generator):
     assert names(load(frame.join(pd.get_dummies(frame.target, "is", dtype=int)))) == ["x0", "x1"]
 
 
-def test_a_running_number_with_gaps_or_wide_steps_is_left_out(load, generator):
+def test_a_running_number_with_missing_values_or_wide_steps_is_left_out(load, generator):
     frame = leaks.running_number(generator)
     frame["receipt"] = (7 * frame.ticket).mask(frame.index % 30 == 3)
     frame["ticket"] += 10_000 * (frame.target == "yes")

@@ -152,7 +152,7 @@ def test_json_gives_the_clean_table(tmp_path, name, options):
     [
         ('{"area": 5', "Line 6 .* is not JSON"),
         ("[1, 2]", "Row 6 .* is not a record"),
-        ('{"area": "big", "price": 1}', "Row 6 .* 'big' in the column 'area' is no number"),
+        ('{"area": "big", "price": 1}', "Row 6 .* 'big' in the column 'area' is not a number"),
     ],
 )
 def test_a_fault_in_json_lines_is_refused_with_its_line(tmp_path, line, message):

@@ -10,14 +10,7 @@ from datamodules.core import limits
 from datamodules.core.errors import InputError
 from datamodules.core.sources import TableSource
 from datamodules.tables import user_table
-from datamodules.tables.cells import Cells
-from datamodules.tables.column_reading import read_features
-from datamodules.tables.features import as_input
-from datamodules.tables.sheet import from_frame
-from tests.examples import houses
-
-CLEAN = houses()
-ROWS = np.arange(len(CLEAN))
+from tests.datamodules.tables.reading import CLEAN, ROWS, as_new, said
 
 
 @pytest.fixture(scope="module")
@@ -32,18 +25,6 @@ def load(tmp_path_factory):
     return load
 
 
-def said(table):
-    return " ".join(table.notes)
-
-
-def as_new(table, **cells):
-    """The first column's values, as `predict` reads them."""
-    column = table.columns[0]
-    return as_input(column, read_features(Cells(from_frame(pd.DataFrame(cells), "")), [column]))[
-        :, 0
-    ]
-
-
 @pytest.mark.parametrize("name", ["t.csv.gz", "t.csv.bz2", "t.csv.xz", "t.zip"])
 def test_a_compressed_file_gives_the_clean_table(load, name, monkeypatch):
     assert load(CLEAN, name).info == load(CLEAN).info
@@ -53,15 +34,12 @@ def test_a_compressed_file_gives_the_clean_table(load, name, monkeypatch):
 
 
 def test_another_code_page_needs_its_key_and_is_told_so(load):
-    frame, saving = (
-        CLEAN[["area", "price"]].set_axis(["этаж", "цена"], axis=1),
-        {"encoding": "cp1251"},
-    )
+    frame = CLEAN[["area", "price"]].set_axis(["этаж", "цена"], axis=1)
+    saving = {"encoding": "cp1251"}
     with pytest.raises(InputError, match=r"Unknown column.* encoding=cp1251"):
         load(frame, saving=saving, target="цена")
-    assert (
-        load(frame, saving=saving, target="цена", encoding="windows-1251").columns[0].name == "этаж"
-    )
+    table = load(frame, saving=saving, target="цена", encoding="windows-1251")
+    assert table.columns[0].name == "этаж"
     assert "Read as Windows-1252" in said(load(CLEAN, saving={"encoding": "cp1252"}))
 
 
@@ -78,7 +56,7 @@ def test_a_unit_is_taken_off_and_named(load, form, column):
 def test_new_rows_may_lack_the_unit_but_have_no_other(load):
     table = load(CLEAN.assign(area=CLEAN.area.map("{} m²".format)))
     assert list(as_new(table, area=["1,200.5 M2", "70"])) == [1200.5, 70]
-    with pytest.raises(InputError, match=r"'70 ft²' .* is no number in m²"):
+    with pytest.raises(InputError, match=r"'70 ft²' .* is not a number in m²"):
         as_new(table, area=["70 ft²"])
 
 
@@ -88,15 +66,15 @@ def test_mixed_units_are_refused(load, units):
         load(CLEAN.assign(area=[f"{area}{units[i % 2]}" for i, area in enumerate(CLEAN.area)]))
 
 
-@pytest.mark.parametrize("stray", [99999, -999, 1e30])
+@pytest.mark.parametrize("sentinel", [99999, -999, 1e30])
 @pytest.mark.parametrize("rows", [[7], [7, 20, 33], list(range(7, 80, 3))])
-def test_strays_are_gaps_and_are_named(load, stray, rows):
-    frame = CLEAN.assign(area=CLEAN.area.mask(CLEAN.index.isin(rows), stray))
+def test_sentinels_are_missing_values_and_are_named(load, sentinel, rows):
+    frame = CLEAN.assign(area=CLEAN.area.mask(CLEAN.index.isin(rows), sentinel))
     table = load(frame)
-    assert table.info == load(frame.replace(stray, np.nan)).info
-    assert f"{float(stray)} in row{'s' * (len(rows) > 1)} 9" in said(table)
-    assert np.isnan(as_new(table, area=[stray, 100])).tolist() == [True, False]
-    assert load(frame, numeric="area").features[7, 0] == stray
+    assert table.info == load(frame.replace(sentinel, np.nan)).info
+    assert f"{float(sentinel)} in row{'s' * (len(rows) > 1)} 9" in said(table)
+    assert np.isnan(as_new(table, area=[sentinel, 100])).tolist() == [True, False]
+    assert load(frame, numeric="area").features[7, 0] == sentinel
 
 
 def test_a_sentinel_target_is_left_out_and_named(load):
@@ -106,7 +84,7 @@ def test_a_sentinel_target_is_left_out_and_named(load):
     assert load(frame, numeric="price").targets[7] == 999_999
 
 
-def test_a_date_that_means_never_is_a_gap(load):
+def test_a_date_that_means_never_is_missing(load):
     ends = (
         pd.Series(pd.date_range("1970-01-01", periods=80))
         .astype(str)
@@ -147,7 +125,7 @@ def test_a_leading_zero_marks_a_code(load):
 @pytest.mark.parametrize(
     "names", [("AS", "EU", "NA"), ("+", "-", "0"), ("High", "Low", "None"), ("01", "1", "2")]
 )
-def test_a_name_that_looks_like_a_gap_is_a_class_and_a_level(load, names):
+def test_a_name_that_looks_like_a_missing_value_is_a_class_and_a_level(load, names):
     labels = np.array([*names, ""])[ROWS % 4]
     table = load(CLEAN.assign(price=labels))
     assert [table.classes[target] for target in table.targets] == list(labels[labels != ""])
@@ -165,11 +143,11 @@ def test_a_name_that_looks_like_a_gap_is_a_class_and_a_level(load, names):
         (("a", "b"), {"missing": "NA"}),
     ],
 )
-def test_where_it_is_no_name_na_is_a_gap(load, names, options):
+def test_na_is_missing_where_it_cannot_be_a_name(load, names, options):
     assert load(CLEAN.assign(price=np.array([*names, "NA"])[ROWS % 3]), **options).classes == names
 
 
-def test_further_gaps_and_dates_can_be_named(load):
+def test_further_missing_values_and_dates_can_be_named(load):
     area = CLEAN.area.astype(object).mask(ROWS == 0, "Unknown").mask(ROWS == 1, -1.0)
     frame = CLEAN.assign(area=area, sold=19700101 + ROWS % 30)
     table = load(frame, missing=["unknown", -1], dated="sold")
@@ -179,15 +157,15 @@ def test_further_gaps_and_dates_can_be_named(load):
 
 
 @pytest.mark.parametrize("levels", [2, 4])
-@pytest.mark.parametrize("strays", [[99_999] * 3, [-999], [-999, 99_999]])
-def test_strays_among_few_values_are_gaps(load, levels, strays):
-    area = np.concatenate([strays, ROWS[len(strays) :] % levels])
+@pytest.mark.parametrize("sentinels", [[99_999] * 3, [-999], [-999, 99_999]])
+def test_sentinels_among_few_values_are_missing(load, levels, sentinels):
+    area = np.concatenate([sentinels, ROWS[len(sentinels) :] % levels])
     table = load(CLEAN.assign(area=area))
-    assert np.flatnonzero(np.isnan(table.features[:, 0])).tolist() == list(range(len(strays)))
+    assert np.flatnonzero(np.isnan(table.features[:, 0])).tolist() == list(range(len(sentinels)))
 
 
 @pytest.mark.parametrize("area", [[7, *ROWS[1:] % 2], np.array([0, 1, 100])[ROWS % 3]])
-def test_a_rare_count_or_a_common_dose_is_no_stray(load, area):
+def test_a_rare_count_or_a_common_dose_is_not_a_sentinel(load, area):
     assert list(load(CLEAN.assign(area=area)).features[:, 0]) == list(area)
 
 
@@ -226,10 +204,10 @@ _KINDS = {
 
 
 @given(_NUMBERS, st.sampled_from(list(_KINDS)), st.sampled_from(["", "N/A", "?"]), st.randoms())
-def test_a_columns_kind_follows_its_cells_whatever_their_order_and_gaps(
-    load, numbers, form, gap, random
+def test_a_columns_kind_follows_its_cells_whatever_their_order_and_missing_values(
+    load, numbers, form, marker, random
 ):
-    cells = [form.format(number) for number in numbers * 27][:75] + [gap] * 5
+    cells = [form.format(number) for number in numbers * 27][:75] + [marker] * 5
     random.shuffle(cells)
     table = load(CLEAN.assign(area=cells), numeric=[], logarithmic=[])
     assert table.columns[0].kind == _KINDS[form]
@@ -254,7 +232,7 @@ def test_an_ordinary_column_is_left_as_it_is(load, cells, kind):
     assert not np.isnan(table.features).any()
 
 
-def test_a_target_that_many_rows_share_is_no_stray(load):
+def test_a_target_that_many_rows_share_is_not_a_sentinel(load):
     assert len(load(CLEAN.assign(price=np.where(ROWS % 3, ROWS % 29, 365))).targets) == len(CLEAN)
 
 

@@ -135,7 +135,7 @@ SUMMARIES = {
 
 @pytest.mark.parametrize("kind", SUMMARIES)
 def test_a_summary_that_is_no_sum_needs_a_choice(kind):
-    with pytest.raises(InputError, match=r"no exact sums: 81.*summary_rows=drop.*rows=keep"):
+    with pytest.raises(InputError, match=r"not exact sums: 81.*summary_rows=drop.*rows=keep"):
         remaining(SUMMARIES[kind])
     assert_only(CLEAN, SUMMARIES[kind], "drop")
     assert_only(SUMMARIES[kind].query("town != 'sum'"), SUMMARIES[kind], "keep")
@@ -155,7 +155,7 @@ def test_a_subtotal_that_is_out_of_date_needs_a_choice(which):
     frame = with_subtotals("{} Total")
     row = frame.index[frame.town.str.endswith("Total")][which]
     frame.loc[row, AMOUNTS] += [150, 4, 400]
-    with pytest.raises(InputError, match=f"no exact sums: {row + 1}"):
+    with pytest.raises(InputError, match=f"not exact sums: {row + 1}"):
         remaining(frame)
     assert_only(BY_TOWN, frame, "drop")
 

@@ -13,18 +13,10 @@ from datamodules.core import limits
 from datamodules.core.descriptions import LoaderSettings
 from datamodules.core.errors import InputError
 from datamodules.core.seeding import Member
-from datamodules.core.sources import TableSource
-from datamodules.tables import user_table
 from datamodules.tables.cells import Cells
 from datamodules.tables.column_reading import read_features
 from datamodules.tables.sheet import read_sheet
-from tests.examples import houses
-
-CLEAN = houses()
-
-
-def load(path, **options):
-    return user_table.load(TableSource(table=str(path), **{"target": "price", **options}))
+from tests.datamodules.tables.reading import CLEAN, load
 
 
 @pytest.fixture
@@ -120,8 +112,8 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
     ("content", "options", "message"),
     [
         (CLEAN, {"target": "prize"}, "Unknown column 'prize'. The nearest is 'price'"),
-        (with_cell("price", 5, "ask"), {}, "Row 7 .* 'ask' in the column 'price' is no number"),
-        (with_cell("area", 5, "big"), {}, "Row 7 .* is no number.*categorical=area"),
+        (with_cell("price", 5, "ask"), {}, "Row 7 .* 'ask' in the column 'price' is not a number"),
+        (with_cell("area", 5, "big"), {}, "Row 7 .* is not a number.*categorical=area"),
         (with_cell("area", 5, "71,5"), {}, "Row 7 .* does not have a decimal point"),
         (with_cell("price", 0, "1e999"), {}, "Row 2 .* too large"),
         ("n,price\n" + "".join(f'{i % 3},"{i + 1},250"\n' for i in range(30)), {}, "ambiguous"),
@@ -185,7 +177,7 @@ def test_each_treatment_is_applied_and_stated(saved):
     assert table.features[:2, 3].tolist() == [1, 3]
     for note in (
         "for regression",
-        "mean and marked: area.",
+        "mean and flagged: area.",
         "training rows: town.",
         "keeps one): house_id.",
         "free text or row identifiers: remark.",
@@ -210,7 +202,7 @@ def test_the_task_is_inferred_and_settable(saved, options, classes):
     assert saved(CLEAN, **options).classes == classes
 
 
-def test_gaps_and_categories_come_from_training_rows_only(saved):
+def test_missing_values_and_categories_are_encoded_from_training_rows_only(saved):
     frame = CLEAN.assign(part=["train"] * 60 + ["val"] * 10 + ["test"] * 10)
     frame.loc[[0, 79], "area"] = None
     frame.loc[70:78, "area"] += 1000
@@ -225,7 +217,7 @@ def test_gaps_and_categories_come_from_training_rows_only(saved):
     assert x[:, 3:].tolist() == [[town == t for t in towns] for town in frame.town]
 
 
-def test_a_new_gap_becomes_the_mean_where_the_study_had_only_numbers(saved):
+def test_a_new_missing_value_becomes_the_mean_where_the_study_had_none(saved):
     data = saved(CLEAN, ignore="town").datamodule(Member(0), LoaderSettings(1, 60, 10))
     (x,) = data.inputs(np.full((1, 2), np.nan))
     assert x.tolist() == [[0, 0]]
