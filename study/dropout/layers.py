@@ -6,9 +6,7 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from study.dropout.base import Dropout as Dropout
-from study.dropout.base import MaskRequest as MaskRequest
-from study.dropout.base import initial_logit
+from study.dropout.base import Dropout, initial_logit
 from study.dropout.weights import current_weight
 
 _Transposed = nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d

@@ -16,6 +16,8 @@ from study.dropout.base import Dropout
 from study.dropout.layers import Wrapper, dropout_layers, without_idle
 from study.dropout.patterns import tie_layers
 
+_LOCATION_ARGUMENTS = "subfolder", "revision", "cache_dir", "local_files_only", "token"
+"""The arguments of PEFT's `load_adapter` that say where an adapter's files are."""
 KEY = "learned_dropout"
 """The entry of a config that holds the rates, their ties and the arguments of `convert`.
 
@@ -154,10 +156,10 @@ class _LoadAdapterWithRates:
 
     def __call__(self, model_id: str | Path, adapter_name: str, *args: Any, **kwargs: Any) -> Any:
         result = type(self.model).load_adapter(self.model, model_id, adapter_name, *args, **kwargs)
-        file = Path(model_id, kwargs.get("subfolder") or "", "adapter_config.json")
-        if not file.exists():
-            return result
-        mapping = json.loads(file.read_text()).get("auto_mapping") or {}
+        # PEFT does not read the config again for an adapter that the model has already.
+        location = {key: kwargs[key] for key in _LOCATION_ARGUMENTS if key in kwargs}
+        config = self.model.peft_config[adapter_name].from_pretrained(str(model_id), **location)
+        mapping = config.auto_mapping or {}
         if KEY in mapping:
             # The base model keeps the rates of the adapter that is active.
             is_active = adapter_name in self.model.active_adapters

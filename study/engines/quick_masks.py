@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from study.dropout.layers import MaskRequest, dropout_layers
+from study.dropout.base import MaskRequest
+from study.dropout.layers import dropout_layers
 from study.dropout.maths import inverse_keep, widened
+from study.dropout.modes import masks_from
 from study.dropout.rows import shaped
 
 _LEVELS = 2**16
@@ -33,12 +35,13 @@ class QuickMasks:
         """Make the network's layers take their masks from here for a while."""
         known_rates = {layer: layer.known_rate for layer in self._rates}
         for layer, rate in self._rates.items():
-            vars(layer).update(mask_source=self.draw, known_rate=rate)
+            vars(layer)["known_rate"] = rate
         try:
-            yield
+            with masks_from(self.draw, self._rates):
+                yield
         finally:
             for layer, rate in known_rates.items():
-                vars(layer).update(mask_source=None, known_rate=rate)
+                vars(layer)["known_rate"] = rate
 
     def draw(self, request: MaskRequest) -> Tensor:
         """Return a mask of mean 1. Torch's generator for the layer's device determines it."""

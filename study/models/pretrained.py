@@ -13,7 +13,8 @@ from datamodules.core.bodies import body_of, load_body
 from datamodules.core.hub import transformers
 from datamodules.core.pretrained import Pretrained
 from datamodules.core.tokenizer import PADDING
-from study.dropout.layers import Dropout, dropout_layers
+from study.dropout.base import Dropout
+from study.dropout.layers import dropout_layers
 from study.dropout.modes import forcing
 from study.dropout.rows import constant
 

@@ -13,7 +13,7 @@ from datamodules.core.seeding import Member
 from datamodules.core.tokenizer import PADDING
 from study.core.rules import RULES
 from study.core.specs import FitSpec
-from study.dropout.layers import Dropout
+from study.dropout.base import Dropout
 from study.engines import fitting
 from study.engines.lightning.module import DropoutModule
 from study.engines.lightning.nan_watch import NanWatch

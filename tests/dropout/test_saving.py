@@ -157,6 +157,17 @@ def test_every_conversion_of_an_adapter_reloads_and_merges(where, task_type, tmp
     assert any(again[name] == pytest.approx(rate) for key, rate in rates.items() if name in key)
 
 
+def test_an_adapter_that_is_named_by_its_hub_id_brings_its_rates(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    saved = with_distinct_rates(convert(lora_bert(tmp_path / "base"), where="in-place"))
+    revision = "0" * 40
+    saved.save_pretrained(tmp_path / "models--team--adapter" / "snapshots" / revision)
+    model = convert(lora_bert(tmp_path / "other base"), where="in-place")
+    cached = {"cache_dir": str(tmp_path), "revision": revision, "local_files_only": True}
+    model.load_adapter("team/adapter", "default", **cached)
+    assert dropout_rates(model) == pytest.approx(dropout_rates(saved))
+
+
 def test_auto_peft_model_loads_the_rates(tmp_path):
     model = with_distinct_rates(convert(lora_bert(tmp_path / "base", None), where="in-place"))
     to_plain_dropout(model).save_pretrained(tmp_path / "adapter")
