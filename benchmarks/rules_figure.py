@@ -56,7 +56,8 @@ def train(training: Rows, test: Rows, start: float, **options: Any) -> Outcome:
         model, steps=STEPS, targets=TRAINING_ROWS, length_scale=LENGTH_SCALE, **options
     )
     optimiser = torch.optim.Adam(model.parameters(), lr=0.005)
-    (x, y), path = training, []
+    path: list[float] = []
+    x, y = training
     for rows in torch.randint(TRAINING_ROWS, (STEPS, BATCH_SIZE)):
         path += dropout_rates(model).values()
         optimiser.zero_grad()

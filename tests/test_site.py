@@ -26,6 +26,7 @@ def test_the_site_builds_with_every_public_name_and_picture(tmp_path):
     assert done.returncode == 0, done.stderr
     api = (tmp_path / "docs/api.html").read_text()
     assert [name for name in study.__all__ if f'id="study.{name}"' not in api] == []
+    assert "FILE:CLASS" in api, "an attribute's docstring keeps its colon"
     assert "class GraphNetwork" in re.sub(
         "<.*?>", "", (tmp_path / "examples/README.html").read_text()
     )

@@ -23,15 +23,13 @@ exclude_patterns = [".*", "build", "data", "runs"]  # They are large, and slow t
 
 myst_enable_extensions = ["html_image"]
 myst_heading_anchors = 6
-smartquotes = False  # It would turn the two hyphens of an option into a dash.
 
 default_role = "code"  # Docstrings put code between single backticks.
 autodoc_member_order = "bysource"
-autodoc_preserve_defaults = True
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented_params"
+napoleon_numpy_docstring = False
 napoleon_use_ivar = True
-add_module_names = False
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
@@ -63,6 +61,20 @@ def add_example_scripts(_app: Sphinx, page: str, source: list[str]) -> None:
         source[0] += f"\n## {script}\n\n```{{literalinclude}} {script}\n```\n"
 
 
+def link_names_to_entries(_app: Sphinx, page: str, source: list[str]) -> None:
+    """On the API page, make a name lead to its entry. In plain Markdown it leads to its file."""
+    if page == "docs/api":
+        source[0] = re.sub(r"\[`(\w+)`\]\(\S+?\.py\)", r"{py:obj}`.\1`", source[0])
+
+
+def keep_colons(
+    _app: Sphinx, kind: str, _name: str, _value: object, _options: object, lines: list[str]
+) -> None:
+    """Give an attribute an empty type, or napoleon takes all before its first colon for one."""
+    if kind in ("attribute", "property") and lines and lines[0]:
+        lines[0] = f": {lines[0]}"
+
+
 def unlink_folders(_app: Sphinx, document: nodes.document) -> None:
     """Turn a link to a folder of the repository into plain text, since the site has no folders."""
     beside_page = Path(document["source"]).parent
@@ -75,4 +87,6 @@ def unlink_folders(_app: Sphinx, document: nodes.document) -> None:
 def setup(app: Sphinx) -> None:
     app.connect("source-read", add_sidebar)
     app.connect("source-read", add_example_scripts)
+    app.connect("source-read", link_names_to_entries)
+    app.connect("autodoc-process-docstring", keep_colons, priority=400)  # Before napoleon.
     app.connect("doctree-read", unlink_folders)
