@@ -1,13 +1,14 @@
 """Kills the driver or a worker at seeded random moments, and checks each study once it has ended.
 
-Every study is struck several times. It must end with the numbers and the models of an unbroken one,
-and with each run once in MLflow, none RUNNING.
+Every study is killed several times. It must end with the numbers and the models of an unbroken one,
+and with each run exactly once in MLflow, none of them still RUNNING.
 """
 
 import argparse
 import os
 import random
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -35,6 +37,7 @@ _FORMAT_1 = _SCRIPT.parent / "tests/fixtures/format-1/diabetes"
 
 
 def start(folder: Path, arguments: Sequence[str]) -> psutil.Popen:
+    """Start the command `run` on this folder, and return its process, the driver."""
     command = [sys.executable, str(_SCRIPT), "run", *arguments, "--workers=1", f"--out={folder}"]
     # After a kill, the workers' helper process warns of the semaphores that it then cleans up.
     quiet = os.environ | {"PYTHONWARNINGS": "ignore:resource_tracker"}
@@ -48,7 +51,7 @@ def query(folder: Path, sql: str) -> list[tuple[str, ...]]:
 
 
 def summary(folder: Path) -> object:
-    """All that should be equal: the numbers but the times, the models, and MLflow's runs."""
+    """Return all that kills must not change: the scores, the models and MLflow's runs."""
     names = ("results", "dropout", "trials")
     tables = [
         pd.read_csv(folder / f"{name}.csv").drop(columns=["seconds", "run_id"], errors="ignore")
@@ -63,7 +66,7 @@ def summary(folder: Path) -> object:
 
 
 def trigger(moment: str, folder: Path, rng: random.Random) -> tuple[Callable[[], bool], float]:
-    """What to wait for, and the seconds to let pass after it."""
+    """Return a test of whether the moment has come, and the seconds to wait after that."""
 
     def records() -> int:
         return len(list(folder.glob("records/*.json")))
@@ -89,7 +92,7 @@ def trigger(moment: str, folder: Path, rng: random.Random) -> tuple[Callable[[],
 
 
 def strike(driver: psutil.Popen, moment: str, folder: Path, rng: random.Random) -> bool:
-    """Whether there was still something to kill."""
+    """Kill the driver or its workers at this moment. Return False if the study ended first."""
     reached, delay = trigger(moment, folder, rng)
     while driver.poll() is None and not reached():
         time.sleep(0.005)
@@ -101,14 +104,14 @@ def strike(driver: psutil.Popen, moment: str, folder: Path, rng: random.Random) 
                 worker.kill()
             return bool(workers)
         driver.kill()
-        return bool(driver.wait() == -9)
+        return bool(driver.wait() == -signal.SIGKILL)
     return False
 
 
 def survive(
     folder: Path, arguments: Sequence[str], moments: Sequence[str], rng: random.Random
 ) -> Counter[str]:
-    """Runs a study to its end, and counts the kills that struck."""
+    """Run a study to its end, with a kill at each moment, and count the kills that struck."""
     driver, struck = start(folder, arguments), Counter[str]()
     for moment in moments:
         struck[moment] += strike(driver, moment, folder, rng)
@@ -119,22 +122,33 @@ def survive(
 
 
 def soak(kills: int, per_study: int, seed: int, root: Path) -> Counter[str]:
-    """New studies, each struck first while its folder and MLflow store are being made."""
+    """Kill new studies this many times in all, and return the number of kills at each moment.
+
+    Each study is first killed while its folder and its MLflow database are being made. A moment
+    that a study ends without reaching is tried again in another, so no kind of kill can go
+    untested.
+    """
     rng, struck = random.Random(seed), Counter[str]()
     survive(root / "unbroken", STUDY, (), rng)
     expected = summary(root / "unbroken")
-    while struck.total() < kills:
-        folder = root / f"after-{struck.total()}"
+    folders = (root / f"killed-{number}" for number in count(1))
+    for first_kill in range(0, kills, per_study):
         later = [*LATER_MOMENTS, *rng.choices([*LATER_MOMENTS, "report"], k=per_study)]
-        moments = sorted(["first start", *later[: per_study - 1]], key="report".__eq__)
-        struck += survive(folder, STUDY, moments[: kills - struck.total()], rng)
-        assert summary(folder) == expected, f"{folder} differs from the unbroken study"
-        print(f"{struck.total()} kills so far; this study equals the unbroken one.", flush=True)
+        moments = ["first start", *later][: min(per_study, kills - first_kill)]
+        moments.sort(key=lambda moment: moment == "report")  # The report is drawn last.
+        while moments:
+            folder = next(folders)
+            hits = survive(folder, STUDY, moments, rng)
+            assert hits.total(), f"{folder} ended before any of these moments: {moments}"
+            assert summary(folder) == expected, f"{folder} differs from the unbroken study"
+            struck += hits
+            moments = list((Counter(moments) - hits).elements())
+            print(f"{struck.total()} kills so far; this study equals the unbroken one.", flush=True)
     return struck
 
 
 def soak_sequels(seed: int, root: Path) -> None:
-    """Finished folders that are given one kind of further work, so that every kill falls in it."""
+    """Give finished folders one kind of further work each, so that every kill falls in that."""
     rng, finished = random.Random(seed), root / "unbroken"
     steps = [f"{method}+{step}" for method in _METHODS for step in STEPS]
     sequels = {
@@ -154,8 +168,9 @@ def soak_sequels(seed: int, root: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("kills", 30), ("per-study", 6), ("seed", 0)):
-        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--kills", type=int, default=30, help="The number of kills in all.")
+    parser.add_argument("--per-study", type=int, default=6, help="The kills in each study.")
+    parser.add_argument("--seed", type=int, default=0, help="The seed of the kills' moments.")
     options = parser.parse_args()
     with TemporaryDirectory() as root:
         print(dict(soak(options.kills, options.per_study, options.seed, Path(root))))

@@ -1,12 +1,13 @@
-"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+"""The command line: `run`, `predict`, `report`, `ui` and `list`.
+
+Each command imports what it needs when it is called, so that `--help` answers at once.
+"""
 
 import atexit
 import gc
 import os
 import shutil
-import signal
 import sys
-import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -17,11 +18,16 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from datamodules.core.errors import Halted, InputError
+from study.commands.signals import Interrupted, raise_on_signals
 
 _HELP_WIDTH = 100
+_PROGRAM_OPTIONS = ("-h", "--help", "--version")
 
 app = typer.Typer(
-    help="Concrete Dropout against a search for fixed rates. With no command: run quick.",
+    help=(
+        "Compare learned dropout rates (Concrete Dropout) with a search for fixed ones, and "
+        "recommend a method. Without a command, this runs the default study, quick."
+    ),
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -33,12 +39,8 @@ Verbose = Annotated[
 ]
 
 
-class Interrupted(BaseException):
-    """A signal. Not a KeyboardInterrupt or a SystemExit, whose status libraries would change."""
-
-
 class NoRepeats(TyperCommand):
-    """Refuses a second value for an option that takes one, which would replace the first."""
+    """A command that refuses a repeated option, where Typer would silently keep the last value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
@@ -49,59 +51,92 @@ class NoRepeats(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"concrete-dropout-study {version('concrete-dropout-study')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program_options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Declare the options that come before any command."""
+
+
 @app.command(cls=NoRepeats)
 def run(
     context: typer.Context,
     study: Annotated[
         str | None,
-        Argument(help="A name from `list`, a YAML file, or a study folder.", show_default="quick"),
+        Argument(
+            help="A study from `list`, a YAML file, or a study folder to resume.",
+            show_default="quick",
+        ),
     ] = None,
     settings: Annotated[
-        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as seeds=10.")
+        list[str] | None,
+        Argument(metavar="[KEY=VALUE]...", help="Settings, such as seeds=10 or budget=10m."),
     ] = None,
-    table: Annotated[Path | None, Option(help="Your CSV, TSV, xlsx or Parquet file.")] = None,
-    target: Annotated[str | None, Option(metavar="COLUMN", help="What to predict.")] = None,
+    table: Annotated[Path | None, Option(help="Your table: CSV, TSV, xlsx or Parquet.")] = None,
+    target: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
     text: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN", help="Predict it from this column's text. Twice for a pair."),
+        Option(metavar="COLUMN", help="A column of text to predict from. Repeat it for a pair."),
     ] = None,
-    images: Annotated[Path | None, Option(help="Your images, in a folder per class.")] = None,
-    masks: Annotated[Path | None, Option(help="Masks that make --images a segmentation.")] = None,
+    images: Annotated[
+        Path | None, Option(help="A folder of your images, with a subfolder for each class.")
+    ] = None,
+    masks: Annotated[
+        Path | None, Option(help="A folder with a segmentation mask for each of --images.")
+    ] = None,
     model: Annotated[
         list[str] | None,
         Option(
             metavar="FILE:NAME",
-            help="Your network or LightningModule, whose code it runs; or hf:NAME. Repeatable.",
+            help=(
+                "Your network or LightningModule, whose file is run as code; or hf:NAME for a "
+                "Hugging Face model. Repeat it for several."
+            ),
         ),
     ] = None,
     out: Annotated[
-        Path | None, Option(help="The study folder.", show_default="runs/<study>")
+        Path | None, Option(help="The study folder, for all results.", show_default="runs/<study>")
     ] = None,
     data_dir: Annotated[
         Path | None,
-        Option(help="Where datasets are kept.", show_default="STUDY_DATA_DIR, or your cache"),
+        Option(
+            help="The folder for downloaded datasets.", show_default="STUDY_DATA_DIR, or your cache"
+        ),
     ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the plan, estimate its time, and stop.")
     ] = False,
     redo: Annotated[
-        list[str] | None, Option(metavar="METHOD", help="Train this method again.")
+        list[str] | None,
+        Option(metavar="METHOD", help="Train this method again, although it has results."),
     ] = None,
     workers: Annotated[
         int | None,
         Option(
-            min=0, help="Processes that train; 0 for this one.", show_default="one per GPU or core"
+            min=0,
+            help="How many processes train. With 0, training runs in this one.",
+            show_default="one per GPU or core",
         ),
     ] = None,
     scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster instead.")
+        str | None, Option(metavar="ADDRESS", help="Train on the cluster of this Dask scheduler.")
     ] = None,
     tracking_uri: Annotated[
         str | None,
         Option(
             metavar="URI",
-            help="An MLflow server or database.",
-            show_default="MLFLOW_TRACKING_URI, or the folder's store",
+            help="The MLflow server or database for the runs.",
+            show_default="MLFLOW_TRACKING_URI, or a database in the study folder",
         ),
     ] = None,
     artifact_root: Annotated[
@@ -114,73 +149,98 @@ def run(
     ] = None,
     verbose: Verbose = False,
 ) -> None:
-    """Run a study, training only what its folder lacks."""
+    """Run a study, and recommend a method.
+
+    It trains only what the study folder lacks, so the same command resumes a stopped study.
+    """
     started = time.monotonic()
     from study.commands.view_writer import ViewWriter
     from study.core.processes import import_for_good
 
-    # First of all, so that its process starts up while this one imports and plans.
+    # This comes first, so that the report's process starts up while this one imports and plans.
     views = context.with_resource(closing(ViewWriter(in_process=dry_run or workers == 0)))
 
     import_for_good("study.commands.running")
     from study.commands import running
+    from study.commands.dry_run import preview
+    from study.commands.hardware import choose_workers
     from study.commands.preparation import prepare
     from study.config.loading import Override, Source, table_study
     from study.config.user_files import data_options
     from study.tracking.server import Server
 
     typed = settings or []
-    if study and _is_setting(study):
+    if study and _is_setting(study):  # No study was named, so Typer took a setting for one.
         typed.insert(0, study)
         study = None
     data = data_options(table, target, text, images, masks, named=not study)
     overrides: list[Override] = [*data, *typed]
     if model:
         overrides.append(("models", model))
-    place = running.choose_workers(workers, scheduler)
+    workers_or_address = choose_workers(workers, scheduler)
     server = Server.chosen(tracking_uri, artifact_root)
-    methods = [method for names in redo or [] for method in names.split(",")]
-    source: Source = study or ({} if data else "quick")
-    names_text = any(word.partition("=")[0].split(".")[-1].strip() == "text" for word in typed)
-    if table and not (study or text or names_text):
+    redone = [method for names in redo or [] for method in names.split(",")]
+
+    has_text = text or any(_sets_text_column(setting) for setting in typed)
+    source: Source
+    if study:
+        source = study
+    elif table and not has_text:
         source = table_study()
-    prepared = prepare(source, overrides, out, data_dir, methods, started)
+    elif data:
+        source = {}
+    else:
+        source = "quick"
+    prepared = prepare(source, overrides, out, data_dir, redone, started)
     if dry_run:
-        running.preview(prepared, workers)
+        preview(prepared, workers)
         return
-    runs = running.execute(prepared, place, server, views, verbose).all_runs
+    runs = running.execute(prepared, workers_or_address, server, views, verbose).all_runs
     if any(run.crashed or run.status != "ok" for run in runs):
         raise typer.Exit(1)
 
 
 @app.command(cls=NoRepeats)
 def predict(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A study's folder, or a model's.")],
-    out: Annotated[Path, Option(help="A .csv, .tsv, .xlsx or .parquet file; for masks, a folder.")],
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="A study folder, or the folder of one of its models.")
+    ],
+    out: Annotated[
+        Path,
+        Option(help="The .csv, .tsv, .xlsx or .parquet file to write; for segmentation, a folder."),
+    ],
     settings: Annotated[
         list[str] | None,
-        Argument(metavar="[KEY=VALUE]...", help="How to read: sheet, decimal, dates, pages."),
+        Argument(
+            metavar="[KEY=VALUE]...",
+            help="How to read a table (sheet, decimal, dates, encoding, missing) or image (pages).",
+        ),
     ] = None,
-    table: Annotated[Path | None, Option(help="Rows with the study's columns.")] = None,
-    images: Annotated[Path | None, Option(help="An image, or a folder of them.")] = None,
-    method: Annotated[str | None, Option(show_default="the recommended one")] = None,
+    table: Annotated[
+        Path | None, Option(help="A table of new rows, with the study's input columns.")
+    ] = None,
+    images: Annotated[Path | None, Option(help="A new image, or a folder of them.")] = None,
+    method: Annotated[
+        str | None, Option(help="Use this method's model.", show_default="the recommended one")
+    ] = None,
     seed: Annotated[int | None, Option(help="Use only this seed's saved model.")] = None,
-    dataset: Annotated[str | None, Option(help="If the study has several.")] = None,
-    model: Annotated[str | None, Option(help="If the study has several.")] = None,
+    dataset: Annotated[str | None, Option(help="Which dataset, if the study has several.")] = None,
+    model: Annotated[str | None, Option(help="Which network, if the study has several.")] = None,
 ) -> None:
-    """Predict with the study's recommended model, with its uncertainty."""
+    """Predict for new data with a study's recommended model, with uncertainty."""
     source = table or images
     if not source or (table and images):
         raise InputError("Give either --table FILE or --images DIR.")
     from study.console.output import say
-    from study.predict.command import Wanted, find_model, for_images, for_table
+    from study.predict.command import for_images, for_table
+    from study.predict.finding import Wanted, find_model
 
-    kept, which = find_model(folder, Wanted(dataset, model, method, seed))
-    say(which)
+    pool, description = find_model(folder, Wanted(dataset, model, method, seed))
+    say(description)
     if table:
-        notes = for_table(kept, source, settings or [], out)
+        notes = for_table(pool, source, settings or [], out)
     else:
-        notes = for_images(kept, source, out, settings or [])
+        notes = for_images(pool, source, out, settings or [])
     say("\n".join(notes))
 
 
@@ -190,15 +250,18 @@ def report(
         list[str],
         Argument(
             metavar="DIR... [KEY=VALUE]...",
-            help="Study folders. Keys: datasets, methods, labels.NAME, width, rope.METRIC.",
+            help=(
+                "Study folders, and any of the report's settings: datasets, methods, labels.NAME, "
+                "width and rope.METRIC."
+            ),
         ),
     ],
     out: Annotated[
-        Path | None, Option(help="Where the report goes.", show_default="DIR/report")
+        Path | None, Option(help="The folder for the report.", show_default="DIR/report")
     ] = None,
     verbose: Verbose = False,
 ) -> None:
-    """Rebuild a report, of an unfinished study too, or join several folders in one."""
+    """Rebuild a study's report, even if it is unfinished, or join several studies in one."""
     from study.analysis.options import parse_options
     from study.analysis.selection import Selection
     from study.console.summary import show_findings, show_next_steps
@@ -223,15 +286,16 @@ def ui(
         Argument(metavar="[DIR]", help="A study folder.", show_default="the latest in runs/"),
     ] = None,
     port: Annotated[
-        int | None, Option(min=1, max=65535, show_default="5000, or any free one")
+        int | None,
+        Option(
+            min=1, max=65535, help="The port to serve on.", show_default="5000, or any free one"
+        ),
     ] = None,
 ) -> None:
-    """Open a study's runs in the MLflow UI, on 127.0.0.1."""
-    from study.commands.ui import serve_ui
+    """Browse a study's runs in the MLflow UI, which is served on 127.0.0.1."""
+    from study.commands.ui import latest_folder, serve_ui
 
     if folder is None:
-        from study.store.folder import latest_folder
-
         folder = latest_folder(Path("runs"))
     serve_ui(folder.expanduser(), port)
 
@@ -239,51 +303,25 @@ def ui(
 @app.command("list")
 def list_choices() -> None:
     """List the studies, datasets, models and methods."""
-    from datamodules.catalog import DATASETS
-    from study.analysis.labels import method_label
-    from study.config.loading import shipped_studies
-    from study.console.output import say
-    from study.methods import METHODS
-    from study.methods.baselines import USER_METHOD
-    from study.models import MODELS, PRETRAINED_MODEL, USER_MODEL
-    from study.posthoc import STEPS
+    from study.console.choices import show_choices
 
-    headlines = {
-        name: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
-        for name, path in shipped_studies().items()
-    }
-    methods = {name: f"{method_label(name):<26} {each.summary}" for name, each in METHODS.items()}
-    for title, entries in (
-        ("Studies", headlines),
-        ("Datasets", {name: f"{entry.task}, {entry.summary}" for name, entry in DATASETS.items()}),
-        (
-            "Models",
-            {
-                name: model.summary
-                for name, model in (MODELS | {"hf:NAME": PRETRAINED_MODEL, "": USER_MODEL}).items()
-            },
-        ),
-        ("Methods", methods | {"": USER_METHOD.summary}),
-        ("Post-hoc steps", {f"METHOD+{name}": step.summary for name, step in STEPS.items()}),
-    ):
-        say(title, bold=True)
-        for name, summary in entries.items():
-            say(summary, first=f"  {name:<18} ")
-        say()
+    show_choices()
 
 
 def main() -> NoReturn:
-    """Exits with 0 when done, 1 if work failed, 2 on bad input, 130 or 143 on a signal."""
+    """Run the command line, and exit.
 
+    The exit status is 0 on success, 1 if some work failed, 2 on bad input, and 130 or 143 after
+    SIGINT or SIGTERM.
+    """
     gc.set_threshold(50_000)  # At the usual 700, collections take a sixth of the imports' time.
-    atexit.register(gc.freeze)  # And the last one takes seconds.
-    _stop_on_signals()
+    atexit.register(gc.freeze)  # This skips the collection at exit, which takes seconds.
+    raise_on_signals()
     # Typer would stretch its help over the whole of a wide terminal.
     width = min(_HELP_WIDTH, shutil.get_terminal_size((_HELP_WIDTH, 0)).columns)
     os.environ.setdefault("TERMINAL_WIDTH", str(width))
     arguments = sys.argv[1:]
-    # Settings and options with no command before them are those of `run quick`.
-    if not arguments or (arguments[0] not in ("-h", "--help") and _is_option(arguments[0])):
+    if _lacks_command(arguments):
         arguments = ["run", *arguments]
     try:
         app(arguments)
@@ -296,7 +334,7 @@ def main() -> NoReturn:
     except Interrupted as interruption:
         if arguments[0] == "run":
             _complain("Stopped. The same command goes on from the finished work.")
-        sys.exit(128 + interruption.args[0])
+        sys.exit(128 + interruption.signal_number)
     sys.exit(0)
 
 
@@ -306,25 +344,19 @@ def _complain(message: str) -> None:
     say(message, error=True)
 
 
-def _stop_on_signals() -> None:
-    def interrupt(number: int, _frame: object) -> NoReturn:
-        raise Interrupted(number)
-
-    def try_again(lost: "sys.UnraisableHookArgs") -> None:
-        """Python drops an exception that is raised inside a finaliser."""
-        if isinstance(lost.exc_value, Interrupted):
-            threading.Timer(0.05, os.kill, (os.getpid(), *lost.exc_value.args)).start()
-        else:
-            sys.__unraisablehook__(lost)
-
-    sys.unraisablehook = try_again
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, interrupt)
-
-
 def _is_setting(argument: str) -> bool:
-    return "=" in argument and not os.path.exists(argument)  # noqa: PTH110 - never raises
+    """Return whether an argument is `KEY=VALUE`, and not a path with `=` in its name."""
+    return "=" in argument and not os.path.exists(argument)  # noqa: PTH110 - Path's can raise
 
 
-def _is_option(argument: str) -> bool:
-    return argument.startswith("-") or "=" in argument
+def _sets_text_column(setting: str) -> bool:
+    key = setting.partition("=")[0]
+    return key.split(".")[-1].strip() == "text"
+
+
+def _lacks_command(arguments: list[str]) -> bool:
+    """Return whether the arguments are only settings and options, which then go to `run`."""
+    if not arguments:
+        return True
+    first = arguments[0]
+    return first not in _PROGRAM_OPTIONS and (first.startswith("-") or "=" in first)

@@ -1,6 +1,7 @@
 """The program as a user starts it."""
 
 import errno
+import importlib.metadata
 import os
 import re
 import signal
@@ -77,6 +78,12 @@ def test_a_dry_run_counts_the_trainings_and_writes_nothing(call, tmp_path):
     assert f"0 to reuse, {2 * (4 + 4 + 3 + 3)} to train" in out  # `fixed` is the first trial.
     assert re.search(r"Estimated time: about \d+ seconds", out)
     assert widest(out) <= 100
+    assert not list(tmp_path.iterdir())
+
+
+def test_version_prints_the_installed_version_and_runs_no_study(call, tmp_path):
+    installed = importlib.metadata.version("concrete-dropout-study")
+    assert call("--version") == (0, f"concrete-dropout-study {installed}\n", "")
     assert not list(tmp_path.iterdir())
 
 

@@ -11,7 +11,8 @@ from study.store.deployed import DEPLOYED, remove_other_deployed, write_deployed
 
 def deploy(selection: Selection, folder: Path) -> dict[Path, Deployment]:
     """Bring the study's folder `deployed/` up to date, and return its models by their folders."""
-    if selection.sources[0].format < FORMAT:  # Only a run changes what such a folder predicts.
+    # A folder that an earlier release ran last keeps its predictions until it is run again.
+    if selection.sources[0].format < FORMAT:
         return {}
     deployed = {}
     for problem in problems(selection):

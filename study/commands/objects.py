@@ -16,24 +16,30 @@ from study.store.configs import load_config
 def objects_stored(
     config: Source, overrides: Sequence[str] | Mapping[str, Any], out: str | Path | None
 ) -> Iterator[tuple[Source, list[Override]]]:
-    """Write any Python objects to the study's folder, and give settings that name the files.
+    """Write any Python objects to the study folder, and yield settings that name the files.
 
     A study can be checked only once those files exist. If it is then refused, they are removed.
     """
-    typed = [] if isinstance(overrides, Mapping) else overrides
-    typed = [typed] if isinstance(typed, str) else list(typed)
-    given = dict(overrides) if isinstance(overrides, Mapping) else {}
+    as_text: list[str] = []
+    as_dict: dict[str, Any] = {}
+    if isinstance(overrides, Mapping):
+        as_dict = dict(overrides)
+    elif isinstance(overrides, str):
+        as_text = [overrides]
+    else:
+        as_text = list(overrides)
 
     def find_folder() -> Path:
-        """Only the study's name decides it, so that is read before the objects are."""
-        pairs = [*(parse_override(each) for each in typed if isinstance(each, str)), *given.items()]
+        """Return the study folder. Only the study's name decides it, so no object is read."""
+        pairs = [parse_override(each) for each in as_text if isinstance(each, str)]
+        pairs += as_dict.items()
         source = {"name": config.get("name", "study")} if isinstance(config, Mapping) else config
         study = load_config(source, [pair for pair in pairs if pair[0] == "name"]).study
         return open_folder(study, source, out).path
 
     store = ObjectStore(find_folder)
     try:
-        yield _plain_settings(store, config, [*typed, *store.overrides(given).items()])
+        yield _plain_settings(store, config, [*as_text, *store.overrides(as_dict).items()])
     except BaseException:
         store.remove_unused()
         raise

@@ -1,22 +1,20 @@
-"""Carries a prepared study out: jobs, records, and then the views."""
+"""Runs a prepared study: trains what is missing, and then updates every view of its records."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from importlib.metadata import version
 from pathlib import Path
 
-from datamodules.core.errors import Halted, InputError
+from datamodules.core.errors import Halted
 from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
 from study.commands.deploying import deploy
+from study.commands.hardware import open_workers
 from study.commands.preparation import Prepared
-from study.commands.training import Training, show_estimates
+from study.commands.training import Training
 from study.commands.view_writer import ViewWriter
 from study.console import output
-from study.console.plan import show_plan
 from study.console.summary import show_findings, show_next_steps
 from study.scheduling.cluster import Cluster
-from study.scheduling.workers import CpuBesideGpu, Workers, default_count, local_workers
 from study.store.folder import FolderInUseError, StudyFolder
 from study.store.spreadsheets import write_table
 from study.store.tables import StudyTables
@@ -27,24 +25,6 @@ from study.tracking.server import Server
 from study.tracking.summaries import Overview
 
 
-def choose_workers(count: int | None, scheduler: str | None) -> int | str | None:
-    """Check the two options, and return a count, a Dask address, or None for the default."""
-    if count is not None and scheduler:
-        raise InputError("Give either workers or a scheduler. A cluster brings its own workers.")
-    if count is not None and count < 0:
-        raise InputError(f"workers must be 0 or more, not {count}.")
-    return scheduler or count
-
-
-def preview(prepared: Prepared, workers: int | None = None) -> None:
-    """Show the plan and a rough time for it. Nothing is written to the folder."""
-    show_plan(prepared.loads)
-    if prepared.unfinished:
-        with closing(_open_workers(prepared, workers)) as pool:  # None starts without a job.
-            count, gpu_workers = pool.size, pool.gpu_workers
-        show_estimates(prepared, count, gpu_workers)
-
-
 def execute(
     prepared: Prepared,
     workers: int | str | None = None,
@@ -52,27 +32,35 @@ def execute(
     views: ViewWriter | None = None,
     verbose: bool = False,
 ) -> StudyTables:
-    """Train what is missing, and bring every view up to date.
+    """Train what is missing, bring every view up to date, and print the findings.
 
     Args:
-        workers: A number of local processes, or a Dask scheduler's address.
-        server: Where the MLflow runs go, if not to the folder's own store.
-        views: What draws the report and writes optuna.db. By default, this process.
-        verbose: Whether to print all findings, and not only a screen of them.
+        workers: A number of local processes, a Dask scheduler's address, or None for the default.
+        server: Where the MLflow runs go, if not to the folder's own database.
+        views: Draws the report and writes optuna.db. By default this process does.
+        verbose: Whether to print all findings, and not only one screen of them.
+
+    Returns:
+        The study's results, as they were written to its CSV files.
+
+    Raises:
+        Halted: If the folder cannot be written to, or the budget ran out within the first seed.
     """
     folder, views = prepared.folder, views or ViewWriter(in_process=True)
-    with closing(_open_workers(prepared, workers)) as pool:
-        training = Training(prepared, pool)
-        features = _prepare_data(prepared, elsewhere=isinstance(pool, Cluster))
+    with closing(open_workers(prepared, workers)) as opened:
+        training = Training(prepared, opened)
+        features = _prepare_data(prepared, on_cluster=isinstance(opened, Cluster))
         # The views' processes write to the folder, so they stop before its lock is released.
-        with folder.locked(), closing(views), _halting(folder.path):
+        with folder.locked(), closing(views), _halting_on_write_errors(folder.path):
             folder.adopt(prepared.manifest.model_copy(update={"feature_seconds": features}))
             try:
                 with mirroring(folder, server, training.seconds_to_wait) as mirror:
                     training.run(mirror, views)
                     selection = Selection([folder])
                     _report(selection, folder.path, mirror, views)
-            finally:  # Last, when MLflow's run ids are known; and after an interruption too.
+            finally:
+                # The CSV files come last, since they hold MLflow's run ids. An interrupted study
+                # gets them too.
                 tables = StudyTables.of(folder)
                 write_table(verdicts(Selection([folder])), folder.path / "verdicts.csv")
                 tables.write(folder.path)
@@ -90,10 +78,12 @@ def mirroring(
     server: Server | None = None,
     seconds_to_wait: Callable[[], float | None] = lambda: None,
 ) -> Iterator[Mirror]:
-    """Give an MLflow mirror that begins with the runs that the folder already holds.
+    """Yield a mirror that copies runs to MLflow, beginning with the folder's finished ones.
+
+    On leaving, this waits for the mirror, and prints what MLflow did not take.
 
     Args:
-        seconds_to_wait: Gives the time that MLflow may still take at the end, if that is limited.
+        seconds_to_wait: Returns how long that wait may take, or None for no limit.
     """
     mirror = Mirror(folder.path, folder.manifest, server, on_refusal=output.say)
     try:
@@ -119,77 +109,43 @@ def mirroring(
 
 
 def refresh_mlflow(folder: StudyFolder) -> None:
-    """Bring the folder's own store up to date, the summaries and their page included.
+    """Bring the folder's own MLflow database up to date, with the summaries and their page.
 
-    A run that is under way does so itself.
+    This does nothing while a study runs in the folder, since that run updates MLflow itself.
     """
     with (
         suppress(FolderInUseError),
         folder.locked(),
-        _halting(folder.path),
+        _halting_on_write_errors(folder.path),
         mirroring(folder) as mirror,
     ):
         views = ViewWriter(in_process=True)
         _report(Selection([folder]), folder.path, mirror, views, keep_page=True)
 
 
-def _open_workers(prepared: Prepared, workers: int | str | None) -> Workers:
-    if not prepared.unfinished:
-        return local_workers(0, gpus=0)
-    if not isinstance(workers, str):
-        gpus = _gpus(prepared)
-        if workers is None and gpus and "cpu" in _devices(prepared):
-            return CpuBesideGpu(gpus)
-        return local_workers(default_count(gpus) if workers is None else workers, gpus)
-    cluster = Cluster(workers)
-    try:
-        cluster.verify([load.planned.setup for load in prepared.unfinished])
-        output.say(f"Workers at {workers}: {len(cluster.addresses()) or 'none yet; waiting'}.")
-    except BaseException:
-        cluster.close()
-        raise
-    return cluster
+def _prepare_data(prepared: Prepared, on_cluster: bool) -> dict[str, float]:
+    """Read every image, which may still reveal bad input, and compute any backbone's features.
 
-
-def _devices(prepared: Prepared) -> set[str]:
-    return {load.planned.setup.network.device for load in prepared.unfinished}
-
-
-def _gpus(prepared: Prepared) -> int:
-    """Return the number of GPUs that the unfinished work can use."""
-    devices = _devices(prepared)
-    if devices <= {"cpu"} or ("cuda" not in devices and version("torch").endswith("+cpu")):
-        return 0
-    import torch  # It takes seconds, for which the workers wait.
-
-    from datamodules.core.devices import cuda_fault
-
-    if not (fault := cuda_fault()):
-        return torch.cuda.device_count()
-    if "cuda" in devices:
-        raise InputError(f"train.device=cuda, but {fault}. Use train.device=auto.")
-    if torch.cuda.is_available():
-        output.say(f"Training on the CPU, since {fault}.")
-    return 0
-
-
-def _prepare_data(prepared: Prepared, elsewhere: bool) -> dict[str, float]:
-    """Read every frame, which may still show bad input, and compute the backbone's features."""
+    Returns:
+        By dataset, the seconds that the features took.
+    """
     previous = prepared.folder.previous
     features = dict(previous.feature_seconds) if previous else {}
     plans = [load.planned for load in prepared.unfinished]
     setups = {(p.arm.dataset, p.setup.network.loading().transforms): p.setup for p in plans}
     for (dataset, transforms), setup in setups.items():
-        if elsewhere and transforms.backbone:
+        if on_cluster and transforms.backbone:
             continue
-        if took := setup.dataset.prepare(setup.network.loading()):
+        with output.waiting(f"Preparing the data of {dataset}", spinner=False):
+            took = setup.dataset.prepare(setup.network.loading())
+        if took:
             features[dataset] = took
             output.say(f"The backbone's features of {dataset} took {took:,.0f} s, once for all.")
     return features
 
 
 @contextmanager
-def _halting(folder: Path) -> Iterator[None]:
+def _halting_on_write_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -209,11 +165,15 @@ def _finish_searches(views: ViewWriter, seconds_to_wait: Callable[[], float | No
 def _report(
     selection: Selection, folder: Path, mirror: Mirror, views: ViewWriter, keep_page: bool = False
 ) -> None:
-    """Have the report drawn, and meanwhile give MLflow the summaries that do not need it."""
+    """Update the report, optuna.db, the models to deploy and MLflow's summaries.
+
+    Args:
+        keep_page: Whether a report that already exists stays as it is.
+    """
     out = folder / "report"
-    is_kept = keep_page and (out / "index.html").exists()
+    has_page = keep_page and (out / "index.html").exists()
     with output.waiting("Drawing the report"):
-        wait_for_report = None if is_kept else views.draw_report(folder)
+        wait_for_report = None if has_page else views.draw_report(folder)
         views.write_searches(folder)
         overview = Overview(selection)
         for entry in overview.means:

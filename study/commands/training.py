@@ -7,10 +7,10 @@ from datamodules.core.errors import Halted
 from study.commands.preparation import Prepared
 from study.commands.progress_listener import ProgressListener
 from study.commands.view_writer import ViewWriter
-from study.config.durations import as_duration, seconds_in
+from study.config.durations import seconds_in
 from study.console import output
-from study.console.plan import show_forecast
 from study.console.progress import showing_progress
+from study.report.numbers import counted
 from study.scheduling.cluster import Cluster
 from study.scheduling.scheduler import Listener, Scheduler
 from study.scheduling.time_budget import TimeBudget
@@ -23,29 +23,31 @@ from study.tracking.mirror import Mirror
 
 
 class Training:
-    """Carries out a study's missing jobs, as far as its rounds and its budget go.
+    """The training of a prepared study, as far as its rounds of seeds and its budget go.
 
-    Making one writes nothing to the folder.
+    Creating it writes nothing to the study folder. `run` does the work.
 
     Raises:
         InputError: If the budget is too small for one seed of every method.
     """
 
-    def __init__(self, prepared: Prepared, pool: Workers) -> None:
-        self._prepared, self._pool = prepared, pool
+    def __init__(self, prepared: Prepared, workers: Workers) -> None:
+        self._prepared, self._workers = prepared, workers
         self._folder, self._rounds, self._budget = prepared.folder, prepared.rounds, prepared.budget
         self._later_seconds = 0.0
-        """The time for the seeds of this round that come after the present batch."""
+        """The estimated time for this round's seeds that come after the present batch."""
         self._seconds_lacking: float | None = None
-        """If the budget ran out within the first seed, the time for the rest of that seed."""
+        """The time still needed for the first seed, if the budget ran out within it."""
         loads = self._budget.smallest_batch() if self._budget else prepared.loads
         timings = Timings()
         # This machine's speed says nothing of a cluster's, so there the first seed is the timing.
-        if self._budget and any(load.work for load in loads) and not isinstance(pool, Cluster):
-            timings = _time_a_few_steps(loads, pool.size)
-            seconds = TimeEstimator(loads, timings).predict(loads, pool.size, pool.gpu_workers)
+        if self._budget and any(load.work for load in loads) and not isinstance(workers, Cluster):
+            timings = time_a_few_steps(loads, workers.size)
+            seconds = TimeEstimator(loads, timings).predict(
+                loads, workers.size, workers.gpu_workers
+            )
             self._budget.refuse_if_too_small(seconds)
-        # Without the time for preparing the data, which is over when the first batch begins.
+        # This leaves out the time to prepare the data, which is over before the first batch.
         self._estimator = TimeEstimator(loads, Timings(timings.seconds))
 
     def run(self, mirror: Mirror, views: ViewWriter) -> None:
@@ -63,7 +65,7 @@ class Training:
             def show(outlook: Outlook, arm: Arm) -> None:
                 show_progress(self._within_budget(outlook), arm)
 
-            listener = ProgressListener(self._estimator, self._pool, show, mirror, pass_on)
+            listener = ProgressListener(self._estimator, self._workers, show, mirror, pass_on)
             try:
                 if self._budget:
                     self._budget.backlog = lambda: mirror.seconds_behind
@@ -71,9 +73,9 @@ class Training:
                 else:
                     self._run_rounds(listener)
             finally:
-                # Now, so that no worker holds memory or trains on during what follows.
-                self._pool.close()
-        if self._rounds.is_over:  # Until then, an unfinished run may need them.
+                # No worker may hold memory or go on training while the views are written.
+                self._workers.close()
+        if self._rounds.is_over:  # Until then, an unfinished run may need any checkpoint.
             folder.drop_spare_checkpoints()
 
     def seconds_to_wait(self) -> float | None:
@@ -92,28 +94,28 @@ class Training:
             raise Halted(message)
 
     def _run_rounds(self, listener: Listener) -> None:
-        Scheduler(self._prepared.loads, self._folder).run(self._pool, listener)
+        Scheduler(self._prepared.loads, self._folder).run(self._workers, listener)
         self._rounds.advance()
         while not self._rounds.is_over:
             loads = workloads(self._rounds.arms(), self._folder)
             self._begin(loads)
-            Scheduler(loads, self._folder).run(self._pool, listener)
+            Scheduler(loads, self._folder).run(self._workers, listener)
             self._rounds.advance()
-        # A last round that the folder already held had nothing to train.
+        # The loop skips a last round that the folder already held, but the plan must list it.
         self._folder.replan([planned.arm for planned in self._rounds.arms()])
 
     def _run_batches(self, budget: TimeBudget, listener: Listener, views: ViewWriter) -> None:
-        rounds, pool, folder = self._rounds, self._pool, self._folder
-        has_ended = True
-        while has_ended and not rounds.is_over:
-            batch = budget.next_batch(self._estimator, pool)
+        rounds, workers, folder = self._rounds, self._workers, self._folder
+        batch_finished = True
+        while batch_finished and not rounds.is_over:
+            batch = budget.next_batch(self._estimator, workers)
             if batch is None:
                 break
             later_seeds = max(0, rounds.seeds_lacking - batch.seeds) + rounds.seeds_unplanned
             self._later_seconds = later_seeds * batch.seconds / batch.seeds
             self._begin(batch.loads)
             began = time.monotonic()
-            has_ended = Scheduler(batch.loads, folder).run(pool, listener, budget.is_spent)
+            batch_finished = Scheduler(batch.loads, folder).run(workers, listener, budget.is_spent)
             views.catch_up(folder.path, lambda: budget.seconds_to_train)
             budget.note_batch(time.monotonic() - began, self._predict(batch.loads))
             rounds.advance()
@@ -137,12 +139,12 @@ class Training:
             output.say(line)
 
     def _predict(self, loads: Sequence[Workload]) -> float:
-        return self._estimator.predict(loads, self._pool.size, self._pool.gpu_workers)
+        return self._estimator.predict(loads, self._workers.size, self._workers.gpu_workers)
 
     def _within_budget(self, outlook: Outlook) -> Outlook:
-        """Extend a batch's outlook to the whole round, or to as much of it as the budget allows.
+        """Extend a batch's outlook to the whole round, or to as much as the budget allows.
 
-        How much will be trained is not known ahead, so its share is that of the budget.
+        It is not known ahead how many seeds will fit, so progress is the used share of the budget.
         """
         if not self._budget:
             return outlook
@@ -151,25 +153,7 @@ class Training:
         return outlook._replace(share=share, seconds=seconds)
 
 
-def show_estimates(prepared: Prepared, workers: int, gpu_workers: int) -> None:
-    """Print how long the plan would take, and what its rounds and its budget mean for that."""
-    timings = _time_a_few_steps(prepared.loads, workers)
-    estimator = TimeEstimator(prepared.loads, timings)
-    seconds = estimator.predict(prepared.loads, workers, gpu_workers)
-    show_forecast(seconds, workers)
-    if prepared.rounds.open:
-        longest = workloads(prepared.rounds.longest_plan(), prepared.folder)
-        if (most := estimator.predict(longest, workers, gpu_workers)) > seconds:
-            output.say(
-                "That is for the round above. If every method goes on to the last round of "
-                f"seeds=auto, it is about {as_duration(most)} in all."
-            )
-    if budget := prepared.budget:
-        budget.refuse_if_too_small(estimator.predict(budget.smallest_batch(), workers, gpu_workers))
-        output.say(f"The study ends within budget={budget.limit}, if need be with fewer seeds.")
-
-
-def _time_a_few_steps(loads: Sequence[Workload], workers: int) -> Timings:
+def time_a_few_steps(loads: Sequence[Workload], workers: int) -> Timings:
     """Time each network of these arms in this process, behind a spinner."""
     with output.waiting("Timing a few steps"):
         from study.scheduling.timed_steps import time_plan  # It loads torch.
@@ -193,5 +177,5 @@ def _announcements(loads: Sequence[Workload]) -> list[str]:
         if len(arms) == len(of_problem):
             methods = "every method"
         count = max(len(arm.runs) for arm in arms)
-        lines.append(f"{name}: training up to {count} seed{'s' * (count > 1)} of {methods}.")
+        lines.append(f"{name}: training up to {counted(count, 'seed')} of {methods}.")
     return lines

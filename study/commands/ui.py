@@ -1,4 +1,7 @@
-"""The command `ui`. Its imports are late, since the server takes longest and so starts first."""
+"""The command `ui`, which serves a study's MLflow runs.
+
+MLflow's server is slow to start. So it is started first, and the heavy imports come after it.
+"""
 
 import sqlite3
 from contextlib import ExitStack, closing
@@ -9,6 +12,14 @@ from study.config.file_names import MANIFEST
 from study.tracking.relocation import relocate_artifacts
 from study.tracking.ui import UiServer
 from study.tracking.uris import MLFLOW_DATABASE
+
+
+def latest_folder(parent: Path) -> Path:
+    """Return the study folder in `parent` whose plan was written last."""
+    manifests = list(parent.glob(f"*/{MANIFEST}"))
+    if not manifests:
+        raise InputError(f"There is no study in {parent}/. Name a study folder, or run a study.")
+    return max(manifests, key=lambda path: path.stat().st_mtime).parent
 
 
 def serve_ui(folder: Path, port: int | None) -> None:
@@ -26,7 +37,7 @@ def serve_ui(folder: Path, port: int | None) -> None:
         name = study.manifest.experiment
         if server and not server.wait_for_start():
             server = None
-        # A large study takes a while to check, so a store that has its summary is shown meanwhile.
+        # Refreshing a large study takes a while. If MLflow has its summary, the link comes first.
         was_ready = server is not None and server.has_overview(name)
         if not was_ready:
             running.refresh_mlflow(study)
@@ -44,7 +55,7 @@ def serve_ui(folder: Path, port: int | None) -> None:
 
 
 def _has_store(folder: Path) -> bool:
-    """Return whether this is a study folder with a store that can be served as it is."""
+    """Return whether this is a study folder whose MLflow database can be served as it is."""
     if not ((folder / MLFLOW_DATABASE).is_file() and (folder / MANIFEST).is_file()):
         return False
     try:

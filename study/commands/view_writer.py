@@ -1,7 +1,8 @@
-"""Draws the report and writes optuna.db in processes of their own.
+"""Draws the report and writes optuna.db, each in a process of its own.
 
 The driver is busy with the scheduler and with MLflow, and threads would share its one core. This
-module's imports are late, so that a process can start before the driver has loaded anything.
+module imports heavy libraries only inside functions, so that a process can start before the driver
+has loaded any.
 """
 
 from collections.abc import Callable
@@ -19,17 +20,17 @@ if TYPE_CHECKING:
     from study.store.runs import Run
 
 _TRIALS_PER_BATCH = 10  # Opening optuna.db costs as much as writing a trial or two.
-_TRIALS_PER_BATCH_HERE = 100  # In this process, batches serve only to look at the time.
+_TRIALS_PER_BATCH_IN_PROCESS = 100  # Batches then serve only to check the time between them.
 _REPORT_MODULES = "study.report.build", "matplotlib.backends.backend_pdf"
 
 
 class ViewWriter:
-    """Writes the two views beside the driver's work, and beside each other.
+    """A background writer of the report and of optuna.db.
 
     The report's process starts at once, and loads the plotting libraries while the driver plans.
 
     Args:
-        in_process: Do the work in this process instead, and only at the end of the run.
+        in_process: Whether to start no process, and do each task here when it is waited for.
     """
 
     def __init__(self, in_process: bool) -> None:
@@ -46,7 +47,7 @@ class ViewWriter:
         self._unwritten.append(run)
         if self._searches.is_busy:
             return
-        batch_size = _TRIALS_PER_BATCH_HERE if self._in_process else _TRIALS_PER_BATCH
+        batch_size = _TRIALS_PER_BATCH_IN_PROCESS if self._in_process else _TRIALS_PER_BATCH
         if sum(len(each.trials) for each in self._unwritten) >= batch_size:
             self.write_searches(folder)
 
@@ -57,10 +58,13 @@ class ViewWriter:
             self._unwritten = []
 
     def wait_for_searches(self, seconds_left: Callable[[], float | None] = lambda: None) -> None:
-        """Wait until the searches are written, and raise any error of their writing.
+        """Wait until the searches are written, and raise any error from writing them.
 
         Args:
-            seconds_left: Gives the time after which a TimeoutError ends the wait, or None.
+            seconds_left: Returns how long the wait may still take, or None for no limit.
+
+        Raises:
+            TimeoutError: If that time runs out.
         """
         while self._batches:
             if not self._searches.is_idle_within(seconds_left()):
@@ -69,7 +73,7 @@ class ViewWriter:
             del self._batches[0]
 
     def catch_up(self, folder: Path, seconds_left: Callable[[], float]) -> None:
-        """Without a process for them, write the queued searches now and not at the end."""
+        """Write the queued searches now, if there is no process that writes them meanwhile."""
         if self._in_process:
             self.write_searches(folder)
             with suppress(Exception):  # The batch stays queued, and the last wait reports it.
@@ -86,7 +90,7 @@ class ViewWriter:
 
 
 class _Runner:
-    """Runs tasks in turn, in one process that starts with the first of them, or in this one."""
+    """A queue of tasks for one process, which starts with the first task, or for this process."""
 
     def __init__(self, in_process: bool) -> None:
         self._pool = None if in_process else process_pool(1)

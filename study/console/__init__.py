@@ -1,1 +1,1 @@
-"""All that the commands print. It fits 100 columns, in a terminal and in a pipe alike."""
+"""Everything that the commands print. It fits 100 columns, in a terminal and in a pipe."""

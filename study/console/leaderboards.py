@@ -16,8 +16,8 @@ from study.console.output import say, say_table
 from study.metrics import METRICS
 from study.report.numbers import MISSING, Estimate, counted, rate_range, score_texts, significant
 
-_ROWS_IN_ALL, _LEAST_ROWS = 20, 4
-"""How many rows the leaderboards share, and how many each gets at least."""
+_TOTAL_ROWS, _MIN_ROWS_EACH = 20, 4
+"""The rows that all leaderboards share, so that they fit a screen, and the fewest for one."""
 
 
 def show_leaderboards(problems: Sequence[Problem], verbose: bool) -> None:
@@ -27,9 +27,9 @@ def show_leaderboards(problems: Sequence[Problem], verbose: bool) -> None:
         verbose: Whether to print every method, even where that takes more than a screen.
     """
     boards = [leaderboard(problem) for problem in problems]
-    most = max(_LEAST_ROWS, _ROWS_IN_ALL // len(boards))
+    most_rows = max(_MIN_ROWS_EACH, _TOTAL_ROWS // len(boards))
     shown = [
-        board.rows if verbose else _chosen_rows(board, problem.pair, most)
+        board.rows if verbose else _chosen_rows(board, problem.pair, most_rows)
         for board, problem in zip(boards, problems, strict=True)
     ]
     has_seed_column = any(len({_seeds(row) for row in rows}) > 1 for rows in shown)
@@ -42,9 +42,8 @@ def show_leaderboards(problems: Sequence[Problem], verbose: bool) -> None:
         headings.append(len(lines) - 1)
         cells = _cells(board)
         for row in rows:
-            lines.append(
-                [*cells[row.method], _seeds(row)] if has_seed_column else cells[row.method]
-            )
+            seed_cell = [_seeds(row)] if has_seed_column else []
+            lines.append([*cells[row.method], *seed_cell])
     say_table(lines, text_columns=[0], bold_rows=headings)
 
     say(f"\n{_legend([row for rows in shown for row in rows])}")
@@ -54,11 +53,11 @@ def show_leaderboards(problems: Sequence[Problem], verbose: bool) -> None:
         say(f"--verbose adds {more_rows}what each method is, the evidence and the diagnostics.")
 
 
-def _chosen_rows(board: Leaderboard, pair: Sequence[str], most: int) -> list[Row]:
-    """Return the best, the recommended, the learned and the searched method, and the next best."""
+def _chosen_rows(board: Leaderboard, pair: Sequence[str], most_rows: int) -> list[Row]:
+    """Return the rows to show: the best, the recommended, the compared pair, and the next best."""
     recommended = [row.method for row in board.rows if row.recommended]
     by_rank = [row.method for row in board.rows]
-    wanted = list(dict.fromkeys([by_rank[0], *recommended, *pair, *by_rank]))[:most]
+    wanted = list(dict.fromkeys([by_rank[0], *recommended, *pair, *by_rank]))[:most_rows]
     return [row for row in board.rows if row.method in wanted]
 
 
@@ -66,8 +65,9 @@ def _heading(board: Leaderboard, rows: Sequence[Row], has_seed_column: bool) -> 
     title = board.name
     if not has_seed_column:
         first = rows[0]
-        is_whole = first.seeds == first.planned_seeds
-        title += f", {counted(first.seeds, 'seed') if is_whole else f'{_seeds(first)} seeds'}"
+        has_all_seeds = first.seeds == first.planned_seeds
+        seeds = counted(first.seeds, "seed") if has_all_seeds else f"{_seeds(first)} seeds"
+        title += f", {seeds}"
     headline = METRICS[board.headline_metric].label if board.headline_metric else ""
     heading = [
         title,

@@ -1,4 +1,4 @@
-"""Writes paragraphs, tables and command lines. It loads no heavy library."""
+"""Prints paragraphs, tables and command lines. This module loads no heavy library."""
 
 import os
 import re
@@ -21,8 +21,8 @@ from rich.text import Text
 
 WIDTH = 100
 PATIENCE_SECONDS = 60.0
-"""After so long without a sign of life, the console says what it is waiting for."""
-_NARROWEST_TEXT = 14  # Of a table's column of names, which wraps.
+"""The time without progress after which the console says what it is waiting for."""
+_NARROWEST_TEXT = 14  # A table's column of text is never wrapped to less than this width.
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -34,7 +34,8 @@ def say(
     A line that is indented stays whole, so that a command or a traceback can be copied.
 
     Args:
-        first: What goes before the first line, such as a bullet. The others are indented as far.
+        first: A prefix for the first line, such as a bullet. Later lines are indented to match.
+        bold: Whether a terminal shows it in bold.
         error: Whether it goes to the standard error.
         wrap: Whether to wrap it at all. A line with a link is easier to use in one piece.
     """
@@ -60,25 +61,26 @@ def say_table(
     """Print rows in columns. If they are too wide, the text wraps and the numbers stay whole.
 
     Args:
-        text_columns: The places of the columns that are aligned left. The others hold numbers.
+        text_columns: The indices of the columns that are aligned left. The others hold numbers.
+        bold_rows: The indices of the rows that are headings.
     """
     cells = [[_visible(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    room, gaps = _width(sys.stdout), len(widths) - 1
-    gap = 2 if sum(widths) + 2 * gaps <= room else 1
-    while sum(widths) + gap * gaps > room:
-        widest = max(text_columns, key=lambda place: widths[place])
+    available, gap_count = _width(sys.stdout), len(widths) - 1
+    gap = 2 if sum(widths) + 2 * gap_count <= available else 1
+    while sum(widths) + gap * gap_count > available:
+        widest = max(text_columns, key=lambda index: widths[index])
         if widths[widest] <= _NARROWEST_TEXT:
             break
         widths[widest] -= 1
 
     table = Table.grid(padding=(0, gap))
-    for place, width in enumerate(widths):
-        justify_left = place in text_columns
+    for index, width in enumerate(widths):
+        justify_left = index in text_columns
         table.add_column(justify="left" if justify_left else "right", width=width, overflow="fold")
-    for place, row in enumerate(cells):
-        table.add_row(*map(Text, row), style="bold" if place in bold_rows else None)
-    drawing = Console(width=sum(widths) + gap * gaps, force_jupyter=False)
+    for index, row in enumerate(cells):
+        table.add_row(*map(Text, row), style="bold" if index in bold_rows else None)
+    drawing = Console(width=sum(widths) + gap * gap_count, force_jupyter=False)
     with drawing.capture() as drawn:
         drawing.print(table)
     _write("\n".join(line.rstrip() for line in drawn.get().splitlines()), sys.stdout)
@@ -92,8 +94,13 @@ def live_terminal() -> Console | None:
 
 
 @contextmanager
-def waiting(task: str) -> Iterator[None]:
-    """Show a spinner beside the name of a task, and print a line whenever its time has doubled."""
+def waiting(task: str, spinner: bool = True) -> Iterator[None]:
+    """Name a slow task while it runs, with a reminder after a minute, two, four and so on.
+
+    Args:
+        task: What is being done, such as "Loading the data".
+        spinner: Whether a terminal also shows a spinner. It would garble a task's own progress bar.
+    """
     has_ended = threading.Event()
 
     def remind() -> None:
@@ -103,7 +110,7 @@ def waiting(task: str) -> Iterator[None]:
             say(f"{task} has not ended after {in_words(waited)}.")
 
     threading.Thread(target=remind, daemon=True).start()
-    terminal = live_terminal()
+    terminal = live_terminal() if spinner else None
     try:
         with terminal.status(Text(_visible(task))) if terminal else nullcontext():
             yield
@@ -119,7 +126,7 @@ def in_words(seconds: float) -> str:
 
 
 def command(*words: str | Path) -> str:
-    """Return a command line with these arguments, in the form that started this program."""
+    """Return a command line to suggest to the user, in the form that they started this program."""
     python = Path(sys.executable)
     if sys.argv[0].endswith("run_study.py"):
         return _quoted([_on_path("python", python), sys.argv[0], *map(str, words)])
@@ -145,7 +152,7 @@ def _width(stream: TextIO) -> int:
 
 
 def _visible(text: str) -> str:
-    """Spell out control characters, since a name from a user's file must not steer the terminal."""
+    """Escape control characters, so that a name from a user's file cannot steer the terminal."""
     return _CONTROL_CHARACTER.sub(lambda found: repr(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 

@@ -22,35 +22,47 @@ def announce(
         say(f"{problem}:", bold=True)
         for sentence in sentences:
             say(sentence, first="- ")
-    reused, to_train = (sum(getattr(load, n) for load in loads) for n in ("reused", "to_train"))
+    reused = sum(load.reused for load in loads)
+    to_train = sum(load.to_train for load in loads)
     runs = sum(len(arm.runs) for arm in (*manifest.arms, *manifest.gap_arms))
     say(f"Study {manifest.name} in {folder.path}: {runs:,} runs.")
     say(f"Trainings: {reused:,} to reuse, {to_train:,} to train.")
-    if previous := folder.previous:
-        for key, value in manifest.config.items():
-            if (before := previous.config.get(key, value)) != value:
-                say(f"Changed {key}: {as_typed(before)} -> {as_typed(value)}")
-        for name, info in manifest.datasets.items():
-            known = previous.datasets.get(name)
-            if known and previous.comparable(known.digest) != manifest.comparable(info.digest):
-                upgraded = previous.format < manifest.format
-                how = ", or how it is read and split" if upgraded else ""
-                say(f"Changed the data of {name}{how}.")
+    if folder.previous:
+        _show_changes(folder.previous, manifest)
     if superseded := folder.superseded_by(manifest):
         datasets = named(list(dict.fromkeys(run.arm.dataset for run in superseded)))
         say(
             f"Runs of an earlier release that this plan no longer uses: {len(superseded):,}, on "
             f"{datasets}. Their results and models stay in the study folder {folder.snapshot}."
         )
+    _show_damage(folder)
+
+
+def _show_changes(previous: Manifest, manifest: Manifest) -> None:
+    for key, value in manifest.config.items():
+        before = previous.config.get(key, value)
+        if before != value:
+            say(f"Changed {key}: {as_typed(before)} -> {as_typed(value)}")
+    for name, info in manifest.datasets.items():
+        known = previous.datasets.get(name)
+        if known and previous.comparable(known.digest) != manifest.comparable(info.digest):
+            is_upgrade = previous.format < manifest.format
+            how = ", or how it is read and split" if is_upgrade else ""
+            say(f"Changed the data of {name}{how}.")
+
+
+def _show_damage(folder: StudyFolder) -> None:
     for path in folder.damaged:
-        lost = "What it held counts as missing; the file can be deleted."
-        say(f"Cannot read {path}. {lost if path.parent != folder.path else 'It is written anew.'}")
+        if path.parent == folder.path:  # It is study.json, and not a file of records.
+            say(f"Cannot read {path}. It is written anew.")
+        else:
+            say(f"Cannot read {path}. What it held counts as missing; the file can be deleted.")
     for path in folder.weights.damaged:
         say(f"{path} is damaged, so it is not used. Weights without another copy train again.")
 
 
 def show_plan(loads: Sequence[Workload]) -> None:
-    """Print a table with each arm's budget, and how many of its fits are still to train."""
+    """Print each arm's seeds, steps and batch size, and its trainings to reuse and to do."""
     rows: list[list[str]] = []
     headings, problem = [], None
     titles = ["Condition", "Seeds", "Steps", "Batch", "Reuse", "Train"]
@@ -61,8 +73,9 @@ def show_plan(loads: Sequence[Workload]) -> None:
             rows += [[""] * (1 + len(titles)), [" ".join(problem), *titles]]
             headings.append(len(rows) - 1)
         condition = arm.shift or ("" if arm.condition == BASE else arm.condition)
-        budget = (arm.settings.get(f"train.{key}", 0) for key in ("steps", "batch_size"))
-        numbers = (len(arm.runs), *budget, load.reused, load.to_train)
+        steps = arm.settings.get("train.steps", 0)
+        batch_size = arm.settings.get("train.batch_size", 0)
+        numbers = len(arm.runs), steps, batch_size, load.reused, load.to_train
         rows.append([f"  {arm.method}", condition, *(f"{number:,}" for number in numbers)])
     say_table(rows, text_columns=(0, 1), bold_rows=headings)
 

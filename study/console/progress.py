@@ -1,4 +1,4 @@
-"""Shows how far a study has come, and says so when its work gives no sign of life."""
+"""Shows a study's progress, and says so when a job seems to have stalled."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,10 +21,10 @@ _MOST_SECONDS_PER_LINE = 600
 
 @contextmanager
 def showing_progress(budget: str | None = None) -> Iterator[Callable[[Outlook, Arm], None]]:
-    """Give a function that updates a terminal's progress bar, or else prints a line now and then.
+    """Yield a function that updates a progress bar, or in a pipe prints a line now and then.
 
     Args:
-        budget: The study's time limit, if the outlook's share is the part of it that is used.
+        budget: The study's time limit, if it has one. Progress is then the used share of it.
     """
     measure = f"of budget={budget} used" if budget else "trained"
     terminal = output.live_terminal()
@@ -49,10 +49,10 @@ def showing_progress(budget: str | None = None) -> Iterator[Callable[[Outlook, A
 
 
 class SilenceAlarm:
-    """Says when a job has given no sign of life for a long time.
+    """A warning for jobs that have reported no progress for a long time.
 
-    Such a job may only be slow, as a large network's validation is. So each message doubles the
-    patience with that kind of work on that dataset and model.
+    Such a job may only be slow, as a large network's validation is. So each warning doubles the
+    time until the next one, for that kind of work on that dataset and model.
     """
 
     def __init__(self) -> None:
@@ -75,11 +75,12 @@ class SilenceAlarm:
 
 
 def _is_news(outlook: Outlook, printed: Outlook | None) -> bool:
+    """Return whether the outlook differs enough from the last printed one to get its own line."""
     if printed is None:
         return outlook.share >= _SHARE_PER_LINE or outlook.seconds >= _MOST_SECONDS_PER_LINE
     return (
         abs(outlook.share - printed.share) >= _SHARE_PER_LINE
-        or outlook.share == 1 > printed.share
+        or (outlook.share == 1 and printed.share < 1)
         or printed.seconds - outlook.seconds >= _MOST_SECONDS_PER_LINE
     )
 

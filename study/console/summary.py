@@ -16,9 +16,9 @@ from study.report.verdicts import remarks, statements
 from study.store.deployed import DEPLOYED, read_deployed_card
 from study.store.runs import Run
 
-_MOST_PLACES = 4
+_MOST_NAMED = 4
 _PREDICT_OPTIONS = {"table": ("--table", "FILE"), "folder": ("--images", "DIR")}
-"""By the key that names a user's data, how `predict` is given more of it."""
+"""The option of `predict` that takes new data, by the config key of the study's own data."""
 
 
 def show_findings(selection: Selection, verbose: bool) -> None:
@@ -71,8 +71,8 @@ def show_next_steps(
 
 def _show_list(title: str, paragraphs: Iterable[str]) -> None:
     """Print a title with its bullet points, or nothing if there are none."""
-    for place, paragraph in enumerate(paragraphs):
-        if place == 0:
+    for index, paragraph in enumerate(paragraphs):
+        if index == 0:
             say(f"\n{title}", bold=True)
         say(paragraph, first="- ")
 
@@ -86,12 +86,15 @@ def _methods(selection: Selection) -> list[str]:
 
 
 def _answers(problem: Problem) -> list[str]:
-    said = [" ".join([s.question, f"{s.headline}.", *s.sentences]) for s in statements(problem)]
-    return [*said, *remarks(problem)]
+    answers = [
+        " ".join([statement.question, f"{statement.headline}.", *statement.sentences])
+        for statement in statements(problem)
+    ]
+    return [*answers, *remarks(problem)]
 
 
 def _warnings(selection: Selection) -> list[str]:
-    """Return what changes how the leaderboards must be read."""
+    """Return warnings on diverged, crashed and unfinished runs, and on mixed hardware."""
     diverged: dict[str, list[Run]] = {}
     crashed: dict[str, list[Run]] = {}
     for run in selection.all_runs:
@@ -102,11 +105,11 @@ def _warnings(selection: Selection) -> list[str]:
             crashed.setdefault(cause, []).append(run)
 
     warnings = [
-        f"Diverged, and left out of the means: {_places(selection, runs)}. {what_to_try}"
+        f"Diverged, and left out of the means: {_named_runs(selection, runs)}. {what_to_try}"
         for what_to_try, runs in diverged.items()
     ]
     warnings += [
-        f"A training failed in {_places(selection, runs)}, and the next run will try it again: "
+        f"A training failed in {_named_runs(selection, runs)}, and the next run will try it again: "
         f"{cause}"
         for cause, runs in crashed.items()
     ]
@@ -117,16 +120,16 @@ def _warnings(selection: Selection) -> list[str]:
     return warnings
 
 
-def _places(selection: Selection, runs: Sequence[Run]) -> str:
+def _named_runs(selection: Selection, runs: Sequence[Run]) -> str:
     """Return the methods and datasets of these runs, such as "Fixed rate on digits (2 runs)"."""
     counts = Counter((run.arm.method, run.arm.dataset) for run in runs)
-    places = [
+    parts = [
         f"{selection.method_label(method)} on {selection.label(dataset)} ({counted(count, 'run')})"
-        for (method, dataset), count in counts.most_common(_MOST_PLACES)
+        for (method, dataset), count in counts.most_common(_MOST_NAMED)
     ]
-    if others := len(runs) - sum(count for _, count in counts.most_common(_MOST_PLACES)):
-        places.append(counted(others, "other run"))
-    return "; ".join(places)
+    if others := len(runs) - sum(count for _, count in counts.most_common(_MOST_NAMED)):
+        parts.append(counted(others, "other run"))
+    return "; ".join(parts)
 
 
 def _predict_command(problem: Problem, folder: Path) -> str | None:

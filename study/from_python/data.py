@@ -15,7 +15,7 @@ from datamodules.images.arrays import pictures
 from datamodules.tables.sheet import with_plain_labels
 
 Files = dict[str, bytes]
-"""Contents by relative path."""
+"""The contents of files, by relative path."""
 
 _TARGET = "y"
 _DATAMODULE = '''\
@@ -46,16 +46,18 @@ class Arrays(LightningDataModule):
     def test_dataloader(self):
         return self.loader(2)
 '''
-_PARTS_IN_TURN = np.array([0, 0, 1, 0, 2])  # Three fifths train, and a fifth each does the rest.
+_PARTS_IN_TURN = np.array([0, 0, 1, 0, 2])
+"""The parts that examples go to in turn: training (0), validation (1) and test (2)."""
 
 
 class StoredData(NamedTuple):
-    """Files, and the keys of an entry under `data` that describe them."""
+    """A dataset as files, with the config entry under `data` that describes them."""
 
     files: Files
     paths: dict[str, str]
-    """The keys whose values are paths, relative to the files' folder."""
+    """The entry's keys whose values are paths, relative to the files' folder."""
     settings: dict[str, str]
+    """The entry's other keys."""
 
 
 def is_data(value: object) -> bool:
@@ -71,7 +73,7 @@ def is_pair(value: object) -> bool:
 
 
 def store_frame(frame: Any, name: str) -> StoredData:
-    """Write a table as Parquet, which keeps its numbers exact and its types."""
+    """Return a DataFrame as a Parquet file, which keeps its numbers exact and its types."""
     origin = f"The DataFrame of data.{name}"
     if not isinstance(frame, pd.DataFrame):
         raise InputError(
@@ -85,7 +87,7 @@ def store_frame(frame: Any, name: str) -> StoredData:
 
 
 def store_pair(pair: Any, name: str) -> StoredData:
-    """Write rows as a table, 8-bit images as image files, and other arrays as a datamodule."""
+    """Return `(inputs, targets)` as files: a table, 8-bit image files, or else a datamodule."""
     inputs, targets = pair
     x = inputs if isinstance(inputs, pd.DataFrame) else _as_array(inputs)
     y = _as_array(targets)
@@ -155,7 +157,8 @@ def _store_rows(x: Any, y: NDArray[Any], targets: Any, name: str) -> StoredData:
 
 def _store_images(x: NDArray[Any], y: NDArray[Any], name: str) -> StoredData:
     images = pictures(x, f"data.{name}")
-    names = [f"{number:0{len(str(len(images)))}}.png" for number in range(len(images))]
+    digits = len(str(len(images)))
+    names = [f"{number:0{digits}}.png" for number in range(len(images))]
     if y.dtype.kind == "f" or y.ndim not in (1, 3):
         raise InputError(
             f"8-bit images take a class label or a mask of integers each, but the targets of "
@@ -189,6 +192,7 @@ def _png(image: Image.Image) -> bytes:
 
 
 def _store_tensors(x: NDArray[Any], y: NDArray[Any], name: str) -> StoredData:
+    """Split arrays once, and return them with the source of a datamodule that reads them."""
     if x.dtype.kind not in "fiub" or y.dtype.kind not in "fiub":
         raise InputError(
             f"data.{name} should hold numbers, with classes numbered from 0, not {x.dtype} and "
@@ -204,7 +208,7 @@ def _store_tensors(x: NDArray[Any], y: NDArray[Any], name: str) -> StoredData:
             f"The images of data.{name} have the shape {x.shape}, with their channels last. Pass "
             "them as (images, channels, height, width), or as uint8."
         )
-    if np.isin(y, (0, 1)).all():  # Two classes, as a table reads them and a binary loss has them.
+    if np.isin(y, (0, 1)).all():  # These are two classes even as floats, just as in a table.
         y = y.astype(np.int64)
     order = np.random.default_rng(0).permutation(len(y))
     if y.ndim == 1 and y.dtype.kind != "f":  # Each part then gets its share of every class.

@@ -1,4 +1,4 @@
-"""The `def` or `class` statement that makes a copy of a live function or class.
+"""Writes the `def` or `class` statement that makes a copy of a live function or class.
 
 Only the bodies of functions come from their source. Defaults, bases and class attributes are taken
 as they are now, since a notebook's variables may have changed after the definition ran.
@@ -20,7 +20,7 @@ from typing import Any, Generic, NamedTuple
 from study.from_python.syntax import Attributes, class_name_of, source_of, variables_read
 
 Express = Callable[[Any], str]
-"""Returns an expression for a value."""
+"""A function that returns the source of an expression for a value."""
 
 _DESCRIPTORS = re.compile(r"(.*\.)?(staticmethod|classmethod|(cached_)?property|setter|deleter)")
 _LOAD_IT_LATER = (
@@ -34,7 +34,12 @@ _GIVE_IT_SOURCE = (
 
 
 class CannotStoreError(Exception):
-    """A value cannot be written as Python source. The message says what the value is."""
+    """A value cannot be written as Python source.
+
+    Args:
+        what: Describes the value, as a noun phrase.
+        remedy: Tells the user what to do instead.
+    """
 
     def __init__(self, what: str, remedy: str = _LOAD_IT_LATER) -> None:
         super().__init__(what)
@@ -43,7 +48,14 @@ class CannotStoreError(Exception):
 
 @dataclasses.dataclass
 class Variable:
-    """A variable from outside that a definition reads."""
+    """A global or closure variable that a definition reads.
+
+    Attributes:
+        value: Its present value.
+        is_in_closure: Whether it belongs to an enclosing function, and not to the module.
+        uses: The chains of attributes that are read from it. The empty chain is the value itself.
+        is_in_decorator: Whether a decorator reads it, so that it must exist before the definition.
+    """
 
     value: Any
     is_in_closure: bool
@@ -52,7 +64,7 @@ class Variable:
 
 
 class FunctionDefinition:
-    """A function or a method. One that a decorator has wrapped is written with that decorator."""
+    """The definition of a function or a method, with any decorator that has wrapped it."""
 
     def __init__(self, function: Any) -> None:
         inner = inspect.unwrap(function)
@@ -69,7 +81,8 @@ class FunctionDefinition:
             raise CannotStoreError(f"{function!r}, which is wrapped by compiled code")
         elif node := source_of(function):
             self.function = function
-            node.decorator_list = []  # They have left it as it is, or their result is stored apart.
+            # Its decorators have returned it unchanged, or what they returned is stored separately.
+            node.decorator_list = []
         else:
             what = f"the function {function.__qualname__}, whose source Python does not have"
             raise CannotStoreError(what, _GIVE_IT_SOURCE)
@@ -79,6 +92,7 @@ class FunctionDefinition:
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
+        """The global and closure variables that the function reads, by name."""
         function, code = self.function, self.function.__code__
         found: dict[str, Variable] = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -96,6 +110,8 @@ class FunctionDefinition:
         return found
 
     def statement(self, name: str, express: Express) -> str:
+        """Return the `def` statement under this name. `express` writes the default values."""
+
         def parsed(value: Any) -> ast.expr:
             return ast.parse(express(value), mode="eval").body
 
@@ -113,11 +129,11 @@ class _Method(NamedTuple):
     name: str
     definition: FunctionDefinition
     decorator: type | str | None
-    """Such as `staticmethod`, or the text `NAME.setter`."""
+    """Its decorator, such as `staticmethod` or the text `NAME.setter`."""
 
 
 class ClassDefinition:
-    """An ordinary class, a dataclass, an enumeration or a named tuple."""
+    """The definition of an ordinary class, a dataclass, an enumeration or a named tuple."""
 
     def __init__(self, kind: type) -> None:
         if type(kind) not in (type, ABCMeta, EnumType):
@@ -146,16 +162,18 @@ class ClassDefinition:
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
+        """The global and closure variables that the class's methods read, by name."""
         found: dict[str, Variable] = {}
         for method in self._methods:
             for name, variable in method.definition.variables.items():
                 first = found.setdefault(name, variable)
                 first.uses |= variable.uses
                 first.is_in_decorator |= variable.is_in_decorator
-        found.pop("__class__", None)  # The new class gives its methods that one.
+        found.pop("__class__", None)  # The copy of the class gives its methods their own.
         return found
 
     def statement(self, name: str, express: Express) -> str:
+        """Return the `class` statement under this name. `express` writes bases and attributes."""
         bases = [NamedTuple] if self._is_named_tuple else self.kind.__bases__
         listed = ", ".join(express(base) for base in bases if base not in (object, Generic))
         header = f"class {name}({listed}):"

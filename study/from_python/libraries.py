@@ -1,4 +1,4 @@
-"""Tells what a stored script can import from what it has to copy."""
+"""Tells installed code, which a stored script imports, from the user's, which it must copy."""
 
 import sys
 from types import ModuleType
@@ -22,9 +22,9 @@ def is_installed(module: ModuleType) -> bool:
 
 
 def import_path(value: Any, name: object) -> tuple[str, str] | None:
-    """Return the installed module that has this value under this name, and the name.
+    """Return the module and name under which this value can be imported, or None.
 
-    The outermost package that has it comes first, since inner modules move between versions.
+    The outermost package that has it is preferred, since inner modules move between versions.
     """
     home = getattr(value, "__module__", None) or type(value).__module__
     if not (isinstance(home, str) and isinstance(name, str)):

@@ -36,16 +36,20 @@ _HEADER = '''\
 """A copy of a Python object that run_study was given."""
 
 from __future__ import annotations'''
-_MOST_NUMBERS = 200_000  # The text is part of every job and every saved model.
-_DATA = (np.ndarray, torch.Tensor, pd.DataFrame, pd.Series)
-_DESCRIBING_DATA = {"shape", "ndim", "columns"}
+_MAX_ARRAY_ELEMENTS = 200_000  # The script goes into every job and every saved model.
+_DATA_TYPES = (np.ndarray, torch.Tensor, pd.DataFrame, pd.Series)
+_SHAPE_ATTRIBUTES = {"shape", "ndim", "columns"}
 
 
 class Script:
-    """The source of a module in which `name` is a copy of `value`.
+    """The source of a standalone module that holds a copy of a Python object.
+
+    Args:
+        name: The name that the copy has in the module.
+        value: The object, usually a function or a class.
 
     Raises:
-        CannotStoreError: If the value reaches something that cannot be written as source.
+        CannotStoreError: If the object reaches something that cannot be written as source.
     """
 
     def __init__(self, name: str, value: Any) -> None:
@@ -56,9 +60,12 @@ class Script:
         self._written: dict[int, tuple[Any, str]] = {}
         """By id, each object that has a name already. Holding the object keeps its id unique."""
         self._unassigned: list[str] = []
+        """The global variables whose assignments have yet to be written."""
         self._under_way: list[Any] = []
+        """The objects that are being written, from the outside in. One that recurs is a cycle."""
         self._trail: list[str] = []
-        self._numbers = 0
+        """The variables that led to the present object, for an error message."""
+        self._array_elements = 0
 
         self._variables[name] = value
         self._unassigned.append(name)
@@ -75,7 +82,7 @@ class Script:
         return "\n\n".join(filter(None, parts)) + "\n"
 
     def _assign_variables(self) -> None:
-        """Global variables are read only in calls, so they can follow the definitions."""
+        """Write the pending global variables. Only calls read them, so they can come last."""
         while self._unassigned:
             self._assign(self._unassigned.pop(0))
 
@@ -127,7 +134,7 @@ class Script:
             return self._partial(value)
         if isinstance(value, FunctionType) or _is_wrapper(value):
             return self._defined(value, FunctionDefinition(value))
-        if isinstance(value, (*_DATA, np.generic)):
+        if isinstance(value, (*_DATA_TYPES, np.generic)):
             return self._array(value)
         return self._instance(value)
 
@@ -167,9 +174,9 @@ class Script:
     def _array(self, value: Any) -> str:
         if isinstance(value, pd.DataFrame | pd.Series):
             raise CannotStoreError(f"the content of a {type(value).__name__}")
-        self._numbers += math.prod(value.shape)
-        if self._numbers > _MOST_NUMBERS:
-            raise CannotStoreError(f"arrays of over {_MOST_NUMBERS:,} numbers")
+        self._array_elements += math.prod(value.shape)
+        if self._array_elements > _MAX_ARRAY_ELEMENTS:
+            raise CannotStoreError(f"arrays of over {_MAX_ARRAY_ELEMENTS:,} numbers")
         is_tensor = isinstance(value, torch.Tensor)
         make = self._expression(torch.tensor if is_tensor else np.array)
         dtype = self._expression(value.dtype if is_tensor else str(value.dtype))
@@ -211,7 +218,10 @@ class Script:
         return name
 
     def _defined(self, value: Any, definition: FunctionDefinition | ClassDefinition) -> str:
-        """Write a definition. Variables that it cannot share with others get a scope around it."""
+        """Write a definition, and return its name.
+
+        If it reads variables that cannot be global, it is wrapped in a function that takes them.
+        """
         is_lambda = not definition.name.isidentifier()
         if is_lambda:
             name = self._reserved_name(value) or self._new_name("function", value)
@@ -259,7 +269,11 @@ class Script:
         return True
 
     def _needed_part(self, variable: Variable) -> Any:
-        """Of a user's module keep the members that are used, and of data its shape if that is."""
+        """Return as little of a variable's value as its uses need.
+
+        For a user's module that is the members that are read. For an array or a table of which only
+        the shape or the columns are read, it is those.
+        """
         value, uses = variable.value, sorted(variable.uses)
         members = sorted({use[0] for use in uses if use})
         is_used_whole = () in uses or not uses
@@ -267,8 +281,8 @@ class Script:
             for use in uses:
                 self._import_submodules(value, use)
             return value
-        is_described = isinstance(value, _DATA) and _DESCRIBING_DATA.issuperset(members)
-        if is_used_whole or not (is_described or isinstance(value, ModuleType)):
+        needs_only_shape = isinstance(value, _DATA_TYPES) and _SHAPE_ATTRIBUTES.issuperset(members)
+        if is_used_whole or not (needs_only_shape or isinstance(value, ModuleType)):
             return value
         parts = {}
         for member in (member for member in members if hasattr(value, member)):
@@ -277,7 +291,7 @@ class Script:
         return SimpleNamespace(**parts)
 
     def _import_submodules(self, module: ModuleType, attributes: tuple[str, ...]) -> None:
-        """`scipy.stats` may be there only because the user has imported it by that name."""
+        """Import each submodule in a chain of attributes, as `scipy.stats` needs."""
         for attribute in attributes:
             module = getattr(module, attribute, None)  # type: ignore[assignment]
             if not (isinstance(module, ModuleType) and module.__name__ in sys.modules):
@@ -285,6 +299,7 @@ class Script:
             self._expression(module)
 
     def _named(self, value: Any, preferred: str, expression: str) -> str:
+        """Assign an expression for the value to a new variable, and return that variable's name."""
         name = self._new_name(preferred, value)
         if name in self._unassigned:
             self._unassigned.remove(name)
@@ -296,6 +311,7 @@ class Script:
         return name
 
     def _reserved_name(self, value: Any) -> str | None:
+        """Return the name that the module already has for this value, if any."""
         names = (name for name, other in self._variables.items() if other is value)
         return next((name for name in names if not hasattr(builtins, name)), None)
 
@@ -307,5 +323,5 @@ class Script:
 
 
 def _is_wrapper(value: Any) -> bool:
-    """Whether it is what a decorator such as `functools.cache` has made of a function."""
+    """Return whether this is what a decorator such as `functools.cache` has made of a function."""
     return "__wrapped__" in getattr(value, "__dict__", {}) and not inspect.ismethod(value)

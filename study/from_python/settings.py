@@ -25,9 +25,9 @@ _SCRIPT = "python.py"
 
 
 class ObjectStore:
-    """Writes objects to a study folder, each under the digest of its files.
+    """The place in a study folder for Python objects, each stored under the digest of its files.
 
-    So a changed object never replaces the files that earlier results came from.
+    A changed object therefore never replaces the files that earlier results came from.
 
     Args:
         find_folder: Returns the study folder. It is called only if there is something to write.
@@ -42,14 +42,17 @@ class ObjectStore:
         """The folders that had to be made above those, from the inside out."""
 
     def config(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Return a map of settings with plain values only. One source needs no name there."""
+        """Store the objects in a whole config, and return it with their paths instead.
+
+        A config with one dataset may have that dataset's keys, such as `table`, at its top level.
+        """
         if not SOURCES.keys().isdisjoint(settings) and "data" not in settings:
             source = {key: value for key, value in settings.items() if key in SOURCE_KEYS}
             settings = {k: v for k, v in settings.items() if k not in source} | {"data": source}
         return self.overrides(settings)
 
     def overrides(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Return settings by dotted key with plain values only."""
+        """Store the objects among these settings, and return them with their paths instead."""
         plain: dict[str, Any] = {}
         for key, value in settings.items():
             head, *rest = str(key).split(".")
@@ -80,6 +83,7 @@ class ObjectStore:
         return self._find_folder().absolute() / FROM_PYTHON
 
     def _all_data(self, data: Any) -> Any:
+        """Store the value of `data`, which is one dataset or several by name."""
         is_one_source = data is not None
         if isinstance(data, Mapping):
             is_one_source = any(
@@ -91,6 +95,7 @@ class ObjectStore:
         return data and {name: self._source(source, name) for name, source in data.items()}
 
     def _source(self, source: Any, name: str) -> Any:
+        """Store one dataset, and return its entry under `data`."""
         if is_pair(source):
             source = {"table": source}
         if is_data(source):
@@ -137,14 +142,19 @@ class ObjectStore:
         for entry in entries if is_list else [entries]:
             if isinstance(entry, Mapping):
                 names += [self._code(value, kind, str(name)) for name, value in entry.items()]
-            elif callable(entry) or hasattr(entry, "rates"):  # A rule's instance is refused there.
+            elif callable(entry) or hasattr(entry, "rates"):  # `_code` refuses a rule's instance.
                 names.append(self._code(entry, kind))
             else:
                 names.append(_plain(entry))
         return names
 
     def _code(self, value: Any, kind: str, label: str | None = None) -> str:
-        """Store a function or a class. `label` is its name, with any `@search` and `+step`."""
+        """Store a function or a class, and return its `FILE:NAME`.
+
+        Args:
+            kind: What it is, for messages: "model", "method" or "datamodule".
+            label: The name that the user gave it, with any `@search` and `+step`.
+        """
         # These load torch, which a study of a DataFrame alone does not need in this process.
         from torch import nn
 
@@ -170,13 +180,14 @@ class ObjectStore:
         return f"{self._write({_SCRIPT: script.text.encode()}) / _SCRIPT}:{label}"
 
     def _name_for(self, value: Any, kind: str) -> str:
-        """Its own name if it has one, with a number if another object has the same."""
+        """Return the object's own name or else its kind, numbered if another has that name."""
         inner = value
         while isinstance(inner, partial):
             inner = inner.func
         own = getattr(inner, "__name__", type(inner).__name__)
-        name = own = own if own.isidentifier() else kind
-        number = 1
+        if not own.isidentifier():  # It is a lambda.
+            own = kind
+        name, number = own, 1
         while self._names.setdefault((kind, name), value) is not value:
             number += 1
             name = f"{own}_{number}"

@@ -11,7 +11,7 @@ from itertools import takewhile
 from types import CodeType, FunctionType
 
 Attributes = tuple[str, ...]
-"""What follows a variable at one place where it is read: `("nn", "Linear")` after `torch`."""
+"""The attributes that follow a variable where it is read: `("nn", "Linear")` after `torch`."""
 
 _READS_VARIABLE = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _READS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
@@ -43,14 +43,20 @@ def source_of(function: FunctionType) -> ast.FunctionDef | None:
 def variables_read(code: CodeType) -> Iterator[tuple[str, Attributes]]:
     """Yield each read of a global variable or of the closure, nested functions included."""
     for nested in _with_nested(code):
-        steps = [step for step in dis.get_instructions(nested) if step.opname not in _PADDING]
-        for place, step in enumerate(steps):
-            if step.opname not in _READS_VARIABLE:
+        instructions = [
+            instruction
+            for instruction in dis.get_instructions(nested)
+            if instruction.opname not in _PADDING
+        ]
+        for index, instruction in enumerate(instructions):
+            if instruction.opname not in _READS_VARIABLE:
                 continue
-            if step.opname == "LOAD_DEREF" and step.argval not in code.co_freevars:
+            if instruction.opname == "LOAD_DEREF" and instruction.argval not in code.co_freevars:
                 continue
-            following = takewhile(lambda each: each.opname in _READS_ATTRIBUTE, steps[place + 1 :])
-            yield step.argval, tuple(each.argval for each in following)
+            following = takewhile(
+                lambda each: each.opname in _READS_ATTRIBUTE, instructions[index + 1 :]
+            )
+            yield instruction.argval, tuple(each.argval for each in following)
 
 
 def class_name_of(code: CodeType) -> str | None:
@@ -79,7 +85,7 @@ def _parsed(text: str) -> ast.FunctionDef:
 
 
 def _compiles_to(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
-    """Compile the node among the same closure variables, and in a class of the same name."""
+    """Return whether the node compiles to this code, given the same closure and class name."""
     lines = [f"def outer({', '.join(code.co_freevars)}):"]
     class_name = class_name_of(code)
     defined = class_name or code.co_name
@@ -100,18 +106,18 @@ def _compiles_to(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
 
 
 def _meaning(code: CodeType) -> list[object]:
-    """What the code does, without what depends on the text around it, such as a cell's imports."""
+    """Return what the code does, without the details that depend on the text around it."""
     meaning: list[object] = [code.co_varnames, code.co_argcount, code.co_kwonlyargcount]
-    for step in dis.get_instructions(code):
-        if step.opname in _PADDING:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in _PADDING:
             continue
-        name = "LOAD_ATTR" if step.opname in _READS_ATTRIBUTE else step.opname
-        if isinstance(step.argval, CodeType):
-            meaning.append(_meaning(step.argval))
-        elif step.opcode in dis.hasjrel or "<locals>" in repr(step.argval):
+        name = "LOAD_ATTR" if instruction.opname in _READS_ATTRIBUTE else instruction.opname
+        if isinstance(instruction.argval, CodeType):
+            meaning.append(_meaning(instruction.argval))
+        elif instruction.opcode in dis.hasjrel or "<locals>" in repr(instruction.argval):
             meaning.append(name)
         else:
-            meaning.append((name, repr(step.argval)))
+            meaning.append((name, repr(instruction.argval)))
     return meaning
 
 

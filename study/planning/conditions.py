@@ -1,4 +1,4 @@
-"""Expands a study's per-dataset settings and its sweep."""
+"""Expands a study's config into variants: each dataset, model, method and swept value."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -16,7 +16,7 @@ from study.config.tuning import checked_tune
 from study.config.user_files import source
 from study.identity import keys_of_run
 from study.methods import METHODS, OWN_SEARCHES, method_for, split_name, split_search
-from study.metrics import METRICS, Metric
+from study.metrics import METRICS
 from study.models import MODELS, model_for
 from study.posthoc import STEPS
 from study.store.runs import BASE
@@ -37,6 +37,7 @@ class Variant(NamedTuple):
     settings: Settings
     seeds: list[int]
     kept_seeds: list[int]
+    """The seeds whose models are saved."""
     gap: bool = False
     """Whether it trains and tests on the dataset's gap splits."""
     auto_seeds: bool = False
@@ -44,7 +45,7 @@ class Variant(NamedTuple):
 
 
 def check(study: Study) -> None:
-    """Raise any error that needs no data to be found, so that it comes at once."""
+    """Raise an InputError for any fault that can be found before the data is loaded."""
     for name, entry in study.data.items():
         source(name, entry)
     for name in (*study.datasets, *study.per_dataset):
@@ -53,8 +54,8 @@ def check(study: Study) -> None:
     for dataset in study.datasets:
         config = _for_dataset(study, dataset)
         for _, _, settings in _conditions(config):
-            if METRICS.get(settings.metric, Metric("")).rope is None:
-                raise unknown("metric", settings.metric, _criteria())
+            if settings.metric not in _deciding_metrics():
+                raise unknown("metric", settings.metric, _deciding_metrics())
         for key in config.sweep.keys() & config.tune.keys():
             raise InputError(f"{key} is both swept and tuned. Choose one of the two.")
         _check_names("model", config.models, MODELS)
@@ -66,25 +67,22 @@ def check(study: Study) -> None:
 def variants(
     study: Study, datasets: Mapping[str, Dataset], auto_seeds: Sequence[int] = ()
 ) -> list[Variant]:
-    """Return all of a study's variants. A method or a shift goes to the datasets it suits.
+    """Return all of a study's variants. A method or a shift goes only to the datasets it suits.
 
     Args:
-        auto_seeds: All the seeds that `seeds=auto` can come to.
+        auto_seeds: All the seeds that `seeds=auto` may use.
     """
     found, trainings = [], 0
     for name in study.datasets:
         for variant in _variants(_for_dataset(study, name), name, datasets[name], auto_seeds):
-            settings = variant.settings
-            keys = (*method_for(variant.method).options, *["search"] * bool(settings.tune))
-            sizes = {"search": settings.search.trials, "ensemble": settings.ensemble.size}
-            trainings += len(variant.seeds) * max((sizes.get(key, 1) for key in keys), default=1)
+            trainings += len(variant.seeds) * _trainings_per_seed(variant)
             check_limit("planned trainings", trainings, "The study", "Lower its seeds or trials.")
             found.append(variant)
     return found
 
 
 def unsuited(study: Study, datasets: Mapping[str, Dataset]) -> dict[str, str]:
-    """Return, by config key, why one of its methods or shifts suits none of the datasets."""
+    """Return, by config key, why one of the study's methods or shifts suits no dataset."""
     configs = [_for_dataset(study, name) for name in study.datasets]
     possible = {shift for dataset in datasets.values() for shift in dataset.shifts}
     found = {}
@@ -95,9 +93,18 @@ def unsuited(study: Study, datasets: Mapping[str, Dataset]) -> dict[str, str]:
             "than those of a datamodule."
         )
     for method in (method for config in configs for method in config.methods):
-        if all(misfits := [_why_unsuited(method, dataset.info) for dataset in datasets.values()]):
-            found["methods"] = f"{method} suits none of the datasets: it {misfits[0]}."
+        reasons = [_why_unsuited(method, dataset.info) for dataset in datasets.values()]
+        if all(reasons):
+            found["methods"] = f"{method} suits none of the datasets: it {reasons[0]}."
     return found
+
+
+def _trainings_per_seed(variant: Variant) -> int:
+    """Return the size of the variant's search or ensemble, or 1 if it has neither."""
+    settings, options = variant.settings, method_for(variant.method).options
+    trials = settings.search.trials if "search" in options or settings.tune else 1
+    members = settings.ensemble.size if "ensemble" in options else 1
+    return max(trials, members)
 
 
 def _why_unsuited(method: str, info: DatasetInfo) -> str | None:
@@ -120,7 +127,7 @@ def _variants(
         choices = ", ".join(suitable) or other
         raise InputError(f"None of the models suits {dataset}. It takes: {choices}.")
     seeds = list(auto_seeds if config.seeds == "auto" else config.seeds)
-    kept = seeds if config.keep_models == "all" else seeds[: config.keep_models]
+    kept_seeds = seeds if config.keep_models == "all" else seeds[: config.keep_models]
     conditions = _conditions(config)
     for model, method, (key, condition, settings) in product(models, config.methods, conditions):
         _check_task(dataset, info.task, method, settings)
@@ -128,8 +135,8 @@ def _variants(
             continue
         if _why_unsuited(method, info) or (method_for(method).as_is and model in MODELS):
             continue
-        mine = [] if key else shifts  # Only the base condition is shifted.
-        settings = settings.model_copy(update={"shift": [s for s in mine if s != "gap"]})
+        own_shifts = [] if key else shifts  # Only the base condition is shifted.
+        settings = settings.model_copy(update={"shift": [s for s in own_shifts if s != "gap"]})
         variant = Variant(
             dataset,
             model,
@@ -137,18 +144,19 @@ def _variants(
             condition,
             settings,
             seeds,
-            kept,
+            kept_seeds,
             auto_seeds=config.seeds == "auto",
         )
         yield variant
-        if "gap" in mine:
+        if "gap" in own_shifts:
             yield variant._replace(
                 settings=overridden(settings, {"search.shared": False}), gap=True
             )
 
 
 def _check_task(dataset: str, task: TaskName, method: str, settings: Settings) -> None:
-    if settings.metric not in (choices := ["nll"] if task == "control" else _criteria(task)):
+    choices = ["nll"] if task == "control" else _deciding_metrics(task)
+    if settings.metric not in choices:
         raise InputError(
             f"metric={settings.metric} does not apply to {dataset}, a {task} task. It takes "
             f"{', '.join(choices)}; per_dataset.{dataset}.metric sets one for it alone."
@@ -162,9 +170,13 @@ def _check_task(dataset: str, task: TaskName, method: str, settings: Settings) -
         )
 
 
-def _criteria(task: TaskName | None = None) -> list[str]:
+def _deciding_metrics(task: TaskName | None = None) -> list[str]:
     """Return the metrics by which a study can choose and compare."""
-    return [name for name, m in METRICS.items() if m.rope is not None and task in (None, *m.tasks)]
+    return [
+        name
+        for name, metric in METRICS.items()
+        if metric.rope is not None and (task is None or task in metric.tasks)
+    ]
 
 
 def _check_names(kind: str, names: Sequence[str], known: Mapping[str, object]) -> None:
@@ -180,7 +192,7 @@ def _check_names(kind: str, names: Sequence[str], known: Mapping[str, object]) -
         if step not in (None, *STEPS):
             raise unknown("post-hoc step", step, STEPS)
         if step and method_for(name).estimator:
-            raise InputError(f"{base} is no network, so it takes no post-hoc step.")
+            raise InputError(f"{base} is not a network, so it takes no post-hoc step.")
     if len(set(map(short_name, names))) < len(names):
         raise InputError(f"Two {kind}s have the same file name and function. Rename one of them.")
 
@@ -196,7 +208,7 @@ def _for_dataset(study: Study, dataset: str) -> Study:
 
 
 def _conditions(study: Study) -> Iterator[tuple[str | None, str, Settings]]:
-    """Yield the base, then each swept value that differs from it, with the swept key."""
+    """Yield the swept key, name and settings of the base condition and of each other one."""
     base = {key: value for key, value in flatten(study).items() if key in SETTING_KEYS}
     base["tune"] = checked_tune(validate(Settings, base))
     yield None, BASE, validate(Settings, base)

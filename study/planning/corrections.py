@@ -1,6 +1,7 @@
-"""Recognises the few networks of users that earlier releases trained wrongly.
+"""Recognises the few kinds of users' networks that earlier releases trained wrongly.
 
-Their names join the keys of such a network's results, so that those are not reused.
+Each fault that has since been corrected has a name. The names that apply to a network become part
+of its results' keys, so a wrong result in an older study folder is never reused.
 """
 
 import torch
@@ -18,12 +19,15 @@ from study.models.building import build_network
 from study.models.user_code import example_batch, has_own_step
 
 HELDOUT_HOOKS = "hooks on held-out batches"
-"""Held-out batches were augmented as training batches are. Only that rule was affected."""
+"""The fault that held-out batches were augmented like training batches, under that rule only."""
 _LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
 
 
 def corrections_for(setup: Setup) -> tuple[str, ...]:
-    """Return the names of the corrections that change this network's training."""
+    """Return the names of the corrections that change this network's training.
+
+    The network is built for this, because the answer depends on where its conversion puts dropout.
+    """
     spec = setup.network
     small = setup.dataset.sample(2)
     small.prepare(spec.loading())
@@ -41,7 +45,10 @@ def corrections_for(setup: Setup) -> tuple[str, ...]:
 
 
 def _has_rate_beside_computed_weight(model: nn.Module) -> bool:
-    """Under `weight_norm` a rate was paired with another weight, or kept beside a wrapper."""
+    """Return whether a rate belongs to a weight that is computed, as under `weight_norm`.
+
+    Earlier releases paired such a rate with another weight, or kept the old dropout beside it.
+    """
     sites = [module for module in model.modules() if isinstance(module, Site)]
     paired = [pair for site in sites for pair in site.pairing.weights]
     if any(name not in dict(layer.named_parameters(recurse=False)) for layer, name in paired):
@@ -52,13 +59,20 @@ def _has_rate_beside_computed_weight(model: nn.Module) -> bool:
 
 
 def _has_layerdrop(model: nn.Module) -> bool:
-    """A module that passes a rate on was sampled in training mode, where it skips layers."""
+    """Return whether a module that reads a dropout rate also skips layers at random.
+
+    Earlier releases sampled it in training mode, where it skips them.
+    """
     readers = (module.place.reader for module in model.modules() if isinstance(module, Site))
     return any(getattr(reader, "layerdrop", 0) for reader in readers)
 
 
 def _changes_input(model: nn.Module, data: DataModule) -> bool:
-    """Each sample got the batch as the one before had left it, unless its layout forced a copy."""
+    """Return whether the network overwrites its input.
+
+    Earlier releases gave each sample the batch as the previous sample had left it, unless the batch
+    was not contiguous and so got copied.
+    """
     if not next(data.val_dataloader())[0].is_contiguous():
         return False
     batch = example_batch(data.input)
@@ -68,6 +82,7 @@ def _changes_input(model: nn.Module, data: DataModule) -> bool:
 
 
 def _has_batch_hook(model: nn.Module) -> bool:
+    """Return whether a LightningModule overrides a hook that can change its batches."""
     if not has_own_step(model):
         return False
     hooks = (

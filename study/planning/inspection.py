@@ -32,7 +32,7 @@ _ROWS = 3
 
 
 def with_dependencies(setup: Setup) -> UserCode:
-    """Returns the setup's code, which then lists all that it reads besides its own text."""
+    """Return the setup's code, with the files and environment variables that it reads."""
     code = setup.network.code
     parts = [part for part in (code.model, code.method, code.rule) if part]
     with importing_afresh():
@@ -48,40 +48,43 @@ def with_dependencies(setup: Setup) -> UserCode:
 
 
 def inspect(setup: Setup) -> list[str]:
-    """Try the code, and return notes for the user. A fault in it raises an InputError."""
+    """Run a user's code on one small batch, and return notes on how it will be trained.
+
+    Raises:
+        InputError: If the code fails, or could not be trained or tested correctly.
+    """
     spec, code = setup.network, setup.network.code
     small = setup.dataset.sample(2)
     small.prepare(spec.loading())
     data = small.datamodule(Member(0), spec.loading())
     x, y = example_batch(data.input, _ROWS), next(data.val_dataloader())[1]
     y = torch.zeros((_ROWS, *y.shape[1:]), dtype=y.dtype)
-    culprit = " with ".join(
+    code_name = " with ".join(
         str(part) for part in (code.model, code.pretrained, code.method, code.rule) if part
     )
     with (
         _hint_on_shape(code.model, data.input),
-        blamed(f"{culprit}, on a batch of shape {tuple(x.shape)},"),
+        blamed(f"{code_name}, on a batch of shape {tuple(x.shape)},"),
     ):
         if code.model:
             _check_builds_anew(code.model, spec, data.input)
         network, skipped = build_network(spec, data.input, Member(0))
         with evaluating(network):
-            _check_output(logits_of(network.network(x)), y, setup, culprit)
+            _check_output(logits_of(network.network(x)), y, setup, code_name)
             network(x, "bernoulli")
         nll = likelihood_for(spec).nll(network(x, "bernoulli"), y).mean()
         (nll + network.kl(spec.settings.length_scale)).backward()
-        random = not torch.equal(network(x, "off"), network(x, "off"))
+        is_random = not torch.equal(network(x, "off"), network(x, "off"))
         if has_own_step(network.network):
-            _check_batch_hooks(network.network, x, y, culprit)
+            _check_batch_hooks(network.network, x, y, code_name)
             _try_training(Setup(small, spec), FitSpec(0))
         if code.rule:
             _try_training(Setup(small, spec), FitSpec(0, "fixed", Given(spec.settings.fixed.p)))
     if code.method or code.rule or code.as_is:
         return []
-    places, rates = len(dropout_layers(network)), len(network.layers)
-    notes = [
-        f"Dropout goes on {places} layers" + (f", with {rates} rates." if rates < places else ".")
-    ]
+    layers, rates = len(dropout_layers(network)), len(network.layers)
+    shared_rates = f", with {rates} rates" if rates < layers else ""
+    notes = [f"Dropout goes on {layers} layers{shared_rates}."]
     notes += setup.dataset.notes_on(spec.loading())
     if code.pretrained and code.pretrained.inputs_are_ready:
         notes.append("It gets the images' values as your datamodule has normalised them.")
@@ -91,7 +94,7 @@ def inspect(setup: Setup) -> list[str]:
         read = named([str(each) for each in code.model.dependencies])
         notes.append(f"Its results and saved models also depend on {read}.")
     notes += [f"Skipped {reason}." for reason in skipped]
-    if random:
+    if is_random:
         notes.append(
             "Some noise of its own stays under every method, such as F.dropout or the dropout "
             "before a layer that is left out."
@@ -101,12 +104,12 @@ def inspect(setup: Setup) -> list[str]:
 
 @contextmanager
 def _hint_on_shape(model: Code | None, example: Input) -> Iterator[None]:
-    """Add a hint to an error of a network that may know only its input's first axis."""
+    """Add a hint to a size error, since the user may not know how to get the input's shape."""
     try:
         yield
     except InputError as error:
-        is_of_sizes = isinstance(error.__cause__, RuntimeError | TypeError)
-        if not (model and is_of_sizes and len(example.shape) > 1):
+        is_size_error = isinstance(error.__cause__, RuntimeError | TypeError)
+        if not (model and is_size_error and len(example.shape) > 1):
             raise
         raise InputError(
             f"{error}\nThe first argument of {model.name} is {example.shape[0]}, the size of an "
@@ -115,14 +118,14 @@ def _hint_on_shape(model: Code | None, example: Input) -> Iterator[None]:
 
 
 def _check_builds_anew(model: Code, spec: NetworkSpec, example: Input) -> None:
-    """Refuse a layer that two networks share: it would carry one seed into the next."""
+    """Refuse a model whose networks share a layer, which would carry one seed into the next."""
     with all_seeded(0):
         model.load()
         first, second = (user_network(model, spec, example) for _ in range(2))
     trained = (weight for weight in first.parameters() if weight.requires_grad)
-    places = {weight.data_ptr() for weight in trained if not is_lazy(weight)}
+    addresses = {weight.data_ptr() for weight in trained if not is_lazy(weight)}
     for name, weight in second.named_parameters():
-        if not is_lazy(weight) and weight.numel() and weight.data_ptr() in places:
+        if not is_lazy(weight) and weight.numel() and weight.data_ptr() in addresses:
             raise InputError(
                 f"Each call of {model} must make a new network, but two calls share the weight "
                 f"{name}, so each training would start where the last one ended. Create or copy "
@@ -130,7 +133,7 @@ def _check_builds_anew(model: Code, spec: NetworkSpec, example: Input) -> None:
             )
 
 
-def _check_batch_hooks(module: Any, x: torch.Tensor, y: torch.Tensor, culprit: str) -> None:
+def _check_batch_hooks(module: Any, x: torch.Tensor, y: torch.Tensor, code_name: str) -> None:
     """Refuse hooks that change inputs outside training, since tests call only `forward`."""
     from study.engines.lightning.trial_trainer import trial_trainer  # It loads Lightning.
 
@@ -141,7 +144,7 @@ def _check_batch_hooks(module: Any, x: torch.Tensor, y: torch.Tensor, culprit: s
             batch = hook(batch, 0)
             if not torch.equal(batch[0], x):
                 raise InputError(
-                    f"{hook.__name__} of {culprit} changes the inputs outside training too, but "
+                    f"{hook.__name__} of {code_name} changes the inputs outside training too, but "
                     "tests and predictions call only forward. Move that change into forward, or "
                     "make it only `if self.trainer.training`."
                 )
@@ -152,7 +155,8 @@ def _try_training(setup: Setup, fit: FitSpec) -> None:
     fitting.fit(Setup(setup.dataset, setup.network.with_settings(brief)), [fit])
 
 
-def _check_output(output: object, y: torch.Tensor, setup: Setup, culprit: str) -> None:
+def _check_output(output: object, y: torch.Tensor, setup: Setup, code_name: str) -> None:
+    """Refuse an output of the wrong shape, or one that holds probabilities instead of logits."""
     outputs, task = setup.network.outputs, setup.dataset.info.task
     allowed = [(len(y), outputs, *y.shape[1:])]
     if task == "language":
@@ -161,9 +165,9 @@ def _check_output(output: object, y: torch.Tensor, setup: Setup, culprit: str) -
         allowed += [(len(y), 1, *y.shape[1:]), tuple(y.shape)]
     found = tuple(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
     if found not in allowed:
-        raise InputError(f"{culprit} returns {found}, but this {task} needs {allowed[0]}.")
-    step: Any = getattr(output, "grad_fn", None)
-    while type(step).__name__.startswith(("Squeeze", "View")):
-        step = step.next_functions[0][0]
-    if task != "regression" and type(step).__name__.startswith(("Softmax", "Sigmoid")):
-        raise InputError(f"{culprit} returns probabilities. It should return their logits.")
+        raise InputError(f"{code_name} returns {found}, but this {task} needs {allowed[0]}.")
+    last_operation: Any = getattr(output, "grad_fn", None)
+    while type(last_operation).__name__.startswith(("Squeeze", "View")):
+        last_operation = last_operation.next_functions[0][0]
+    if task != "regression" and type(last_operation).__name__.startswith(("Softmax", "Sigmoid")):
+        raise InputError(f"{code_name} returns probabilities. It should return their logits.")

@@ -14,9 +14,9 @@ SeedSettings = dict[int, dict[str, str]]
 
 
 class Likelihoods:
-    """Resolves `likelihood=auto` once for each dataset and seed, and for all methods alike.
+    """The choices for `likelihood=auto`, made once per dataset and seed and shared by all methods.
 
-    Each seed chooses for itself, since its test rows are among another seed's training rows.
+    Each seed chooses from its own training rows, since another seed's include its test rows.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,7 @@
-"""Makes the plan: every arm of a study, checked and ready to run."""
+"""Makes the plan: every arm of a study, checked and ready to run.
+
+An arm is one method under one condition, on one dataset and model, with a run for each seed.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,30 +22,32 @@ from study.identity import Identity, keys_of_run
 from study.methods import method_for, split_name, split_search
 from study.methods.base import Method, Role
 from study.methods.own import Declaration, declaration_of
-from study.models import model_for
+from study.planning.checks import MIN_CALIBRATION_ROWS, check_calibration, check_network
 from study.planning.conditions import Variant
 from study.planning.likelihoods import Likelihoods, SeedSettings
 from study.posthoc import STEPS
 from study.store.runs import Arm
 
-_LEAST_CALIBRATION = 19  # With fewer, a 95% set would have to hold everything.
-
 KeysInFolder = Callable[[Identity, str, Settings], Identity]
-"""Takes an arm's identity, its dataset's name and its settings, and gives the folder's own."""
+"""Adapts an arm's identity to a folder, which may store its work under an earlier format's keys.
+
+Its arguments are the identity, the dataset's name and the arm's settings.
+"""
 
 
 @dataclass(frozen=True, eq=False)
 class PlannedArm:
-    """An arm, which is one variant over all its seeds, with all that is needed to run it."""
+    """An arm together with all that is needed to run it."""
 
     arm: Arm
     identity: Identity
-    """It gives the keys of the arm's fits and evaluations."""
+    """Everything that its results depend on, which gives the keys of its fits and evaluations."""
     kept_seeds: frozenset[int]
     """The seeds whose models are saved."""
 
     @property
     def setup(self) -> Setup:
+        """The arm's dataset and network."""
         return self.identity.setup
 
     @property
@@ -55,20 +60,21 @@ class PlannedArm:
         return replace(self, arm=self.arm.model_copy(update={"runs": runs}))
 
     def stack_size(self, spec: FitSpec | None = None) -> int:
-        """Return how many such fits can train together at most."""
+        """Return how many fits like `spec`, or like the method's usual one, can train together."""
         network = self.setup.network.with_settings(spec.settings if spec else {})
         engine = engine_for(network, spec.rule if spec else self.method.rule)
-        stacks = engine == "stack" and self.setup.dataset.stackable
-        return network.settings.train.stack if stacks and not (spec and spec.tuning) else 1
+        if engine != "stack" or not self.setup.dataset.stackable or (spec and spec.tuning):
+            return 1
+        return network.settings.train.stack
 
     @property
     def keeps_rows(self) -> bool:
-        """Whether its predictions are kept row by row."""
+        """Whether its prediction for each test example is stored."""
         return not self.arm.shift and self.setup.network.info.task != "control"
 
 
 def load_datasets(study: Study, data_dir: Path) -> dict[str, Dataset]:
-    """Reads every dataset, so that a bad one stops the study before any training."""
+    """Read every dataset, so that a bad one stops the study before any training."""
     return {
         name: load_user_data(source(name, study.data[name]))
         if name in study.data
@@ -83,7 +89,7 @@ def plan(
     planner: "Planner",
     keys_in_folder: KeysInFolder,
 ) -> list[PlannedArm]:
-    """Check each variant and make it an arm."""
+    """Check each variant, and return the arms that they become."""
     planned = []
     for variant in variants:
         identity = planner.identity(variant, datasets[variant.dataset])
@@ -105,9 +111,10 @@ def plan(
 
 
 class Planner:
-    """Holds what is read or tried only once for all arms, also if they are planned again.
+    """The maker of arms' identities. It reads and tries each user's file only once for all arms.
 
     Args:
+        variants: All variants that it will be asked about.
         redone: How often `--redo` has named each method.
     """
 
@@ -120,7 +127,9 @@ class Planner:
         self._redone = redone
         self._likelihoods = Likelihoods()
         self._tried: dict[tuple[object, ...], tuple[UserCode, bool]] = {}
+        """By dataset and code, the result of `_try_code`."""
         self._corrected: dict[tuple[object, ...], tuple[str, ...]] = {}
+        """By dataset, code and conversion settings, the result of `corrections_for`."""
 
     def declared_role(self, method: str) -> Role | None:
         """Return the role that a user's own method declares, unless a search chooses its rate."""
@@ -128,30 +137,37 @@ class Planner:
         return self._declared[name].role if name in self._declared and not search else None
 
     def identity(self, variant: Variant, dataset: Dataset) -> Identity | None:
-        """Returns None for a gap split that has too few rows left to calibrate on."""
+        """Check a variant, resolve its `auto` settings, and return all that its results depend on.
+
+        Returns:
+            The identity, or None for a gap split that has too few rows left to calibrate on.
+
+        Raises:
+            InputError: If the variant cannot be trained.
+        """
         seeds = variant.seeds
         settings = with_budget(
             variant.settings, dataset.info, variant.model, dataset.may_be_mirrored
         )
-        if variant.gap:  # With the whole table's budget, so that only the split differs.
+        if variant.gap:  # It keeps the whole table's training budget, so only the split differs.
             dataset, seeds = dataset.with_gaps(seeds)
         info = dataset.info
         seed_settings: SeedSettings = {}
         if info.task == "regression":
             settings, seed_settings = self._likelihoods.of_arm(variant, settings, dataset, seeds)
-        read = keys_of_run(info.task, short_name(variant.model), variant.method, settings)
-        tune = {key: space for key, space in settings.tune.items() if key in read}
+        used_keys = keys_of_run(info.task, short_name(variant.model), variant.method, settings)
+        tune = {key: space for key, space in settings.tune.items() if key in used_keys}
         network = self._network(variant, dataset, settings.model_copy(update={"tune": tune}))
 
-        _check_network(variant, network)
+        check_network(variant, network)
         dataset.check(network.loading())
         base, step = split_name(variant.method)
         if step and STEPS[step].calibrates:
-            apart = min(network.loading().calibration_rows, info.validation_rows // 2)
-            if variant.gap and apart < _LEAST_CALIBRATION:
+            calibration_rows = min(network.loading().calibration_rows, info.validation_rows // 2)
+            if variant.gap and calibration_rows < MIN_CALIBRATION_ROWS:
                 return None
-            _check_calibration(variant, apart)
-        if "search.shared" in read and settings.search.shared and not info.fixed_split:
+            check_calibration(variant, calibration_rows)
+        if "search.shared" in used_keys and settings.search.shared and not info.fixed_split:
             raise InputError(
                 f"search.shared needs a fixed split, but {variant.dataset} is split anew for each "
                 "seed, so a shared rate would have seen test rows. Set search.shared=false."
@@ -210,53 +226,10 @@ def _declared(code: Code) -> Declaration:
 
 
 def _try_code(setup: Setup) -> tuple[UserCode, bool]:
-    """Returns a user's code with all that it reads, and whether it asks for the input's shape."""
+    """Return a user's code with its dependencies, and whether it asks for the input's shape."""
     # These load torch, which a plan without a user's code does not need.
     from study.models.user_code import asks_for_input_shape
     from study.planning.inspection import with_dependencies
 
     code, model = with_dependencies(setup), setup.network.code.model
     return code, bool(model and asks_for_input_shape(model))
-
-
-def _check_network(variant: Variant, network: NetworkSpec) -> None:
-    settings, info, pretrained = network.settings, network.info, network.code.pretrained
-    if (settings.train.rows or 0) > info.train_rows:
-        raise InputError(
-            f"train.rows={settings.train.rows} is more than the {info.train_rows} training rows "
-            f"of {variant.dataset}."
-        )
-    if network.model == "gpt" and settings.model.width % settings.model.heads:
-        raise InputError(f"model.heads={settings.model.heads} must divide model.width.")
-    if network.code.method and (obstacle := _obstacle_to_own_method(network)):
-        raise InputError(f"A method of your own wraps layers, but {network.model} {obstacle}.")
-    by_channel = info.layout == "images" and settings.model.masks == "channel"
-    if settings.kl.count == "elements" and by_channel and settings.convert.where != "in-place":
-        raise InputError("kl.count=elements counts a mask's elements. Add model.masks=element.")
-    if pretrained and (reads := "text" if pretrained.tokenizer else "images") != info.layout:
-        raise InputError(f"{pretrained} reads {reads}, but {variant.dataset} holds {info.layout}.")
-    longest = pretrained.tokenizer.longest if pretrained and pretrained.tokenizer else None
-    if longest and (settings.pretrained.tokens or 0) > longest:
-        raise InputError(f"pretrained.tokens is more than the {longest} that {pretrained} reads.")
-
-
-def _obstacle_to_own_method(network: NetworkSpec) -> str | None:
-    """Return why a user's method cannot be compared fairly on this model, or None.
-
-    The other methods must drop the inputs of the same layers as it does.
-    """
-    model, options = model_for(network.model), network.settings.model
-    if "model.dropped" in model.options and options.dropped == "outputs":
-        return "drops their outputs. Add model.dropped=inputs"
-    if "model.detail" in model.options and options.detail:
-        return "drops the outputs of some. Add model.detail=0"
-    return None if model.wraps else "has its dropout in place"
-
-
-def _check_calibration(variant: Variant, rows: int) -> None:
-    if rows < _LEAST_CALIBRATION:
-        raise InputError(
-            f"{variant.method} needs {_LEAST_CALIBRATION} validation rows that fitted nothing, and "
-            f"{variant.dataset} holds {rows} apart. Raise validation.calibration, which can take "
-            "up to half of the validation rows, and trains all methods anew."
-        )

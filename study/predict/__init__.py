@@ -1,1 +1,1 @@
-"""Predictions from a saved model, for tables and images."""
+"""Predicts for new data with a study's model: from the command line, Python or MLflow."""

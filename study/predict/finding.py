@@ -18,7 +18,7 @@ from study.store.runs import BASE, Run
 
 
 class Wanted(NamedTuple):
-    """What the user has named. None leaves the choice to the study."""
+    """The user's choice among a study's models. A field that is None is left to the study."""
 
     dataset: str | None
     model: str | None
@@ -27,12 +27,20 @@ class Wanted(NamedTuple):
 
 
 def find_model(path: Path, wanted: Wanted) -> tuple[Pool, str]:
-    """Load a model from a study's folder or its own, and return sentences on which it is."""
+    """Load a model, and return it with sentences that say which one it is.
+
+    Args:
+        path: A study folder, or the folder of a deployed or a saved model.
+        wanted: Which of a study's models to load.
+
+    Raises:
+        InputError: If there is no such model, the choice is ambiguous, or its files are damaged.
+    """
     if is_model_folder(path):
         sentences = [f"Using the model in {path}."]
         if card := read_deployed_card(path):
             sentences.append(card.summary)
-        if set(wanted) != {None}:
+        if any(choice is not None for choice in wanted):
             sentences.append("Only a study's folder has others to choose from.")
         return Pool.in_folder(path), " ".join(sentences)
 
@@ -47,7 +55,7 @@ def find_model(path: Path, wanted: Wanted) -> tuple[Pool, str]:
     problem = Problem(selection, dataset, model)
 
     if selection.sources[0].format < FORMAT:
-        return _as_it_was_stored(path, problem, runs, wanted)
+        return _as_earlier_release_chose(path, problem, runs, wanted)
     recommendation = recommend(problem)
     default = recommendation.method if recommendation else None
     method = _chosen("method", wanted.method or default, (run.arm.method for run in runs))
@@ -56,10 +64,13 @@ def find_model(path: Path, wanted: Wanted) -> tuple[Pool, str]:
     return _one_seed(path, problem, method, wanted.seed)
 
 
-def _as_it_was_stored(
+def _as_earlier_release_chose(
     path: Path, problem: Problem, runs: list[Run], wanted: Wanted
 ) -> tuple[Pool, str]:
-    """A folder that an earlier release ran last keeps its predictions, until it is run again."""
+    """Load the model that earlier releases used: one seed of the learned method, by default.
+
+    A folder that one of them ran last thus keeps its predictions until it is run again.
+    """
     learned = [run.arm.method for run in runs if run.arm.role == "learned"]
     default = min(learned, key=rank, default=None)
     method = _chosen("method", wanted.method or default, (run.arm.method for run in runs))
@@ -70,7 +81,7 @@ def _as_it_was_stored(
 
 
 def _one_seed(path: Path, problem: Problem, method: str, seed: int | None) -> tuple[Pool, str]:
-    """Load one saved model, by default the first."""
+    """Load one seed's saved model, by default the first seed's."""
     saved = {run.seed: run.model for run in runs_with_models(problem, method) if run.model}
     if not saved or seed not in (None, *saved):
         raise InputError(

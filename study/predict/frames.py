@@ -1,4 +1,4 @@
-"""Predictions for images: a class each, or a mask with maps of uncertainty."""
+"""Predicts for images: a class for each, or a segmentation mask with maps of uncertainty."""
 
 import io
 import math
@@ -26,7 +26,15 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG200
 
 
 class ImageBytes(io.BytesIO):
-    """The content of an image file, which messages name by its place among the inputs."""
+    """An image file in memory.
+
+    Args:
+        content: The file's bytes.
+        number: Its position among the inputs, from 1, by which messages name it.
+
+    Raises:
+        InputError: If the bytes are not an image in one of the usual formats.
+    """
 
     ADVICE = (
         "Send the bytes of an image file such as a PNG or JPEG, to a server in base64. "
@@ -50,7 +58,11 @@ class ImageBytes(io.BytesIO):
 def classify(
     pool: Pool, files: Sequence[Path | ImageBytes], first_page: bool = False
 ) -> pd.DataFrame:
-    """Return one row for each image. Without `first_page`, a file of several pages is refused."""
+    """Return a row of predictions for each image.
+
+    Args:
+        first_page: Whether to read the first page of a file with several, instead of refusing it.
+    """
     model = pool.members[0]
     return predict_batches(pool, (_input(model, _read(model, file, first_page)) for file in files))
 
@@ -58,24 +70,36 @@ def classify(
 def segment(
     model: SavedModel, file: Path | ImageBytes, first_page: bool = False
 ) -> dict[str, NDArray[Any]]:
-    """The mask of class indices, and both uncertainties in nats, at the image's own size."""
+    """Return one image's segmentation, as arrays of the image's own (height, width).
+
+    Returns:
+        `mask` with each pixel's class index, and its `aleatoric` and `epistemic` uncertainty in
+        nats.
+    """
     image = _read(model, file, first_page)
     x, size = _input(model, image), (image.shape[1], image.shape[0])
     with model.predicting(model.inference) as predict:
         prediction = predict(x)
     assert model.card.size
-    mask, *maps = (
+    mask, *uncertainties = (
         values.view(model.card.size[::-1]).cpu().numpy()
         for values in (prediction.guess, prediction.aleatoric, prediction.epistemic)
     )
-    smooth = (Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in maps)
-    planes = resized_mask(mask.astype(np.uint8), size), *map(np.asarray, smooth)
-    return dict(zip(("mask", "aleatoric", "epistemic"), planes, strict=True))
+    aleatoric, epistemic = (
+        np.asarray(Image.fromarray(values).resize(size, Image.Resampling.BILINEAR))
+        for values in uncertainties
+    )
+    mask = resized_mask(mask.astype(np.uint8), size)
+    return {"mask": mask, "aleatoric": aleatoric, "epistemic": epistemic}
 
 
-def save_planes(planes: dict[str, NDArray[Any]], classes: int, out: Path, name: Path) -> None:
-    """A palette shows the mask's indices in colour. In a map, white is log(classes) nats."""
-    for kind, values in planes.items():
+def save_maps(maps: dict[str, NDArray[Any]], classes: int, out: Path, name: Path) -> None:
+    """Write what `segment` returned as PNG files, each to `out/KIND/name`.
+
+    The mask holds class indices, with a palette that shows them in colour. An uncertainty is 16-bit
+    grey, where white is the most possible: log(classes) nats.
+    """
+    for kind, values in maps.items():
         if kind == "mask":
             picture = Image.fromarray(values)
             picture.putpalette(b"".join(bytes.fromhex(c[1:]) for c in class_colours(classes)))
@@ -87,7 +111,7 @@ def save_planes(planes: dict[str, NDArray[Any]], classes: int, out: Path, name: 
 
 
 def _read(model: SavedModel, file: Path | ImageBytes, first_page: bool) -> Pixels:
-    """What a study would refuse to read is refused here too."""
+    """Read an image as a study would, and refuse what a study would refuse."""
     pages = survey_one(file).header.pages
     if pages > 1 and not first_page:
         raise InputError(
@@ -99,6 +123,7 @@ def _read(model: SavedModel, file: Path | ImageBytes, first_page: bool) -> Pixel
 
 
 def _input(model: SavedModel, image: Pixels) -> Tensor:
+    """Return an image as a batch of one for the network."""
     if not model.card.size:
         wanted = "a table" if model.card.columns else "arrays, through load_model"
         raise InputError(f"This model reads {wanted}, not images.")

@@ -27,7 +27,7 @@ from study.predict.frames import ImageBytes
 _ARRAY_COLUMN = re.compile(r"x\[(\d+)\]")
 """What a study calls the columns of an array that it was given."""
 _MISSING_TO_PANDAS = ("None", "NA")
-"""Of the words that pandas reads as missing, those that a study may read as labels."""
+"""The words that pandas reads as missing values, but that a study may read as labels."""
 _CHANNELS = (1, 3, 4)
 _MODES_OF_PNG = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 
@@ -35,14 +35,22 @@ _MODES_OF_PNG = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 def as_frame(data: Any, names: Sequence[str]) -> pd.DataFrame:
     """Return rows as a DataFrame. `names` are the columns that the model reads.
 
-    Only rows without names get the model's, since a column that is absent must not look empty.
+    Columns are given those names only if they have none, so that an absent column is noticed.
     """
     if isinstance(data, pd.Series):
         is_one_row = set(names) <= set(map(str, data.index))
-        return pd.DataFrame([data.to_dict()], [data.name]) if is_one_row else _named(data, names)
+        return (
+            pd.DataFrame([data.to_dict()], [data.name])
+            if is_one_row
+            else _with_column_names(data, names)
+        )
     if isinstance(data, pd.DataFrame):
         has_names = not data.columns.equals(pd.RangeIndex(data.shape[1]))
-        return data if has_names or set(names) <= set(map(str, data)) else _named(data, names)
+        return (
+            data
+            if has_names or set(names) <= set(map(str, data))
+            else _with_column_names(data, names)
+        )
     if isinstance(data, dict):
         if all(np.ndim(column) == 0 for column in data.values()):
             return pd.DataFrame([{name: np.asarray(cell).item() for name, cell in data.items()}])
@@ -53,10 +61,10 @@ def as_frame(data: Any, names: Sequence[str]) -> pd.DataFrame:
         return pd.DataFrame(data)
     if isinstance(data, list | tuple) and data and all(isinstance(row, dict) for row in data):
         return pd.DataFrame(list(data))
-    return _named(data, names)
+    return _with_column_names(data, names)
 
 
-def _named(rows: Any, names: Sequence[str]) -> pd.DataFrame:
+def _with_column_names(rows: Any, names: Sequence[str]) -> pd.DataFrame:
     """Name the columns of an array by their positions."""
     try:
         frame = pd.DataFrame(rows)
@@ -95,27 +103,27 @@ def restore_labels(sheet: Sheet, columns: Sequence[Column]) -> tuple[Sheet, list
         if name is None or column.kind != "category":
             continue
         values = cells[name]
-        lost = [level for level in column.levels if level in _MISSING_TO_PANDAS]
+        ambiguous = [level for level in column.levels if level in _MISSING_TO_PANDAS]
         if is_numeric_dtype(values) and not is_bool_dtype(values):
             levels = pd.Series(column.levels)
             numbers = pd.to_numeric(levels, errors="coerce").dropna().drop_duplicates(keep=False)
             by_number = dict(zip(numbers, levels[numbers.index], strict=True))
             cells[name] = values.map(by_number).astype(object).fillna(values.astype(object))
-        if not (lost and values.isna().any()) or values.isin(lost).any():
+        if not (ambiguous and values.isna().any()) or values.isin(ambiguous).any():
             continue
-        if len(lost) == 1 and "" not in column.levels:
-            cells[name] = cells[name].astype(object).fillna(lost[0])
-            notes.append(f"Missing values in {name} count as its label '{lost[0]}'.")
+        if len(ambiguous) == 1 and "" not in column.levels:
+            cells[name] = cells[name].astype(object).fillna(ambiguous[0])
+            notes.append(f"Missing values in {name} count as its label '{ambiguous[0]}'.")
         else:
             notes.append(
-                f"Missing values in {name} may be its label '{lost[0]}', which pandas reads as "
-                "missing. Pass the file's path, or read it with keep_default_na=False."
+                f"Missing values in {name} may be its label '{ambiguous[0]}', which pandas reads "
+                "as missing. Pass the file's path, or read it with keep_default_na=False."
             )
     return replace(sheet, cells=cells), notes
 
 
 def as_tensor(data: Any, expected: Input) -> Tensor:
-    """Return examples for a model that a datamodule has trained."""
+    """Return a batch of inputs for a model that was trained on a datamodule, after checking it."""
     if isinstance(data, Tensor):
         data = data.detach().cpu()
     try:
@@ -132,7 +140,7 @@ def as_tensor(data: Any, expected: Input) -> Tensor:
 
 
 def as_images(data: Any) -> list[Path | ImageBytes]:
-    """Return paths as they are, and other images as PNG files, so that all are read alike."""
+    """Return paths as they are, and other images as files in memory, so all are read alike."""
     if isinstance(data, Tensor):
         data = data.detach().cpu().numpy()
     if isinstance(data, pd.DataFrame):
@@ -155,7 +163,7 @@ def as_images(data: Any) -> list[Path | ImageBytes]:
 
 
 def _is_one_image(array: np.ndarray) -> bool:
-    """Three axes are several grey images, unless the last is as short as channels are."""
+    """Return whether an array is one image: it has two axes, or a third of 1, 3 or 4 channels."""
     return array.ndim == 2 or (array.ndim == 3 and array.shape[2] in _CHANNELS)
 
 
@@ -166,10 +174,10 @@ def _as_file(image: Any, number: int) -> Path | ImageBytes:
         return ImageBytes(image, number)
     picture = image if isinstance(image, Image.Image) else _picture(np.asarray(image), number)
     picture = ImageOps.exif_transpose(picture)
-    is_deep = picture.mode == "F" or picture.mode.startswith("I")
-    if not is_deep and picture.mode not in _MODES_OF_PNG:
+    has_over_8_bits = picture.mode == "F" or picture.mode.startswith("I")
+    if not has_over_8_bits and picture.mode not in _MODES_OF_PNG:
         picture = picture.convert("RGB")
-    picture.save(file := io.BytesIO(), "TIFF" if is_deep else "PNG")
+    picture.save(file := io.BytesIO(), "TIFF" if has_over_8_bits else "PNG")
     return ImageBytes(file.getvalue(), number)
 
 

@@ -17,7 +17,7 @@ class PyfuncModel:
         self.pool = Pool.in_folder(folder)
 
     def predict(self, data: Any, params: Any = None) -> Any:
-        """Takes a DataFrame, images as bytes or paths, or for a datamodule's model an array."""
+        """Predict for a DataFrame, for images as bytes or paths, or for a datamodule's array."""
         try:
             return self._predict(data)
         except InputError as error:
@@ -34,5 +34,6 @@ class PyfuncModel:
 
 
 def _load_pyfunc(path: str) -> PyfuncModel:
+    """Load the model in this folder. MLflow looks this function up by its name."""
     leave_inputs_to_the_model(__name__)
     return PyfuncModel(Path(path))

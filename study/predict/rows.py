@@ -1,4 +1,4 @@
-"""Predictions for a table."""
+"""Predicts for the rows of a table, and for any batches of inputs that are ready."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -24,19 +24,20 @@ from datamodules.text.user_texts import texts_or_pairs
 from study.core.rows import named_columns
 from study.saved_models.pool import Pool
 
-_ROWS = 256
+_ROWS_PER_BATCH = 256
 
 
 class Features(NamedTuple):
-    """New rows as one saved model reads them. Both arrays are (rows, columns)."""
+    """A table's input columns as one saved model reads them. Both arrays are (rows, columns)."""
 
     read: Numbers
+    """The numbers as they were read."""
     values: Numbers
-    """The same after any logarithm, and without sentinel values."""
+    """The numbers after any logarithm, with sentinel values turned into missing values."""
 
 
 def predict_table(pool: Pool, cells: Cells) -> tuple[pd.DataFrame, list[str]]:
-    """Return one row for each of the sheet's, and notes on what was new to the model."""
+    """Return a row of predictions for each row of a table, and notes on what was new in it."""
     card = pool.card
     if not card.columns:
         wanted = "images" if card.size else "arrays, through load_model"
@@ -55,7 +56,8 @@ def predict_table(pool: Pool, cells: Cells) -> tuple[pd.DataFrame, list[str]]:
     outside = _out_of_range(card.columns, read, Scaler.of(pool.members[0].fitted, "features"))
     table["out_of_range"] = np.asarray(outside.any(1))
     notes = _notes(card.columns, values, outside)
-    if {member.card.fingerprint for member in pool.members} == {fingerprint(values)}:
+    is_studys_own = {member.card.fingerprint for member in pool.members} == {fingerprint(values)}
+    if is_studys_own:
         rows = np.arange(len(table))
         tested = [np.isin(rows, member.fitted["test_rows"]) for member in pool.members]
         table["test_row"] = np.all(tested, axis=0)
@@ -68,10 +70,13 @@ def predict_table(pool: Pool, cells: Cells) -> tuple[pd.DataFrame, list[str]]:
 
 
 def read_rows(pool: Pool, cells: Cells) -> list[Features]:
-    """Read the cells for each member. They agree, unless the study's file changed between them."""
+    """Return the features for each member of the ensemble.
+
+    They are the same for all, unless the study's table changed between the members' trainings.
+    """
     by_columns: dict[str, Features] = {}
     for columns in (member.card.columns for member in pool.members):
-        if repr(columns) not in by_columns:  # Their equality ignores how cells are read.
+        if repr(columns) not in by_columns:  # A column's `==` ignores how its cells are read.
             read = read_features(cells.of(cells.sheet), columns)
             values = [as_input(*pair) for pair in zip(columns, read.T, strict=True)]
             by_columns[repr(columns)] = Features(read, np.column_stack(values))
@@ -81,15 +86,15 @@ def read_rows(pool: Pool, cells: Cells) -> list[Features]:
 def encoded(pool: Pool, features: Sequence[Features]) -> Iterator[list[Tensor]]:
     """Yield batches of rows, as each member's own scaler and encoder turn them into inputs."""
     encoders = [Encoder(member.card.columns, member.fitted) for member in pool.members]
-    for start in range(0, len(features[0].values), _ROWS):
+    for start in range(0, len(features[0].values), _ROWS_PER_BATCH):
         yield [
-            encoder(torch.tensor(each.values[None, start : start + _ROWS]))[0]
+            encoder(torch.tensor(each.values[None, start : start + _ROWS_PER_BATCH]))[0]
             for encoder, each in zip(encoders, features, strict=True)
         ]
 
 
 def predict_batches(pool: Pool, batches: Iterable[Tensor]) -> pd.DataFrame:
-    """Return one row for each example, of inputs that are the same for all members."""
+    """Return a row of predictions for each example, from inputs that all members share."""
     return _predictions(pool, ([x] * len(pool.members) for x in batches))
 
 
@@ -100,18 +105,22 @@ def _predictions(pool: Pool, batches: Iterable[Sequence[Tensor]]) -> pd.DataFram
 
 
 def _out_of_range(columns: tuple[Column, ...], read: Numbers, scaler: Scaler) -> NDArray[np.bool_]:
-    """Flag values beyond a column's span by a tenth of it, or without one by five deviations."""
+    """Return which values lie far outside those of training, as (rows, columns).
+
+    A value is far if it lies beyond its column's range by a tenth of that range. Where the model
+    has no stored range, it is far at five standard deviations from the mean.
+    """
     means, scales = (
         np.broadcast_to(np.ravel(t), len(columns)) for t in (scaler.mean, scaler.scale)
     )
     outside: NDArray[np.bool_] = np.abs(read - means) > 5 * scales
-    for place, column in enumerate(columns):
+    for index, column in enumerate(columns):
         if column.kind == "category":
-            outside[:, place] = False
+            outside[:, index] = False
         elif column.span:
             low, high = as_input(column, np.array(column.span))
-            is_far = far_from(as_input(column, read[:, place]), (low, high), reach=0.1)
-            outside[:, place] = is_far | column.is_invalid(read[:, place])
+            is_far = far_from(as_input(column, read[:, index]), (low, high), reach=0.1)
+            outside[:, index] = is_far | column.is_invalid(read[:, index])
     return outside
 
 

@@ -1,4 +1,4 @@
-"""What a saved model needs of MLflow's scoring server: CSV as it was written, and no paths."""
+"""Adapts a model to MLflow's scoring server: CSV is read as written, and no path is opened."""
 
 import base64
 from contextlib import suppress
@@ -20,14 +20,14 @@ from study.predict.frames import ImageBytes
 
 
 class BadRequest(MlflowException, InputError):
-    """Bad input to a model. The server passes on the message of no other kind of error."""
+    """Bad input to a served model. MLflow's server shows a client only this kind of error."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, INVALID_PARAMETER_VALUE)
 
 
 def images_of(data: Any) -> list[Path | ImageBytes]:
-    """The images that a caller passed, as a list, an array, a DataFrame or a dict of columns.
+    """Return the images that a caller passed as a list, an array, a DataFrame or a dict.
 
     A client must not be able to make a server open its own files. So only what a request cannot
     become is taken for a path: a `Path` object, or a string in a plain list. MLflow's server turns
@@ -98,5 +98,5 @@ def leave_inputs_to_the_model(loader: str) -> None:
 
     library._enforce_schema = enforce_for_others
     server: Any = scoring_server
-    del server.parse_csv_input  # It fails if MLflow renames its reader, which would misread CSV.
+    del server.parse_csv_input  # This fails loudly if MLflow ever renames its reader.
     server.parse_csv_input = read_csv

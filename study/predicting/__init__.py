@@ -1,1 +1,1 @@
-"""An import path of the first release."""
+"""The import path that the first release's saved models name in their MLmodel files."""

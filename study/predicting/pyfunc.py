@@ -1,4 +1,4 @@
-"""An import path of the first release. The MLmodel files of its saved models name it."""
+"""The MLflow loader under its first name, so that the first release's saved models still load."""
 
 from study.predict.pyfunc import _load_pyfunc
 

@@ -14,11 +14,18 @@ from study.store.flat_weights import upgrade_model_weights
 
 
 class SavedModel(Predictor):
-    """A model that a study has saved, checked against its checksums and ready to predict.
+    """A model that a study has saved, verified by its checksums and ready to predict.
 
     Args:
-        folder: It holds the model's card, its weights and its fitted preprocessing. `study.store`
-            converts what an earlier release wrote there.
+        folder: The folder with the model's card, its weights and its fitted preprocessing. What an
+            earlier release wrote there is converted as it is read.
+
+    Attributes:
+        fitted: The tensors of the preprocessing, such as the scalers' means.
+        inference: How it predicts: `mc` by sampling dropout masks, or `mean` with dropout off.
+
+    Raises:
+        InputError: If a file is missing or damaged.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -39,6 +46,6 @@ class SavedModel(Predictor):
         if card.code.backbone:
             card.code.backbone.folder()  # It refuses a backbone that has changed since training.
         spec = network_spec(card)
-        # Unbatched, so that its predictions do not depend on the machine's memory.
+        # It is not batched, so that its predictions do not depend on the machine's memory.
         super().__init__(spec, card, upgrade_model_weights(weights, spec, card), batched=False)
         self.inference = self.spec.settings.inference

@@ -1,4 +1,4 @@
-"""Several saved models of one method, which predict as one."""
+"""An ensemble of one method's saved models."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -18,15 +18,18 @@ Pooled = PooledNumbers | PooledClasses
 
 
 class Pool:
-    """Saved models of one dataset, whose predictions are mixed with equal weights.
+    """An ensemble of saved models of one dataset, whose predictions are mixed with equal weights.
 
-    A pool of one gives exactly that model's numbers.
+    An ensemble of one gives exactly that model's numbers.
+
+    Args:
+        folders: The folder of each saved model.
     """
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self.members = [SavedModel(folder) for folder in folders]
         self.card = self.members[0].card
-        """It tells the task, the classes and the kind of input, which all members share."""
+        """The first member's card. All members share its task, classes and kind of input."""
 
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
@@ -34,7 +37,12 @@ class Pool:
         return cls(member_folders(folder))
 
     def predictions(self, batches: Iterable[Sequence[Tensor]]) -> Iterator[Pooled]:
-        """Yield a prediction for each batch, which holds the rows as each member encodes them."""
+        """Yield the ensemble's prediction for each batch.
+
+        Args:
+            batches: Each holds a tensor for each member: the same rows, as that member encodes
+                them.
+        """
         with ExitStack() as contexts:
             functions = [
                 contexts.enter_context(each.predicting(each.inference, by_row=each.card.by_row))
@@ -44,13 +52,14 @@ class Pool:
                 yield self._pooled(list(map(self._predict, functions, batch)))
 
     def _predict(self, function: Callable[[Tensor], Any], x: Tensor) -> Any:
-        """A language model predicts what follows each row's last token."""
+        """Return one member's prediction. For language, that is of each row's next token only."""
         prediction = function(x)
         if self.card.info.task != "language":
             return prediction
-        places = torch.full_like(x, IGNORED, device=prediction.guess.device)
-        places[:, -1] = 0
-        return prediction.points(places)[0]
+        # `points` keeps the positions that have a target, so only the last one is given any.
+        targets = torch.full_like(x, IGNORED, device=prediction.guess.device)
+        targets[:, -1] = 0
+        return prediction.points(targets)[0]
 
     def _pooled(self, predictions: Sequence[Any]) -> Pooled:
         if self.card.info.classes:

@@ -20,7 +20,10 @@ _BISECTIONS = 16
 
 
 class InTargetUnits(NamedTuple):
-    """A member's distribution of a number, with what undoes its standardisation."""
+    """One member's predictive distribution for a regression, in the target's own units.
+
+    A value in those units is `standardised * scale + centre`.
+    """
 
     standardised: Mixture
     centre: Tensor | float
@@ -43,7 +46,7 @@ class InTargetUnits(NamedTuple):
         return torch.stack(parts).double() * self.scale**2
 
     def stretched(self, factors: Tensor) -> "InTargetUnits":
-        """Return it with the same means, and each row's variance multiplied by its factor."""
+        """Return a copy with the same means, and each row's variance multiplied by its factor."""
         scale = self.scale * factors.sqrt()
         return self._replace(centre=self.mean - scale * self.standardised.guess, scale=scale)
 
@@ -68,13 +71,16 @@ class InTargetUnits(NamedTuple):
 
 
 class PooledNumbers:
-    """The mixture of the members' distributions of a number, for one batch of rows.
+    """An ensemble's predictive distribution for a regression, for one batch of rows.
 
-    A plain mixture would be too wide where the members agree. Each member's variance already
-    allows for its own error, which averaging removes, and mixing adds their disagreement once
-    more. So twice the disagreement is taken off each member's variance. But where the members
-    disagree much, as between the training rows, they also share errors that none of them shows.
-    So no less than twice the disagreement is left.
+    It is a mixture of the members' distributions, each stretched about its own mean. With s² for
+    the members' mean variance and d for the variance of their means, the stretch makes their mean
+    variance max(s² - 2d, 2d).
+
+    A plain mixture would be too wide where the members agree. Each member's variance already allows
+    for its own error d, which averaging removes, and mixing adds d once more: hence s² - 2d. Where
+    the members disagree much, as between the training rows, they also share errors that none of
+    them shows: hence the floor of 2d.
     """
 
     def __init__(self, members: Sequence[InTargetUnits]) -> None:
@@ -82,8 +88,8 @@ class PooledNumbers:
         self._means = torch.stack([member.mean for member in members])
         self._disagreement = self._means.var(0, correction=0)
         self._variances = torch.stack([member.variances for member in members]).mean(0)
-        twice = 2 * self._disagreement / self._variances.sum(0)
-        factors = torch.maximum(1 - twice, twice)
+        relative_2d = 2 * self._disagreement / self._variances.sum(0)
+        factors = torch.maximum(1 - relative_2d, relative_2d)
         self._components = [member.stretched(factors) for member in members]
 
     def arrays(self) -> Arrays:
@@ -109,6 +115,7 @@ class PooledNumbers:
         if len(mixtures) == 1 or all(mixture.bound is not None for mixture in mixtures):
             # This holds every value that is in at least half of the members' own intervals.
             lowers, uppers = self._members_intervals()
+            # torch's median is the lower of two middle values, so the upper end is negated.
             return lowers.median(0).values, -(-uppers).median(0).values
         lower, upper = self._quantile(0.025), self._quantile(0.975)
         if any(mixture.tails is not None for mixture in mixtures):
@@ -121,7 +128,7 @@ class PooledNumbers:
         return torch.stack([member.interval for member in self.members], dim=1)
 
     def _quantile(self, share: float) -> Tensor:
-        """Find it by bisection, between the lowest and the highest of the components' own."""
+        """Return the mixture's quantile, by bisection between the components' own quantiles."""
         low, high = torch.stack([each.quantile(share) for each in self._components]).aminmax(dim=0)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
@@ -131,7 +138,7 @@ class PooledNumbers:
 
 
 class PooledClasses:
-    """The mean of the members' class probabilities, for one batch of rows."""
+    """An ensemble's mean class probabilities, for one batch of rows."""
 
     def __init__(self, members: Sequence[Probabilities]) -> None:
         self.members = members

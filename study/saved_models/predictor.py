@@ -1,4 +1,4 @@
-"""Predicts with trained networks, pooled, and with any post-hoc step on top."""
+"""Predicts with one trained network or several, and with any post-hoc step on top."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -38,12 +38,14 @@ from study.posthoc.laplace import Curvature, LastLayer, Linearised
 
 
 class Predictor:
-    """Predicts with the networks of a model card, pooled, and with its post-hoc step.
+    """The networks of one model card, which predict together, followed by its post-hoc step.
 
     Args:
-        weights: Named as in a saved model: `0/...` for the first network's, and so on.
-        batched: Whether to fill each pass with as many examples and samples as suit the device.
-            The masks then depend on its memory.
+        spec: The description of the networks.
+        card: Lists the networks, and names any post-hoc step.
+        weights: The tensors, named as in a saved model: `0/...` for the first network, and so on.
+        batched: Whether to fill each forward pass with as many examples and samples as suit the
+            device. The dropout masks then depend on its memory.
     """
 
     def __init__(
@@ -55,7 +57,7 @@ class Predictor:
         first = spec.with_settings(card.networks[0].settings)
         self.likelihood = likelihood_for(first)
         self.recentring = nn.ModuleDict()
-        """For each kind of inference, if the likelihood has such a correction."""
+        """The correction of the mean for each kind of inference, if the likelihood has one."""
         if first.likelihood == "recentred-gaussian":
             self.recentring.update({inference: Recentring() for inference in INFERENCES})
             if saved := with_prefix("recentring/", weights):
@@ -63,9 +65,10 @@ class Predictor:
         self.has_dropout = any(network.rule != "off" for network in card.networks)
         grid = weights.get("0/grid")
         self.floor = 0.0 if grid is None else least_variance(grid).item()
+        """The least variance that a prediction may have, for targets that lie on a grid."""
         self.networks: list[tuple[Sampler, Masks]] = []
-        for place, network in enumerate(card.networks):
-            state = with_prefix(f"{place}/", weights)
+        for index, network in enumerate(card.networks):
+            state = with_prefix(f"{index}/", weights)
             own_spec = spec.with_settings(network.settings)
             engine = import_module(ENGINES[engine_for(own_spec, network.rule)])
             sampler = engine.load(own_spec, card.input, Member(card.seed, network.replica), state)
@@ -80,19 +83,19 @@ class Predictor:
             kind = resolve_name(f"study.posthoc.{STEPS[card.step].module}")
             self.steps.update({inference: kind() for inference in INFERENCES})
             self.steps.load_state_dict(with_prefix("step/", weights) or self.steps.state_dict())
-        states = (
-            with_prefix(f"curvature/{place}/", weights) for place in range(len(self.networks))
-        )
-        self.curvatures = [
-            Curvature(**{n: t.to(self.device) for n, t in s.items()}) for s in states if s
-        ]
+        self.curvatures: list[Curvature] = []
+        """Each network's last-layer curvature, for `+laplace`. Otherwise the list is empty."""
+        for index in range(len(self.networks)):
+            if state := with_prefix(f"curvature/{index}/", weights):
+                on_device = {name: tensor.to(self.device) for name, tensor in state.items()}
+                self.curvatures.append(Curvature(**on_device))
 
     def posthoc_state(self) -> State:
         """Return the tensors that were fitted after training, named as in a saved model."""
         state = {f"step/{name}": tensor for name, tensor in self.steps.state_dict().items()}
         state |= {f"recentring/{n}": t for n, t in self.recentring.state_dict().items()}
-        for place, curvature in enumerate(self.curvatures):
-            state |= {f"curvature/{place}/{n}": t for n, t in curvature._asdict().items()}
+        for index, curvature in enumerate(self.curvatures):
+            state |= {f"curvature/{index}/{n}": t for n, t in curvature._asdict().items()}
         return state
 
     def batches(self, batches: Iterable[Batch]) -> Iterable[Batch]:
@@ -114,10 +117,16 @@ class Predictor:
         by_row: bool = False,
         sample_count: int | None = None,
     ) -> Iterator[Callable[[Tensor], Any]]:
-        """Gives a function of inputs. Its masks are the same each time, so a result repeats.
+        """Yield a function from a batch of inputs to its predictive distribution.
 
-        With `by_row` every row gets the same masks, so that its place changes nothing. A test set
-        is better off without, since its rows' sampling errors then cancel.
+        The dropout masks are the same each time that this is entered, so results repeat.
+
+        Args:
+            inference: `mc` to sample dropout masks, or `mean` to turn dropout off.
+            purpose: Names the random stream that the masks are drawn from.
+            by_row: Whether every row gets the same masks, so that its position changes nothing. A
+                test set is better off without that, since its rows' sampling errors then cancel.
+            sample_count: The number of masks. The default is the setting `test.samples`.
         """
         sampling = self.has_dropout and inference == "mc"
         sample_count = sample_count or int(self.spec.settings.test.samples)
@@ -171,7 +180,10 @@ class Predictor:
         self.curvatures = [Curvature.of(batches(evaluator)) for evaluator in self._evaluators]
 
     def fit_recentring(self, inference: Inference, data: DataModule) -> None:
-        """Fit it to the networks' own predictions. Sampling errors cancel over the rows."""
+        """Fit the correction of the mean to the networks' own predictions.
+
+        It takes only `validation.samples` masks, since the sampling errors cancel over the rows.
+        """
         count = int(self.spec.settings.validation.samples)
         with self.predicting(inference, "validation masks", sample_count=count) as predict:
             training = (predict(x).points(y) for x, y in self.batches(data.train_pass()))
@@ -206,15 +218,15 @@ class Predictor:
 
     def _combine(self, samples: Iterable[Tensor]) -> Mixture | Probabilities:
         prediction: Mixture | Probabilities = self.likelihood.combine(samples)
-        return (
-            replace(prediction, floor=self.floor) if isinstance(prediction, Mixture) else prediction
-        )
+        if isinstance(prediction, Mixture):
+            return replace(prediction, floor=self.floor)
+        return prediction
 
 
 def describe_model(
     spec: NetworkSpec, fits: Sequence[FitSpec], data: DataModule, step: str | None = None
 ) -> ModelCard:
-    """Return the card of the model that pools these fits. `spec` is the study's own."""
+    """Return the card of the model that these fits make up. `spec` is the study's network."""
     fitted = data.preprocessing()
     return ModelCard(
         model=spec.model,

@@ -1,6 +1,6 @@
-"""Which GPU a worker process uses, and whether it can still use it.
+"""Chooses a worker's GPU, and tells whether the worker can still use it.
 
-The driver imports this file too, so torch is imported late.
+The driver imports this module too, so torch is imported only inside functions.
 """
 
 import os
@@ -30,9 +30,9 @@ def gpu_names(gpu_count: int) -> list[str]:
 
 @cache
 def take_own_gpu() -> FileLock | None:
-    """Restricts this process to the GPU that the fewest workers of its host have taken.
+    """Restrict this process to the GPU that the fewest workers of its host have taken.
 
-    It must be called before CUDA starts. The cache keeps the lock for as long as the process
+    This must be called before CUDA starts. The cache keeps the lock for as long as the process
     lives, so a worker that replaces a dead one takes over its GPU.
     """
     gpus = visible_gpus()
@@ -45,7 +45,7 @@ def take_own_gpu() -> FileLock | None:
 
 
 def lock_least_used(gpus: list[str], folder: Path) -> tuple[str, FileLock]:
-    """Takes a free GPU, or else one that has one user, and so on. Returns it with its lock."""
+    """Take the GPU with the fewest users, and return it with the lock that marks this use."""
     folder.mkdir(parents=True, exist_ok=True)
     places = ((gpu, users) for users in count() for gpu in gpus)
     while True:

@@ -1,4 +1,7 @@
-"""The two kinds of job. Each is a function from plain requests to records, and may run anywhere."""
+"""The two kinds of job: training and evaluation.
+
+Each is a function from plain requests to records, so it can run in any process.
+"""
 
 import math
 import time
@@ -30,7 +33,7 @@ from study.saved_models.predictor import Predictor, describe_model, with_prefix
 from study.store.flat_weights import upgrade_agent_weights, upgrade_model_weights
 
 _NLL_TOLERANCE = 0.05
-"""In nats. It leaves room for another processor or precision than the training had."""
+"""How many nats worse stored weights may validate, as on another processor or precision."""
 
 
 def fit(setup: Setup, requests: Sequence[FitRequest], saves: Path | None = None) -> list[Fit]:
@@ -46,8 +49,8 @@ def fit(setup: Setup, requests: Sequence[FitRequest], saves: Path | None = None)
     records = []
     for request, (record, state) in zip(requests, results, strict=True):
         to_beat = math.inf if request.spec.to_beat is None else request.spec.to_beat
-        wanted = record.status == "ok" and (record.validation_loss or 0.0) < to_beat
-        files = {checkpoint_file(request.key): _bytes(state)} if wanted else {}
+        keeps_weights = record.status == "ok" and (record.validation_loss or 0.0) < to_beat
+        files = {checkpoint_file(request.key): _serialised(state)} if keeps_weights else {}
         records.append(record.model_copy(update={"key": request.key, "files": files}))
     return records
 
@@ -61,12 +64,13 @@ def evaluate(setup: Setup, request: EvaluationRequest) -> Evaluation:
             weights = upgrade_agent_weights(_weights(request, request.fits), setup.network)
             found: dict[str, Any] = {"scores": agent.score(setup, spec, weights)}
         else:
-            found = _test(setup, request)
+            found = _score(setup, request)
     found |= {"key": request.key, "started": started, "ended": time.time()}
     return Evaluation(fits=[fit.key for fit in request.fits], known_metrics=list(METRICS), **found)
 
 
-def _test(setup: Setup, request: EvaluationRequest) -> dict[str, Any]:
+def _score(setup: Setup, request: EvaluationRequest) -> dict[str, Any]:
+    """Score a network's fits, and return the fields of the evaluation's record."""
     predictor, data, weights, cost = _load(setup, request, request.fits, request.step)
     if request.step:
         step_cost = _fit_step(setup, request, predictor, data)
@@ -81,15 +85,18 @@ def _test(setup: Setup, request: EvaluationRequest) -> dict[str, Any]:
         fitted = data.preprocessing().tensors
         if predictor.card.fingerprint:
             fitted["test_rows"] = torch.from_numpy(test_set.rows)
-        model = {
-            WEIGHTS: _bytes(weights | predictor.posthoc_state()),
-            PREPROCESSING: _bytes(fitted),
-        }
-        checksums = {name: sha256(content).hexdigest() for name, content in model.items()}
-        card = predictor.card.model_copy(update={"checksums": checksums})
-        model[CARD] = card.model_dump_json(indent=1).encode()  # Last: it marks an end.
+        model = _saved_model(predictor.card, weights | predictor.posthoc_state(), fitted)
         files |= {f"{MODELS}/{request.key}/{name}": content for name, content in model.items()}
     return {"scores": scores, "files": files, **cost}
+
+
+def _saved_model(card: ModelCard, weights: State, preprocessing: State) -> dict[str, bytes]:
+    """Return a saved model's files by name, in the order in which they must be written."""
+    files = {WEIGHTS: _serialised(weights), PREPROCESSING: _serialised(preprocessing)}
+    checksums = {name: sha256(content).hexdigest() for name, content in files.items()}
+    card = card.model_copy(update={"checksums": checksums})
+    # The card comes last, since a model counts as whole once its card exists.
+    return files | {CARD: card.model_dump_json(indent=1).encode()}
 
 
 def _load(
@@ -97,7 +104,8 @@ def _load(
 ) -> tuple[Predictor, DataModule, State, dict[str, float]]:
     """Load the fits through a model card, so that what is tested is what `predict` loads.
 
-    The last value is the cost of the likelihood's recentring, if it has one.
+    Returns:
+        The predictor, its seed's data, its weights, and the cost of any recentring of its mean.
     """
     specs = [fit.spec for fit in fits]
     network = setup.network.with_settings(specs[0].settings)
@@ -113,7 +121,7 @@ def _load(
     predictor = Predictor(setup.network, card, weights)
     for fit, (sampler, _) in zip(fits, predictor.networks, strict=True):
         if (recorded := request.checkpoints[fit.key].validation_nll) is not None:
-            _check_by_validation(setup, fit, sampler, data, recorded)
+            _verify_by_validation(setup, fit, sampler, data, recorded)
     return predictor, data, weights, cost
 
 
@@ -129,7 +137,7 @@ def _fit_recentring(
     return predictor.posthoc_state(), cost
 
 
-def _check_by_validation(
+def _verify_by_validation(
     setup: Setup, fit: FitRequest, network: Sampler, data: DataModule, recorded: float
 ) -> None:
     """Raise an error unless weights stored without a checksum reach their validation NLL."""
@@ -141,7 +149,7 @@ def _check_by_validation(
     ((found, *_),) = validate(evaluator, batches, spec, fit.spec.rule, data.target_scales)
     if found is None or not found <= recorded + _NLL_TOLERANCE:  # NaN fails this too.
         raise InputError(
-            f"The stored weights of the fit {fit.key} are damaged: their validation NLL is "
+            f"The stored weights of the training {fit.key} are damaged: their validation NLL is "
             f"{found:.4g}, and was {recorded:.4g}. Restore the study folder from a copy, or train "
             "the method again with --redo."
         )
@@ -150,7 +158,7 @@ def _check_by_validation(
 def _fit_step(
     setup: Setup, request: EvaluationRequest, predictor: Predictor, data: DataModule
 ) -> dict[str, float]:
-    """Fit the post-hoc step for both kinds of inference. Return its cost under the study's."""
+    """Fit the post-hoc step for both kinds of inference, and return the study's kind's cost."""
     base, base_data, _, _ = _load(setup, request, request.tuned_on)
     clock, inference = time.perf_counter(), predictor.spec.settings.inference
     if STEPS[str(request.step)].linearises:
@@ -165,10 +173,14 @@ def _fit_step(
 
 
 def _weights(request: EvaluationRequest, fits: Sequence[FitRequest]) -> State:
-    checkpoints = (request.checkpoints[fit.key] for fit in fits)
-    states = (with_prefix(each.prefix, load(each.content)) for each in checkpoints)
-    return {f"{place}/{n}": t for place, state in enumerate(states) for n, t in state.items()}
+    """Return the fits' tensors under the names that they have in a saved model."""
+    weights: State = {}
+    for index, fit in enumerate(fits):
+        checkpoint = request.checkpoints[fit.key]
+        state = with_prefix(checkpoint.prefix, load(checkpoint.content))
+        weights |= {f"{index}/{name}": tensor for name, tensor in state.items()}
+    return weights
 
 
-def _bytes(tensors: State) -> bytes:
+def _serialised(tensors: State) -> bytes:
     return save({name: tensor.contiguous() for name, tensor in tensors.items()})

@@ -1,4 +1,8 @@
-"""Says which of a plan's seeds are due: all of them, or under `seeds=auto` those of a round."""
+"""Decides which of a plan's seeds are due: all, or under `seeds=auto` those of a round.
+
+A problem is one dataset with one model. Under `seeds=auto`, its answers are looked at after each
+round of seeds, and its methods get more seeds while an answer is undecided.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -10,23 +14,25 @@ from study.store.folder import StudyFolder
 from study.store.runs import BASE, Manifest
 
 AUTO_SEEDS = range(ROUNDS[-1])
-"""All the seeds that `seeds=auto` can come to."""
+"""All the seeds that `seeds=auto` may use."""
 
 ProblemName = tuple[str, str]
 """A dataset and a model."""
 
 
 class Rounds:
-    """Holds how many seeds each arm is to have, and raises that number from round to round.
+    """The number of seeds that each arm is to have, which rises from round to round.
 
-    It stores nothing. It always starts at the first round, and passes through those that the
+    Nothing is stored. This always starts at the first round, and passes through those that the
     folder has finished, so a study that was interrupted takes the same decisions again.
 
     Args:
         plan: The arms, each with all the seeds that it could get, or with the first of many.
         manifest: The study's manifest. Its `auto_seeds` names the datasets that go by rounds.
+        folder: The study folder, whose finished runs decide on further rounds.
         most_seeds: The largest number of seeds that the config gives any arm.
-        plan_up_to: Gives the same arms with up to this many seeds, once the plan's have all run.
+        plan_up_to: Returns the same arms with up to this many seeds. It is called once all seeds of
+            the present plan have run.
     """
 
     def __init__(
@@ -42,9 +48,10 @@ class Rounds:
         self.open = {_problem(each) for each in plan if each.arm.dataset in manifest.auto_seeds}
         """The problems that may get a further round."""
         self._counts = dict.fromkeys(plan, ROUNDS[0])
+        """The number of seeds that are due for each arm."""
         self._judged = dict.fromkeys(plan, 0)
         """Each arm's seeds at the end of the last round, on which a decision rests."""
-        self._take(plan)
+        self._adopt(plan)
         self.advance()
 
     @property
@@ -60,23 +67,23 @@ class Rounds:
     @property
     def seeds_lacking(self) -> int:
         """The most seeds that any problem still lacks in its present round."""
-        return max(self._seeds_due(name) - self._seeds_shared(name) for name in self._problems)
+        return max(self._seeds_due(name) - self._seeds_finished(name) for name in self._problems)
 
     @property
     def has_comparison(self) -> bool:
         """Whether all methods of every problem have finished at least one seed."""
-        return all(map(self._seeds_shared, self._problems))
+        return all(map(self._seeds_finished, self._problems))
 
     def arms(self, more: int | None = None) -> list[PlannedArm]:
         """Return the arms with the seeds that are due.
 
         Args:
-            more: Cuts the round short, at this many seeds beyond those that all of a problem's
-                methods have finished. An arm always keeps its first seed.
+            more: If given, the round is cut short at this many seeds beyond those that all of a
+                problem's methods have finished. An arm always keeps its first seed.
         """
         if more is None:
             return [self._with_count(planned, self._counts[planned]) for planned in self._plan]
-        limits = {name: max(1, self._seeds_shared(name) + more) for name in self._problems}
+        limits = {name: max(1, self._seeds_finished(name) + more) for name in self._problems}
         arms = []
         for planned in self._plan:
             count = min(self._counts[planned], limits[_problem(planned)])
@@ -92,13 +99,9 @@ class Rounds:
 
     def advance(self) -> None:
         """Move each problem whose round has ended on to its next round, if it gets one."""
-        while self.seeds_unplanned and self._seeds_planned in map(
-            self._seeds_shared, self._problems
-        ):
-            self._take(self._plan_up_to(2 * self._seeds_planned))
-        while ended := [
-            name for name in self.open if all(map(self._has_ended, self._problems[name]))
-        ]:
+        while self.seeds_unplanned and self._has_used_all_planned_seeds():
+            self._adopt(self._plan_up_to(2 * self._seeds_planned))
+        while ended := self._open_problems_that_ended_a_round():
             manifest = self._manifest.with_arms([planned.arm for planned in self.arms()])
             plans = plan_all_seeds(Selection([self._folder.seen_through(manifest)]))
             for name in ended:
@@ -117,7 +120,13 @@ class Rounds:
         arm = planned.arm
         return _problem(planned) in self.open and arm.condition == BASE and not arm.shift
 
-    def _take(self, plan: Sequence[PlannedArm]) -> None:
+    def _has_used_all_planned_seeds(self) -> bool:
+        return any(self._seeds_finished(name) == self._seeds_planned for name in self._problems)
+
+    def _open_problems_that_ended_a_round(self) -> list[ProblemName]:
+        return [name for name in self.open if all(map(self._has_ended, self._problems[name]))]
+
+    def _adopt(self, plan: Sequence[PlannedArm]) -> None:
         """Go on with this plan, which has the same arms as any before it, in the same order."""
         self._plan = plan
         self._problems: dict[ProblemName, list[PlannedArm]] = {}
@@ -136,7 +145,11 @@ class Rounds:
         return planned.with_seeds(self._seeds[_problem(planned)][:count])
 
     def _has_ended(self, planned: PlannedArm) -> bool:
-        """A run that crashed has ended only if it did so just now. An older one is tried again."""
+        """Return whether all of the arm's runs that are due have ended.
+
+        A run that crashed has ended only if it did so during this command. An older crash is tried
+        again.
+        """
         due = self._with_count(planned, self._counts[planned])
         return all(
             key in self._folder.new_runs or is_complete(due, seed, self._folder)
@@ -146,13 +159,13 @@ class Rounds:
     def _seeds_due(self, name: ProblemName) -> int:
         return max(self._counts[planned] for planned in self._problems[name])
 
-    def _seeds_shared(self, name: ProblemName) -> int:
+    def _seeds_finished(self, name: ProblemName) -> int:
         """Return for how many seeds, from the first, every run that is due has a result."""
-        for place, seed in enumerate(self._seeds[name][: self._seeds_due(name)]):
+        for index, seed in enumerate(self._seeds[name][: self._seeds_due(name)]):
             for planned in self._problems[name]:
-                is_due = place < self._counts[planned] and seed in planned.arm.runs
+                is_due = index < self._counts[planned] and seed in planned.arm.runs
                 if is_due and not self._folder.run(planned.arm, seed):
-                    return place
+                    return index
         return self._seeds_due(name)
 
 

@@ -18,24 +18,29 @@ from study.store.runs import BASE, RunRecord
 from study.store.versions import versions
 
 _ANSWER = -1
-"""Stands in place of a trial's number, for the evaluation of the method's own answer."""
+"""The key in `Evaluations` for the method's own answer, which no trial's number can be."""
 
-Wanted = dict[int | str, EvaluationRequest]
-"""The evaluations to make, by a trial's number or by a shift's name."""
+Evaluations = dict[int | str, EvaluationRequest]
+"""The evaluations that a run needs, by a trial's number, a shift's name or `_ANSWER`."""
 
 T = TypeVar("T")
 Steps = Generator[Sequence[Request], Sequence[Any], T]
-"""Yields requests, and is sent their records once all of them are there."""
+"""A generator that yields requests, and is sent their records once all of them exist."""
 
 
 class PendingRun:
     """The unfinished run of one arm on one seed.
 
-    `requests` is the work that it waits for, and `receive` takes the records of that work. Once
-    there are no more requests, `record` is its result.
+    Args:
+        planned: The arm.
+        seed: The seed.
+        folder: The study folder, which tells what is stored already.
+        planned_fits: For a run that is only stepped through to plan it, the keys of the fits that
+            would be trained. They count as having weights, so their evaluations are asked for too.
 
-    A plan that walks a run without training names the fits that it would train in `planned_fits`.
-    They count as having weights, so that their evaluations are asked for too.
+    Attributes:
+        requests: The work that the run waits for. `receive` takes the records of that work.
+        record: The run's result once there are no more requests, and until then None.
     """
 
     def __init__(
@@ -44,10 +49,11 @@ class PendingRun:
         self.planned, self.seed, self.folder = planned, seed, folder
         self._planned_fits = planned_fits
         self.record: RunRecord | None = None
-        self._asked: dict[str, FitRequest] = {}
+        self._requests_by_key: dict[str, FitRequest] = {}
         self._fits: dict[str, Fit] = {}
         self._learning_rates: dict[int, float] = {}
         self._shared: list[str] = []
+        """The keys of the fits that chose the learning rate, which all methods share."""
         self._steps = self._run()
         self.requests: Sequence[Request] = next(self._steps)
 
@@ -67,30 +73,21 @@ class PendingRun:
         planned = self.planned
         answer = yield from self._method()
         chosen = final = answer.fits
-        self._check(chosen)
+        self._check_answer(chosen)
         if planned.arm.settings.get("refit") and _all_ok(chosen):
             final = yield from self._fit([self._refit(fit) for fit in chosen])
 
-        # Each trial that beat all before it is tested too, for the break-even curve.
-        wanted: Wanted = {}
-        best, kept = math.inf, self.seed in planned.kept_seeds
-        for number, trial in enumerate(() if planned.arm.shift else answer.trials):
-            if trial.status == "ok" and (loss := trial.validation_loss or 0.0) < best:
-                best, wanted[number] = loss, self._evaluation([trial])
+        wanted = {} if planned.arm.shift else self._trial_evaluations(answer.trials)
         if _all_ok(final):
-            request = self._evaluation(final, planned.identity.step or answer.step, chosen)
-            keep = kept and planned.arm.condition == BASE and planned.keeps_rows
-            keep = keep and not self.folder.weights.model(request.key)  # None is written twice.
-            wanted[_ANSWER] = replace(request, keep_model=keep, keep_rows=planned.keeps_rows)
-            for shift in planned.setup.network.settings.shift:
-                key = planned.identity.shifted_key(request.key, shift)
-                wanted[shift] = replace(request, key=key, shift=shift)
+            wanted |= self._answer_evaluations(final, planned.identity.step or answer.step, chosen)
         wanted = yield from self._with_weights(wanted)
         # Where the answer is a trial, the later request stands for both.
         evaluations = yield list({request.key: request for request in wanted.values()}.values())
 
         keys = {number: request.key for number, request in wanted.items()}
         needed = [fit.key for request in wanted.values() for fit in request.needs]
+        keeps_weights = self.seed in planned.kept_seeds
+        specs = {key: request.spec for key, request in self._requests_by_key.items()}
         return RunRecord(
             fits=list(self._fits),
             trials=[trial.key for trial in answer.trials],
@@ -100,11 +97,42 @@ class PendingRun:
             trial_evaluations={n: key for n, key in keys.items() if isinstance(n, int)},
             shifted={name: key for name, key in keys.items() if isinstance(name, str)},
             shared=self._shared,
-            checkpoints=sorted({*needed, *(fit.key for fit in chosen)}) if kept else [],
-            changes={k: dict(r.spec.settings) for k, r in self._asked.items() if r.spec.settings},
+            checkpoints=sorted({*needed, *(fit.key for fit in chosen)}) if keeps_weights else [],
+            changes={key: dict(spec.settings) for key, spec in specs.items() if spec.settings},
             versions=versions(),
             crashed=any(r.status == "failed" for r in (*self._fits.values(), *evaluations)),
         )
+
+    def _trial_evaluations(self, trials: Sequence[Fit]) -> Evaluations:
+        """Return a test of each trial that beat all before it, for the break-even curve."""
+        wanted: Evaluations = {}
+        best_loss = math.inf
+        for number, trial in enumerate(trials):
+            loss = trial.validation_loss or 0.0
+            if trial.status == "ok" and loss < best_loss:
+                best_loss = loss
+                wanted[number] = self._evaluation([trial])
+        return wanted
+
+    def _answer_evaluations(
+        self, final: Sequence[Fit], step: str | None, chosen: Sequence[Fit]
+    ) -> Evaluations:
+        """Return the tests of the method's answer: on the test set, and under each shift."""
+        planned = self.planned
+        request = self._evaluation(final, step, chosen)
+        saves_model = (
+            self.seed in planned.kept_seeds
+            and planned.arm.condition == BASE
+            and planned.keeps_rows
+            and not self.folder.weights.model(request.key)  # No model is written twice.
+        )
+        wanted: Evaluations = {
+            _ANSWER: replace(request, keep_model=saves_model, keep_rows=planned.keeps_rows)
+        }
+        for shift in planned.setup.network.settings.shift:
+            key = planned.identity.shifted_key(request.key, shift)
+            wanted[shift] = replace(request, key=key, shift=shift)
+        return wanted
 
     def _method(self) -> Steps[PredictorSpec]:
         settings, method = self.planned.setup.network.settings, self.planned.method
@@ -125,8 +153,8 @@ class PendingRun:
         return (yield from self._fit(specs))
 
     def _fit(self, specs: Sequence[FitSpec]) -> Steps[Sequence[Fit]]:
-        if of_seed := self.planned.identity.seed_settings.get(specs[0].seed):
-            specs = [replace(spec, settings={**of_seed, **spec.settings}) for spec in specs]
+        if seed_settings := self.planned.identity.seed_settings.get(specs[0].seed):
+            specs = [replace(spec, settings={**seed_settings, **spec.settings}) for spec in specs]
         keys = self.planned.identity.fit_keys(specs, list(self._fits.values()))
         return (yield from self._ask([FitRequest(*pair) for pair in zip(keys, specs, strict=True)]))
 
@@ -134,7 +162,7 @@ class PendingRun:
         fits: Sequence[Fit] = yield requests
         for request, fit in zip(requests, fits, strict=True):
             spec = replace(request.spec, settings={**request.spec.settings, **fit.tuned})
-            self._asked[request.key] = replace(request, spec=spec)
+            self._requests_by_key[request.key] = replace(request, spec=spec)
         self._fits |= {fit.key: fit for fit in fits}
         return fits
 
@@ -143,8 +171,10 @@ class PendingRun:
 
         It follows the same schedule at the chosen rates, up to the chosen step.
         """
-        spec = replace(self._asked[chosen.key].spec, refit=True, to_beat=None, tuning=None)
-        if not chosen.checks:  # An estimator has neither.
+        spec = replace(
+            self._requests_by_key[chosen.key].spec, refit=True, to_beat=None, tuning=None
+        )
+        if not chosen.checks:  # An estimator has neither rates nor steps.
             return spec
         if RULES[spec.rule].scheduled or self.planned.setup.network.code.refits_from_start:
             return replace(spec, rates=Given(chosen.start_rates), last_step=chosen.best.step)
@@ -154,19 +184,23 @@ class PendingRun:
     def _evaluation(
         self, fits: Sequence[Fit], step: str | None = None, tuned_on: Sequence[Fit] = ()
     ) -> EvaluationRequest:
-        pooled = tuple(self._asked[fit.key] for fit in fits)
-        tuned = tuple(self._asked[fit.key] for fit in tuned_on) if step else ()
+        pooled = tuple(self._requests_by_key[fit.key] for fit in fits)
+        tuned = tuple(self._requests_by_key[fit.key] for fit in tuned_on) if step else ()
         key = self.planned.identity.evaluation_key(self.seed, pooled, step, tuned)
         return EvaluationRequest(key, pooled, step, tuned)
 
-    def _with_weights(self, wanted: Wanted) -> Steps[Wanted]:
-        """Train again the fits whose weights an evaluation needs, if they were not saved."""
+    def _with_weights(self, wanted: Evaluations) -> Steps[Evaluations]:
+        """Train again the fits whose weights an evaluation needs, if those were not saved.
+
+        Returns:
+            The evaluations that can now be made.
+        """
 
         def lacking(request: EvaluationRequest) -> list[FitRequest]:
             needs = () if self.folder.cached_record(request) else request.needs
             return [fit for fit in needs if not self._has_weights(fit.key)]
 
-        # A trial's test alone is not worth it.
+        # A trial's test alone is not worth a training.
         if any(lacking(r) for place, r in wanted.items() if place == _ANSWER or r.shift):
             again = {fit.key: fit for request in wanted.values() for fit in lacking(request)}
             yield from self._ask(
@@ -177,12 +211,14 @@ class PendingRun:
     def _has_weights(self, fit: str) -> bool:
         return fit in self._planned_fits or self.folder.weights.has(fit)
 
-    def _check(self, fits: Sequence[Fit]) -> None:
-        """Refuse a method's answer that could leak: another seed trains on other rows."""
-        specs = [self._asked[fit.key].spec for fit in fits if fit.status == "ok"]
+    def _check_answer(self, fits: Sequence[Fit]) -> None:
+        """Refuse a method's answer that could leak test rows, as another seed's fit would."""
+        specs = [self._requests_by_key[fit.key].spec for fit in fits if fit.status == "ok"]
         loadings = (self.planned.setup.network.with_settings(s.settings).loading() for s in specs)
-        views = {(each.train_rows, each.transforms.size, each.input_clip) for each in loadings}
-        if not fits or len(views) > 1 or any(spec.seed != self.seed for spec in specs):
+        preprocessings = {
+            (each.train_rows, each.transforms.size, each.input_clip) for each in loadings
+        }
+        if not fits or len(preprocessings) > 1 or any(spec.seed != self.seed for spec in specs):
             raise ValueError(
                 f"{self.planned.arm.method} must answer with fits of its own seed, which agree in "
                 "train.rows, images.size and model.input_clip."

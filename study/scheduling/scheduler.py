@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Job:
-    """What a worker is given at once: fits that train as one stack, or evaluations."""
+    """The work that a worker gets at once: fits that train as one stack, or evaluations."""
 
     planned: PlannedArm
     requests: list[Request]
@@ -43,39 +43,37 @@ class Job:
 
 
 class Listener:
-    """Is told what a scheduler does. A subclass overrides the methods that it needs."""
+    """A receiver of a scheduler's events. A subclass overrides the methods that it needs."""
 
     def on_progress(self, job: Job, progress: Progress) -> None:
-        """Is called every few seconds of a long training, from another thread."""
+        """Receive a long training's progress, every few seconds and from another thread."""
 
     def on_silence(self, job: Job, seconds: float) -> None:
-        """Is called every few seconds, from another thread, with a job's time without progress."""
+        """Receive a job's time without progress, every few seconds and from another thread."""
 
     def on_job(self, job: Job, records: Sequence[Record]) -> None:
-        """Is called with the records of each job that has ended."""
+        """Receive the records of a job that has ended."""
 
     def on_run(self, run: Run) -> None:
-        """Is called with each run that has finished."""
+        """Receive a run that has finished."""
 
 
 class Scheduler:
-    """Runs a plan in cohorts: seeds that share a stack, and move on once all have their records.
+    """The loop that turns a plan's unfinished runs into jobs, and stores their records.
 
-    The plan fixes the cohorts, and only those in C are ever split. So results depend neither on the
-    number of workers nor on interruptions. Early seeds and cheap arms go first: a study stopped
-    halfway compares something. Datasets take turns, so that each is timed early.
+    It works in cohorts. A cohort is the runs of one arm whose fits train as one stack, and it moves
+    on once all of them have their records. The plan fixes the cohorts, and only those that train in
+    C are ever split, since there a network's weights do not depend on its stack. So results depend
+    neither on the number of workers nor on interruptions.
+
+    Args:
+        loads: Each arm's unfinished work.
+        folder: The study folder, whose lock the caller holds.
     """
 
     def __init__(self, loads: Sequence[Workload], folder: StudyFolder) -> None:
         self.folder = folder
-        turns: defaultdict[object, Iterator[int]] = defaultdict(count)
-        ranked = [
-            ((place, load.needed / len(arm.runs), next(turns[arm.series[:2], place])), cohort)
-            for load in loads
-            if load.seeds and (arm := load.planned.arm)
-            for place, cohort in enumerate(_cohorts(load, folder))
-        ]
-        self.cohorts = [cohort for _, cohort in sorted(ranked, key=lambda pair: pair[0])]
+        self.cohorts = _cohorts_in_order(loads, folder)
         self.running: dict[Future[list[Record]], Job] = {}
 
     def run(
@@ -87,7 +85,9 @@ class Scheduler:
         """Hand out jobs until every run has finished, and store each record as it arrives.
 
         Args:
-            must_stop: Is asked all along. Once it returns True, jobs that still run are given up,
+            workers: Where the jobs run.
+            listener: Is told of progress, of ended jobs and of finished runs.
+            must_stop: Is called regularly. Once it returns True, jobs that still run are given up,
                 and the caller must close the workers.
 
         Returns:
@@ -103,7 +103,7 @@ class Scheduler:
                     return True
                 if must_stop() or self.watcher.has_stopped_jobs:
                     return False
-                self._split_for(workers)
+                self._split_for_idle_workers(workers)
                 self._hand_out(workers)
                 while not (ended := wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done):
                     if must_stop():
@@ -113,16 +113,17 @@ class Scheduler:
                     job, records = self.running.pop(future), future.result()
                     # A job that was asked to stop fails, but has not crashed.
                     if records[0].status != "failed" or not self.watcher.has_stopped_jobs:
-                        self._take(job, records)
+                        self._store(job, records)
 
-    def _take(self, job: Job, records: list[Record]) -> None:
+    def _store(self, job: Job, records: list[Record]) -> None:
         self.watcher.leave(self._saves(job))
         self.folder.add(records)
-        if records[0].status != "failed":  # Or its retry may resume.
+        if records[0].status != "failed":  # A retry may resume from what a failed job saved.
             shutil.rmtree(self._saves(job), ignore_errors=True)
         self.listener.on_job(job, records)
 
     def _advance(self, cohort: list[PendingRun]) -> None:
+        """Move a cohort on as far as the stored records allow, and take its finished runs out."""
         while cohort and all(self.folder.cached_record(r) for run in cohort for r in run.requests):
             for run in cohort:
                 run.receive([self.folder.cached_record(request) for request in run.requests])
@@ -134,21 +135,26 @@ class Scheduler:
             for finished in filter(None, (self.folder.run(arm, seed) for seed in done)):
                 self.listener.on_run(finished)
 
-    def _split_for(self, workers: Workers) -> None:
-        """Halves stacks in C rather than leave a worker idle, as when only a search is left."""
+    def _split_for_idle_workers(self, workers: Workers) -> None:
+        """Halve cohorts in C rather than leave a worker idle, as when only a search is left."""
         busy = {request.key for job in self.running.values() for request in job.requests}
-        cohorts_of = Counter(_group(workers, cohort[0].planned) for cohort in self.cohorts)
+        cohort_counts = Counter(_group(workers, cohort[0].planned) for cohort in self.cohorts)
         sizes = workers.group_sizes
         for cohort in self.cohorts:  # It grows, so a half may be halved again.
             group = _group(workers, cohort[0].planned)
-            waits = all(request.key not in busy for run in cohort for request in run.requests)
-            while waits and cohort[0].in_c and len(cohort) > 1 and cohorts_of[group] < sizes[group]:
+            is_waiting = all(request.key not in busy for run in cohort for request in run.requests)
+            while (
+                is_waiting
+                and cohort[0].in_c
+                and len(cohort) > 1
+                and cohort_counts[group] < sizes[group]
+            ):
                 self.cohorts.append(cohort[len(cohort) // 2 :])
                 del cohort[len(cohort) // 2 :]
-                cohorts_of[group] += 1
+                cohort_counts[group] += 1
 
     def _hand_out(self, workers: Workers) -> None:
-        """Gives every idle worker the first waiting job that suits it."""
+        """Give every idle worker the first waiting job that suits it."""
         running = Counter(_group(workers, job.planned) for job in self.running.values())
         for group, size in workers.group_sizes.items():
             cohorts = [each for each in self.cohorts if _group(workers, each[0].planned) == group]
@@ -165,10 +171,11 @@ class Scheduler:
                 self.running[workers.submit(job.planned.setup, requests, self._saves(job))] = job
 
     def _waiting_jobs(self, cohorts: Sequence[list[PendingRun]]) -> Iterator[Job]:
+        """Yield jobs for the cohorts' requests that are neither stored nor running."""
         busy = {request.key for job in self.running.values() for request in job.requests}
         for cohort in cohorts:
             planned = cohort[0].planned
-            kinds: dict[object, dict[str, Request]] = {}
+            stackable: dict[object, dict[str, Request]] = {}
             for request in (request for run in cohort for request in run.requests):
                 spec = _spec(request)
                 kind = (
@@ -179,13 +186,12 @@ class Scheduler:
                     digest(dict(spec.settings)),
                     planned.setup.dataset.part_sizes(spec.seed),
                 )
-                kinds.setdefault(kind, {}).setdefault(request.key, request)
-            for requests in (list(by_key.values()) for by_key in kinds.values()):
+                stackable.setdefault(kind, {}).setdefault(request.key, request)
+            for requests in (list(by_key.values()) for by_key in stackable.values()):
                 for chunk in _chunks(requests, planned.stack_size(_spec(requests[0]))):
                     idle = (request for request in chunk if request.key not in busy)
-                    if missing := [
-                        request for request in idle if not self.folder.cached_record(request)
-                    ]:
+                    missing = [each for each in idle if not self.folder.cached_record(each)]
+                    if missing:
                         busy.update(request.key for request in missing)
                         yield Job(planned, missing)
 
@@ -206,6 +212,25 @@ def _group(workers: Workers, planned: PlannedArm) -> str:
 
 def _spec(request: Request) -> FitSpec:
     return request.spec if isinstance(request, FitRequest) else request.fits[0].spec
+
+
+def _cohorts_in_order(loads: Sequence[Workload], folder: StudyFolder) -> list[list[PendingRun]]:
+    """Return all cohorts, in the order in which they should train.
+
+    Early seeds and cheap arms go first, so that a study that is stopped halfway compares something.
+    Among equals the datasets take turns, so that each is timed early.
+    """
+    turns: defaultdict[object, Iterator[int]] = defaultdict(count)
+    ranked = []
+    for load in loads:
+        if not load.seeds:
+            continue
+        arm = load.planned.arm
+        fits_per_run = load.needed / len(arm.runs)
+        for index, cohort in enumerate(_cohorts(load, folder)):
+            turn = next(turns[arm.dataset, arm.model, index])
+            ranked.append(((index, fits_per_run, turn), cohort))
+    return [cohort for _, cohort in sorted(ranked, key=lambda pair: pair[0])]
 
 
 def _cohorts(load: Workload, folder: StudyFolder) -> list[list[PendingRun]]:

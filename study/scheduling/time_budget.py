@@ -14,26 +14,26 @@ from study.scheduling.workload import Workload, workloads
 from study.store.folder import StudyFolder
 
 _FIRST_SHARE, _LATER_SHARE = 1 / 10, 1 / 2
-"""Of the time that is left, what a batch of several seeds may be expected to take.
+"""The share of the time left that the first and a later batch of several seeds may take.
 
-A batch counts only if all its methods finish, so it must survive an estimate that is too low.
-The first estimate comes from a few timed steps, and knows neither boosting's time nor Optuna's.
-The later ones come from whole batches.
+A batch counts only if all its methods finish, so it must survive an estimate that is too low. The
+first estimate comes from a few timed steps, and knows neither boosting's time nor Optuna's. The
+later ones come from whole batches.
 """
 _ADVICE_MARGIN = 1.25
-"""On the budget that a message advises, so that the next timing's noise does not refuse it."""
+"""A factor on the budget that a message advises, to allow for noise in the next timing."""
 
 # The seconds of work that cannot be timed ahead, on the machine of docs/speed.md.
 _WORKER_START = 4.0
 _VIEWS, _VIEWS_PER_PROBLEM, _VIEWS_PER_RUN = 3.0, 2.5, 0.02
-_TABLES_SHARE = 0.1  # Of those, for the CSV files and the summary, which come last.
+_TABLES_SHARE = 0.1  # The part of the views' time for the CSV files and the summary, at the end.
 _LOOP_TURNS, _LOOP_SECONDS = 1_000_000, 0.04
-"""A plain loop and its time there, by which these figures are scaled to another machine."""
+"""A plain loop, and its time on that machine, by which these figures are scaled to another."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Seeds that all methods train before the time is looked at again."""
+    """The seeds that all methods train before the clock is checked again."""
 
     loads: list[Workload]
     seeds: int
@@ -50,19 +50,21 @@ class TimeBudget:
     Args:
         limit: A duration, such as `10m`.
         started: When the command began, by `time.monotonic`.
+        rounds: Tells which seeds are due.
+        folder: The study folder, which tells which of them are finished.
     """
 
     def __init__(self, limit: str, started: float, rounds: Rounds, folder: StudyFolder) -> None:
         self.limit = limit
-        self.backlog: Callable[[], float] = float
-        """Gives the seconds by which the views that are written during training lag behind."""
+        self.backlog: Callable[[], float] = lambda: 0.0
+        """Returns the seconds by which the views that are written during training lag behind."""
         self._started, self._rounds, self._folder = started, rounds, folder
         self._slowness = [measure_slowness()]
         self._views_seconds = self._time_for_views(self.smallest_batch())
         self._start_seconds = self.seconds_used
-        """What reading the data, planning and timing took."""
+        """The time that reading the data, planning and timing took."""
         self._overhead: float | None = None
-        """The last batch's time on the clock, over what its jobs' own times account for."""
+        """The last batch's wall-clock time, divided by what its jobs' own times account for."""
 
     @property
     def seconds_used(self) -> float:

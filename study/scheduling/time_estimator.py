@@ -14,11 +14,12 @@ from study.scheduling.scheduler import Job
 from study.scheduling.workload import Kind, Workload, kind_of
 
 _SAME_NETWORK = Kind._fields.index("model") + 1
-"""Work that shares fewer leading fields of its `Kind` says little about the time of other work."""
+"""How many leading fields two `Kind`s share if they are the same task on the same network."""
 _UNTIMED_SECONDS = 0.1
 """The first guess for a fit or an evaluation that nothing has timed, such as a linear model's."""
 _PATIENCE_SECONDS = 60
-_LEAST_SHARE = 0.01
+_MIN_SHARE = 0.01
+"""A job's progress is used once it has done this share, or has run for `_PATIENCE_SECONDS`."""
 
 
 @dataclass(frozen=True)
@@ -26,20 +27,20 @@ class Timings:
     """What `timed_steps.time_plan` measures before a run."""
 
     seconds: Mapping[Kind, float] = field(default_factory=dict)
-    """For one training step of a network, with its share of validation, or for one evaluation."""
+    """The time of a training step, with its share of validation, or of a whole evaluation."""
     preparation: float = 0.0
     """The seconds for preparing the data, such as a backbone's features."""
 
 
 class Outlook(NamedTuple):
-    """How a running study stands."""
+    """A running study's progress and time left."""
 
     share: float
     """The share of its time that has passed."""
     seconds: float
     """The time that is left."""
     is_timed: bool
-    """False while some network has not taken a step."""
+    """Whether every network has been timed. If not, the time left is a rough guess."""
 
 
 class _Observation(NamedTuple):
@@ -52,23 +53,25 @@ class _Observation(NamedTuple):
 
 
 class TimeEstimator:
-    """Predicts a piece of work's time as a first guess, times a correction.
+    """An estimator of the time that planned work takes, as a first guess times a correction.
 
     The first guess comes from `timings`. Without them it is the same for all work. The correction
     is the ratio of true to guessed time in the most similar work that has been done so far, so it
     also learns what pruning saves. `advance` and `finish` may be called from any thread.
 
     Example:
-        estimator = TimeEstimator(loads, time_plan(loads, workers))
-        estimator.predict(loads, workers)  # Before the run.
-        estimator.outlook(workers).seconds  # During it, given `advance` and `finish`.
-        estimator.predict(loads_with_more_seeds, workers)  # At any time.
+        Estimate a plan before it runs, and then its time left::
+
+            estimator = TimeEstimator(loads, time_plan(loads, workers))
+            seconds = estimator.predict(loads, workers)
+            estimator.finish(job, records)  # After each job.
+            seconds_left = estimator.outlook(workers).seconds
     """
 
     def __init__(self, loads: Sequence[Workload], timings: Timings | None = None) -> None:
         self._timings = timings or Timings()
-        self._work = _work_of(loads)
-        self._planned = _Plan(self._work)
+        self._work_by_key = _work_of(loads)
+        self._planned = _WorkCounts(self._work_by_key)
         self._unit_seconds = {
             kind: _UNTIMED_SECONDS / _size(kind, load.planned)
             for kind, load in self._planned.loads.items()
@@ -85,12 +88,12 @@ class TimeEstimator:
 
     def extend(self, loads: Sequence[Workload]) -> None:
         """Add work to the estimator's own plan, such as a further round of seeds."""
-        self._work = self._work | _work_of(loads)
-        self._planned = _Plan(self._work)
+        self._work_by_key = self._work_by_key | _work_of(loads)
+        self._planned = _WorkCounts(self._work_by_key)
 
     def advance(self, job: Job, progress: Progress) -> None:
         """Note how far a running job has come."""
-        if progress.share < _LEAST_SHARE and progress.seconds < _PATIENCE_SECONDS:
+        if progress.share < _MIN_SHARE and progress.seconds < _PATIENCE_SECONDS:
             return  # Its time so far is mostly that of starting.
         count = progress.share * len(job.requests)
         with self._lock:
@@ -100,9 +103,9 @@ class TimeEstimator:
         """Note what a job took."""
         with self._lock:
             self._underway.pop(job.requests[0].key, None)
-            for place, record in enumerate(records):
+            for index, record in enumerate(records):
                 took = record.seconds if isinstance(record, Fit) else record.ended - record.started
-                new = self._observe(job, place, 1, took)
+                new = self._observe(job, index, 1, took)
                 self._done[new.kind] = _added(self._done.get(new.kind), new)
 
     def predict(self, loads: Sequence[Workload], workers: int, gpu_workers: int = 0) -> float:
@@ -115,12 +118,12 @@ class TimeEstimator:
         """
         totals = self._totals()
         preparation = 0.0 if totals else self._timings.preparation
-        plan = _Plan(_work_of(loads))
+        plan = _WorkCounts(_work_of(loads))
         _, wall_clock = self._seconds(plan, plan.counts, totals, workers, gpu_workers)
         return preparation / (gpu_workers or workers) + wall_clock
 
     def outlook(self, workers: int, gpu_workers: int = 0) -> Outlook | None:
-        """Return how the estimator's own plan stands, or None while that would be a mere guess."""
+        """Return the progress of the estimator's own plan, or None while too little is timed."""
         totals, left = self._totals(), {}
         for kind, count in self._planned.counts.items():
             done = totals[kind].amount if kind in totals else 0
@@ -135,11 +138,12 @@ class TimeEstimator:
         if not is_timed and spent < _PATIENCE_SECONDS:
             return None
         work, wall_clock = self._seconds(self._planned, left, totals, workers, gpu_workers)
-        return Outlook(spent / (spent + work or 1), wall_clock, is_timed)
+        share = spent / (spent + work) if spent else 0.0
+        return Outlook(share, wall_clock, is_timed)
 
     def _seconds(
         self,
-        plan: "_Plan",
+        plan: "_WorkCounts",
         counts: Mapping[Kind, float],
         totals: "_Totals",
         workers: int,
@@ -163,7 +167,7 @@ class TimeEstimator:
         return work, max(on_gpus, elsewhere, longest_sequence)
 
     def _first_guess(self, kind: Kind, planned: PlannedArm) -> float:
-        """Work that was not in the plan is taken to cost what the most similar work in it does."""
+        """Return the uncorrected time, for unplanned work from the most similar planned work."""
         size = _size(kind, planned)
         if kind in self._unit_seconds:
             return size * self._unit_seconds[kind]
@@ -182,11 +186,11 @@ class TimeEstimator:
                 return similar.seconds / similar.guessed_seconds
         return 1.0
 
-    def _observe(self, job: Job, place: int, count: float, seconds: float) -> _Observation:
-        request = job.requests[place]
-        # As it was planned, since any of the arms that share a fit may be the one to run it.
-        if request.key in self._work:
-            kind, _ = self._work[request.key]
+    def _observe(self, job: Job, index: int, count: float, seconds: float) -> _Observation:
+        request = job.requests[index]
+        # The planned kind is used, since any of the arms that share a fit may be the one to run it.
+        if request.key in self._work_by_key:
+            kind, _ = self._work_by_key[request.key]
         else:
             kind = kind_of(job.planned, request)
         return _Observation(kind, count, count * self._first_guess(kind, job.planned), seconds)
@@ -206,7 +210,7 @@ _Totals = dict[tuple[object, ...], _Observation]
 """The sum of the observations whose kinds begin with these fields."""
 
 
-class _Plan:
+class _WorkCounts:
     """How many fits or evaluations there are of each kind, and the workload that they belong to."""
 
     def __init__(self, work: Mapping[str, tuple[Kind, Workload]]) -> None:

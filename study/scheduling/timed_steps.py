@@ -22,21 +22,22 @@ from study.scheduling.workload import Kind, Workload
 
 _COSTLY_SECTIONS = ("model", "train", "validation", "test", "agent")
 """The settings on which a network's time depends."""
-_LEAST_STEPS, _LEAST_SECONDS = 2, 0.15
+_MIN_STEPS, _MIN_SECONDS = 2, 0.15
 
 
 class _NetworkTimes(NamedTuple):
     """The seconds that one network needs."""
 
     training: float
-    """For a whole training, with its validations."""
+    """The time of a whole training, with its validations."""
     test_pass: float
-    """For one pass over the test set."""
+    """The time of one forward pass over the test set."""
     preparation: float
+    """The time to prepare its data, such as a backbone's features."""
 
 
 class _Stopwatch:
-    """Ends a training once it has timed enough steps.
+    """A callback for training steps that times them, and ends the training when it has enough.
 
     It leaves out the first step, which allocates memory and chooses kernels.
     """
@@ -48,7 +49,7 @@ class _Stopwatch:
     def __call__(self, steps: int) -> None:
         self.ends.append(_now())
         self.steps.append(steps)
-        if len(self.ends) > _LEAST_STEPS and self.ends[-1] - self.ends[0] > _LEAST_SECONDS:
+        if len(self.ends) > _MIN_STEPS and self.ends[-1] - self.ends[0] > _MIN_SECONDS:
             raise TimeoutError
 
     @property
@@ -95,7 +96,10 @@ def _unit_seconds(kind: Kind, times: _NetworkTimes, settings: Settings) -> float
 
 
 def _time_network(setup: Setup, stack_size: int) -> _NetworkTimes:
-    """Time the paper's objective, whose step costs more than `fixed` and less than held-out."""
+    """Time one network, under the paper's objective.
+
+    A step of that costs more than one at fixed rates, and less than one of the held-out rule.
+    """
     settings, info, code = setup.network.settings, setup.network.info, setup.network.code
     if info.task == "control":  # An agent's time follows from that of its first episode.
         short = Setup(setup.dataset, setup.network.with_settings({"agent.episodes": 1}))
@@ -106,11 +110,12 @@ def _time_network(setup: Setup, stack_size: int) -> _NetworkTimes:
     small = setup.dataset.sample(loading.batch_size)
     preparation = small.prepare(loading) * info.rows / small.info.rows
     rule = "fixed" if code.method or code.rule or code.as_is else "elbo"
-    # Replicas of one seed, since the parts of other seeds may have other sizes.
     rates = Given(0.0 if code.as_is else 0.1)
+    # The stack is replicas of one seed, since other seeds' splits may have other sizes.
     specs = [FitSpec(0, rule, rates, replica=replica) for replica in range(stack_size)]
+    stopwatch = _Stopwatch()
     with suppress(TimeoutError):
-        fitting.fit(Setup(small, network), specs, on_step=(stopwatch := _Stopwatch()))
+        fitting.fit(Setup(small, network), specs, on_step=stopwatch)
 
     data = small.datamodule(Member(0), loading)
     engine = import_module(ENGINES[engine_for(network, rule)])
@@ -122,17 +127,22 @@ def _time_network(setup: Setup, stack_size: int) -> _NetworkTimes:
         for _ in ("warm-up", "timed"):
             start = _now()
             evaluator.run(x, "bernoulli")
-        per_pass = (_now() - start) / len(x)
+        seconds_per_example = (_now() - start) / len(x)
 
-    # A step on whole frames costs more than one on crops, by their pixels.
-    crop, whole = loading.transforms.crop, loading.transforms.full_frames
-    steps = loading.steps * (1 + whole * (y[0].numel() / crop**2 - 1) if crop and whole < 1 else 1)
-    checked = data.checked_rows.shape[-1] if info.task == "language" else info.validation_rows
-    share = data.heldout_rows.shape[-1] / info.validation_rows if info.task == "language" else 1
-    checked = min(checked, loading.validation_rows) * int(settings.validation.samples)
-    validation = checked * settings.validation.checks * per_pass
+    steps: float = loading.steps
+    crop, uncropped_share = loading.transforms.crop, loading.transforms.full_frames
+    if crop and uncropped_share < 1:  # A step on whole images costs more, by their pixels.
+        steps *= 1 + uncropped_share * (y[0].numel() / crop**2 - 1)
+
+    validation_rows = info.validation_rows
+    test_rows: float = info.test_rows
+    if info.task == "language":  # Its examples are windows of many tokens.
+        validation_rows = data.checked_rows.shape[-1]
+        test_rows *= data.heldout_rows.shape[-1] / info.validation_rows
+    validated = min(validation_rows, loading.validation_rows) * int(settings.validation.samples)
+    validation = validated * settings.validation.checks * seconds_per_example
     training = steps * stopwatch.per_step / stack_size + validation
-    return _NetworkTimes(training, share * info.test_rows * per_pass, preparation)
+    return _NetworkTimes(training, test_rows * seconds_per_example, preparation)
 
 
 def _now() -> float:

@@ -1,4 +1,4 @@
-"""Follows running jobs from a thread, since the driver's own may be the one that trains."""
+"""Follows running jobs from a thread, since the driver's main thread may be training."""
 
 import threading
 import time
@@ -16,7 +16,7 @@ _POLL_SECONDS = 2
 
 @dataclass
 class _Followed:
-    """A running job's two listeners, and its latest sign of life."""
+    """A running job's two listeners, and when it last made progress."""
 
     on_progress: Callable[[Progress], None]
     on_silence: Callable[[float], None]
@@ -34,9 +34,10 @@ class _Followed:
 
 
 class Watcher:
-    """Asks the workers for each job's progress every few seconds, and tells its listeners.
+    """A thread that asks the workers for each job's progress every few seconds, and passes it on.
 
     Args:
+        workers: Where the jobs run.
         must_stop: Once it returns True, the jobs are asked to stop. A job in the driver's own
             process can be ended in no other way.
     """
@@ -54,16 +55,18 @@ class Watcher:
         on_progress: Callable[[Progress], None],
         on_silence: Callable[[float], None],
     ) -> None:
-        """Start reporting on the job that was submitted with this folder.
+        """Start reporting on a job.
 
         Args:
+            saves: The folder that the job was submitted with.
+            on_progress: Is given the job's latest progress.
             on_silence: Is given the seconds since the job began or last made progress.
         """
         (saves / STOP).unlink(missing_ok=True)  # It was meant for an earlier try.
         self._jobs[saves] = _Followed(on_progress, on_silence)
 
     def leave(self, saves: Path) -> None:
-        """Once this returns, the job's listeners hear nothing more."""
+        """Stop reporting on a job. Once this returns, its listeners are not called again."""
         with self._lock:
             self._jobs.pop(saves, None)
 

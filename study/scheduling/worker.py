@@ -1,4 +1,7 @@
-"""Carries out jobs in a worker. Its imports are late, since the driver loads it too."""
+"""Carries out jobs in a worker.
+
+The driver imports this module too, so whatever loads torch is imported only inside functions.
+"""
 
 import gc
 import time
@@ -20,7 +23,7 @@ from study.engines import ENGINES, engine_for
 from study.methods.trial import Space, Trial
 from study.scheduling.gpus import cuda_context_is_broken
 
-_LONG_JOB = 1.0  # Seconds. Shorter ones leave little behind, and a collection would slow them.
+_LONG_JOB_SECONDS = 1.0  # Shorter jobs leave too little garbage to be worth a collection.
 _datasets: dict[str, Dataset] = {}
 
 
@@ -31,14 +34,14 @@ class Message:
     network: NetworkSpec
     requests: Sequence[Request]
     dataset: Dataset | None = None
-    """It is sent only once the worker has asked for it."""
+    """The job's dataset, which is sent only after the worker has answered that it lacks it."""
 
 
 class BrokenContextError(Exception):
-    """Says that this worker can use its GPU no more, and must be replaced.
+    """This worker can no longer use its GPU, and must be replaced.
 
     Args:
-        records: Those of the job's first requests, up to the one that broke the CUDA context.
+        records: The records of the job's requests up to the one that broke the CUDA context.
     """
 
     address = ""
@@ -69,10 +72,10 @@ def forget_datasets() -> None:
 
 
 def execute(setup: Setup, requests: Sequence[Request], saves: Path) -> list[Record]:
-    """Carries out a job. Fits train together, and evaluations run one after another.
+    """Carry out a job. Its fits train together, and its evaluations run one after another.
 
     Raises:
-        BrokenContextError: If this process can use its GPU no more.
+        BrokenContextError: If this process can no longer use its GPU.
     """
     import_for_good("study.scheduling.jobs")
     if cuda_context_is_broken():  # A cluster's worker may be left over from another driver.
@@ -102,14 +105,16 @@ def _attempt(setup: Setup, requests: Sequence[Request], saves: Path) -> list[Rec
     except Exception:
         return failures(requests, started, traceback.format_exc())
     finally:
-        # A network and its optimiser lie in reference cycles, and Python counts objects, not bytes.
-        if time.time() - started >= _LONG_JOB:
+        # A network and its optimiser lie in reference cycles. Python would free them late, since
+        # it starts a collection by the number of objects and not by their size.
+        if time.time() - started >= _LONG_JOB_SECONDS:
             gc.collect()
 
 
 def failures(requests: Sequence[Request], started: float, error: str) -> list[Record]:
     """Return a failed record for each request. They share the time that was lost."""
-    kind, ended = Fit if isinstance(requests[0], FitRequest) else Evaluation, time.time()
+    kind = Fit if isinstance(requests[0], FitRequest) else Evaluation
+    ended = time.time()
     lost = (ended - started) / len(requests)
     crash = kind(status="failed", error=error, seconds=lost, started=started, ended=ended)
     return [crash.model_copy(update={"key": request.key}) for request in requests]
@@ -128,4 +133,4 @@ def _warm_up(engine: str, convolutional: bool, device: str, compiled: bool) -> N
     network = NetworkSpec(dataset.info, model, with_budget(study, dataset.info))
     trial = Trial(0, Space(0.1, 0.2, 0.1, False, 1, 0), ())
     fit(Setup(dataset, network), [FitSpec(0, "fixed", trial)], engine=engine)
-    gc.freeze()  # Or a full collection would scan the libraries' objects in mid-training.
+    gc.freeze()  # Otherwise a full collection would scan the libraries' objects in mid-training.

@@ -21,11 +21,15 @@ from study.scheduling import worker
 from study.scheduling.gpus import gpu_names
 
 _TRIES = 3
-_MOST_DEFAULT_WORKERS = 8  # Each holds its own copy of torch, about half a gigabyte.
+_MAX_DEFAULT_WORKERS = 8  # Each holds its own copy of torch, about half a gigabyte.
 
 
 class Workers(ABC):
-    """A place where jobs run. A subclass implements `size` and `submit`."""
+    """A place where jobs run.
+
+    A subclass implements `size` and `submit`. One with several kinds of worker also overrides
+    `group_sizes` and `group_for`, and one that holds resources overrides `close`.
+    """
 
     @property
     @abstractmethod
@@ -50,7 +54,17 @@ class Workers(ABC):
     def submit(
         self, setup: Setup, requests: Sequence[Request], saves: Path
     ) -> "Future[list[Record]]":
-        """Start a job, which may keep its unfinished training in the folder `saves`."""
+        """Start a job.
+
+        Args:
+            setup: The dataset and the network.
+            requests: Fits that train as one stack, or evaluations.
+            saves: A folder in which the job may leave its progress and its unfinished training.
+
+        Returns:
+            The future records, one for each request. A crash gives records with the status
+            `failed`.
+        """
 
     def progress(self, saves: Path) -> Progress | None:
         """Return the progress of the job with this folder, or None if it has reported none."""
@@ -61,7 +75,7 @@ class Workers(ABC):
 
 
 class InProcess(Workers):
-    """Runs jobs in the driver's own process, so that a debugger or a profiler sees them."""
+    """The driver's own process as the only worker, so that a debugger or a profiler sees jobs."""
 
     @property
     def size(self) -> int:
@@ -76,16 +90,17 @@ class InProcess(Workers):
         except worker.BrokenContextError as error:
             cause = error.records[-1].error if error.records else ""
             raise Halted(
-                f"{cause}This process can use its GPU no more. With --workers 1 or more, a worker "
-                "that fails in this way is replaced."
+                f"{cause}This process can no longer use its GPU. With --workers 1 or more, a "
+                "worker that fails in this way is replaced."
             ) from None
         return future
 
 
 class Processes(Workers):
-    """Runs jobs in local processes. Each has its own pool, so its death costs only its job.
+    """Local worker processes. Each is in a pool of its own, so its death costs only its job.
 
     Args:
+        size: The number of processes.
         gpus: How many GPUs are dealt out to the workers in turn. With 0, they see none.
         threads: The threads of each worker. By default the cores are divided among them.
     """
@@ -119,21 +134,17 @@ class Processes(Workers):
         self._supervisors.shutdown(cancel_futures=True)
 
     def _supervise(self, setup: Setup, requests: Sequence[Request], saves: Path) -> list[Record]:
+        """See one job through, and replace its worker if that dies or loses its GPU."""
         slot, started = self._idle.get(), time.time()
         try:
             done: list[Record] = []
             deaths = 0
             while deaths < _TRIES and (remaining := requests[len(done) :]):
                 try:
-                    pool, message = self._pools[slot], worker.Message(setup.network, remaining)
-                    while (
-                        records := pool.submit(worker.run_message, message, saves).result()
-                    ) is None:
-                        message = replace(message, dataset=setup.dataset)
-                    return done + list(records)
+                    return done + _run_in(self._pools[slot], setup, remaining, saves)
                 except worker.BrokenContextError as error:
                     done += error.records
-                    pool.shutdown()  # It waits, so that the GPU's memory is free for the next.
+                    self._pools[slot].shutdown()  # It waits until the GPU's memory is free.
                 except loky.BrokenProcessPool:
                     if self._closed:
                         raise
@@ -160,8 +171,18 @@ class Processes(Workers):
         return process_pool(1, environment)
 
 
+def _run_in(
+    pool: loky.ProcessPoolExecutor, setup: Setup, requests: Sequence[Request], saves: Path
+) -> list[Record]:
+    """Run a job in the pool's process. The dataset is sent only if that process lacks it."""
+    message = worker.Message(setup.network, requests)
+    while (records := pool.submit(worker.run_message, message, saves).result()) is None:
+        message = replace(message, dataset=setup.dataset)
+    return list(records)
+
+
 class CpuBesideGpu(Workers):
-    """Has one worker for each GPU, and for the CPU's jobs as many as there are without a GPU."""
+    """Two groups of local workers: one per GPU, and one per core for the jobs on the CPU."""
 
     def __init__(self, gpus: int) -> None:
         cores = default_count(gpus=0)
@@ -197,7 +218,7 @@ class CpuBesideGpu(Workers):
 
 def default_count(gpus: int) -> int:
     """Return the default number of workers: one per GPU, or else one per core."""
-    return gpus or min(int(loky.cpu_count()), _MOST_DEFAULT_WORKERS)
+    return gpus or min(int(loky.cpu_count()), _MAX_DEFAULT_WORKERS)
 
 
 def threads_each(workers: int) -> int:

@@ -15,9 +15,11 @@ class Kind(NamedTuple):
     """A kind of work. The more leading fields two kinds share, the more alike their cost is."""
 
     task: str
+    """What is done: `network` for a training, an estimator's name, `test` or `shifted test`."""
     dataset: str
     model: str
     samples: bool
+    """Whether the network has dropout, so that a test samples many masks."""
     method: str
     condition: str
 
@@ -35,7 +37,10 @@ def kind_of(planned: PlannedArm, request: Request) -> Kind:
 
 @dataclass
 class Workload:
-    """The work of one arm. A fit that several arms share counts for the first that needs it."""
+    """The work that one arm still needs.
+
+    A fit that several arms share counts as `reused` or `to_train` only for the first that needs it.
+    """
 
     planned: PlannedArm
     seeds: list[int] = field(default_factory=list)
@@ -43,11 +48,13 @@ class Workload:
     needed: int = 0
     """The number of fits that its runs need, shared or not."""
     reused: int = 0
+    """The number of its fits that the folder has already."""
     to_train: int = 0
+    """The number of its fits that have yet to be trained."""
     work: dict[str, Kind] = field(default_factory=dict)
     """By key, the fits and evaluations that it waits for, shared or not."""
     rules: set[str] = field(default_factory=set)
-    """The rate rules of the fits among them."""
+    """The rate rules of the fits in `work`."""
 
     @property
     def steps(self) -> int:
@@ -70,8 +77,10 @@ def workloads(plan: Sequence[PlannedArm], folder: StudyFolder) -> list[Workload]
             load.needed += len(fits)
             owners |= {fit: load for fit in fits if fit not in owners}
     for key, load in (owners | missing).items():
-        load.to_train += key in missing
-        load.reused += key not in missing
+        if key in missing:
+            load.to_train += 1
+        else:
+            load.reused += 1
     return loads
 
 

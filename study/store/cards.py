@@ -13,7 +13,7 @@ from study.store.reading import read_stored
 
 Json = dict[str, Any]
 
-_OUTLIER_REACH = 4  # Format 2 took a value for missing at this many spans from the others.
+_OUTLIER_REACH = 4  # Format 2 read a value as missing at this many ranges beyond the others.
 
 
 def read_card(folder: Path) -> ModelCard | None:
@@ -21,7 +21,7 @@ def read_card(folder: Path) -> ModelCard | None:
     card = read_stored(folder / CARD, ModelCard, partial(_upgrade, folder=folder))
     if card is None:
         return None
-    # Config keys come without a new format.
+    # A release may add config keys without a new format, so every card's settings are converted.
     return card.model_copy(update={"settings": upgrade_config(card.settings)})
 
 
@@ -35,7 +35,7 @@ def _upgrade(old: Json, folder: Path) -> Json:
             margin = _OUTLIER_REACH * (high - low)
             column |= {"valid_range": (low - margin, high + margin), "log_unit": 0.0}
     if pretrained := card["code"].get("pretrained"):
-        pretrained |= {"processor": None, "pooling": "mean"}  # Even for images.
+        pretrained |= {"processor": None, "pooling": "mean"}  # It did so for images too.
     if card["model"] == "pretrained-head" and not card.get("estimator"):
         # Every backbone got ImageNet's normalisation, which is the default.
         source = card["settings"]["backbone.source"]
@@ -52,7 +52,10 @@ def _from_format_1(old: Json) -> Json:
 
 
 def _backbone_digest(folder: Path) -> str | None:
-    """The model itself holds none, but the study folder around it does, if it is still there."""
+    """Return the digest of a model's backbone from the study folder around it, if there is one.
+
+    An earlier release's card does not hold that digest.
+    """
     study = folder.parent.parent
     if not (study / MANIFEST).is_file():
         return None

@@ -23,12 +23,12 @@ FIRST_HELDOUT_RULE = {"heldout.noise": "relaxed", "heldout.pool": "all"}
 
 @dataclass(frozen=True)
 class Config:
-    """A study's config in the present format, and what a stored one said besides.
+    """A study's config in the present format, with the held-out rule that a stored one names.
 
-    Args:
+    Attributes:
         study: The config.
-        rule: The held-out rule that a stored config names.
-        rule_by_dataset: What it says differently for single datasets.
+        rule: The values of the removed keys `heldout.noise` and `heldout.pool`.
+        rule_by_dataset: Their values for single datasets, where those are set.
     """
 
     study: Study
@@ -36,6 +36,7 @@ class Config:
     rule_by_dataset: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def heldout_rule(self, dataset: str) -> dict[str, str]:
+        """Return the values of the removed keys that hold for this dataset."""
         return {**self.rule, **self.rule_by_dataset.get(dataset, {})}
 
     def to_store(self) -> Flat:
@@ -48,18 +49,18 @@ class Config:
         return {**flatten(self.study), "per_dataset": per_dataset, **removed}
 
     def refuse_removed_rule(self, arm: Arm) -> None:
-        """Raise an InputError if this arm, which has held-out fits to train, needs such a rule."""
+        """Raise an InputError if this arm would have to train with the removed held-out rule."""
         if (rule := self.heldout_rule(arm.dataset)) != HELDOUT_RULE:
             raise InputError(
-                f"{arm.method} on {arm.dataset} would have to train with {_typed(rule)}, a rule "
-                "that has been removed. Nothing was changed, and stored results still open. Add "
-                f"{_typed(HELDOUT_RULE)} to train it anew with today's rule, or leave the "
-                "method out."
+                f"{arm.method} on {arm.dataset} would have to train with {_as_settings(rule)}, "
+                "a rule that has been removed. Nothing was changed, and stored results still open. "
+                f"Add {_as_settings(HELDOUT_RULE)} to train it anew with today's rule, or leave "
+                "the method out."
             )
 
 
 def load_config(source: Source, overrides: Sequence[Override] = ()) -> Config:
-    """As `load_study`, but `source` may also be a study folder of any release."""
+    """Load a study's config as `load_study` does, or that of a study folder of any release."""
     document = read_document(source)
     if not document.is_stored:
         return Config(resolve(document, overrides))
@@ -87,7 +88,7 @@ def upgrade_config(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def without_removed_keys(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """They may also stand in `sweep`, `tune` and `per_dataset`."""
+    """Return a config without the removed keys, also within `sweep`, `tune` and `per_dataset`."""
     return {
         key: without_removed_keys(value) if isinstance(value, Mapping) else value
         for key, value in stored.items()
@@ -96,7 +97,10 @@ def without_removed_keys(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def implied_settings(arm: Arm, config: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what the keys that its release lacked were for an arm, in the sections it read."""
+    """Return the values that later config keys implicitly had for an earlier release's arm.
+
+    Only the keys in sections that the arm read are included.
+    """
     sections = {key.rpartition(".")[0] for key in arm.settings}
     implied = {
         key: value
@@ -116,9 +120,11 @@ def _rule_in(values: Mapping[str, Any]) -> dict[str, str]:
     rule = {key: values[key] for key in HELDOUT_RULE if key in values}
     for key, value in rule.items():
         if value not in (HELDOUT_RULE[key], FIRST_HELDOUT_RULE[key]):
-            raise InputError(f"{key}={value} is not valid. Today's rule is {_typed(HELDOUT_RULE)}.")
+            raise InputError(
+                f"{key}={value} is not valid. Today's rule is {_as_settings(HELDOUT_RULE)}."
+            )
     return rule
 
 
-def _typed(rule: Mapping[str, str]) -> str:
+def _as_settings(rule: Mapping[str, str]) -> str:
     return " ".join(f"{key}={value}" for key, value in rule.items())

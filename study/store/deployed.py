@@ -23,7 +23,7 @@ DEPLOYED, POOL_CARD, MEMBERS = "deployed", "deployed.json", "members"
 
 
 class DeployedCard(Plain):
-    """Says which saved models a deployed model consists of, and how well they scored."""
+    """The description of a deployed model: its saved models, and how well they scored."""
 
     format: int = FORMAT
     dataset: str
@@ -35,7 +35,7 @@ class DeployedCard(Plain):
     score: float | None
     """The method's mean test score over its seeds, less what it gained by having been chosen."""
     summary: str
-    """All of this, in sentences."""
+    """The same facts in sentences, for the user."""
 
 
 def is_model_folder(folder: Path) -> bool:
@@ -44,12 +44,12 @@ def is_model_folder(folder: Path) -> bool:
 
 
 def has_tensors(saved_model: Path) -> bool:
-    """Return whether no file of tensors has been deleted. Loading them notices any damage."""
+    """Return whether a saved model still has both files of tensors. Loading verifies them."""
     return (saved_model / WEIGHTS).is_file() and (saved_model / PREPROCESSING).is_file()
 
 
 def read_deployed_card(folder: Path) -> DeployedCard | None:
-    """Return None for a folder that has no such card, as a single saved model's has not."""
+    """Return a deployed model's card, or None for any other folder, such as a saved model's."""
     if not (folder / POOL_CARD).is_file():
         return None
     card = read_stored(folder / POOL_CARD, DeployedCard, upgrade=dict)
@@ -71,7 +71,8 @@ def write_deployed(folder: Path, card: DeployedCard, saved_models: Sequence[Path
     partial = folder.with_name(folder.name + PARTIAL)
     _remove(partial)
     for source in saved_models:
-        (member := partial / MEMBERS / source.name).mkdir(parents=True)
+        member = partial / MEMBERS / source.name
+        member.mkdir(parents=True)
         for name in (WEIGHTS, PREPROCESSING):
             link_or_copy(source / name, member / name)
         # An earlier release's card is converted with the help of the study folder around it.
@@ -111,5 +112,6 @@ def _is_up_to_date(folder: Path, card: DeployedCard, saved_models: Sequence[Path
 
 def _remove(folder: Path) -> None:
     if folder.exists():
-        (folder / POOL_CARD).unlink(missing_ok=True)  # First, so that no half of it is loaded.
+        # The card goes first, so that a half-deleted model cannot be loaded.
+        (folder / POOL_CARD).unlink(missing_ok=True)
         shutil.rmtree(folder)

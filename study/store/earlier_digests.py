@@ -91,6 +91,7 @@ def earlier_model_digest(setup: Setup) -> str | None:
 
 
 def _is_known(description: Any) -> bool:
+    """Return whether the earlier formats knew every field in this description."""
     parts: Iterable[Any] = ()
     if isinstance(description, dict):
         if description.keys() - {"type"} != _KNOWN_FIELDS.get(description["type"]):

@@ -33,7 +33,7 @@ _RELAXED_RULE_ROWS = 32  # What `heldout.rows=auto` meant on a table.
 
 
 class FolderKeys:
-    """Gives each arm of a plan the keys under which this folder records its work."""
+    """A translator from an arm's identity to the keys under which one folder records its work."""
 
     def __init__(self, folder: StudyFolder, config: Config) -> None:
         self._folder, self._config = folder, config
@@ -42,7 +42,13 @@ class FolderKeys:
         self._seen: set[Dataset] = set()
 
     def __call__(self, identity: Identity, dataset: str, requested: Settings) -> Identity:
-        """`requested` are the arm's settings as the config has them, with any `auto`."""
+        """Return the identity as this folder knows it.
+
+        Args:
+            identity: An arm's identity in the present format.
+            dataset: The name of its dataset.
+            requested: Its settings as the config has them, before any `auto` is resolved.
+        """
         earlier_model = self._note_digests(identity.setup)
         rule: Json = self._config.heldout_rule(dataset)
         began_in = self._folder.began_in
@@ -63,7 +69,7 @@ class FolderKeys:
         return kind(**given, digests=digests, rule=rule, folder=self._folder)
 
     def _note_digests(self, setup: Setup) -> str | None:
-        """Returns the pretrained model's earlier digest, which depends on the data too."""
+        """Note the setup's earlier digests, and return that of its pretrained model, if any."""
         if setup.dataset not in self._seen:
             self._seen.add(setup.dataset)
             if earlier_data := earlier_data_digest(setup.dataset):
@@ -76,7 +82,10 @@ class FolderKeys:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Format2(Identity):
-    """Its keys are today's, but for some digests, the rows' numbers and the held-out rule."""
+    """An identity with the keys of format 2.
+
+    They differ from today's in some digests, in the held-out rule, and in not covering row numbers.
+    """
 
     digests: Mapping[str, str]
     rule: Mapping[str, Any]
@@ -141,7 +150,7 @@ class _Format2(Identity):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Format1(_Format2):
-    """Work that the folder has from format 1 keeps its key. Any other gets that of format 2."""
+    """An identity that finds work under the keys of format 1. New work gets those of format 2."""
 
     _with_same_samples: set[str] = field(default_factory=set, init=False)
     """The fits whose stored test scores are from as many samples as the arm asks for."""
@@ -154,11 +163,11 @@ class _Format1(_Format2):
         return super()._earlier_run_key(seed)
 
     def fit_keys(self, specs: Sequence[FitSpec], earlier: Sequence[Fit]) -> list[str]:
-        for place, arm_digest in enumerate(self._arm_digests):
+        for index, arm_digest in enumerate(self._arm_digests):
             for training in self._trainings(specs, earlier):
                 key = _digest(arm_digest, training)
                 if self.folder.has_begun(key):
-                    if place == 0:
+                    if index == 0:
                         self._with_same_samples.add(key)
                     return member_keys(key, len(specs))
         return super().fit_keys(specs, earlier)
@@ -177,7 +186,10 @@ class _Format1(_Format2):
 
     @cached_property
     def _arm_digests(self) -> list[str]:
-        """One for each number of test samples, which a fit's key held. The arm's own is first."""
+        """The arm's digest for each number of test samples, beginning with the arm's own.
+
+        In format 1, a fit's key depended on that number.
+        """
         model = self.setup.network.model
         origin = self.versions, self.origin["data"], model, self.base_method, self.redone
         settings = self.determining(self.settings)
@@ -186,7 +198,10 @@ class _Format1(_Format2):
         return [_digest(*origin, shared | {"test.samples": count}) for count in counts]
 
     def _trainings(self, specs: Sequence[FitSpec], earlier: Sequence[Fit]) -> list[str]:
-        """As they were written. Whether a search was by layer is not in the settings."""
+        """Return the texts by which format 1 may have described these fits in their key.
+
+        A trial has two, since the settings do not tell whether its search was by layer.
+        """
         spec, settings, trial, to_beat = specs[0], self.settings, None, None
         if len(earlier) < settings.get("search.trials", 0):
             trial, lineage = len(earlier), ""

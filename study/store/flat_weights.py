@@ -37,7 +37,11 @@ def upgrade_agent_weights(weights: Tensors, spec: NetworkSpec) -> Tensors:
 
 
 def _unflatten(weights: Tensors, prefix: str, layout: Layout) -> Tensors:
-    """A stack still holds a member in this order, which the stored formats' fixtures check."""
+    """Return the weights with one network's flat tensors replaced by its `state_dict`.
+
+    The stack engine still holds a network in that flat order, so its own conversion serves. The
+    tests on stored folders would notice if the order changed.
+    """
     weights = dict(weights)
     member = {name: weights.pop(prefix + name) for name in ("weights", "logits")}
     for name, tensor in to_checkpoint(member, layout).items():

@@ -1,4 +1,7 @@
-"""The study folder, the one source of truth. Only the driver writes, and only by renaming."""
+"""The study folder, from whose records everything else is rebuilt.
+
+Only the driver writes to it, and each file appears by a rename, so a kill never leaves half of one.
+"""
 
 import copy
 import platform
@@ -35,15 +38,16 @@ class FolderInUseError(InputError):
     """Another process holds the folder's lock."""
 
 
-def latest_folder(parent: Path) -> Path:
-    manifests = list(parent.glob(f"*/{MANIFEST}"))
-    if not manifests:
-        raise InputError(f"There is no study in {parent}/. Name a study folder, or run a study.")
-    return max(manifests, key=lambda path: path.stat().st_mtime).parent
-
-
 class StudyFolder:
-    """A folder's content, read without changing it. It need not exist yet."""
+    """A study folder's plan and records. Opening one changes nothing, and it need not exist yet.
+
+    Attributes:
+        fits: The record of each training, by key.
+        evaluations: The record of each evaluation, by key.
+        runs: The record of each finished run, by key. It names the run's fits and evaluations.
+        weights: The folder's checkpoints, saved models and stored predictions.
+        began_in: The format in which the folder was first written.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
@@ -54,8 +58,8 @@ class StudyFolder:
         """The keys of the runs that were added since the folder was opened."""
         self.damaged: list[Path] = []
         """Records that cannot be read. They stay in place, and count as missing."""
-        self._files = 0
-        self._crashed: set[str] = set()
+        self._last_file_number = 0
+        self._new_crashes: set[str] = set()
         self.weights = Weights(self.path, self.fits)
         self.previous = self._read_manifest()
         """The plan that the folder held when it was opened, if any."""
@@ -65,20 +69,23 @@ class StudyFolder:
 
     @classmethod
     def existing(cls, path: str | Path) -> Self:
+        """Open a folder, and raise an InputError unless it holds a study whose plan can be read."""
         if not (Path(path).expanduser() / MANIFEST).is_file():
             raise InputError(f"{path} is not a study folder: it has no {MANIFEST}.")
-        if (folder := cls(path)).path / MANIFEST in folder.damaged:
+        folder = cls(path)
+        if folder.path / MANIFEST in folder.damaged:
             raise InputError(f"{folder.path / MANIFEST} is damaged. `run {path}` rebuilds it.")
         return folder
 
     @property
     def manifest(self) -> Manifest:
+        """The folder's present plan."""
         assert self._manifest is not None
         return self._manifest
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the folder's one writer. The lock ends with the process, however that ends."""
+        """Hold the lock that makes this the only writer. It ends with the process at the latest."""
         lock = FileLock(self.path / _LOCK, timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -97,6 +104,7 @@ class StudyFolder:
 
     @property
     def is_in_use(self) -> bool:
+        """Whether another run holds the folder's lock."""
         with suppress(FolderInUseError), self.locked():
             return False
         return True
@@ -111,6 +119,7 @@ class StudyFolder:
             digest(self.path.stat().st_ino),
         ]
         known = self.previous.places if self.previous else []
+        # A copy gets an id of its own, or its runs would mix with the original's on a server.
         is_copy = known and not set(known) & set(places)
         study_id = uuid.uuid4().hex if is_copy else manifest.id
         changes = {"format": FORMAT, "places": places, "id": study_id, "began_in": self.began_in}
@@ -118,30 +127,6 @@ class StudyFolder:
         write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
         config = yaml.safe_dump(manifest.config, sort_keys=False, default_flow_style=None)
         write_atomically(self.path / FOLDER_CONFIG, config)
-
-    def extended_by(self, manifest: Manifest) -> list[str]:
-        """Return the datasets on which this plan, or an earlier one, adds seeds unplanned.
-
-        Their answers get a further look, which needs wider intervals. One seed gives no answer.
-        """
-        if not (before := self._manifest):
-            return []
-        earlier_keys = {key for arm in before.arms for key in arm.runs.values()}
-        extended = set()
-        for arm in manifest.arms:
-            keys = set(arm.runs.values())
-            seen = keys & earlier_keys & self.runs.keys()
-            was_auto, is_auto = (arm.dataset in plan.auto_seeds for plan in (before, manifest))
-            # A run that was killed under a budget leaves a plan with only its first seeds.
-            has_same_seeds = before.seeds_setting(arm.dataset) == manifest.seeds_setting(
-                arm.dataset
-            )
-            resumes = has_same_seeds and not before.cut_short
-            grows_by_hand = not (is_auto or resumes or keys <= earlier_keys)
-            looks_again = len(seen) > 1 and (grows_by_hand or was_auto != is_auto)
-            if looks_again or (seen and arm.dataset in before.extended):
-                extended.add(arm.dataset)
-        return sorted(extended)
 
     def replan(self, arms: Sequence[Arm], cut_short: bool = False) -> None:
         """Give the adopted plan these arms, which have more seeds than its own or fewer.
@@ -161,10 +146,10 @@ class StudyFolder:
         return view
 
     def superseded_by(self, manifest: Manifest) -> list[Run]:
-        """The results of an earlier release that this plan no longer holds.
+        """Return the runs of an earlier release that this plan no longer holds.
 
-        Undoing a change of settings brings its results back. But no setting brings back the way
-        in which an earlier release read the data, so these results get a `snapshot`.
+        Undoing a change of settings brings its results back. But no setting brings back the way in
+        which an earlier release read the data, so these results get a `snapshot`.
         """
         if not self._manifest or self._manifest.format == FORMAT:
             return []
@@ -179,62 +164,62 @@ class StudyFolder:
         return self.path / f"results-of-format-{self.manifest.format}"
 
     def add(self, records: Sequence[Record] = (), runs: Mapping[str, RunRecord] = {}) -> None:
-        """Files go first, so that a recorded fit always has its weights."""
+        """Store records and runs. Files go first, so a recorded fit always has its weights."""
         checksums: dict[str, str] = {}
         for record in records:
             checksums |= self.weights.write(record.files)
             record.files.clear()
-        self._crashed |= {record.key for record in records if record.status == "failed"}
+        self._new_crashes |= {record.key for record in records if record.status == "failed"}
         fits = [record for record in records if isinstance(record, Fit)]
         evaluations = [self._with_old_scores(r) for r in records if isinstance(r, Evaluation)]
         file = RecordFile(fits=fits, evaluations=evaluations, runs=dict(runs), checksums=checksums)
-        self._files += 1
-        write_atomically(self.path / "records" / f"{self._files:06}.json", file.model_dump_json())
+        self._last_file_number += 1
+        name = f"{self._last_file_number:06}.json"
+        write_atomically(self.path / "records" / name, file.model_dump_json())
         self._index(file)
         self.new_runs.update(runs)
 
     def cached_record(self, request: Request) -> Record | None:
-        """Return the stored record that makes this work needless, or None.
+        """Return the stored record that answers this request, or None if the work must be done.
 
-        A crash does so only until the folder is opened again: it may have been the machine's fault.
+        A crash answers it only until the folder is opened again, as the machine may have been at
+        fault.
         """
-        found: Record | None
         if isinstance(request, EvaluationRequest):
-            found = evaluation = self.evaluations.get(request.key)
-            lacks = request.keep_model and not self.weights.model(request.key)
-            lacks = lacks or self.is_outdated(evaluation, request.keep_rows)
-        else:
-            found = self.fits.get(request.key)
-            lacks = request.needs_weights and not self.weights.has(request.key)
-        if isinstance(found, Fit) and found.diverged_in_bfloat16:
+            return self._cached_evaluation(request)
+        fit = self.fits.get(request.key)
+        if fit is None or fit.diverged_in_bfloat16:
             return None
-        if found and found.status == "failed":
-            return found if found.key in self._crashed else None
-        lacks = lacks and not (isinstance(found, Evaluation) and found.key in self._crashed)
-        return None if found and found.status == "ok" and lacks else found
+        if fit.status == "failed":
+            return fit if fit.key in self._new_crashes else None
+        if fit.status == "ok" and request.needs_weights and not self.weights.has(fit.key):
+            return None
+        return fit
 
     def is_outdated(self, evaluation: Evaluation | None, with_rows: bool) -> bool:
-        """Whether it lacks a newer metric, or its rows, and they can be had without training."""
+        """Return whether an evaluation lacks a metric or its rows, and needs no training for it."""
         if evaluation is None:
             return False
-        lacks = not METRICS.keys() <= set(evaluation.known_metrics)
-        lacks |= with_rows and not self.weights.rows(evaluation.key)
-        return lacks and all(map(self.weights.has, evaluation.fits))
+        lacks_metric = not METRICS.keys() <= set(evaluation.known_metrics)
+        lacks_rows = with_rows and not self.weights.rows(evaluation.key)
+        return (lacks_metric or lacks_rows) and all(map(self.weights.has, evaluation.fits))
 
     def unfinished(self, key: str) -> Path:
+        """Return the folder for the progress and saved state of the job with this key."""
         return self.path / "unfinished" / key
 
     def has_begun(self, fit: str) -> bool:
+        """Return whether the fit with this key has a record, or a state to resume from."""
         return fit in self.fits or self.unfinished(fit).exists()
 
     def drop_spare_checkpoints(self) -> None:
-        """Those that only finished runs have used, and none of them keeps."""
+        """Delete the checkpoints of finished runs, except those that some run keeps."""
         runs = self.runs.values()
         kept = {key for run in runs for key in (run.fits if run.crashed else run.checkpoints)}
         self.weights.drop({key for run in runs for key in run.fits} - kept)
 
     def run(self, arm: Arm, seed: int) -> Run | None:
-        """The finished run, or None while a part of it is missing."""
+        """Return an arm's finished run on a seed, or None while a part of it is missing."""
         fits, evaluations = self.fits, self.evaluations
         try:
             record = self.runs[arm.runs[seed]]
@@ -256,15 +241,27 @@ class StudyFolder:
             )
         except KeyError:
             return None
-        # A second try may have mended the crash, and not have got to the end.
+        # A second try may have replaced the crashed record, and been stopped before the run's end.
         return None if record.crashed and not run.crashed else run
 
     def finished_runs(self, gaps: bool = False) -> list[Run]:
+        """Return the plan's finished runs, or with `gaps` those on gap splits."""
         arms = self.manifest.gap_arms if gaps else self.manifest.arms
         return [run for arm in arms for seed in arm.runs if (run := self.run(arm, seed))]
 
+    def _cached_evaluation(self, request: EvaluationRequest) -> Evaluation | None:
+        evaluation = self.evaluations.get(request.key)
+        # If adding to an evaluation has just crashed, what it held before has to do.
+        if evaluation is None or evaluation.key in self._new_crashes:
+            return evaluation
+        lacks_model = request.keep_model and not self.weights.model(request.key)
+        is_incomplete = lacks_model or self.is_outdated(evaluation, request.keep_rows)
+        if evaluation.status == "failed" or (evaluation.status == "ok" and is_incomplete):
+            return None
+        return evaluation
+
     def _with_old_scores(self, new: Evaluation) -> Evaluation:
-        """A result that is on record stays to the last digit, when more is added to it."""
+        """Return the evaluation with any scores that are already on record, to their last digit."""
         old = self.evaluations.get(new.key)
         if not old or old.status != "ok":
             return new
@@ -301,13 +298,13 @@ class StudyFolder:
         return None
 
     def _read_new_records(self) -> None:
-        """In the order of writing, so that a second try replaces a failure."""
+        """Read the unread records in the order of writing, so a second try replaces a failure."""
         self.weights.scan()
         upgrade = partial(upgrade_records, known=self.fits, scored=self.evaluations)
         paths = (self.path / "records").glob("*.json")
         for number, path in sorted((int(p.stem), p) for p in paths if p.stem.isdecimal()):
-            if number > self._files:
-                self._files = number
+            if number > self._last_file_number:
+                self._last_file_number = number
                 if record := read_stored(path, RecordFile, upgrade):
                     self._index(record)
                 else:

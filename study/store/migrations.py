@@ -16,7 +16,7 @@ from study.core.records import FORMAT, Evaluation, Fit, Reliability
 
 Json = dict[str, Any]
 
-_METRICS = [
+_FORMAT_1_METRICS = [
     *("rmse", "nll", "crps", "coverage_95", "accuracy", "auroc", "miou", "brier", "ece"),
     *("calibration_rmse", "epistemic", "aleatoric", "ood_auroc", "return", "random_return"),
 ]
@@ -24,7 +24,7 @@ _CALIBRATION = "calibration_rmse"
 
 
 def upgrade_manifest(old: Json) -> Json:
-    """It keeps the number of its format, which tells the next run that it is an upgrade."""
+    """Convert a study.json. It keeps its format's number, so the next run sees the upgrade."""
     began_in = {"format": old["format"]}
     if old["format"] == 1:
         began_in["test_samples"] = sorted({arm["settings"]["test.samples"] for arm in old["arms"]})
@@ -32,7 +32,13 @@ def upgrade_manifest(old: Json) -> Json:
 
 
 def upgrade_records(old: Json, known: Mapping[str, Fit], scored: Mapping[str, Evaluation]) -> Json:
-    """Converts one file of records. `known` and `scored` are the records of the files before it."""
+    """Convert one file of records.
+
+    Args:
+        old: The file's content.
+        known: The fits in the files before it, by key.
+        scored: The evaluations in the files before it, by key.
+    """
     if old["format"] == 1:
         old = _split_outcomes(old, known, scored)
     for evaluation in old["evaluations"]:
@@ -55,7 +61,7 @@ def _correct_calibration(evaluation: Json) -> None:
 
 
 def _split_outcomes(old: Json, known: Mapping[str, Fit], scored: Mapping[str, Evaluation]) -> Json:
-    """From format 1 to format 2. A run's outcomes stand in earlier files."""
+    """Convert a file from format 1 to format 2. The outcomes of its runs are in earlier files."""
     fits, evaluations, runs = [], [], {}
     for key, outcome in old.get("outcomes", {}).items():
         shared = {name: outcome[name] for name in ("layers", "started", "ended", "device")}
@@ -65,7 +71,9 @@ def _split_outcomes(old: Json, known: Mapping[str, Fit], scored: Mapping[str, Ev
         fits += [shared | fit | {"key": k} for k, fit in zip(keys, members, strict=True)]
         if outcome["scores"]:
             about = {"key": key, "fits": keys, "started": shared["ended"], "ended": shared["ended"]}
-            evaluations.append(about | {"scores": outcome["scores"], "known_metrics": _METRICS})
+            evaluations.append(
+                about | {"scores": outcome["scores"], "known_metrics": _FORMAT_1_METRICS}
+            )
 
     def members_of(key: str) -> list[str]:
         count = 1

@@ -1,4 +1,4 @@
-"""Predictions row by row: from an evaluation's file to a table, and to the folder's Parquet."""
+"""Turns evaluations' stored predictions into DataFrames, and into the folder's Parquet files."""
 
 import json
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from study.core.records import INFERENCES, Inference
 from study.core.rows import named_columns
 from study.store.runs import Cell, Manifest, Run
 
-_FIRST = (
+_COLUMNS = (
     "target",
     "prediction",
     "accuracy",
@@ -29,6 +29,7 @@ _FIRST = (
     "upper_95",
 )
 _STAMP = b"study.stamp"
+"""The key in a Parquet file's metadata under which it says which runs it was written from."""
 
 
 def rows_of(run: Run, manifest: Manifest, inference: Inference) -> pd.DataFrame:
@@ -43,7 +44,7 @@ def rows_of(run: Run, manifest: Manifest, inference: Inference) -> pd.DataFrame:
             f"{run.rows} is damaged: {error}. Delete it, and run the study again."
         ) from None
     prefix = f"{inference}/" if f"{inference}/nll" in tensors else "mean/"
-    names = (*_FIRST, "set_95", "probabilities")
+    names = (*_COLUMNS, "set_95", "probabilities")
     arrays = {name: tensors[prefix + name] for name in names if prefix + name in tensors}
     key = {**run.cell._asdict(), "inference": inference, "row": tensors["row"]}
     columns = named_columns(arrays, manifest.datasets[run.arm.dataset].classes)
@@ -58,9 +59,9 @@ def stored_row_numbers(path: Path) -> list[int] | None:
 
 
 def predictions(runs: Sequence[Run], manifest: Manifest) -> pd.DataFrame:
-    """Return the predictions of all runs that have kept theirs, under both kinds of inference."""
+    """Return the predictions of all runs that have stored any, under both kinds of inference."""
     parts = [rows_of(run, manifest, kind) for run in runs if run.rows for kind in INFERENCES]
-    empty = pd.DataFrame(columns=[*Cell._fields, "inference", "row", *_FIRST])
+    empty = pd.DataFrame(columns=[*Cell._fields, "inference", "row", *_COLUMNS])
     return pd.concat(parts, ignore_index=True) if parts else empty
 
 
@@ -82,7 +83,7 @@ def write_predictions(runs: Sequence[Run], manifest: Manifest, folder: Path) -> 
 
 
 def _stamp(path: Path) -> bytes | None:
-    """None for a damaged file, or for one of the user's."""
+    """Return a Parquet file's stamp, or None if it is damaged or is the user's own."""
     with suppress(OSError, pyarrow.ArrowException):
         return (pyarrow.parquet.read_schema(path).metadata or {}).get(_STAMP)
     return None

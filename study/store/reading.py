@@ -14,7 +14,16 @@ Stored = TypeVar("Stored", bound=Plain)
 def read_stored(
     path: Path, kind: type[Stored], upgrade: Callable[[dict[str, Any]], dict[str, Any]]
 ) -> Stored | None:
-    """Returns None for a damaged file. `upgrade` converts one of an earlier format."""
+    """Return a file's content in the present format, or None if the file is damaged.
+
+    Args:
+        path: A JSON file with a field `format`.
+        kind: The class of its content.
+        upgrade: Converts the content of an earlier format.
+
+    Raises:
+        InputError: If a later release wrote it.
+    """
     try:
         content = json.loads(path.read_bytes())
         if (version := content["format"]) <= FORMAT:

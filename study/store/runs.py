@@ -19,7 +19,7 @@ BASE = "base"
 
 
 class Cell(NamedTuple):
-    """What tells one run of a study from another."""
+    """The five values that identify a run within a study."""
 
     dataset: str
     model: str
@@ -29,28 +29,29 @@ class Cell(NamedTuple):
 
 
 class Arm(Plain):
-    """One method under one condition on one dataset, over all seeds."""
+    """One method under one condition, on one dataset and model, over all seeds."""
 
     dataset: str
     model: str
     method: str
     condition: str
     settings: dict[str, Any]
-    """Those that the method reads, by dotted key, with the versions of algorithm and code."""
+    """The settings that its method reads, by dotted key, and the versions of algorithm and code."""
     runs: dict[int, str]
     """Each seed's run key."""
     shift: str | None = None
-    """`gap` for one on the gap splits, which have fits of their own."""
+    """`gap` if it trains and tests on the gap splits, and otherwise None."""
     declared_role: Role | None = None
     """The role that a user's own method gives itself, so that no view has to run its file."""
 
     @property
     def series(self) -> tuple[str, str, str]:
-        """What its conditions have in common."""
+        """Its dataset, model and method, which it shares with its other conditions."""
         return self.dataset, self.model, self.method
 
     @property
     def swept_key(self) -> str | None:
+        """The config key that its condition varies, or None for the base condition."""
         return None if self.condition == BASE else self.condition.partition("=")[0]
 
     @property
@@ -63,9 +64,8 @@ class Arm(Plain):
 
     @property
     def tunes_learning_rate(self) -> bool:
-        return self.settings.get("train.lr") == "auto" or "train.lr" in self.settings.get(
-            "tune", ()
-        )
+        is_tuned = "train.lr" in self.settings.get("tune", ())
+        return is_tuned or self.settings.get("train.lr") == "auto"
 
     @property
     def role(self) -> Role:
@@ -75,7 +75,9 @@ class Arm(Plain):
         return Cell(self.dataset, self.model, self.method, self.condition, seed)
 
     def label(self, seed: int) -> str:
-        return "/".join(map(str, (*self.cell(seed), *filter(None, [self.shift]))))
+        """Return the name of its run on this seed, such as `digits/mlp/search/base/0`."""
+        label = "/".join(map(str, self.cell(seed)))
+        return f"{label}/{self.shift}" if self.shift else label
 
 
 class FirstFormat(Plain):
@@ -87,25 +89,28 @@ class FirstFormat(Plain):
 
 
 class Manifest(Plain):
-    """The latest plan. It names its runs' keys, so reading a folder never recomputes one."""
+    """A study's latest plan, as study.json holds it.
+
+    It lists its runs' keys, so reading a folder never has to compute one.
+    """
 
     format: int = FORMAT
     id: str = ""
-    """Tells its runs from those of another folder with the same name, on a shared server."""
+    """The study's id, which tells its runs from a namesake's on a shared MLflow server."""
     places: list[str] = Field(default_factory=list)
     """Digests of its folder's path and inode. A move or a restore keeps one, and a copy neither."""
     redone: dict[str, int]
     """How often each method was forced to train again. It is part of that method's keys."""
     data_dir: str | None
     began_in: FirstFormat = FirstFormat()
-    # What follows can be planned again, so it is what a truncated file should lose.
+    # The fields below can be planned again. They come last, so a truncated file loses only them.
     name: str
     config: dict[str, Any]
     datasets: dict[str, DatasetInfo]
     arms: list[Arm]
     gap_arms: list[Arm] = Field(default_factory=list)
     feature_seconds: dict[str, float] = Field(default_factory=dict)
-    """By dataset, what a backbone took. All methods share it, so no method's cost includes it."""
+    """By dataset, the time for a backbone's features. No method's cost includes it."""
     notes: dict[str, list[str]] = Field(default_factory=dict)
     """By dataset, how a user's own data was read."""
     earlier_digests: dict[str, str] = Field(default_factory=dict)
@@ -119,6 +124,7 @@ class Manifest(Plain):
 
     @property
     def experiment(self) -> str:
+        """The name of the study's MLflow experiment."""
         return str(self.config.get("experiment") or self.name)
 
     def seeds_setting(self, dataset: str) -> Any:
@@ -153,10 +159,10 @@ class RunRecord(Plain):
     checkpoints: list[str]
     """The fits whose weights stay in the folder."""
     changes: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """By fit, the settings that the method changed. Another may share the fit without any."""
+    """By fit, the settings that this method changed. Another method may share the fit."""
     versions: dict[str, str]
     crashed: bool = False
-    """Kept here, since a second try replaces the failed record before it replaces this one."""
+    """Whether any part crashed. It is stored, since a retry replaces the failed record first."""
 
 
 class RecordFile(Plain):
@@ -178,8 +184,9 @@ class Run:
     seed: int
     fits: list[Fit]
     chosen: Fit
-    """The first of those that its method chose. It stands for the rest in curves and rates."""
+    """The first of the fits that its method chose. It stands for the rest in curves and rates."""
     final: list[Fit]
+    """The fits that were tested: the chosen ones, or their refits."""
     evaluation: Evaluation | None
     trials: list[Fit] = field(default_factory=list)
     trial_evaluations: Mapping[int, Evaluation] = field(default_factory=dict)
@@ -191,9 +198,10 @@ class Run:
     """The file of its predictions."""
     shifted: Mapping[str, Evaluation] = field(default_factory=dict)
     shared: Sequence[Fit] = ()
+    """The fits that chose `train.lr=auto`, which all methods share."""
 
     def changed(self, fit: Fit) -> dict[str, str]:
-        """The settings that its method changed for this fit, as one would type them."""
+        """Return the settings that its method changed for this fit, as a user would type them."""
         return {key: as_typed(value) for key, value in self.changes.get(fit.key, {}).items()}
 
     @property
@@ -211,6 +219,7 @@ class Run:
 
     @property
     def status(self) -> Status:
+        """`ok`, or the status of the first tested fit or evaluation that went wrong."""
         records = [*self.final, *filter(None, [self.evaluation])]
         return next((record.status for record in records if record.status != "ok"), "ok")
 
@@ -220,7 +229,7 @@ class Run:
 
     @property
     def stamp(self) -> str:
-        """Changes whenever the run's content does, as when a failed fit is tried again."""
+        """A text that changes whenever the run's content does, as when a crash is tried again."""
         return f"{self.arm.runs[self.seed]}@{max(record.ended for record in self.records)}"
 
     @property
@@ -229,7 +238,11 @@ class Run:
 
     @property
     def cost(self) -> dict[str, float]:
-        """Of all its fits, shared or not. `stack` is the mean stack size over their steps."""
+        """The cost of all its fits, shared or not, and of any post-hoc step.
+
+        `passes` counts examples through the network. `stack` is the mean number of networks that
+        trained side by side. The `shared_` entries are the part that chose the learning rate.
+        """
         fits, steps = self.fits, sum(fit.steps for fit in self.fits)
         posthoc = self.evaluation.seconds if self.evaluation else 0.0
         return {
@@ -244,5 +257,10 @@ class Run:
 
 
 def passes(fits: Iterable[Fit]) -> float:
-    """NaN for those of format 1, which did not count them."""
-    return sum(math.nan if fit.passes is None and fit.checks else fit.passes or 0 for fit in fits)
+    """Return how many examples went through these fits' networks. Format 1 gives NaN."""
+    total: float = 0
+    for fit in fits:
+        if fit.passes is None and fit.checks:  # It trained, but its release did not count them.
+            return math.nan
+        total += fit.passes or 0
+    return total

@@ -10,7 +10,7 @@ from study.core.requests import CHECKPOINTS, MODELS, ROWS
 
 
 def take_snapshot(folder: Path, snapshot: Path) -> None:
-    """Makes `snapshot` a study folder with the plan, records, predictions and weights of `folder`.
+    """Make `snapshot` a study folder with the plan, records, predictions and weights of `folder`.
 
     The views are left out, since they can be rebuilt. A snapshot that exists is whole, and stays.
     """
@@ -28,7 +28,7 @@ def take_snapshot(folder: Path, snapshot: Path) -> None:
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
-    """Copy a stored file. None is changed in place, so a hard link is as good, and free."""
+    """Copy a stored file, as a hard link if possible. That is safe, as none changes in place."""
     try:
         os.link(source, target)
     except OSError:  # Not every file system has hard links.

@@ -1,4 +1,4 @@
-"""Tables for people to open, in which a user's text stays text."""
+"""Writes tables to files, such that a spreadsheet never runs a user's text as a formula."""
 
 import io
 import re
@@ -16,16 +16,18 @@ _SHEET_ROWS = 1_048_575
 
 
 def inert(text: str) -> str:
-    """With a leading apostrophe if a spreadsheet would run it as a formula."""
+    """Return the text, with a leading apostrophe if a spreadsheet would run it as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 def check_format(path: Path) -> None:
+    """Raise an InputError unless `write_table` knows the path's suffix."""
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise InputError(f"{path} should end in .csv, .tsv, .xlsx or .parquet.")
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write a table atomically, in the format that the path's suffix names."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         write_atomically(path, table.to_parquet(index=False))

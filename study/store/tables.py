@@ -24,8 +24,8 @@ CELL = list(Cell._fields)
 ARM = CELL[:-1]
 _COST = ("seconds", "trainings", "steps", "stack")
 _PASSES = ("passes", "shared_seconds", "shared_passes")
-_ABOUT = ("task", "status", *_COST, "device", "run_id")
-_MORE = ("diagnostics", "kept_model", "engine", "settings", *_PASSES)
+_COLUMNS_BEFORE_METRICS = ("task", "status", *_COST, "device", "run_id")
+_COLUMNS_AFTER_METRICS = ("diagnostics", "kept_model", "engine", "settings", *_PASSES)
 _PROBED = ("probe_epistemic", "probe_aleatoric", "probe_error")
 _TRIAL_FLOATS = ("validation_nll", "test_nll", "validation_score", "test_score", "seconds")
 
@@ -36,7 +36,15 @@ RowsOfRun = Callable[["StudyTables", Run], Rows]
 def _table(
     *columns: str | Iterable[str], floats: Iterable[str] = (), gaps: bool = False
 ) -> Callable[[RowsOfRun], cached_property[pd.DataFrame]]:
-    """Makes a method that yields one run's rows a property: all runs' rows, after their cells."""
+    """Return a decorator that turns a generator of one run's rows into a cached DataFrame.
+
+    The DataFrame has the rows of all runs, each preceded by the columns that identify its run.
+
+    Args:
+        *columns: The names of the values in a row, singly or in groups.
+        floats: The columns that are floats even if all their values are missing.
+        gaps: Whether the runs on gap splits are included.
+    """
 
     def build(tables: "StudyTables", rows: RowsOfRun) -> pd.DataFrame:
         runs = tables.all_runs if gaps else tables.runs
@@ -52,7 +60,14 @@ def _changed(run: Run, fit: Fit) -> str | None:
 
 
 class StudyTables:
-    """The finished runs of a plan."""
+    """A study's finished runs as tables. Each is a DataFrame that is built on first use.
+
+    Args:
+        manifest: The study's plan.
+        runs: Its finished runs, except those on gap splits.
+        gap_runs: Its finished runs on gap splits.
+        run_ids: MLflow's id for each run's label.
+    """
 
     def __init__(
         self,
@@ -66,6 +81,7 @@ class StudyTables:
 
     @staticmethod
     def of(folder: StudyFolder) -> "StudyTables":
+        """Return the tables of a folder's present plan."""
         run_ids = {}
         with suppress(OSError, ValueError):
             run_ids = json.loads((folder.path / RUN_IDS).read_bytes())
@@ -79,28 +95,30 @@ class StudyTables:
 
     @property
     def incomplete(self) -> bool:
+        """Whether any planned run is unfinished, or has diverged or failed."""
         return sum(run.status == "ok" for run in self.all_runs) < self.planned_runs
 
     def write(self, folder: Path) -> None:
+        """Write the CSV files and the predictions to a study folder."""
         for name in ("results", "dropout", "trials", "shift"):
             write_table(getattr(self, name), folder / f"{name}.csv")
         write_predictions(self.runs, self.manifest, folder / "predictions")
 
-    @_table("inference", _ABOUT, METRICS, _MORE, floats=METRICS)
+    @_table("inference", _COLUMNS_BEFORE_METRICS, METRICS, _COLUMNS_AFTER_METRICS, floats=METRICS)
     def results(self, run: Run) -> Rows:
         """One row per run and inference."""
         task, final = self.manifest.datasets[run.arm.dataset].task, run.final[0]
         cost, run_id = run.cost, self._run_ids.get(run.label)
-        about = task, run.status, *map(cost.get, _COST), final.device, run_id
+        before = task, run.status, *map(cost.get, _COST), final.device, run_id
         model = "/".join(run.model.parts[-2:]) if run.model else None
-        more = ";".join(diagnose(run)), model, final.engine or None, _changed(run, final)
+        after = ";".join(diagnose(run)), model, final.engine or None, _changed(run, final)
         for inference in INFERENCES:
             metrics = run.scores[inference].metrics if run.scores else {}
-            yield inference, *about, *map(metrics.get, METRICS), *more, *map(cost.get, _PASSES)
+            yield inference, *before, *map(metrics.get, METRICS), *after, *map(cost.get, _PASSES)
 
     @_table("inference", "shift", "severity", METRICS, floats=METRICS, gaps=True)
     def shift(self, run: Run) -> Rows:
-        """One row per run, inference, shift and severity. A gap has one severity."""
+        """One row per run, inference, shift and severity. A gap split has one severity."""
         for inference in INFERENCES:
             if run.arm.shift:
                 metrics = run.scores[inference].metrics if run.scores else {}
@@ -174,6 +192,7 @@ class StudyTables:
 
     @_table("inference", "class", "iou")
     def class_iou(self, run: Run) -> Rows:
+        """A segmentation's intersection over union for each class."""
         classes = self.manifest.datasets[run.arm.dataset].classes
         for inference, scores in run.scores.items():
             for name, iou in zip(classes, scores.class_iou, strict=False):
@@ -181,11 +200,13 @@ class StudyTables:
 
     @_table("episode", "return", "random_return", "epistemic", _PROBED, floats=_PROBED)
     def episodes(self, run: Run) -> Rows:
+        """An agent's return and uncertainty in each episode."""
         for number, episode in enumerate(run.chosen.episodes, 1):
             yield number, *dict(episode).values()
 
     @_table("episode", "layer", "p")
     def episode_rates(self, run: Run) -> Rows:
+        """An agent's rates after each episode."""
         fit = run.chosen
         for number, check in enumerate(fit.checks if fit.episodes else (), 1):
             yield from ((number, *pair) for pair in zip(fit.layers, check.rates, strict=True))

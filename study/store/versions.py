@@ -14,6 +14,7 @@ _PACKAGES = ("concrete-dropout-study", "torch", "lightning", "optuna", "mlflow",
 
 @cache
 def versions() -> dict[str, str]:
+    """Return the versions of Python, the main libraries and this code, with any git commit."""
     found = {"python": platform.python_version(), "code": _source_digest()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
@@ -27,7 +28,10 @@ def versions() -> dict[str, str]:
 
 
 def result_versions() -> dict[str, str]:
-    """Those that a worker must share with the driver. A build's suffix, as in +cpu, may differ."""
+    """Return the versions that a worker must share with the driver.
+
+    Python's patch level and a build's suffix, such as +cpu, may differ.
+    """
     found = {
         name: versions().get(name, "") for name in ("code", "torch", "lightning", "optuna", "numpy")
     }
@@ -36,7 +40,7 @@ def result_versions() -> dict[str, str]:
 
 
 def _source_digest() -> str:
-    """Identifies the code even where there is no git history, as in an installed wheel."""
+    """Return a digest of the source, which identifies it even without git, as in a wheel."""
     digest = hashlib.sha256()
     for package in ("datamodules", "study"):
         for path in sorted((_ROOT / package).rglob("*")):

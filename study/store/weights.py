@@ -48,12 +48,13 @@ class Weights:
         return [self.folder / name for name, intact in self._intact.items() if not intact]
 
     def scan(self) -> None:
+        """List the folder's tensor files anew."""
         patterns = f"{CHECKPOINTS}/*", f"{MODELS}/*/*", f"{ROWS}/*"
         paths = (path for pattern in patterns for path in self.folder.glob(pattern))
         self._files = {path.relative_to(self.folder).as_posix() for path in paths}
 
     def write(self, files: Mapping[str, bytes]) -> dict[str, str]:
-        """Writes files by their paths in the folder, and returns the checkpoints' checksums."""
+        """Write files by their paths in the folder, and return the checkpoints' checksums."""
         checksums = {}
         for name, content in files.items():
             write_atomically(self.folder / name, content)
@@ -64,26 +65,27 @@ class Weights:
         return checksums
 
     def model(self, key: str | None) -> Path | None:
-        """The folder of an evaluation's saved model. It is whole once its card is there."""
+        """Return the folder of an evaluation's saved model, if it is whole: its card comes last."""
         name = f"{MODELS}/{key}"
         return self.folder / name if f"{name}/{CARD}" in self._files else None
 
     def rows(self, key: str | None) -> Path | None:
+        """Return the file of an evaluation's predictions, if it has one."""
         name = rows_file(str(key))
         return self.folder / name if name in self._files else None
 
     def note_model(self, key: str | None, fits: Sequence[str]) -> None:
-        """Remembers that an evaluation's saved model, if it has one, holds these fits' weights."""
+        """Note that an evaluation's saved model, if it has one, holds these fits' weights."""
         if (name := f"{MODELS}/{key}/{WEIGHTS}") in self._files:
-            for place, fit in enumerate(fits):
-                self._in_models.setdefault(fit, []).append(Copy(name, f"{place}/"))
+            for index, fit in enumerate(fits):
+                self._in_models.setdefault(fit, []).append(Copy(name, f"{index}/"))
 
     def has(self, fit: str) -> bool:
-        """Whether the folder holds an undamaged copy of this fit's weights."""
+        """Return whether the folder holds an undamaged copy of this fit's weights."""
         return self._intact_copy(fit) is not None
 
     def checkpoint(self, fit: str) -> Checkpoint:
-        """The verified weights of a fit that the folder `has`."""
+        """Return the verified weights of a fit that the folder `has`."""
         copy = self._intact_copy(fit)
         content = self._read(copy.file) if copy else None
         if not copy or content is None:
@@ -93,7 +95,7 @@ class Weights:
         return Checkpoint(content, copy.prefix, self._fits[fit].validation_nll)
 
     def drop(self, fits: Collection[str]) -> None:
-        """Deletes these fits' checkpoints, and those of which a saved model is an intact copy."""
+        """Delete these fits' checkpoints, and any of which a saved model is an intact copy."""
         for fit in {*fits, *self._in_models}:
             name = checkpoint_file(fit)
             if name not in self._files:
@@ -114,7 +116,7 @@ class Weights:
         return self._intact[name]
 
     def _read(self, name: str) -> bytes | None:
-        """The content of a file of weights, or None if it or its model's card is damaged."""
+        """Return the content of a file of weights, or None if it or its model's card is damaged."""
         try:
             content = (self.folder / name).read_bytes()
             if checksum := self._checksum(name):
@@ -125,7 +127,7 @@ class Weights:
             return None
 
     def _checksum(self, name: str) -> str | None:
-        """None for a file that an earlier release wrote without one."""
+        """Return a file's recorded checksum, or None if an earlier release wrote it without one."""
         if name.startswith(CHECKPOINTS):
             return self.checksums.get(name)
         card = json.loads((self.folder / name).with_name(CARD).read_bytes())

@@ -130,12 +130,21 @@ def test_a_training_that_hangs_in_this_process_is_named(heard, monkeypatch, tmp_
     assert re.match(r"No progress for .* in training diabetes: Linear model \(seed 0\)", said[0])
 
 
-def test_planning_that_hangs_on_a_users_network_says_so(heard, monkeypatch, tmp_path):
-    said, complained = heard
-    monkeypatch.setattr("study.commands.preparation.plan", partial(hang_until, complained))
-    with pytest.raises(KeyboardInterrupt):
+@pytest.mark.parametrize(
+    ("function", "task"), [("load_datasets", "Loading the data"), ("plan", "Planning the study")]
+)
+def test_a_users_code_that_hangs_before_training_is_named(function, task, monkeypatch, tmp_path):
+    complained = threading.Event()
+
+    def say(text="", **_):
+        if text.startswith(f"{task} has not ended after"):
+            complained.set()
+
+    monkeypatch.setattr(output, "say", say)
+    monkeypatch.setattr(output, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(f"study.commands.preparation.{function}", partial(hang_until, complained))
+    with pytest.raises(KeyboardInterrupt):  # Without that complaint, `hang_until` fails instead.
         prepare(TINY, [], tmp_path)
-    assert said[0].startswith("Planning the study has not ended after")
 
 
 def test_only_a_new_report_is_a_sign_of_life(monkeypatch):

@@ -15,7 +15,8 @@ from study import load_model, load_results, run_study
 from study.analysis.recommendation import recommendations_in
 from study.analysis.selection import Selection
 from study.commands.deploying import deploy
-from study.predict.command import Wanted, find_model, for_images, for_table
+from study.predict.command import for_images, for_table
+from study.predict.finding import Wanted, find_model
 from study.predict.inputs import as_frame
 from study.store.folder import StudyFolder
 from study.tracking.store import local_client

@@ -1,3 +1,5 @@
+"""The command `predict` gives the numbers that the study recorded, for tables and images."""
+
 import shutil
 
 import mlflow.pyfunc
@@ -9,7 +11,8 @@ from PIL import Image
 from sklearn.metrics import jaccard_score, log_loss
 
 from datamodules.core.errors import InputError
-from study.predict.command import Wanted, find_model, for_images, for_table
+from study.predict.command import for_images, for_table
+from study.predict.finding import Wanted, find_model
 from tests import examples
 from tests.helpers import TINY, launch, record
 
@@ -166,9 +169,8 @@ def test_masks_give_the_recorded_iou_and_maps_the_uncertainty(tmp_path):
         )
         for kind in ("mask", "aleatoric")
     )
-    truth = 1 - np.ravel(
-        [examples.road_labels(n)[:-1] for n in (9, 10, 11)]
-    )  # The sky sorts first.
+    # The study numbers the classes the other way round, since the sky sorts first.
+    truth = 1 - np.ravel([examples.road_labels(n)[:-1] for n in (9, 10, 11)])
     assert jaccard_score(truth, masks, average="macro") == pytest.approx(run.miou, abs=1e-3)
     assert maps.mean() / 65_535 * np.log(2) == pytest.approx(run.aleatoric, abs=1e-4)
 

@@ -1,4 +1,4 @@
-"""Kept models behind a real `mlflow models serve`, on loopback."""
+"""Saved models behind a real `mlflow models serve`, on loopback."""
 
 import base64
 import io
@@ -17,12 +17,13 @@ from mlflow.pyfunc import scoring_server
 from PIL import Image
 
 from datamodules.core.errors import InputError
-from study.predict.command import Wanted, find_model, for_images, for_table
+from study.predict.command import for_images, for_table
+from study.predict.finding import Wanted, find_model
 from study.tracking.store import local_client
 from tests import examples
 from tests.helpers import ROOT, TINY, free_port, mlflow_program, record
 
-FIXED = Wanted(None, None, None, None)._replace(method="fixed")
+FIXED = Wanted(dataset=None, model=None, method="fixed", seed=None)
 FIRST_RELEASE_IMAGES = ROOT / "tests/fixtures/format-1/finished/models/510a44258b7dd37a030c5bc5"
 SECOND_RELEASE_IMAGES = ROOT / "tests/fixtures/format-2/finished/models/f3bd4a8423579faa2f87eb78"
 
@@ -74,7 +75,7 @@ def pairs(folder):
     return frame, {"target": "mood", "text": ["first", "second"]}, [f"models=hf:{folder}/bert"]
 
 
-def kept_model(folder, example):
+def saved_model(folder, example):
     frame, entry, settings = example(folder)
     frame.to_csv(folder / "own.csv", index=False)
     source = {**TINY, "data": {"own": {"table": str(folder / "own.csv"), **entry}}}
@@ -85,7 +86,7 @@ def kept_model(folder, example):
 
 @pytest.mark.parametrize("example", [houses, pairs])
 def test_a_served_model_answers_as_predict_does(example, tmp_path):
-    path, rows = kept_model(tmp_path, example)
+    path, rows = saved_model(tmp_path, example)
     rows.to_csv(tmp_path / "new.csv", index=False)
     model, _ = find_model(tmp_path / "study", FIXED)
     for_table(model, tmp_path / "new.csv", [], tmp_path / "expected.parquet")
@@ -104,7 +105,7 @@ def test_a_served_model_answers_as_predict_does(example, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Missing values")
 def test_a_registered_model_loads_by_its_name(tmp_path, monkeypatch):
-    path, rows = kept_model(tmp_path, houses)
+    path, rows = saved_model(tmp_path, houses)
     with local_client(tmp_path) as client:
         client.create_registered_model("prices")
         client.create_model_version("prices", path.as_uri())
@@ -118,7 +119,7 @@ def test_a_registered_model_loads_by_its_name(tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore:Missing values")
 def test_csv_means_what_json_does_without_a_signature_too(tmp_path, invoke):
     """The models of the first release have none."""
-    path, rows = kept_model(tmp_path, houses)
+    path, rows = saved_model(tmp_path, houses)
     described = mlflow.models.Model.load(path)
     described.signature = None
     described.save(path / "MLmodel")
@@ -129,7 +130,7 @@ def test_csv_means_what_json_does_without_a_signature_too(tmp_path, invoke):
 
 @pytest.mark.filterwarnings("ignore:Missing values")
 def test_columns_in_a_dict_match_by_name_and_an_absent_one_is_refused(tmp_path, invoke):
-    path, rows = kept_model(tmp_path, houses)
+    path, rows = saved_model(tmp_path, houses)
     model, rows = mlflow.pyfunc.load_model(str(path)), rows.dropna()
     expected = invoke(model, rows.to_csv(index=False), "text/csv")
     for key, orient in (("inputs", "list"), ("instances", "records")):
@@ -142,7 +143,7 @@ def test_columns_in_a_dict_match_by_name_and_an_absent_one_is_refused(tmp_path, 
 
 
 def test_repeated_markers_of_missing_values_add_up(tmp_path):
-    path, rows = kept_model(tmp_path, houses)
+    path, rows = saved_model(tmp_path, houses)
     rows[:2].assign(area=["ask", "later"]).to_csv(tmp_path / "new.csv", index=False)
     settings = "missing=ask", "missing=later"
     notes = for_table(
@@ -250,7 +251,7 @@ for schema, csv, json in (
 
 def test_mlflow_still_needs_both_replacements(tmp_path):
     """If this fails, MLflow has changed, and `leave_inputs_to_the_model` may be able to do less."""
-    path, _ = kept_model(tmp_path, houses)
+    path, _ = saved_model(tmp_path, houses)
     arguments = path, SECOND_RELEASE_IMAGES, tmp_path / "own.csv"
     subprocess.run([sys.executable, "-c", _WITHOUT_THE_REPLACEMENTS, *arguments], check=True)
 

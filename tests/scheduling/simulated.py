@@ -6,7 +6,9 @@ from types import SimpleNamespace
 from study.commands import training
 from study.commands.preparation import prepare
 from study.core.records import Fit
-from study.scheduling import time_budget
+from study.engines import fitting
+from study.engines.sampling import Evaluator
+from study.scheduling import time_budget, timed_steps
 from study.scheduling.time_estimator import Timings
 from study.scheduling.workers import InProcess
 from tests.helpers import TINY
@@ -34,6 +36,36 @@ def seeds_of(folder):
     return found
 
 
+def time_steps_on_a_fake_clock(monkeypatch):
+    """Make the timed steps read a clock on which only training and forward passes take time.
+
+    A network's step takes 0.03 s and an example's forward pass 0.002 s. The first of each also
+    takes a minute, as if to choose kernels, which no estimate should include.
+    """
+    clock = SimpleNamespace(now=0.0)
+
+    def fit(setup, specs, on_step):
+        start = clock.now + 60
+
+        def after_steps(steps):
+            clock.now = start + 0.03 * steps * len(specs)
+            on_step(steps)
+
+        return fitting.fit(setup, specs, on_step=after_steps)
+
+    class TimedEvaluator(Evaluator):
+        is_warm = False
+
+        def run(self, x, masks):
+            clock.now += 0.002 * len(x) + (0 if self.is_warm else 60)
+            self.is_warm = True
+            return super().run(x, masks)
+
+    monkeypatch.setattr(timed_steps, "_now", lambda: clock.now)
+    monkeypatch.setattr(timed_steps, "fitting", SimpleNamespace(fit=fit))
+    monkeypatch.setattr(timed_steps, "Evaluator", TimedEvaluator)
+
+
 class Machine(InProcess):
     """Trains for real, but a fit takes `seconds_per_fit(now)` on its own clock, and a test none.
 
@@ -46,7 +78,7 @@ class Machine(InProcess):
         for module in ("commands.preparation", "commands.training", "scheduling.time_budget"):
             monkeypatch.setattr(f"study.{module}.time", clock)
         monkeypatch.setattr(time_budget, "measure_slowness", lambda: 1.0)
-        monkeypatch.setattr(training, "_time_a_few_steps", self._timings)
+        monkeypatch.setattr(training, "time_a_few_steps", self._timings)
 
     def submit(self, setup, requests, saves):
         records = super().submit(setup, requests, saves).result()

@@ -132,7 +132,7 @@ def test_other_data_is_refused(client, tmp_path):
     source = {**TINY, "datasets": "pets", "data": {"pets": {"folder": str(pets)}}}
     setup = prepare(source, out=tmp_path / "out").loads[0].planned.setup
     with closing(Cluster(client.scheduler.address)) as workers:
-        workers._expected(setup)
+        workers._fingerprint(setup)
         (pets / "cat/0.png").write_bytes((pets / "dog/0.png").read_bytes())
         with pytest.raises(InputError, match="has other data than the driver"):
             workers.verify([setup])

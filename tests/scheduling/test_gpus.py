@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from datamodules.core.errors import Halted
-from study.commands import running
+from study.commands import dry_run, hardware
 from study.commands.preparation import prepare
 from study.core.requests import EvaluationRequest
 from study.core.specs import FitSpec
@@ -23,7 +23,7 @@ SMALL_AND_LARGE = "train.device=auto", "sweep.model.hidden=[8],[400,400]", "trai
 
 @pytest.fixture
 def one_gpu_and_three_cores(monkeypatch):
-    monkeypatch.setattr(running, "version", lambda _: "2.13.0+cu130")
+    monkeypatch.setattr(hardware, "version", lambda _: "2.13.0+cu130")
     monkeypatch.setattr("datamodules.core.devices.cuda_fault", lambda: None)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(workers.loky, "cpu_count", lambda: 3)
@@ -43,8 +43,8 @@ def test_only_a_small_mlp_stays_on_the_cpu_unasked(keys, device):
 
 def test_the_default_study_runs_as_if_there_were_no_gpu(one_gpu_and_three_cores, tmp_path):
     prepared = prepare("quick", out=tmp_path)
-    assert running._gpus(prepared) == 0
-    with closing(running._open_workers(prepared, None)) as pool:
+    assert hardware.usable_gpus(prepared) == 0
+    with closing(hardware.open_workers(prepared, None)) as pool:
         assert pool.group_sizes == {"all": 3}
     setup = setup_of(table(), tiny("train.device=auto"))
     (fit,) = jobs.fit(setup, requests_for(FitSpec(0)))
@@ -63,7 +63,7 @@ def test_small_mlps_fill_the_cores_while_the_gpu_is_busy(
     prepared = prepare(TINY, [*SMALL_AND_LARGE, "seeds=4"], tmp_path)
     scheduler = Scheduler(prepared.loads, prepared.folder)
     monkeypatch.setattr("study.scheduling.scheduler.wait", lambda *_: 1 / 0)
-    with closing(running._open_workers(prepared, None)) as pool, pytest.raises(ZeroDivisionError):
+    with closing(hardware.open_workers(prepared, None)) as pool, pytest.raises(ZeroDivisionError):
         scheduler.run(pool)
     assert [hidden for gpu_count, hidden in submitted if gpu_count] == [[400, 400]]
     on_cpu = [hidden for gpu_count, hidden in submitted if not gpu_count]
@@ -85,10 +85,10 @@ def test_a_dry_run_gives_the_time_of_the_slower_group_of_workers(
     forecasts = []
     monkeypatch.setattr("study.scheduling.timed_steps.time_plan", time_plan)
     monkeypatch.setattr(
-        "study.commands.training.show_forecast", lambda *shown: forecasts.append(shown)
+        "study.commands.dry_run.show_forecast", lambda *shown: forecasts.append(shown)
     )
     keys = "model.hidden=[8]", "methods=fixed", "seeds=6"
-    running.preview(prepare(TINY, [*SMALL_AND_LARGE, *keys], tmp_path))
+    dry_run.preview(prepare(TINY, [*SMALL_AND_LARGE, *keys], tmp_path))
     assert forecasts == [(pytest.approx(seconds), 4)]
 
 

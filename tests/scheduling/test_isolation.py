@@ -31,7 +31,7 @@ def images():
 
 @pytest.fixture
 def leaks(tmp_path, monkeypatch):
-    """The methods whose kept model differs between two datasets that differ in their test rows."""
+    """The methods whose saved model differs between two datasets that differ in their test rows."""
 
     def models(dataset, *settings):
         monkeypatch.setitem(DATASETS, "diabetes", Entry(dataset.info.task, "", lambda _: dataset))
@@ -53,7 +53,7 @@ def leaks(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("engine", ["stack", "lightning"])
 def test_no_method_reads_a_tables_test_rows(leaks, engine, monkeypatch):
-    monkeypatch.setattr(stack, "MODELS", stack.MODELS * (engine == "stack"))
+    monkeypatch.setattr(stack, "MODELS", stack.MODELS if engine == "stack" else ())
     steps = "concrete+scaled,concrete+laplace"
     assert leaks(tables(), f"methods={ALL_METHODS},{steps}") == []
 

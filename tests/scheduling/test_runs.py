@@ -15,6 +15,7 @@ from study.scheduling.time_estimator import TimeEstimator
 from study.scheduling.timed_steps import time_plan
 from study.tracking.entries import run_entry
 from tests.helpers import ROOT, TINY, record, trained
+from tests.scheduling.simulated import time_steps_on_a_fake_clock
 
 
 def mc(tables):
@@ -54,7 +55,7 @@ def test_a_method_asks_for_fits_with_any_settings(tmp_path, register):
     assert set(asked.dropout.layer) == {"input", "hidden1"}
 
 
-def test_fits_of_different_shapes_are_pooled_and_kept(tmp_path, register):
+def test_fits_of_different_shapes_are_pooled_and_saved(tmp_path, register):
     register(lambda seed: [FitSpec(seed, settings={"model.hidden": [n]}) for n in (3, 4)], "off")
     tables, _ = record(tmp_path, "methods=mine")
     assert (tables.results.epistemic > 0).all()
@@ -76,7 +77,7 @@ def test_a_faulty_method_is_refused_before_any_training(tmp_path, register, spec
         prepare(TINY, ["methods=mine"], tmp_path)
 
 
-def test_other_test_samples_train_only_what_was_not_kept(tmp_path):
+def test_other_test_samples_train_only_what_was_not_saved(tmp_path):
     study = "methods=search,concrete", "sweep.init_p=0.3", "keep_models=1", "search.first=0.7"
     before, _ = record(tmp_path, *study)
     planned = sum(load.to_train for load in prepare(tmp_path, ["test.samples=9"]).loads)
@@ -89,13 +90,13 @@ def test_other_test_samples_train_only_what_was_not_kept(tmp_path):
     assert after.trials.test_nll.equals(direct.trials.test_nll)
 
 
-def test_no_weights_stay_where_no_model_is_kept_and_none_are_stored_twice(tmp_path):
+def test_no_weights_stay_where_no_model_is_saved_and_none_are_stored_twice(tmp_path):
     record(tmp_path / "none", "methods=search", "keep_models=0")
     record(tmp_path / "all", "methods=fixed")
     assert not [*tmp_path.glob("none/[cm]*/**/*.safetensors"), *tmp_path.glob("all/checkpoints/*")]
 
 
-def test_a_new_metric_is_computed_from_the_kept_models(tmp_path, monkeypatch):
+def test_a_new_metric_is_computed_from_the_saved_models(tmp_path, monkeypatch):
     record(tmp_path, "keep_models=1")
     monkeypatch.setitem(METRICS, "again", Metric("Again", "lower", NUMBERS, "pointwise:Rmse"))
     tables, jobs = record(tmp_path, "keep_models=1")
@@ -120,11 +121,15 @@ def test_a_crashed_evaluation_spares_the_others_of_its_job(tmp_path, monkeypatch
     assert mc(record(tmp_path)[0]).status.tolist() == ["failed", "ok"]
 
 
-def test_weights_that_were_not_kept_count_for_the_arm_that_needs_them(tmp_path):
-    record(tmp_path, "methods=none", "keep_models=0")
+def test_weights_that_were_not_saved_count_for_the_arm_that_needs_them(tmp_path, monkeypatch):
+    record(tmp_path, "methods=none", "keep_models=0", "train.steps=200", "validation.samples=3")
     loads = prepare(tmp_path, ["methods=none,none+scaled"]).loads
     assert [load.to_train for load in loads] == [0, 2]
-    assert TimeEstimator(loads, time_plan(loads, 1)).predict(loads, 1) > 0
+
+    time_steps_on_a_fake_clock(monkeypatch)
+    examples = 4 * 3 * 80 + 44  # Four validations with three samples of 80 rows, and 44 test rows.
+    forecast = TimeEstimator(loads, time_plan(loads, 1)).predict(loads, 1)
+    assert forecast == pytest.approx(2 * (200 * 0.03 + examples * 0.002))
 
 
 @pytest.mark.parametrize("count", [2, 4])

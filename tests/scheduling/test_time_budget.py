@@ -8,7 +8,7 @@ import pytest
 
 from datamodules.core.errors import Halted, InputError
 from study import load_results, load_verdicts
-from study.commands import running
+from study.commands import dry_run, running
 from study.commands.preparation import prepare
 from study.config.durations import as_duration, seconds_in
 from study.config.loading import load_study
@@ -152,7 +152,7 @@ def test_a_training_in_this_process_is_stopped_and_is_no_crash(tmp_path, monkeyp
 def test_the_time_before_the_plan_counts_and_a_dry_run_refuses_too(tmp_path):
     prepared = prepare(TINY, ["budget=1h"], tmp_path, started=time.monotonic() - 3600)
     with pytest.raises(InputError, match="too small for one round"):
-        running.preview(prepared, workers=0)
+        dry_run.preview(prepared, workers=0)
 
 
 def test_views_that_the_budget_leaves_behind_are_completed_by_the_next_run(tmp_path, capsys):

@@ -4,9 +4,10 @@ from study.commands.preparation import prepare
 from study.core.progress import Progress
 from study.core.records import Evaluation, Fit
 from study.core.requests import FitRequest
+from study.scheduling import timed_steps
 from study.scheduling.time_estimator import TimeEstimator, Timings
-from study.scheduling.timed_steps import time_plan
 from tests.helpers import TINY, record
+from tests.scheduling.simulated import time_steps_on_a_fake_clock
 
 SETTINGS = "datasets=diabetes,line", "methods=fixed,search,concrete", "train.stack=1", "seeds=4"
 SECONDS = {"diabetes": 1.0, "line": 50.0}
@@ -74,9 +75,23 @@ def test_more_workers_do_not_shorten_a_search(tmp_path, shared):
     assert estimator.predict(loads, workers=600) == pytest.approx(6 / 600 + 3 * 10)
 
 
-def test_every_kind_of_a_networks_work_is_timed(tmp_path):
-    loads = prepare(TINY, ["methods=linear,none,fixed", "train.steps=200"], tmp_path).loads
-    seconds = {(k.method, k.task): s for k, s in time_plan(loads, workers=1).seconds.items()}
-    assert set(seconds) == {(m, task) for m in ("none", "fixed") for task in ("network", "test")}
-    assert seconds["fixed", "network"] == seconds["none", "network"] > 0
-    assert seconds["fixed", "test"] == pytest.approx((5 + 1) * seconds["none", "test"])
+def test_the_forecast_is_the_time_of_all_steps_validations_and_tests(tmp_path, monkeypatch):
+    time_steps_on_a_fake_clock(monkeypatch)
+    settings = "train.steps=200", "validation.checks=4", "validation.samples=3", "test.samples=5"
+    loads = prepare(TINY, ["methods=linear,none,fixed", "seeds=2", *settings], tmp_path).loads
+    validation_rows, test_rows = 80, 44  # Of the 442 rows of diabetes.
+    training = 200 * 0.03 + 4 * 3 * validation_rows * 0.002
+    test_pass = test_rows * 0.002
+
+    timings = timed_steps.time_plan(loads, workers=1)
+    assert {(kind.method, kind.task): s for kind, s in timings.seconds.items()} == pytest.approx(
+        {
+            ("none", "network"): training / 200,
+            ("fixed", "network"): training / 200,
+            ("none", "test"): test_pass,
+            ("fixed", "test"): (5 + 1) * test_pass,  # Five samples, and one with dropout off.
+        }
+    )
+    untimed_linear_model = 0.1 + 0.1
+    per_seed = 2 * training + 7 * test_pass + untimed_linear_model
+    assert TimeEstimator(loads, timings).predict(loads, workers=1) == pytest.approx(2 * per_seed)

@@ -34,7 +34,7 @@ def test_a_worker_that_always_dies_is_given_up_on(tmp_path, monkeypatch):
 
 def test_a_long_job_leaves_no_training_in_memory(tmp_path, monkeypatch, request):
     def trainers_after_a_job(long_job):
-        monkeypatch.setattr(worker, "_LONG_JOB", long_job)
+        monkeypatch.setattr(worker, "_LONG_JOB_SECONDS", long_job)
         setup = setup_of(table(), tiny("train.optimiser=rmsprop"))  # No stack has it.
         worker.execute(setup, requests_for(FitSpec(0, "fixed", Given(0.1))), tmp_path)
         return sum(type(each) is Trainer for each in gc.get_objects())

@@ -6,7 +6,7 @@ import mlflow.pyfunc
 import pytest
 
 from datamodules.core.errors import Halted, InputError
-from study.predict.command import Wanted, find_model
+from study.predict.finding import Wanted, find_model
 from study.store.folder import StudyFolder
 from tests import examples
 from tests.helpers import ROOT, fit, record, table, tiny, trained

@@ -24,7 +24,8 @@ from study.core.specs import FitSpec
 from study.engines.lightning.module import DropoutModule
 from study.identity import LATER_KEYS
 from study.metrics import METRICS
-from study.predict.command import Wanted, find_model, for_images, for_table
+from study.predict.command import for_images, for_table
+from study.predict.finding import Wanted, find_model
 from study.store.configs import load_config
 from study.store.folder import StudyFolder
 from study.store.tables import StudyTables
@@ -73,7 +74,7 @@ def assert_tables_as_written(folder, name):
 def test_a_folder_gives_the_same_values_and_trains_nothing(name, copy_of):
     assert_tables_as_written(folder := copy_of(name), name)
     stamps = [run_entry(run).stamp for run in StudyFolder(folder).finished_runs()]
-    for again in (False, True):  # The first run adds the kept models' predictions.
+    for again in (False, True):  # The first run adds the saved models' predictions.
         tables, jobs = record(folder, source=folder)
         assert not (jobs if again else trained(jobs))
         assert [run_entry(run).stamp for run in tables.runs] == stamps  # MLflow keeps its runs.
@@ -96,7 +97,7 @@ def test_the_report_gives_the_same_tables():
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("predictions/*")), ids=lambda path: path.stem)
-def test_a_kept_model_predicts_the_same(path, tmp_path):
+def test_a_saved_model_predicts_the_same(path, tmp_path):
     dataset, method = path.stem.split("-", 1)
     model, _ = find_model(FIXTURES / "finished", Wanted(dataset, None, method, None))
     if dataset == "pets":
@@ -108,7 +109,7 @@ def test_a_kept_model_predicts_the_same(path, tmp_path):
     pd.testing.assert_frame_equal(found, pd.read_csv(path), rtol=1e-4, atol=1e-6)
 
 
-def test_mlflow_finds_the_loader_that_a_kept_model_names():
+def test_mlflow_finds_the_loader_that_a_saved_model_names():
     run = load_results(FIXTURES / "finished").query("method == 'ensemble'").iloc[0]
     found = mlflow.pyfunc.load_model(str(FIXTURES / "finished" / run.kept_model))
     expected = pd.read_csv(FIXTURES / "predictions/houses-ensemble.csv").prediction
@@ -127,7 +128,7 @@ def test_mlflow_finds_the_loader_that_a_kept_model_names():
 )
 def test_its_fits_serve_new_evaluations_and_longer_studies(change, expected, copy_of):
     folder = copy_of("finished")
-    sweep = ["sweep=null"] * bool(expected)
+    sweep = ["sweep=null"] if expected else []
     tables, jobs = record(folder, "datasets=houses", change, *sweep, source=folder)
     assert (trained(jobs), set(tables.results.status)) == (expected, {"ok"})
     if change == "test.samples=7":  # Without dropout, the number of samples changes nothing.
@@ -172,7 +173,7 @@ def test_a_shift_of_its_images_trains_nothing(copy_of):
     assert (trained(jobs), set(tables.shift.dataset)) == (0, {"pets"})
 
 
-def test_a_new_metric_leaves_its_kept_models_as_they_are(copy_of, monkeypatch):
+def test_a_new_metric_leaves_its_saved_models_as_they_are(copy_of, monkeypatch):
     folder = copy_of("finished")
     before = {path: path.read_bytes() for path in folder.glob("models/*/*")}
     monkeypatch.setitem(METRICS, "again", METRICS["rmse"])

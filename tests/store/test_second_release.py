@@ -20,7 +20,8 @@ from datamodules.tables.features import as_input
 from study import load_predictions, load_results
 from study.analysis.selection import Selection
 from study.engines.lightning.module import DropoutModule
-from study.predict.command import Wanted, find_model, for_images, for_table
+from study.predict.command import for_images, for_table
+from study.predict.finding import Wanted, find_model
 from study.store.cards import read_card
 from study.store.folder import StudyFolder
 from study.store.predictions import predictions
