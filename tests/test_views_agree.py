@@ -243,7 +243,7 @@ def test_the_findings_quote_those_numbers(study):
     best_calibration = truth.calibration_rmse.drop("constant").min()
     quoted = {
         r"has the best test NLL \(([\d.]+)\)": truth.nll.min(),
-        r"has the best RMSE \(([\d.]+)\)": truth.rmse.min(),
+        r"has the best mean RMSE \(([\d.]+)\)": truth.rmse.min(),
         r"trials and took the compute of ([\d.]+) trainings": truth.compute["search"],
         r"trainings \(([\d.]+) s\) per seed": truth.seconds["search"],
         r"which is ([\d.]+) times": truth.compute["search"] / truth.compute["concrete-heldout"],

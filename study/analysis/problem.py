@@ -195,6 +195,12 @@ class Problem:
         """Return on how many seeds the method diverged or crashed."""
         return int(((self.results.method == method) & (self.results.status != "ok")).sum())
 
+    def methods_with_diagnostic(self, diagnostic: str) -> list[str]:
+        """Return the methods that show a diagnostic on half of their seeds or more."""
+        flagged = self.results.diagnostics.map(lambda names: diagnostic in names.split(";"))
+        shares = flagged.astype(float).groupby(self.results.method, sort=False).mean()
+        return list(shares.index[shares >= 0.5])
+
     def rows(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[(table.dataset == self.dataset) & (table.model == self.model)]
 

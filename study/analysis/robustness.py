@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from study.analysis.problem import Problem
+from study.analysis.statistics import Comparison
 from study.store.diagnostics import COLLAPSED_BELOW, logit
 from study.store.runs import BASE
 from study.store.tables import CELL, StudyTables
@@ -13,6 +15,29 @@ _COLUMNS += ["saved_low", "saved_high"]
 
 def varies_start(conditions: "pd.Series[str]") -> "pd.Series[bool]":
     return (conditions == BASE) | conditions.astype(str).str.startswith("init_p=")
+
+
+def start_effects(problem: Problem) -> dict[str, Comparison]:
+    """Compare each method's test NLL from its best starting rate with that from its worst.
+
+    Only the seeds that finished from every start count. Methods with one start are left out.
+    """
+    results = problem.rows(problem.selection.results)
+    results = results[(results.inference == "mc") & (results.status == "ok")]
+    results = results[varies_start(results.condition)]
+    effects = {}
+    for method, runs in results.groupby("method", sort=False):
+        if runs.condition.nunique() < 2:
+            continue
+        nll = runs.pivot(index="seed", columns="condition", values="nll").dropna()
+        if nll.empty:
+            continue
+        complete, means = runs[runs.seed.isin(nll.index)], nll.mean()
+        best = complete[complete.condition == means.idxmin()]
+        worst = complete[complete.condition == means.idxmax()]
+        if comparison := problem.paired(best, worst, "nll"):
+            effects[str(method)] = comparison
+    return effects
 
 
 def robustness(tables: StudyTables) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """The columns that several tables share: methods, scores, cost and seeds."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from string import ascii_uppercase
 
 import pandas as pd
@@ -15,6 +15,10 @@ from study.store.runs import Arm
 
 SPREAD_NOTE = "Test mean ± standard error over seeds."
 SCORE_NOTE = f"{SPREAD_NOTE} Bold marks the best mean, which need not be clearly ahead."
+_UNCERTAINTY_NOTE = (
+    "Aleatoric uncertainty is the noise that a model expects in the data, and epistemic "
+    "uncertainty is the disagreement between its samples."
+)
 _ADJUSTED = "*"
 _MAIN = ("nll", "rmse", "accuracy", "miou", "return", "random_return", "calibration_rmse")
 _ARROWS = {"lower": " ↓", "higher": " ↑", None: ""}
@@ -74,6 +78,11 @@ def adjusted_note(rows: Iterable[Iterable[Cell | str]]) -> str:
     if any(cell.text.endswith(_ADJUSTED) for cell in cells):
         return f" {_ADJUSTED} {ADJUSTED_NOTE}"
     return ""
+
+
+def uncertainty_note(metrics: Collection[str]) -> str:
+    """Return a sentence on the two kinds of uncertainty, if one is among these columns."""
+    return f" {_UNCERTAINTY_NOTE}" if "aleatoric" in metrics or "epistemic" in metrics else ""
 
 
 def number_cell(value: float, digits: int = 2) -> Cell:

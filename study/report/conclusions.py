@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from study.analysis.leaderboard import CALIBRATION, Leaderboard
 from study.analysis.problem import Problem
+from study.analysis.statistics import Comparison
 from study.methods import CHANCE, NO_DROPOUT
 from study.metrics import METRICS
 from study.report.columns import mean_text, score_cells
@@ -46,6 +47,22 @@ class _Standing(NamedTuple):
     @property
     def score(self) -> str:
         return self.means[self.leaders[0]]
+
+    @property
+    def leads(self) -> dict[str, Comparison | None]:
+        """The first leader's comparison with each other candidate, from the best to the worst."""
+        leader, *others = self.means
+        return {other: self.problem.compare(leader, other, self.metric) for other in others}
+
+    @property
+    def close_rivals(self) -> list[str]:
+        """The candidates that the first leader does not clearly beat."""
+        return [method for method, lead in self.leads.items() if not _is_clear(lead)]
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether one method clearly beats all other candidates."""
+        return len(self.leaders) == 1 and not self.close_rivals
 
 
 def accuracy(boards: Boards) -> Conclusion:
@@ -85,7 +102,7 @@ def calibration(boards: Boards) -> Conclusion:
         sentences = [_lead(found, "the best calibration"), *_passed_over(found)]
         worst = list(found.means)[-1]
         if worst not in found.leaders:
-            sentences.append(f"The worst is {quoted(problem, worst)} ({found.means[worst]}).")
+            sentences.append(f"{quoted(problem, worst)} has the worst mean ({found.means[worst]}).")
         chosen = board.recommendation.method if board.recommendation else ""
         if chosen in found.means and chosen not in (*found.leaders, worst):
             sentences.append(
@@ -96,10 +113,13 @@ def calibration(boards: Boards) -> Conclusion:
     return conclude(boards, _across_datasets(standings, "the best calibration") or nothing, details)
 
 
-def best_calibrated(problem: Problem, board: Leaderboard) -> list[str]:
-    """Return the methods that the finding on calibration names as the best, if there are any."""
+def calibration_tags(problem: Problem, board: Leaderboard) -> dict[str, str]:
+    """Return the finding on calibration in a few words, for each method with the best mean."""
     found = _standing(problem, board, CALIBRATION, without=CHANCE)
-    return found.leaders if found else []
+    if not found or len(found.means) == 1:
+        return {}
+    tag = "best calibrated" if found.is_clear else "best calibrated, but not clearly"
+    return dict.fromkeys(found.leaders, tag)
 
 
 def conclude(boards: Boards, summary: str, details: Sequence[tuple[str, list[str]]]) -> Conclusion:
@@ -151,29 +171,33 @@ def _lead(found: _Standing, prize: str) -> str:
     if len(leaders) > 1:
         return f"{_named(problem, leaders)} share {prize} ({score})."
     opening = f"{_named(problem, leaders)} has {prize} ({score})"
-    rivals = {m: problem.compare(leaders[0], m, found.metric) for m in list(found.means)[1:]}
-    if all(not each or each.seeds == 1 for each in rivals.values()):
+    if all(not lead or lead.seeds == 1 for lead in found.leads.values()):
         return f"{opening}, but on one seed that may be luck."
-    if close := [m for m, each in rivals.items() if not each or each.verdict != "better"]:
+    if close := found.close_rivals:
         return f"{opening}, but is not clearly ahead of {_named(problem, close)}."
     return f"{opening}, clearly ahead of every other method."
 
 
+def _is_clear(lead: Comparison | None) -> bool:
+    return lead is not None and lead.verdict == "better"
+
+
 def _out_of_order(found: _Standing) -> list[str]:
-    """Explain a leader that clearly beats one method, but not another with a worse mean."""
+    """Explain a lead that is not clear, where the report calls a smaller one clear.
+
+    The smaller lead is the leader's over a better method, or a runner-up's over the same method.
+    """
     if len(found.leaders) > 1:
         return []
-    problem, beaten = found.problem, None
-    for method in list(found.means)[1:]:
-        lead = problem.compare(found.leaders[0], method, found.metric)
-        if lead and lead.verdict == "better":
-            beaten = beaten or method
-        elif lead and beaten:
-            return [
-                f"Its lead over {quoted(problem, method)} is larger than its clear lead over "
-                f"{quoted(problem, beaten)}, but less certain, as it rests on fewer or noisier "
-                "seeds."
-            ]
+    problem, beats_a_better_one = found.problem, False
+    for method, lead in found.leads.items():
+        if _is_clear(lead):
+            beats_a_better_one = True
+        elif lead and lead.seeds > 1:
+            others = (problem.compare(other, method, found.metric) for other in problem.pair)
+            if beats_a_better_one or any(map(_is_clear, others)):
+                name = quoted(problem, method)
+                return [f"Its lead over {name} varies too much between seeds to be clear."]
     return []
 
 
@@ -197,7 +221,7 @@ def _second_opinion(found: _Standing) -> list[str]:
         return []
     names = _named(found.problem, found.leaders)
     verb = "has" if len(found.leaders) == 1 else "share"
-    return [f"{names} {verb} the best {_label(found.metric)} ({found.score})."]
+    return [f"{names} {verb} the best mean {_label(found.metric)} ({found.score})."]
 
 
 def _passed_over(found: _Standing) -> list[str]:
@@ -212,21 +236,24 @@ def _passed_over(found: _Standing) -> list[str]:
 
 
 def _across_datasets(standings: Sequence[_Standing], prize: str) -> str:
-    """Return one sentence on who has the prize where, or nothing if no dataset has a score."""
+    """Return one sentence on which method clearly has the prize where.
+
+    It is empty if no dataset has a score.
+    """
     wins: dict[str, list[str]] = {}
-    ties = []
+    unclear = []
     for found in standings:
-        if len(found.leaders) == 1:
+        if found.is_clear:
             wins.setdefault(quoted(found.problem, found.leaders[0]), []).append(found.problem.name)
         else:
-            ties.append(found.problem.name)
+            unclear.append(found.problem.name)
     if not wins:
-        return f"Several methods share {prize} on {datasets_named(ties)}." if ties else ""
+        return f"No method clearly has {prize} on any dataset." if unclear else ""
     (first, places), *others = sorted(wins.items(), key=lambda pair: -len(pair[1]))
     parts = [f"{first} has {prize} on {datasets_named(places)}"]
     parts += [f"{method} on {datasets_named(names)}" for method, names in others]
-    if ties:
-        parts.append(f"several methods share it on {datasets_named(ties)}")
+    if unclear:
+        parts.append(f"no method is clearly ahead on {datasets_named(unclear)}")
     return f"{'; '.join(parts)}."
 
 

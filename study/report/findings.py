@@ -93,8 +93,22 @@ def introduction(problem: Problem) -> str:
     rows = next(filter(None, limits), info.train_rows)
     return (
         f"{task}, with the network {network}. Each seed trains on {rows:,} examples, validates on "
-        f"{info.validation_rows:,} and tests on {info.test_rows:,}."
+        f"{_validation_rows_read(problem):,} and tests on {info.test_rows:,}."
     )
+
+
+def _validation_rows_read(problem: Problem) -> int:
+    """Return how many of the validation examples the networks are validated on."""
+    for arm in problem.base_arms:
+        if "train.steps" in arm.settings:
+            available = problem.info.validation_rows - _calibration_rows(problem.info, arm.settings)
+            return min(available, int(arm.settings["validation.rows"]))
+    return problem.info.validation_rows
+
+
+def _calibration_rows(info: DatasetInfo, settings: Mapping[str, Any]) -> int:
+    """Return how many validation examples are set aside for conformal prediction."""
+    return min(int(settings.get("validation.calibration", 0)), info.validation_rows // 2)
 
 
 def protocol(selection: Selection) -> list[str]:
@@ -145,9 +159,9 @@ def _budget(info: DatasetInfo, settings: Mapping[str, Any], conformal: bool) -> 
     budget = f"; {settings['train.steps']:,} steps of {settings['train.batch_size']} examples."
     if settings.get("likelihood") == "recentred-gaussian":
         budget += " The noise is Gaussian, with its mean and interval corrected for skew."
-    if apart := min(settings.get("validation.calibration", 0), info.validation_rows // 2):
-        purpose = "for conformal sets" if conformal else "and not used by these methods"
-        budget += f" Of the validation examples, {apart:,} are held apart {purpose}."
-    if (checked := settings["validation.rows"]) < info.validation_rows - apart:
-        budget += f" Validations and searches read {checked:,} validation examples."
+    set_aside = _calibration_rows(info, settings)
+    read = min(info.validation_rows - set_aside, settings["validation.rows"])
+    if read < info.validation_rows:
+        budget += f" All networks use the same {read:,} of the validation examples"
+        budget += f", and conformal steps {set_aside:,} others." if conformal and set_aside else "."
     return budget

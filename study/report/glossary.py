@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from study.analysis.problem import Problem
 from study.metrics import METRICS
+from study.report.numbers import listed
 
 _METRICS = {
     "nll": "The negative log-likelihood of the test targets, in nats. It rewards predictions that "
@@ -25,27 +27,46 @@ _GENERAL = {
     "Dropout rate": "The probability p with which a layer's inputs are dropped.",
     "Seed": "One repetition of the experiment with other random numbers. A score is the mean over "
     "seeds ± its standard error.",
-    "Tolerance": "The loss against the best method that the recommendation accepts for a cheaper "
-    "one. Where the seeds allow, it must hold with their noise counted in.",
-    "Tie": "A difference that the significance tests treat as none. It is another limit than the "
-    "tolerance, and for classes it shrinks with the NLL.",
+    "Tolerance": "How much score the recommendation gives up for a cheaper method. At similar "
+    "compute it takes the simplest: no dropout, then a fixed rate, learned rates, and a search.",
+    "Tie": "A difference that the significance tests treat as none. It is usually larger than the "
+    "tolerance, because a test has to prove its answer and a choice does not.",
 }
 _QUESTIONS = (
     "Does the network beat a prediction that ignores the inputs?",
     "Does a learned or searched rate beat a calibrated network without dropout?",
-    'Is one training that learns its dropout rates no worse than a search? "Stop searching" means '
-    'yes, "Keep searching" no, and "Void" that the network learned too little to tell.',
+    'Is one training that learns its dropout rates no worse than a search? "Void" means that the '
+    "network learned too little to tell.",
 )
 _AGENT_QUESTION = "Does the agent collect more reward than a random policy?"
 
 
-def terms(metrics: Iterable[str]) -> dict[str, str]:
-    """Return an explanation for each of these metrics and for the other columns, by heading."""
+def terms(metrics: Iterable[str], starting_rates: Sequence[str]) -> dict[str, str]:
+    """Return the explanations of these metrics and of the page's other terms, by term.
+
+    Args:
+        starting_rates: The values of `init_p` in the base condition, as a user types them.
+    """
     explained = {
         METRICS[name].label: _METRICS.get(name, "") + _DIRECTIONS[METRICS[name].better]
         for name in metrics
     }
-    return explained | _GENERAL
+    explained |= _GENERAL
+    if starting_rates:
+        explained["Starting rate"] = (
+            "The dropout rate from which a method begins to learn its rates (init_p). In the "
+            f"leaderboards it is {' or '.join(starting_rates)}."
+        )
+    return explained
+
+
+def inference_note(problems: Sequence[Problem]) -> str:
+    """Return a sentence on whether these problems are scored with dropout on or off."""
+    off = [problem.name for problem in problems if problem.inference == "mean"]
+    if len(off) == len(problems):
+        return "Dropout is off at test time."
+    note = "Test scores use MC dropout, which averages predictions over several dropout samples"
+    return f"{note}, except on {listed(off)}." if off else f"{note}."
 
 
 def questions(titles: Sequence[str], agents_only: bool) -> list[tuple[str, str]]:

@@ -136,6 +136,8 @@ class Page:
         selection, boards = self._selection, self._boards
         agents_only = all(problem.info.task == "control" for problem in self._problems)
         metrics = [metric for _, board in boards for metric in shown_metrics(board)]
+        arms = [arm for problem in self._problems for arm in problem.base_arms]
+        starts = {as_typed(arm.settings["init_p"]) for arm in arms if "init_p" in arm.settings}
         return {
             "name": selection.manifest.name,
             "status": self._status(),
@@ -143,9 +145,10 @@ class Page:
             "unfolded": len(self._datasets) <= _MOST_UNFOLDED,
             "methods": self._methods(),
             "shown_methods": len(selection.methods),
-            "terms": glossary.terms(metrics),
+            "terms": glossary.terms(metrics, sorted(starts)),
+            "inference_note": glossary.inference_note(self._problems),
             "measured": [
-                self._section("accuracy", "Accuracy", conclusions.accuracy(boards)),
+                self._section("accuracy", "Test scores", conclusions.accuracy(boards)),
                 self._section("cost", "Cost", cost(boards)),
                 self._section("calibration", "Calibration", conclusions.calibration(boards)),
                 self._section(

@@ -1,15 +1,15 @@
 """The recommendation for one dataset and model, in plain sentences."""
 
-import math
 from typing import NamedTuple
 
 from study.analysis.deployment import deployment
 from study.analysis.leaderboard import leaderboard
 from study.analysis.problem import Problem
 from study.analysis.recommendation import Recommendation, recommend
+from study.analysis.statistics import LEAST_SEEDS
 from study.methods import CHANCE
 from study.metrics import METRICS
-from study.report.early_models import saved_too_early
+from study.report.caveats import caveats, saved_too_early
 from study.report.numbers import amount, listed, rate, significant, without_dust
 from study.store.runs import BASE
 
@@ -18,15 +18,19 @@ _TOO_SMALL_TO_QUOTE = 0.1  # Of the tolerance.
 
 
 class Advice(NamedTuple):
-    """What to use, and then why and what to expect of it."""
+    """A recommendation in words."""
 
     headline: str
+    """What to use."""
     sentences: list[str]
+    """Why, and what to expect of it."""
+    caveats: list[str]
+    """The reasons to doubt it. A view that shows the headline shows these too."""
 
     @property
     def text(self) -> str:
-        """The headline and the sentences as one paragraph."""
-        return " ".join([self.headline, *self.sentences])
+        """All of it as one paragraph."""
+        return " ".join([self.headline, *self.sentences, *self.caveats])
 
 
 def advice(problem: Problem, brief: bool = False) -> Advice:
@@ -36,19 +40,17 @@ def advice(problem: Problem, brief: bool = False) -> Advice:
         brief: Whether to give only the method, the reason and any caveats.
     """
     if not (found := recommend(problem)):
-        return Advice("No recommendation yet.", ["No training has ended with a test score."])
+        return Advice("No recommendation yet.", ["No training has ended with a test score."], [])
     problem = problem.with_controls
     if found.learned:
         headline = f"Use {_with_config_name(problem, found.method)}."
-        sentences = _briefly(problem, found) if brief else _in_full(problem, found)
-        if found.noise_shape_only:
-            sentences.append(
-                "But its RMSE is no better than that of a constant prediction, so it has learned "
-                "little more than the shape of the noise."
-            )
+        sentences = [_reason(problem, found, brief)] if brief else _in_full(problem, found)
     else:
         headline, sentences = "Nothing was learned.", _nothing_learned(problem, found)
-    return Advice(headline, [*sentences, *_left_out(problem, found)])
+    if found.unreliable:
+        names = listed([quoted(problem, method) for method in found.unreliable])
+        sentences.append(f"Passed over for diverging or crashing: {names}.")
+    return Advice(headline, sentences, caveats(problem, found))
 
 
 def how_to_deploy(problem: Problem) -> tuple[str, str] | None:
@@ -93,12 +95,6 @@ def _in_full(problem: Problem, found: Recommendation) -> list[str]:
     return [*sentences, *_cheaper_near_tie(problem, found)]
 
 
-def _briefly(problem: Problem, found: Recommendation) -> list[str]:
-    if math.isnan(found.expected_loss) and len(found.ranking) > 1:  # It warns of the one seed.
-        return [_reason(problem, found), _expectation(found)]
-    return [_reason(problem, found)]
-
-
 def _with_config_name(problem: Problem, method: str) -> str:
     """Return the label, and the name that commands and CSV files use if that is another."""
     if problem.selection.method_label(method) == method:
@@ -120,21 +116,23 @@ def _rates(rates: dict[str, float]) -> str:
     return f"Its dropout rates are {listed(list(parts))}."
 
 
-def _reason(problem: Problem, found: Recommendation) -> str:
+def _reason(problem: Problem, found: Recommendation, brief: bool = False) -> str:
     name, count = METRICS[found.metric].label, len(found.ranking)
     if count == 1:
         return "There is no other method to compare it with."
     seeds = "on one seed" if len(found.seeds) == 1 else f"over {len(found.seeds)} seeds"
     if found.method == found.leader or not found.gap:
-        return f"Of {count} methods, it has the best test {name} {seeds}."
+        return f"Of {count} methods, it has the best mean test {name} {seeds}."
     gap = f"{amount(found.gap, found.metric)} behind"
     if not without_dust(found.gap, found.tolerance):
         gap = "the same as"
     merit = "most reliable" if found.leader in found.unreliable else "cheapest and simplest"
+    tolerance = amount(found.tolerance, found.metric)
+    if brief:
+        return f"Of {count} methods, it is the {merit} within {tolerance} of the best test {name}."
     return (
-        f"Of {count} methods, it is the {merit} within the tolerance "
-        f"({amount(found.tolerance, found.metric)}) of the best: {seeds}, its test {name} is {gap} "
-        f"that of {quoted(problem, found.leader)}."
+        f"Of {count} methods, it is the {merit} within the tolerance ({tolerance}) of the best: "
+        f"{seeds}, its test {name} is {gap} that of {quoted(problem, found.leader)}."
     )
 
 
@@ -155,30 +153,33 @@ def _cheaper_near_tie(problem: Problem, found: Recommendation) -> list[str]:
     opening = f"{quoted(problem, method)} takes less compute and scores nearly the same"
     if found.shortfalls[method] <= found.tolerance:
         return [
-            f"{opening}, but computes within a factor of two count alike, and then the more "
-            "reliable or simpler method is taken."
+            f"{opening}. It saves less than half, which is too little to pass over the simpler "
+            "method."
         ]
     shortfall = amount(found.shortfalls[method], found.metric)
     behind = f"it is {shortfall} behind the best"
     if found.expected_loss < found.tolerance:
-        behind = f"with that noise it is expected to be {shortfall} behind the truly best"
+        behind = f"it is expected to be {shortfall} behind the truly best"
     tolerance = amount(found.tolerance, found.metric)
     return [f"{opening}, but {behind}, which is over the tolerance of {tolerance}."]
 
 
 def _expectation(found: Recommendation) -> str:
     name, score = METRICS[found.metric].label, _score(found)
-    if len(found.ranking) == 1:
+    if len(found.ranking) == 1 or len(found.seeds) == 1:
         return f"Its test {name} is {score}."
-    if math.isnan(found.expected_loss):
-        return f"It scored {score}, but one seed cannot tell luck from merit: run more seeds."
+    expected_score = (
+        f"Picking a method by its test score flatters it, so on new data expect a test {name} of "
+        f"about {score}."
+    )
+    if len(found.seeds) < LEAST_SEEDS:  # So few seeds say too little about their own noise.
+        return expected_score
     least = _TOO_SMALL_TO_QUOTE * found.tolerance
     loss = amount(found.expected_loss, found.metric)
     if found.expected_loss < least:
         loss = f"under {amount(least, found.metric, digits=1)}"
     return (
-        f"Picking a method by its test score flatters it, so on new data expect a test {name} of "
-        f"about {score}. Given the noise between seeds, expect it to be {loss} behind whichever "
+        f"{expected_score} Given the noise between seeds, expect it to be {loss} behind whichever "
         "method is truly best."
     )
 
@@ -197,18 +198,3 @@ def _nothing_learned(problem: Problem, found: Recommendation) -> list[str]:
         f"{reason}.",
         "The inputs may say little about the target, or the models may need more rows or steps.",
     ]
-
-
-def _left_out(problem: Problem, found: Recommendation) -> list[str]:
-    """Return sentences on the runs that the choice could not use."""
-    sentences = []
-    if found.unreliable:
-        names = listed([quoted(problem, method) for method in found.unreliable])
-        sentences.append(f"Passed over for diverging or crashing: {names}.")
-    if lost := problem.lost_seeds(found.method):
-        total = problem.finished_seeds(found.method)
-        sentences.append(f"It diverged or crashed on {lost} of {total} seeds, which do not count.")
-    if missing := sum(len(arm.runs) for arm in problem.base_arms) - len(problem.results):
-        runs = "1 run has" if missing == 1 else f"{missing} runs have"
-        sentences.append(f"This may change, since {runs} yet to finish.")
-    return sentences

@@ -8,6 +8,7 @@ from typing import Any
 from datamodules.core.errors import InputError
 from study.analysis.problem import Problem
 from study.metrics import METRICS
+from study.report.columns import uncertainty_note
 from study.report.formats import Cell, Table
 from study.report.numbers import Estimate, score_texts, significant
 from study.report.recommendation import quoted
@@ -46,6 +47,7 @@ def rows_table(problem: Problem) -> Table:
                 cells = (_column(name, chosen[name].tolist()) for name in names)
                 rows += [[kind, *row] for row in zip(*cells, strict=True)]
             note = f"From {quoted(problem, run.arm.method)}, seed {run.seed}. {note}"
+            note += uncertainty_note(names)
     header, title = ["Rows", *map(_COLUMNS.__getitem__, names)], f"Hard rows of {problem.name}"
     return Table(f"rows-{problem.stem}", title, header, rows, 2, note)
 

@@ -26,5 +26,5 @@ def shift_table(problems: Sequence[Problem]) -> Table:
                 rows.append([*labels, *cells, str(runs.nll.count())])
     header = ["Shift", "Method", *columns.header(metrics, cost=False)]
     note = f"{columns.SCORE_NOTE} An image shift is averaged over its five severities."
-    note += columns.adjusted_note(rows)
+    note += columns.adjusted_note(rows) + columns.uncertainty_note(metrics)
     return Table("shift", "Results under shift", header, rows, 2, note)

@@ -1,127 +1,159 @@
 """The finding that opens the page's section on robustness: whether the starting rate matters."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
+from study.analysis.leaderboard import Leaderboard
 from study.analysis.problem import Problem
-from study.analysis.robustness import robustness, varies_start
+from study.analysis.robustness import robustness, start_effects, varies_start
 from study.analysis.statistics import Comparison
+from study.config.keys import as_typed
+from study.report.caveats import saved_too_early, start_sensitivity
 from study.report.conclusions import Boards, Conclusion, conclude, datasets_named
-from study.report.early_models import saved_too_early
-from study.report.numbers import counted, rate_range
+from study.report.numbers import amount, listed, rate_range
 from study.report.recommendation import quoted
+from study.report.sweep_table import swept_arms
 from study.report.tables import least_agreeing
 
 _RATES_AGREE_WITHIN = 0.05
 
 
 class _Effect(NamedTuple):
-    """What the start did to one learned method on one dataset."""
+    """The effect of the starting rate on one learned method, on one dataset."""
 
     problem: Problem
     method: str
-    layers: pd.DataFrame
-    """Its rows of `robustness`."""
-    gap: Comparison
-    """The test NLL from its best start against that from its worst."""
+    difference: Comparison
+    """The test NLL from its best start, compared with that from its worst."""
 
     @property
     def matters(self) -> bool:
-        return self.gap.verdict == "better"
+        """Whether the whole interval of the difference lies beyond a tie."""
+        return self.difference.verdict == "better"
 
     @property
     def is_tie(self) -> bool:
-        return self.gap.seeds > 1 and self.gap.gain <= self.gap.rope
+        """Whether the interval rules out a difference that is larger than a tie."""
+        return self.difference.no_better
 
 
 def starting_rate(boards: Boards) -> Conclusion:
     """Return whether a learned method's score and rates depend on where the rates start."""
     table = robustness(boards[0][0].selection)
-    effects, details, untested = [], [], []
-    for problem, _ in boards:
-        if found := _effects(problem, table):
-            details.append((problem.name, [_verdict(found), *map(_rates, found)]))
-        else:
+    every_effect, details, untested, sensitive = [], [], [], []
+    for problem, board in boards:
+        if not (effects := _effects(problem)):
             untested.append(problem.name)
             details.append((problem.name, ["No two starting rates were compared here."]))
-        effects += found
-    if not effects:
+            continue
+        every_effect += effects
+        finding = _verdict(effects)
+        if warning := _could_change_the_choice(problem, board):
+            sensitive.append(problem.name)
+            finding += f" {warning}"
+        rates = [sentence for effect in effects for sentence in _about_rates(effect, table)]
+        details.append((problem.name, [finding, _starts(problem), *rates]))
+    if not every_effect:
         return conclude(boards, _why_untested(boards), [])
-    summary = _verdict(effects, name_datasets=True)
+    summary = _verdict(every_effect, name_datasets=True)
+    if sensitive:
+        summary += f" On {datasets_named(sensitive)} it could change the recommendation."
     if untested:
         summary += f" It was not tested on {datasets_named(untested)}."
     return conclude(boards, summary, details)
 
 
-def start_matters(problem: Problem, table: pd.DataFrame) -> dict[str, bool]:
-    """Return for each method in this table of `robustness` whether its start clearly matters."""
-    return {effect.method: effect.matters for effect in _effects(problem, table)}
+def start_tags(problem: Problem, board: Leaderboard) -> dict[str, str]:
+    """Return the finding in a few words, for each method that ran from several starting rates."""
+    tags = {}
+    for effect in _effects(problem):
+        is_recommended = board.row(effect.method).recommended
+        if effect.matters:
+            tags[effect.method] = "score depends on start"
+        elif is_recommended and start_sensitivity(problem, board.recommendation):
+            tags[effect.method] = "start may change the choice"
+        elif effect.is_tie:
+            tags[effect.method] = "score robust to start"
+        else:
+            tags[effect.method] = "effect of start undecided"
+    return tags
 
 
-def _effects(problem: Problem, table: pd.DataFrame) -> list[_Effect]:
-    """Compare each method's best start with its worst, on the runs that `robustness` uses."""
-    results = problem.rows(problem.selection.results).query("inference == 'mc' and status == 'ok'")
-    results = results[varies_start(results.condition)]
-    effects = []
-    for method, layers in problem.rows(table).groupby("method", sort=False):
-        runs = results[results.method == method]
-        nll = runs.pivot(index="seed", columns="condition", values="nll").dropna()
-        runs, means = runs[runs.seed.isin(nll.index)], nll.mean()
-        best, worst = (runs[runs.condition == end] for end in (means.idxmin(), means.idxmax()))
-        if found := problem.paired(best, worst, "nll"):
-            effects.append(_Effect(problem, str(method), layers, found))
-    return effects
+def _effects(problem: Problem) -> list[_Effect]:
+    return [_Effect(problem, *pair) for pair in start_effects(problem).items()]
 
 
-def _verdict(effects: list[_Effect], name_datasets: bool = False) -> str:
-    """Return one sentence on the largest effect that is clear, or else no tie, or else any."""
-    largest = max(effects, key=lambda effect: (effect.matters, not effect.is_tie, effect.gap.gain))
-    gap = largest.gap
-    place = f" on {largest.problem.name}" if name_datasets else ""
-    if largest.matters:
-        return (
-            "The starting rate matters: it moved the mean test NLL of "
-            f"{quoted(largest.problem, largest.method)}{place} by {gap.gain:.3f} nats, which is "
-            "clearly more than a tie."
-        )
-    names = list(dict.fromkeys(effect.problem.name for effect in effects))
+def _verdict(effects: Sequence[_Effect], name_datasets: bool = False) -> str:
+    """Return one sentence on the largest effect. Clear effects come first, and ties last."""
+    clear = [effect for effect in effects if effect.matters]
+    undecided = [effect for effect in effects if not effect.matters and not effect.is_tie]
+    shown = clear or undecided or effects
+    largest = max(shown, key=lambda effect: effect.difference.gain)
+    gain, seeds = largest.difference.gain, largest.difference.seeds
+    names = list(dict.fromkeys(effect.problem.name for effect in shown))
     places = f" on {datasets_named(names)}" if name_datasets else ""
-    size = f"{gap.gain:.3f}" if gap.gain >= 0.001 else "under 0.001"
-    if not largest.is_tie:
+    subject = f"the mean test NLL of {quoted(largest.problem, largest.method)}"
+    if len(names) > 1:
+        subject += f" on {largest.problem.name}"
+    size = f"{gain:.3f} nats" if gain >= 0.001 else "under 0.001 nats"
+    if clear:
+        return f"The starting rate matters{places}: it moved {subject} by {size}."
+    if undecided:
+        too_few = "one seed is too few" if seeds == 1 else f"{seeds} seeds are too few"
         return (
-            f"The starting rate has no clear effect on the score{places}: it moved the mean test "
-            f"NLL of {quoted(largest.problem, largest.method)}{place} by {size} nats, which "
-            f"{counted(gap.seeds, 'seed')} cannot tell from a tie (under {gap.rope:.2g})."
+            f"It is undecided whether the starting rate matters{places}: it moved {subject} by "
+            f"{size}, but {too_few} to tell."
         )
-    most = "at most " if gap.gain >= 0.001 else ""
     return (
-        f"The starting rate hardly matters for the score{places}: it moved a learned method's mean "
-        f"test NLL by {most}{size} nats, which is a tie (under {gap.rope:.2g})."
+        f"The starting rate has little effect on the score{places}: at most, it moved {subject} "
+        f"by {size}, which is treated as a tie."
     )
 
 
-def _rates(effect: _Effect) -> str:
-    conditions = pd.Series([arm.condition for arm in effect.problem.arms]).drop_duplicates()
-    early = saved_too_early(effect.problem, effect.method, conditions[varies_start(conditions)])
-    return " ".join([_agreement(effect), *early])
+def _could_change_the_choice(problem: Problem, board: Leaderboard) -> str:
+    """Return a warning if the start moves the recommended method by more than the tolerance."""
+    recommendation = board.recommendation
+    if not recommendation or not (spread := start_sensitivity(problem, recommendation)):
+        return ""
+    return (
+        f"It could change the recommendation, since it moves "
+        f"{quoted(problem, recommendation.method)} by {amount(spread, 'nll')} and the tolerance is "
+        f"{amount(recommendation.tolerance, 'nll')}."
+    )
 
 
-def _agreement(effect: _Effect) -> str:
-    layer, name = least_agreeing(effect.layers), quoted(effect.problem, effect.method)
-    opening = f"From {layer.starts} starts, the saved rates of {name}"
-    if rate_range([0, effect.layers.saved_high.max()]) == "0":
-        return f"{opening} all fell to 0."
+def _starts(problem: Problem) -> str:
+    values = (as_typed(arm.settings["init_p"]) for arm in swept_arms(problem, "init_p"))
+    return f"The starting rates were {listed(list(dict.fromkeys(values)))}."
+
+
+def _about_rates(effect: _Effect, table: pd.DataFrame) -> list[str]:
+    """Return sentences on how the method's saved rates depend on the start."""
+    problem = effect.problem
+    layers = problem.rows(table[table.method == effect.method])
+    if layers.empty:
+        return []
+    conditions = pd.Series([arm.condition for arm in problem.arms]).drop_duplicates()
+    early = saved_too_early(problem, effect.method, conditions[varies_start(conditions)])
+    return [f"The saved rates of {quoted(problem, effect.method)} {_agreement(layers)}.", *early]
+
+
+def _agreement(layers: pd.DataFrame) -> str:
+    layer = least_agreeing(layers)
+    if rate_range([0, layers.saved_high.max()]) == "0":
+        return "all fell to 0"
     if layer.saved_high - layer.saved_low <= _RATES_AGREE_WITHIN:
-        return f"{opening} agree to within {_RATES_AGREE_WITHIN}."
+        return f"agree to within {_RATES_AGREE_WITHIN}"
     ends = rate_range([layer.saved_low, layer.saved_high])
-    return f"{opening} differ: in the layer {layer.layer} they range from {ends}."
+    return f"differ: in the layer {layer.layer} they range from {ends}"
 
 
 def _why_untested(boards: Boards) -> str:
     arms = boards[0][0].selection.manifest.arms
     if any(arm.swept_key == "init_p" for arm in arms):
-        return "No seed has ended well from every starting rate, so its effect is unknown."
+        return "No seed has a score from every starting rate, so its effect is unknown."
     if any(arm.role == "learned" for arm in arms):
         return (
             "This study used one starting rate, so it does not show whether the start matters; "

@@ -34,7 +34,9 @@ def sweep_table(selection: Selection, key: str) -> Table:
             effort = columns.effort_cells(selection, arm, runs)
             rows.append([problem.name, method, value, *scores, *effort])
     header = ["Dataset", "Method", key, *columns.header(metrics)]
-    note = columns.SPREAD_NOTE + columns.adjusted_note(rows)
+    note = columns.SPREAD_NOTE + columns.adjusted_note(rows) + columns.uncertainty_note(metrics)
+    if setting_label(key) != key:
+        note += f" The column {key} is the {setting_label(key)}."
     note += f" {columns.cost_note(selection, results)}"
     title = f"Scores by {setting_label(key)}"
     return Table(f"sweep-{key}", title, header, rows, 3, note)

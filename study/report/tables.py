@@ -40,7 +40,7 @@ def scores_table(
             labels = problem.name, columns.method_cell(selection, arm.method)
             rows.append([*labels, *scores, *columns.effort_cells(selection, arm, runs, cost)])
     header = ["Dataset", "Method", *columns.header(metrics, cost)]
-    note = columns.SCORE_NOTE + columns.adjusted_note(rows)
+    note = columns.SCORE_NOTE + columns.adjusted_note(rows) + columns.uncertainty_note(metrics)
     if cost:
         note += f" {columns.cost_note(selection, results)}"
     if not dropout_off and (off := [each.name for each in problems if each.inference == "mean"]):
@@ -149,8 +149,9 @@ def robustness_table(problems: Sequence[Problem]) -> Table:
     note = (
         "A spread is the largest value less the smallest across the starting rates. Saved p is the "
         "saved model's dropout rate and Last p the last step's, each as the range of the starts' "
-        "medians in the layer that agrees least. The logit is that of Last p, as a mean over "
-        f"seeds. {_RATE_NOTE}"
+        "medians in the layer that agrees least. Logit spread is that of log(p / (1 - p)) at the "
+        "last step, as a mean over seeds: 0.7 is a factor of two between small rates. "
+        f"{_RATE_NOTE}"
     )
     return Table("robustness", "Robustness to the starting rate", header, rows, 2, note)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from study.analysis.breakeven import BreakEven, break_even
 from study.analysis.problem import Problem
+from study.analysis.recommendation import recommend
 from study.analysis.rounds import ROUNDS, plan_seeds
 from study.analysis.statistics import LEAST_SEEDS, Comparison
 from study.analysis.verdicts import Answer, decide
@@ -15,6 +16,7 @@ from study.report.numbers import amount, counted, listed, significant, without_d
 from study.report.recommendation import chosen_settings, quoted
 
 QUESTIONS = ("Does it learn?", "Does dropout help?", "Is learning p as good as searching?")
+_HEADLINES = {"stop-searching": "Yes: stop searching", "keep-searching": "No: keep searching"}
 _WHY_ROUNDS_ENDED = {
     "running": "The rounds of seeds are unfinished. Running the study again, with a larger budget "
     "if it has one, goes on with them.",
@@ -37,7 +39,7 @@ class Statement(NamedTuple):
     @property
     def headline(self) -> str:
         """The answer as it is shown."""
-        return self.value.replace("-", " ").capitalize()
+        return _HEADLINES.get(self.value, self.value.capitalize())
 
 
 def statements(problem: Problem) -> list[Statement]:
@@ -48,7 +50,11 @@ def statements(problem: Problem) -> list[Statement]:
         _gain_bound(problem, "dropout", helps),
         _cost_bound(verdict),
     )
-    more = [[], _about_learning_rate(problem, helps), _about_the_search(problem, verdict)]
+    more = [
+        [],
+        [*_about_learning_rate(problem, helps), *_about_the_recommended(problem, helps)],
+        _about_the_search(problem, verdict),
+    ]
     said = []
     for question, answer, bound, rest in zip(QUESTIONS, answers, bounds, more, strict=True):
         sentences = _evidence(problem, answer)
@@ -219,6 +225,17 @@ def _about_learning_rate(problem: Problem, helps: Answer) -> list[str]:
     ]
 
 
+def _about_the_recommended(problem: Problem, helps: Answer) -> list[str]:
+    """Explain a yes that rests on another method than the recommended one."""
+    recommendation = recommend(problem) if helps.value == "yes" else None
+    if not recommendation or recommendation.method in helps.candidates:
+        return []
+    return [
+        f"The recommended {quoted(problem, recommendation.method)} is not tested here, since a "
+        "method that is picked by its test scores would be flattered."
+    ]
+
+
 def _about_the_search(problem: Problem, verdict: Answer) -> list[str]:
     if not (verdict.method and verdict.against) or verdict.value == "void":
         return []
@@ -243,17 +260,14 @@ def _catching_up(found: BreakEven, comparison: Comparison, metric: str) -> str:
         return f"{subject} was still {amount(final, metric)} behind after its {trials}."
     trial = int((behind <= comparison.rope).argmax()) if found.match is None else found.match
     ratios = found.curve.cost / found.cost
-    unit = "time" if found.unit == "seconds" else "compute"
+    unit = "training time" if found.unit == "seconds" else "compute"
     goal = "came within a tie of" if found.match is None else "matched"
     when = f"at trial {trial + 1}, for {significant(ratios[trial], 2)} times their {unit}"
     if trial == 0:
         when = "with its first guess, before any searching"
     sentence = f"{subject} {goal} the learned rates {when}."
     if trial + 1 < len(behind):
-        sentence += (
-            f" That shows only in hindsight: its {len(behind)} trials took "
-            f"{significant(ratios.max(), 2)} times their {unit}."
-        )
+        sentence += f" That shows only in hindsight, so it ran all {len(behind)} trials."
     return sentence
 
 

@@ -17,11 +17,13 @@ from study.report.recommendation import advice
 from study.report.start_conclusion import starting_rate
 from study.report.verdicts import QUESTIONS, statements
 from study.tracking.deployed import deployed_label
-from study.tracking.notes import link
+from study.tracking.notes import OVERVIEW_LINK, link
 
 STUDY_LABEL = "study"
 _ABOUT_OVERVIEW = (
-    "In the overview, each dataset's methods stand from the best to the worst. Lower is better "
+    "The overview is also in the menu Views above any list of runs. It ranks each dataset's "
+    "methods. `test/*` is scored with MC dropout, and `test_mean/*` with dropout off. Lower is "
+    "better "
     "for NLL (the negative log-likelihood), RMSE and calibration RMSE. Duration is the training "
     f"time of one seed, with every trial. {COMPUTE_NOTE}"
 )
@@ -40,11 +42,15 @@ class Descriptions:
         self._advice = {problem.name: advice(problem) for problem, _ in boards}
         self._statements = {problem.name: statements(problem) for problem, _ in boards}
         self._conclusions = {
-            "Accuracy": accuracy(boards),
+            "Test scores": accuracy(boards),
             "Cost": cost(boards),
             "Calibration": calibration(boards),
             "Starting rate": starting_rate(boards),
         }
+
+    def caveats(self, problem: Problem) -> list[str]:
+        """Return the warnings that go with the problem's recommendation."""
+        return self._advice[problem.name].caveats
 
     def of_study(self) -> list[str]:
         """Return what to use on each dataset, the findings across them, and what each method is."""
@@ -53,10 +59,10 @@ class Descriptions:
         }
         links = [link(label, "run", dataset_label(name)) for name, label in datasets.items()]
         report = link("the report", "report", STUDY_LABEL)
-        pieces = [f"Open {report}, or the reasons for {' · '.join(links)}"]
+        pieces = [f"Open {OVERVIEW_LINK}, {report}, or the reasons for {' · '.join(links)}"]
         for problem, _ in self._boards:
-            headline = as_markdown(self._advice[problem.name].headline)
-            pieces.append(f"**{as_markdown(problem.name)}**: {headline}")
+            text = " ".join([self._advice[problem.name].headline, *self.caveats(problem)])
+            pieces.append(f"**{as_markdown(problem.name)}**: {as_markdown(text)}")
         pieces.append("")
         for topic, conclusion in self._conclusions.items():
             pieces.append(f"**{topic}.** {as_markdown(conclusion.sentence)}\n")
@@ -73,7 +79,7 @@ class Descriptions:
     def of_dataset(self, dataset: str) -> list[str]:
         """Return each of its models' recommendation, and then its findings and its leaderboard."""
         boards = [(problem, board) for problem, board in self._boards if problem.dataset == dataset]
-        links = [link("the report", "report", dataset_label(dataset))]
+        links = [OVERVIEW_LINK, link("the report", "report", dataset_label(dataset))]
         for problem, board in boards:
             if _has_model_to_deploy(problem, board):
                 which = f" ({problem.selection.label(problem.model)})" if len(boards) > 1 else ""
@@ -81,9 +87,9 @@ class Descriptions:
                 links.append(link(f"the model to deploy{which}", "model", label))
         pieces = [f"Open {' · '.join(links)}"]
         for problem, _ in boards:
-            headline, reasons = self._advice[problem.name]
+            headline, reasons, caveats = self._advice[problem.name]
             opening = as_markdown(f"{problem.name}: {headline}")
-            pieces += [f"**{opening}**", f"{as_markdown(' '.join(reasons))}\n"]
+            pieces += [f"**{opening}**", f"{as_markdown(' '.join([*reasons, *caveats]))}\n"]
         for problem, board in boards:
             if len(boards) > 1:
                 pieces.append(f"#### {as_markdown(problem.name)}\n")

@@ -23,13 +23,14 @@ from study.tracking.entries import (
     score_prefix,
     uploads_model,
 )
-from study.tracking.notes import link
+from study.tracking.notes import OVERVIEW_LINK, link
 from study.tracking.view import (
     DURATION,
     POSITION,
     SHOWN,
     View,
     metric_column,
+    param_column,
     tag_column,
     with_tags,
 )
@@ -63,12 +64,13 @@ def mean_label(problem: Problem, method: str) -> str:
 
 
 def mean_entries(
-    problem: Problem, board: Leaderboard, findings: dict[str, list[str]]
+    problem: Problem, board: Leaderboard, findings: dict[str, list[str]], caveats: Sequence[str]
 ) -> list[Entry]:
     """Return an entry for each method that has finished a run, in the leaderboard's order.
 
     Args:
         findings: By method, a few words for each thing that the report found about it.
+        caveats: The warnings that go with the recommended method.
     """
     scores, entries = _score_points(problem), []
     for row in board.rows:
@@ -96,7 +98,7 @@ def mean_entries(
             params=series | {key: as_typed(value) for key, value in arm.settings.items()},
             tags=tags,
             metrics=points + _other_points(runs, {key for key, _, _ in points}),
-            description=_description(row, runs, views),
+            description=_description(row, runs, views, caveats),
             views=views,
             label=mean_label(problem, row.method),
         )
@@ -167,7 +169,8 @@ def _views(board: Leaderboard, runs: Sequence[Run]) -> dict[str, View]:
         of_trial |= {DURATION: 90, **_metric_columns(["steps", "validation/best_nll"])}
         views["trials"] = View(with_tags(base | {"kind": "trial"}), tag_column("seed"), of_trial)
     if any(run.arm.condition != BASE for run in runs):
-        swept = {tag_column("condition"): 130, **columns}
+        swept = {param_column(run.arm.swept_key): 130 for run in runs if run.arm.swept_key}
+        swept |= columns
         views["sweep"] = View(with_tags(series | {"kind": "run"}), by_name, swept)
     return views
 
@@ -176,10 +179,12 @@ def _metric_columns(keys: Iterable[str]) -> dict[str, int]:
     return {metric_column(key): 40 + 7 * len(key) for key in keys}
 
 
-def _description(row: Row, runs: Sequence[Run], views: dict[str, View]) -> list[str]:
+def _description(
+    row: Row, runs: Sequence[Run], views: dict[str, View], caveats: Sequence[str]
+) -> list[str]:
     """Return its links first, since the UI lays a fade over later lines that takes their clicks."""
     arm = runs[0].arm
-    links = [link(counted(len(runs), "seed"), "view", "seeds")]
+    links = [OVERVIEW_LINK, link(counted(len(runs), "seed"), "view", "seeds")]
     if trials := sum(len(run.trials) for run in runs):
         links.append(link(counted(trials, "trial"), "view", "trials"))
     if "sweep" in views:
@@ -192,6 +197,8 @@ def _description(row: Row, runs: Sequence[Run], views: dict[str, View]) -> list[
             links.append(link(f"the model of seed {uploaded.seed}", "artifacts", uploaded.label))
     opening = f"**{as_markdown(row.label)}**{' (recommended)' if row.recommended else ''}"
     lines = [f"Open {' · '.join(links)}", f"{opening}: {as_markdown(row.explanation)}"]
-    if row.failed_seeds:
+    if row.recommended and caveats:
+        lines.append(as_markdown(" ".join(caveats)))
+    elif row.failed_seeds:
         lines.append(f"It diverged or crashed on {counted(row.failed_seeds, 'seed')}.")
     return [*lines, *_ABOUT_NUMBERS, f"\nIn commands it is called {as_markdown(row.method)}."]

@@ -7,6 +7,7 @@ from typing import Literal
 from urllib.parse import quote, unquote
 
 from study.report.formats import as_markdown
+from study.tracking.view import OVERVIEW
 
 NOTE = "mlflow.note.content"
 """The tag that the UI shows as a description."""
@@ -31,6 +32,10 @@ def link(text: str, target: Target, name: str) -> str:
         name: The run's label, or the view's name in its entry.
     """
     return f"[{as_markdown(text)}](<{target}:{quote(name, safe='')}>)"
+
+
+OVERVIEW_LINK = link("the overview", "view", OVERVIEW)
+"""The way back to the overview, which the UI's own link to an experiment's runs does not give."""
 
 
 def with_addresses(pieces: Sequence[str], address: Callable[[str, str], str]) -> list[str]:

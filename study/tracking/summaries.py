@@ -6,15 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from study.analysis.leaderboard import CALIBRATION, Leaderboard, leaderboard
 from study.analysis.problem import Problem, problems
 from study.analysis.robustness import robustness
 from study.analysis.selection import Selection
 from study.core.keys import digest
-from study.report.conclusions import best_calibrated
-from study.report.start_conclusion import start_matters
+from study.report.conclusions import calibration_tags
+from study.report.start_conclusion import start_tags
 from study.store.runs import Run
 from study.tracking.descriptions import STUDY_LABEL, Descriptions, dataset_label
 from study.tracking.entries import RECOMMENDED, Entry, score_prefix
@@ -51,9 +49,7 @@ class Overview:
         for number, dataset in enumerate(selection.manifest.datasets, 1):
             boards = [pair for pair in self._boards if pair[0].dataset == dataset]
             means = [
-                entry
-                for problem, board in boards
-                for entry in mean_entries(problem, board, _findings(problem, board, self._spread))
+                entry for problem, board in boards for entry in self._mean_entries(problem, board)
             ]
             if runs := [run for run in selection.runs if run.arm.dataset == dataset]:
                 first = number * _ROWS_PER_DATASET
@@ -70,6 +66,10 @@ class Overview:
         entries = [replace(entry, artifacts={page: None}) for entry in self._datasets]
         entries.append(replace(_placed(self._study_entry(), 0), artifacts=files))
         return [replace(entry, stamp=digest([entry.stamp, checksum])) for entry in entries]
+
+    def _mean_entries(self, problem: Problem, board: Leaderboard) -> list[Entry]:
+        caveats = self._descriptions.caveats(problem)
+        return mean_entries(problem, board, _findings(problem, board, bool(caveats)), caveats)
 
     def _dataset_entry(self, runs: Sequence[Run]) -> Entry:
         """Return the run with a dataset's findings, and the robustness of p to its start."""
@@ -111,7 +111,7 @@ class Overview:
             keys = (f"{score_prefix(problem.inference)}/{name}" for name in metrics if name)
             return {metric_column(key): max(90, 30 + 6 * len(key)) for key in keys}
 
-        columns = {tag_column(FINDINGS): 250, metric_column("rank"): 60}
+        columns = {tag_column(FINDINGS): 340, metric_column("rank"): 60}
         for problem, board in self._boards:
             columns |= scores(problem, board.metric)
         columns |= {metric_column("compute"): 85, DURATION: 80}
@@ -125,13 +125,13 @@ class Overview:
         return View(with_tags(SHOWN), metric_column(POSITION), columns, "Overview", created)
 
 
-def _findings(problem: Problem, board: Leaderboard, spread: pd.DataFrame) -> dict[str, list[str]]:
+def _findings(problem: Problem, board: Leaderboard, has_caveats: bool) -> dict[str, list[str]]:
     """Return, by method, a few words for each thing that the report found about it."""
-    found = {row.method: ["recommended"] if row.recommended else [] for row in board.rows}
-    for method in best_calibrated(problem, board):
-        found[method].append("best calibrated")
-    for method, matters in start_matters(problem, spread).items():
-        found[method].append("score depends on start" if matters else "score robust to start")
+    recommended = "recommended with caveats" if has_caveats else "recommended"
+    found = {row.method: [recommended] if row.recommended else [] for row in board.rows}
+    for tags in (calibration_tags(problem, board), start_tags(problem, board)):
+        for method, tag in tags.items():
+            found[method].append(tag)
     return found
 
 

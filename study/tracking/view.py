@@ -59,6 +59,11 @@ def metric_column(key: str) -> str:
     return f"metrics.`{as_key(key)}`"
 
 
+def param_column(key: str) -> str:
+    """Return the name by which a view refers to a parameter."""
+    return f"params.`{as_key(key)}`"
+
+
 def tag_column(key: str) -> str:
     """Return the name by which a view refers to a tag."""
     return f"tags.`{key}`"

@@ -144,7 +144,7 @@ def test_a_small_gain_over_a_constant_counts_only_if_it_is_clear(constant, learn
         (CALM + 0.02, METHODS, ["method search", "less compute", "0.020 nats behind the truly"]),
         (0.03 * WOBBLE + 0.009, METHODS, ["method search", "over the tolerance of 0.010 nats"]),
         ([0.02], METHODS, ["method search", "but it is 0.020 nats behind the best, which is over"]),
-        ([-1.0], METHODS, ["method concrete-heldout", "one seed cannot tell"]),
+        ([-1.0], METHODS, ["method concrete-heldout", "only one seed, this choice may be luck"]),
         (CALM, ("search",), ["method search", "no other method", "NLL is 4.50"]),
         ([-1, np.nan, np.nan], METHODS, ["method search", 'crashing: "Learned rates']),
         ([1, 1, np.nan], ("constant", "fixed"), ["method fixed", "on 1 of 3 seeds"]),
@@ -170,7 +170,7 @@ def test_every_view_gives_the_same_recommendation(capsys):
     text = advice(problem).text
     assert " ".join(capsys.readouterr().out.split()).endswith(text)
     assert f"{row.expected_loss:.3f} nats" in text
-    opening, *_ = Descriptions([(problem, leaderboard(problem))]).of_dataset("d")
+    _links, opening, *_ = Descriptions([(problem, leaderboard(problem))]).of_dataset("d")
     assert opening.startswith('**d: Use "Learned rates (held-out)" (method conc')
 
 

@@ -7,12 +7,17 @@ import pytest
 
 from study.analysis.leaderboard import leaderboard
 from study.analysis.problem import problems
+from study.console.summary import show_findings
 from study.core.records import Check
+from study.report.caveats import saved_too_early
 from study.report.conclusions import accuracy, calibration
 from study.report.cost_conclusion import cost
-from study.report.early_models import saved_too_early
+from study.report.recommendation import advice
 from study.report.start_conclusion import starting_rate
-from tests.report.made_up import WOBBLE, changed, of_runs, result, selection
+from study.report.verdicts import statements
+from study.tracking.descriptions import Descriptions
+from study.tracking.summaries import Overview
+from tests.report.made_up import CONTROLS, WOBBLE, changed, of_runs, result, selection
 
 LEARNED, SEARCH = '"Learned rates (held-out)"', '"Optuna search"'
 CALM = 0.01 * WOBBLE
@@ -49,8 +54,8 @@ def test_a_method_that_mostly_failed_does_not_lead_by_its_other_seeds():
 def test_many_datasets_are_counted_and_few_are_named():
     gaps = dict.fromkeys("abcd", CALM - 1) | {"e": CALM + 1, "f": 0 * WOBBLE}
     assert said(accuracy, selection(gaps))[0] == (
-        f"{LEARNED} has the best test NLL on 4 datasets; {SEARCH} on e; several methods share it "
-        "on f."
+        f"{LEARNED} has the best test NLL on 4 datasets; {SEARCH} on e; no method is clearly "
+        "ahead on f."
     )
     both = selection(gaps, methods=["search", "concrete-heldout", "concrete"])
     assert said(cost, both)[0] == (
@@ -84,35 +89,82 @@ def test_a_constant_does_not_win_calibration_but_is_explained():
     sentence, details = said(calibration, study)
     assert sentence.startswith(f"{LEARNED} has the best calibration (a calibration RMSE of 0.02")
     assert details.startswith('"Constant prediction" scores better, but it is easy')
-    assert f"The worst is {SEARCH} (0.05" in details
+    assert f"{SEARCH} has the worst mean (0.05" in details
 
 
-def with_another_start(gap, seeds, datasets="d"):
-    """Only the first dataset has a second start."""
-    study = selection(dict.fromkeys(datasets, CALM), methods=["concrete"])
-    base, *others = study.manifest.arms
-    settings = base.settings | {"init_p": 0.5}
-    arm = base.model_copy(update={"condition": "init_p=0.5", "settings": settings})
-    runs = [
-        replace(run, arm=arm, evaluation=result(run.scores["mc"].metrics["nll"] + gap)[1])
-        for run in study.runs[:seeds]
-    ]
-    return of_runs(study.manifest.with_arms([base, arm, *others]), [*study.runs, *runs])
+def tags(study):
+    """Return the findings that MLflow's overview shows, by method."""
+    return {entry.tags["method"]: entry.tags["findings"] for entry in Overview(study).means}
 
 
 @pytest.mark.parametrize(
-    ("gap", "seeds", "phrases"),
+    ("noise", "headline", "tag"),
     [
-        (0.01, 10, ["hardly matters for the score:", "at most 0.010 nats", "agree to within"]),
-        (0.3, 10, ["rate matters", '"Concrete Dropout" by 0.300 nats']),
-        (0.3, 1, ["no clear effect", "0.300 nats, which 1 seed cannot tell"]),
-        (0.0, 1, ["So far, the starting", "1 seed cannot tell", "under 0.001 nats"]),
-        (0.0, 0, ["its effect is unknown"]),
+        (0.0, f"{LEARNED} has the best calibration on a and b.", "best calibrated"),
+        (
+            0.04,
+            "No method clearly has the best calibration on any dataset.",
+            "best calibrated, but not clearly",
+        ),
     ],
 )
-def test_the_start_matters_if_it_moves_the_score_by_more_than_a_tie(gap, seeds, phrases):
-    text = " ".join(said(starting_rate, with_another_start(gap, seeds)))
+def test_only_a_clear_winner_of_calibration_is_named_without_a_hedge(noise, headline, tag):
+    def calibrated(run):
+        error = 0.08 + noise * WOBBLE[run.seed] if run.arm.method == "search" else 0.05
+        nll = run.scores["mc"].metrics["nll"]
+        return replace(run, evaluation=result(nll, calibration_rmse=error)[1])
+
+    study = changed(selection(dict.fromkeys("ab", CALM + 1)), calibrated)
+    assert said(calibration, study)[0] == headline
+    assert tags(study)["concrete-heldout"] == tag
+
+
+def with_another_start(gap, seeds, datasets="d", others=()):
+    """Only "concrete" on the first dataset has a second start. Other methods score 1 nat worse."""
+    methods, offsets = ["concrete", *others], dict.fromkeys(others, 1.0)
+    study = selection(dict.fromkeys(datasets, CALM), methods=methods, offsets=offsets)
+    base, *other_arms = study.manifest.arms
+    settings = base.settings | {"init_p": 0.5}
+    arm = base.model_copy(update={"condition": "init_p=0.5", "settings": settings})
+    runs = [
+        replace(run, arm=arm, evaluation=result(run.scores["mc"].metrics["nll"] + worse)[1])
+        for run, worse in zip(study.runs[:seeds], np.resize(gap, seeds), strict=True)
+    ]
+    return of_runs(study.manifest.with_arms([base, arm, *other_arms]), [*study.runs, *runs])
+
+
+@pytest.mark.parametrize(
+    ("gap", "seeds", "phrases", "tag"),
+    [
+        (
+            0.01,
+            10,
+            ["little effect", "by 0.010 nats", "0.1 and 0.5", "agree to"],
+            "robust to start",
+        ),
+        (0.3, 10, ["rate matters:", '"Concrete Dropout" by 0.300 nats'], "depends on start"),
+        (0.01 + 0.2 * WOBBLE, 10, ["undecided", "0.010 nats, but 10 seeds are"], "undecided"),
+        (0.3, 1, ["undecided whether", "0.300 nats, but one seed is too few"], "undecided"),
+        (0.0, 1, ["So far, it is undecided", "under 0.001 nats"], "undecided"),
+        (0.0, 0, ["its effect is unknown"], "recommended"),
+    ],
+)
+def test_the_effect_of_the_start_is_claimed_only_as_far_as_the_seeds_show(gap, seeds, phrases, tag):
+    study = with_another_start(gap, seeds)
+    text = " ".join(said(starting_rate, study))
     assert [phrase for phrase in phrases if phrase not in text] == []
+    assert tags(study)["concrete"].endswith(tag)
+
+
+@pytest.mark.parametrize(("gap", "warns"), [(0.04, True), (0.005, False)])
+def test_a_start_that_moves_the_recommended_method_beyond_the_tolerance_is_named(gap, warns):
+    """Both differences are within a tie."""
+    study = with_another_start(gap, 10, others=["none"])
+    assert ("could change the recommendation" in said(starting_rate, study)[0]) == warns
+    assert ("could change the choice" in advice(problems(study)[0], brief=True).text) == warns
+    assert ("robust" not in tags(study)["concrete"]) == warns
+    several = with_another_start(gap, 10, "de", others=["none"])
+    assert ("On d it could change the recommendation" in said(starting_rate, several)[0]) == warns
 
 
 def test_a_start_that_was_not_varied_is_not_judged():
@@ -122,7 +174,7 @@ def test_a_start_that_was_not_varied_is_not_judged():
 
 def test_datasets_with_one_start_are_named_as_untested():
     sentence, _ = said(starting_rate, with_another_start(0.01, 10, datasets="de"))
-    assert sentence.endswith("which is a tie (under 0.05). It was not tested on e.")
+    assert sentence.endswith("which is treated as a tie. It was not tested on e.")
 
 
 def with_fits(study, **fields):
@@ -145,7 +197,59 @@ def test_a_model_that_was_saved_before_its_rates_moved_is_pointed_out(saved, las
 def test_a_larger_lead_that_is_less_clear_is_explained():
     offsets = {"none": 0.3 + CALM, "fixed": 0.4 + WOBBLE}
     study = selection({"d": CALM}, methods=["search", *offsets], offsets=offsets)
-    assert 'over "Fixed rate" is larger than its clear lead over "No d' in said(accuracy, study)[1]
+    assert 'lead over "Fixed rate" varies too much between seeds' in said(accuracy, study)[1]
+
+
+def test_a_leader_that_does_not_beat_what_the_runner_up_beats_is_explained():
+    offsets = {"constant": 5.0, "none+scaled": 0.3 + CALM, "concrete": 0.6 * WOBBLE - 0.1}
+    study = selection({"d": CALM}, methods=[*CONTROLS, "search", "concrete"], offsets=offsets)
+    assert 'lead over "No dropout, calibrated" varies too much' in said(accuracy, study)[1]
+
+
+def test_a_yes_that_rests_on_another_method_than_the_recommended_one_says_so():
+    offsets = {"constant": 5.0, "none+scaled": 1.0, "fixed": -1.0}
+    study = selection({"d": CALM}, methods=["search", *offsets], offsets=offsets)
+    helps = statements(problems(study)[0])[1]
+    assert helps.value == "yes"
+    assert helps.sentences[-1].startswith('The recommended "Fixed rate" is not tested here')
+
+
+def validations(*nlls):
+    """Return fields of a training of 100 steps that is validated at steps 10, 50 and 100."""
+    steps = zip((10, 50, 100), nlls, strict=True)
+    checks = [Check(step=step, nll=nll, rates=[0.03]) for step, nll in steps]
+    return {"checks": checks, "kept": int(np.argmin(nlls)), "steps": 100}
+
+
+@pytest.mark.parametrize(
+    ("seeds", "nlls", "caveat"),
+    [
+        (2, (1, 0, 1), "With only 2 seeds, this choice may be luck: run more seeds."),
+        (5, (2, 1, 0), "Training may have stopped too early: try more train.steps."),
+        (5, (0, 1, 2), "The learning rate may be too high: try train.lr=auto."),
+    ],
+)
+def test_a_caveat_stands_beside_the_recommendation_in_each_view(seeds, nlls, caveat, capsys):
+    study = selection({"d": CALM[:seeds] + 1}, methods=["search", "none"])
+    study = with_fits(study, **validations(*nlls))
+    (problem,) = problems(study)
+    assert advice(problem).caveats == [caveat]
+    assert ("truly best" in advice(problem).text) == (seeds > 2)
+    show_findings(study, verbose=False)
+    assert " ".join(capsys.readouterr().out.split()).endswith(caveat)
+    descriptions = Descriptions([(problem, leaderboard(problem))])
+    assert descriptions.of_study()[1].endswith(caveat)
+    assert caveat in descriptions.of_dataset("d")[2]
+    (row,) = (entry for entry in Overview(study).means if entry.tags["recommended"] == "true")
+    assert row.tags["findings"] == "recommended with caveats"
+    assert caveat in row.description
+
+
+def test_a_sound_study_has_no_caveat():
+    study = with_fits(
+        selection({"d": CALM + 1}, methods=["search", "none"]), **validations(1, 0, 1)
+    )
+    assert advice(problems(study)[0]).caveats == []
 
 
 def test_a_search_that_chose_no_dropout_does_not_credit_dropout():

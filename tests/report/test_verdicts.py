@@ -20,10 +20,13 @@ def said(gap, *options, **kinds):
 @pytest.mark.parametrize(
     ("gap", "phrases"),
     [
-        (0.01 * WOBBLE, ["Stop searching.", "is equivalent to", "under 0.05 are treated as a tie"]),
+        (
+            0.01 * WOBBLE,
+            ["Yes: stop searching.", "is equivalent to", "under 0.05 are treated as a tie"],
+        ),
         (
             0.01 * WOBBLE - 0.3,
-            ["Stop searching.", 'beats "Optuna search"', "still 0.30 nats behind after its 3"],
+            ["Yes: stop searching.", 'beats "Optuna search"', "still 0.30 nats behind after its 3"],
         ),
         (
             0.01 * WOBBLE - 0.01,
@@ -35,9 +38,12 @@ def said(gap, *options, **kinds):
         ),
         (0.1 * WOBBLE + 0.01, ["0.010 nats higher", "0.12 lower to 0.14 higher"]),
         (0 * WOBBLE + 1e-9, ["NLL is the same", "no difference"]),
-        (0.05 * WOBBLE - 0.05, ["Stop searching.", "is at least as good as"]),
-        (0.01 * WOBBLE + 0.3, ["Keep searching.", "at trial 3, for 1.5 times their time"]),
-        (0.01 * WOBBLE + 2, ["with its first guess", "hindsight: its 3 trials took 1.5 times"]),
+        (0.05 * WOBBLE - 0.05, ["Yes: stop searching.", "is at least as good as"]),
+        (
+            0.01 * WOBBLE + 0.3,
+            ["No: keep searching.", "at trial 3, for 1.5 times their training time"],
+        ),
+        (0.01 * WOBBLE + 2, ["with its first guess", "hindsight, so it ran all 3 trials"]),
         ([0.0, 0.001], ["Undecided.", "declared on under 3 seeds", "With 3 seeds there is a"]),
         (0.5 * WOBBLE, ["Undecided.", "costs at most 0.65 nats", "Even 100 seeds have only"]),
         (
@@ -53,9 +59,9 @@ def test_the_answer_in_words(gap, phrases):
 
 
 def test_the_region_the_split_and_stacking_change_the_answer():
-    assert said(0.01 * WOBBLE + 0.3, "rope.nll=0.5").startswith("Stop")
+    assert said(0.01 * WOBBLE + 0.3, "rope.nll=0.5").startswith("Yes")
     on_one_split = said(0.04 * WOBBLE, fixed_split=True)
-    assert on_one_split.startswith("Stop")
+    assert on_one_split.startswith("Yes")
     assert "holds for this test set" in on_one_split
     assert "3.0 times their compute" in said(0.01 * WOBBLE + 0.3, stack=10)
 

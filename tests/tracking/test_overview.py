@@ -89,6 +89,7 @@ def test_a_rows_links_find_its_seeds_trials_and_model(finished):
         for row in of_kind(finished, "mean"):
             method = row.data.tags["method"]
             links = dict(re.findall(r"\[(.+?)\]\((.+?)\)", row.data.tags[NOTE]))
+            assert links["the overview"].endswith("viewStateShareKey=overview")
             assert kinds_behind(links["2 seeds"]) == [("run", method)] * 2
             if method == "search":
                 assert kinds_behind(links["6 trials"]) == [("trial", method)] * 6
@@ -117,9 +118,10 @@ def test_a_row_explains_each_metric_whose_name_is_not_plain(finished):
         assert names - set(explained) == {"rank", "seeds", "steps"}
 
 
-def test_the_finding_about_the_start_says_that_it_is_about_the_score(finished):
+def test_two_seeds_do_not_show_that_a_method_is_robust_to_its_start(finished):
     (row,) = (run for run in of_kind(finished, "mean") if run.data.tags["method"] == "concrete")
-    assert re.search("score (robust to|depends on) start", row.data.tags["findings"])
+    findings = row.data.tags["findings"].split(", ")
+    assert findings[-1] in ("effect of start undecided", "start may change the choice")
 
 
 def test_a_method_that_always_crashed_comes_last_and_has_no_rank(tmp_path, monkeypatch):

@@ -50,8 +50,7 @@ def paired_differences(problem: Problem) -> Drawing | None:
         if data.tie.nunique() > 1
         else "",
         _intervals_note(data),
-        'With "no better" or "no worse", the line passes only one edge of the region. A search '
-        "that is no better is not worth its cost, even if it may be worse."
+        'With "no better" or "no worse", the line passes only one edge of the region.'
         if data.word.isin([_NO_BETTER, _NO_WORSE]).any()
         else "",
         "This scores the agent's model, not its return." if problem.info.task == "control" else "",

@@ -28,7 +28,7 @@ _LEAST_HEIGHT = 1.9
 
 
 def quality_against_compute(problem: Problem) -> Drawing | None:
-    """Draw a point for each method, with a line to its name in a column beside the panel."""
+    """Draw a point for each method, with the legend in a column beside the panel."""
     if not (rows := scored_rows(problem)):
         return None
     metric = board_of(problem).metric
@@ -56,7 +56,7 @@ def quality_against_compute(problem: Problem) -> Drawing | None:
             _arrow(ax, row, score, look, up=score == top)
         else:
             _point(ax, row, look)
-        _label(ax, row, score, look, name, 1 - place / height)
+        _label(ax, row, look, name, 1 - place / height)
 
     data = pd.DataFrame(
         [(r.method, r.compute, *r.score, r.seeds, r.recommended) for r in rows],
@@ -120,16 +120,14 @@ def _arrow(ax: Axes, row: Row, edge: float, look: Look, up: bool) -> None:
     ax.annotate("", (row.compute, edge), tail, textcoords="offset points", arrowprops=arrow)
 
 
-def _label(ax: Axes, row: Row, score: float, look: Look, name: str, share: float) -> None:
+def _label(ax: Axes, row: Row, look: Look, name: str, share: float) -> None:
     """Write a method's marker and name beside the panel, at this share of its height."""
-    beside = offset_copy(ax.transAxes, ax.get_figure(root=True), x=7, units="points")
-    line = {"arrowstyle": "-", "color": look.color, "linewidth": 0.4, "alpha": 0.6}
-    ax.annotate("", (row.compute, score), (1, share), textcoords=beside, arrowprops=line, zorder=1)
+    beside = offset_copy(ax.transAxes, ax.get_figure(root=True), x=12, units="points")
     ax.plot(1, share, transform=beside, clip_on=False, scalex=False, scaley=False, **look.point)
     ax.annotate(
         name,
         (1, share),
-        (12, 0),
+        (17, 0),
         xycoords="axes fraction",
         textcoords="offset points",
         va="center",
