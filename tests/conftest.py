@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 import study.tracking  # noqa: F401 - turns MLflow's telemetry off before any test imports it
+from datamodules.core.digests import fingerprint
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -45,3 +46,21 @@ def pytest_collection_modifyitems(items):
     """The files that start whole programs go first, so that no core idles at the end."""
     slow = "soak", "cli", "server", "serving", "team", "ui", "workers", "cluster"
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)
+
+
+@pytest.fixture
+def processor_of_format_2(monkeypatch):
+    """Give the two tables of fixtures/format-2 the fingerprints that they had where it was written.
+
+    That format hashed the last bit of `arcsinh`, which differs on processors without AVX-512.
+    """
+    as_written = {
+        "c1beae3bcb8f719f": "7fc15e36dcf1b1d95110b94b4ce185063f8c9fa3bff22bde496a93d1d4730d0c",
+        "28fdeaf95927f7dd": "0b4b1ea954522ae939bcb285f0b377ac9bcea0548264c71830ab7a63482a1365",
+    }
+
+    def written_fingerprint(values):
+        return as_written.get(fingerprint(values.round(9))[:16], fingerprint(values))
+
+    monkeypatch.setattr("study.store.earlier_digests.fingerprint", written_fingerprint)
+    monkeypatch.setattr("study.predict.rows.fingerprint", written_fingerprint)

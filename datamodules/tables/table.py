@@ -13,7 +13,7 @@ from datamodules.core.columns import Column
 from datamodules.core.corruptions import LEVELS, corrupted
 from datamodules.core.dataset import Dataset
 from datamodules.core.descriptions import DatasetInfo, LoaderSettings
-from datamodules.core.digests import NOT_IN_DIGEST, describe, digest_of
+from datamodules.core.digests import NOT_IN_DIGEST, describe, digest_of, fingerprint
 from datamodules.core.seeding import Member
 from datamodules.core.splits import (
     Assigned,
@@ -30,6 +30,19 @@ if TYPE_CHECKING:
     from datamodules.core.datamodule import Batch
     from datamodules.core.test_set import TestSet
     from datamodules.tables.datamodule import Rows, TableDataModule, TableStack
+
+
+def features_fingerprint(features: NDArray[Any], columns: Sequence[Column]) -> str:
+    """Return a digest of a table's features that is the same on all processors.
+
+    The last bit of NumPy's `arcsinh` depends on the processor. So a log-transformed column counts
+    only to the precision of float32, in which the networks read it anyway.
+    """
+    transformed = [place for place, column in enumerate(columns) if column.log_unit]
+    if transformed:
+        features = features.copy()
+        features[:, transformed] = features[:, transformed].astype(np.float32)
+    return fingerprint(features)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +142,7 @@ class Table(Dataset):
     @cached_property
     def description(self) -> dict[str, Any]:
         """Everything that results on it depend on, as JSON."""
-        return dict(describe(self))
+        return {**describe(self), "features": features_fingerprint(self.features, self.columns)}
 
     @cached_property
     def info(self) -> DatasetInfo:

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from datamodules.core.digests import fingerprint
 from datamodules.core.names import named
 from datamodules.core.sources import TableSource
 from datamodules.tables.column_reading import ColumnReader
 from datamodules.tables.copies import copied_rows
 from datamodules.tables.features import Features
-from datamodules.tables.table import Table
+from datamodules.tables.table import Table, features_fingerprint
 from datamodules.tables.targets import Labelled, read_labelled
 from datamodules.tables.user_splits import Splitter
 
@@ -51,7 +50,7 @@ def load(source: TableSource) -> Table:
         split,
         named_columns=tuple(features.columns),
         file_rows=np.flatnonzero(labelled.has_target),
-        file_fingerprint=fingerprint(features.of_all_rows),
+        file_fingerprint=features_fingerprint(features.of_all_rows, features.columns),
         notes=tuple(notes),
     )
 

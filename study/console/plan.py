@@ -25,7 +25,7 @@ def announce(
     reused = sum(load.reused for load in loads)
     to_train = sum(load.to_train for load in loads)
     runs = sum(len(arm.runs) for arm in (*manifest.arms, *manifest.gap_arms))
-    say(f"Study {manifest.name} in {folder.path}: {runs:,} runs.")
+    say(f"Runs of the study in {folder.path}: {runs:,}.")
     say(f"Trainings: {reused:,} to reuse, {to_train:,} to train.")
     if folder.previous:
         _show_changes(folder.previous, manifest)

@@ -12,11 +12,8 @@ from datamodules.core.sources import listed
 from study.config.parsing import parse_override
 from study.predict import frames
 from study.predict.files import images_at, predict_file, reads_first_page
-from study.predict.finding import Wanted, find_model
 from study.saved_models.pool import Pool
 from study.store.spreadsheets import check_format, write_table
-
-__all__ = ["Wanted", "find_model", "for_images", "for_table"]
 
 
 def for_table(pool: Pool, path: Path, settings: Sequence[str], out: Path) -> list[str]:

@@ -18,6 +18,7 @@ from datamodules.tables.cells import Cells
 from datamodules.tables.column_reading import read_features
 from datamodules.tables.encoding import Encoder
 from datamodules.tables.features import as_input
+from datamodules.tables.table import features_fingerprint
 from datamodules.tables.tails import far_from
 from datamodules.text.datamodule import padded
 from datamodules.text.user_texts import texts_or_pairs
@@ -56,8 +57,9 @@ def predict_table(pool: Pool, cells: Cells) -> tuple[pd.DataFrame, list[str]]:
     outside = _out_of_range(card.columns, read, Scaler.of(pool.members[0].fitted, "features"))
     table["out_of_range"] = np.asarray(outside.any(1))
     notes = _notes(card.columns, values, outside)
-    is_studys_own = {member.card.fingerprint for member in pool.members} == {fingerprint(values)}
-    if is_studys_own:
+    # The cards of formats 1 and 2 hold the fingerprint of the values' every bit.
+    of_these_rows = features_fingerprint(values, card.columns), fingerprint(values)
+    if all(member.card.fingerprint in of_these_rows for member in pool.members):
         rows = np.arange(len(table))
         tested = [np.isin(rows, member.fitted["test_rows"]) for member in pool.members]
         table["test_row"] = np.all(tested, axis=0)

@@ -13,7 +13,7 @@ import numpy as np
 
 from datamodules.core.columns import Column
 from datamodules.core.dataset import Dataset
-from datamodules.core.digests import describe
+from datamodules.core.digests import describe, fingerprint
 from datamodules.core.splits import Assigned, Fixed, Gaps, Resampled, Rule, Stratified
 from datamodules.images.image_set import ImageSet
 from datamodules.tables.table import Table
@@ -49,7 +49,9 @@ def earlier_data_digest(dataset: Dataset) -> str | None:
     """Return the dataset's digest in formats 1 and 2, if it had another one there."""
     content: tuple[object, ...]
     if isinstance(dataset, Table) and _is_known(described := dataset.description):
-        arrays = filter(None, (described[name] for name in ("features", "targets", "outliers")))
+        arrays = [fingerprint(dataset.features), described["targets"]]
+        if described["outliers"]:
+            arrays.append(described["outliers"])
         columns = tuple(map(_column, dataset.columns))
         content = dataset.classes, _split(dataset.split), dataset.pixel_max, columns, *arrays
     elif isinstance(dataset, Texts) and _is_known(dataset.description):

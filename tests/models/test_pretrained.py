@@ -20,7 +20,8 @@ from study.config.user_files import data_options
 from study.dropout import convert
 from study.dropout.modes import forcing
 from study.models.pretrained import FineTuned
-from study.predict.command import Wanted, find_model, for_table
+from study.predict.command import for_table
+from study.predict.finding import Wanted, find_model
 from tests import examples
 from tests.helpers import TINY, record
 

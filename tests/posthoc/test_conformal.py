@@ -12,7 +12,8 @@ from study.likelihoods.categorical import Categorical
 from study.likelihoods.gaussian import Mixture
 from study.metrics.calibration import Coverage
 from study.posthoc.conformal import Conformal
-from study.predict.command import Wanted, find_model, for_table
+from study.predict.command import for_table
+from study.predict.finding import Wanted, find_model
 from tests import examples
 from tests.helpers import TINY, record, setup_of, table, tiny, trained
 

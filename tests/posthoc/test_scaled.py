@@ -12,7 +12,8 @@ from study import run_study
 from study.likelihoods.categorical import Categorical
 from study.likelihoods.gaussian import Mixture
 from study.posthoc.scaled import Scaled
-from study.predict.command import Wanted, find_model, for_table
+from study.predict.command import for_table
+from study.predict.finding import Wanted, find_model
 from tests import examples
 from tests.helpers import TINY, mlflow_runs, record, trained
 

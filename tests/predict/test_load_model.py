@@ -198,7 +198,7 @@ def test_a_fixed_split_pools_its_networks_and_keeps_its_test_rows(tmp_path):
     assert list(network.predict(frame).test_row) == [False] * 90 + [True] * 10
 
 
-def test_a_releases_folder_keeps_its_predictions_until_it_is_run(tmp_path):
+def test_a_releases_folder_keeps_its_predictions_until_it_is_run(tmp_path, processor_of_format_2):
     fixtures, orders = ROOT / "tests/fixtures/format-2", examples.orders()
     orders.to_csv(tmp_path / "orders.csv", index=False)
     folder = shutil.copytree(fixtures / "finished", tmp_path / "study")

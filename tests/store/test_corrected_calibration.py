@@ -27,7 +27,7 @@ def sync(folder):
 
 
 @pytest.fixture
-def second(tmp_path):
+def second(tmp_path, processor_of_format_2):
     """A copy of the second release's folder, beside the files that its config names."""
     examples.orders().to_csv(tmp_path / "orders.csv", index=False)
     examples.pets(tmp_path / "pets")

@@ -127,7 +127,7 @@ def copy_of_release(format_name, tmp_path):
     return folder
 
 
-def test_the_second_releases_models_are_verified_by_their_cards(tmp_path):
+def test_the_second_releases_models_are_verified_by_their_cards(tmp_path, processor_of_format_2):
     folder = copy_of_release("format-2", tmp_path)
     for path in saved_weights(folder):
         flip_a_bit(path)

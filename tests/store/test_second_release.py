@@ -40,7 +40,7 @@ def build(i, o):
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, processor_of_format_2):
     """A copy of the stored folder, beside the files that its config names."""
     examples.orders().to_csv(tmp_path / "orders.csv", index=False)
     examples.pets(tmp_path / "pets")

@@ -16,6 +16,7 @@ from datamodules.core.seeding import Member
 from datamodules.tables.cells import Cells
 from datamodules.tables.column_reading import read_features
 from datamodules.tables.sheet import read_sheet
+from tests import examples
 from tests.datamodules.tables.reading import CLEAN, load
 
 
@@ -250,3 +251,19 @@ def test_a_limit_is_named(saved, monkeypatch, limit):
     monkeypatch.setitem(limits.LIMITS, limit, 2)
     with pytest.raises(InputError, match=f"more than 2 {limit}"):
         saved(CLEAN)
+
+
+def test_a_digest_does_not_depend_on_the_last_bit_of_a_log_transform(tmp_path, monkeypatch):
+    """That bit differs between processors, and a study must not train again for it."""
+    orders, arcsinh, path = examples.orders(), np.arcsinh, tmp_path / "orders.csv"
+    orders.to_csv(path, index=False)
+    here = load(path, target="cost")
+    monkeypatch.setattr(np, "arcsinh", lambda values: np.nextafter(arcsinh(values), np.inf))
+    elsewhere = load(path, target="cost")
+    assert not np.array_equal(here.features, elsewhere.features, equal_nan=True)
+    assert here.info.digest == elsewhere.info.digest
+    assert here.file_fingerprint == elsewhere.file_fingerprint
+
+    orders.loc[3, "weight"] += 0.01
+    orders.to_csv(path, index=False)
+    assert load(path, target="cost").info.digest != here.info.digest
