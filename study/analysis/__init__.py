@@ -1,1 +1,1 @@
-"""Statistics and verdicts, as data. Draws nothing."""
+"""The statistics, the answers and the recommendation, as data for the views to show."""

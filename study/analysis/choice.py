@@ -28,7 +28,7 @@ class Choice(NamedTuple):
     expected_losses: Array
     """How much worse than the truly best method each is expected to be. NaN with one seed."""
     draws: Array
-    """Of shape (draws, methods): what the true means may be. NaN with one seed."""
+    """Samples of the true means, of shape (draws, methods). NaN with one seed."""
     optimism: float
     """By how much choosing on these scores flatters the chosen method's mean. NaN with one seed."""
 
@@ -44,10 +44,10 @@ def choose(losses: Array, correlation: float, tolerance: float) -> Choice:
     the tolerance of the best mean.
 
     Args:
-        losses: Of shape (methods, seeds), with the cheapest method first, and NaN for a seed that a
-            method lacks. Each must share a seed with those that have the most.
-        correlation: Between seeds, as in `Comparison`.
-        tolerance: A loss that is too small to pay for a dearer method.
+        losses: An array of shape (methods, seeds), with the cheapest method first and NaN for a
+            missing seed. Each must share a seed with those that have the most.
+        correlation: The correlation between seeds, as in `Comparison`.
+        tolerance: A loss that is too small to pay for a more expensive method.
     """
     means, differences = paired_means(losses)
     gaps = means - means.min()

@@ -11,12 +11,12 @@ from study.store.deployed import DeployedCard, has_tensors
 from study.store.runs import BASE, Run
 
 MOST_MEMBERS = 10
-"""Each member adds to the time of a prediction, and further ones gain next to nothing."""
+"""The largest ensemble. Further members slow a prediction down, and gain next to nothing."""
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """A model to deploy: the runs whose saved models it pools, and its description."""
+    """A model to deploy: the runs whose saved models it averages, and its description."""
 
     runs: list[Run]
     card: DeployedCard
@@ -75,7 +75,10 @@ def runs_with_models(problem: Problem, method: str) -> list[Run]:
 
 
 def _members(problem: Problem, runs: list[Run]) -> list[Run]:
-    """Pool a table's models. A network for images or text is too slow and large for that."""
+    """Return the runs to deploy: an ensemble for a table, and otherwise one network.
+
+    An ensemble of networks for images or text would be too slow and too large.
+    """
     if not runs:
         return []
     if problem.info.fixed_split and runs[0].final[0].engine == "estimator":

@@ -117,7 +117,7 @@ def method_explanation(method: str, settings: Mapping[str, Any] | None = None) -
     """Return one sentence that tells a newcomer what a method does.
 
     Args:
-        settings: Those of one of its arms. With them it quotes its rate or its number of trials.
+        settings: The settings of one of its arms, for quoting its rate or number of trials.
     """
     base, search = split_search(method)
     if not is_own(method):
@@ -148,7 +148,7 @@ def condition_label(condition: str) -> str:
 
 
 def _method_wording(name: str) -> Wording:
-    """A method that was registered without a wording goes by its name and its summary."""
+    """Return a method's wording, or else its config name and its registered summary."""
     if name in METHOD_WORDING:
         return METHOD_WORDING[name]
     summary = METHODS[name].summary

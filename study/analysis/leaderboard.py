@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from study.analysis.problem import Problem, comparable_means, scores_by_seed
+from study.analysis.means import comparable_means, scores_by_seed
+from study.analysis.problem import Problem, compute_column
 from study.analysis.recommendation import Recommendation, recommend
 from study.methods.base import Role
 from study.metrics import METRICS
@@ -33,7 +34,7 @@ class Score(NamedTuple):
     """A test metric over seeds. Both numbers are NaN where no seed has it."""
 
     mean: float
-    """Comparable between methods, even if their seeds differ. See `Row.adjusted`."""
+    """The mean, made comparable between methods whose seeds differ. See `Row.adjusted`."""
     error: float
     """The standard error over the method's own seeds. NaN for a single seed."""
 
@@ -43,8 +44,8 @@ class Row:
     """One method's row of a leaderboard."""
 
     rank: int | None
-    """By `score`, from 1; equal scores share a rank. None without a score, and for a method that
-    was passed over for failing, since the mean of its other seeds flatters it."""
+    """The rank by `score`, from 1. Equal scores share a rank. It is None without a score, and for
+    a method that was passed over for failing, since the mean of its other seeds flatters it."""
     method: str
     """The config name."""
     label: str
@@ -57,20 +58,20 @@ class Row:
     adjusted: bool
     """Whether it has fewer seeds than another method, so that its scores are not plain means."""
     seconds: float
-    """Of training for one seed, with every trial. Costs leave out the seeds that failed."""
+    """The training time for one seed, with every trial. Costs leave out the seeds that failed."""
     amortised: bool
     """Whether those seconds are a share of a stack of networks that trained together."""
     compute: float
-    """For one seed, in trainings. A pruned trial counts in part, and no network counts as 0."""
+    """The compute for one seed, in trainings. It is 0 for a method without a network."""
     trainings: float
     """How many trainings one seed started, pruned or not."""
     seeds: int
-    """How many ended with a score."""
+    """How many seeds ended with a score."""
     failed_seeds: int
-    """How many diverged or crashed."""
+    """How many seeds diverged or crashed."""
     planned_seeds: int
     rates: dict[str, float]
-    """By layer. It is empty for a method without dropout."""
+    """The saved models' median rate by layer. It is empty for a method without dropout."""
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,15 @@ class Leaderboard:
     metric: str
     """The key in `METRICS` of each row's `score`."""
     headline_metric: str | None
-    """That of its `headline`: the first of mIoU, accuracy, RMSE and NLL that is not `metric`."""
+    """The key of `headline`: the first of mIoU, accuracy, RMSE and NLL that is not `metric`."""
     rows: list[Row]
     recommendation: Recommendation | None
+
+    @property
+    def shown_metrics(self) -> list[str]:
+        """The metrics of its columns, beginning with the one that ranks it."""
+        metrics = (self.metric, self.headline_metric, CALIBRATION)
+        return list(dict.fromkeys(metric for metric in metrics if metric))
 
     def row(self, method: str) -> Row:
         """Return a method's row, by its config name."""
@@ -95,7 +102,7 @@ class Leaderboard:
 
 def leaderboard(problem: Problem) -> Leaderboard:
     """Rank the problem's methods, finished or not."""
-    metric = "return" if problem.info.task == "control" else problem.metric
+    metric = problem.ranking_metric
     ended_well = problem.results[problem.results.status == "ok"]
     present = (name for name in _HEADLINES if ended_well[name].notna().any())
     headline_metric = next((name for name in present if name != metric), None)
@@ -179,9 +186,10 @@ def _one_training(problem: Problem) -> tuple[str, float]:
     That is the one without dropout, if the study has it. Hiding methods does not change the unit.
     """
     problem = problem.unfiltered
-    unit = "passes" if problem.results.passes.notna().all() else "steps"
+    unit = compute_column(problem.results)
     costs: dict[str, list[float]] = {}
     for run in problem.runs:
         if run.arm.condition == BASE and run.status == "ok" and run.chosen.checks:
             costs.setdefault(run.arm.method, []).append(getattr(run.chosen, unit))
-    return unit, min(filter(None, map(fmean, costs.values())), default=math.nan)
+    means = [fmean(by_seed) for by_seed in costs.values()]
+    return unit, min((mean for mean in means if mean), default=math.nan)

@@ -9,7 +9,7 @@ from datamodules.core.errors import unknown
 from datamodules.core.sources import Section
 from study.config.keys import fields, validate
 from study.config.parsing import parse_override
-from study.config.schema import Names, NonNegative
+from study.config.values import Names, NonNegative
 from study.metrics import METRICS
 
 _ROPES: dict[str, Any] = {
@@ -17,12 +17,14 @@ _ROPES: dict[str, Any] = {
 }
 Rope = create_model("Rope", __base__=Section, **_ROPES)
 CLASS_NLL_SHARE = 0.05
-"""Of the baseline's NLL. For classes it narrows the default region, which may exceed all of it."""
+"""For classes, the largest default region of equivalence, as a share of the baseline's NLL."""
 AGENT_ROPE = 0.05
 """The region of equivalence of an agent's return, as a share of a random policy's."""
 
 
 class Options(Section):
+    """The choices of what a report shows, and of which differences it treats as a tie."""
+
     datasets: Names | None = None
     """Show only these datasets, in this order."""
     methods: Names | None = None
@@ -36,6 +38,7 @@ class Options(Section):
 
 
 def parse_options(settings: Sequence[str]) -> Options:
+    """Return the options that these `KEY=VALUE` arguments set."""
     keys = [key for key, _ in fields(Options) if key != "labels"]
     flat: dict[str, Any] = {"labels": {}}
     for setting in settings:

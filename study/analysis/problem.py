@@ -1,7 +1,6 @@
-"""One dataset with one model: what a figure, or a group of table rows, is about."""
+"""A problem, which is one dataset with one model, and the comparisons of its methods."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,11 +10,12 @@ import pandas as pd
 
 from datamodules.core.descriptions import DatasetInfo
 from study.analysis.labels import method_explanation
+from study.analysis.means import mean_or_nan, paired_differences, scores_by_seed
 from study.analysis.options import CLASS_NLL_SHARE
 from study.analysis.selection import Selection
 from study.analysis.statistics import Comparison, Looks, Verdict, interval_level
 from study.core.keys import file_stem
-from study.methods import CHANCE, NO_DROPOUT, is_own, method_for, rank, split_name
+from study.methods import is_own, rank, split_name
 from study.methods.base import Role
 from study.metrics import METRICS
 from study.posthoc import STEPS
@@ -23,7 +23,6 @@ from study.store.runs import BASE, Arm, Run
 
 _HEADLINES = ("miou", "accuracy", "rmse")
 _CALIBRATION = ("ece", "calibration_rmse")
-_MOST_CURVES = 6
 
 
 @dataclass(frozen=True)
@@ -44,11 +43,12 @@ class Problem:
 
     @property
     def name(self) -> str:
+        """The name that readers see, with the user's labels."""
         return " ".join(map(self.selection.label, self._names))
 
     @property
     def stem(self) -> str:
-        """For file names, which labels do not change."""
+        """The name in file names, which labels do not change."""
         return file_stem("-".join(self._names))
 
     @property
@@ -57,15 +57,18 @@ class Problem:
 
     @cached_property
     def arms(self) -> list[Arm]:
+        """Its arms under every condition."""
         arms = self.selection.manifest.arms
         return [arm for arm in arms if (arm.dataset, arm.model) == (self.dataset, self.model)]
 
     @property
     def base_arms(self) -> list[Arm]:
+        """Its arms under the base condition: one for each method."""
         return [arm for arm in self.arms if arm.condition == BASE]
 
     @cached_property
     def runs(self) -> list[Run]:
+        """Its finished runs under every condition."""
         pair = self.dataset, self.model
         runs = [run for run in self.selection.runs if run.arm.series[:2] == pair]
         if self.seeds is None:
@@ -86,8 +89,13 @@ class Problem:
 
     @property
     def metric(self) -> str:
-        """What the study goes by."""
+        """The metric that the study optimises."""
         return self.base_arms[0].metric
+
+    @property
+    def ranking_metric(self) -> str:
+        """The metric that ranks the methods: an agent's return, and otherwise the study's."""
+        return "return" if self.info.task == "control" else self.metric
 
     @property
     def learning_metric(self) -> str:
@@ -96,6 +104,7 @@ class Problem:
 
     @property
     def inference(self) -> str:
+        """Whether the study scores with MC dropout (`mc`) or with dropout off (`mean`)."""
         return self.base_arms[0].inference
 
     @property
@@ -112,7 +121,7 @@ class Problem:
 
     @cached_property
     def with_controls(self) -> "Problem":
-        """With those that the answers need, though the report may not show them."""
+        """The problem with the controls that the answers need, even if the report hides them."""
         whole = self.selection.with_controls
         return self if whole is self.selection else replace(self, selection=whole)
 
@@ -128,15 +137,17 @@ class Problem:
 
     @property
     def pair(self) -> list[str]:
-        """The learned and the searched method that a verdict goes by, as far as there are any."""
+        """The learned and the searched method that the answers test, if the study has them."""
         return self.learned[:1] + self.searched[:1]
 
     @property
     def learned(self) -> list[str]:
+        """The finished methods that learn their rates, in the order of the registry."""
         return sorted(self.methods("learned"), key=lambda method: (rank(method), method))
 
     @property
     def searched(self) -> list[str]:
+        """The finished methods that search for their rates, in the order of the registry."""
         return sorted(self.methods("searched"), key=lambda method: (rank(method), method))
 
     @property
@@ -145,38 +156,22 @@ class Problem:
         return [method for method in self.finished if is_own(method)]
 
     def methods(self, role: Role) -> list[str]:
+        """Return the methods of this role that have finished a run."""
         roles = {arm.method: arm.role for arm in self.arms}
         return [name for name in self.finished if roles[name] == role]
 
     def planned(self, role: Role) -> list[str]:
+        """Return the methods of this role, whether or not they have finished a run."""
         return sorted((arm.method for arm in self.base_arms if arm.role == role), key=rank)
 
     def is_echo(self, method: str) -> bool:
-        """Whether it repeats the distribution of another method here, as a conformal step does."""
+        """Return whether the method repeats another's predictions, as a conformal step does."""
         base, step = split_name(method)
         refit = any(arm.settings.get("refit") for arm in self.base_arms)
         return step in STEPS and STEPS[step].calibrates and base in self.finished and not refit
 
-    def drawn(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The rows of as many methods as one panel can show.
-
-        They are those of the three answers, the user's own, the other learned ones, and the best
-        without dropout.
-        """
-        shown = [m for m in self.finished if m != CHANCE] or self.finished
-        if len(shown) > _MOST_CURVES and not self.selection.options.methods:
-            means = METRICS[self.metric].sign * self.results.groupby("method")[self.metric].mean()
-            rivals = (m for m in means.sort_values().index if method_for(m).rule == "off")
-            rivals = (
-                m for m in rivals if m != split_name(NO_DROPOUT)[0] or NO_DROPOUT not in shown
-            )
-            learned = (m for m in self.learned if not rank(m)[0])
-            ranked = dict.fromkeys([*self.pair, NO_DROPOUT, *self.own, *learned, *rivals])
-            shown = [m for m in ranked if m in shown and not self.is_echo(m)][:_MOST_CURVES]
-        return table[table.method.isin(shown)]
-
     def validation_loss(self, method: str) -> float:
-        """The mean over seeds. It is infinite if one of them diverged, and NaN without runs."""
+        """Return the mean over seeds: infinity if one diverged, and NaN without runs."""
         fits = (r.chosen for r in self.runs if (r.arm.method, r.arm.condition) == (method, BASE))
         losses = [fit.validation_loss if fit.status == "ok" else math.inf for fit in fits]
         return float(pd.Series(losses, dtype=float).mean())
@@ -202,15 +197,16 @@ class Problem:
         return list(shares.index[shares >= 0.5])
 
     def rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return the rows of a table that belong to this dataset and model."""
         return table[(table.dataset == self.dataset) & (table.model == self.model)]
 
     def base(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Its rows in the base condition, under its inference where the table has both kinds."""
+        """Return the problem's rows in the base condition, under the study's inference."""
         table = self.rows(table[table.condition == BASE])
         return table[table.inference == self.inference] if "inference" in table else table
 
     def chosen_rates(self) -> pd.DataFrame:
-        """The base condition's rates: those that were learned or searched for, and a user's."""
+        """Return the base condition's rates for learned, searched and the user's own methods."""
         rates = without_posthoc(self.base(self.selection.dropout))
         return rates[rates.method.isin(self.learned + self.searched + self.own)].dropna(subset="p")
 
@@ -231,74 +227,57 @@ class Problem:
         return method_explanation(method, settings)
 
     def compare(self, method: str, against: str, metric: str) -> Comparison | None:
+        """Return the paired comparison of two methods, or None if they share no seed."""
         if method not in self._by_method or against not in self._by_method:
             return None
         return self.paired(self._by_method[method], self._by_method[against], metric)
 
     def worse_headline(self, method: str, against: str) -> str | None:
-        """A metric that readers look at first, if its mean is worse by more than its region."""
-        found = {metric: self.compare(method, against, metric) for metric in _HEADLINES}
-        worse = (m for m, each in found.items() if each and each.gain < -each.rope)
-        return next((metric for metric in worse if metric != self.metric), None)
+        """Return mIoU, accuracy or RMSE if the method's mean is worse in it by more than a tie."""
+        for metric in _HEADLINES:
+            comparison = self.compare(method, against, metric)
+            if metric != self.metric and comparison and comparison.gain < -comparison.rope:
+                return metric
+        return None
 
     def verdict(self, method: str, against: str, metric: str | None = None) -> Verdict:
-        found = self.compare(method, against, metric or self.metric)
-        if not found or (found.verdict == "equivalent" and self.worse_headline(method, against)):
+        """Return the comparison's verdict. A worse headline metric rules out an equivalence."""
+        comparison = self.compare(method, against, metric or self.metric)
+        if not comparison or (
+            comparison.verdict == "equivalent" and self.worse_headline(method, against)
+        ):
             return "undecided"
-        return found.verdict
+        return comparison.verdict
 
     def paired(self, runs: pd.DataFrame, against: pd.DataFrame, metric: str) -> Comparison | None:
-        """Over the seeds for which both have the metric, if there are any."""
+        """Compare two sets of results on the seeds where both have the metric, if there are any."""
         baseline = scores_by_seed(against, metric)
-        if not (differences := _differences(scores_by_seed(runs, metric), baseline)):
+        if not (differences := paired_differences(scores_by_seed(runs, metric), baseline)):
             return None
-        level = _mean(baseline.values())
+        baseline_mean = mean_or_nan(baseline.values())
         info, ropes = self.info, self.selection.options.rope
-        rope = getattr(ropes, metric, 0.0) * (level if METRICS[metric].relative else 1)
-        if metric == "nll" and info.classes and metric not in ropes.model_fields_set:  # type: ignore[attr-defined]
-            rope = min(rope, CLASS_NLL_SHARE * level)
+        rope = getattr(ropes, metric, 0.0)
+        if METRICS[metric].relative:
+            rope *= baseline_mean
+        is_default = metric not in ropes.model_fields_set  # type: ignore[attr-defined]
+        if metric == "nll" and info.classes and is_default:
+            rope = min(rope, CLASS_NLL_SHARE * baseline_mean)
         lower_is_better = METRICS[metric].better == "lower"
-        found = Comparison.of(differences, self.correlation, float(rope), lower_is_better)
-        return replace(found, level=interval_level(self.looks, info.resampled, found.seeds))
+        comparison = Comparison.of(differences, self.correlation, float(rope), lower_is_better)
+        return replace(
+            comparison, level=interval_level(self.looks, info.resampled, comparison.seeds)
+        )
 
 
 def problems(selection: Selection) -> list[Problem]:
+    """Return each dataset and model of the selection, in its order."""
     pairs = dict.fromkeys((arm.dataset, arm.model) for arm in selection.manifest.arms)
     return [Problem(selection, *pair) for pair in pairs]
 
 
-def scores_by_seed(runs: pd.DataFrame, metric: str) -> dict[int, float]:
-    """Return the seeds that have a score. For so few, a dict is far quicker than pandas."""
-    pairs = zip(runs["seed"].tolist(), runs[metric].tolist(), strict=True)
-    return {seed: score for seed, score in pairs if not math.isnan(score)}
-
-
-def comparable_means(groups: Sequence[Mapping[int, float]], metric: str) -> list[float]:
-    """Return the mean of each group's scores by seed, as if it had the seeds of the fullest group.
-
-    Splits differ far more than methods do, so plain means over different seeds cannot be ranked.
-    As in the recommendation, the best of the groups with the most seeds is the reference.
-    """
-    sign = METRICS[metric].sign
-    reference = min(groups, key=lambda each: (-len(each), sign * _mean(each.values())), default={})
-    means = []
-    for scores in groups:
-        differences = _differences(scores, reference)
-        if differences and scores.keys() != reference.keys():
-            means.append(_mean(reference.values()) + _mean(differences))
-        else:
-            means.append(_mean(scores.values()))
-    return means
-
-
-def _differences(scores: Mapping[int, float], baseline: Mapping[int, float]) -> list[float]:
-    """Return the differences on shared seeds. Two infinite scores have none."""
-    shared = (scores[seed] - baseline[seed] for seed in scores if seed in baseline)
-    return [difference for difference in shared if not math.isnan(difference)]
-
-
-def _mean(values: Collection[float]) -> float:
-    return float(np.mean(list(values))) if values else math.nan
+def compute_column(results: pd.DataFrame) -> str:
+    """Return the column that measures compute: `passes`, or `steps` if a run lacks those."""
+    return "passes" if results.passes.notna().all() else "steps"
 
 
 def without_posthoc(table: pd.DataFrame) -> pd.DataFrame:
@@ -310,9 +289,3 @@ def without_posthoc(table: pd.DataFrame) -> pd.DataFrame:
     for name in sorted(table.method.unique(), key=rank):
         by_base.setdefault(split_name(name)[0], name)
     return table[table.method.isin(by_base.values())]
-
-
-def spaced(layers: list[str], most: int) -> list[str]:
-    """At most this many layers, evenly from the first to the last."""
-    count = min(most, len(layers))
-    return [layers[round(i * (len(layers) - 1) / max(1, count - 1))] for i in range(count)]

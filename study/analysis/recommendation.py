@@ -8,7 +8,7 @@ import pandas as pd
 
 from study.analysis.choice import choose
 from study.analysis.options import AGENT_ROPE
-from study.analysis.problem import Problem, problems
+from study.analysis.problem import Problem, compute_column, problems
 from study.analysis.selection import Selection
 from study.analysis.statistics import Comparison
 from study.methods import CHANCE, rank
@@ -16,10 +16,10 @@ from study.metrics import METRICS
 from study.store.folder import StudyFolder
 from study.store.runs import BASE
 
-_TOLERANCE_SHARE = 0.2  # Of the region of equivalence.
+_TOLERANCE_SHARE = 0.2  # The tolerance, as a share of the region of equivalence.
 _CLEAR_ERRORS = 3  # A gain of so many standard errors is more than noise, however small it is.
 _ROLES_BY_SIMPLICITY = ("control", "reference", "learned", "searched")
-_TOO_MANY_FAILURES = 0.5  # Of a method's seeds. The others then say little about the method.
+_TOO_MANY_FAILURES = 0.5  # After this share of failed seeds, the others say little.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Recommendation:
     seeds: tuple[int, ...]
     """The seeds on which the method ended well."""
     rates: dict[str, float]
-    """By layer, the median rate of its saved models. It is empty for a method without dropout."""
+    """The median rate of its saved models by layer. It is empty for a method without dropout."""
     metric: str
     expected_loss: float
     """How much worse than the truly best method it is expected to be. NaN with one seed."""
@@ -53,10 +53,10 @@ class Recommendation:
     gap: float
     """How far the recommended method's mean is behind the leader's."""
     shortfalls: dict[str, float]
-    """By candidate, what the choice held against the tolerance: its expected loss, or, where the
-    scores are too noisy for any of those to pass, how far its mean is behind the leader's."""
+    """The number that each candidate had to keep under the tolerance. That is its expected loss,
+    or its mean's distance from the leader's if the scores are too noisy for any to pass."""
     tolerance: float
-    """A loss that is too small to pay for a dearer method."""
+    """A loss that is too small to pay for a more expensive method."""
     rivals: tuple[str, ...]
     """The methods that may yet prove better by enough to matter."""
     unreliable: tuple[str, ...]
@@ -65,19 +65,14 @@ class Recommendation:
 
 def recommendations_in(folder: StudyFolder) -> dict[tuple[str, str], Recommendation]:
     """Return the recommendations of a study folder, finished or not, by dataset and model."""
-    return recommendations(Selection([folder]))
-
-
-def recommendations(selection: Selection) -> dict[tuple[str, str], Recommendation]:
-    """Return the recommendation of each dataset and model that has a score."""
-    found = (recommend(problem) for problem in problems(selection))
+    found = (recommend(problem) for problem in problems(Selection([folder])))
     return {(each.dataset, each.model): each for each in found if each}
 
 
 def recommend(problem: Problem) -> Recommendation | None:
     """Return the cheapest method that is about as good as the best, or None without any score."""
     problem = problem.with_controls
-    metric = "return" if problem.info.task == "control" else problem.metric
+    metric = problem.ranking_metric
     sign = METRICS[metric].sign
     scores = problem.scores(metric)
     if scores.empty:
@@ -157,8 +152,7 @@ def _cheapest_first(problem: Problem, methods: list[str]) -> list[str]:
     no network come first.
     """
     results = problem.results[problem.results.status == "ok"]
-    unit = "passes" if results.passes.notna().all() else "steps"
-    compute = results.groupby("method")[unit].mean()
+    compute = results.groupby("method")[compute_column(results)].mean()
     least = compute[compute > 0].min()
     roles = {arm.method: arm.role for arm in problem.base_arms}
     rates = problem.base(problem.selection.dropout)
@@ -202,8 +196,10 @@ def _beats_a_constant(problem: Problem, method: str, optimism: float) -> bool:
 
 def _gains_by_noise_shape(problem: Problem, method: str) -> bool:
     """Return whether a regression's predictions are no closer to the targets than a constant's."""
-    found = problem.compare(method, CHANCE, "rmse")
-    return bool(found and method != CHANCE and found.gain <= found.rope and not _is_clear(found))
+    rmse = problem.compare(method, CHANCE, "rmse")
+    if rmse is None or method == CHANCE:
+        return False
+    return rmse.gain <= rmse.rope and not _is_clear(rmse)
 
 
 def _is_clear(found: Comparison) -> bool:

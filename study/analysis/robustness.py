@@ -14,6 +14,7 @@ _COLUMNS += ["saved_low", "saved_high"]
 
 
 def varies_start(conditions: "pd.Series[str]") -> "pd.Series[bool]":
+    """Return which conditions are the base one, or differ from it only in the starting rate."""
     return (conditions == BASE) | conditions.astype(str).str.startswith("init_p=")
 
 
@@ -41,7 +42,7 @@ def start_effects(problem: Problem) -> dict[str, Comparison]:
 
 
 def robustness(tables: StudyTables) -> pd.DataFrame:
-    """One row per dataset, model, method and layer, over the seeds that finished from every start.
+    """Return a row per dataset, model, method and layer, over the seeds that have every start.
 
     A spread is the largest value less the smallest, across starts. `nll_spread` is that of the
     mean test NLL. `logit_spread` is that of the layer's last logit, averaged over seeds. `p_low`

@@ -15,7 +15,7 @@ ROUNDS = (5, 10, 20)
 The levels in `statistics.py` hold for these looks, and benchmarks/verdicts.py checks that they do.
 """
 _LEAST_CHANCE = 0.2
-"""An answer gets another round only if the remaining rounds have this chance to decide it."""
+"""The chance to decide an answer that the remaining rounds need, for it to get another."""
 
 
 @dataclass(frozen=True)

@@ -23,42 +23,52 @@ _HOW_IT_RAN = re.compile(r", (\d+ threads?|bfloat16|TF32|cuDNN autotuning)(?=[,)
 
 
 class Selection(StudyTables):
+    """The runs of one or more study folders, as tables of the datasets and methods to show.
+
+    Raises:
+        InputError: If the folders conflict, or the options name something that they lack.
+    """
+
     def __init__(self, folders: Sequence[StudyFolder], options: Options | None = None) -> None:
         self.options = options or Options()
-        self._folders, self.sources = folders, [folder.manifest for folder in folders]
+        self._folders = folders
+        self.sources = [folder.manifest for folder in folders]
+        """Each folder's own manifest. `manifest` joins them, and has only the selected arms."""
         _refuse_conflicts(folders)
-        arms = self._selected(_joined_arms(arm for m in self.sources for arm in m.arms))
-        gaps = {
-            arm.series: arm for arm in _joined_arms(a for m in self.sources for a in m.gap_arms)
-        }
-        gap_arms = [
-            gaps[arm.series] for arm in arms if arm.condition == BASE and arm.series in gaps
-        ]
-        datasets = {name: info for m in self.sources for name, info in m.datasets.items()}
+        arms = self._selected(_joined_arms(arm for source in self.sources for arm in source.arms))
+        all_gap_arms = _joined_arms(arm for source in self.sources for arm in source.gap_arms)
+        by_series = {arm.series: arm for arm in all_gap_arms}
+        base_series = [arm.series for arm in arms if arm.condition == BASE]
+        gap_arms = [by_series[series] for series in base_series if series in by_series]
+        datasets = {name: info for source in self.sources for name, info in source.datasets.items()}
         manifest = Manifest(
-            name=" + ".join(dict.fromkeys(m.name for m in self.sources)),
+            name=" + ".join(dict.fromkeys(source.name for source in self.sources)),
             config={},
             datasets={arm.dataset: datasets[arm.dataset] for arm in arms},
             arms=arms,
             gap_arms=gap_arms,
             redone={},
             data_dir=None,
-            feature_seconds={k: v for m in self.sources for k, v in m.feature_seconds.items()},
-            notes={k: v for m in self.sources for k, v in m.notes.items()},
-            auto_seeds=[name for m in self.sources for name in m.auto_seeds],
-            extended=[name for m in self.sources for name in m.extended],
+            feature_seconds={
+                k: v for source in self.sources for k, v in source.feature_seconds.items()
+            },
+            notes={k: v for source in self.sources for k, v in source.notes.items()},
+            auto_seeds=[name for source in self.sources for name in source.auto_seeds],
+            extended=[name for source in self.sources for name in source.extended],
         )
         super().__init__(
-            manifest, _joined_runs(folders, arms), _joined_runs(folders, gap_arms, True)
+            manifest, _joined_runs(folders, arms), _joined_runs(folders, gap_arms, gaps=True)
         )
 
     @cached_property
     def with_controls(self) -> "Selection":
+        """The selection with any control that the answers need and the options hide."""
         present = {arm.method for manifest in self.sources for arm in manifest.arms}
-        hidden = [m for m in (CHANCE, NO_DROPOUT, SLOWER) if m in present and m not in self.methods]
+        controls = [method for method in (CHANCE, NO_DROPOUT, SLOWER) if method in present]
+        hidden = [method for method in controls if method not in self.methods]
         if not (hidden and self.options.methods):
             return self
-        methods = [*self.options.methods, *(m for m in hidden if m not in self.options.methods)]
+        methods = list(dict.fromkeys([*self.options.methods, *hidden]))
         return Selection(self._folders, self.options.model_copy(update={"methods": methods}))
 
     @cached_property
@@ -81,7 +91,7 @@ class Selection(StudyTables):
 
     @cached_property
     def judged(self) -> pd.DataFrame:
-        """One row of results per run, under the inference that its arm goes by."""
+        """One row of results per run, under the inference that the study optimises."""
         chosen = [(*arm.series, arm.condition, arm.inference) for arm in self.manifest.arms]
         keys = pd.MultiIndex.from_frame(self.results[[*ARM, "inference"]])
         return self.results[keys.isin(chosen)]
@@ -101,8 +111,8 @@ class Selection(StudyTables):
             ("method", self.options.methods or (), methods),
             ("name to label", self.options.labels, datasets + models + methods),
         ):
-            if strangers := [name for name in wanted if name not in present]:
-                raise unknown(kind, strangers[0], present)
+            if unknown_names := [name for name in wanted if name not in present]:
+                raise unknown(kind, unknown_names[0], present)
         datasets, methods = self.options.datasets or datasets, self.options.methods or methods
         chosen = [arm for arm in arms if arm.dataset in datasets and arm.method in methods]
         if not chosen:
@@ -115,7 +125,7 @@ class Selection(StudyTables):
 
 
 def hardware(device: str) -> str:
-    """Return a fit's device without its precision, threads and tuning, which are no hardware."""
+    """Return a training's device without its precision, threads and tuning."""
     return _HOW_IT_RAN.sub("", device)
 
 
@@ -128,12 +138,17 @@ def _joined_arms(arms: Iterable[Arm]) -> list[Arm]:
 
 
 def _joined_runs(folders: Sequence[StudyFolder], arms: list[Arm], gaps: bool = False) -> list[Run]:
-    """A run may stand in two folders, as in a copy, if both give the same result."""
+    """Return the arms' finished runs. One may be in two folders, if its results agree."""
 
     def agree(one: Run, other: Run) -> bool:
-        """One of them may have gained newer metrics since."""
-        pairs = ((one.scores[kind].metrics, other.scores[kind].metrics) for kind in one.scores)
-        return one.scores.keys() == other.scores.keys() and all(a | b == b | a for a, b in pairs)
+        """Compare only the metrics that both have, since one may have gained newer ones."""
+        if one.scores.keys() != other.scores.keys():
+            return False
+        for inference, scores in one.scores.items():
+            ours, theirs = scores.metrics, other.scores[inference].metrics
+            if ours | theirs != theirs | ours:
+                return False
+        return True
 
     runs: dict[Cell, Run] = {}
     origins: dict[Cell, StudyFolder] = {}
@@ -147,7 +162,7 @@ def _joined_runs(folders: Sequence[StudyFolder], arms: list[Arm], gaps: bool = F
 
 
 def _refuse_conflicts(folders: Sequence[StudyFolder]) -> None:
-    """Methods from two folders can be compared only on the same data and the same settings."""
+    """Raise an error if two folders differ in a dataset or in a setting that they share."""
     seen: dict[object, tuple[object, StudyFolder]] = {}
     for folder in folders:
         manifest = folder.manifest

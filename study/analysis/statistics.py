@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
 LEAST_SEEDS = 3
-"""For a claim that a difference is too small to matter. Two seeds may agree by luck."""
-_SEED_COUNTS, _LIKELY, _FUTURES = (3, 5, 10, 20, 50, 100), 0.8, 10_000
+"""The fewest seeds that can show a tie, since two may agree by luck."""
+_SEED_COUNTS = (3, 5, 10, 20, 50, 100)  # The totals that a forecast considers.
+_LIKELY = 0.8
+_FUTURES = 10_000  # The number of simulated continuations of a study.
 # Only undecided cases get a forecast, and they lie nearer to the edge than a flat prior expects.
 _DISCOUNT = 0.95
 
@@ -20,8 +22,8 @@ Looks = Literal["once", "rounds", "extended"]
 seeds were added by hand."""
 
 # Each keeps wrong answers under 5% over all looks, in every error model of benchmarks/verdicts.py.
-# They are far above 95% because a few seeds may all miss a method's rare bad fits. On a fixed split
-# such fits can be the only noise that there is, so it needs more.
+# They are far above 95% because a few seeds may all miss a method's rare bad trainings. On a fixed
+# split those can be the only noise that there is, so it needs a higher level.
 _LEVELS_IF_RESAMPLED = {"once": 0.975, "rounds": 0.992, "extended": 0.999}
 _LEVELS_IF_FIXED = {"once": 0.993, "rounds": 0.999, "extended": 0.9999}
 _LEVEL_FOR_TWO_SEEDS = 0.98  # The tails of Student's t then allow for most of a skew already.
@@ -53,9 +55,9 @@ class Forecast(NamedTuple):
     """How likely more seeds are to decide an answer."""
 
     seeds: int
-    """In all, those so far included."""
+    """The total number of seeds, including those that have run."""
     chance: float
-    """That they decide it."""
+    """The probability that they decide the answer."""
 
     @property
     def likely(self) -> bool:
@@ -70,17 +72,18 @@ class Comparison:
     deviation: float
     seeds: int
     correlation: float
-    """Between seeds: the test share where splits are resampled, and 0 for a fixed split."""
+    """The correlation between seeds: the test share of resampled splits, or 0 on a fixed one."""
     rope: float
-    """Differences smaller than this do not matter."""
+    """The region of practical equivalence: smaller differences are treated as a tie."""
     lower_is_better: bool = True
     level: float = 0.95
-    """Of the interval, which decides only if all of it lies on one side of the region's edge."""
+    """The level of the interval."""
 
     @classmethod
     def of(
         cls, differences: ArrayLike, correlation: float, rope: float, lower_is_better: bool = True
     ) -> Self:
+        """Return the comparison for these differences, of which there is one for each seed."""
         values = np.asarray(differences, dtype=float)
         deviation = float(values.std(ddof=1)) if len(values) > 1 else math.nan
         return cls(float(values.mean()), deviation, len(values), correlation, rope, lower_is_better)
@@ -92,11 +95,12 @@ class Comparison:
 
     @property
     def scale(self) -> float:
+        """The standard error of the mean difference."""
         return self.deviation * error_factor(self.seeds, self.correlation)
 
     @property
     def margin(self) -> float:
-        """Half of the interval. NaN for a single seed."""
+        """Half of the interval's width. It is NaN for a single seed."""
         return self.deviation * margin_factor(self.seeds, self.correlation, self.level)
 
     @property
@@ -105,11 +109,12 @@ class Comparison:
 
     @property
     def tells_apart(self) -> bool:
+        """Whether the interval excludes 0, however small the difference is."""
         return abs(self.mean) > self.margin
 
     @property
     def chances(self) -> dict[Verdict, float]:
-        """NaN for a single seed."""
+        """The posterior probability of each verdict. They are NaN for a single seed."""
         if self.scale == 0:
             better, worse = float(self.gain > self.rope), float(self.gain < -self.rope)
         else:
@@ -119,6 +124,7 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
+        """Where the whole interval lies: beyond the region of equivalence, in it, or neither."""
         if abs(self.gain) - self.margin > self.rope:
             return "better" if self.gain > 0 else "worse"
         within = abs(self.gain) + self.margin <= self.rope and self.seeds >= LEAST_SEEDS
@@ -126,12 +132,13 @@ class Comparison:
 
     @property
     def no_worse(self) -> bool:
-        """Better or equivalent, though it may be unclear which."""
+        """Whether the method is better or equivalent, though it may be unclear which."""
         clear = self.gain - self.margin >= -self.rope and self.seeds >= LEAST_SEEDS
         return clear or self.verdict == "better"
 
     @property
     def no_better(self) -> bool:
+        """Whether the method is worse or equivalent, though it may be unclear which."""
         clear = self.gain + self.margin <= self.rope and self.seeds >= LEAST_SEEDS
         return clear or self.verdict == "worse"
 

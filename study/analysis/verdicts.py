@@ -36,7 +36,7 @@ class Answer:
 
     value: str = "undecided"
     reason: Reason | None = None
-    """What bears on it beside the interval."""
+    """The reason for the answer, where that is something other than the interval."""
     names: tuple[str, ...] = ()
     """The methods that are missing or unfinished, or the headline metric that is worse."""
     method: str | None = None
@@ -79,6 +79,8 @@ class Answer:
 
 
 class Answers(NamedTuple):
+    """The answers to the three questions, by their column names in verdicts.csv."""
+
     learns: Answer
     dropout_helps: Answer
     verdict: Answer
@@ -99,7 +101,10 @@ def decide(problem: Problem) -> Answers:
 
 
 def either_is_better(comparisons: Sequence[Comparison]) -> tuple[str, int, Comparison]:
-    """Return yes if one is better beyond the region, no if none is; and the one that shows it."""
+    """Return whether any comparison shows a clear gain: `yes`, `no` or `undecided`.
+
+    The result also has the index of the comparison that shows it best, and that comparison.
+    """
     places = range(len(comparisons))
     if better := [place for place in places if comparisons[place].verdict == "better"]:
         return "yes", better[0], comparisons[better[0]]
@@ -109,6 +114,7 @@ def either_is_better(comparisons: Sequence[Comparison]) -> tuple[str, int, Compa
 
 
 def is_as_good(comparison: Comparison) -> str:
+    """Return whether to stop searching, given the learned rates' comparison with the search."""
     if comparison.no_worse:
         return "stop-searching"
     return "keep-searching" if comparison.verdict == "worse" else "undecided"
@@ -126,8 +132,10 @@ def _learns(problem: Problem) -> Answer:
 
 
 def _dropout_helps(problem: Problem) -> Answer:
+    """Answer against the control without dropout that does better on the validation data."""
     methods = problem.pair or [m for m in problem.finished if method_for(m).rule != "off"][:2]
-    plain, slower = (_beats(problem, methods, c, problem.metric) for c in (NO_DROPOUT, SLOWER))
+    plain = _beats(problem, methods, NO_DROPOUT, problem.metric)
+    slower = _beats(problem, methods, SLOWER, problem.metric)
     answer, other = plain, slower
     if problem.validation_loss(SLOWER) < problem.validation_loss(NO_DROPOUT):
         answer, other = slower, plain
@@ -150,27 +158,46 @@ def _gain(answer: Answer) -> float:
 
 
 def _gains(answer: Answer) -> bool:
+    """Return whether the mean gain is larger than a tie, whatever its interval."""
     return bool(answer.comparison and answer.comparison.gain > answer.comparison.rope)
 
 
 def _beats(problem: Problem, methods: Sequence[str], against: str, metric: str) -> Answer:
+    """Answer whether any of the methods is better than the one that they are set against."""
     found = {m: each for m in methods if (each := problem.compare(m, against, metric))}
     if not found:
-        return _lacking(problem, *[FIRST_LEARNED] * (not methods), against)
+        if not methods:
+            return _lacking(problem, FIRST_LEARNED, against)
+        return _lacking(problem, against)
     value, place, comparison = either_is_better(list(found.values()))
-    method = list(found)[place]
-    return Answer(value, None, (), method, against, metric, comparison, comparison.rope, found)
+    return Answer(
+        value,
+        method=list(found)[place],
+        against=against,
+        metric=metric,
+        comparison=comparison,
+        edge=comparison.rope,
+        candidates=found,
+    )
 
 
 def _verdict(problem: Problem) -> Answer:
+    """Answer whether the learned rates are as good as the search."""
     # Fixed beforehand. Taking whichever scored best on the test rows would flatter learned rates.
     learned = next(iter(problem.learned or problem.planned("learned")), FIRST_LEARNED)
     searched = next(iter(problem.searched or problem.planned("searched")), FIRST_SEARCHED)
     if not (comparison := problem.compare(learned, searched, problem.metric)):
         return _lacking(problem, learned, searched)
     value = is_as_good(comparison)
-    edge, found = -comparison.rope, {learned: comparison}
-    answer = Answer(value, None, (), learned, searched, problem.metric, comparison, edge, found)
+    answer = Answer(
+        value,
+        method=learned,
+        against=searched,
+        metric=problem.metric,
+        comparison=comparison,
+        edge=-comparison.rope,
+        candidates={learned: comparison},
+    )
     if value != "keep-searching" and (worse := problem.worse_headline(learned, searched)):
         return answer.withheld("headline", worse)
     if value == "stop-searching" and problem.lost_seeds(learned) > problem.lost_seeds(searched):
@@ -179,6 +206,7 @@ def _verdict(problem: Problem) -> Answer:
 
 
 def _lacking(problem: Problem, *needed: str) -> Answer:
+    """Return an undecided answer, for methods that are missing or have not finished."""
     planned = {arm.method for arm in problem.base_arms}
     if missing := tuple(method for method in needed if method not in planned):
         return Answer(reason="missing", names=missing)
@@ -191,18 +219,29 @@ def _agent_learns(problem: Problem) -> Answer:
     if runs.empty:
         return Answer(reason="unfinished")
     rope = AGENT_ROPE * abs(runs.random_return.mean())
-    comparison = Comparison.of(runs["return"] - runs.random_return, 0.0, rope, False)
-    comparison = replace(comparison, level=interval_level(problem.looks, False, len(runs)))
+    comparison = Comparison.of(
+        runs["return"] - runs.random_return, 0.0, rope, lower_is_better=False
+    )
+    comparison = replace(
+        comparison, level=interval_level(problem.looks, resampled=False, seeds=len(runs))
+    )
     value, *_ = either_is_better([comparison])
-    found = {str(method): comparison}
-    return Answer(value, None, (), method, "a random policy", "return", comparison, rope, found)
+    return Answer(
+        value,
+        method=method,
+        against="a random policy",
+        metric="return",
+        comparison=comparison,
+        edge=rope,
+        candidates={str(method): comparison},
+    )
 
 
 _FIELDS = ("method", "against", "metric", "difference", "low", "high", "rope", "seeds", "reason")
 
 
 def verdicts(selection: Selection) -> pd.DataFrame:
-    """One row per dataset and model. docs/study-folder.md describes the columns."""
+    """Return the rows of verdicts.csv, whose columns docs/study-folder.md describes."""
     rows = []
     for problem in problems(selection):
         answers = decide(problem)

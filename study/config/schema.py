@@ -37,8 +37,6 @@ from study.config.values import (
     Shifts,
 )
 
-__all__ = ["Names", "NonNegative", "Settings", "Study"]
-
 
 class Settings(Section):
     """The config keys that determine one method's result on one dataset and seed."""

@@ -1,1 +1,1 @@
-"""Sentences, tables, figures and the page. Reads the tidy tables only, and never torch."""
+"""The report's sentences, tables, figures and page. Nothing here imports torch."""

@@ -21,11 +21,11 @@ _INVENTORY = ".inventory.json"
 
 
 class Inventory(Plain):
-    """What a build wrote. The next one removes what is stale, and leaves a user's own files."""
+    """The files of a build. The next build removes stale ones, and leaves a user's own."""
 
     texts: list[str] = Field(default_factory=list)
     pictures: dict[str, list[Picture]] = Field(default_factory=dict)
-    """By a digest of all that they were drawn from, since drawing takes most of the time."""
+    """The figures by a digest of their inputs, so that unchanged ones are not drawn again."""
 
     @property
     def files(self) -> set[str]:
@@ -35,21 +35,21 @@ class Inventory(Plain):
 
 def build_report(selection: Selection, out: Path) -> Path:
     """Write the report of these runs into a folder, and return the path of its page."""
-    before, every = _open(out), problems(selection)
-    about = {figures_digest(problem): problem for problem in every}
+    before, all_problems = _open(out), problems(selection)
+    by_digest = {figures_digest(problem): problem for problem in all_problems}
     pictures: dict[str, list[Picture]] = {}
-    for digest in about:
+    for digest in by_digest:
         kept = before.pictures.get(digest)
         intact = kept and all((out / name).exists() for p in kept for name in p.files)
         pictures[digest] = kept if kept and intact else []
-    missing = {digest: about[digest] for digest, drawn in pictures.items() if not drawn}
+    missing = {digest: by_digest[digest] for digest, drawn in pictures.items() if not drawn}
     pictures |= zip(missing, _draw_all(list(missing.values()), out / "figures"), strict=True)
-    opening = save_overview(selection, out / "figures")
+    overview = save_overview(selection, out / "figures")
 
-    texts = Page(every, list(pictures.values()), opening).files(out)
+    texts = Page(all_problems, list(pictures.values()), overview).files(out)
     for name, text in texts.items():
         write_atomically(out / name, text, sync=False)
-    after = Inventory(texts=[*texts, *opening.files], pictures=pictures)
+    after = Inventory(texts=[*texts, *overview.files], pictures=pictures)
     stale = before.files - after.files
     for path in out.glob("*/*"):
         if path.relative_to(out).as_posix() in stale:
@@ -59,6 +59,7 @@ def build_report(selection: Selection, out: Path) -> Path:
 
 
 def _open(out: Path) -> Inventory:
+    """Prepare the folder, and return the inventory of its last build."""
     path = out / _INVENTORY
     if out.is_file() or (not path.exists() and any(out.glob("[!.]*"))):
         raise InputError(f"{out} holds something other than a report. Choose another --out.")
@@ -67,7 +68,7 @@ def _open(out: Path) -> Inventory:
     except (OSError, ValidationError):
         inventory = Inventory()
     try:
-        # Until this build ends, no figure is vouched for.
+        # Until this build ends, no figure counts as up to date.
         write_atomically(path, Inventory(texts=sorted(inventory.files)).model_dump_json())
         (out / "figures").mkdir(exist_ok=True)
     except OSError as error:

@@ -48,7 +48,7 @@ def method_cell(selection: Selection, method: str) -> Cell:
 def score_cells(
     groups: Sequence[pd.DataFrame], metric: str, percent: bool = False, bold: bool = True
 ) -> list[Cell]:
-    """Return a cell for each group of runs. The best mean is bold, with all that read the same.
+    """Return a cell for each group of runs. The best mean is bold, with any that round to it.
 
     A group with fewer seeds than another gets a star, which `adjusted_note` explains.
     """

@@ -1,6 +1,6 @@
-"""The findings that open the page's sections on accuracy and calibration: which method leads.
+"""The findings that open the sections on test scores and calibration: which method leads.
 
-Each is computed from the runs that have ended, and says so where those are few or not all.
+Each is computed from the runs that have ended, and says so if those are few or incomplete.
 """
 
 import math
@@ -22,7 +22,7 @@ Boards = Sequence[tuple[Problem, Leaderboard]]
 
 
 class Conclusion(NamedTuple):
-    """What a section found."""
+    """What a section standing."""
 
     sentence: str
     details: list[tuple[str, str]]
@@ -30,7 +30,7 @@ class Conclusion(NamedTuple):
 
 
 class _Standing(NamedTuple):
-    """Who leads on one dataset by one metric."""
+    """The order of the methods on one dataset by one metric."""
 
     problem: Problem
     metric: str
@@ -70,11 +70,11 @@ def accuracy(boards: Boards) -> Conclusion:
     standings, details = [], []
     for problem, board in boards:
         metric = "return" if problem.info.task == "control" else problem.learning_metric
-        if not (found := _standing(problem, board, metric)):
+        if not (standing := _standing(problem, board, metric)):
             details.append((problem.name, ["No training has ended with a test score."]))
             continue
-        sentences = [_lead(found, f"the best test {_label(metric)}"), *_passed_over(found)]
-        sentences += [*_out_of_order(found), *_searched_to_zero(found)]
+        sentences = [_lead(standing, f"the best test {_label(metric)}"), *_passed_over(standing)]
+        sentences += [*_out_of_order(standing), *_searched_to_zero(standing)]
         if metric == "return":
             random = significant(problem.results.random_return.mean(), 3)
             sentences.append(f"A random policy's return is {random}.")
@@ -83,9 +83,9 @@ def accuracy(boards: Boards) -> Conclusion:
             sentences += _second_opinion(second) if second else []
         if board.recommendation and not board.recommendation.learned:
             sentences.append("No method is clearly better than ignoring the inputs.")
-        standings.append(found)
+        standings.append(standing)
         details.append((problem.name, sentences))
-    metrics = {found.metric for found in standings}
+    metrics = {standing.metric for standing in standings}
     name = _label(metrics.pop()) if len(metrics) == 1 else "score"
     summary = _across_datasets(standings, f"the best test {name}")
     return conclude(boards, summary or "No training has ended with a test score.", details)
@@ -96,30 +96,32 @@ def calibration(boards: Boards) -> Conclusion:
     standings, details = [], []
     nothing = "No method that reads its inputs has a calibration score."
     for problem, board in boards:
-        if not (found := _standing(problem, board, CALIBRATION, without=CHANCE)):
+        if not (standing := _standing(problem, board, CALIBRATION, without=CHANCE)):
             details.append((problem.name, [nothing]))
             continue
-        sentences = [_lead(found, "the best calibration"), *_passed_over(found)]
-        worst = list(found.means)[-1]
-        if worst not in found.leaders:
-            sentences.append(f"{quoted(problem, worst)} has the worst mean ({found.means[worst]}).")
-        chosen = board.recommendation.method if board.recommendation else ""
-        if chosen in found.means and chosen not in (*found.leaders, worst):
+        sentences = [_lead(standing, "the best calibration"), *_passed_over(standing)]
+        worst = list(standing.means)[-1]
+        if worst not in standing.leaders:
             sentences.append(
-                f"The recommended {quoted(problem, chosen)} has {found.means[chosen]}."
+                f"{quoted(problem, worst)} has the worst mean ({standing.means[worst]})."
             )
-        standings.append(found)
+        chosen = board.recommendation.method if board.recommendation else ""
+        if chosen in standing.means and chosen not in (*standing.leaders, worst):
+            sentences.append(
+                f"The recommended {quoted(problem, chosen)} has {standing.means[chosen]}."
+            )
+        standings.append(standing)
         details.append((problem.name, sentences))
     return conclude(boards, _across_datasets(standings, "the best calibration") or nothing, details)
 
 
 def calibration_tags(problem: Problem, board: Leaderboard) -> dict[str, str]:
     """Return the finding on calibration in a few words, for each method with the best mean."""
-    found = _standing(problem, board, CALIBRATION, without=CHANCE)
-    if not found or len(found.means) == 1:
+    standing = _standing(problem, board, CALIBRATION, without=CHANCE)
+    if not standing or len(standing.means) == 1:
         return {}
-    tag = "best calibrated" if found.is_clear else "best calibrated, but not clearly"
-    return dict.fromkeys(found.leaders, tag)
+    tag = "best calibrated" if standing.is_clear else "best calibrated, but not clearly"
+    return dict.fromkeys(standing.leaders, tag)
 
 
 def conclude(boards: Boards, summary: str, details: Sequence[tuple[str, list[str]]]) -> Conclusion:
@@ -142,13 +144,14 @@ def datasets_named(names: Sequence[str]) -> str:
 def _standing(
     problem: Problem, board: Leaderboard, metric: str, without: str | None = None
 ) -> _Standing | None:
-    """As on the leaderboard, a method that failed more often than another cannot lead."""
+    """Order the methods by a metric. One that has no rank on the leaderboard cannot lead."""
     results = problem.results.loc[problem.results.status == "ok", ["method", "seed", metric]]
     cells = score_cells([results[results.method == row.method] for row in board.rows], metric)
     scored = [pair for pair in zip(board.rows, cells, strict=True) if math.isfinite(pair[1].mean)]
     scored.sort(key=lambda pair: METRICS[metric].sign * pair[1].mean)
-    means = {row.method: mean_text(cell) for row, cell in scored if row.rank}
-    means.pop(without or "", None)
+    means = {
+        row.method: mean_text(cell) for row, cell in scored if row.rank and row.method != without
+    }
     if not means:
         return None
     best = next(iter(means.values()))
@@ -160,20 +163,20 @@ def _standing(
     return _Standing(problem, metric, means, passed_over)
 
 
-def _lead(found: _Standing, prize: str) -> str:
-    """Return one sentence on who has the prize, and on how sure that is."""
-    problem, leaders = found.problem, found.leaders
-    score = found.score
-    if found.metric == CALIBRATION:
+def _lead(standing: _Standing, title: str) -> str:
+    """Return one sentence on which method has a title, such as "the best NLL", and how clearly."""
+    problem, leaders = standing.problem, standing.leaders
+    score = standing.score
+    if standing.metric == CALIBRATION:
         score = f"a calibration RMSE of {score}"
-    if len(found.means) == 1:
-        return f"{_named(problem, leaders)} has {prize} ({score}), with no other method to rank."
+    if len(standing.means) == 1:
+        return f"{_named(problem, leaders)} has {title} ({score}), with no other method to rank."
     if len(leaders) > 1:
-        return f"{_named(problem, leaders)} share {prize} ({score})."
-    opening = f"{_named(problem, leaders)} has {prize} ({score})"
-    if all(not lead or lead.seeds == 1 for lead in found.leads.values()):
+        return f"{_named(problem, leaders)} share {title} ({score})."
+    opening = f"{_named(problem, leaders)} has {title} ({score})"
+    if all(not lead or lead.seeds == 1 for lead in standing.leads.values()):
         return f"{opening}, but on one seed that may be luck."
-    if close := found.close_rivals:
+    if close := standing.close_rivals:
         return f"{opening}, but is not clearly ahead of {_named(problem, close)}."
     return f"{opening}, clearly ahead of every other method."
 
@@ -182,28 +185,28 @@ def _is_clear(lead: Comparison | None) -> bool:
     return lead is not None and lead.verdict == "better"
 
 
-def _out_of_order(found: _Standing) -> list[str]:
+def _out_of_order(standing: _Standing) -> list[str]:
     """Explain a lead that is not clear, where the report calls a smaller one clear.
 
     The smaller lead is the leader's over a better method, or a runner-up's over the same method.
     """
-    if len(found.leaders) > 1:
+    if len(standing.leaders) > 1:
         return []
-    problem, beats_a_better_one = found.problem, False
-    for method, lead in found.leads.items():
+    problem, beats_a_better_one = standing.problem, False
+    for method, lead in standing.leads.items():
         if _is_clear(lead):
             beats_a_better_one = True
         elif lead and lead.seeds > 1:
-            others = (problem.compare(other, method, found.metric) for other in problem.pair)
+            others = (problem.compare(other, method, standing.metric) for other in problem.pair)
             if beats_a_better_one or any(map(_is_clear, others)):
                 name = quoted(problem, method)
                 return [f"Its lead over {name} varies too much between seeds to be clear."]
     return []
 
 
-def _searched_to_zero(found: _Standing) -> list[str]:
+def _searched_to_zero(standing: _Standing) -> list[str]:
     """Explain a search that chose no dropout, and yet ranks above the network without dropout."""
-    problem, order = found.problem, list(found.means)
+    problem, order = standing.problem, list(standing.means)
     plain = next((method for method in order if method in ("none", NO_DROPOUT)), None)
     if not plain:
         return []
@@ -216,41 +219,44 @@ def _searched_to_zero(found: _Standing) -> list[str]:
     ]
 
 
-def _second_opinion(found: _Standing) -> list[str]:
-    if len(found.means) == 1:
+def _second_opinion(standing: _Standing) -> list[str]:
+    """Return which method has the best mean of a second metric, such as accuracy."""
+    if len(standing.means) == 1:
         return []
-    names = _named(found.problem, found.leaders)
-    verb = "has" if len(found.leaders) == 1 else "share"
-    return [f"{names} {verb} the best mean {_label(found.metric)} ({found.score})."]
+    names = _named(standing.problem, standing.leaders)
+    verb = "has" if len(standing.leaders) == 1 else "share"
+    return [f"{names} {verb} the best mean {_label(standing.metric)} ({standing.score})."]
 
 
-def _passed_over(found: _Standing) -> list[str]:
+def _passed_over(standing: _Standing) -> list[str]:
     """Explain each better number that a reader will find in the table."""
     sentences = []
-    for method in found.passed_over:
+    for method in standing.passed_over:
         reason = "it diverged or crashed on other seeds"
         if method == CHANCE:
             reason = "it is easy to be calibrated while ignoring the inputs"
-        sentences.append(f"{quoted(found.problem, method)} scores better, but {reason}.")
+        sentences.append(f"{quoted(standing.problem, method)} scores better, but {reason}.")
     return sentences
 
 
-def _across_datasets(standings: Sequence[_Standing], prize: str) -> str:
-    """Return one sentence on which method clearly has the prize where.
+def _across_datasets(standings: Sequence[_Standing], title: str) -> str:
+    """Return one sentence on which method clearly has the title where.
 
     It is empty if no dataset has a score.
     """
     wins: dict[str, list[str]] = {}
     unclear = []
-    for found in standings:
-        if found.is_clear:
-            wins.setdefault(quoted(found.problem, found.leaders[0]), []).append(found.problem.name)
+    for standing in standings:
+        if standing.is_clear:
+            wins.setdefault(quoted(standing.problem, standing.leaders[0]), []).append(
+                standing.problem.name
+            )
         else:
-            unclear.append(found.problem.name)
+            unclear.append(standing.problem.name)
     if not wins:
-        return f"No method clearly has {prize} on any dataset." if unclear else ""
+        return f"No method clearly has {title} on any dataset." if unclear else ""
     (first, places), *others = sorted(wins.items(), key=lambda pair: -len(pair[1]))
-    parts = [f"{first} has {prize} on {datasets_named(places)}"]
+    parts = [f"{first} has {title} on {datasets_named(places)}"]
     parts += [f"{method} on {datasets_named(names)}" for method, names in others]
     if unclear:
         parts.append(f"no method is clearly ahead on {datasets_named(unclear)}")

@@ -73,9 +73,10 @@ def _search(problem: Problem, searched: Row, ratios: dict[str, list[float]]) -> 
 def _range(problem: Problem, rows: Sequence[Row]) -> str:
     if not rows:
         return _NOTHING
-    cheapest, dearest = (pick(rows, key=lambda row: row.compute) for pick in (min, max))
-    sentence = f"{quoted(problem, dearest.method)} took {_spent(dearest)} per seed"
-    if cheapest is dearest:
+    cheapest = min(rows, key=lambda row: row.compute)
+    costliest = max(rows, key=lambda row: row.compute)
+    sentence = f"{quoted(problem, costliest.method)} took {_spent(costliest)} per seed"
+    if cheapest is costliest:
         return f"{sentence}."
     return f"{sentence}, and {quoted(problem, cheapest.method)}, the cheapest, {_spent(cheapest)}."
 

@@ -16,10 +16,10 @@ from study.report.numbers import MISSING
 # In points. These are ACL's, which are narrower than ICML's, CVPR's, IEEE's and `article`'s.
 _COLUMN, _PAGE = 219, 455
 _PADDING, _WIDE_PADDING = 3, 6
-_INDENT = 4  # Of the further lines of a row's name.
+_INDENT = 4  # The indent of a row name's further lines.
 _WORDS, _NARROW_WORDS = 150, (110, 85, 65)  # The widths at which a cell of words breaks into lines.
 _LEAST_HEADING = 36
-_BOLD = 1.15
+_BOLD = 1.15  # How much wider bold text is.
 _LINES_PER_PART = 38
 _NESTING = (
     r"\begingroup % Needs booktabs. The next line lets you \input this inside a float of your own."
@@ -91,7 +91,7 @@ def figure_source(name: str, path: str, caption: str, wide: bool) -> str:
 def _layout(
     header: Sequence[str], rows: Sequence[Sequence[Cell]], shown: list[int], labels: int
 ) -> _Layout:
-    """Try one column, then both, then both with narrower words, and last several parts."""
+    """Return the first layout that fits: one column, both, narrower words, or several parts."""
     usual = _widths(header, rows, _WORDS)
     if _total(usual, shown) <= _COLUMN:
         return _Layout(usual, [shown], _COLUMN)
@@ -210,6 +210,7 @@ def _lines(cell: Cell, points: float) -> list[str]:
 
 
 def _stacked(lines: Sequence[str], side: str, anchor: str) -> str:
+    """Return a cell's lines as one LaTeX cell. A row's name indents its further lines."""
     if len(lines) == 1:
         return lines[0]
     is_name = (side, anchor) == ("l", "t")
@@ -218,7 +219,7 @@ def _stacked(lines: Sequence[str], side: str, anchor: str) -> str:
 
 
 def _paragraph(text: str) -> str:
-    """A name without spaces may be wider than the column, so a long word can break anywhere."""
+    """Return text as LaTeX, in which a word that is wider than a column can break anywhere."""
     words = (
         r"\hspace{0pt plus 1pt}".join(map(escaped, word)) if width(word) > _WORDS else escaped(word)
         for word in text.split()

@@ -2,7 +2,7 @@
 
 import math
 
-from study.analysis.leaderboard import CALIBRATION, Leaderboard, Row, compute_note
+from study.analysis.leaderboard import Leaderboard, Row, compute_note
 from study.analysis.problem import Problem
 from study.metrics import METRICS
 from study.report import columns
@@ -10,14 +10,9 @@ from study.report.formats import Cell, Table
 from study.report.numbers import MISSING, rate_range
 
 
-def shown_metrics(board: Leaderboard) -> list[str]:
-    """Return the metrics of a leaderboard's columns, beginning with the one that ranks it."""
-    return list(dict.fromkeys(filter(None, (board.metric, board.headline_metric, CALIBRATION))))
-
-
 def leaderboard_table(problem: Problem, board: Leaderboard) -> Table:
     """Return a table with each method's scores, cost, rates and seeds."""
-    selection, results, metrics = problem.selection, problem.results, shown_metrics(board)
+    selection, results, metrics = problem.selection, problem.results, board.shown_metrics
     arms = {arm.method: arm for arm in problem.base_arms}
     groups = [results[results.method == row.method] for row in board.rows]
     ended_well = [runs[runs.status == "ok"] for runs in groups]

@@ -74,7 +74,7 @@ def significant(value: float, digits: int) -> str:
     return f"{value:,.{_places(value, digits)}f}"
 
 
-def without_dust(difference: float, tie: float) -> float:
+def zero_if_negligible(difference: float, tie: float) -> float:
     """Return 0 for a difference under a hundredth of a tie, whose digits would mean nothing."""
     return 0.0 if abs(difference) < tie / 100 else difference
 

@@ -19,10 +19,11 @@ from study.report.conclusions import Conclusion
 from study.report.contents import tables_by_section
 from study.report.cost_conclusion import cost
 from study.report.figures.files import Picture
-from study.report.findings import findings, introduction, protocol
+from study.report.findings import findings
 from study.report.formats import Table, file_name
-from study.report.leaderboard import leaderboard_table, shown_metrics
+from study.report.leaderboard import leaderboard_table
 from study.report.numbers import counted, listed
+from study.report.protocol import introduction, protocol
 from study.report.recommendation import Advice, advice, how_to_deploy
 from study.report.start_conclusion import starting_rate
 from study.report.verdicts import QUESTIONS, Statement, remarks, statements
@@ -49,7 +50,7 @@ class Dataset(NamedTuple):
     deploy: tuple[str, str] | None
     """What the model to deploy is, and Python that uses it."""
     pictures: list[Picture]
-    """Those that stand beside its leaderboard."""
+    """The figures that stand beside its leaderboard."""
     statements: list[Statement]
     remarks: list[str]
 
@@ -60,7 +61,7 @@ class Gallery(NamedTuple):
     title: str
     caption: str
     pictures: list[tuple[Picture, str]]
-    """Each with the rest of its caption."""
+    """The figures, each with the part of its caption that the others do not share."""
 
 
 class Section(NamedTuple):
@@ -135,7 +136,7 @@ class Page:
     def _content(self) -> dict[str, object]:
         selection, boards = self._selection, self._boards
         agents_only = all(problem.info.task == "control" for problem in self._problems)
-        metrics = [metric for _, board in boards for metric in shown_metrics(board)]
+        metrics = [metric for _, board in boards for metric in board.shown_metrics]
         arms = [arm for problem in self._problems for arm in problem.base_arms]
         starts = {as_typed(arm.settings["init_p"]) for arm in arms if "init_p" in arm.settings}
         return {

@@ -7,7 +7,7 @@ from study.analysis.statistics import Comparison
 from study.metrics import METRICS
 from study.report.columns import heading, main_metrics, method_cell, number_cell
 from study.report.formats import Cell, Table
-from study.report.numbers import MISSING, significant, without_dust
+from study.report.numbers import MISSING, significant, zero_if_negligible
 
 _NOTE = (
     "Differences are paired by seed, and judged by an interval of the Bayesian correlated "
@@ -26,7 +26,7 @@ def comparison_tables(problems: Sequence[Problem]) -> list[Table]:
 
 
 def _comparison_table(problems: Sequence[Problem], metric: str) -> Table:
-    """Every learned method, and each of the user's own, against every other."""
+    """Compare every learned method, and each of the user's own, with every other."""
     rows = [
         [problem.name, *_cells(problem, comparison, *pair, metric)]
         for problem in problems
@@ -45,7 +45,7 @@ def _comparison_table(problems: Sequence[Problem], metric: str) -> Table:
 
 
 def _pairs(problem: Problem) -> list[tuple[str, str]]:
-    """Each pair appears once, and a user's own method stands first in its pairs."""
+    """Return each pair once. A user's own method comes first in its pairs."""
     learned, others = _learned(problem), _others(problem)
     own = [method for method in learned + others if method in problem.own]
     learned, others = ([m for m in methods if m not in own] for methods in (learned, others))
@@ -56,7 +56,7 @@ def _pairs(problem: Problem) -> list[tuple[str, str]]:
 
 
 def _learned(problem: Problem) -> list[str]:
-    """Less those with a conformal step, whose scores are their base's."""
+    """Return the learned methods, except those whose conformal step repeats another's scores."""
     return [m for m in problem.learned if m == problem.learned[0] or not problem.is_echo(m)]
 
 
@@ -66,20 +66,27 @@ def _others(problem: Problem) -> list[str]:
 
 
 def _cells(
-    problem: Problem, found: Comparison, method: str, against: str, metric: str
+    problem: Problem, comparison: Comparison, method: str, against: str, metric: str
 ) -> list[Cell | str]:
     verdict = problem.verdict(method, against, metric)
-    unclear = found.verdict == "undecided" and found.no_worse
+    words = str(verdict)
+    if (
+        comparison.verdict == "undecided"
+        and comparison.no_worse
+        and not problem.worse_headline(method, against)
+    ):
+        words += " (no worse)"
     mean, low, high = (
-        significant(without_dust(value, found.rope), 2) for value in (found.mean, *found.interval)
+        significant(zero_if_negligible(value, comparison.rope), 2)
+        for value in (comparison.mean, *comparison.interval)
     )
     return [
         method_cell(problem.selection, method),
         method_cell(problem.selection, against),
-        Cell(mean, found.mean),
-        Cell(f"{low} to {high}" if found.seeds > 1 else MISSING, span=found.interval),
-        Cell(f"{100 * found.level:g}%", found.level),
-        *(Cell(f"{p:.2f}" if p >= 0 else MISSING, p) for p in found.chances.values()),
-        verdict + " (no worse)" * (unclear and not problem.worse_headline(method, against)),
-        number_cell(found.rope),
+        Cell(mean, comparison.mean),
+        Cell(f"{low} to {high}" if comparison.seeds > 1 else MISSING, span=comparison.interval),
+        Cell(f"{100 * comparison.level:g}%", comparison.level),
+        *(Cell(f"{p:.2f}" if p >= 0 else MISSING, p) for p in comparison.chances.values()),
+        words,
+        number_cell(comparison.rope),
     ]

@@ -10,11 +10,11 @@ from study.analysis.statistics import LEAST_SEEDS
 from study.methods import CHANCE
 from study.metrics import METRICS
 from study.report.caveats import caveats, saved_too_early
-from study.report.numbers import amount, listed, rate, significant, without_dust
+from study.report.numbers import amount, listed, rate, significant, zero_if_negligible
 from study.store.runs import BASE
 
 _MOST_RATES = 6
-_TOO_SMALL_TO_QUOTE = 0.1  # Of the tolerance.
+_TOO_SMALL_TO_QUOTE = 0.1  # An expected loss under this share of the tolerance is not quoted.
 
 
 class Advice(NamedTuple):
@@ -39,18 +39,22 @@ def advice(problem: Problem, brief: bool = False) -> Advice:
     Args:
         brief: Whether to give only the method, the reason and any caveats.
     """
-    if not (found := recommend(problem)):
+    if not (recommendation := recommend(problem)):
         return Advice("No recommendation yet.", ["No training has ended with a test score."], [])
     problem = problem.with_controls
-    if found.learned:
-        headline = f"Use {_with_config_name(problem, found.method)}."
-        sentences = [_reason(problem, found, brief)] if brief else _in_full(problem, found)
+    if recommendation.learned:
+        headline = f"Use {_with_config_name(problem, recommendation.method)}."
+        sentences = (
+            [_reason(problem, recommendation, brief)]
+            if brief
+            else _in_full(problem, recommendation)
+        )
     else:
-        headline, sentences = "Nothing was learned.", _nothing_learned(problem, found)
-    if found.unreliable:
-        names = listed([quoted(problem, method) for method in found.unreliable])
+        headline, sentences = "Nothing was learned.", _nothing_learned(problem, recommendation)
+    if recommendation.unreliable:
+        names = listed([quoted(problem, method) for method in recommendation.unreliable])
         sentences.append(f"Passed over for diverging or crashing: {names}.")
-    return Advice(headline, sentences, caveats(problem, found))
+    return Advice(headline, sentences, caveats(problem, recommendation))
 
 
 def how_to_deploy(problem: Problem) -> tuple[str, str] | None:
@@ -60,16 +64,16 @@ def how_to_deploy(problem: Problem) -> tuple[str, str] | None:
     """
     if len(problem.selection.sources) > 1 or problem.info.task == "control":
         return None
-    if not (found := deployment(problem.with_controls)):
+    if not (deployed := deployment(problem.with_controls)):
         return None
-    what = f"is the saved model of seed {found.runs[0].seed}"
-    if len(found.runs) > 1:
+    what = f"is the saved model of seed {deployed.runs[0].seed}"
+    if len(deployed.runs) > 1:
         sources = "splits" if problem.info.resampled else "seeds"
         what = (
-            f"averages the predictions of the saved models of {len(found.runs)} {sources}, so it "
-            "is likely a little better than the single models that are scored here"
+            f"averages the predictions of the saved models of {len(deployed.runs)} {sources}, so "
+            "it is likely a little better than the single models that are scored here"
         )
-    names = f"dataset={problem.dataset!r}, model={problem.model!r}, method={found.card.method!r}"
+    names = f"dataset={problem.dataset!r}, model={problem.model!r}, method={deployed.card.method!r}"
     return f"The model to deploy {what}.", f"study.load_model(folder, {names}).predict(inputs)"
 
 
@@ -85,14 +89,14 @@ def quoted(problem: Problem, method: str) -> str:
     return f'"{problem.selection.method_label(method)}"'
 
 
-def _in_full(problem: Problem, found: Recommendation) -> list[str]:
-    sentences = [problem.explanation(found.method)]
-    if found.rates:
-        sentences.append(_rates(found.rates))
-        sentences += saved_too_early(problem, found.method, [BASE])
-    sentences += chosen_settings(problem, found.method)
-    sentences += [_reason(problem, found), _expectation(found)]
-    return [*sentences, *_cheaper_near_tie(problem, found)]
+def _in_full(problem: Problem, recommendation: Recommendation) -> list[str]:
+    sentences = [problem.explanation(recommendation.method)]
+    if recommendation.rates:
+        sentences.append(_rates(recommendation.rates))
+        sentences += saved_too_early(problem, recommendation.method, [BASE])
+    sentences += chosen_settings(problem, recommendation.method)
+    sentences += [_reason(problem, recommendation), _expectation(recommendation)]
+    return [*sentences, *_cheaper_near_tie(problem, recommendation)]
 
 
 def _with_config_name(problem: Problem, method: str) -> str:
@@ -116,84 +120,95 @@ def _rates(rates: dict[str, float]) -> str:
     return f"Its dropout rates are {listed(list(parts))}."
 
 
-def _reason(problem: Problem, found: Recommendation, brief: bool = False) -> str:
-    name, count = METRICS[found.metric].label, len(found.ranking)
+def _reason(problem: Problem, recommendation: Recommendation, brief: bool = False) -> str:
+    name, count = METRICS[recommendation.metric].label, len(recommendation.ranking)
     if count == 1:
         return "There is no other method to compare it with."
-    seeds = "on one seed" if len(found.seeds) == 1 else f"over {len(found.seeds)} seeds"
-    if found.method == found.leader or not found.gap:
+    seeds = (
+        "on one seed"
+        if len(recommendation.seeds) == 1
+        else f"over {len(recommendation.seeds)} seeds"
+    )
+    if recommendation.method == recommendation.leader or not recommendation.gap:
         return f"Of {count} methods, it has the best mean test {name} {seeds}."
-    gap = f"{amount(found.gap, found.metric)} behind"
-    if not without_dust(found.gap, found.tolerance):
+    gap = f"{amount(recommendation.gap, recommendation.metric)} behind"
+    if not zero_if_negligible(recommendation.gap, recommendation.tolerance):
         gap = "the same as"
-    merit = "most reliable" if found.leader in found.unreliable else "cheapest and simplest"
-    tolerance = amount(found.tolerance, found.metric)
+    merit = (
+        "most reliable"
+        if recommendation.leader in recommendation.unreliable
+        else "cheapest and simplest"
+    )
+    tolerance = amount(recommendation.tolerance, recommendation.metric)
     if brief:
         return f"Of {count} methods, it is the {merit} within {tolerance} of the best test {name}."
     return (
         f"Of {count} methods, it is the {merit} within the tolerance ({tolerance}) of the best: "
-        f"{seeds}, its test {name} is {gap} that of {quoted(problem, found.leader)}."
+        f"{seeds}, its test {name} is {gap} that of {quoted(problem, recommendation.leader)}."
     )
 
 
-def _cheaper_near_tie(problem: Problem, found: Recommendation) -> list[str]:
+def _cheaper_near_tie(problem: Problem, recommendation: Recommendation) -> list[str]:
     """Return why the best of the cheaper methods was passed over, if it is within a tie."""
     compute = {row.method: row.compute for row in leaderboard(problem).rows}
     cheaper = (
         method
-        for method in found.ranking
-        if round(compute[method], 1) < round(compute[found.method], 1)
-        and method not in found.unreliable
+        for method in recommendation.ranking
+        if round(compute[method], 1) < round(compute[recommendation.method], 1)
+        and method not in recommendation.unreliable
     )
     if not (method := next(cheaper, None)):
         return []
-    lead = problem.compare(found.method, method, found.metric)
-    if not lead or lead.gain > max(lead.rope, found.tolerance):
+    lead = problem.compare(recommendation.method, method, recommendation.metric)
+    if not lead or lead.gain > max(lead.rope, recommendation.tolerance):
         return []
     opening = f"{quoted(problem, method)} takes less compute and scores nearly the same"
-    if found.shortfalls[method] <= found.tolerance:
+    if recommendation.shortfalls[method] <= recommendation.tolerance:
         return [
             f"{opening}. It saves less than half, which is too little to pass over the simpler "
             "method."
         ]
-    shortfall = amount(found.shortfalls[method], found.metric)
+    shortfall = amount(recommendation.shortfalls[method], recommendation.metric)
     behind = f"it is {shortfall} behind the best"
-    if found.expected_loss < found.tolerance:
+    if recommendation.expected_loss < recommendation.tolerance:
         behind = f"it is expected to be {shortfall} behind the truly best"
-    tolerance = amount(found.tolerance, found.metric)
+    tolerance = amount(recommendation.tolerance, recommendation.metric)
     return [f"{opening}, but {behind}, which is over the tolerance of {tolerance}."]
 
 
-def _expectation(found: Recommendation) -> str:
-    name, score = METRICS[found.metric].label, _score(found)
-    if len(found.ranking) == 1 or len(found.seeds) == 1:
+def _expectation(recommendation: Recommendation) -> str:
+    name, score = METRICS[recommendation.metric].label, _score(recommendation)
+    if len(recommendation.ranking) == 1 or len(recommendation.seeds) == 1:
         return f"Its test {name} is {score}."
     expected_score = (
         f"Picking a method by its test score flatters it, so on new data expect a test {name} of "
         f"about {score}."
     )
-    if len(found.seeds) < LEAST_SEEDS:  # So few seeds say too little about their own noise.
+    if (
+        len(recommendation.seeds) < LEAST_SEEDS
+    ):  # So few seeds say too little about their own noise.
         return expected_score
-    least = _TOO_SMALL_TO_QUOTE * found.tolerance
-    loss = amount(found.expected_loss, found.metric)
-    if found.expected_loss < least:
-        loss = f"under {amount(least, found.metric, digits=1)}"
+    least = _TOO_SMALL_TO_QUOTE * recommendation.tolerance
+    loss = amount(recommendation.expected_loss, recommendation.metric)
+    if recommendation.expected_loss < least:
+        loss = f"under {amount(least, recommendation.metric, digits=1)}"
     return (
         f"{expected_score} Given the noise between seeds, expect it to be {loss} behind whichever "
         "method is truly best."
     )
 
 
-def _score(found: Recommendation) -> str:
-    return significant(found.score, 3)
+def _score(recommendation: Recommendation) -> str:
+    return significant(recommendation.score, 3)
 
 
-def _nothing_learned(problem: Problem, found: Recommendation) -> list[str]:
+def _nothing_learned(problem: Problem, recommendation: Recommendation) -> list[str]:
     name = METRICS[problem.learning_metric].label
     reason = f"No method has a clearly better test {name} than a prediction that ignores the inputs"
-    if found.method == CHANCE:
+    if recommendation.method == CHANCE:
         reason += f", so use that: {_with_config_name(problem, CHANCE)}"
-        reason += f", whose test {METRICS[found.metric].label} is {_score(found)}"
+        label = METRICS[recommendation.metric].label
+        reason += f", whose test {label} is {_score(recommendation)}"
     return [
         f"{reason}.",
         "The inputs may say little about the target, or the models may need more rows or steps.",

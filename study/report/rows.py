@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from datamodules.core.errors import InputError
@@ -29,27 +28,31 @@ _COLUMNS = {
 
 
 def rows_table(problem: Problem) -> Table:
-    """Of the first seed of the method that the verdict is about."""
+    """Return the hardest test rows of one run, preferably of the learned method's first seed."""
     order = [*problem.pair, *problem.selection.methods]
     runs = [run for run in problem.runs if run.rows and run.arm.condition == BASE]
+    run = min(runs, key=lambda run: order.index(run.arm.method), default=None)
+    name, title = f"rows-{problem.stem}", f"Hard rows of {problem.name}"
+    empty = Table(name, title, ["Rows"], [], 2)
+    if run is None:
+        return empty
+    try:
+        table = rows_of(run, problem.selection.manifest, run.arm.inference)
+    except InputError:  # The command `run` reports a damaged file.
+        return empty
+
+    keys = [key for key in _COLUMNS if key in table]
+    rankings = {"worst": table.nll, "least certain": table.aleatoric + table.epistemic}
     rows: list[list[Cell | str]] = []
-    names, note = (
-        [],
-        "Rows count from 0: a table's without its header, and images within the test set.",
+    for kind, values in rankings.items():
+        chosen = table.loc[values.nlargest(_EACH).index, keys]
+        cells = (_column(key, chosen[key].tolist()) for key in keys)
+        rows += [[kind, *row] for row in zip(*cells, strict=True)]
+    note = (
+        f"From {quoted(problem, run.arm.method)}, seed {run.seed}. Rows count from 0: a table's "
+        f"without its header, and images within the test set.{uncertainty_note(keys)}"
     )
-    for run in sorted(runs, key=lambda run: order.index(run.arm.method))[:1]:
-        with suppress(InputError):  # A damaged file is for `run` to name.
-            table = rows_of(run, problem.selection.manifest, run.arm.inference)
-            names = [name for name in _COLUMNS if name in table]
-            ranked = {"worst": table.nll, "least certain": table.aleatoric + table.epistemic}
-            for kind, values in ranked.items():
-                chosen = table.loc[values.nlargest(_EACH).index, names]
-                cells = (_column(name, chosen[name].tolist()) for name in names)
-                rows += [[kind, *row] for row in zip(*cells, strict=True)]
-            note = f"From {quoted(problem, run.arm.method)}, seed {run.seed}. {note}"
-            note += uncertainty_note(names)
-    header, title = ["Rows", *map(_COLUMNS.__getitem__, names)], f"Hard rows of {problem.name}"
-    return Table(f"rows-{problem.stem}", title, header, rows, 2, note)
+    return Table(name, title, ["Rows", *(_COLUMNS[key] for key in keys)], rows, 2, note)
 
 
 def _column(name: str, values: Sequence[Any]) -> list[Cell]:

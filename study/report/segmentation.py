@@ -11,7 +11,7 @@ from study.store.runs import BASE
 
 
 def iou_table(problem: Problem) -> Table:
-    """The paper's table: each method with dropout off at test time, and with MC sampling."""
+    """Return the paper's table: each method with dropout off at test time, and with MC dropout."""
     results = problem.rows(problem.selection.results).query(f"condition == {BASE!r}")
     lines = [
         (arm, inference)
@@ -54,6 +54,7 @@ def iou_table(problem: Problem) -> Table:
 
 
 def _is_published_model(problem: Problem) -> bool:
+    """Return whether the study's network and training are comparable with the paper's."""
     trained: list[Any] = [
         arm.settings for arm in problem.base_arms if "train.steps" in arm.settings
     ]

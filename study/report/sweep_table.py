@@ -1,4 +1,4 @@
-"""The table of a sweep. It is apart from the figure, so that printing it needs no matplotlib."""
+"""The table of a sweep, and the arms that it shares with the sweep's figure."""
 
 from study.analysis.labels import setting_label
 from study.analysis.problem import Problem, problems
@@ -10,6 +10,7 @@ from study.store.runs import Arm
 
 
 def swept_keys(arms: list[Arm]) -> list[str]:
+    """Return the config keys that these arms sweep."""
     return list(dict.fromkeys(arm.swept_key for arm in arms if arm.swept_key))
 
 
@@ -43,14 +44,14 @@ def sweep_table(selection: Selection, key: str) -> Table:
 
 
 def swept_arms(problem: Problem, key: str) -> list[Arm]:
-    """The arms that vary the key, with their base, by method and then by value."""
+    """Return the arms that vary the key, with their base arms, by method and then by value."""
     methods = list(dict.fromkeys(arm.method for arm in problem.arms if arm.swept_key == key))
     arms = [arm for arm in problem.arms if arm.method in methods and arm.swept_key in (None, key)]
     return sorted(arms, key=lambda a: (methods.index(a.method), _value_order(a.settings[key])))
 
 
 def _value_order(value: object) -> tuple[int, object]:
-    """Numbers and lists of widths in their order, and then words."""
+    """Return a sort key that puts numbers and lists of widths before words."""
     if isinstance(value, int | float | list):
         return 0, value if isinstance(value, list) else [value]
     return 1, str(value)

@@ -5,11 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis.problem import Problem, spaced
+from study.analysis.problem import Problem
 from study.analysis.robustness import robustness
 from study.metrics import METRICS
 from study.report import columns, published
 from study.report.formats import Cell, Table
+from study.report.layers import spaced
 from study.report.numbers import MISSING, listed, rate, rate_range, significant
 from study.store.runs import BASE
 
@@ -81,7 +82,7 @@ def _rank_cells(ranks: "pd.Series[float]") -> list[Cell]:
 
 
 def _ranks_note(datasets: int, unranked: Sequence[str]) -> str:
-    """A method that lacks a dataset is left out of the ranks, so that no dataset has to be."""
+    """Explain the mean ranks, which leave out any method that lacks a dataset."""
     note = f" Ranks are averaged over all {datasets} rows."
     if unranked:
         names = listed([f'"{label}"' for label in unranked])

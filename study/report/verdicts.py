@@ -12,7 +12,7 @@ from study.analysis.statistics import LEAST_SEEDS, Comparison
 from study.analysis.verdicts import Answer, decide
 from study.methods import CHANCE, NO_DROPOUT, SLOWER
 from study.metrics import METRICS
-from study.report.numbers import amount, counted, listed, significant, without_dust
+from study.report.numbers import amount, counted, listed, significant, zero_if_negligible
 from study.report.recommendation import chosen_settings, quoted
 
 QUESTIONS = ("Does it learn?", "Does dropout help?", "Is learning p as good as searching?")
@@ -31,7 +31,7 @@ class Statement(NamedTuple):
 
     question: str
     value: str
-    """As in verdicts.csv."""
+    """The answer as verdicts.csv has it."""
     hint: str
     """For an undecided answer, its bound or its obstacle in a few words."""
     sentences: list[str]
@@ -66,7 +66,7 @@ def statements(problem: Problem) -> list[Statement]:
 
 
 def remarks(problem: Problem) -> list[str]:
-    """How the rivals did, and how far the answers reach."""
+    """Return sentences on the reference methods, and on the limits of the answers."""
     label, metric = partial(quoted, problem), problem.metric
     found = [
         _finding(problem.verdict(learned, rival), comparison, metric, label(learned), label(rival))
@@ -133,6 +133,7 @@ def _size(value: float, answer: Answer) -> str:
 
 
 def _hint(answer: Answer, bound: str) -> str:
+    """Return a few words on what keeps an answer undecided, or nothing if it is decided."""
     if answer.reason == "missing":
         return f"add {', '.join(answer.names)}"
     if answer.reason == "headline":
@@ -154,6 +155,7 @@ def _hint(answer: Answer, bound: str) -> str:
 
 
 def _evidence(problem: Problem, answer: Answer) -> list[str]:
+    """Return the comparison behind an answer, and any seeds that it leaves out."""
     if not (found := answer.comparison):
         return []
     method, against = (quoted(problem, str(m)) for m in (answer.method, answer.against))
@@ -161,16 +163,18 @@ def _evidence(problem: Problem, answer: Answer) -> list[str]:
         against = str(answer.against)
     blocked = answer.reason == "headline" and found.verdict != "better"
     relation = None if blocked or answer.reason == "unlearned" else found.verdict
-    return [_finding(relation, found, str(answer.metric), method, against)] + [
-        f"That leaves out the {counted(count, 'seed')} on which "
-        f"{quoted(problem, name)} diverged or crashed."
-        for name in map(str, (answer.method, answer.against))
-        if (count := problem.with_controls.lost_seeds(name))
-    ]
+    sentences = [_finding(relation, found, str(answer.metric), method, against)]
+    for name in (str(answer.method), str(answer.against)):
+        if count := problem.with_controls.lost_seeds(name):
+            sentences.append(
+                f"That leaves out the {counted(count, 'seed')} on which {quoted(problem, name)} "
+                "diverged or crashed."
+            )
+    return sentences
 
 
 def _why(problem: Problem, answer: Answer) -> list[str]:
-    """What keeps it undecided or void."""
+    """Return the reason, other than its interval, why an answer is undecided or void."""
     if answer.reason == "missing":
         return [f"The study lacks {' and '.join(answer.names)}. Add that to its methods."]
     if answer.reason == "unfinished":
@@ -210,11 +214,12 @@ def _forecast(problem: Problem, answer: Answer) -> list[str]:
     chance = f"a chance of about {percent}%" if percent else "a chance of under 5%"
     if forecast.likely:
         return [f"With {forecast.seeds} seeds there is {chance} to decide it."]
-    cause = ", since resampled splits reuse the same rows" * bool(answer.comparison.correlation)
+    cause = ", since resampled splits reuse the same rows" if answer.comparison.correlation else ""
     return [f"Even {forecast.seeds} seeds have only {chance} to decide it{cause}."]
 
 
 def _about_learning_rate(problem: Problem, helps: Answer) -> list[str]:
+    """Qualify a yes for dropout, if the study tried only one learning rate."""
     if SLOWER in problem.with_controls.finished:
         return []
     arms = (arm for arm in problem.with_controls.base_arms if arm.method == helps.against)
@@ -237,6 +242,7 @@ def _about_the_recommended(problem: Problem, helps: Answer) -> list[str]:
 
 
 def _about_the_search(problem: Problem, verdict: Answer) -> list[str]:
+    """Return when the search caught up, and any settings that the two methods chose."""
     if not (verdict.method and verdict.against) or verdict.value == "void":
         return []
     found = break_even(problem, verdict.method, verdict.against)
@@ -272,8 +278,9 @@ def _catching_up(found: BreakEven, comparison: Comparison, metric: str) -> str:
 
 
 def _finding(verdict: str | None, found: Comparison, metric: str, method: str, against: str) -> str:
+    """Return a sentence on a comparison. Without a verdict it gives only the numbers."""
     name = METRICS[metric].label
-    mean = without_dust(found.mean, found.rope)
+    mean = zero_if_negligible(found.mean, found.rope)
     size = f"{amount(abs(mean), metric)} {_direction(mean)}" if mean else "the same"
     if found.seeds == 1:
         link = "than" if mean else "as"
@@ -301,7 +308,7 @@ def _finding(verdict: str | None, found: Comparison, metric: str, method: str, a
 
 def _interval(found: Comparison) -> str:
     """Return the interval in the words of the mean beside it, such as `0.48 to 1.1 lower`."""
-    low, high = (without_dust(end, found.rope) for end in found.interval)
+    low, high = (zero_if_negligible(end, found.rope) for end in found.interval)
     if low < 0 < high:
         return f"{significant(-low, 2)} lower to {significant(high, 2)} higher"
     if low == high == 0:

@@ -23,9 +23,8 @@ STUDY_LABEL = "study"
 _ABOUT_OVERVIEW = (
     "The overview is also in the menu Views above any list of runs. It ranks each dataset's "
     "methods. `test/*` is scored with MC dropout, and `test_mean/*` with dropout off. Lower is "
-    "better "
-    "for NLL (the negative log-likelihood), RMSE and calibration RMSE. Duration is the training "
-    f"time of one seed, with every trial. {COMPUTE_NOTE}"
+    "better for NLL (the negative log-likelihood), RMSE and calibration RMSE. Duration is the "
+    f"training time of one seed, with every trial. {COMPUTE_NOTE}"
 )
 
 
@@ -107,7 +106,13 @@ class Descriptions:
 
     def _verdicts(self) -> Table:
         rows = [
-            [name, *(f"{each.headline} ({each.hint})".removesuffix(" ()") for each in answers)]
+            [
+                name,
+                *(
+                    f"{each.headline} ({each.hint})" if each.hint else each.headline
+                    for each in answers
+                ),
+            ]
             for name, answers in self._statements.items()
         ]
         return Table("verdicts", "Verdict", ["Dataset", *QUESTIONS], rows, labels=4)

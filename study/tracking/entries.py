@@ -51,7 +51,7 @@ class Entry:
     tags: dict[str, str]
     metrics: list[Point]
     children: Callable[[], list["Entry"]] = list
-    """Makes the entries of its trials. A run that MLflow already has does not need them."""
+    """A function that makes the entries of its trials. A stored run does not need them."""
     artifacts: dict[Path, str | None] = field(default_factory=dict)
     """Files and folders, each with the folder that it goes to."""
     model: Path | None = None
@@ -59,13 +59,13 @@ class Entry:
     label: str = ""
     """Its place in the study. A new entry replaces the one with the same label."""
     stamp: str = ""
-    """Identifies its content. An entry whose stamp is already there is not written again."""
+    """A digest of its content. An entry whose stamp is stored is not written again."""
     description: list[str] = field(default_factory=list)
     """Markdown, in pieces after any of which it may be cut."""
     views: dict[str, View] = field(default_factory=dict)
     """The tables of runs that its description links to, by name."""
     overview: frozenset[str] | None = None
-    """Of the study's own entry: the labels of all runs in the overview."""
+    """The labels of all runs in the overview. Only the study's own entry has them."""
 
     @property
     def is_live(self) -> bool:
@@ -83,15 +83,18 @@ class Entry:
 
 
 def arm_name(arm: Arm) -> str:
+    """Return the name of an arm's runs: dataset, model, method, and any shift or condition."""
     variation = arm.shift or arm.condition
     return " ".join(arm.series if variation == BASE else (*arm.series, variation))
 
 
 def score_prefix(inference: str, rows: str = "test") -> str:
-    return rows + "_mean" * (inference == "mean")
+    """Return the prefix of a score's key, such as `test`, or `test_mean` with dropout off."""
+    return f"{rows}_mean" if inference == "mean" else rows
 
 
 def run_entry(run: Run) -> Entry:
+    """Return the entry of a finished run, with a child for each trial."""
     cell = {name: str(value) for name, value in run.cell._asdict().items()}
     tags = {
         **cell,
@@ -100,7 +103,7 @@ def run_entry(run: Run) -> Entry:
         "role": run.arm.role,
     }
     errors = (record.error for record in (*run.final, run.evaluation) if record and record.error)
-    tags |= _about(run.final[0], run.status, next(errors, None))
+    tags |= _status_tags(run.final[0], run.status, next(errors, None))
     tags |= {f"version.{name}": version for name, version in run.versions.items()}
     if "commit" in run.versions:
         tags["mlflow.source.git.commit"] = run.versions["commit"]
@@ -144,7 +147,7 @@ def run_points(run: Run) -> list[Point]:
 
 
 def live_entry(arm: Arm, seed: int, fit: Fit) -> Entry:
-    """A run while one of its fits is in training."""
+    """Return the entry of a run that is still training."""
     cell = {name: str(value) for name, value in arm.cell(seed)._asdict().items()}
     return Entry(
         name=f"{arm_name(arm)} seed {seed}",
@@ -195,7 +198,7 @@ def _trial_entry(run: Run, number: int, cell: dict[str, str]) -> Entry:
     shared = len(set(trial.start_rates)) == 1
     params = {"trial": str(number)} | ({"p": str(trial.start_rates[0])} if shared else rates)
     cost = [("seconds", trial.seconds, 0), ("steps", trial.steps, 0)]
-    tags = {**cell, "kind": "trial", **_about(trial, trial.status, trial.error)}
+    tags = {**cell, "kind": "trial", **_status_tags(trial, trial.status, trial.error)}
     is_best = trial.status == "ok" and trial.key == run.chosen.key
     if is_best:
         tags[BEST] = "true"
@@ -229,7 +232,7 @@ def _trial_name(run: Run, number: int, is_best: bool) -> str:
     return f"{name}: {', '.join(parts)}"[:_LONGEST_NAME] if parts else name
 
 
-def _about(fit: Fit, status: Status, error: str | None) -> dict[str, str]:
+def _status_tags(fit: Fit, status: Status, error: str | None) -> dict[str, str]:
     cause = {"error": error[-4000:]} if error else {}
     return {"status": status, "device": fit.device, "engine": fit.engine, **cause}
 

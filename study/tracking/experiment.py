@@ -22,7 +22,7 @@ _PAGES = {"run": "", "artifacts": "/artifacts/model", "report": "/artifacts/inde
 
 
 class DeletedError(Exception):
-    """Someone has deleted the experiment, which still blocks its name."""
+    """The error for an experiment that was deleted, and whose name is therefore blocked."""
 
 
 class Live(NamedTuple):
@@ -38,7 +38,7 @@ class Stored(NamedTuple):
 
     run_id: str
     tags: dict[str, str]
-    """As they were last read or written. A user may have changed them since."""
+    """Its tags as they were last read or written. A user may have changed them since."""
 
 
 class Experiment:
@@ -139,7 +139,7 @@ class Experiment:
             self._stored[label] = Stored(run_id, tags)
 
     def _write(self, entry: Entry, tags: dict[str, str], live: Live | None = None) -> str:
-        """A run ends last of all, so one that is not RUNNING is whole, children included."""
+        """Write a run and return its id. It is ended last, so one that is not RUNNING is whole."""
         if live:
             run_id, points = live.run_id, [p for p in entry.metrics if p not in live.points]
         else:
@@ -162,7 +162,7 @@ class Experiment:
         return run_id
 
     def _bring_up_to_date(self, run: Run, entry: Entry) -> None:
-        """Mend a run of the same content, which an earlier release or a failed upload left."""
+        """Repair a run that an earlier release wrote, or whose upload failed."""
         run_id = run.info.run_id
         upgrades.correct_calibration(self.client, run, entry)
         if upgrades.is_outdated(run):
@@ -201,11 +201,11 @@ class Experiment:
         return runs_page(self.id)
 
     def _view_key(self, entry: Entry, name: str) -> str:
-        """All studies of an experiment share its overview, but each has its own other views."""
+        """Return a view's key. Only the overview is shared by an experiment's studies."""
         return name if name == OVERVIEW else digest([self._owner, entry.label, name])[:12]
 
     def _retire_summaries(self, keep: frozenset[str]) -> None:
-        """Rows that the study no longer has would stand in its overview with outdated ranks."""
+        """Remove the overview's rows that the study no longer has, since their ranks are stale."""
         for label, stored in list(self._stored.items()):
             if stored.tags.get("kind") in SUMMARIES and label not in keep:
                 self._retire(label)
@@ -224,7 +224,7 @@ class Experiment:
             self._remove(stored.run_id)
 
     def _remove(self, run_id: str) -> None:
-        """MLflow only marks a run as deleted, so a user's notes on it can be restored."""
+        """Delete a run and its children. MLflow only marks them, so notes can be restored."""
         self.client.update_run(run_id, "RUNNING")  # So that a kill halfway is noticed next time.
         for child in self._children(run_id):
             if child.info.status == "RUNNING":
@@ -235,7 +235,7 @@ class Experiment:
         self._delete(run_id)
 
     def _delete(self, run_id: str) -> None:
-        """A colleague who may edit the experiment may not delete in it, and so disowns the run."""
+        """Delete a run, or take it out of the study's views if the user may only edit it."""
         try:
             self.client.delete_run(run_id)
         except MlflowException as error:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
-from study.analysis.leaderboard import CALIBRATION, Leaderboard, Row, summarise
+from study.analysis.leaderboard import Leaderboard, Row, summarise
 from study.analysis.problem import Problem
 from study.config.keys import as_typed
 from study.core.records import INFERENCES
@@ -139,7 +139,7 @@ def _score_points(problem: Problem) -> dict[str, list[Point]]:
 
 
 def _other_points(runs: Sequence[Run], known: set[str]) -> list[Point]:
-    """Sum up the curves and further costs, at the steps that all seeds which ended well have."""
+    """Summarise the curves and further costs, at the steps that all successful seeds have."""
     ended_well = [run for run in runs if run.status == "ok"]
     values: dict[tuple[str, int], list[float]] = {}
     for run in ended_well:
@@ -158,7 +158,7 @@ def _views(board: Leaderboard, runs: Sequence[Run]) -> dict[str, View]:
     arm = runs[0].arm
     series = dict(zip(("dataset", "model", "method"), arm.series, strict=True))
     base = series | {"condition": BASE}
-    metrics = dict.fromkeys(filter(None, (board.metric, board.headline_metric, CALIBRATION)))
+    metrics = board.shown_metrics
     keys = [f"{score_prefix(arm.inference)}/{metric}" for metric in metrics]
     keys += [f"{SAVED_RATE}/{layer}" for layer in runs[0].chosen.layers[:_MOST_RATE_COLUMNS]]
     columns = {DURATION: 90, **_metric_columns(keys), tag_column("diagnostics"): 250}
@@ -182,7 +182,7 @@ def _metric_columns(keys: Iterable[str]) -> dict[str, int]:
 def _description(
     row: Row, runs: Sequence[Run], views: dict[str, View], caveats: Sequence[str]
 ) -> list[str]:
-    """Return its links first, since the UI lays a fade over later lines that takes their clicks."""
+    """Return a row's description. Links come first, as the UI's fade blocks later ones."""
     arm = runs[0].arm
     links = [OVERVIEW_LINK, link(counted(len(runs), "seed"), "view", "seeds")]
     if trials := sum(len(run.trials) for run in runs):

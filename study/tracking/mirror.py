@@ -15,8 +15,9 @@ from study.tracking.server import Server
 from study.tracking.uris import MLFLOW_DATABASE, artifact_root, store_uri
 from study.tracking.view import OVERVIEW, runs_page
 
-_RETRY_SECONDS, _PATIENCE_SECONDS = 5, 3
-_TIMED_ENTRIES = 200
+_RETRY_SECONDS = 5
+_PATIENCE_SECONDS = 3  # How long closing without `wait` allows for the entry at hand.
+_TIMED_ENTRIES = 200  # How many recent writes the estimate of the backlog averages.
 
 
 class Mirror:
@@ -26,7 +27,7 @@ class Mirror:
     thread is the only one that uses MLflow, which two threads cannot safely import at once.
 
     Args:
-        on_refusal: Is told at once what the user has to mend, where trying again cannot help.
+        on_refusal: A function that tells the user what to fix, where trying again cannot help.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class Mirror:
         self.model_error: str | None = None
         """Why a saved model lacks MLflow's files, if one does."""
         self.link: str | None = None
-        """To the runs on a team's server."""
+        """The link to the runs on a team's server."""
         self._folder, self._manifest, self._server = folder, manifest, server
         self._on_refusal = on_refusal
         self._pending: OrderedDict[str, Entry] = OrderedDict()
@@ -118,7 +119,7 @@ class Mirror:
                 self._closing.wait(_RETRY_SECONDS)
 
     def _write(self) -> None:
-        """Each connection begins by removing what an earlier one left half-written."""
+        """Connect and write entries. Connecting removes what an earlier attempt left unfinished."""
         # MLflow takes seconds to import, which pass here while the workers start.
         from study.tracking.experiment import Experiment
         from study.tracking.store import local_client
@@ -155,7 +156,7 @@ class Mirror:
                 write_atomically(self._folder / RUN_IDS, json.dumps(experiment.run_ids))
 
     def _refusal(self, error: Exception) -> str | None:
-        """What the user has to mend, or None if trying again may help."""
+        """Return what the user has to fix, or None if trying again may help."""
         from study.tracking.experiment import DeletedError
 
         place = f"MLflow at {self._server.address}" if self._server else "MLflow"
@@ -176,6 +177,7 @@ class Mirror:
         }.get(getattr(error, "error_code", ""))
 
     def _shown(self, error: Exception) -> str:
+        """Return the error as one short line, without credentials."""
         text = " ".join(str(error).split()) or type(error).__name__
         return (self._server.redacted(text) if self._server else text)[:300]
 
@@ -183,8 +185,7 @@ class Mirror:
         """Wait for an entry, or for the end."""
         with self._changed:
             self._changed.wait_for(lambda: self._pending or self._closing.is_set())
-            return (
-                self._pending.popitem(last=False)[1]
-                if self._pending and not self._abandoned
-                else None
-            )
+            if self._abandoned or not self._pending:
+                return None
+            _, entry = self._pending.popitem(last=False)
+            return entry

@@ -69,7 +69,7 @@ def add_mlflow_files(folder: Path) -> None:
 
 
 def _has_files(folder: Path) -> bool:
-    """Whether they were written, and no power cut has left one of them empty."""
+    """Return whether the files exist, and no power cut has left one of them empty."""
     paths = [folder / name for name in _FILES]
     return paths[-1].exists() and all(path.stat().st_size for path in paths if path.exists())
 
@@ -115,19 +115,19 @@ def _inputs(card: ModelCard, fitted: Mapping[str, NDArray[np.generic]]) -> tuple
 
 
 def _grey_png() -> str:
-    """A small image file in base64, as a client sends one."""
+    """Return a small image file in base64, as a client sends one."""
     Image.new("RGB", (16, 16), "grey").save(file := io.BytesIO(), "PNG")
     return base64.b64encode(file.getvalue()).decode()
 
 
 def _is_plain(column: Column) -> bool:
-    """Other numbers may come as their text, as in the study's file."""
+    """Return whether a column holds plain numbers. Others arrive as text, as in the file."""
     has_notation = column.form in ("comma", "time") or column.unit or any(column.missing)
     return column.kind == "number" and not has_notation
 
 
 def _typical(column: Column, mean: float) -> str | float:
-    """A plausible cell for this column, given the mean of its encoded values."""
+    """Return a plausible cell for this column, given the mean of its encoded values."""
     value = column.log_centre + column.log_unit * np.sinh(mean) if column.log_unit else mean
     if column.kind == "date":
         return (date(1970, 1, 1) + timedelta(round(value))).isoformat()
@@ -137,7 +137,7 @@ def _typical(column: Column, mean: float) -> str | float:
 
 
 def _outputs(card: ModelCard) -> Schema:
-    """The columns that the model's `predict` returns."""
+    """Return the columns that the model's `predict` returns."""
     if card.info.task == "segmentation":
         return Schema([ColSpec(AnyType(), name) for name in ("mask", "aleatoric", "epistemic")])
     if classes := card.info.classes:
@@ -157,7 +157,7 @@ def _outputs(card: ModelCard) -> Schema:
 
 @cache
 def _requirements(pretrained: bool) -> tuple[str, ...]:
-    """This package is named by where it was installed from, as `pip freeze` does."""
+    """Return a model's requirements. This package is named by its source, as by `pip freeze`."""
     own = f"{_PACKAGE}[pretrained]" if pretrained else _PACKAGE
     try:
         origin = json.loads(distribution(_PACKAGE).read_text("direct_url.json") or "{}")

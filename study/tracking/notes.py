@@ -16,7 +16,8 @@ OUR_LINES = "study.lines"
 
 Target = Literal["run", "artifacts", "report", "model", "view"]
 
-_MOST_LETTERS = 5_000  # Of a tag, on some servers.
+LONGEST_TAG = 5_000
+"""The most characters that some servers accept in a tag."""
 _CUT = "\nThe report has the rest."
 _LINK = re.compile(r"\(<(\w+):([^>]*)>\)")  # `as_markdown` escapes a user's `<`.
 _LINE_OF_A_RELEASE = re.compile(
@@ -52,7 +53,7 @@ def note_tags(pieces: Sequence[str], earlier: Mapping[str, str]) -> dict[str, st
     users = _users_notes(earlier)
     text = ""
     for piece in pieces:
-        if len(text) + len(piece) + len(users) > _MOST_LETTERS - 2 * len(_CUT):
+        if len(text) + len(piece) + len(users) > LONGEST_TAG - 2 * len(_CUT):
             text += _CUT
             break
         text += f"{piece}\n"
@@ -62,9 +63,8 @@ def note_tags(pieces: Sequence[str], earlier: Mapping[str, str]) -> dict[str, st
 
 def _users_notes(tags: Mapping[str, str]) -> str:
     lines, ours = tags.get(NOTE, "").splitlines(), tags.get(OUR_LINES, "").split()
-    if (
-        OUR_LINES not in tags and tags.get("kind") == "study"
-    ):  # Written before there were checksums.
+    # Earlier releases wrote the study's description without checksums.
+    if OUR_LINES not in tags and tags.get("kind") == "study":
         lines = [line for line in lines if not _LINE_OF_A_RELEASE.fullmatch(line)]
     text = "\n".join(line for line in lines if _checksum(line) not in ours)
     return re.sub(r"\n{3,}", "\n\n", text).strip()

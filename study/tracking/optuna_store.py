@@ -99,7 +99,7 @@ def _write_study(storage: RDBStorage, run: Run) -> None:
 def _trial(
     fit: Fit, sign: float, params: dict[str, Any], distributions: Mapping[str, BaseDistribution]
 ) -> FrozenTrial:
-    """`sign` turns the fit's losses back into the metric's values."""
+    """Return a training as an Optuna trial. `sign` turns its losses into the metric's values."""
     loss = fit.validation_loss if fit.status in _STATES else None
     trial = create_trial(
         state=_STATES.get(fit.status, TrialState.FAIL),
@@ -119,7 +119,7 @@ def _trial(
 
 
 def _params(run: Run, fit: Fit, is_layerwise: bool) -> dict[str, Any]:
-    """The values that the search chose for one trial: its rates, and any tuned settings."""
+    """Return the values that the search chose for one trial: its rates and any tuned settings."""
     rates = {f"p/{layer}": p for layer, p in zip(fit.layers, fit.start_rates, strict=True)}
     if not is_layerwise:
         rates = dict(zip(["p"], fit.start_rates, strict=False))  # A trial that crashed has none.
@@ -133,7 +133,7 @@ def _params(run: Run, fit: Fit, is_layerwise: bool) -> dict[str, Any]:
 
 
 def _distributions(run: Run, params: Sequence[Mapping[str, Any]]) -> dict[str, BaseDistribution]:
-    """A range is logarithmic, as it was searched, unless it has to hold a rate of 0."""
+    """Return each parameter's range. It is logarithmic, unless it has to hold a rate of 0."""
     settings = run.arm.settings
     found: dict[str, BaseDistribution] = {}
     for name in dict.fromkeys(name for each in params for name in each):
@@ -150,7 +150,6 @@ def _distributions(run: Run, params: Sequence[Mapping[str, Any]]) -> dict[str, B
         else:
             low, high = min(*values, *tried), max(*values, *tried)
             is_count = all(isinstance(value, int) for value in (*values, *tried))
-            found[name] = (IntDistribution if is_count else FloatDistribution)(
-                low, high, log=low > 0
-            )
+            distribution = IntDistribution if is_count else FloatDistribution
+            found[name] = distribution(low, high, log=low > 0)
     return found

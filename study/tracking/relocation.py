@@ -16,7 +16,7 @@ _LOCATIONS = (
 
 
 def relocate_artifacts(folder: Path) -> None:
-    """Mend the absolute locations in a store that has been moved or copied.
+    """Update the absolute locations in a store that has been moved or copied.
 
     This is the only place that knows MLflow's tables. MLflow fixes a location when it creates an
     experiment, a run or a model, and has no call that changes one. Writing them anew instead would

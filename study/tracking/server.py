@@ -31,6 +31,8 @@ _CLIENT_SETTINGS = {
 
 @dataclass(frozen=True)
 class Server:
+    """The location of a team's MLflow store, with the secrets that must never be shown."""
+
     uri: str = field(repr=False)
     address: str
     """The URI without its login and query: the only form that is ever shown."""
@@ -40,7 +42,7 @@ class Server:
 
     @classmethod
     def chosen(cls, uri: str | None, artifacts: str | Path | None = None) -> Self | None:
-        """The one given, or else that of MLFLOW_TRACKING_URI. None stands for the folder's own."""
+        """Return the server at this URI or MLFLOW_TRACKING_URI, or None for the folder's store."""
         uri = (uri or os.environ.get("MLFLOW_TRACKING_URI") or "").strip()
         if not uri:
             if artifacts:
@@ -69,7 +71,7 @@ class Server:
         return cls(uri, address, secrets, str(artifacts) if artifacts else None)
 
     def artifact_location(self, study_folder: Path) -> str | None:
-        """Where a new experiment keeps its artifacts. None leaves the choice to the server.
+        """Return where a new experiment keeps its artifacts, or None to let the server choose.
 
         A database has no server to choose, and MLflow would take the working directory.
         """
@@ -83,12 +85,14 @@ class Server:
         return artifact_root(study_folder) if scheme in _DATABASE_SERVERS else None
 
     def redacted(self, text: str) -> str:
+        """Return the text with each secret replaced by asterisks."""
         for secret in self.secrets:
             text = text.replace(secret, "***")
         return text
 
     @contextmanager
     def client(self) -> Iterator["MlflowClient"]:
+        """Yield a client that neither retries nor logs the URI."""
         for name, value in _CLIENT_SETTINGS.items():
             os.environ.setdefault(name, value)
         from mlflow import MlflowClient

@@ -41,7 +41,7 @@ def local_client(folder: Path) -> Iterator[MlflowClient]:
 
 
 def _is_readable(database: Path) -> bool:
-    """False for a store that is damaged or from another MLflow version. A busy one raises."""
+    """Return whether the store is intact and of this MLflow version. A busy one raises."""
     try:
         with quick_connections(database):
             MlflowClient(store_uri(database)).search_experiments(max_results=1)

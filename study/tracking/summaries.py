@@ -17,6 +17,7 @@ from study.store.runs import Run
 from study.tracking.descriptions import STUDY_LABEL, Descriptions, dataset_label
 from study.tracking.entries import RECOMMENDED, Entry, score_prefix
 from study.tracking.means import EXPLANATION, FINDINGS, RATES, mean_entries
+from study.tracking.notes import LONGEST_TAG
 from study.tracking.view import (
     DURATION,
     OVERVIEW,
@@ -28,7 +29,6 @@ from study.tracking.view import (
     with_tags,
 )
 
-_MOST_LETTERS = 5_000  # Of a tag, on some servers.
 _ROWS_PER_DATASET = 1_000
 """Positions are spaced out, so that a change to one dataset leaves the others' runs as they are."""
 
@@ -96,7 +96,7 @@ class Overview:
             self._selection.runs,
             name=f"Start here: the findings of {self._selection.manifest.name}",
             params={},
-            tags={"kind": "study", RECOMMENDED: ", ".join(names)[:_MOST_LETTERS], **SHOWN},
+            tags={"kind": "study", RECOMMENDED: ", ".join(names)[:LONGEST_TAG], **SHOWN},
             metrics=[],
             description=self._descriptions.of_study(),
             views={OVERVIEW: self._view()},

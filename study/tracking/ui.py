@@ -39,7 +39,7 @@ class UiServer:
         )
 
     def wait_for_start(self) -> bool:
-        """Wait until the server answers. False if it ends instead, as on an unreadable store."""
+        """Wait for the server, and return whether it answered. An unreadable store ends it."""
         while self._get("/health") is None:
             if self.process.poll() is not None:
                 return False
@@ -47,17 +47,17 @@ class UiServer:
         return True
 
     def output(self) -> str:
-        """The end of what the server has printed."""
+        """Return the end of what the server has printed."""
         self._log.seek(0)
         return self._log.read()[-2000:]
 
     def has_overview(self, name: str) -> bool:
-        """Whether the experiment of this name holds a finished study's summary."""
+        """Return whether the experiment of this name holds a finished study's summary."""
         tags = self._experiment(name).get("tags", [])
         return any(tag["key"] == view_tag(OVERVIEW) for tag in tags)
 
     def link(self, name: str, overview: bool) -> str:
-        """The address of the experiment's runs, or with `overview`, of any means over seeds."""
+        """Return the address of the experiment's runs, or of its overview if it has one."""
         address = f"http://{_HOST}:{self._port}"
         if not (experiment := self._experiment(name)):
             return address
@@ -76,7 +76,7 @@ class UiServer:
                 process.kill()
 
     def _experiment(self, name: str) -> dict[str, Any]:
-        """As MLflow's REST API describes it. Empty if there is none."""
+        """Return the experiment as MLflow's REST API describes it, or an empty dict."""
         query = urlencode({"experiment_name": name})
         reply = self._get(f"/api/2.0/mlflow/experiments/get-by-name?{query}")
         return dict(json.loads(reply)["experiment"]) if reply else {}

@@ -1,4 +1,4 @@
-"""Where a study folder's stores are, as MLflow and Optuna take it. Importing it loads neither."""
+"""The URIs of a study folder's stores. This module imports neither MLflow nor Optuna."""
 
 from pathlib import Path
 from urllib.parse import quote
@@ -7,10 +7,10 @@ MLFLOW_DATABASE = "mlflow.db"
 
 
 def store_uri(database: Path) -> str:
-    """Quoted, since `?` and `%` in a path would be read as part of the URI."""
+    """Return a SQLite file's URI. The path is quoted, since it may hold `?` or `%`."""
     return "sqlite:///" + quote(database.resolve().as_posix(), safe="/:")
 
 
 def artifact_root(folder: Path) -> str:
-    """The URI of the place where MLflow keeps artifacts in this folder."""
+    """Return the URI under which MLflow keeps this folder's artifacts."""
     return (folder.resolve() / "mlartifacts").as_uri()

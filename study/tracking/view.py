@@ -25,13 +25,13 @@ class View(NamedTuple):
     """A table of runs."""
 
     condition: str
-    """In MLflow's search syntax."""
+    """The filter, in MLflow's search syntax."""
     order: str
     """The column that it is sorted by."""
     columns: Mapping[str, int]
     """Each column's width in pixels, from left to right."""
     title: str | None = None
-    """With a title, the UI lists it in the menu Views."""
+    """Its name in the UI's menu Views. Without one it is not listed there."""
     created: int = 0
     """The time that the menu gives for it, in milliseconds."""
 

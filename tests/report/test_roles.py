@@ -10,7 +10,7 @@ from study.methods import METHODS
 from study.report.build import build_report
 from study.report.figures.catalog import PLOTS
 from study.report.figures.text import short_names
-from study.report.findings import protocol
+from study.report.protocol import protocol
 from study.report.verdicts import statements
 from tests.report.made_up import WOBBLE, selection
 from tests.report.tables import tables_of

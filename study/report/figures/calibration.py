@@ -12,7 +12,7 @@ from study.report.figures import captions
 from study.report.figures.chart import Chart
 from study.report.figures.drawing import Drawing
 from study.report.figures.palette import FAINT, SHADE
-from study.report.figures.summaries import board_of, means, on_shared_seeds
+from study.report.figures.summaries import board_of, for_one_panel, means, on_shared_seeds
 from study.report.figures.text import height_of, wrapped
 from study.report.numbers import significant
 
@@ -31,7 +31,7 @@ def reliability(problem: Problem) -> Drawing | None:
     present = list(bins.method.unique())
     shown = [m for m in present if m != CHANCE and not problem.is_echo(m)] or present
     shown.sort(key=lambda method: np.nan_to_num(errors[method], nan=math.inf))
-    data = _gaps(problem, bins[bins.method.isin(shown)])
+    data = _distances_from_diagonal(problem, bins[bins.method.isin(shown)])
 
     chart = Chart(problem, height=0.25)
     rows = math.ceil(len(shown) / max(2, int(chart.width / _PANEL_WIDTH)))
@@ -97,8 +97,8 @@ def pool_bins(bins: pd.DataFrame) -> pd.DataFrame:
     return pooled[pooled["count"] > 0].reset_index()
 
 
-def _gaps(problem: Problem, bins: pd.DataFrame) -> pd.DataFrame:
-    """Return the pooled curves' gaps, with the range in which chance keeps 95% of them."""
+def _distances_from_diagonal(problem: Problem, bins: pd.DataFrame) -> pd.DataFrame:
+    """Return the pooled curves' distances, and the band in which chance keeps 95% of them."""
     curves, info = pool_bins(bins), problem.info
     # Seeds that test the same examples add no evidence about those examples.
     distinct = info.rows / info.test_rows if info.resampled else 1
@@ -113,7 +113,7 @@ def _gaps(problem: Problem, bins: pd.DataFrame) -> pd.DataFrame:
 
 def retention(problem: Problem) -> Drawing | None:
     """Draw the error that is left as the least certain predictions are set aside."""
-    errors = on_shared_seeds(problem.drawn(problem.base(problem.selection.retention)))
+    errors = on_shared_seeds(for_one_panel(problem, problem.base(problem.selection.retention)))
     if errors.empty or (data := means(errors, ["method", "retained"], "error")).empty:
         return None
     chart = Chart(problem, height=2.1)

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 import pandas as pd
 
 from study.analysis.problem import Problem
-from study.methods import CHANCE, rank
+from study.methods import CHANCE
 from study.metrics import METRICS
 from study.report.figures.chart import MOST_BANDS
-from study.report.figures.scales import LOWEST_RATE
 from study.report.numbers import significant
 
 TOO_MANY = "to keep the curves apart; the report's key methods= chooses others"
@@ -19,19 +18,9 @@ def sentences(*parts: str) -> str:
     return " ".join(part for part in parts if part)
 
 
-def counted(count: int, noun: str) -> str:
-    """Return a count with its noun, such as "1 seed" or "5 seeds"."""
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
 def number(value: float) -> str:
     """Return a score or a difference as it stands in a sentence."""
     return significant(value, 3)
-
-
-def rate(value: float) -> str:
-    """Return a dropout rate, as 0 if it is as good as no dropout."""
-    return "0" if value < LOWEST_RATE else f"{value:.2g}"
 
 
 def score_name(metric: str) -> str:
@@ -98,12 +87,8 @@ def left_out(
     return sentences(*(f"Not shown ({why}): {'; '.join(m)}." for why, m in by_reason.items()))
 
 
-def without_steps(methods: Iterable[str]) -> list[str]:
-    """Return the methods without a post-hoc step, which changes neither rates nor trials."""
-    return [method for method in methods if not rank(method)[0]]
-
-
 def _own_reason(problem: Problem, method: str) -> str:
+    """Return why a method can be in no figure, or nothing if it can."""
     if method not in problem.finished:
         return "no run has finished"
     if problem.lost_seeds(method) == problem.finished_seeds(method):

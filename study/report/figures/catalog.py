@@ -19,11 +19,27 @@ Section = Literal["summary", "accuracy", "cost", "calibration", "robustness", "o
 
 
 class Plot(NamedTuple):
-    """One kind of figure."""
+    """One kind of figure. Add one to `PLOTS`, and the report draws it for each dataset.
+
+    Example::
+
+        def nll_by_seed(problem: Problem) -> Drawing | None:
+            data = problem.results[["method", "seed", "nll"]].dropna()
+            if data.empty:
+                return None
+            chart = Chart(problem, height=2)
+            (ax,) = chart.panels()
+            ax.scatter(data.seed, data.nll)
+            alt = f"The test NLLs range from {data.nll.min():.2f} to {data.nll.max():.2f}."
+            return Drawing(chart.figure, data, "Each dot is one run.", alt)
+
+        PLOTS["seeds"] = Plot(nll_by_seed, "other", "How much do the seeds differ?")
+    """
 
     draw: Callable[[Problem], Drawing | None]
-    """It returns None where the study has nothing to show."""
+    """The function that draws it for a dataset and model, or returns None for lack of data."""
     section: Section
+    """The section of the page that shows it."""
     title: str
     """The question that it answers."""
 
@@ -52,6 +68,7 @@ PLOTS = {
     "depth": Plot(segmentation.rates_by_depth, "other", "Which layers get dropout?"),
     "panel": Plot(segmentation.panel, "other", "Where in an image is the model uncertain?"),
 }
+"""The figures by kind, in the page's order. The kind names their files, and `figure` takes it."""
 
 
 def plots(problem: Problem) -> dict[str, Plot]:

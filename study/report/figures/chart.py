@@ -14,7 +14,7 @@ from study.report.figures.style import NORMAL, PaperFigure
 from study.report.figures.text import height_of, row_places, short_names, width_of, wrapped
 
 MOST_BANDS = 3
-"""With more curves in a panel, bands around them would hide the curves."""
+"""The most curves in a panel that get bands. More bands would hide the curves."""
 _MARGIN = 0.15
 _Y_AXIS = 0.75  # About the inches that a y axis takes, with its ticks and its label.
 _KEY = 0.4  # The inches that a legend's entry takes beside its text.
@@ -25,7 +25,7 @@ class Chart:
     """A figure under the dataset's name. It grows by what its title and its legend need.
 
     Args:
-        height: Of the panels with their axes, in inches.
+        height: The height of the panels with their axes, in inches.
         columns: How many of a paper's columns it spans.
     """
 
@@ -69,7 +69,7 @@ class Chart:
         return places
 
     def curves(self, ax: Axes, table: pd.DataFrame, x: str) -> None:
-        """Draw each method's `value` against `x`, in a band from `low` to `high` if few."""
+        """Draw each method's `value` against `x`. A few curves get bands from `low` to `high`."""
         by_method = table.groupby("method", sort=False)
         for method, rows in by_method:
             look, curve = self.looks[str(method)], rows.sort_values(x)

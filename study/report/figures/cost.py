@@ -12,8 +12,8 @@ from study.report.figures import captions
 from study.report.figures.bars import labelled_bars, with_room
 from study.report.figures.chart import Chart
 from study.report.figures.drawing import Drawing
-from study.report.figures.summaries import board_of
-from study.report.numbers import significant
+from study.report.figures.summaries import board_of, without_steps
+from study.report.numbers import counted, significant
 
 _AMORTISED = (
     "\N{DAGGER} A share of the time of several networks that trained together, so compute is the "
@@ -22,7 +22,7 @@ _AMORTISED = (
 
 
 def cost_bars(problem: Problem) -> Drawing | None:
-    """Draw each method's compute and seconds for one seed, from the dearest to the cheapest."""
+    """Draw each method's compute and seconds for one seed, with the most expensive first."""
     rows = [row for row in board_of(problem).rows if row.seeds]
     if not rows:
         return None
@@ -107,7 +107,7 @@ def break_even_curves(problem: Problem) -> Drawing | None:
     ax.locator_params(nbins=5)
     chart.legend(curves, keys)
 
-    compared = captions.without_steps(problem.planned("learned") + problem.planned("searched"))
+    compared = without_steps(problem.planned("learned") + problem.planned("searched"))
     caption = captions.sentences(
         "After each trial, the test score of the search's best trial so far, chosen on the "
         "validation data. A method that learns its rates trains once, so it is one point, and the "
@@ -138,6 +138,6 @@ def _break_even_alt(problem: Problem, learned: str, searched: str, found: BreakE
     return (
         f"The {captions.score_name(problem.metric)} against the cost so far on {problem.name}. "
         f"{label(learned)} scores {captions.number(found.score)} in one training. "
-        f"{label(searched)} {ending} after {captions.counted(len(found.curve), 'trial')}, "
+        f"{label(searched)} {ending} after {counted(len(found.curve), 'trial')}, "
         f"{outcome}."
     )

@@ -7,7 +7,10 @@ from matplotlib.figure import Figure
 
 
 class Drawing(NamedTuple):
-    """A figure with its numbers and its words."""
+    """A figure with its plotted numbers, its caption and its alt text.
+
+    The report saves the figure as PDF and PNG, and the data as CSV. `Plot` has an example.
+    """
 
     figure: Figure
     data: pd.DataFrame

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from study.analysis.problem import Problem, spaced, without_posthoc
+from study.analysis.problem import Problem, without_posthoc
 from study.report.figures import captions
 from study.report.figures.chart import Chart
 from study.report.figures.drawing import Drawing
@@ -10,9 +10,11 @@ from study.report.figures.palette import INK
 from study.report.figures.rates import MOST_LAYERS
 from study.report.figures.scales import LOWEST_RATE, log_y_axis, rate_y_axis
 from study.report.figures.summaries import floored, means, medians, on_shared_seeds
+from study.report.layers import spaced
+from study.report.numbers import rate
 
 _LOWEST_VARIANCE = 1e-7
-"""A model that drops nothing is left with rounding errors, which would stretch the axis."""
+"""The lowest variance on an axis. Without dropout only rounding errors are left below it."""
 _PROBED = {
     "probe_epistemic": "model's doubt\n(epistemic var.)",
     "probe_aleatoric": "assumed noise\n(aleatoric var.)",
@@ -95,7 +97,7 @@ def rates_by_episode(problem: Problem) -> Drawing | None:
         captions.left_out(problem, data.method, "no dropout rates of its own"),
     )
     final = (
-        f"{chart.label(str(method))}: {', '.join(map(captions.rate, rows.value))}"
+        f"{chart.label(str(method))}: {', '.join(map(rate, rows.value))}"
         for method, rows in data[data.episode == last].groupby("method", sort=False)
     )
     alt = (

@@ -1,7 +1,6 @@
 """Saves the figures, and describes each file for the page."""
 
 import hashlib
-import re
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from study.report.figures.catalog import Section, plots
 from study.report.figures.drawing import Drawing
 from study.report.figures.overview import overview
 from study.report.figures.palette import looks
+from study.report.formats import file_name
 from study.store.spreadsheets import write_table
 from study.store.versions import versions
 
@@ -66,7 +66,7 @@ def save_figures(problem: Problem, folder: Path) -> list[Picture]:
     with style.for_report():
         for kind, plot in plots(problem).items():
             if drawing := plot.draw(problem):
-                name = re.sub(r"[^\w.-]+", "-", f"{kind}-{problem.stem}")
+                name = file_name(f"{kind}-{problem.stem}")
                 _save(drawing, folder / name)
                 picture = Picture(
                     name=name,

@@ -17,7 +17,7 @@ from datamodules.core.downloads import cache_directory
 from study.core.atomic import write_atomically
 
 WHOLE_FONT = "DejaVu Sans"
-"""It ships with matplotlib, so all machines agree."""
+"""The figures' font. It ships with matplotlib, so all machines agree."""
 
 _SMALL_FONT = "Study Sans"
 _FILES = "DejaVuSans.ttf", "DejaVuSans-Bold.ttf"
@@ -43,7 +43,7 @@ def quick_families() -> list[str]:
 
 
 def _small_copy(name: str) -> bytes:
-    """It keeps the kerning and the licence, and gets a family name of its own."""
+    """Return a subset of the font, with its kerning, its licence and a new family name."""
     options = subset.Options(glyph_names=True, legacy_kern=True, notdef_outline=True)
     options.name_IDs = ["*"]
     options.drop_tables += ["FFTM", "MATH"]

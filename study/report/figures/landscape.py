@@ -13,7 +13,9 @@ from study.report.figures.chart import Chart
 from study.report.figures.drawing import Drawing
 from study.report.figures.palette import FAINT
 from study.report.figures.scales import LOWEST_RATE, RATE_LIMITS, rate_ticks
+from study.report.figures.summaries import without_steps
 from study.report.figures.text import LINE, wrapped
+from study.report.numbers import counted, rate
 
 _LINEAR_UP_TO = 0.1
 
@@ -58,7 +60,7 @@ def landscape(problem: Problem) -> Drawing | None:
     chart.legend(extra=keys)
 
     shown = [searched, *learned.method]
-    compared = captions.without_steps(problem.planned("searched") + problem.planned("learned"))
+    compared = without_steps(problem.planned("searched") + problem.planned("learned"))
     caption = captions.sentences(
         "Each dot is one trial of one seed, and the best rates are where the dots reach 0.",
         f"The axis is logarithmic above {_LINEAR_UP_TO}." if is_compressed else "",
@@ -117,12 +119,12 @@ def _alt(problem: Problem, searched: str, trials: pd.DataFrame, learned: pd.Data
         for method, rates in learned.groupby("method", sort=False)
     )
     return captions.sentences(
-        f"The validation scores of {captions.counted(len(trials), 'trial')} of {label(searched)} "
+        f"The validation scores of {counted(len(trials), 'trial')} of {label(searched)} "
         f"against their dropout rates on {problem.name}. The best trials have rates {_span(best)}.",
         *ranges,
     )
 
 
 def _span(rates: "pd.Series[float]") -> str:
-    low, high = captions.rate(rates.min()), captions.rate(rates.max())
+    low, high = rate(rates.min()), rate(rates.max())
     return f"of {low}" if low == high else f"from {low} to {high}"

@@ -14,6 +14,7 @@ from study.store.folder import StudyFolder
 
 
 def find_figure(folder: StudyFolder, name: str, dataset: str | None) -> Figure:
+    """Draw the figure of this kind, or raise an error that lists those that the study has."""
     selection = Selection([folder])
     every = {f"{each.dataset}/{each.model}": each for each in problems(selection)}
     chosen = [each for key, each in every.items() if dataset in (None, key, each.dataset)]
@@ -38,5 +39,6 @@ def find_figure(folder: StudyFolder, name: str, dataset: str | None) -> Figure:
 def _names(chosen: list[Problem]) -> str:
     datasets = [each.dataset for each in chosen]
     return ", ".join(
-        each.dataset + f"/{each.model}" * (datasets.count(each.dataset) > 1) for each in chosen
+        f"{each.dataset}/{each.model}" if datasets.count(each.dataset) > 1 else each.dataset
+        for each in chosen
     )

@@ -18,13 +18,14 @@ from study.report.figures.bars import BAR, labelled_bars, with_room, write_besid
 from study.report.figures.drawing import Drawing
 from study.report.figures.palette import INK, Look, looks
 from study.report.figures.style import NORMAL, PaperFigure
-from study.report.figures.summaries import board_of, scored_rows
+from study.report.figures.summaries import board_of, scored_rows, without_steps
 from study.report.figures.text import height_of, row_places, wrapped
 from study.report.numbers import significant
 
 # Shares of the figure's width. Text is fitted to them, so the figure needs no layout engine.
-_HEADING, _NAMES = 0.22, 0.225
-_GAINS, _COMPUTE = (0.465, 0.33), (0.82, 0.175)
+_HEADING_WIDTH, _NAMES_WIDTH = 0.22, 0.225
+_GAINS_LEFT, _GAINS_WIDTH = 0.465, 0.33
+_COMPUTE_LEFT, _COMPUTE_WIDTH = 0.82, 0.175
 _GAP = 0.14  # The inches between two datasets.
 _COLUMNS = ["method", "baseline", "metric", "gain", "standard_error", "compute", "recommended"]
 
@@ -38,7 +39,7 @@ class _Block(NamedTuple):
     advice: str
     names: list[str]
     title: str
-    """Of its gains. It is empty where the title above holds for it too."""
+    """The title above its gains. It is empty where the title above holds for it too."""
 
     @property
     def height(self) -> float:
@@ -59,7 +60,8 @@ def overview(selection: Selection) -> Drawing:
     for block in blocks:
         if block.title:
             top -= height_of(block.title)
-            for left, title in ((_GAINS[0], block.title), (_COMPUTE[0], "compute,\nin trainings")):
+            titles = {_GAINS_LEFT: block.title, _COMPUTE_LEFT: "compute,\nin trainings"}
+            for left, title in titles.items():
                 figure.text(left, (top + 0.04) / height, title, va="bottom", size=NORMAL)
         else:
             rule = [(top + _GAP / 2) / height] * 2
@@ -70,7 +72,7 @@ def overview(selection: Selection) -> Drawing:
             rows = row_places(block.names)[1]
             gains, compute = (
                 figure.add_axes((left, (top - rows) / height, share, rows / height))
-                for left, share in (_GAINS, _COMPUTE)
+                for left, share in ((_GAINS_LEFT, _GAINS_WIDTH), (_COMPUTE_LEFT, _COMPUTE_WIDTH))
             )
             _draw_gains(gains, block, _on_one_scale(block, data), palette, width)
             _draw_compute(compute, block, data, palette, width)
@@ -85,16 +87,16 @@ def _blocks(selection: Selection, width: float) -> list[_Block]:
         data, metric = _gains(problem), board_of(problem).metric
         title = f"gain in {captions.score_name(metric)}\nover the baseline; right is better"
         names = [
-            wrapped(_name(problem, method), _NAMES * width, bold=recommended)
+            wrapped(_name(problem, method), _NAMES_WIDTH * width, bold=recommended)
             for method, recommended in zip(data.method, data.recommended, strict=True)
         ]
         block = _Block(
             problem,
             data,
-            wrapped(problem.name, _HEADING * width, NORMAL, bold=True),
-            wrapped(_advice(problem), _HEADING * width),
+            wrapped(problem.name, _HEADING_WIDTH * width, NORMAL, bold=True),
+            wrapped(_advice(problem), _HEADING_WIDTH * width),
             names,
-            wrapped(title, _GAINS[1] * width, NORMAL) if metric != last_metric else "",
+            wrapped(title, _GAINS_WIDTH * width, NORMAL) if metric != last_metric else "",
         )
         blocks.append(block)
         last_metric = metric
@@ -117,13 +119,24 @@ def _gains(problem: Problem) -> pd.DataFrame:
     controls = decide(problem).dropout_helps.against, NO_DROPOUT, "none", "fixed", CHANCE
     baseline = next((m for m in (*controls, *reversed(scored)) if m in scored), None)
     if baseline:
-        learned = captions.without_steps(problem.learned) or problem.learned
+        learned = without_steps(problem.learned) or problem.learned
         recommended = [row.method for row in board.rows if row.recommended]
         main = [baseline, *problem.searched[:1], *learned, *problem.own, *recommended]
         for method in dict.fromkeys(m for m in main if m in scored):
             if found := problem.compare(method, baseline, board.metric):
-                row, gain = board.row(method), (found.gain + 0.0, found.scale)
-                rows.append((method, baseline, board.metric, *gain, row.compute, row.recommended))
+                row = board.row(method)
+                gain = found.gain + 0.0  # The baseline's own gain would be written as -0.0.
+                rows.append(
+                    (
+                        method,
+                        baseline,
+                        board.metric,
+                        gain,
+                        found.scale,
+                        row.compute,
+                        row.recommended,
+                    )
+                )
     data = pd.DataFrame(rows, columns=_COLUMNS)
     data.insert(0, "dataset", problem.dataset)
     data.insert(1, "model", problem.model)
@@ -159,7 +172,7 @@ def _draw_gains(
         write_beside(ax, max(end, 0), place, text)
     spread = peers.standard_error.fillna(0)
     least, most = min((peers.gain - spread).min(), 0), max((peers.gain + spread).max(), 0)
-    length = with_room(most - least, ["baseline", *map(_signed, peers.gain)], _GAINS[1] * width)
+    length = with_room(most - least, ["baseline", *map(_signed, peers.gain)], _GAINS_WIDTH * width)
     ax.set(xlim=(least - 0.01 * length, least + length), ylim=(height, 0))
     ax.set_axis_off()
     for place, name, recommended in zip(places, block.names, data.recommended, strict=True):
@@ -175,7 +188,7 @@ def _draw_compute(
     texts = [significant(value, 2) if value else "no network" for value in data.compute]
     labelled_bars(ax, places, list(data.compute), texts, [palette[m].color for m in data.method])
     most = every.compute.max()
-    length = with_room(most, [significant(most, 2)], _COMPUTE[1] * width)
+    length = with_room(most, [significant(most, 2)], _COMPUTE_WIDTH * width)
     ax.set(xlim=(0, length), ylim=(height, 0), yticks=[])
 
 

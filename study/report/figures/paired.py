@@ -14,16 +14,16 @@ from study.report.figures.palette import FAINT, INK, SHADE
 from study.report.figures.summaries import board_of, scored_rows
 
 _REVERSED = {"better": "worse", "equivalent": "tie", "worse": "better", "undecided": "undecided"}
-"""The report's verdicts are on the learned method, and a row's word is on the row's method."""
+"""A verdict on the learned method, turned into one on the method that it is compared with."""
 _NO_BETTER, _NO_WORSE = "no better", "no worse"
 _FAR = 4  # So many times the usual gain is off the scale.
 _COLUMNS = ["method", "against", "gain", "low", "high", "level", "tie", "seeds", "verdict", "word"]
 
 
 def paired_differences(problem: Problem) -> Drawing | None:
-    """Set every method against the verdict's learned method, or failing that its search."""
-    ours = next(iter(problem.pair or problem.own), None)
-    if not ours or (data := _differences(problem, ours)).empty:
+    """Draw every method's gain over the learned method of the answers, or else the search."""
+    reference = next(iter(problem.pair or problem.own), None)
+    if not reference or (data := _differences(problem, reference)).empty:
         return None
     chart = Chart(problem, height=0.3)
     (ax,) = chart.panels()
@@ -39,12 +39,12 @@ def paired_differences(problem: Problem) -> Drawing | None:
     ax.hlines(places, data.low, data.high, INK, linewidth=0.9)
     for place, gain, word in zip(places, data.gain, data.word, strict=True):
         _mark(ax, place, gain, word)
-    label, score = chart.label(ours), captions.score_name(problem.metric)
+    label, score = chart.label(reference), captions.score_name(problem.metric)
     chart.x_label(f"gain in {score} over\n{label}; right is better")
 
     caption = captions.sentences(
         f"Right of 0, the row's method is better than {label}.",
-        _why_this_method(problem, ours, label),
+        _why_this_method(problem, reference, label),
         "Differences are paired by seed, and those in the grey region are treated as a tie.",
         "A tie is a fixed share of a method's score, so the region's width differs by row."
         if data.tie.nunique() > 1
@@ -57,7 +57,7 @@ def paired_differences(problem: Problem) -> Drawing | None:
         "An arrowhead stands for a difference beyond the axis."
         if not data.gain.between(left, right).all()
         else "",
-        captions.left_out(problem, [ours, *data.method], "no seed in common"),
+        captions.left_out(problem, [reference, *data.method], "no seed in common"),
     )
     outcomes = (
         f"{chart.label(other)} {captions.number(gain)} ({word})"
@@ -67,24 +67,27 @@ def paired_differences(problem: Problem) -> Drawing | None:
     return Drawing(chart.figure, data, caption, alt)
 
 
-def _differences(problem: Problem, ours: str) -> pd.DataFrame:
+def _differences(problem: Problem, reference: str) -> pd.DataFrame:
     rows = []
-    for other in (row.method for row in scored_rows(problem) if row.method != ours):
-        found = problem.compare(ours, other, problem.metric)
+    for other in (row.method for row in scored_rows(problem) if row.method != reference):
+        found = problem.compare(reference, other, problem.metric)
         if found and np.isfinite(found.gain):
             interval = -found.gain - found.margin, -found.gain + found.margin
-            verdict = word = _REVERSED[problem.verdict(ours, other)]
-            if verdict == "undecided" and not problem.worse_headline(ours, other):
-                word = _NO_BETTER if found.no_worse else _NO_WORSE if found.no_better else verdict
+            verdict = word = _REVERSED[problem.verdict(reference, other)]
+            if verdict == "undecided" and not problem.worse_headline(reference, other):
+                if found.no_worse:
+                    word = _NO_BETTER
+                elif found.no_better:
+                    word = _NO_WORSE
             about = found.level, found.rope, found.seeds, verdict, word
-            rows.append((other, ours, -found.gain, *interval, *about))
+            rows.append((other, reference, -found.gain, *interval, *about))
     return pd.DataFrame(rows, columns=_COLUMNS).sort_values("gain", ascending=False, kind="stable")
 
 
-def _why_this_method(problem: Problem, ours: str, label: str) -> str:
+def _why_this_method(problem: Problem, reference: str, label: str) -> str:
     """Explain the method at 0, where a reader would expect the recommended one."""
     found = board_of(problem).recommendation
-    if not found or found.method == ours:
+    if not found or found.method == reference:
         return ""
     return (
         f"The comparison is with {label} and not the recommended method, since a method that "
@@ -108,7 +111,11 @@ def _mark(ax: Axes, place: float, gain: float, verdict: str) -> None:
     """Draw a difference, or an arrowhead at the edge, and write its verdict beside the panel."""
     left, right = ax.get_xlim()
     decided = verdict != "undecided"
-    marker = "<" if gain < left else ">" if gain > right else "o"
+    marker = "o"
+    if gain < left:
+        marker = "<"
+    elif gain > right:
+        marker = ">"
     face = INK if decided else "white"
     ax.plot(min(max(gain, left), right), place, marker, color=INK, mfc=face, clip_on=False)
     ax.annotate(

@@ -17,7 +17,7 @@ INK, FAINT, SHADE = "0.1", "0.6", "0.9"
 
 
 class Look(NamedTuple):
-    """The fields are keywords of matplotlib's `plot`."""
+    """The appearance of a method in a figure. The fields are keywords of matplotlib's `plot`."""
 
     color: str
     marker: Any

@@ -21,9 +21,9 @@ from study.report.figures.scales import compute_x_axis
 from study.report.figures.style import NORMAL
 from study.report.figures.summaries import board_of, scored_rows
 from study.report.figures.text import height_of, row_places, wrapped
-from study.report.numbers import significant
+from study.report.numbers import counted, significant
 
-_FAR = 6  # So many times the usual distance from the best score is off the scale.
+_FAR = 6  # A score is off the scale beyond this multiple of the usual distance from the best.
 _LEAST_HEIGHT = 1.9
 
 
@@ -44,7 +44,7 @@ def quality_against_compute(problem: Problem) -> Drawing | None:
     chart.grow(height + height_of(x_label))
     ax.set(ylim=(bottom, top), xlabel=x_label, ylabel=captions.score_axis(metric))
     ax.locator_params("y", nbins=5)
-    ax.spines[:].set_visible(True)  # The frame sets the points apart from the names' markers.
+    ax.spines[:].set_visible(True)  # The frame sets the points apart from the legend's markers.
     compute_x_axis(ax, min(row.compute for row in rows), max(row.compute for row in rows))
 
     scores = [min(max(row.score.mean, bottom), top) for row in rows]
@@ -91,15 +91,15 @@ def _name(row: Row, is_far: bool, inches: float) -> str:
     if is_far:
         name += f"\n(off scale: {captions.number(row.score.mean)})"
     if row.failed_seeds:
-        name += f"\n({captions.counted(row.failed_seeds, 'seed')} failed)"
+        name += f"\n({counted(row.failed_seeds, 'seed')} failed)"
     return name
 
 
 def _spread(wanted: Sequence[float], names: Sequence[str], height: float) -> list[float]:
-    """Return the places nearest to those wanted at which the names keep their order and apart.
+    """Return places for the names that keep their order, do not overlap, and move least.
 
-    Less the room that the names above it take, a place must not be above the one before. That is
-    an isotonic regression.
+    After subtracting the room that the names above it take, each place must be at or below the
+    previous one. Finding the nearest such places is an isotonic regression.
     """
     packed, needed = row_places(names)
     free = isotonic_regression([want - least for want, least in zip(wanted, packed, strict=True)]).x

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
 
-from study.analysis.problem import Problem, spaced, without_posthoc
+from study.analysis.problem import Problem, without_posthoc
 from study.analysis.robustness import varies_start
 from study.config.keys import as_typed
 from study.report.figures import captions, palette
@@ -20,8 +20,10 @@ from study.report.figures.drawing import Drawing
 from study.report.figures.landscape import single_rate_search
 from study.report.figures.palette import INK, Look
 from study.report.figures.scales import LOWEST_RATE, plain_number, rate_y_axis
-from study.report.figures.summaries import floored, medians
+from study.report.figures.summaries import floored, medians, without_steps
 from study.report.figures.text import height_of, wrapped
+from study.report.layers import spaced
+from study.report.numbers import rate
 
 MOST_LAYERS = 4
 _ROW_HEIGHT = 1.05
@@ -43,9 +45,12 @@ def rate_trajectories(problem: Problem) -> Drawing | None:
     data = pd.concat(data[(data.method == m) & data.layer.isin(layers[m])] for m in methods)
     starts = _start_looks(list(data.start.unique()))
     searched = single_rate_search(problem)
-    found = next(iter(problem.saved_rates(searched).values()), 0.0) if searched else None
+    searched_rate = None
+    if searched:
+        searched_rate = max(problem.saved_rates(searched).values(), default=0.0)
 
-    chart, columns = Chart(problem, height=0.35), max(map(len, layers.values()))
+    chart = Chart(problem, height=0.35)
+    columns = max(map(len, layers.values()))
     panels = chart.panels(len(methods), columns)
     keys = _keys(starts)
     if searched:
@@ -61,8 +66,8 @@ def rate_trajectories(problem: Problem) -> Drawing | None:
         _title_row(chart, axes, method, layers[method])
         for ax, layer in zip(axes, layers[method], strict=False):
             _draw_layer(ax, data[(data.method == method) & (data.layer == layer)], starts)
-            if found is not None:
-                ax.axhline(max(found, LOWEST_RATE), **level)
+            if searched_rate is not None:
+                ax.axhline(max(searched_rate, LOWEST_RATE), **level)
         rate_y_axis(axes[0])
         for ax in axes[1:]:
             ax.tick_params(left=False)
@@ -72,7 +77,7 @@ def rate_trajectories(problem: Problem) -> Drawing | None:
         ax.get_xticklabels()[-1].set_horizontalalignment("right")
     chart.legend(extra=keys)
 
-    moving = [*captions.without_steps(problem.planned("learned")), *methods]
+    moving = [*without_steps(problem.planned("learned")), *methods]
     caption = captions.sentences(
         "The rates of the methods that change them in training.",
         "Lines that end together have forgotten their start." if len(starts) > 1 else "",
@@ -97,10 +102,10 @@ def _summary(problem: Problem, paths: pd.DataFrame) -> pd.DataFrame:
     drawn = set(zip(paths.method, paths.condition, paths.seed, strict=True))
     saved = pd.DataFrame(
         [
-            (run.arm.method, run.arm.condition, layer, run.chosen.best.step, rate)
+            (run.arm.method, run.arm.condition, layer, run.chosen.best.step, p)
             for run in problem.runs
             if (run.arm.method, run.arm.condition, run.seed) in drawn
-            for layer, rate in zip(run.chosen.layers, run.chosen.best.rates, strict=True)
+            for layer, p in zip(run.chosen.layers, run.chosen.best.rates, strict=True)
         ],
         columns=["method", "condition", "layer", "step", "p"],
     ).merge(starts)
@@ -168,7 +173,7 @@ def _alt(problem: Problem, data: pd.DataFrame) -> str:
     parts = []
     for (method, start), saved in data[data.saved].groupby(["method", "start"], sort=False):
         origin = f"on {start}" if start == _OWN_SCHEDULE else f"from {start}"
-        rates = ", ".join(map(captions.rate, saved.value))
+        rates = ", ".join(map(rate, saved.value))
         parts.append(f"{problem.selection.method_label(str(method))} {origin}: {rates}")
     return (
         f"Each layer's dropout rate against the training step on {problem.name}. The saved "

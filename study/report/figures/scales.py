@@ -9,7 +9,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from study.store.diagnostics import COLLAPSED_BELOW
 
 LOWEST_RATE = COLLAPSED_BELOW
-"""Lower rates are as good as no dropout. They are drawn here, or they would stretch the axis."""
+"""The lowest rate on an axis. Lower ones amount to no dropout, and are drawn at this one."""
 RATE_LIMITS = 0.6 * LOWEST_RATE, 1.3
 
 
@@ -27,10 +27,17 @@ def log_y_axis(ax: Axes) -> None:
     if high / low < 3:  # It could hold no tick, and would look linear anyway.
         ax.set_yscale("linear")
         return
-    between = (1, 2, 5) if high / low < 10 else (1, 3) if high / low < 100 else (1,)
+    between = _ticks_per_decade(high / low, dense_below=10)
     ax.yaxis.set_major_locator(LogLocator(subs=between, numticks=4 if between == (1,) else 99))
     ax.yaxis.set_major_formatter(FuncFormatter(plain_number))
     ax.yaxis.set_minor_locator(NullLocator())  # They are most of a figure's drawing time.
+
+
+def _ticks_per_decade(span: float, dense_below: float) -> tuple[int, ...]:
+    """Return the multiples of each power of ten that get a tick, on an axis of this ratio."""
+    if span < dense_below:
+        return 1, 2, 5
+    return (1, 3) if span < 100 else (1,)
 
 
 def rate_ticks(axis: Axis) -> None:
@@ -52,7 +59,7 @@ def compute_x_axis(ax: Axes, least: float, most: float) -> None:
     top = 1.35 * max(most, 2)
     ax.set_xlim(-0.4 if least < 0.9 else 0.6, top)
     decades = [10**power for power in range(math.ceil(math.log10(top)))]
-    between = (1, 2, 5) if top < 20 else (1, 3) if top < 100 else (1,)
+    between = _ticks_per_decade(top, dense_below=20)
     ticks = [step * decade for decade in decades for step in between if step * decade <= top]
     if least < 0.9:
         ticks.insert(0, 0)

@@ -16,7 +16,8 @@ from study.report.figures import captions
 from study.report.figures.chart import Chart
 from study.report.figures.drawing import Drawing
 from study.report.figures.scales import LOWEST_RATE, rate_y_axis
-from study.report.figures.summaries import floored, medians, on_shared_seeds
+from study.report.figures.summaries import floored, medians, on_shared_seeds, without_steps
+from study.report.numbers import counted, rate
 from study.store.runs import BASE
 
 _TITLES = {
@@ -44,14 +45,14 @@ def rates_by_depth(problem: Problem) -> Drawing | None:
     rate_y_axis(ax, "dropout rate of\nthe saved model")
     chart.legend(data.method)
 
-    choosing = captions.without_steps(problem.planned("learned") + problem.planned("searched"))
+    choosing = without_steps(problem.planned("learned") + problem.planned("searched"))
     caption = captions.sentences(
         "Each dropout layer's rate, for the methods that learn it or search for it.",
         captions.medians_note(data),
         captions.left_out(problem, data.method, "no rates were recorded", choosing),
     )
     spans = (
-        f"{chart.label(str(method))}: {', '.join(map(captions.rate, rows.value))}"
+        f"{chart.label(str(method))}: {', '.join(map(rate, rows.value))}"
         for method, rows in data.groupby("method", sort=False)
     )
     alt = f"The dropout rates on {problem.name}, from input to output. {'; '.join(spans)}."
@@ -99,7 +100,7 @@ def panel(problem: Problem) -> Drawing | None:
         f"{name} {captions.number(data[f'highest_{name}'].max())}" for name in examples[0].peaks
     )
     alt = (
-        f"{captions.counted(len(examples), 'test image')} of {problem.name}, each with its true "
+        f"{counted(len(examples), 'test image')} of {problem.name}, each with its true "
         f"and predicted classes and two maps of uncertainty, from {source}. The highest "
         f"uncertainty in nats: {', '.join(peaks)}."
     )

@@ -10,7 +10,7 @@ from study.report.figures import captions
 from study.report.figures.chart import Chart
 from study.report.figures.drawing import Drawing
 from study.report.figures.palette import FAINT
-from study.report.figures.summaries import means, medians, on_shared_seeds
+from study.report.figures.summaries import for_one_panel, means, medians, on_shared_seeds
 from study.report.figures.text import wrapped
 
 _LABELS = {
@@ -87,7 +87,7 @@ def _with_clean_runs(problem: Problem, shift: str) -> pd.DataFrame:
     shifted = shifted[shifted["shift"] == shift].dropna(subset="nll")
     if shifted.empty:
         return shifted
-    shifted = on_shared_seeds(problem.drawn(shifted))
+    shifted = on_shared_seeds(for_one_panel(problem, shifted))
     clean = on_shared_seeds(problem.results[problem.results.method.isin(shifted.method)])
     clean = clean[["method", "seed", *METRICS]].assign(severity=0)
     return pd.concat([clean, shifted], ignore_index=True)

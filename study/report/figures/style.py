@@ -38,7 +38,7 @@ PAPER: dict[Any, Any] = {
 
 
 class PaperFigure(Figure):
-    """It keeps its fonts wherever it is saved, and shows in a notebook without pyplot."""
+    """A figure that keeps its fonts wherever it is saved, and shows in a notebook by itself."""
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
         with rc_context(PAPER):
@@ -50,12 +50,12 @@ class PaperFigure(Figure):
 
 
 def for_report() -> AbstractContextManager[None]:
-    """The look for figures that are only saved. Their font has no italics for a user to choose."""
+    """Return the style for figures that are only saved, whose quicker font has no italics."""
     return rc_context(PAPER | {"font.family": quick_families()})
 
 
 def save(figure: Figure, stem: Path) -> None:
-    """As PNG and PDF, without dates, so that a rebuild gives the same bytes."""
+    """Save a figure as PNG and PDF, without dates, so that a rebuild gives the same bytes."""
     # While a figure has a layout engine, each save lays it out anew and draws it twice.
     figure.set_dpi(300)
     if engine := figure.get_layout_engine():

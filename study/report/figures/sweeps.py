@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from study.analysis.labels import setting_label
-from study.analysis.problem import Problem, spaced, without_posthoc
+from study.analysis.problem import Problem, without_posthoc
 from study.config.keys import as_typed
 from study.methods import CHANCE
 from study.report.figures import captions
@@ -17,6 +17,7 @@ from study.report.figures.scales import LOWEST_RATE, log_y_axis, rate_y_axis
 from study.report.figures.style import NORMAL, SMALL
 from study.report.figures.summaries import board_of, floored, means, medians, on_shared_seeds
 from study.report.figures.text import height_of, width_of, wrapped
+from study.report.layers import spaced
 from study.report.sweep_table import swept_arms
 from study.store.tables import CELL
 
