@@ -22,11 +22,11 @@ Boards = Sequence[tuple[Problem, Leaderboard]]
 
 
 class Conclusion(NamedTuple):
-    """What a section standing."""
+    """The finding of one section of the page."""
 
     sentence: str
     details: list[tuple[str, str]]
-    """A dataset's name, and what else there is to say about it."""
+    """Each dataset's name, with the sentences about that dataset."""
 
 
 class _Standing(NamedTuple):

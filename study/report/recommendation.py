@@ -121,24 +121,20 @@ def _rates(rates: dict[str, float]) -> str:
 
 
 def _reason(problem: Problem, recommendation: Recommendation, brief: bool = False) -> str:
+    """Return one sentence on why the method was chosen."""
     name, count = METRICS[recommendation.metric].label, len(recommendation.ranking)
     if count == 1:
         return "There is no other method to compare it with."
-    seeds = (
-        "on one seed"
-        if len(recommendation.seeds) == 1
-        else f"over {len(recommendation.seeds)} seeds"
-    )
+    seed_count = len(recommendation.seeds)
+    seeds = "on one seed" if seed_count == 1 else f"over {seed_count} seeds"
     if recommendation.method == recommendation.leader or not recommendation.gap:
         return f"Of {count} methods, it has the best mean test {name} {seeds}."
     gap = f"{amount(recommendation.gap, recommendation.metric)} behind"
     if not zero_if_negligible(recommendation.gap, recommendation.tolerance):
         gap = "the same as"
-    merit = (
-        "most reliable"
-        if recommendation.leader in recommendation.unreliable
-        else "cheapest and simplest"
-    )
+    merit = "cheapest and simplest"
+    if recommendation.leader in recommendation.unreliable:
+        merit = "most reliable"
     tolerance = amount(recommendation.tolerance, recommendation.metric)
     if brief:
         return f"Of {count} methods, it is the {merit} within {tolerance} of the best test {name}."
@@ -177,6 +173,7 @@ def _cheaper_near_tie(problem: Problem, recommendation: Recommendation) -> list[
 
 
 def _expectation(recommendation: Recommendation) -> str:
+    """Return the score to expect on new data, and the expected loss against the best method."""
     name, score = METRICS[recommendation.metric].label, _score(recommendation)
     if len(recommendation.ranking) == 1 or len(recommendation.seeds) == 1:
         return f"Its test {name} is {score}."
@@ -184,9 +181,8 @@ def _expectation(recommendation: Recommendation) -> str:
         f"Picking a method by its test score flatters it, so on new data expect a test {name} of "
         f"about {score}."
     )
-    if (
-        len(recommendation.seeds) < LEAST_SEEDS
-    ):  # So few seeds say too little about their own noise.
+    # Fewer seeds say too little about their own noise for an expected loss to be quoted.
+    if len(recommendation.seeds) < LEAST_SEEDS:
         return expected_score
     least = _TOO_SMALL_TO_QUOTE * recommendation.tolerance
     loss = amount(recommendation.expected_loss, recommendation.metric)
