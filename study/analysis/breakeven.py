@@ -14,8 +14,8 @@ class BreakEven(NamedTuple):
     """A search's curve beside a learned method's score and cost, as means over shared seeds."""
 
     curve: pd.DataFrame
-    """By trial: the test `score` of the best trial so far on validation, its standard `error`,
-    and the `cost` so far."""
+    """A row for each trial, with the test `score` of the best trial so far on validation, its
+    standard `error`, and the `cost` so far."""
     score: float
     error: float
     cost: float

@@ -30,7 +30,7 @@ class Choice(NamedTuple):
     draws: Array
     """Samples of the true means, of shape (draws, methods). NaN with one seed."""
     optimism: float
-    """By how much choosing on these scores flatters the chosen method's mean. NaN with one seed."""
+    """The selection bias of the chosen method's mean. NaN with one seed."""
 
     def threats(self, place: int) -> Array:
         """Return what one method is expected to lose by passing over each of the others."""

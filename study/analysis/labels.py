@@ -89,7 +89,7 @@ _QUOTED_SETTINGS = {
     "grid": ("grid.rates", "p = {}"),
     "ensemble": ("ensemble.size", "{} networks"),
 }
-"""For a method, the one setting that its explanation quotes, and how."""
+"""The setting that each method's explanation quotes, with its template."""
 
 
 def method_label(method: str, overrides: Mapping[str, str] | None = None) -> str:

@@ -17,7 +17,7 @@ _ROPES: dict[str, Any] = {
 }
 Rope = create_model("Rope", __base__=Section, **_ROPES)
 CLASS_NLL_SHARE = 0.05
-"""For classes, the largest default region of equivalence, as a share of the baseline's NLL."""
+"""The largest default region of equivalence for classes, as a share of the baseline's NLL."""
 AGENT_ROPE = 0.05
 """The region of equivalence of an agent's return, as a share of a random policy's."""
 

@@ -41,7 +41,7 @@ class Recommendation:
     mean_score: float
     """Its mean test score."""
     score: float
-    """That mean, less what it gained by being chosen on the same scores."""
+    """Its mean test score, corrected for the bias of being chosen on the same scores."""
     learned: bool
     """False if no method was shown to beat a constant prediction, which is then recommended."""
     noise_shape_only: bool

@@ -23,7 +23,7 @@ class SeedPlan:
     """The seeds that one dataset and model should have, given the rounds that have finished."""
 
     seeds: dict[str, int]
-    """For every method, its number of seeds in all."""
+    """Each method's total number of seeds."""
     reason: Literal["running", "decided", "cannot-help", "last-round"]
     """Why no further round follows, or `running` while one is due."""
     methods: tuple[str, ...] = ()

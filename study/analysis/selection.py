@@ -73,7 +73,7 @@ class Selection(StudyTables):
 
     @cached_property
     def unfiltered(self) -> "Selection":
-        """The same folders under the default options."""
+        """The selection of these folders under the default options."""
         return self if self.options == Options() else Selection(self._folders)
 
     def label(self, name: str) -> str:

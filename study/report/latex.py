@@ -13,7 +13,7 @@ from study.report.formats import Cell, Group, Table, file_name
 from study.report.latex_text import FONT_POINTS, escaped, width, wrapped
 from study.report.numbers import MISSING
 
-# In points. These are ACL's, which are narrower than ICML's, CVPR's, IEEE's and `article`'s.
+# ACL's widths in points, which are narrower than ICML's, CVPR's, IEEE's and `article`'s.
 _COLUMN, _PAGE = 219, 455
 _PADDING, _WIDE_PADDING = 3, 6
 _INDENT = 4  # The indent of a row name's further lines.

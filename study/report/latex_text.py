@@ -36,7 +36,7 @@ _ESCAPES = str.maketrans(
         **dict.fromkeys("\n\r\t", " "),
     }
 )
-# In ems, and rounded up, for Computer Modern at 8 pt. Times and Libertine are narrower.
+# Widths in ems, rounded up, for Computer Modern at 8 pt. Times and Libertine are narrower.
 _EMS = {
     **dict.fromkeys("il.,:;!'|[]", 0.3),
     **dict.fromkeys(" fj-", 0.36),

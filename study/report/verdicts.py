@@ -33,7 +33,7 @@ class Statement(NamedTuple):
     value: str
     """The answer as verdicts.csv has it."""
     hint: str
-    """For an undecided answer, its bound or its obstacle in a few words."""
+    """An undecided answer's bound or obstacle, in a few words."""
     sentences: list[str]
 
     @property

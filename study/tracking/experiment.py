@@ -225,7 +225,7 @@ class Experiment:
 
     def _remove(self, run_id: str) -> None:
         """Delete a run and its children. MLflow only marks them, so notes can be restored."""
-        self.client.update_run(run_id, "RUNNING")  # So that a kill halfway is noticed next time.
+        self.client.update_run(run_id, "RUNNING")  # A kill halfway is then noticed next time.
         for child in self._children(run_id):
             if child.info.status == "RUNNING":
                 self.client.set_terminated(child.info.run_id, "KILLED")

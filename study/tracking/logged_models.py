@@ -33,7 +33,7 @@ class LoggedModels:
         self._client, self._experiment_id = client, experiment_id
         self._owner, self._register = owner, register
         self.ids: dict[str, str] = {}
-        """By the label of its run, the id of each model that `ensure` has completed."""
+        """The id of each model that `ensure` has completed, by the label of its run."""
 
     def ensure(self, run_id: str, entry: Entry) -> None:
         """Log the entry's model, going on from wherever an earlier attempt stopped."""

@@ -9,7 +9,7 @@ import socket
 import sys
 from pathlib import Path
 
-# It must be loaded before MLflow, which then knows that it is a server and guards itself as one.
+# uvicorn must be loaded before MLflow, which then knows that it is a server and guards itself.
 import uvicorn
 
 

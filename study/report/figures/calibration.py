@@ -17,7 +17,7 @@ from study.report.figures.text import height_of, wrapped
 from study.report.numbers import significant
 
 _PANEL_WIDTH, _PANEL_HEIGHT = 1.1, 0.75
-_FEW_PREDICTIONS = 100  # In one seed's bin. The metric gives such a bin under half its weight.
+_FEW_PREDICTIONS = 100  # The metric gives one seed's bin with fewer under half its weight.
 _ERRORS = {"regression": "RMSE (target units)", "control": "RMSE (standardised)"}
 
 

@@ -23,7 +23,7 @@ _SMALL_FONT = "Study Sans"
 _FILES = "DejaVuSans.ttf", "DejaVuSans-Bold.ttf"
 _SIGNS = "\N{PLUS-MINUS SIGN}\N{MINUS SIGN}\N{LESS-THAN OR EQUAL TO}\N{DAGGER}"
 _CHARACTERS = "".join(map(chr, range(0x20, 0x7F))) + _SIGNS
-_FAMILY_RECORDS = 1, 16  # In a font's table of names.
+_FAMILY_RECORDS = 1, 16  # The entries of a font's name table that hold its family.
 
 
 @cache

@@ -16,7 +16,7 @@ from study.report.figures.summaries import board_of, scored_rows
 _REVERSED = {"better": "worse", "equivalent": "tie", "worse": "better", "undecided": "undecided"}
 """A verdict on the learned method, turned into one on the method that it is compared with."""
 _NO_BETTER, _NO_WORSE = "no better", "no worse"
-_FAR = 4  # So many times the usual gain is off the scale.
+_FAR = 4  # A gain is off the scale beyond this multiple of the usual one.
 _COLUMNS = ["method", "against", "gain", "low", "high", "level", "tie", "seeds", "verdict", "word"]
 
 
