@@ -111,7 +111,7 @@ class Overview:
             keys = (f"{score_prefix(problem.inference)}/{name}" for name in metrics if name)
             return {metric_column(key): max(90, 30 + 6 * len(key)) for key in keys}
 
-        columns = {tag_column(FINDINGS): 340, metric_column("rank"): 60}
+        columns = {tag_column(FINDINGS): 250, metric_column("rank"): 60}
         for problem, board in self._boards:
             columns |= scores(problem, board.metric)
         columns |= {metric_column("compute"): 85, DURATION: 80}
@@ -127,7 +127,7 @@ class Overview:
 
 def _findings(problem: Problem, board: Leaderboard, has_caveats: bool) -> dict[str, list[str]]:
     """Return, by method, a few words for each thing that the report found about it."""
-    recommended = "recommended with caveats" if has_caveats else "recommended"
+    recommended = "recommended (caveats)" if has_caveats else "recommended"
     found = {row.method: [recommended] if row.recommended else [] for row in board.rows}
     for tags in (calibration_tags(problem, board), start_tags(problem, board)):
         for method, tag in tags.items():

@@ -164,7 +164,7 @@ def test_a_figure_is_found_by_name_and_saves_without_type_3_fonts(study, tmp_pat
 
 def test_many_datasets_are_folded_and_one_without_runs_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "_draw_all", lambda wanted, folder: [[] for _ in wanted])
-    study = made_up.selection(dict.fromkeys("abcde", made_up.WOBBLE - 0.5))
+    study = made_up.selection(dict.fromkeys("abcde", 0.01 * made_up.WOBBLE - 0.5))
     study = made_up.changed(study, lambda run: None if run.arm.dataset == "e" else run)
     page = build_report(study, tmp_path).read_text()
     assert re.findall(r'<details class="dataset" id="dataset-(.)" open', page) == ["a"]
@@ -178,5 +178,5 @@ def test_the_page_introduces_the_dataset_and_gives_code_that_loads_its_model(stu
     assert "conformal sets" not in page
     arguments = re.search(r"study\.load_model\(folder, (.*?)\)\.predict", page)[1]
     model = load_model(study, **dict(re.findall(r"(\w+)='(.*?)'", arguments)))
-    assert "pooled over 3 splits" in model.summary
+    assert "averages the saved models of 3 splits" in model.summary
     assert "averages the predictions of the saved models of 3 splits" in page

@@ -241,7 +241,7 @@ def test_a_caveat_stands_beside_the_recommendation_in_each_view(seeds, nlls, cav
     assert descriptions.of_study()[1].endswith(caveat)
     assert caveat in descriptions.of_dataset("d")[2]
     (row,) = (entry for entry in Overview(study).means if entry.tags["recommended"] == "true")
-    assert row.tags["findings"] == "recommended with caveats"
+    assert row.tags["findings"] == "recommended (caveats)"
     assert caveat in row.description
 
 
