@@ -10,7 +10,7 @@ from typing import NamedTuple
 from study.analysis.leaderboard import CALIBRATION, Leaderboard
 from study.analysis.problem import Problem
 from study.analysis.statistics import Comparison
-from study.methods import CHANCE, NO_DROPOUT
+from study.methods import CHANCE, NO_DROPOUT, split_name
 from study.metrics import METRICS
 from study.report.columns import mean_text, score_cells
 from study.report.numbers import counted, listed, rate_range, significant
@@ -207,7 +207,8 @@ def _out_of_order(standing: _Standing) -> list[str]:
 def _searched_to_zero(standing: _Standing) -> list[str]:
     """Explain a search that chose no dropout, and yet ranks above the network without dropout."""
     problem, order = standing.problem, list(standing.means)
-    plain = next((method for method in order if method in ("none", NO_DROPOUT)), None)
+    without_dropout = NO_DROPOUT, split_name(NO_DROPOUT)[0]
+    plain = next((method for method in order if method in without_dropout), None)
     if not plain:
         return []
     return [

@@ -42,8 +42,8 @@ def test_the_checks_of_a_users_loop_pass_on_the_cpu(name):
 
 
 def test_the_timing_against_a_plain_script_runs_on_the_cpu(monkeypatch):
-    monkeypatch.setattr(cuda_step, "WARM_UP", 1)
-    monkeypatch.setattr(cuda_step, "TIMED", 1)
+    monkeypatch.setattr(cuda_step, "WARM_UP_STEPS", 1)
+    monkeypatch.setattr(cuda_step, "TIMED_STEPS", 1)
     seconds = cuda_step.seconds_per_step(
         "cpu", "densenet-small", "images.crop=16", "images.size=40,30"
     )

@@ -106,7 +106,7 @@ def test_it_is_in_mlflow_the_report_and_its_saved_model(tmp_path):
     [
         ("none+scald", "post-hoc step 'scald'. The nearest is 'scaled'"),
         ("noen+scaled", "The nearest is 'none'"),
-        ("constant+scaled", "no network"),
+        ("constant+scaled", "not a network"),
     ],
 )
 def test_a_wrong_name_is_refused(tmp_path, method, message):
