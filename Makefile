@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraint
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: study ui test test-all lint docs figures
+.PHONY: study ui test test-all coverage lint docs figures
 
 # Further arguments: make study ARGS="run uci datasets=boston"
 study: $(VENV)/.installed
@@ -21,6 +21,10 @@ test: $(VENV)/.installed-dev
 # The quick tests, and then the slow ones.
 test-all: test
 	$(PYTEST) -m slow $(ARGS)
+
+# The quick tests, which must cover the share of lines that pyproject.toml sets.
+coverage: $(VENV)/.installed-dev
+	$(PYTEST) -m "not slow" --cov=study --cov=datamodules $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import pytest
 from torch import nn
 
 from study import run_study
@@ -10,6 +11,7 @@ from study.core.processes import import_for_good
 from tests.helpers import TINY
 
 
+@pytest.mark.slow
 def test_what_existed_before_a_study_can_be_collected_after_it(tmp_path):
     model = nn.Linear(1, 1)
     model.cycle = [model]

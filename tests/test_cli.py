@@ -56,6 +56,7 @@ def start_and_reach_mid_search(tmp_path, *options):
     return driver, psutil.Process(driver.pid).children(recursive=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "heavy"),
     [
@@ -124,6 +125,7 @@ def test_a_diverged_run_gives_status_one_and_is_shown(call, tmp_path):
     assert "- Diverged, and left out of the means: Fixed rate on diabetes (2 runs)." in out
 
 
+@pytest.mark.slow
 def test_a_table_of_your_own_runs_and_says_how_it_was_read(call, tmp_path):
     houses().to_csv(tmp_path / "=my houses.v2.csv", index=False)
     brief = [f"{key}={as_typed(value)}" for key, value in TINY.items() if key != "datasets"]
@@ -157,6 +159,7 @@ def test_a_full_disk_gets_one_message_and_loses_nothing(call, tmp_path, monkeypa
     assert (trained(jobs), list(resumed.results.status)) == (0, ["ok"] * 8)
 
 
+@pytest.mark.slow
 def test_workers_do_not_outlive_a_killed_driver_and_open_no_port(tmp_path):
     driver, workers = start_and_reach_mid_search(tmp_path, "--workers=1")
     assert not [
@@ -170,6 +173,7 @@ def test_workers_do_not_outlive_a_killed_driver_and_open_no_port(tmp_path):
     assert set(load_results(tmp_path / "runs/study").method) == {"concrete"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 1), (signal.SIGTERM, 0)])
 def test_a_signal_stops_everything_with_its_status(tmp_path, number, workers):
     driver, children = start_and_reach_mid_search(tmp_path, f"--workers={workers}")

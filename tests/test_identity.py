@@ -63,6 +63,7 @@ def changed(before, after):
     return {name for name, old, new in pairs if old != new}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fixed", "linear"])
 @pytest.mark.parametrize("key", ["novel", "train.novel", "validation.novel"])
 def test_a_forgotten_config_key_changes_every_key(key, method, with_new_key):
@@ -76,6 +77,7 @@ def test_a_forgotten_key_of_the_test_scores_again_and_trains_nothing(with_new_ke
     assert changed(before, keys(with_new_key("test.novel", 1))) == {"run", "evaluation"}
 
 
+@pytest.mark.slow
 def test_a_key_that_is_declared_changes_only_what_it_should(with_new_key, monkeypatch):
     before, linear = keys(tiny()), keys(tiny(), "linear")
     with monkeypatch.context() as patch:

@@ -139,6 +139,7 @@ def test_a_reused_training_scores_as_one_for_mean_inference_would(tmp_path):
         assert sampled.is_best_with_dropout_off == (sampled.scaled_nll == mean.scaled_nll)
 
 
+@pytest.mark.slow
 def test_the_command_trains_each_fit_once_and_resumes(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(TASKS, "airfoil", replace(TASK, other_starts_under=()))
     trained, real_fit = [], fitting.fit
@@ -171,6 +172,7 @@ def test_half_of_the_tasks_are_held_out_and_each_grid_has_the_guesses():
         assert len(task.seeds) >= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in TASKS if TASKS[name].study])
 def test_each_study_trains_for_a_few_steps_without_its_test_rows(name, tmp_path):
     if name in ("small-encoder", "text"):
@@ -197,6 +199,7 @@ def test_the_gcn_is_the_dense_formula():
     torch.testing.assert_close(model(graph.x), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fixed", "search", "late", "concrete", HELDOUT])
 def test_cora_trains_for_a_few_steps(method):
     cora = Cora(read_cora(data_with("cora")), steps=5)
@@ -221,6 +224,7 @@ def test_a_downloaded_airfoil_becomes_the_same_table(tmp_path):
     assert lines == [",".join(files.AIRFOIL_COLUMNS), "800,0,0.3048,71.3,0.00266337,126.201"]
 
 
+@pytest.mark.slow
 def test_stochastic_depth_drops_whole_rows_and_learns_its_rates():
     torch.manual_seed(0)
     x, y = torch.randn(2, 32, 1, 28, 28), torch.randint(10, (2, 32))

@@ -21,6 +21,8 @@ from study.metrics import METRICS
 from study.tracking.store import local_client
 from tests.helpers import TINY, mlflow_runs
 
+pytestmark = pytest.mark.slow
+
 METHODS = {
     "Constant prediction": "constant",
     "No dropout": "none",

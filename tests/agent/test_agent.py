@@ -112,6 +112,7 @@ def test_a_diverged_model_ends_the_agent_and_a_search_is_refused(tmp_path):
         record(tmp_path, *BRIEF, "methods=search")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("optimiser", "engine"), [("adam", "stack"), ("rmsprop", "lightning")])
 def test_an_agent_trains_on_either_engine_and_reports_its_progress(
     optimiser, engine, tmp_path, monkeypatch

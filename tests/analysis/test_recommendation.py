@@ -220,6 +220,7 @@ def test_an_interrupted_round_and_later_seeds_change_no_plan():
     assert plan_seeds(whole) == plan_seeds(replace(whole, seeds=dict.fromkeys(METHODS, 5)))
 
 
+@pytest.mark.slow
 def test_seeds_that_are_added_by_hand_widen_the_intervals(tmp_path):
     def level(*settings):
         record(tmp_path, "methods=constant,linear", *settings)

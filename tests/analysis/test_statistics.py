@@ -63,6 +63,7 @@ def test_more_seeds_decide_only_what_the_overlap_allows():
     assert fixed.forecast(-0.05, 0.95).chance > 0.7 > 0.2 > resampled.forecast(-0.05, 0.95).chance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", simulation.WORLDS)
 def test_over_all_looks_few_decided_answers_are_wrong(world):
     assert 0.01 < max(simulation.wrong_shares(world, trials=20_000).values()) <= 0.05
@@ -96,6 +97,7 @@ def test_the_simulation_gives_the_answers_that_a_study_would(seeds):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [2, 5])
 def test_the_forecast_holds_as_often_as_it_says(seeds):
     forecasts = simulation.forecasts(seeds, trials=500)

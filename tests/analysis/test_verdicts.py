@@ -95,6 +95,7 @@ def test_a_region_in_nats_that_was_asked_for_holds_for_classes_too():
     assert (found.verdict, found.verdict_rope) == ("stop-searching", 0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signal", [0, 1])
 def test_a_table_of_noise_is_void_and_one_with_a_signal_is_learned(tmp_path, signal):
     generator = np.random.default_rng(0)
@@ -134,6 +135,7 @@ def test_dropout_must_beat_both_controls():
         assert row(methods=methods, offsets=offsets).dropout_helps == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("control", "reason"), [("", "overfit-early"), (",none-slow+scaled", "learning-rate")]
 )

@@ -30,6 +30,7 @@ def expand(source, *overrides):
     return variants(study, {n: SimpleNamespace(info=each, shifts=()) for n, each in info.items()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", shipped_studies())
 def test_shipped_studies_are_valid(name):
     assert {variant.dataset for variant in expand(name)} == set(load_study(name).datasets)
@@ -91,6 +92,7 @@ def test_bad_settings_are_named(override, message):
         expand("quick", override)
 
 
+@pytest.mark.slow
 @given(st.sampled_from(list(flatten(load_study("quick")))), st.text("01.,-[]{}:$ aen'", max_size=6))
 def test_any_typed_value_is_taken_or_refused_clearly(key, text):
     try:

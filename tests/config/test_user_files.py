@@ -81,6 +81,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.sampled_from([*STUDY_KEYS, "data.a", *(f"data.a.{key}" for key in SOURCE_KEYS)]), VALUES)
 def test_any_value_is_refused_clearly_or_survives_the_study_folder(tmp_path_factory, key, value):
     with suppress(InputError):

@@ -33,6 +33,7 @@ def printed(capsys, study, verbose=False):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_four_datasets_fit_a_screen_and_verbose_has_the_rest(capsys):
     study = selection(dict.fromkeys("abcd", 0.3 + 0.01 * WOBBLE), methods=NINE)
     brief, whole = printed(capsys, study), printed(capsys, study, verbose=True)

@@ -23,6 +23,7 @@ def test_the_pretend_device_refuses_what_a_gpu_would(pretend):
             fault()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in cuda_paths.PATHS if name not in OWN_LOOPS])
 def test_no_tensor_is_on_the_wrong_device(pretend, name):
     cuda_paths.PATHS[name](device="cuda")
@@ -73,6 +74,7 @@ def test_a_gpus_settings_follow_the_network_are_recorded_and_are_put_back(monkey
         assert describe(torch.device("cuda"), tuning=names) == recorded
 
 
+@pytest.mark.slow
 def test_the_check_needs_neither_mlflow_nor_optuna():
     code = (
         "import sys; sys.modules.update(mlflow=None, optuna=None)\n"

@@ -17,6 +17,7 @@ from tests.devices.pretend import DEVICE
 from tests.helpers import table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [("shapes", "densenet-small", "metric=miou"), ("images", "cnn"), ("characters", "gpt")],

@@ -21,6 +21,8 @@ from study.models.building import build_network
 from study.models.pretrained import PLAIN_ENCODERS, FineTuned
 from tests.devices.pretend import DEVICE
 
+pytestmark = pytest.mark.slow
+
 SIZES = {"hidden_size": 8, "num_hidden_layers": 4, "num_attention_heads": 2}
 
 

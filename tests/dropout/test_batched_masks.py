@@ -170,6 +170,7 @@ def test_the_kl_term_and_its_gradient_are_the_formulas(centred, largest_batched,
         torch.testing.assert_close(model.get_parameter(name).grad, total, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_masks_and_the_kl_term_add_at_most_half_to_a_steps_operations():
     """The network is FC-DenseNet103. The step with the held-out passes is left out."""
     plain = operations("off")[1:].mean()

@@ -26,6 +26,7 @@ def in_place(model, *arguments, **options):
     return convert(model, *arguments, where="in-place", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "where"), CASES)
 def test_it_converts_trains_samples_saves_and_reloads(name, where, tmp_path):
     build, batch = networks.NETWORKS[name]

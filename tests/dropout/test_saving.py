@@ -83,6 +83,7 @@ print(json.dumps([dropout_rates(model), samples.tolist(), merged(**inputs).logit
 """
 
 
+@pytest.mark.slow
 def test_a_lora_adapter_trains_and_is_reloaded_sampled_and_merged_in_a_new_process(tmp_path):
     adapted, (inputs, labels) = lora_bert(tmp_path / "base"), networks.padded()
     with warnings.catch_warnings(action="error", category=UserWarning):
@@ -128,6 +129,7 @@ def test_loading_an_inactive_adapter_sets_only_its_own_rates(tmp_path):
     assert dropout_rates(model) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The model has not called")
 @pytest.mark.parametrize("task_type", ["SEQ_CLS", None])
 @pytest.mark.parametrize("where", ["all", "dropout", "in-place"])
@@ -182,6 +184,7 @@ class Upsampling(UNet):
         return self.last(torch.cat([x, skip], 1)).mean((2, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "where"),
     [(Upsampling, "all")]

@@ -9,6 +9,8 @@ from datamodules.core.errors import InputError
 from study.engines.lightning.trial_trainer import target_form
 from tests.helpers import record
 
+pytestmark = pytest.mark.slow
+
 MODULE = """
 import torch
 from lightning import LightningModule

@@ -119,6 +119,7 @@ def test_validation_without_dropout_does_not_depend_on_memory(statistics, monkey
         assert negative_miou == pytest.approx(losses[0][1], abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masks", ["channel", "element"])
 def test_batched_samples_follow_the_law_of_single_ones_and_repeat(masks):
     network = network_of("densenet-small", "model.statistics=batch", f"model.masks={masks}")

@@ -79,6 +79,7 @@ def test_objects_give_the_scores_of_files():
     assert set(objects.results.model) == {"python.build"}
 
 
+@pytest.mark.slow
 def test_a_change_trains_anew_and_undoing_it_brings_the_results_back():
     frame = examples.houses()
     config = {"table": frame, "target": "price", "models": [partial(build, width=6)]}
@@ -208,6 +209,7 @@ def test_a_network_in_place_of_its_function_is_refused():
         run("out", {"models": [build(3, 2)]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -241,6 +243,7 @@ def test_an_interrupted_study_keeps_its_objects_and_resumes():
     assert set(run("out", "out")[0].results.status) == {"ok"}
 
 
+@pytest.mark.slow
 def test_a_scripts_objects_reach_a_worker_and_outlive_the_script(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     Path("script.py").write_text(SCRIPT % BRIEF)

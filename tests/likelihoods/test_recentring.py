@@ -16,6 +16,8 @@ from study.likelihoods.gaussian import Mixture
 from study.likelihoods.recentring import Recentring
 from tests.helpers import record
 
+pytestmark = pytest.mark.slow
+
 DEFAULTS = {"datasets": "diabetes", "seeds": 1, "test.samples": 20, "train.device": "cpu"}
 
 

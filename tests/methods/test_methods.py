@@ -67,6 +67,7 @@ def test_without_pruning_every_trial_runs_to_the_end(tmp_path):
     assert (tidy.trials.steps == 20).all()
 
 
+@pytest.mark.slow
 def test_a_refit_repeats_the_choice_on_more_rows_and_pays_for_it(tmp_path, monkeypatch):
     fit_step = work._fit_step  # Timed anew for a refit, and its noise exceeds a tiny fit's time.
     monkeypatch.setattr(work, "_fit_step", lambda *arguments: fit_step(*arguments) | {"seconds": 0})

@@ -13,6 +13,8 @@ from study.store.folder import StudyFolder
 from tests.helpers import TINY, record, trained
 from tests.report.tables import tables_of
 
+pytestmark = pytest.mark.slow
+
 METHODS = """
 import torch
 

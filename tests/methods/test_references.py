@@ -103,6 +103,7 @@ def copies_of_noise(classes):
     return Table(x[groups], y[groups], tuple("ab"[:classes]), Grouped(groups))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refit", [False, True])
 @pytest.mark.parametrize("classes", [0, 2])
 def test_copies_do_not_lure_a_reference_into_overfitting(classes, refit, tmp_path, monkeypatch):

@@ -110,6 +110,7 @@ def test_a_checkpoint_from_before_late_dropout_is_tested_without_any(tmp_path, e
     assert logged == list(path.p)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_checks_can_record_the_nll_that_mean_inference_would_go_by(tmp_path, engine):
     def checks(setting):
@@ -169,6 +170,7 @@ def test_the_shared_rate_leaves_out_rates_of_zero(rates, shared):
     assert shared_rate(rates) == pytest.approx(shared)
 
 
+@pytest.mark.slow
 def test_every_network_method_tunes_on_one_budget_and_trains_at_its_winner(tmp_path):
     methods = "none,ensemble,concrete-heldout,heldout-fixed,annealed,grid,search-layerwise,constant"
     tune = (
@@ -253,6 +255,7 @@ def test_one_learning_rate_serves_all_methods_and_its_cost_is_shown_apart(tmp_pa
     assert (concrete.nll, concrete.passes) == (plain.nll[0], plain.passes[0] + none.shared_passes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method", ["none", "concrete-heldout", "search", "fixed+scaled", "fixed+laplace"]
 )

@@ -75,6 +75,7 @@ def test_the_state_does_not_grow_and_counts_stay_exact():
     assert scorers["miou"].confusion[0, 0].item() == 40_000_001
 
 
+@pytest.mark.slow
 def test_miou_agrees_with_scikit_learn_on_real_masks(real_data):
     masks = np.stack([frame.read()[1] for frame in camvid.load(real_data).test[::20]])
     guesses = np.roll(masks, (3, 5), (1, 2)) % 11

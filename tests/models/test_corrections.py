@@ -4,6 +4,8 @@ import pytest
 
 from tests.helpers import record
 
+pytestmark = pytest.mark.slow
+
 NORMALISED = """
 from torch import nn
 from torch.nn.utils.parametrizations import weight_norm

@@ -18,6 +18,8 @@ from study.commands.preparation import prepare
 from study.saved_models.loading import SavedModel
 from tests.helpers import TINY, record, trained
 
+pytestmark = pytest.mark.slow
+
 NET = """
 import importlib, json, os, sys
 from pathlib import Path

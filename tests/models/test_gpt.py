@@ -57,6 +57,7 @@ def test_fewer_rows_are_passages_from_all_over_the_training_text():
     assert data.train_targets == 390
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["fixed", "elbo", "heldout"])
 def test_it_learns_a_text_that_repeats(rule):
     text = Characters("abcdefg" * 100)
@@ -74,6 +75,7 @@ def test_the_constant_on_shakespeare_is_the_characters_frequencies(real_data, tm
     assert tidy.results.nll[0] == pytest.approx(nll, abs=0.005)
 
 
+@pytest.mark.slow
 def test_language_full_takes_a_few_steps_with_nanogpts_network(real_data):
     """Fewer rows and a shorter text, but the same network and context."""
     few = "train.steps=2", "train.batch_size=1", "heldout.rows=1", "heldout.samples=2"

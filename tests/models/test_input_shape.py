@@ -10,6 +10,8 @@ from study.core.model_card import CARD
 from study.saved_models.loading import SavedModel
 from tests.helpers import TINY, record
 
+pytestmark = pytest.mark.slow
+
 CODE = """
 import math
 

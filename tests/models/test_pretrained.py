@@ -54,6 +54,7 @@ def test_texts_are_pooled_over_their_own_tokens_whatever_the_padding(bert, monke
     torch.testing.assert_close(found, network.head(torch.cat(alone)))
 
 
+@pytest.mark.slow
 def test_text_is_learned_and_its_saved_model_needs_no_checkpoint(bert, tmp_path):
     tidy = reviews("methods=fixed,concrete,concrete-heldout", *FROM_SCRATCH)
     results = tidy.results.query("inference == 'mean'").set_index("method")
@@ -154,6 +155,7 @@ def test_a_saved_tokenizer_of_format_2_still_cuts(bert):
     assert stored([text]).tokens[0].tolist() == expected.input_ids
 
 
+@pytest.mark.slow
 def test_the_end_of_a_long_text_counts_unless_the_user_cuts_it(bert):
     frame = examples.reviews()
     frame.assign(review="a " * 6 + frame.mood).to_csv("films.csv", index=False)
@@ -163,6 +165,7 @@ def test_the_end_of_a_long_text_counts_unless_the_user_cuts_it(bert):
     assert reviews("pretrained.tokens=8", *settings).results.accuracy.max() < 0.9
 
 
+@pytest.mark.slow
 def test_a_pair_is_learned_from_both_texts_and_predicted_from_both_columns(bert, tmp_path):
     examples.review_pairs().to_csv("pairs.csv", index=False)
     data = data_options(Path("pairs.csv"), "mood", ["first", "second"], None, None, named=False)

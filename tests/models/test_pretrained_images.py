@@ -106,6 +106,7 @@ def test_a_saved_model_of_format_2_keeps_its_mean_over_all_tokens(kind, tmp_path
     torch.testing.assert_close(network(image / 64 - 2), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["clip", "siglip", "beit"])
 def test_a_study_and_its_saved_model_show_images_as_the_processor_does(kind, tmp_path):
     """With the body frozen, the head on transformers' own output must give the same answers."""

@@ -84,6 +84,7 @@ def by_method(tidy, column, inference="mc"):
     return tidy.results.query("inference == @inference").set_index("method")[column]
 
 
+@pytest.mark.slow
 def test_as_is_keeps_the_networks_dropout_and_the_others_remove_it(write_net):
     tidy, _ = record("a", *write_net(), "methods=as-is,none,concrete")
     assert set(tidy.results.model) == {"net.build"}
@@ -94,6 +95,7 @@ def test_as_is_keeps_the_networks_dropout_and_the_others_remove_it(write_net):
     assert by_method(without, "nll")["as-is"] == pytest.approx(by_method(tidy, "nll")["none"])
 
 
+@pytest.mark.slow
 def test_a_single_output_gets_one_learned_noise_or_is_one_logit(write_net):
     study = *write_net(outputs="1"), "methods=none", "train.steps=150", "train.lr=0.01"
     tidy, _ = record("a", *study, "datasets=diabetes,breast-cancer")
@@ -102,6 +104,7 @@ def test_a_single_output_gets_one_learned_noise_or_is_one_logit(write_net):
     assert cancer.accuracy > 0.9
 
 
+@pytest.mark.slow
 def test_an_edit_to_an_imported_module_trains_anew(write_net):
     first, _ = record("a", *write_net())
     assert list(first.results.method.unique()) == ["as-is", "fixed"]
@@ -154,6 +157,7 @@ def test_a_method_shares_the_start_and_brings_its_penalty_and_prediction(write_n
     assert by_method(tidy, "epistemic").item() > 0 == by_method(tidy, "epistemic", "mean").item()
 
 
+@pytest.mark.slow
 def test_a_datamodule_repeats_its_augmentations_and_is_scored_in_its_units(write_net, tmp_path):
     (tmp_path / "mine.py").write_text(DATA)
     study = "data.mine.datamodule=mine.py:Data", "datasets=mine", "methods=none", "seeds=1"

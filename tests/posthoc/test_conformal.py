@@ -69,6 +69,7 @@ def test_its_rows_fit_nothing_else(tmp_path, monkeypatch, method):
     assert found[1].width_95 > 1000 > found[0].width_95
 
 
+@pytest.mark.slow
 def test_steps_and_shifts_train_nothing_in_a_finished_study(tmp_path):
     study = "datasets=diabetes,digits", "seeds=1"
     record(tmp_path, *study, "methods=none,search")
@@ -81,6 +82,7 @@ def test_steps_and_shifts_train_nothing_in_a_finished_study(tmp_path):
     assert list(by_method.nll["search+conformal"]) == list(by_method.nll["search"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["price", "town"])
 @pytest.mark.parametrize("step", ["conformal", "laplace"])
 def test_the_saved_model_predicts_as_it_was_tested(tmp_path, target, step):

@@ -71,6 +71,7 @@ def test_a_mixture_is_stretched_about_its_mean():
     assert scaled.nll(torch.ones(1)).item() == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refit", ["false", "true"])
 def test_it_trains_nothing_more_and_cures_overconfidence(tmp_path, refit):
     overfit = "model.hidden=64,64", "train.steps=500", "length_scale=0", "validation.checks=1"
@@ -86,6 +87,7 @@ def test_it_trains_nothing_more_and_cures_overconfidence(tmp_path, refit):
     assert (scaled.seconds > plain.seconds).all()
 
 
+@pytest.mark.slow
 def test_it_is_in_mlflow_the_report_and_its_saved_model(tmp_path):
     (frame := examples.houses(200)).to_csv(path := tmp_path / "t.csv", index=False)
     study = {**TINY, "data": {"t": {"table": str(path), "target": "town"}}, "datasets": "t"}

@@ -76,6 +76,7 @@ def test_the_default_is_the_recommended_methods_pool_with_its_quoted_score(study
     assert not np.allclose(other.predict(rows).prediction, expected.prediction)
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_folder_loads_and_is_served_without_its_study(study, tmp_path):
     folder, rows, expected = study
     copy, expected = shutil.copytree(folder / "deployed/own", tmp_path / "m"), expected.iloc[:, 1:]
@@ -115,6 +116,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Missing values in garden count as its label 'None'")
 @pytest.mark.parametrize("form", FORMS)
 def test_data_in_memory_gives_what_its_file_gives(form, study):
@@ -155,6 +157,7 @@ def test_an_array_may_hold_columns_that_the_study_left_out():
     assert list(frame.loc[0, ["x[1]", "x[2]"]]) == [6.0, 7.0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [[-1, 10], [False, True], [0.5, 2.0], ["01", "02"], ["1", "b"]])
 def test_predicted_classes_equal_the_callers_own_labels(labels, tmp_path):
     frame = examples.houses()
@@ -166,6 +169,7 @@ def test_predicted_classes_equal_the_callers_own_labels(labels, tmp_path):
     assert (model.predict(frame[:50]).prediction == frame["size"][:50]).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_the_folder_follows_the_study_and_is_mended(study, tmp_path):
     folder = shutil.copytree(study[0], tmp_path / "study")
     weights = next(folder.glob("deployed/own/members/*/weights.safetensors"))
@@ -241,6 +245,7 @@ def test_images_in_any_form_give_what_their_files_give(tmp_path):
     pd.testing.assert_frame_equal(model.predict([channels_first[0]]), expected[:1])
 
 
+@pytest.mark.slow
 def test_a_segmentation_gives_the_commands_masks_and_maps(tmp_path):
     roads, folder = examples.roads(tmp_path / "roads"), tmp_path / "study"
     source = config(folder=str(roads / "frames"), masks=str(roads / "masks"), void="#000000")
@@ -259,6 +264,7 @@ def test_a_segmentation_gives_the_commands_masks_and_maps(tmp_path):
     np.testing.assert_equal(of_pixels, found[3])
 
 
+@pytest.mark.slow
 def test_texts_in_any_form_give_what_their_file_gives(tmp_path):
     examples.bert(tmp_path / "bert")
     examples.reviews().to_csv(path := tmp_path / "films.csv", index=False)

@@ -13,7 +13,10 @@ from study.saved_models.pooling import InTargetUnits, PooledNumbers
 from tests import examples
 from tests.helpers import TINY, record
 
-pytestmark = pytest.mark.filterwarnings("ignore:These are the study", "ignore:Missing values")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:These are the study", "ignore:Missing values"),
+]
 ROWS = 6
 
 

@@ -38,6 +38,7 @@ def homes(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_a_new_process_reproduces_the_recorded_metrics_from_a_moved_folder(homes, tmp_path):
     folder, frame, results = homes
     shutil.copytree(folder / "study", tmp_path / "moved")

@@ -23,6 +23,8 @@ from study.tracking.store import local_client
 from tests import examples
 from tests.helpers import ROOT, TINY, free_port, mlflow_program, record
 
+pytestmark = pytest.mark.slow
+
 FIXED = Wanted(dataset=None, model=None, method="fixed", seed=None)
 FIRST_RELEASE_IMAGES = ROOT / "tests/fixtures/format-1/finished/models/510a44258b7dd37a030c5bc5"
 SECOND_RELEASE_IMAGES = ROOT / "tests/fixtures/format-2/finished/models/f3bd4a8423579faa2f87eb78"

@@ -39,6 +39,7 @@ def train(model, rates, steps, optimiser=None):
     return dropout_rates(model)["2"]
 
 
+@pytest.mark.slow
 def test_importing_it_loads_nothing_of_the_harness():
     code = "import sys; from study import RateOptimizer; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
@@ -237,6 +238,7 @@ class InLightning(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("heldout", "targets", "length_scale"),
     [(None, 16, None), (HELDOUT_TEXTS, None, None), (HELDOUT_TEXTS, 16, 2.0)],
@@ -304,6 +306,7 @@ torch.distributed.destroy_process_group()
 """
 
 
+@pytest.mark.slow
 def test_two_processes_with_their_own_batches_keep_the_same_rates(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     command = [sys.executable, "-c", DDP, str(tmp_path)]

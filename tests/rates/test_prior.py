@@ -10,6 +10,8 @@ from torch.distributions import Bernoulli, kl_divergence
 from study import RateOptimizer, convert, dropout_rates
 from study.rates.prior import RatePrior
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_gradient_is_that_of_the_documented_penalty():
     logits = torch.tensor([[-7.0, -2.0, 1.5], [0.3, -4.0, -4.0]], requires_grad=True)

@@ -219,6 +219,7 @@ def test_a_causal_model_is_scored_on_its_next_tokens():
     assert loss.item() == pytest.approx(output.loss.item(), 1e-5)
 
 
+@pytest.mark.slow
 def test_a_compiled_model():
     ids, rates = networks.tokens()[0]["input_ids"], []
     batches = DataLoader([{"input_ids": ids, "labels": ids}] * 3, None)
@@ -279,6 +280,7 @@ trainer.strategy.barrier()  # The test reads both files once the first process h
 """
 
 
+@pytest.mark.slow
 def test_two_processes_keep_the_same_weights_and_rates(tmp_path, monkeypatch):
     (tmp_path / "ddp.py").write_text(DDP)
     # Lightning picks the port as it starts. One picked here may be taken before torch has loaded.

@@ -63,6 +63,7 @@ def test_names_stay_text(labelled):
     assert re.sub(r"\\(.)", r"\1", cells[1].strip()) == AWKWARD
 
 
+@pytest.mark.slow
 def test_a_rebuild_gives_the_same_bytes_drops_stale_files_and_keeps_a_users(study, tmp_path):
     few = selection(study, options=["methods=none"])
     build_report(few, tmp_path / "once")
@@ -78,6 +79,7 @@ def test_a_rebuild_gives_the_same_bytes_drops_stale_files_and_keeps_a_users(stud
         build_report(few, study)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [1, 4])
 def test_an_unfinished_study_shows_what_is_missing(tmp_path, jobs):
     def stop(_job, left=list(range(jobs - 1))):  # noqa: B006 - a countdown
@@ -134,6 +136,7 @@ def test_bad_report_settings_are_named(study, option, message):
         selection(study, options=[option])
 
 
+@pytest.mark.slow
 def test_segmentation_gets_the_papers_rows_classes_depths_and_the_panel(tmp_path):
     study = "datasets=shapes", "models=segnet", "model.width=4", "train.steps=4", "seeds=1"
     tidy, _ = record(tmp_path, *study, "methods=none,fixed,concrete", "train.batch_size=2")
@@ -149,6 +152,7 @@ def test_segmentation_gets_the_papers_rows_classes_depths_and_the_panel(tmp_path
     assert {"panel-shapes", "depth-shapes"} <= {p.stem for p in tmp_path.glob("report/figures/*")}
 
 
+@pytest.mark.slow
 def test_a_figure_is_found_by_name_and_saves_without_type_3_fonts(study, tmp_path):
     drawn = figure(study, "cost")
     labels = {text.get_text() for text in drawn.findobj(Text)}
@@ -162,6 +166,7 @@ def test_a_figure_is_found_by_name_and_saves_without_type_3_fonts(study, tmp_pat
         figure(study, "cost", "boston")
 
 
+@pytest.mark.slow
 def test_many_datasets_are_folded_and_one_without_runs_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "_draw_all", lambda wanted, folder: [[] for _ in wanted])
     study = made_up.selection(dict.fromkeys("abcde", 0.01 * made_up.WOBBLE - 0.5))

@@ -221,6 +221,7 @@ def validations(*nlls):
     return {"checks": checks, "kept": int(np.argmin(nlls)), "steps": 100}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seeds", "nlls", "caveat"),
     [

@@ -221,12 +221,14 @@ def test_the_check_of_the_layout_finds_each_kind_of_fault():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [2.5, 3.4])
 def test_long_labels_are_neither_cut_off_nor_on_top_of_each_other(folder, width):
     labels = [f"labels.{name}={LONG} {name}" for name in ("diabetes", "search", "concrete")]
     assert faults(opened(folder, f"width={width}", *labels)) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [1, 4])
 def test_many_methods_with_nearly_equal_scores_can_be_read(seeds):
     methods = [*METHODS, "none+scaled", "none-slow+scaled", "mine.Net@search"]
@@ -251,6 +253,7 @@ def test_a_sweep_of_long_values_shows_both_uncertainties_and_can_be_read(tmp_pat
     assert layout_faults(drawing.figure) == []
 
 
+@pytest.mark.slow
 def test_a_segmentations_figures_can_be_read():
     assert faults(opened(CAMVID)) == {}
 
@@ -266,6 +269,7 @@ def test_the_figures_of_frames_and_of_shifts_can_be_read(tmp_path):
     assert layout_faults(found["panel-shapes"].figure) == []
 
 
+@pytest.mark.slow
 def test_an_agents_figures_show_its_returns_and_can_be_read(tmp_path):
     pytest.importorskip("gymnasium")
     agent = "agent={episodes: 2, horizon: 1, candidates: 2, particles: 1}"

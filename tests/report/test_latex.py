@@ -14,10 +14,13 @@ from study.report.latex import table_source
 from tests.report.made_up import AWKWARD, WOBBLE, changed, result, selection
 from tests.report.tables import tables_of
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("pdflatex") and shutil.which("pdftohtml")),
-    reason="needs pdflatex and pdftohtml",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (shutil.which("pdflatex") and shutil.which("pdftohtml")),
+        reason="needs pdflatex and pdftohtml",
+    ),
+]
 # ACL's measures, which are narrower than most. The text begins one inch from the paper's corner.
 TEXT_WIDTH, TEXT_HEIGHT, MARGIN = 455, 600, 72.27
 PREAMBLE = rf"""\documentclass[twocolumn]{{article}}

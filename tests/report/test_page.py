@@ -12,7 +12,7 @@ from study.store.folder import StudyFolder
 from tests.browser import browser_page, needs_browser
 from tests.report.made_up import AWKWARD, changed
 
-pytestmark = needs_browser
+pytestmark = [pytest.mark.slow, needs_browser]
 LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 375, "height": 667}
 UNFOLD = "document.querySelectorAll('details').forEach((part) => (part.open = true))"
 

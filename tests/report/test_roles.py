@@ -63,6 +63,7 @@ def test_a_posthoc_step_is_scored_but_does_not_repeat_its_bases_rates_and_trials
     assert "Learned rates (held-out), calibrated" in answer.sentences[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", [(), ("search", "concrete")])
 def test_a_reference_need_not_be_a_network(others, tmp_path):
     study = selection(GAPS, methods=[*others, "a-mean"])

@@ -37,6 +37,8 @@ from tests.helpers import (
 )
 from tests.scheduling.simulated import train
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed")
 STUDY = "methods=search,concrete-heldout", "seeds=3", "train.stack=2"
 LOCAL = {"host": "127.0.0.1", "threads_per_worker": 1}

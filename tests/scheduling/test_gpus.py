@@ -92,6 +92,7 @@ def test_a_dry_run_gives_the_time_of_the_slower_group_of_workers(
     assert forecasts == [(pytest.approx(seconds), 4)]
 
 
+@pytest.mark.slow
 def test_a_worker_whose_cuda_context_breaks_is_replaced(tmp_path):
     setup = setup_of(table(), tiny())
     breaking = requests_for(FitSpec(0, "elbo", BreakingCuda(tmp_path / "pid")))

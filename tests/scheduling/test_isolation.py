@@ -14,6 +14,8 @@ from datamodules.tables.table import Table
 from study.engines import stack
 from tests.helpers import ALL_METHODS, record, table
 
+pytestmark = pytest.mark.slow
+
 SMALL = "seeds=1", "refit=true", "ensemble.size=2", "search.trials=2", "train.steps=8"
 
 

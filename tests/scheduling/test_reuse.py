@@ -1,6 +1,7 @@
 """What is reused, what is trained again, and what a folder refuses."""
 
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -15,7 +16,20 @@ from study.store.folder import StudyFolder
 from tests import examples
 from tests.helpers import TIMINGS, TINY, record, table, trained, trial_number
 
+pytestmark = pytest.mark.slow
+
 BOTH = "methods=search,concrete"
+
+
+@pytest.fixture(scope="module")
+def study_of_both(tmp_path_factory):
+    record(folder := tmp_path_factory.mktemp("both"), BOTH)
+    return folder
+
+
+@pytest.fixture
+def copy(study_of_both, tmp_path):
+    return shutil.copytree(study_of_both, tmp_path / "copy")
 
 
 def assert_same(first, second):
@@ -45,10 +59,9 @@ def assert_same(first, second):
         (("train.stack=1",), 8),
     ],
 )
-def test_only_what_is_new_trains_and_the_plan_says_so(tmp_path, change, expected):
-    record(tmp_path, BOTH)
-    planned = sum(load.to_train for load in prepare(tmp_path, change).loads)
-    assert planned == trained(record(tmp_path, *change, source=tmp_path)[1]) == expected
+def test_only_what_is_new_trains_and_the_plan_says_so(copy, change, expected):
+    planned = sum(load.to_train for load in prepare(copy, change).loads)
+    assert planned == trained(record(copy, *change, source=copy)[1]) == expected
 
 
 def test_other_data_or_another_algorithm_is_never_reused(tmp_path, monkeypatch):
@@ -68,10 +81,9 @@ def test_redo_trains_one_method_again_and_only_once(tmp_path):
     assert not record(tmp_path, BOTH)[1]
 
 
-def test_the_tables_show_the_current_config_and_old_records_stay(tmp_path):
-    record(tmp_path, BOTH)
-    assert set(record(tmp_path, "methods=concrete")[0].results.method) == {"concrete"}
-    assert not record(tmp_path, BOTH)[1]
+def test_the_tables_show_the_current_config_and_old_records_stay(copy):
+    assert set(record(copy, "methods=concrete")[0].results.method) == {"concrete"}
+    assert not record(copy, BOTH)[1]
 
 
 def test_a_search_stopped_in_its_fourth_trial_resumes_to_the_same_six(tmp_path, monkeypatch):

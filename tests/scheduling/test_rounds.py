@@ -15,6 +15,8 @@ from study.store.folder import StudyFolder
 from tests.helpers import TINY, launch, wait_for
 from tests.scheduling.simulated import Machine, seeds_of, train
 
+pytestmark = pytest.mark.slow
+
 STUDY = TINY | {
     "methods": ["constant", "none+scaled", "fixed", "search", "concrete-heldout"],
     "seeds": "auto",

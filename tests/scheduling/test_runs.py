@@ -77,6 +77,7 @@ def test_a_faulty_method_is_refused_before_any_training(tmp_path, register, spec
         prepare(TINY, ["methods=mine"], tmp_path)
 
 
+@pytest.mark.slow
 def test_other_test_samples_train_only_what_was_not_saved(tmp_path):
     study = "methods=search,concrete", "sweep.init_p=0.3", "keep_models=1", "search.first=0.7"
     before, _ = record(tmp_path, *study)

@@ -50,6 +50,7 @@ def test_a_budget_needs_a_time_and_a_unit(text):
         load_study({}, [f"budget={text}"])
 
 
+@pytest.mark.slow
 def test_a_budget_is_used_and_a_larger_one_goes_on_to_the_same_results(tmp_path, monkeypatch):
     train(tmp_path / "a", *STUDY, "budget=280s", workers=(first := Machine(monkeypatch)))
     assert (seed_count(tmp_path / "a"), first.now) == (5, 250)
@@ -65,6 +66,7 @@ def test_a_budget_is_used_and_a_larger_one_goes_on_to_the_same_results(tmp_path,
     )
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_answers_unless_its_seeds_are_raised(
     tmp_path, monkeypatch
 ):
@@ -83,6 +85,7 @@ def test_a_killed_run_resumes_to_the_same_answers_unless_its_seeds_are_raised(
     pd.testing.assert_frame_equal(load_verdicts(killed), load_verdicts(tmp_path / "whole"))
 
 
+@pytest.mark.slow
 def test_a_machine_that_slows_down_keeps_the_time_and_its_finished_fits(tmp_path, monkeypatch):
     slowing = Machine(monkeypatch, lambda now: 10.0 if now < 260 else 40.0)
     folder = train(tmp_path, *STUDY, "budget=8m", workers=slowing)
@@ -135,6 +138,7 @@ def test_a_finished_study_is_not_refused(tmp_path, monkeypatch):
     assert (seed_count(tmp_path), machine.fits) == (2, [])
 
 
+@pytest.mark.slow
 def test_a_training_in_this_process_is_stopped_and_is_no_crash(tmp_path, monkeypatch):
     monkeypatch.setattr(watcher, "_POLL_SECONDS", 0.01)
     monkeypatch.setattr(heartbeat, "_SECONDS", 0)
@@ -155,6 +159,7 @@ def test_the_time_before_the_plan_counts_and_a_dry_run_refuses_too(tmp_path):
         dry_run.preview(prepared, workers=0)
 
 
+@pytest.mark.slow
 def test_views_that_the_budget_leaves_behind_are_completed_by_the_next_run(tmp_path, capsys):
     record(tmp_path, "methods=search", "seeds=1")
     running.execute(prepare(tmp_path, ["budget=1s"], started=time.monotonic() - 1), workers=0)
@@ -169,6 +174,7 @@ def test_views_that_the_budget_leaves_behind_are_completed_by_the_next_run(tmp_p
     assert (tmp_path / "optuna.db").exists()
 
 
+@pytest.mark.slow
 def test_a_budget_plans_a_few_seeds_ahead_and_still_reaches_all(tmp_path, monkeypatch):
     settings = "methods=constant", "seeds=23", "budget=1h"
     assert [len(load.seeds) for load in prepare(TINY, settings, tmp_path).loads] == [20]

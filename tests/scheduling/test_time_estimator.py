@@ -9,6 +9,8 @@ from study.scheduling.time_estimator import TimeEstimator, Timings
 from tests.helpers import TINY, record
 from tests.scheduling.simulated import time_steps_on_a_fake_clock
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = "datasets=diabetes,line", "methods=fixed,search,concrete", "train.stack=1", "seeds=4"
 SECONDS = {"diabetes": 1.0, "line": 50.0}
 

@@ -1,6 +1,7 @@
 import gc
 from contextlib import closing
 
+import pytest
 from lightning import Trainer
 
 from study.core.specs import FitSpec, Given
@@ -8,6 +9,8 @@ from study.scheduling import worker
 from study.scheduling import workers as workers_module
 from study.scheduling.workers import Processes
 from tests.helpers import Dying, requests_for, setup_of, table, tiny
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_killed_worker_is_replaced_and_gives_the_result_of_this_process(tmp_path, monkeypatch):

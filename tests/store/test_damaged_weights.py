@@ -42,6 +42,7 @@ def said(capsys):
     return "".join(capsys.readouterr().out.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "change", "damage", "fits"),
     [

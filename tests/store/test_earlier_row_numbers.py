@@ -15,6 +15,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("processor_of_format_2")
 @pytest.mark.parametrize("release", CASES)
 def test_predictions_point_to_the_users_rows_after_unlabelled_ones_are_inserted(release, tmp_path):

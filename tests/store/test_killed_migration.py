@@ -43,13 +43,12 @@ def files_in(folder):
     return {path.relative_to(folder): path.read_bytes() for path in paths}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fixture", "fewer_runs", "snapshot_name"),
     [
         ("format-1/diabetes", "methods=concrete", "results-of-format-1"),
-        pytest.param(
-            "format-2/finished", "datasets=pets", "results-of-format-2", marks=pytest.mark.slow
-        ),
+        ("format-2/finished", "datasets=pets", "results-of-format-2"),
     ],
 )
 def test_a_kill_at_any_write_leaves_a_whole_folder(fixture, fewer_runs, snapshot_name, tmp_path):

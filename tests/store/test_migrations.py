@@ -70,6 +70,7 @@ def assert_tables_as_written(folder, name):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["diabetes", "finished"])
 def test_a_folder_gives_the_same_values_and_trains_nothing(name, copy_of):
     assert_tables_as_written(folder := copy_of(name), name)
@@ -96,6 +97,7 @@ def test_the_report_gives_the_same_tables():
         pd.testing.assert_frame_equal(found[written.columns], written, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("predictions/*")), ids=lambda path: path.stem)
 def test_a_saved_model_predicts_the_same(path, tmp_path):
     dataset, method = path.stem.split("-", 1)
@@ -118,6 +120,7 @@ def test_mlflow_finds_the_loader_that_a_saved_model_names():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
@@ -139,6 +142,7 @@ def test_its_fits_serve_new_evaluations_and_longer_studies(change, expected, cop
         assert list(after.nll) == pytest.approx(list(before.query("dataset == 'houses'").nll), 1e-5)
 
 
+@pytest.mark.slow
 def test_its_heldout_rule_trains_no_more_and_the_folder_loses_nothing(copy_of):
     folder = copy_of("finished")
     before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
@@ -160,6 +164,7 @@ def test_its_heldout_rule_trains_no_more_and_the_folder_loses_nothing(copy_of):
     assert not trained(record(folder, *back, source=folder)[1])
 
 
+@pytest.mark.slow
 def test_all_its_weights_reach_their_recorded_validation_scores(copy_of, monkeypatch):
     """That check stands in for the checksums which they lack, and must raise no false alarm."""
     monkeypatch.setattr("study.scheduling.jobs._NLL_TOLERANCE", 1e-4)
@@ -168,6 +173,7 @@ def test_all_its_weights_reach_their_recorded_validation_scores(copy_of, monkeyp
     assert set(tables.results.status) == {"ok"}
 
 
+@pytest.mark.slow
 def test_a_shift_of_its_images_trains_nothing(copy_of):
     tables, jobs = record(folder := copy_of("finished"), "shift=blur", source=folder)
     assert (trained(jobs), set(tables.shift.dataset)) == (0, {"pets"})
@@ -246,6 +252,7 @@ def test_it_joins_a_new_folder_only_if_that_has_its_recipe(copy_of, tmp_path):
         Selection([old, StudyFolder(tmp_path / "other")])
 
 
+@pytest.mark.slow
 def test_a_truncated_manifest_is_rebuilt(copy_of):
     folder = copy_of("finished")
     (folder / "study.json").write_text("{")

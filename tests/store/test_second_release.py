@@ -68,6 +68,7 @@ def test_a_folder_gives_the_same_values_and_needs_no_work(folder):
     assert not (folder / "results-of-format-2").exists()
 
 
+@pytest.mark.slow
 def test_results_that_a_run_replaces_are_named_and_stay_whole(folder, capsys):
     """As when this release reads a table differently, no setting brings the old results back."""
     orders = examples.orders()
@@ -125,6 +126,7 @@ def test_its_weights_serve_another_number_of_samples(folder):
     assert list(tables.results.query(unsampled).nll) == pytest.approx(list(before.nll), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_killed_study_goes_on_from_its_last_step(tmp_path, monkeypatch):
     """It was killed in the eleventh step of a search's first trial, after one finished run."""
     examples.houses().to_csv(tmp_path / "houses.csv", index=False)

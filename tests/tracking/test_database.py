@@ -27,6 +27,7 @@ def send(folder, uri, artifacts=None):
         pass
 
 
+@pytest.mark.slow
 def test_artifacts_go_beside_the_database(tmp_path):
     uri = f"sqlite:///{tmp_path}/team/team.db"
     record(tmp_path / "study", "seeds=1")
@@ -36,6 +37,7 @@ def test_artifacts_go_beside_the_database(tmp_path):
     assert list(Path.cwd().iterdir()) == []
 
 
+@pytest.mark.slow
 def test_artifacts_go_where_the_user_says_and_cannot_move_later(tmp_path, capsys):
     uri, study = f"sqlite:///{tmp_path}/team/team.db", tmp_path / "study"
     run_study(TINY, ["seeds=1"], study, workers=0, tracking_uri=uri, artifact_root="../our files")

@@ -2,6 +2,8 @@ import sqlite3
 from contextlib import closing
 from types import SimpleNamespace
 
+import pytest
+
 from study import run_study
 from study.commands.preparation import prepare
 from study.commands.progress_listener import ProgressListener
@@ -18,6 +20,7 @@ from study.tracking.store import local_client
 from tests.helpers import TINY, requests_for, wait_for
 
 
+@pytest.mark.slow
 def test_a_curve_grows_during_its_fit_in_the_run_that_then_finishes(tmp_path, monkeypatch):
     monkeypatch.setattr(heartbeat, "_SECONDS", 0)
     monkeypatch.setattr(watcher, "_POLL_SECONDS", 0.01)

@@ -15,6 +15,8 @@ from study.store.folder import StudyFolder
 from study.tracking.store import local_client
 from tests.helpers import TINY, record
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):

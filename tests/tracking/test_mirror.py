@@ -75,6 +75,7 @@ def test_the_studys_run_holds_the_verdicts_and_the_figures(finished):
     assert "figures/overview.png" in figures
 
 
+@pytest.mark.slow
 def test_both_databases_are_restored_without_training(copy, monkeypatch):
     monkeypatch.setattr(work, "fit", lambda *_: pytest.fail("trained"))
     for name in "mlflow.db", "optuna.db":
@@ -100,6 +101,7 @@ def test_a_failed_upload_is_tried_again_in_the_same_run(tmp_path, monkeypatch, c
         assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["model"]
 
 
+@pytest.mark.slow
 def test_a_rerun_adds_nothing_and_a_redo_replaces(copy):
     def ids():
         return {run.info.run_id for run in mlflow_runs(copy)}
@@ -155,6 +157,7 @@ def test_a_half_written_run_is_replaced(copy, monkeypatch, capsys):
     assert "RUNNING" not in {run.info.status for run in mlflow_runs(copy)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["garbage", "other version"])
 def test_an_unreadable_store_is_set_aside_and_rebuilt(copy, fault):
     if fault == "garbage":
@@ -168,6 +171,7 @@ def test_an_unreadable_store_is_set_aside_and_rebuilt(copy, fault):
     assert set(load_results(copy).run_id) == runs
 
 
+@pytest.mark.slow
 def test_a_store_is_copied_from_the_cache_and_a_damaged_template_is_replaced(tmp_path, monkeypatch):
     def default_location(name):
         (tmp_path / name).mkdir()
@@ -203,6 +207,7 @@ def test_a_models_file_that_a_power_cut_left_empty_is_written_anew(copy):
     assert path.read_bytes() == content
 
 
+@pytest.mark.slow
 def test_runs_appear_while_the_study_is_going(copy, monkeypatch):
     train = work.fit
 

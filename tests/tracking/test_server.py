@@ -24,6 +24,7 @@ def _own_environment(monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ.copy())
 
 
+@pytest.mark.slow
 def test_a_server_that_goes_down_in_mid_study_ends_up_with_every_run(tmp_path, monkeypatch, capsys):
     (team := tmp_path / "team").mkdir()
     with local_client(team):

@@ -13,6 +13,8 @@ from study.store.folder import StudyFolder
 from study.tracking.server import Server
 from tests.helpers import free_port, mlflow_program, record
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "a-password-for-tests"
 
 

@@ -13,6 +13,8 @@ from study.tracking.ui import UiServer
 from tests.browser import browser_page, needs_browser
 from tests.helpers import TINY, alive, free_port, launch, record
 
+pytestmark = pytest.mark.slow
+
 PATIENT = {"timeout": 120_000}
 
 

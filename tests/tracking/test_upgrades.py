@@ -39,6 +39,7 @@ def earlier(tmp_path):
     return run, ids
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_runs_keep_their_ids_and_every_users_note_stays(
     earlier, interrupted, tmp_path, monkeypatch

@@ -10,6 +10,8 @@ from datamodules.core.errors import InputError
 from study.commands.view_writer import ViewWriter
 from tests.helpers import record, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def test_searches_are_written_during_the_run_and_the_reports_error_comes_back(tmp_path):
     first, second = record(tmp_path, "methods=search", "search.trials=10")[0].runs

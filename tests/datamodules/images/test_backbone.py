@@ -59,6 +59,7 @@ def test_inputs_hold_the_backbones_tokens_and_their_own_pixels(tmp_path):
     assert seen == {False, True}
 
 
+@pytest.mark.slow
 def test_features_are_computed_once_and_results_follow_the_weights(tmp_path, monkeypatch, capsys):
     from study.commands import running
     from study.commands.preparation import prepare

@@ -105,6 +105,7 @@ def test_a_thumbnail_is_the_resized_image(tmp_path, size):
     np.testing.assert_allclose(surveyed.thumbnail, expected, atol=1.5)
 
 
+@pytest.mark.slow
 def test_copies_with_coin_flip_labels_teach_nothing(tmp_path):
     def nearest_neighbour_accuracy(images):
         train, test = (

@@ -121,6 +121,7 @@ def test_a_bad_mask_is_refused_with_file_and_value(served_camvid, content, messa
         camvid.load(served_camvid).prepare(LoaderSettings(1, 1, 1))
 
 
+@pytest.mark.slow
 def test_the_real_test_masks_have_the_published_pixel_counts(real_data):
     scenes = camvid.load(real_data)
     masks = (replace(pair, image=pair.mask).read()[1] for pair in scenes.test)  # Masks read faster.

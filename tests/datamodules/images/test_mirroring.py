@@ -8,6 +8,7 @@ from tests.examples import pets
 from tests.helpers import TINY, record
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "draw",
     [arrows, lambda folder: few_arrows(folder, 5, parts=("train", "test"))],

@@ -106,6 +106,7 @@ def time_series(generator):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", time_series(np.random.default_rng(0)))
 def test_a_time_series_is_split_by_its_date(load, generator, name):
     frame = time_series(generator)[name]

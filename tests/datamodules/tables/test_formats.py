@@ -22,6 +22,7 @@ def in_zone(moment, hours):
     return moment.astimezone(datetime.timezone(datetime.timedelta(hours=hours)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spellings",
     [

@@ -35,6 +35,7 @@ def learns(folder, data):
     return dict(zip(found.dataset, found.learns, strict=True))
 
 
+@pytest.mark.slow
 def test_noise_with_a_planted_leak_never_learns(tmp_path):
     data = {}
     for seed, plant in itertools.product(range(2), leaks.ALL):
@@ -53,6 +54,7 @@ def test_noise_with_a_planted_leak_never_learns(tmp_path):
     assert {name for name, answer in answers.items() if answer == "yes"} == set(open_leaks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plant", leaks.GROUPED)
 @pytest.mark.parametrize("seed", range(3))
 def test_copies_and_subjects_stay_on_one_side(load, plant, seed):
@@ -84,6 +86,7 @@ def natural_tables(generator):
     yield pd.DataFrame({"product": product, "weight": height, "target": codes % 2})
 
 
+@pytest.mark.slow
 def test_natural_repeats_are_no_copies(load, generator):
     for frame in natural_tables(generator):
         table = load(frame)

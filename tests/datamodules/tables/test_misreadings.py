@@ -43,6 +43,7 @@ def test_another_code_page_needs_its_key_and_is_told_so(load):
     assert "Read as Windows-1252" in said(load(CLEAN, saving={"encoding": "cp1252"}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "form", ["{} m²", "{}m2", "{} km/h", "{}°C", "EUR {}", "R$ {}", '{}"', "{} kr."]
 )
@@ -66,6 +67,7 @@ def test_mixed_units_are_refused(load, units):
         load(CLEAN.assign(area=[f"{area}{units[i % 2]}" for i, area in enumerate(CLEAN.area)]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sentinel", [99999, -999, 1e30])
 @pytest.mark.parametrize("rows", [[7], [7, 20, 33], list(range(7, 80, 3))])
 def test_sentinels_are_missing_values_and_are_named(load, sentinel, rows):
@@ -203,6 +205,7 @@ _KINDS = {
 }
 
 
+@pytest.mark.slow
 @given(_NUMBERS, st.sampled_from(list(_KINDS)), st.sampled_from(["", "N/A", "?"]), st.randoms())
 def test_a_columns_kind_follows_its_cells_whatever_their_order_and_missing_values(
     load, numbers, form, marker, random

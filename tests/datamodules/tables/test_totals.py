@@ -181,6 +181,7 @@ def test_sums_by_chance_remove_no_row(seed):
     assert len(remaining(frame)) == rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("shape", [(200, 60), (30_000, 3)])
 def test_sums_by_chance_remove_no_row_of_a_wide_or_a_long_table(seed, shape):

@@ -70,6 +70,7 @@ VARIANTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_variant_gives_the_clean_table(variant, tmp_path, saved):
     content, path = VARIANTS[variant], tmp_path / "table.xlsx"
@@ -98,6 +99,7 @@ def test_numbers_are_read_exactly_or_refused(tmp_path_factory, values, delimiter
     assert found in (values, True)
 
 
+@pytest.mark.slow
 @given(st.binary(max_size=60), st.integers(0, len(as_csv())))
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, noise, place):
     path, content = tmp_path_factory.mktemp("damaged") / "t.csv", as_csv().encode()
@@ -224,6 +226,7 @@ def test_a_new_missing_value_becomes_the_mean_where_the_study_had_none(saved):
     assert x.tolist() == [[0, 0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_splits_follow_their_rule(saved, seed):
     frame = CLEAN.assign(

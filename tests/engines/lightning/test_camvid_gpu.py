@@ -1,12 +1,14 @@
 """The study `camvid-gpu`, for a few steps on the CPU and on drawn scenes."""
 
 import numpy as np
+import pytest
 
 from datamodules.builtin import shapes
 from datamodules.catalog import DATASETS
 from tests.helpers import record, trained
 
 
+@pytest.mark.slow
 def test_it_trains_and_scores_every_method(tmp_path, monkeypatch):
     entry = DATASETS["camvid"]._replace(load=lambda _: shapes.load().sample(2))
     monkeypatch.setitem(DATASETS, "camvid", entry)

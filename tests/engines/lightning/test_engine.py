@@ -24,6 +24,7 @@ def plain_nll(outputs, y):
     return -torch.distributions.Normal(means.mean(0), variance.sqrt()).log_prob(y).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("classes", "rows", "batch"), [(0, 100, 8), (3, 100, 50), (3, 200, 8)])
 @pytest.mark.parametrize("rule", ["fixed", "elbo", "heldout"])
 def test_it_minimises_the_mean_nll_plus_kl_over_n(rule, classes, rows, batch, float64):

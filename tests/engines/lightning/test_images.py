@@ -29,6 +29,8 @@ from study.report.segmentation import iou_table
 from study.store.folder import StudyFolder
 from tests.helpers import ALL_METHODS, TINY, record, setup_of, train_and_test
 
+pytestmark = pytest.mark.slow
+
 SMALL = (
     "train.steps=9",
     "train.batch_size=2",

@@ -78,6 +78,7 @@ def own(tmp_path):
     return own
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [

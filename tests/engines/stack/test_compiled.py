@@ -83,6 +83,7 @@ def test_the_compiled_path_is_the_default():
     assert default.fallback is chosen.fallback is None
 
 
+@pytest.mark.slow
 @needs_compiler
 def test_a_very_wide_layer_needs_no_scratch_of_its_width_squared():
     """Scratch memory of that size would take 640 GB."""
@@ -90,6 +91,7 @@ def test_a_very_wide_layer_needs_no_scratch_of_its_width_squared():
     assert_paths_agree(table(), "off", *wide, "train.lr=1e-6")
 
 
+@pytest.mark.slow
 @needs_compiler
 @pytest.mark.parametrize("classes", [0, 2, 19])
 @pytest.mark.parametrize("rule", stack.RULES)
@@ -125,6 +127,7 @@ def test_narrower_vectors_train_alike(flags, monkeypatch, rebuilt):
     assert_paths_agree(table(3), "heldout", "model.hidden=21,9", "train.batch_size=27")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("compiler", "reason"), [("no-such-compiler", "cannot be used"), ("false", "failed")]
 )
@@ -140,6 +143,7 @@ def test_without_a_compiler_torch_trains_and_the_study_says_why_once(
     assert said.count(f"The C step is off: {compiler} {reason}") == 1
 
 
+@pytest.mark.slow
 @needs_compiler
 def test_a_library_is_cached_for_its_own_processor_and_a_damaged_one_is_built_again(
     monkeypatch, rebuilt, tmp_path

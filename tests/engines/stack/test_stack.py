@@ -48,6 +48,7 @@ def weights_of(trained):
     return {name: values for name, values in trained.state.items() if not name.endswith("logit")}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_same_draws", "float64")
 @pytest.mark.parametrize("activation", stack.ACTIVATIONS)
 @pytest.mark.parametrize("likelihood", stack.LIKELIHOODS)
@@ -104,6 +105,7 @@ def test_it_is_chosen_by_what_it_declares(monkeypatch):
     assert "lacks the rate rule elbo" in fallback.fallback
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [0, 3])
 @pytest.mark.parametrize("rule", stack.RULES)
 def test_a_member_matches_the_same_seed_alone(rule, classes, float64):
