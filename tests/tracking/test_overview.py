@@ -15,6 +15,8 @@ from study.tracking.store import local_client
 from study.tracking.view import with_tags
 from tests.helpers import mlflow_runs, record
 
+pytestmark = pytest.mark.slow
+
 
 def of_kind(folder, kind):
     return [run for run in mlflow_runs(folder) if run.data.tags["kind"] == kind]
@@ -24,7 +26,6 @@ def duration(run):
     return (run.info.end_time - run.info.start_time) / 1000
 
 
-@pytest.mark.slow
 def test_rates_are_the_saved_models_and_their_summary_is_the_median(tmp_path):
     record(tmp_path, "methods=concrete", "seeds=3", "train.steps=400", "train.lr=0.1")
     running.refresh_mlflow(folder := StudyFolder(tmp_path))
@@ -125,7 +126,6 @@ def test_two_seeds_do_not_show_that_a_method_is_robust_to_its_start(finished):
     assert findings[-1] in ("effect of start undecided", "start may change the choice")
 
 
-@pytest.mark.slow
 def test_a_method_that_always_crashed_comes_last_and_has_no_rank(tmp_path, monkeypatch):
     train = work.fit
 
@@ -144,7 +144,6 @@ def test_a_method_that_always_crashed_comes_last_and_has_no_rank(tmp_path, monke
     ]
 
 
-@pytest.mark.slow
 def test_a_users_tags_and_notes_outlast_the_numbers_of_a_summary(copy):
     def summaries():
         runs = (run for run in mlflow_runs(copy) if run.data.tags.get("overview") == "true")
