@@ -70,6 +70,7 @@ def _elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_objects_give_the_scores_of_files():
     examples.houses().to_csv("houses.csv", index=False)
     Path("net.py").write_text(NET)
@@ -98,6 +99,7 @@ def test_a_change_trains_anew_and_undoing_it_brings_the_results_back():
     assert (count, list(again.results.nll)) == (0, list(first.results.nll))
 
 
+@pytest.mark.slow
 def test_a_moved_folder_resumes_and_predicts_for_the_frame():
     generator = np.random.default_rng(0)
     frame = examples.houses().set_axis(pd.to_datetime(generator.integers(0, 9999, 80), unit="D"))
@@ -159,6 +161,7 @@ def test_a_lightning_module_and_a_datamodule_may_be_classes():
     assert trained_well < untrained / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rows", "8-bit images", "float images"])
 def test_a_study_of_arrays_predicts_for_the_same_arrays(kind):
     generator, y = np.random.default_rng(0), np.arange(60) % 2

@@ -98,6 +98,7 @@ def test_readers_get_labels_and_csv_files_get_config_names():
     assert tables["nll"].csv().startswith("Dataset,search,search SE,concrete-heldout,")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("usual", "other", "differs"),
     [

@@ -52,6 +52,7 @@ def test_it_is_computed_from_the_stored_curves(name):
     assert found.mean() < written.mean() - 0.02
 
 
+@pytest.mark.slow
 def test_mlflow_gets_it_in_the_runs_that_it_already_has(second, monkeypatch):
     def logged():
         runs = mlflow_runs(second, "example")

@@ -138,6 +138,7 @@ def test_a_sampler_that_balances_the_classes_is_applied(load, sampler):
         torch.testing.assert_close(list(islice(data.train_batches(skip=3), 2)), batches[3:5])
 
 
+@pytest.mark.slow
 def test_both_engines_train_by_the_weights(load, tmp_path):
     train = "DataLoader(rows(0, 200), sampler=WeightedRandomSampler(1.0 + FACTOR * Y[:200], 200))"
     study = f"data.mine.datamodule={tmp_path}/mine.py:Data", "datasets=mine", "methods=none"

@@ -94,6 +94,7 @@ def test_natural_repeats_are_no_copies(load, generator):
         assert names(table) == list(frame)[:-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["plot", "subject", "clinic_id"])
 def test_a_column_that_may_be_subjects_is_asked_about(load, generator, name):
     frame = leaks.subjects(generator).rename(columns={"patient_id": name})

@@ -171,6 +171,7 @@ DRAWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_sums_by_chance_remove_no_row(seed):
     draw = np.random.default_rng(seed)
