@@ -42,16 +42,18 @@ def deployment(problem: Problem, method: str | None = None) -> Deployment | None
 
     role = " (recommended)" if is_recommended else ""
     is_estimator = runs[0].final[0].engine == "estimator"
-    name = method if is_estimator else f"the {problem.model} of {method}"
+    name = method if is_estimator else f"the network {problem.model} with the method {method}"
     sentences = [_what_it_is(problem, runs, name + role)]
     if is_recommended and not recommendation.learned:
         sentences.append("Nothing was learned: no method beat a constant prediction.")
     if math.isfinite(score):
-        allowance = ", allowing for its having been chosen" if is_recommended else ""
         label = METRICS[problem.metric].label
-        sentences.append(
-            f"A single saved model has a test {label} of about {score:.3g}{allowance}."
-        )
+        sentences.append(f"A single saved model has a test {label} of about {score:.3g}.")
+        if is_recommended and len(recommendation.ranking) > 1:
+            sentences.append(
+                "That is corrected for the luck that helps a method to win a comparison, so it "
+                "may be worse than the leaderboard's."
+            )
     if len(runs) > 1:
         sentences.append(
             "The ensemble has no test score of its own, and is likely a little better."

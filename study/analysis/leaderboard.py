@@ -21,7 +21,7 @@ from study.store.runs import BASE
 
 CALIBRATION = "calibration_rmse"
 """The measure of calibration that every task has."""
-COMPUTE_NOTE = "Compute is in trainings: 1 is the cheapest single training of the network."
+COMPUTE_NOTE = "Compute is in trainings of the network: 1 is the cheapest, and other models have 0."
 ADJUSTED_NOTE = (
     "A method with fewer seeds is scored by its difference from the best method with all seeds, "
     "on the seeds that both have."

@@ -36,10 +36,14 @@ class Problem:
     """If given, each method has only its seeds below this number, as after an earlier round."""
 
     @cached_property
+    def shares_dataset(self) -> bool:
+        """Whether the study has another model for the same dataset."""
+        arms = self.selection.manifest.arms
+        return any(arm.dataset == self.dataset and arm.model != self.model for arm in arms)
+
+    @property
     def _names(self) -> list[str]:
-        """The dataset, with the model where the study has several for it."""
-        models = {arm.model for arm in self.selection.manifest.arms if arm.dataset == self.dataset}
-        return [self.dataset] if len(models) == 1 else [self.dataset, self.model]
+        return [self.dataset, self.model] if self.shares_dataset else [self.dataset]
 
     @property
     def name(self) -> str:

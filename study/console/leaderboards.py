@@ -118,10 +118,10 @@ def _seeds(row: Row) -> str:
 def _legend(rows: Sequence[Row]) -> str:
     costs = "Costs are per seed, with every trial."
     if any(row.amortised for row in rows):
-        costs += " Seeds that trained together share their seconds."
+        costs += " Seeds that trained at once split the time evenly."
     lines = [
         "> marks the recommended method. Scores are test means ± standard errors over the seeds.",
-        "Calib. is the calibration RMSE (0 is perfect). Rates span the layers of the saved models.",
+        "Calib. is the calibration error (0 is perfect). Rates are the lowest and highest layer's.",
         costs,
         COMPUTE_NOTE,
     ]

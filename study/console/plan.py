@@ -25,8 +25,8 @@ def announce(
     reused = sum(load.reused for load in loads)
     to_train = sum(load.to_train for load in loads)
     runs = sum(len(arm.runs) for arm in (*manifest.arms, *manifest.gap_arms))
-    say(f"Runs of the study in {folder.path}: {runs:,}.")
-    say(f"Trainings: {reused:,} to reuse, {to_train:,} to train.")
+    say(f"Runs in {folder.path}: {runs:,}. A run is one method on one seed.")
+    say(f"Trainings, with each trial of a search: {reused:,} to reuse, {to_train:,} to train.")
     if folder.previous:
         _show_changes(folder.previous, manifest)
     if superseded := folder.superseded_by(manifest):

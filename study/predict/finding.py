@@ -89,7 +89,9 @@ def _one_seed(path: Path, problem: Problem, method: str, seed: int | None) -> tu
             f"others, run the study with keep_models=all --redo {method}."
         )
     seed = next(iter(saved)) if seed is None else seed
-    which = f"the {problem.model} of {method} on {problem.dataset}, seed {seed}"
+    which = (
+        f"the network {problem.model} with the method {method} on {problem.dataset}, seed {seed}"
+    )
     return Pool([saved[seed]]), f"Using {which} ({saved[seed]})."
 
 

@@ -127,14 +127,19 @@ def _out_of_range(columns: tuple[Column, ...], read: Numbers, scaler: Scaler) ->
 
 
 def _notes(columns: tuple[Column, ...], values: Numbers, outside: NDArray[np.bool_]) -> list[str]:
+    def rows_in_words(count: int) -> str:
+        return "1 row" if count == 1 else f"{count:,} rows"
+
     def counted(flags: NDArray[np.bool_]) -> str:
         counts = zip(columns, flags.sum(0), strict=True)
-        return named([f"{column.name} ({count:,})" for column, count in counts if count])
+        return named(
+            [f"{column.name} ({rows_in_words(count)})" for column, count in counts if count]
+        )
 
     unseen = (values < 0) & np.array([column.kind == "category" for column in columns])
     notes = {
         "Out of the range that the model was trained on (see out_of_range)": counted(outside),
-        "Unseen categories, which count as none of the known ones": counted(unseen),
+        "Unseen categories, which get 0 in all of their column's one-hot inputs": counted(unseen),
         "Missing values, filled with the training rows' mean": counted(np.isnan(values)),
     }
     return [f"{treatment}: {where}." for treatment, where in notes.items() if where]

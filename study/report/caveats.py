@@ -31,7 +31,9 @@ def caveats(problem: Problem, recommendation: Recommendation) -> list[str]:
     if _stopped_too_early(problem, method):
         sentences.append("Training may have stopped too early: try more train.steps.")
     if problem.methods_with_diagnostic(OVERFIT_EARLY):
-        sentences.append("The learning rate may be too high: try train.lr=auto.")
+        sentences.append(
+            "The networks overfit early, so train.lr=auto (a tuned learning rate) may do better."
+        )
     if spread := start_sensitivity(problem, recommendation):
         sentences.append(
             f"Its starting rate moves its test NLL by {amount(spread, 'nll')}, which could change "

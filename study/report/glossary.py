@@ -27,10 +27,11 @@ _GENERAL = {
     "Dropout rate": "The probability p with which a layer's inputs are dropped.",
     "Seed": "One repetition of the experiment with other random numbers. A score is the mean over "
     "seeds ± its standard error.",
-    "Tolerance": "How much score the recommendation gives up for a cheaper method. At similar "
-    "compute it takes the simplest: no dropout, then a fixed rate, learned rates, and a search.",
+    "Tolerance": "A cheaper method is recommended if it scores at most this much worse than the "
+    "best, by default 0.01 nats of NLL. At similar compute the simplest is recommended: no "
+    "dropout, then a fixed rate, learned rates, and a search.",
     "Tie": "A difference that the significance tests treat as none. It is usually larger than the "
-    "tolerance, because a test has to prove its answer and a choice does not.",
+    "tolerance, since proving so small a difference would take too many seeds.",
 }
 _QUESTIONS = (
     "Does the network beat a prediction that ignores the inputs?",

@@ -22,13 +22,20 @@ def introduction(problem: Problem) -> str:
     elif info.classes:
         task += f" into {len(info.classes):,} classes"
     if info.layout == "rows":
-        task += f" from {counted(info.inputs, 'input')}"
+        task += f" from {counted(info.inputs, 'input')} after encoding"
     limits = (arm.settings.get("train.rows") for arm in problem.base_arms)
     rows = next(filter(None, limits), info.train_rows)
-    return (
+    read = _validation_rows_read(problem)
+    sentence = (
         f"{task}, with the network {network}. Each seed trains on {rows:,} examples, validates on "
-        f"{_validation_rows_read(problem):,} and tests on {info.test_rows:,}."
+        f"{read:,} and tests on {info.test_rows:,}."
     )
+    if spare := info.validation_rows - read:
+        sentence += (
+            f" Another {spare:,} validation examples are held in reserve, such as for calibrating "
+            "prediction intervals."
+        )
+    return sentence
 
 
 def _validation_rows_read(problem: Problem) -> int:

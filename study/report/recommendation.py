@@ -73,7 +73,9 @@ def how_to_deploy(problem: Problem) -> tuple[str, str] | None:
             f"averages the predictions of the saved models of {len(deployed.runs)} {sources}, so "
             "it is likely a little better than the single models that are scored here"
         )
-    names = f"dataset={problem.dataset!r}, model={problem.model!r}, method={deployed.card.method!r}"
+    names = f"dataset={problem.dataset!r}, method={deployed.card.method!r}"
+    if problem.shares_dataset:
+        names += f", model={problem.model!r}"
     return f"The model to deploy {what}.", f"study.load_model(folder, {names}).predict(inputs)"
 
 

@@ -49,8 +49,9 @@ def rows_table(problem: Problem) -> Table:
         cells = (_column(key, chosen[key].tolist()) for key in keys)
         rows += [[kind, *row] for row in zip(*cells, strict=True)]
     note = (
-        f"From {quoted(problem, run.arm.method)}, seed {run.seed}. Rows count from 0: a table's "
-        f"without its header, and images within the test set.{uncertainty_note(keys)}"
+        f"From {quoted(problem, run.arm.method)}, seed {run.seed}. Rows count from 0, as in "
+        "pandas, so row 0 is line 2 of a CSV file. Images count within the test set."
+        f"{uncertainty_note(keys)}"
     )
     return Table(name, title, ["Rows", *(_COLUMNS[key] for key in keys)], rows, 2, note)
 

@@ -44,7 +44,7 @@ def test_a_new_process_reproduces_the_recorded_metrics_from_a_moved_folder(homes
     shutil.copytree(folder / "study", tmp_path / "moved")
     command = "predict", "moved", "--table", folder / "houses.csv", "--out", "p.csv", "--seed", 1
     out, err = launch(*command, "--method", "concrete-heldout", cwd=tmp_path).communicate()
-    assert "Using the mlp of concrete-heldout on own, seed 1" in out, err
+    assert "Using the network mlp with the method concrete-heldout on own, seed 1" in out, err
     rows = pd.read_csv(tmp_path / "p.csv").join(frame.price)
     assert list(rows.row) == list(range(2, 402))
     rows, run = rows[rows.test_row], results.query("method == 'concrete-heldout'").iloc[1]
@@ -78,7 +78,7 @@ def test_columns_match_by_name_and_unseen_categories_pass(homes, tmp_path):
     found, known = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("new", "all"))
     assert list(found.prediction[:2]) == pytest.approx(list(known.prediction[10:12]), rel=1e-5)
     assert np.isfinite(found.prediction[2])
-    assert notes[0].endswith("known ones: town (1).")
+    assert notes[0].endswith("one-hot inputs: town (1 row).")
 
     new.assign(note="é").to_csv(tmp_path / "new.csv", encoding="cp1252")
     assert "Windows-1252" in for_table(model, tmp_path / "new.csv", [], tmp_path / "out.csv")[0]
@@ -197,7 +197,7 @@ def test_a_value_far_outside_the_studys_is_flagged(homes, tmp_path):
     model, _ = find_model(folder / "study", ANY)
     notes = for_table(model, tmp_path / "new.csv", [], tmp_path / "out.csv")
     assert list(pd.read_csv(tmp_path / "out.csv").out_of_range) == [False, True, True, False]
-    assert notes[0].endswith("(see out_of_range): area (2).")
+    assert notes[0].endswith("(see out_of_range): area (2 rows).")
 
 
 def test_zeros_in_the_weights_are_noticed(homes, tmp_path):

@@ -151,7 +151,7 @@ def test_repeated_markers_of_missing_values_add_up(tmp_path):
     notes = for_table(
         find_model(path, FIXED)[0], tmp_path / "new.csv", settings, tmp_path / "p.csv"
     )
-    assert any("area (2)" in note for note in notes)
+    assert any("area (2 rows)" in note for note in notes)
 
 
 def bodies_for(value, column):

@@ -179,7 +179,7 @@ def test_many_datasets_are_folded_and_one_without_runs_is_named(tmp_path, monkey
 
 def test_the_page_introduces_the_dataset_and_gives_code_that_loads_its_model(study, labelled):
     page = html.unescape((labelled / "index.html").read_text())
-    assert "Regression from 10 inputs, with the network mlp" in page
+    assert "Regression from 10 inputs after encoding, with the network mlp" in page
     assert "conformal sets" not in page
     arguments = re.search(r"study\.load_model\(folder, (.*?)\)\.predict", page)[1]
     model = load_model(study, **dict(re.findall(r"(\w+)='(.*?)'", arguments)))

@@ -25,7 +25,8 @@ def test_the_link_opens_on_the_leaderboard_whose_rows_lead_to_trials_and_models(
     assert list(nll.index) == ["linear", "search", "constant"]  # Not the study's own order.
     ui = launch("ui", cwd=tmp_path)
     try:
-        link = re.search(r"http://127\.0\.0\.1:\d+/\S+", ui.stdout.readline())[0]
+        line = next(line for line in ui.stdout if "http://" in line)  # A slow start says so first.
+        link = re.search(r"http://127\.0\.0\.1:\d+/\S+", line)[0]
         server = psutil.Process(ui.pid).children(recursive=True)
         with browser_page() as page:
 
