@@ -150,7 +150,7 @@ class DataModule(ABC):
         term."""
 
     @property
-    def checked_rows(self) -> Indices:
+    def validation_subset(self) -> Indices:
         """The validation rows that are read during training: at most `loading.validation_rows`."""
         return evenly_spaced(self.heldout_rows, self.loading.validation_rows)
 
@@ -200,11 +200,11 @@ class DataModule(ABC):
 
     def heldout_batches(self, size: int, skip: int = 0) -> Iterator[Batch]:
         """Return endless shuffled batches of `size` validation rows, without the first `skip`."""
-        return self._shuffled(self.checked_rows, size, HELDOUT_ORDER, skip)
+        return self._shuffled(self.validation_subset, size, HELDOUT_ORDER, skip)
 
     def val_dataloader(self) -> Iterator[Batch]:
-        """Return batches that hold each of the `checked_rows` once, in a fixed order."""
-        return self.in_order(self.checked_rows)
+        """Return batches that hold each of the `validation_subset` once, in a fixed order."""
+        return self.in_order(self.validation_subset)
 
     def calibration_pass(self) -> Iterator[Batch]:
         """Return batches of the calibration rows, which no training reads unless it is a refit."""

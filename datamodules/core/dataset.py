@@ -64,7 +64,7 @@ class Dataset(ABC):
         """The names of the distribution shifts that it can be tested under, such as `noise`."""
         return ()
 
-    def with_gaps(self, seeds: Sequence[int]) -> tuple["Dataset", list[int]]:
+    def with_gap_splits(self, seeds: Sequence[int]) -> tuple["Dataset", list[int]]:
         """Return the dataset with gap splits, and those of the seeds that have different gaps.
 
         A dataset must implement this only if `gap` is among its `shifts`.

@@ -10,7 +10,7 @@ from datamodules.core.errors import InputError
 from datamodules.core.hub import locate
 from datamodules.core.image_processor import PROCESSOR_FILES, ImageProcessor, Pixels
 from datamodules.core.tokenizer import Tokenizer
-from datamodules.core.user_code import PRETRAINED, blamed
+from datamodules.core.user_code import PRETRAINED, reporting_user_errors
 
 _TOKENIZERS = "tokenizer*", "*vocab*", "merges.txt", "*.model"
 _FILES = *_TOKENIZERS, "special_tokens_map.json", *PROCESSOR_FILES, "*.index.json"
@@ -48,7 +48,7 @@ class Pretrained:
         """Describe the model `hf:NAME`, downloading it if necessary, and check its weights."""
         source = reference.removeprefix(PRETRAINED)
         folder, weights = locate(source, reference, _FILES)
-        with blamed(f"Reading {reference}"):
+        with reporting_user_errors(f"Reading {reference}"):
             config = read_config(folder, reference)
             text = config.to_json_string(use_diff=False)
             if processor := ImageProcessor.find(folder):

@@ -78,7 +78,7 @@ class Code:
         if not path.is_file():
             raise InputError(f"There is no file {path}.")
         finder = _Finder([str(path.parent)])
-        with blamed(str(path)):
+        with reporting_user_errors(str(path)):
             finder.run_script(str(path))
             found = {getattr(module, "__file__", None) or "" for module in finder.modules.values()}
             paths = sorted(Path(file) for file in found if file.endswith(".py"))
@@ -119,7 +119,7 @@ def forget_loaded_code() -> None:
 
 
 @contextmanager
-def blamed(what: str) -> Iterator[None]:
+def reporting_user_errors(what: str) -> Iterator[None]:
     """Turn a failure of the user's code into one message, with the line where it happened."""
     try:
         yield
@@ -178,7 +178,7 @@ def _module(code: Code) -> ModuleType:
         vars(module)["__builtins__"] = finder.builtins
     else:
         sys.path.insert(0, str(path.parent))
-    with blamed(code.path):
+    with reporting_user_errors(code.path):
         exec(compile(dict(code.sources)[path.name], code.path, "exec"), vars(module))
     return module
 

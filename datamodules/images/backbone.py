@@ -13,7 +13,7 @@ from datamodules.core.bodies import load_body, read_config
 from datamodules.core.errors import InputError
 from datamodules.core.hub import locate
 from datamodules.core.image_processor import PROCESSOR_FILES, RGB, ImageProcessor
-from datamodules.core.user_code import blamed
+from datamodules.core.user_code import reporting_user_errors
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -123,7 +123,7 @@ def release_model() -> None:
 def _vision_config(folder: Path) -> Any:
     """Return the vision config, and refuse a model whose blocks lack one token for each patch."""
     name = f"backbone.source={folder}"
-    with blamed(f"Reading {name}"):
+    with reporting_user_errors(f"Reading {name}"):
         config = read_config(folder, name)
     config = getattr(config, "vision_config", config)
     is_plain = hasattr(config, "num_hidden_layers") and not hasattr(config, "depths")
@@ -141,7 +141,7 @@ def _normalisation(folder: Path, weights: str, processor: ImageProcessor | None)
     """
     name = f"backbone.source={folder}"
     model_type = _vision_config(folder).model_type
-    with blamed(f"Reading {name}"):
+    with reporting_user_errors(f"Reading {name}"):
         load_body(folder, name, for_images=True)
         if processor:
             return processor.pixels.mean, processor.pixels.std, processor.pixels.order

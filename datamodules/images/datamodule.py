@@ -85,7 +85,7 @@ class ImageDataModule(DataModule):
         return self._batches_on(device, self.train_rows, self.loading.batch_size, TRAIN_ORDER, skip)
 
     def heldout_batches_on(self, device: torch.device, size: int, skip: int = 0) -> Iterator[Batch]:
-        return self._batches_on(device, self.checked_rows, size, HELDOUT_ORDER, skip)
+        return self._batches_on(device, self.validation_subset, size, HELDOUT_ORDER, skip)
 
     def _batches_on(
         self, device: torch.device, rows: Indices, size: int, purpose: str, skip: int

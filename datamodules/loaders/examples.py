@@ -20,7 +20,7 @@ from datamodules.core.columns import Numbers
 from datamodules.core.datamodule import Batch
 from datamodules.core.errors import InputError
 from datamodules.core.splits import PARTS, TEST, TRAIN, VALIDATION, Indices
-from datamodules.core.user_code import Code, blamed
+from datamodules.core.user_code import Code, reporting_user_errors
 from datamodules.loaders.hooks import Stage, apply_batch_hooks
 from datamodules.loaders.samplers import evaluation_draws, training_draws
 
@@ -41,7 +41,10 @@ class Examples:
 
     def __init__(self, code: Code, arguments: str) -> None:
         self.code = code
-        with _seeded(0), blamed(str(code)):  # Seeded, since `setup` may split at random.
+        with (
+            _seeded(0),
+            reporting_user_errors(str(code)),
+        ):  # Seeded, since `setup` may split at random.
             self._module = code.load()(**json.loads(arguments))
             self._module.prepare_data()
             for stage in ("fit", "test"):

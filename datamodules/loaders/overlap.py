@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from datamodules.core.errors import InputError
 from datamodules.core.groups import first_rows, grouped_rows, join
 from datamodules.core.splits import TEST, TRAIN, VALIDATION, Indices
-from datamodules.core.user_code import blamed
+from datamodules.core.user_code import reporting_user_errors
 from datamodules.loaders.copies import group_by_content, group_by_origin
 from datamodules.loaders.examples import Examples
 
@@ -32,7 +32,7 @@ class Overlap(NamedTuple):
 def find_overlap(examples: Examples, by_content: bool) -> Overlap:
     """Divide what the validation and test loaders share, and train on nothing that either has."""
     parts, notes = examples.parts, []
-    with blamed(str(examples.code)):
+    with reporting_user_errors(str(examples.code)):
         groups = group_by_origin(examples)
         if by_content:
             groups = join(groups, group_by_content(examples))

@@ -31,7 +31,7 @@ from datamodules.core.seeding import Member
 from datamodules.core.sources import ModuleSource
 from datamodules.core.splits import TEST
 from datamodules.core.test_set import TestSet
-from datamodules.core.user_code import Code, blamed
+from datamodules.core.user_code import Code, reporting_user_errors
 from datamodules.loaders.augmentation import augmentation_digest
 from datamodules.loaders.datamodule import LoaderDataModule, LoaderStack
 from datamodules.loaders.examples import Examples
@@ -116,7 +116,7 @@ def _survey(examples: Examples, arguments: str, overlap: Overlap, augmentation: 
     """Read all examples once, to check them and to compute the dataset's description and digest."""
     code, parts = examples.code, (examples.train, examples.validation, examples.test)
     digest, targets, labels = hashlib.sha256(code.digest.encode()), [], set[int]()
-    with blamed(str(code)):
+    with reporting_user_errors(str(code)):
         first, y = examples.batch([0], 0)
         task = _task(y, first, code)
         void = VOID_LABELS.get(task)

@@ -64,7 +64,7 @@ class TableStack(DataModule):
         return Preprocessing(tensors, self.rows.columns, self.rows.fingerprint)
 
     @property
-    def checked_rows(self) -> Indices:
+    def validation_subset(self) -> Indices:
         return self.heldout_rows[:, : self.loading.validation_rows]
 
     def in_order(self, rows: Indices) -> Iterator[Batch]:

@@ -116,7 +116,7 @@ class Table(Dataset):
             return ()
         return ("gap",)
 
-    def with_gaps(self, seeds: Sequence[int]) -> tuple["Table", list[int]]:
+    def with_gap_splits(self, seeds: Sequence[int]) -> tuple["Table", list[int]]:
         count = len(self._gap_features)
         first_seeds = {seed % count: seed for seed in reversed(seeds)}
         return self._gapped, [seed for seed in seeds if seed in first_seeds.values()]

@@ -6,13 +6,13 @@ from pydantic import Field
 
 from datamodules.core.columns import Column
 from datamodules.core.descriptions import DatasetInfo, Input
-from study.core.records import FORMAT, Plain
+from study.core.records import FORMAT, FrozenModel
 from study.core.specs import UserCode
 
 CARD, WEIGHTS, PREPROCESSING = "model.json", "weights.safetensors", "preprocessing.safetensors"
 
 
-class NetworkCard(Plain):
+class NetworkCard(FrozenModel):
     """One of a saved model's networks. Its tensors' names begin with its index, as in `0/`."""
 
     replica: int
@@ -21,7 +21,7 @@ class NetworkCard(Plain):
     """The config keys whose values differ from the model's."""
 
 
-class ModelCard(Plain):
+class ModelCard(FrozenModel):
     """A saved model's networks, settings and inputs, as `model.json` holds them."""
 
     format: int = FORMAT

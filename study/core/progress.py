@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Self
 
 from study.core.atomic import write_atomically
-from study.core.records import Fit, Plain
+from study.core.records import Fit, FrozenModel
 
 _FILE = "progress.json"
 
 
-class Progress(Plain):
+class Progress(FrozenModel):
     """The state of a running job, for the progress display and the time estimate."""
 
     share: float

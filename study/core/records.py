@@ -17,13 +17,13 @@ _HALF_WEIGHT_COUNT = 100
 """A bin with this many points weighs half as much in the calibration RMSE as a very large one."""
 
 
-class Plain(BaseModel):
+class FrozenModel(BaseModel):
     """Immutable data that survives JSON, NaN included."""
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
 
-class Reliability(Plain):
+class Reliability(FrozenModel):
     """A reliability curve: observed against expected frequency by bin. Empty bins count 0."""
 
     expected: list[float]
@@ -53,7 +53,7 @@ class Reliability(Plain):
         return math.sqrt(total / weights)
 
 
-class Example(Plain):
+class Example(FrozenModel):
     """One test frame, with its truth, prediction and maps of uncertainty."""
 
     pictures: dict[str, str]
@@ -62,7 +62,7 @@ class Example(Plain):
     """The nats that the brightest value stands for, in each map of uncertainty."""
 
 
-class Scores(Plain):
+class Scores(FrozenModel):
     """The scores of one predictor on the test set, under one kind of inference."""
 
     metrics: dict[str, float]
@@ -74,7 +74,7 @@ class Scores(Plain):
     examples: list[Example] = Field(default_factory=list)
 
 
-class Check(Plain):
+class Check(FrozenModel):
     """The result of one validation during training. A refit has no validation rows, nor an NLL."""
 
     step: int
@@ -93,7 +93,7 @@ class Check(Plain):
         return self.nll if self.other_loss is None else self.other_loss
 
 
-class Episode(Plain):
+class Episode(FrozenModel):
     """One episode of an agent."""
 
     reward: float
@@ -107,7 +107,7 @@ class Episode(Plain):
     """The mean squared error on the probes. Like the two variances, it is relative to theirs."""
 
 
-class Record(Plain):
+class Record(FrozenModel):
     """What every finished piece of work records: its key, its outcome and its cost."""
 
     key: str = ""

@@ -18,10 +18,10 @@ def passes(spec: NetworkSpec, data: DataModule, rule: str, checks: Sequence[Chec
     total = _BOTH_WAYS * steps * min(loading.batch_size, data.train_rows.shape[-1])
     if rule == "heldout":
         step = heldout_step(settings)
-        rows = min(int(settings.heldout.rows), data.checked_rows.shape[-1])
+        rows = min(int(settings.heldout.rows), data.validation_subset.shape[-1])
         total += _BOTH_WAYS * math.ceil(steps / step.every) * rows * step.samples
     if not loading.refit:
         sampling = rule != "off" and settings.inference == "mc"
         samples = int(settings.validation.samples) if sampling else 1
-        total += len(checks) * data.checked_rows.shape[-1] * samples
+        total += len(checks) * data.validation_subset.shape[-1] * samples
     return int(total)

@@ -10,7 +10,7 @@ from torch.nn.utils.parametrize import is_parametrized
 
 from datamodules.core.datamodule import DataModule
 from datamodules.core.seeding import Member
-from datamodules.core.user_code import blamed
+from datamodules.core.user_code import reporting_user_errors
 from study.core.specs import Setup
 from study.dropout.layers import Layer
 from study.dropout.modes import evaluating
@@ -32,7 +32,7 @@ def corrections_for(setup: Setup) -> tuple[str, ...]:
     small = setup.dataset.sample(2)
     small.prepare(spec.loading())
     data = small.datamodule(Member(0), spec.loading())
-    with blamed(str(spec.code.model)):
+    with reporting_user_errors(str(spec.code.model)):
         model = build_network(spec, data.input, Member(0))[0].network
         changes_input = _changes_input(model, data)
     applies = {

@@ -17,7 +17,7 @@ from datamodules.core.errors import InputError
 from datamodules.core.names import named
 from datamodules.core.observation import observe
 from datamodules.core.seeding import Member
-from datamodules.core.user_code import Code, blamed
+from datamodules.core.user_code import Code, reporting_user_errors
 from study.core.specs import FitSpec, Given, NetworkSpec, Setup, UserCode
 from study.dropout.calling import logits_of
 from study.dropout.layers import dropout_layers
@@ -64,7 +64,7 @@ def inspect(setup: Setup) -> list[str]:
     )
     with (
         _hint_on_shape(code.model, data.input),
-        blamed(f"{code_name}, on a batch of shape {tuple(x.shape)},"),
+        reporting_user_errors(f"{code_name}, on a batch of shape {tuple(x.shape)},"),
     ):
         if code.model:
             _check_builds_anew(code.model, spec, data.input)

@@ -150,7 +150,7 @@ class Planner:
             variant.settings, dataset.info, variant.model, dataset.may_be_mirrored
         )
         if variant.gap:  # It keeps the whole table's training budget, so only the split differs.
-            dataset, seeds = dataset.with_gaps(seeds)
+            dataset, seeds = dataset.with_gap_splits(seeds)
         info = dataset.info
         seed_settings: SeedSettings = {}
         if info.task == "regression":

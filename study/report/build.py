@@ -13,14 +13,14 @@ from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
 from study.core.atomic import write_atomically
 from study.core.processes import process_pool
-from study.core.records import Plain
+from study.core.records import FrozenModel
 from study.report.figures.files import Picture, figures_digest, save_figures, save_overview
 from study.report.page import Page
 
 _INVENTORY = ".inventory.json"
 
 
-class Inventory(Plain):
+class Inventory(FrozenModel):
     """The files of a build. The next build removes stale ones, and leaves a user's own."""
 
     texts: list[str] = Field(default_factory=list)

@@ -137,7 +137,7 @@ def _time_network(setup: Setup, stack_size: int) -> _NetworkTimes:
     validation_rows = info.validation_rows
     test_rows: float = info.test_rows
     if info.task == "language":  # Its examples are windows of many tokens.
-        validation_rows = data.checked_rows.shape[-1]
+        validation_rows = data.validation_subset.shape[-1]
         test_rows *= data.heldout_rows.shape[-1] / info.validation_rows
     validated = min(validation_rows, loading.validation_rows) * int(settings.validation.samples)
     validation = validated * settings.validation.checks * seconds_per_example

@@ -14,7 +14,7 @@ from datamodules.core.errors import InputError
 from study.core.atomic import PARTIAL, write_atomically
 from study.core.keys import file_stem
 from study.core.model_card import CARD, PREPROCESSING, WEIGHTS
-from study.core.records import FORMAT, Plain
+from study.core.records import FORMAT, FrozenModel
 from study.store.cards import read_card
 from study.store.reading import read_stored
 from study.store.snapshot import link_or_copy
@@ -22,7 +22,7 @@ from study.store.snapshot import link_or_copy
 DEPLOYED, POOL_CARD, MEMBERS = "deployed", "deployed.json", "members"
 
 
-class DeployedCard(Plain):
+class DeployedCard(FrozenModel):
     """The description of a deployed model: its saved models, and how well they scored."""
 
     format: int = FORMAT

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from datamodules.core.errors import InputError
-from study.core.records import FORMAT, Plain
+from study.core.records import FORMAT, FrozenModel
 
-Stored = TypeVar("Stored", bound=Plain)
+Stored = TypeVar("Stored", bound=FrozenModel)
 
 
 def read_stored(

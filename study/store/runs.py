@@ -10,7 +10,7 @@ from pydantic import Field
 
 from datamodules.core.descriptions import DatasetInfo
 from study.config.keys import as_typed
-from study.core.records import FORMAT, Evaluation, Fit, Inference, Plain, Scores, Status
+from study.core.records import FORMAT, Evaluation, Fit, FrozenModel, Inference, Scores, Status
 from study.methods import method_for
 from study.methods.base import Role
 
@@ -28,7 +28,7 @@ class Cell(NamedTuple):
     seed: int
 
 
-class Arm(Plain):
+class Arm(FrozenModel):
     """One method under one condition, on one dataset and model, over all seeds."""
 
     dataset: str
@@ -80,7 +80,7 @@ class Arm(Plain):
         return f"{label}/{self.shift}" if self.shift else label
 
 
-class FirstFormat(Plain):
+class FirstFormat(FrozenModel):
     """The format in which a folder began. It decides which keys the folder's records have."""
 
     format: int = FORMAT
@@ -88,7 +88,7 @@ class FirstFormat(Plain):
     """For format 1, the folder's values of `test.samples`, which the keys of its fits held."""
 
 
-class Manifest(Plain):
+class Manifest(FrozenModel):
     """A study's latest plan, as study.json holds it.
 
     It lists its runs' keys, so reading a folder never has to compute one.
@@ -142,7 +142,7 @@ class Manifest(Plain):
         return self.earlier_digests.get(value, value) if isinstance(value, str) else value
 
 
-class RunRecord(Plain):
+class RunRecord(FrozenModel):
     """Which fits and evaluations, by key, one method needed for one seed."""
 
     fits: list[str]
@@ -165,7 +165,7 @@ class RunRecord(Plain):
     """Whether any part crashed. It is stored, since a retry replaces the failed record first."""
 
 
-class RecordFile(Plain):
+class RecordFile(FrozenModel):
     """The records of a finished job, or the runs that it completed."""
 
     format: int = FORMAT

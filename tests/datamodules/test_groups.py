@@ -91,7 +91,7 @@ def test_named_parts_keep_their_test_rows_and_lose_the_training_copies():
 def test_a_gap_split_keeps_groups_together():
     groups, generator = uneven_groups(60), np.random.default_rng(0)
     x = (groups + generator.normal(size=len(groups)))[:, None]
-    gapped, _ = Table(x, x[:, 0], split=Grouped(groups)).with_gaps([0])
+    gapped, _ = Table(x, x[:, 0], split=Grouped(groups)).with_gap_splits([0])
     train, validation, test = (set(groups[rows[0]]) for rows in gapped.split(len(groups), [0]))
     assert len(train) + len(validation) + len(test) == len(train | validation | test) == 60
     assert set(range(24, 36)) <= test <= set(range(16, 44))

@@ -44,7 +44,7 @@ def test_a_gap_tests_on_the_middle_third_of_each_number_in_turn():
     source = table()
     source.features[:, 1], source.features[:, 2] = source.features[:, 1] > 3, np.arange(120) % 5
     columns = Column("a"), Column("yes or no"), Column("c", "category", tuple("vwxyz")), Column("d")
-    gapped, seeds = Table(source.features, source.targets, named_columns=columns).with_gaps(
+    gapped, seeds = Table(source.features, source.targets, named_columns=columns).with_gap_splits(
         [3, 4, 5, 6]
     )
     assert seeds == [3, 4]

@@ -135,11 +135,11 @@ class TrainingView:
         Raises:
             ValueError: If a rate is outside [0, 1), a layer is unknown, or the rule is `scheduled`.
         """
-        return self._rule.loss_on(self._data.checked_rows, rates, self._layers)
+        return self._rule.loss_on(self._data.validation_subset, rates, self._layers)
 
     def training_loss(self, rates: Rates | None = None) -> float:
         """Return what `validation_loss` does, but for as many evenly spaced training rows."""
-        rows, count = self._data.train_rows, self._data.checked_rows.shape[-1]
+        rows, count = self._data.train_rows, self._data.validation_subset.shape[-1]
         spaced = evenly_spaced(rows.T, count).T  # Along the last axis.
         return self._rule.loss_on(spaced, rates, self._layers)
 

@@ -16,12 +16,12 @@ from safetensors.torch import save, save_file
 from torch import Tensor
 
 from study.adapters.lightning import LearnRates
-from study.core.records import Check, Plain, Status
+from study.core.records import Check, FrozenModel, Status
 from study.engines.checks import History, State
 from study.engines.lightning.module import DropoutModule
 
 
-class Position(Plain):
+class Position(FrozenModel):
     """The part of a saved training's state that is not tensors."""
 
     step: int

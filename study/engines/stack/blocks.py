@@ -56,7 +56,7 @@ def _reader(data: DataModule, heldout_size: int | None) -> Callable[[int], Batch
 
     They are of validation rows if `heldout_size` is given, and else of training rows.
     """
-    rows = data.checked_rows if heldout_size else data.train_rows
+    rows = data.validation_subset if heldout_size else data.train_rows
     if isinstance(data, TableStack) and rows.size * data.input.shape[0] <= _MOST_HELD:
         purpose = HELDOUT_ORDER if heldout_size else TRAIN_ORDER
         places = np.arange(rows.size).reshape(rows.shape)

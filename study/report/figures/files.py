@@ -6,7 +6,7 @@ from pathlib import Path
 
 from study.analysis.problem import Problem
 from study.analysis.selection import Selection
-from study.core.records import Plain
+from study.core.records import FrozenModel
 from study.report.figures import style
 from study.report.figures.catalog import Section, plots
 from study.report.figures.drawing import Drawing
@@ -17,7 +17,7 @@ from study.store.spreadsheets import write_table
 from study.store.versions import versions
 
 
-class Picture(Plain):
+class Picture(FrozenModel):
     """A saved figure, with all that the page says about it."""
 
     name: str
