@@ -6,14 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.records import keep_records
-from study import load_verdicts
 from study.core.records import INFERENCES
 from study.store.folder import StudyFolder
 from study.store.tables import StudyTables
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results"
 RUN = ["dataset", "method", "condition", "seed"]
-ANSWERS = ["learns", "dropout_helps", "verdict"]
 COLUMNS = {
     "uci": ["nll", "rmse", "coverage_95", "passes"],
     "rivals": ["nll", "rmse", "coverage_95", "passes"],
@@ -34,7 +32,10 @@ PROBES = ["probe_epistemic", "probe_aleatoric", "probe_error"]
 
 
 def read_runs(folder: StudyFolder) -> pd.DataFrame:
-    """With MC inference, and as `..._off` without. A shift and its severity are a condition."""
+    """Return each run's scores under MC inference, and as `..._off` those with dropout off.
+
+    A shift and its severity count as a condition.
+    """
     tables = StudyTables.of(folder)
     shifted = tables.shift.query("condition == 'base'").copy()
     shifted["condition"] = shifted["shift"].astype(str) + "-" + shifted.severity.astype(str)
@@ -44,15 +45,12 @@ def read_runs(folder: StudyFolder) -> pd.DataFrame:
 
 
 def kept(name: str) -> pd.DataFrame:
+    """Return the stored runs of one study."""
     return pd.read_csv(RESULTS / f"{name}.csv").set_index(RUN)
 
 
-def kept_answers(name: str) -> pd.DataFrame:
-    return pd.read_csv(RESULTS / "verdicts.csv", index_col=["study", "dataset"]).loc[[name]]
-
-
 def keep(folder: StudyFolder) -> None:
-    """`uci` with its gap splits counts as `rivals`, since each page's figures are of one run."""
+    """Add a folder's runs to its study's files. `uci` with gap splits is stored as `rivals`."""
     name = "rivals" if folder.manifest.gap_arms else folder.manifest.name
     if name.startswith("camvid"):
         keep_records(folder, RESULTS / name)
@@ -66,12 +64,10 @@ def keep(folder: StudyFolder) -> None:
         key = [*RUN, "episode"]
         largest = tables.episode_rates.groupby(key).p.max().rename("largest_p")
         _merge(f"{name}-episodes", tables.episodes[[*key, *PROBES]].join(largest, key), key)
-    answers = load_verdicts(folder.path).assign(study=name)
-    _merge("verdicts", answers[["study", "dataset", *ANSWERS]], ["study", "dataset"])
 
 
 def _merge(name: str, rows: pd.DataFrame, key: list[str]) -> None:
-    """They replace the rows with the same key, so that a study can be run in parts."""
+    """Add rows to a file, in place of any with the same key, so that a study can run in parts."""
     path = RESULTS / f"{name}.csv"
     old = [pd.read_csv(path)] if path.exists() else []
     both = pd.concat([*old, rows]).drop_duplicates(key, keep="last")

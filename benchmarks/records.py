@@ -12,7 +12,7 @@ _JOINED = "arms", "gap_arms", "datasets", "feature_seconds", "notes"
 
 
 def keep_records(folder: StudyFolder, out: Path) -> None:
-    """They join those that `out` holds, so that a study can be run in parts."""
+    """Add a folder's records to those that `out` holds, so that a study can be run in parts."""
     parts = [StudyFolder(out), folder] if out.exists() else [folder]
     joined = Selection(parts).manifest  # It refuses parts whose settings differ.
     of_all = {name: getattr(joined, name) for name in _JOINED}

@@ -37,7 +37,7 @@ class Training:
     best: Checkpoint
     lowest_nll_off: float
     passes: int
-    """Of the whole graph through the network: 1 forwards, and 2 more backwards."""
+    """The passes of the whole graph through the network. A backward pass counts as two."""
     last_rates: list[float]
 
 
@@ -158,7 +158,7 @@ class Cora:
         return logits
 
     def _sampled_nll(self, model: Gcn, part: str, samples: int) -> float:
-        """Every call draws the same noise, and leaves the training's own random stream alone."""
+        """Return the NLL under sampling, with the same noise in every call."""
         if not any(_rates(model)):
             return cross_entropy(self._logits(model), self.graph.labels[part]).item()
         with torch.random.fork_rng([]):

@@ -21,7 +21,7 @@ class Graph:
     offsets: Tensor
     """Where each paper's words begin."""
     adjacency: Tensor
-    """Sparse, with self-loops, and normalised by the roots of both degrees."""
+    """The sparse adjacency matrix, with self-loops, normalised by the roots of both degrees."""
     labels: dict[str, Tensor]
     """For each part of the split, every node's label, or `IGNORED` outside that part."""
 

@@ -16,19 +16,19 @@ KEY = ["method", "p", "inference", "checkpoint", "seed"]
 
 @dataclass(frozen=True)
 class Outcome:
-    """One seed's kept checkpoint. A training that diverged has none, and an infinite NLL."""
+    """The scores of one seed's best checkpoint. A training that diverged has none, and an infinite NLL."""
 
     seed: int
     passes: float
     step: int = 0
     rates: Sequence[float] = ()
     validation_nll: float = math.inf
-    """Under the kind of inference that it was trained for."""
+    """The validation NLL under the kind of inference that it was trained for."""
     validation_nll_off: float = math.inf
     sampled_nll: float = math.inf
-    """On the test set."""
+    """The test NLL under sampling."""
     scaled_nll: float = math.inf
-    """On the test set, with dropout off and after temperature scaling."""
+    """The test NLL with dropout off and after temperature scaling."""
     is_best_with_dropout_off: bool = False
     """Whether validation with dropout off would have kept the same checkpoint."""
 
@@ -49,7 +49,7 @@ class Row(NamedTuple):
     """The study's `inference`, which `passes` depends on."""
     step: int
     validation_nll: float
-    """Without temperature scaling."""
+    """The validation NLL, without temperature scaling."""
     test_nll: float
     passes: float
     rates: str

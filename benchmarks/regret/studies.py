@@ -85,7 +85,7 @@ class Studies:
 
 
 def _outcome(sampled: Run | None, scaled: Run | None) -> Outcome:
-    """Both runs test the same training."""
+    """Combine the sampled and the scaled test of one training."""
     run = sampled or scaled
     assert run is not None
     fit, passes = run.chosen, run.cost["passes"]

@@ -19,7 +19,7 @@ class Regret(NamedTuple):
     error: float
     """The standard error of the differences, paired by seed."""
     compute: float
-    """In trainings at a fixed rate."""
+    """The compute, as a multiple of one training at a fixed rate."""
 
 
 def regrets(rows: pd.DataFrame, task: Task, inference: Inference) -> dict[Contender, Regret]:
@@ -122,7 +122,7 @@ def tables(
 
 
 def _label(contender: Contender) -> str | None:
-    """Of the fixed rates, only the guesses get a line."""
+    """Return the label of a contender's line. Of the fixed rates, only the guesses have one."""
     if contender.method == "fixed":
         return f"guess {contender.p:g}" if contender.p in GUESSES else None
     if contender.method == HELDOUT and contender.p != USUAL_START:

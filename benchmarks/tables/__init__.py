@@ -5,7 +5,7 @@ from benchmarks.tables.cells import markdown
 
 
 def tables() -> dict[str, list[str]]:
-    """By the page that holds them."""
+    """Return the tables in Markdown, by the page that holds them."""
     pages = {
         "results-tables.md": searches,
         "rivals.md": rivals,

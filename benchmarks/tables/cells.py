@@ -13,7 +13,7 @@ def by_method(runs: pd.DataFrame, column: str, condition: str = "base") -> pd.Da
 
 
 def means(values: pd.DataFrame) -> pd.DataFrame:
-    """A run that failed has no score, and then neither has the mean."""
+    """Return each dataset's mean. If a run failed and has no score, neither has the mean."""
     return values.groupby("dataset").mean(skipna=False)
 
 
@@ -22,7 +22,7 @@ def estimates(values: pd.DataFrame) -> pd.DataFrame:
 
 
 def differences(values: pd.DataFrame, correlation: float, places: int = 2) -> pd.DataFrame:
-    """Each method less `OURS`, paired by seed. Bold where the report's interval leaves out 0."""
+    """Return each method minus `OURS`, paired by seed, in bold if its 95% interval excludes 0."""
 
     def cell(seeds: "pd.Series[float]") -> str:
         found = Comparison.of(seeds, correlation, rope=0)
@@ -33,12 +33,12 @@ def differences(values: pd.DataFrame, correlation: float, places: int = 2) -> pd
 
 
 def scores(runs: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
-    """A row for each method on one fixed split, with its NLL and its passes beside `OURS`."""
+    """Return a row for each method on one fixed split, with its NLL and compute beside `OURS`."""
     table = pd.DataFrame({t: estimates(by_method(runs, m)).iloc[0] for m, t in titles.items()})
     paired = differences(by_method(runs, "nll"), correlation=0, places=3).iloc[0]
-    table.insert(1, f"Less {OURS}", paired)
+    table.insert(1, f"NLL minus {OURS}", paired)
     passes = means(by_method(runs, "passes")).iloc[0]
-    table["Passes"] = (passes / passes[OURS]).map("{:.1f}".format)
+    table["Compute"] = (passes / passes[OURS]).map("{:.1f}".format)
     return table.fillna("")
 
 

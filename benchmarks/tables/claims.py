@@ -20,7 +20,7 @@ def frames() -> list[pd.DataFrame]:
 
 
 def _swept(study: str, key: str, part: str = "") -> pd.DataFrame:
-    """The rows that vary this key, with its value as an ordered column `swept`."""
+    """Return the rows that vary this key, with its value as an ordered column `swept`."""
     config = load_study(study)
     base, values = flatten(config)[key], config.sweep[key]
     values = values if base in values else sorted([base, *values])
@@ -34,12 +34,12 @@ def _starts() -> pd.DataFrame:
     nll = runs.groupby([*_BY, "swept"]).nll.mean().groupby(_BY)
     rates = _swept("init", "init_p", "-rates").groupby([*_BY, "layer", "swept"]).p_last.median()
     layers = rates.groupby([*_BY, "layer"])
-    gaps = (layers.max() - layers.min()).groupby(_BY)
+    spreads = (layers.max() - layers.min()).groupby(_BY)
     table = pd.DataFrame(
         {
             "NLL spread": nll.max() - nll.min(),
-            "Spread of p, median layer": gaps.median(),
-            "Worst layer": gaps.max(),
+            "Spread of p, median layer": spreads.median(),
+            "Worst layer": spreads.max(),
             "Largest p": rates.groupby(_BY).max(),
         }
     )
@@ -64,7 +64,7 @@ def _width() -> pd.DataFrame:
 
 
 def _rates(study: str, key: str) -> pd.DataFrame:
-    """Of the hidden layers."""
+    """Return the hidden layers' median rates at the last step, by the swept value."""
     rates = _swept(study, key, "-rates").query("layer != 'input'")
     return rates.pivot_table("p_last", "swept", ["dataset", "layer"], "median").map(_two_digits)
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from benchmarks.compact import kept, kept_answers
+from benchmarks.compact import kept
 from benchmarks.tables.cells import OURS, by_method, differences, means, scores
 from study.config.loading import load_study
 
@@ -11,12 +11,11 @@ TEST_SHARE = 0.1  # Of a UCI split: the correlation between seeds.
 
 def frames() -> list[pd.DataFrame]:
     uci, fashion = kept("rivals"), kept("fashion")
-    answers = pd.concat([kept_answers("rivals"), kept_answers("fashion")]).droplevel("study")
-    return [answers, *_tables(uci), *_gaps(uci), _images(fashion), _shifted_images(fashion)]
+    return [*_tables(uci), *_gaps(uci), _images(fashion), _shifted_images(fashion)]
 
 
 def _networks(study: str) -> list[str]:
-    """Without `constant`, and without `+conformal`, which changes only the coverage."""
+    """Return the methods but for `constant`, and `+conformal`, which changes only the coverage."""
     names = load_study(study).methods
     return [name for name in names if name != "constant" and "+conformal" not in name]
 
@@ -29,7 +28,7 @@ def _tables(runs: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def _gaps(runs: pd.DataFrame) -> list[pd.DataFrame]:
-    """Medians, since one gap can cost hundreds of nats."""
+    """Return the NLL and the coverage in gaps. NLLs are medians, since a few are in the hundreds."""
     nll = by_method(runs, "nll", "gap-1")[_networks("uci")].groupby("dataset").median()
     coverage = {
         title: means(by_method(runs, "coverage_95", condition)).mean()

@@ -34,9 +34,9 @@ def _published(runs: pd.DataFrame) -> pd.DataFrame:
 
 def _against_searches(runs: pd.DataFrame) -> pd.DataFrame:
     nll, passes = by_method(runs, "nll"), means(by_method(runs, "passes"))
-    table = estimates(nll[["search", LAYERWISE]].rsub(nll[OURS], axis=0)).add_prefix("NLL less ")
+    table = estimates(nll[["search", LAYERWISE]].rsub(nll[OURS], axis=0)).add_prefix("NLL minus ")
     shares = (passes[OURS] / passes[LAYERWISE]).map("{:.2f}".format)
-    return table.assign(**{"Share of the latter's passes": shares})
+    return table.assign(**{"Share of the latter's compute": shares})
 
 
 def _starts(runs: pd.DataFrame) -> pd.DataFrame:
@@ -48,7 +48,7 @@ def _starts(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _few_rows(runs: pd.DataFrame) -> pd.DataFrame:
-    """A row for each method and swept value."""
+    """Return a row for each method and swept value."""
     rows = {
         f"{method}, {condition}".removesuffix(", base"): estimates(seeds).iloc[0]
         for (method, condition), seeds in runs.groupby(["method", "condition"])

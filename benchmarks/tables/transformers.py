@@ -1,8 +1,8 @@
-"""A GPT from scratch and a fine-tuned encoder: each method's scores and cost, and the answers."""
+"""A GPT from scratch and a fine-tuned encoder: each method's scores and compute."""
 
 import pandas as pd
 
-from benchmarks.compact import kept, kept_answers
+from benchmarks.compact import kept
 from benchmarks.tables.cells import OURS, PAPERS, by_method, estimates, scores
 from benchmarks.tables.searches import STARTS
 from study.config.loading import load_study
@@ -11,8 +11,7 @@ _TITLES = {"nll": "NLL", "nll_off": "NLL, dropout off", "accuracy": "Accuracy", 
 
 
 def frames() -> list[pd.DataFrame]:
-    answers = pd.concat(map(kept_answers, ("language", "text"))).droplevel("dataset")
-    return [answers, _scores("language"), _starts(kept("language")), _scores("text")]
+    return [_scores("language"), _starts(kept("language")), _scores("text")]
 
 
 def _scores(study: str) -> pd.DataFrame:
@@ -21,16 +20,16 @@ def _scores(study: str) -> pd.DataFrame:
 
 
 def _starts(runs: pd.DataFrame) -> pd.DataFrame:
-    """Against the search, which has no start."""
+    """Compare each start of the learned methods with the search, which has no start."""
     search = {column: by_method(runs, column)["search"] for column in ("nll", "nll_off", "passes")}
     rows = {}
     for method in (OURS, PAPERS):
         for condition, start in STARTS.items():
             own = {column: by_method(runs, column, condition)[method] for column in search}
             less = {
-                "NLL less search": own["nll"] - search["nll"],
+                "NLL minus search": own["nll"] - search["nll"],
                 "The same, dropout off": own["nll_off"] - search["nll_off"],
             }
             row = rows[f"{method} {start.lower()}"] = estimates(pd.DataFrame(less)).iloc[0]
-            row["Share of its passes"] = f"{own['passes'].mean() / search['passes'].mean():.2f}"
+            row["Share of its compute"] = f"{own['passes'].mean() / search['passes'].mean():.2f}"
     return pd.DataFrame(rows).T.rename_axis("method")
