@@ -1,6 +1,6 @@
 """The docs' tables, from the compact results: `python -m benchmarks.tables` prints them."""
 
-from benchmarks.tables import camvid, claims, rivals, searches, transformers
+from benchmarks.tables import camvid, claims, regret, rivals, searches, transformers
 from benchmarks.tables.cells import markdown
 
 
@@ -13,4 +13,4 @@ def tables() -> dict[str, list[str]]:
         "claims.md": claims,
     }
     texts = {page: list(map(markdown, module.frames())) for page, module in pages.items()}
-    return texts | {"results-camvid.md": camvid.texts()}
+    return texts | {"results-camvid.md": camvid.texts(), "regret.md": regret.texts()}

@@ -1,0 +1,13 @@
+"""The regret benchmark's tables, for the tasks that have their whole grid."""
+
+from benchmarks.compact import RESULTS
+from benchmarks.regret import results
+from benchmarks.regret.table import tables
+from benchmarks.regret.tasks import TASKS
+from study.core.records import INFERENCES
+
+
+def texts() -> list[str]:
+    """Return the tables for each kind of inference."""
+    rows = {name: results.read(RESULTS / "regret" / f"{name}.csv") for name in TASKS}
+    return [tables(rows, TASKS, inference) for inference in INFERENCES]
