@@ -16,7 +16,7 @@ KEY = ["method", "p", "inference", "checkpoint", "seed"]
 
 @dataclass(frozen=True)
 class Outcome:
-    """The scores of one seed's best checkpoint. A training that diverged has none, and an infinite NLL."""
+    """The scores of one seed's best checkpoint. If the training diverged, its NLLs are infinite."""
 
     seed: int
     passes: float

@@ -28,7 +28,7 @@ def _tables(runs: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def _gaps(runs: pd.DataFrame) -> list[pd.DataFrame]:
-    """Return the NLL and the coverage in gaps. NLLs are medians, since a few are in the hundreds."""
+    """Return the NLL and the coverage in gaps. NLLs are medians, as a few are in the hundreds."""
     nll = by_method(runs, "nll", "gap-1")[_networks("uci")].groupby("dataset").median()
     coverage = {
         title: means(by_method(runs, "coverage_95", condition)).mean()
