@@ -170,14 +170,19 @@ def launch(*arguments, **options):
     )
 
 
-@contextmanager
 def mlflow_program(*command, port, cwd, **settings):
     """One of MLflow's servers, on loopback, once it answers."""
     place = "--host", "127.0.0.1", "--port", port, "--workers", 1
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     settings |= {"PATH": path, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     arguments = [sys.executable, "-m", "mlflow", *map(str, command + place)]
-    server = subprocess.Popen(arguments, cwd=cwd, env=os.environ | settings, process_group=0)
+    return running_server(arguments, port, signal.SIGKILL, cwd=cwd, env=os.environ | settings)
+
+
+@contextmanager
+def running_server(arguments, port, stop_signal, **options):
+    """Runs a server on loopback, from when it answers until the block ends."""
+    server = subprocess.Popen(arguments, process_group=0, **options)
 
     def answers():
         assert server.poll() is None, "the server has ended"
@@ -189,7 +194,7 @@ def mlflow_program(*command, port, cwd, **settings):
         yield
     finally:
         with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
+            os.killpg(server.pid, stop_signal)
         server.wait()
 
 

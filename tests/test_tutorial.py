@@ -6,7 +6,6 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +14,7 @@ import requests
 from torch import nn
 
 from study import load_verdicts
-from tests.helpers import ROOT, free_port, wait_for
+from tests.helpers import ROOT, free_port, running_server
 
 PAGE = (ROOT / "docs/tutorial.md").read_text()
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.S | re.M)
@@ -27,23 +26,8 @@ def shell(command):
     return done.stdout
 
 
-@contextmanager
 def serving(command, port):
-    """Runs a server of the tutorial on a free port, from when it answers until the block ends."""
-    server = subprocess.Popen(["bash", "-c", f"exec {command}"], process_group=0)
-
-    def answers():
-        assert server.poll() is None, "the server has ended"
-        with suppress(requests.ConnectionError):
-            return requests.get(f"http://127.0.0.1:{port}/health", timeout=60).ok
-
-    try:
-        wait_for(answers)
-        yield
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGTERM)
-        server.wait()
+    return running_server(["bash", "-c", f"exec {command}"], port, signal.SIGTERM)
 
 
 def words(text):
