@@ -227,7 +227,11 @@ def validations(*nlls):
     [
         (2, (1, 0, 1), "With only 2 seeds, this choice may be luck: run more seeds."),
         (5, (2, 1, 0), "Training may have stopped too early: try more train.steps."),
-        (5, (0, 1, 2), "overfit early, so train.lr=auto (a tuned learning rate) may do better."),
+        (
+            5,
+            (0, 1, 2),
+            "The networks overfit early, so train.lr=auto (a tuned learning rate) may do better.",
+        ),
     ],
 )
 def test_a_caveat_stands_beside_the_recommendation_in_each_view(seeds, nlls, caveat, capsys):
