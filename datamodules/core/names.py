@@ -1,4 +1,4 @@
-"""Sorting, comparing and listing the names of columns and classes."""
+"""Sorting, comparing and listing the names of columns and classes, and counts in words."""
 
 import re
 from collections.abc import Sequence
@@ -13,6 +13,11 @@ def natural_order(label: str) -> list[str | int]:
 def words(name: str) -> str:
     """Return a name as lowercase words, so that `patientID` and `Patient_id` are `patient id`."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as `1 seed` or `5 seeds`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def named(names: Sequence[str], most: int = 8) -> str:

@@ -4,13 +4,13 @@ import time
 from collections.abc import Sequence
 
 from datamodules.core.errors import Halted
+from datamodules.core.names import counted
 from study.commands.preparation import Prepared
 from study.commands.progress_listener import ProgressListener
 from study.commands.view_writer import ViewWriter
 from study.config.durations import seconds_in
 from study.console import output
 from study.console.progress import showing_progress
-from study.report.numbers import counted
 from study.scheduling.cluster import Cluster
 from study.scheduling.scheduler import Listener, Scheduler
 from study.scheduling.time_budget import TimeBudget

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from datamodules.core.names import counted
 from study.analysis.leaderboard import (
     ADJUSTED_NOTE,
     CALIBRATION,
@@ -14,7 +15,7 @@ from study.analysis.leaderboard import (
 from study.analysis.problem import Problem
 from study.console.output import say, say_table
 from study.metrics import METRICS
-from study.report.numbers import MISSING, Estimate, counted, rate_range, score_texts, significant
+from study.report.numbers import MISSING, Estimate, rate_range, score_texts, significant
 
 _TOTAL_ROWS, _MIN_ROWS_EACH = 20, 4
 """The rows that all leaderboards share, so that they fit a screen, and the fewest for one."""

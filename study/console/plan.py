@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from datamodules.core.names import named
+from datamodules.core.names import counted, named
 from study.config.keys import as_typed
 from study.console.output import in_words, say, say_table
-from study.report.numbers import counted
 from study.scheduling.workload import Workload
 from study.store.folder import StudyFolder
 from study.store.runs import BASE, Manifest

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from datamodules.core.names import counted
 from study.analysis.labels import method_explanation
 from study.analysis.problem import Problem, problems
 from study.analysis.selection import Selection
 from study.console.leaderboards import show_leaderboards
 from study.console.output import command, command_to_open, say
 from study.report.findings import advice_on_divergence, findings
-from study.report.numbers import counted
 from study.report.recommendation import advice
 from study.report.verdicts import remarks, statements
 from study.store.deployed import DEPLOYED, read_deployed_card

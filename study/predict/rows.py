@@ -12,7 +12,7 @@ from torch import Tensor
 from datamodules.core.columns import Column, Numbers
 from datamodules.core.digests import fingerprint
 from datamodules.core.errors import InputError
-from datamodules.core.names import named
+from datamodules.core.names import counted, named
 from datamodules.core.scaling import Scaler
 from datamodules.tables.cells import Cells
 from datamodules.tables.column_reading import read_features
@@ -127,19 +127,16 @@ def _out_of_range(columns: tuple[Column, ...], read: Numbers, scaler: Scaler) ->
 
 
 def _notes(columns: tuple[Column, ...], values: Numbers, outside: NDArray[np.bool_]) -> list[str]:
-    def rows_in_words(count: int) -> str:
-        return "1 row" if count == 1 else f"{count:,} rows"
-
-    def counted(flags: NDArray[np.bool_]) -> str:
+    def by_column(flags: NDArray[np.bool_]) -> str:
         counts = zip(columns, flags.sum(0), strict=True)
         return named(
-            [f"{column.name} ({rows_in_words(count)})" for column, count in counts if count]
+            [f"{column.name} ({counted(count, 'row')})" for column, count in counts if count]
         )
 
     unseen = (values < 0) & np.array([column.kind == "category" for column in columns])
     notes = {
-        "Out of the range that the model was trained on (see out_of_range)": counted(outside),
-        "Unseen categories, which get 0 in all of their column's one-hot inputs": counted(unseen),
-        "Missing values, filled with the training rows' mean": counted(np.isnan(values)),
+        "Out of the range that the model was trained on (see out_of_range)": by_column(outside),
+        "Unseen categories, which get 0 in all of their column's one-hot inputs": by_column(unseen),
+        "Missing values, filled with the training rows' mean": by_column(np.isnan(values)),
     }
     return [f"{treatment}: {where}." for treatment, where in notes.items() if where]

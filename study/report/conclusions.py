@@ -7,13 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from datamodules.core.names import counted
 from study.analysis.leaderboard import CALIBRATION, Leaderboard
 from study.analysis.problem import Problem
 from study.analysis.statistics import Comparison
 from study.methods import CHANCE, NO_DROPOUT, split_name
 from study.metrics import METRICS
 from study.report.columns import mean_text, score_cells
-from study.report.numbers import counted, listed, rate_range, significant
+from study.report.numbers import listed, rate_range, significant
 from study.report.recommendation import quoted
 
 _MOST_NAMES = 3

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from datamodules.core.names import counted
 from study.analysis.leaderboard import Leaderboard, Row
 from study.analysis.problem import Problem
 from study.methods import split_name
 from study.report.conclusions import Boards, Conclusion, conclude, datasets_named
-from study.report.numbers import counted, listed, significant
+from study.report.numbers import listed, significant
 from study.report.recommendation import quoted
 from study.store.runs import BASE
 

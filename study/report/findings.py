@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import NamedTuple
 
+from datamodules.core.names import counted
 from study.analysis.problem import problems
 from study.analysis.selection import Selection
-from study.report.numbers import counted, rate_range
+from study.report.numbers import rate_range
 from study.store.diagnostics import DIAGNOSTICS
 from study.store.runs import BASE, Run
 

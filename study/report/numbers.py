@@ -95,11 +95,6 @@ def amount(value: float, metric: str, digits: int = 2) -> str:
     return significant(value, digits) + (" nats" if metric == "nll" else "")
 
 
-def counted(count: int, noun: str) -> str:
-    """Return a count with its noun, such as `1 seed` or `5 seeds`."""
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def listed(names: Sequence[str]) -> str:
     """Return the names as they stand in a sentence: `a, b and c`."""
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from datamodules.core.names import counted
 from study.analysis.labels import method_explanation
 from study.analysis.leaderboard import Leaderboard, leaderboard
 from study.analysis.problem import Problem
@@ -22,7 +23,7 @@ from study.report.figures.files import Picture
 from study.report.findings import findings
 from study.report.formats import Table, file_name
 from study.report.leaderboard import leaderboard_table
-from study.report.numbers import counted, listed
+from study.report.numbers import listed
 from study.report.protocol import introduction, protocol
 from study.report.recommendation import Advice, advice, how_to_deploy
 from study.report.start_conclusion import starting_rate

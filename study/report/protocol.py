@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from datamodules.core.descriptions import DatasetInfo
+from datamodules.core.names import counted
 from study.analysis.problem import Problem
 from study.analysis.selection import Selection
 from study.methods import split_name
-from study.report.numbers import counted
 from study.store.runs import BASE, Arm
 
 

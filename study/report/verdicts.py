@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import NamedTuple
 
+from datamodules.core.names import counted
 from study.analysis.breakeven import BreakEven, break_even
 from study.analysis.problem import Problem
 from study.analysis.recommendation import recommend
@@ -12,7 +13,7 @@ from study.analysis.statistics import LEAST_SEEDS, Comparison
 from study.analysis.verdicts import Answer, decide
 from study.methods import CHANCE, NO_DROPOUT, SLOWER
 from study.metrics import METRICS
-from study.report.numbers import amount, counted, listed, significant, zero_if_negligible
+from study.report.numbers import amount, listed, significant, zero_if_negligible
 from study.report.recommendation import chosen_settings, quoted
 
 QUESTIONS = ("Does it learn?", "Does dropout help?", "Is learning p as good as searching?")

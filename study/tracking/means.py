@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
+from datamodules.core.names import counted
 from study.analysis.leaderboard import Leaderboard, Row, summarise
 from study.analysis.problem import Problem
 from study.config.keys import as_typed
 from study.core.records import INFERENCES
 from study.metrics import METRICS
 from study.report.formats import as_markdown
-from study.report.numbers import counted, rate_range
+from study.report.numbers import rate_range
 from study.store.runs import BASE, Run
 from study.tracking.deployed import deployed_label
 from study.tracking.entries import (

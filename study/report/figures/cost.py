@@ -5,6 +5,7 @@ from itertools import product
 import pandas as pd
 from matplotlib.lines import Line2D
 
+from datamodules.core.names import counted
 from study.analysis.breakeven import BreakEven, break_even
 from study.analysis.leaderboard import compute_note
 from study.analysis.problem import Problem
@@ -13,7 +14,7 @@ from study.report.figures.bars import labelled_bars, with_room
 from study.report.figures.chart import Chart
 from study.report.figures.drawing import Drawing
 from study.report.figures.summaries import board_of, without_steps
-from study.report.numbers import counted, significant
+from study.report.numbers import significant
 
 _AMORTISED = (
     "\N{DAGGER} A share of the time of several networks that trained together, so compute is the "

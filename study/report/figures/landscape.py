@@ -6,6 +6,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from datamodules.core.names import counted
 from study.analysis.problem import Problem, without_posthoc
 from study.metrics import METRICS
 from study.report.figures import captions
@@ -15,7 +16,7 @@ from study.report.figures.palette import FAINT
 from study.report.figures.scales import LOWEST_RATE, RATE_LIMITS, rate_ticks
 from study.report.figures.summaries import without_steps
 from study.report.figures.text import LINE, wrapped
-from study.report.numbers import counted, rate
+from study.report.numbers import rate
 
 _LINEAR_UP_TO = 0.1
 

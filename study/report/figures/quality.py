@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import offset_copy
 from scipy.optimize import isotonic_regression
 
+from datamodules.core.names import counted
 from study.analysis.leaderboard import ADJUSTED_NOTE, Row, compute_note
 from study.analysis.problem import Problem
 from study.methods import CHANCE
@@ -21,7 +22,7 @@ from study.report.figures.scales import compute_x_axis
 from study.report.figures.style import NORMAL
 from study.report.figures.summaries import board_of, scored_rows
 from study.report.figures.text import height_of, row_places, wrapped
-from study.report.numbers import counted, significant
+from study.report.numbers import significant
 
 _FAR = 6  # A score is off the scale beyond this multiple of the usual distance from the best.
 _LEAST_HEIGHT = 1.9

@@ -9,6 +9,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
 
+from datamodules.core.names import counted
 from study.analysis.problem import Problem
 from study.core import pictures
 from study.core.records import Example
@@ -17,7 +18,7 @@ from study.report.figures.chart import Chart
 from study.report.figures.drawing import Drawing
 from study.report.figures.scales import LOWEST_RATE, rate_y_axis
 from study.report.figures.summaries import floored, medians, on_shared_seeds, without_steps
-from study.report.numbers import counted, rate
+from study.report.numbers import rate
 from study.store.runs import BASE
 
 _TITLES = {
