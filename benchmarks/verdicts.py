@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from study.analysis.choice import Array, choose
+from study.analysis.choice import choose
+from study.analysis.means import Array
 from study.analysis.rounds import ROUNDS
 from study.analysis.statistics import LEAST_SEEDS, Comparison, Looks, interval_level, margin_factor
 from study.analysis.verdicts import is_as_good

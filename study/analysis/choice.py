@@ -7,11 +7,9 @@ they are, and draws their likely errors to estimate how far from the truly best 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from study.analysis.means import Array, paired_means
 from study.analysis.statistics import error_factor
-
-Array = NDArray[np.float64]
 
 _DRAWS = 4_000
 _LONGEST_TAIL = 3
@@ -68,20 +66,6 @@ def choose(losses: Array, correlation: float, tolerance: float) -> Choice:
     winners = np.argmax(draws <= best + gaps[good_enough].max(), axis=1)
     optimism = max(0.0, -float(errors[np.arange(len(errors)), winners].mean()))
     return Choice(place, means, expected_losses, draws, optimism)
-
-
-def paired_means(losses: Array) -> tuple[Array, Array]:
-    """Return each method's mean, and its differences by seed from a reference method.
-
-    Splits differ far more than methods do, so plain means over different seeds cannot be compared.
-    A mean here is the reference's, plus the mean difference on the seeds that both have. The
-    reference is the best of the methods with the most seeds.
-    """
-    counts = np.isfinite(losses).sum(axis=1)
-    plain_means = np.nanmean(losses, axis=1)
-    reference = np.argmin(np.where(counts == counts.max(), plain_means, np.inf))
-    differences = losses - losses[reference]
-    return plain_means[reference] + np.nanmean(differences, axis=1), differences
 
 
 def _draw_errors(differences: Array, correlation: float) -> Array:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from study.analysis.means import comparable_means, scores_by_seed
+from study.analysis.means import paired_means, scores_by_seed
 from study.analysis.problem import Problem, compute_column
 from study.analysis.recommendation import Recommendation, recommend
 from study.methods.base import Role
@@ -158,8 +158,14 @@ def leaderboard(problem: Problem) -> Leaderboard:
 
 def summarise(groups: Sequence[pd.DataFrame], metric: str) -> list[Score]:
     """Return a metric's score for each group of rows of the results, such as each method's."""
+    if not groups:
+        return []
     scores = [scores_by_seed(runs, metric) for runs in groups]
-    means = np.array(comparable_means(scores, metric))
+    seeds = sorted({seed for each in scores for seed in each})
+    table = np.array([[each.get(seed, math.nan) for seed in seeds] for each in scores])
+    sign = METRICS[metric].sign
+    mean_losses, _ = paired_means(sign * table)
+    means = sign * mean_losses
     if metric not in _UNBOUNDED:  # Adding a difference could take a score out of its range.
         is_share = METRICS[metric].better == "higher" or metric == "coverage_95"
         means = means.clip(0, 1 if is_share else None)
