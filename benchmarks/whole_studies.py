@@ -1,8 +1,11 @@
-"""Times a table study and a small segmentation study, side by side with an earlier commit.
+"""Times three studies side by side with an earlier commit.
 
-Each is timed from the command to its exit, with two workers, tracking and the report. Pruning is
-off, and the benchmark stops unless both commits took the same numbers of trainings and steps. A
-tiny study goes first, untimed, so that both find their bytecode and their C step compiled.
+Each is timed from the command to its exit, with two workers, tracking and the report. A tiny study
+goes first, untimed, so that both commits find their bytecode and their C step compiled.
+
+The table study and the small segmentation study have no pruning, and the benchmark stops unless
+both commits took the same numbers of trainings and steps. The default study is each commit's own,
+so its work may differ.
 """
 
 import argparse
@@ -17,10 +20,12 @@ import pandas as pd
 
 from benchmarks.release import RELEASE, ROOT, check_out, children_processor_seconds, environment_for
 
-COMMON = "methods=none,fixed,search,concrete,concrete-heldout sweep=null search.prune=false"
+EQUAL_WORK = "methods=none,fixed,search,concrete,concrete-heldout sweep=null search.prune=false"
+TABLE = "datasets=terraces-1k per_dataset=null seeds=10 search.trials=10 train.steps=3000"
 STUDIES = {
-    "table": "datasets=terraces-1k per_dataset=null seeds=10 search.trials=10 train.steps=3000",
-    "segmentation": "datasets=shapes",  # At the size that `quick` gives it.
+    "table": f"{EQUAL_WORK} {TABLE}",
+    "segmentation": f"{EQUAL_WORK} datasets=shapes",  # At the size that `quick` gives it.
+    "default": "",
 }
 WARM_UP = "per_dataset=null seeds=1 methods=fixed train.steps=2 validation.checks=1 test.samples=2"
 
@@ -34,8 +39,8 @@ class Timing(NamedTuple):
 
 def timed(checkout: Path, settings: str) -> Timing:
     with TemporaryDirectory() as out:
-        command = [sys.executable, "run_study.py", "run", "quick", *COMMON.split()]
-        command += [*settings.split(), "train.device=cpu", "--workers=2", f"--out={out}"]
+        command = [sys.executable, "run_study.py", "run", "quick", *settings.split()]
+        command += ["train.device=cpu", "--workers=2", f"--out={out}"]
         start, used = time.perf_counter(), children_processor_seconds()
         environment = environment_for(checkout)
         subprocess.run(command, cwd=checkout, env=environment, check=True, stdout=subprocess.PIPE)
@@ -50,10 +55,11 @@ def compare(name: str, earlier: Path, rounds: int) -> None:
         timed(checkout, f"{STUDIES[name]} {WARM_UP}")
     pairs = [[timed(each, STUDIES[name]) for each in (earlier, ROOT)] for _ in range(rounds)]
     before, now = (min(timings) for timings in zip(*pairs, strict=True))
-    if before.work != now.work:
+    if name != "default" and before.work != now.work:
         sys.exit(f"The {name} study's trainings and steps differ: {before.work} and {now.work}.")
     print(
-        f"| {name} | {now.work[1]:,} | {before.seconds:.1f} | {now.seconds:.1f} "
+        f"| {name} | {before.work[1]:,} | {now.work[1]:,} "
+        f"| {before.seconds:.1f} | {now.seconds:.1f} "
         f"| {now.seconds / before.seconds:.2f} "
         f"| {now.processor_seconds / before.processor_seconds:.2f} |",
         flush=True,
@@ -66,8 +72,8 @@ def main() -> None:
     parser.add_argument("--only", choices=STUDIES)
     parser.add_argument("--rounds", type=int, default=2, help="The quickest of them counts.")
     options = parser.parse_args()
-    print(f"| Study | Steps | Seconds at {options.commit} | Now | Ratio | In processor time |")
-    print("| :-- | --: | --: | --: | --: | --: |")
+    print("| Study | Steps before | Now | Seconds before | Now | Ratio | In processor time |")
+    print("| :-- | --: | --: | --: | --: | --: | --: |")
     with TemporaryDirectory() as folder:
         earlier = check_out(options.commit, Path(folder))
         for name in [options.only] if options.only else STUDIES:
