@@ -6,8 +6,8 @@ of `--table` otherwise. The images get short trainings, which grow with the budg
 seed at their defaults takes longer than a minute. A tiny study goes first, untimed, so that the
 bytecode and the C step are compiled.
 
-The benchmark fails if a study ends over 10% late or early, gives its methods unequal seeds, or
-lacks its report or its recommendation.
+The benchmark fails if a study ends over 10% late or early, gives its methods unequal seeds, lacks
+its report or its recommendation, or leaves MLflow or optuna.db behind.
 """
 
 import argparse
@@ -58,26 +58,27 @@ def image_study(folder: Path, seconds: float) -> list[str]:
 STUDIES = {"table": table_study, "images": image_study}
 
 
-def timed(arguments: list[str], out: Path) -> float:
-    """Run a study, and return its seconds."""
+def timed(arguments: list[str], out: Path) -> tuple[float, str]:
+    """Run a study, and return its seconds and what it printed."""
     command = [sys.executable, str(ROOT / "run_study.py"), "run", *arguments, f"--out={out}"]
     start = time.perf_counter()
-    subprocess.run(command, env=environment_for(ROOT), check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+    printed = subprocess.check_output(command, env=environment_for(ROOT), text=True)
+    return time.perf_counter() - start, printed
 
 
 def keeps_to_budget(name: str, budget: str, folder: Path) -> bool:
     """Run one study under one budget, print its row, and return whether all was as promised."""
     limit, out = seconds_in(budget), folder / f"{name}-{budget}"
     try:
-        seconds = timed([*STUDIES[name](folder, limit), f"budget={budget}"], out)
+        seconds, printed = timed([*STUDIES[name](folder, limit), f"budget={budget}"], out)
     except subprocess.CalledProcessError as error:
         print(f"| {name} | {budget} | exit status {error.returncode} | | | | no |", flush=True)
         return False
     counts = sorted(set(pd.read_csv(out / "results.csv").groupby("method").seed.nunique()))
     (recommended,) = pd.read_csv(out / "verdicts.csv").recommended
     has_answer = pd.notna(recommended) and (out / "report" / "index.html").exists()
-    kept = abs(seconds / limit - 1) <= TOLERANCE and len(counts) == 1 and has_answer
+    is_complete = has_answer and "is not up to date" not in printed
+    kept = abs(seconds / limit - 1) <= TOLERANCE and len(counts) == 1 and is_complete
     print(
         f"| {name} | {budget} | {seconds:.1f} | {seconds / limit:.3f} "
         f"| {', '.join(map(str, counts))} | {recommended} | {'yes' if kept else 'no'} |",

@@ -25,7 +25,7 @@ _ADVICE_MARGIN = 1.25
 
 # The seconds of work that cannot be timed ahead, on the machine of docs/speed.md.
 _WORKER_START = 4.0
-_VIEWS, _VIEWS_PER_PROBLEM, _VIEWS_PER_RUN = 3.0, 2.5, 0.02
+_VIEWS, _VIEWS_PER_PROBLEM, _VIEWS_PER_RUN = 2.5, 2.0, 0.008
 _TABLES_SHARE = 0.1  # The part of the views' time for the CSV files and the summary, at the end.
 _LOOP_TURNS, _LOOP_SECONDS = 1_000_000, 0.04
 """A plain loop, and its time on that machine, by which these figures are scaled to another."""
