@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.deployment import scoring, tables
-from benchmarks.deployment.summary import print_summary
+from benchmarks.deployment.summary import QUESTIONS, summary
 from study import load_model
 from tests.helpers import TINY, record
 
@@ -34,22 +34,21 @@ def test_on_a_models_test_rows_its_nll_is_the_studys_own(name, tmp_path):
     assert scoring.nll(model, test_rows) == pytest.approx(recorded, abs=1e-4)
 
 
-def test_the_summary_counts_no_void_answer_and_keeps_the_uci_sets_gaps_apart(tmp_path, capsys):
+def test_the_summary_counts_no_void_answer_and_keeps_the_uci_sets_gaps_apart(tmp_path):
     for name, verdict, coverage in (("airfoil", "void", 0.5), ("yacht", "keep-searching", 0.9)):
-        answers = dict.fromkeys(scoring.QUESTIONS, verdict)
+        answers = dict.fromkeys(QUESTIONS, verdict)
         scores = {"method": "a", "members": 5, "quoted_nll": 1.0, "nll": 1.0, "answers": answers}
         scores |= {"coverage": coverage, "one_member_coverage": 0.4, "one_member_nll": 1.5}
         compared = {"pools_nll": {"a": 1.0, "b": 0.97}, "release": scores | {"nll": coverage + 0.3}}
         results = {"random": scores | compared, "gap-x": scores}
         (tmp_path / f"{name}.json").write_text(json.dumps(results))
-    print_summary(tmp_path, ["airfoil", "yacht", "wine"])
-    printed = capsys.readouterr().out
+    printed = "\n".join(summary(tmp_path, ["airfoil", "yacht", "wine"]))
     for line in (
-        "above the best pool's: 0.030",
-        "Better than the release: 1 of 2",
-        "Coverage: 70.0%",
-        "Decided, verdict: 1 of 2, and in the release 1",
-        "over 1 uci tables: 90.0%",
+        "on average 0.030 nats above",
+        "0.1.0 on 1 of 2 tables",
+        "intervals cover 70.0%",
+        "| Is learning p as good as searching? | 1 | 1 |",
+        "On 1 `uci` tables, the deployed model covers 90.0%",
         "No result with 30% held back: wine.",
     ):
         assert line in printed

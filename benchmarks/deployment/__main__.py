@@ -12,7 +12,7 @@ import pandas as pd
 
 from benchmarks.deployment import tables
 from benchmarks.deployment.scoring import score_release, score_study
-from benchmarks.deployment.summary import print_summary
+from benchmarks.deployment.summary import summary
 from benchmarks.release import RELEASE, ROOT, check_out, environment_for
 from datamodules.core.downloads import data_directory
 from datamodules.core.errors import InputError
@@ -26,7 +26,7 @@ def main() -> None:
     if options.command == "run":
         for name in names:
             failed += _run_table(name, options)
-    print_summary(options.results, names)
+    print(*summary(options.results, names), sep="\n\n")
     if failed:
         sys.exit(f"These studies failed, and their logs are in {options.work}: {', '.join(failed)}")
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from benchmarks.deployment.summary import QUESTIONS
 from benchmarks.deployment.tables import TARGET
 from datamodules.tables.cells import Cells
 from datamodules.tables.sheet import from_frame
@@ -15,8 +16,6 @@ from study import load_model, load_results
 from study.predict.model import Model
 from study.predict.rows import encoded, read_rows
 from study.store.deployed import DEPLOYED, read_deployed_card
-
-QUESTIONS = ("learns", "dropout_helps", "verdict")
 
 
 def score_study(folder: Path, rows: pd.DataFrame, compare_methods: bool) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Prints the stored results as Markdown tables, each with the figures that have a target."""
+"""Writes the stored results as Markdown tables, each with the figures that have a target."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -7,22 +7,27 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.deployment.scoring import QUESTIONS
 from benchmarks.deployment.tables import GROUPS
 
 Result = dict[str, Any]
 
+QUESTIONS = {
+    "learns": "Does it learn?",
+    "dropout_helps": "Does dropout help?",
+    "verdict": "Is learning p as good as searching?",
+}
 _NOT_DECIDED = ("undecided", "void")  # `void` is a lack of evidence that anything was learned.
 
 
-def print_summary(folder: Path, tables: Sequence[str]) -> None:
-    """Summarise these tables, and name those that have no result."""
+def summary(folder: Path, tables: Sequence[str]) -> list[str]:
+    """Return the paragraphs that summarise these tables, and name those that have no result."""
     paths = {name: folder / f"{name}.json" for name in tables}
     stored = {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
+    paragraphs = []
     if held_back := {name: each["random"] for name, each in stored.items() if "random" in each}:
-        _print_held_back(held_back)
+        paragraphs += [*_held_back_scores(held_back), _decided_answers(held_back)]
     if missing := [name for name in tables if name not in held_back]:
-        print(f"\nNo result with 30% held back: {', '.join(missing)}.")
+        paragraphs.append(f"No result with 30% held back: {', '.join(missing)}.")
     gaps = [
         _gap_row(name, task.removeprefix("gap-"), result)
         for name, results in stored.items()
@@ -30,20 +35,34 @@ def print_summary(folder: Path, tables: Sequence[str]) -> None:
         if task != "random"
     ]
     if gaps:
-        _print_gaps(pd.DataFrame(gaps))
+        paragraphs += _gap_coverage(pd.DataFrame(gaps))
+    return paragraphs
 
 
-def _print_held_back(results: dict[str, Result]) -> None:
+def _held_back_scores(results: dict[str, Result]) -> list[str]:
     table = pd.DataFrame([_held_back_row(name, result) for name, result in results.items()])
-    _print_table(table)
-    wins, coverage = (table["Less the release's"] < 0).sum(), table["Coverage"].astype(float)
-    print(f"\nNLL above the best pool's: {table['Less the best'].mean():.3f} (target: under 0.02).")
-    print(f"Better than the release: {wins} of {len(table)} (target: 12 of 14).")
-    print(f"Coverage: {coverage.mean():.1%} over {coverage.count()} tables (target: 93% to 97%).")
-    for question in QUESTIONS:
-        now = _count_decided(results.values(), question)
-        then = _count_decided((each["release"] for each in results.values()), question)
-        print(f"Decided, {question}: {now} of {len(table)}, and in the release {then}.")
+    wins, coverage = (table["Minus 0.1.0's"] < 0).sum(), table["Coverage"].astype(float)
+    findings = [
+        f"- Its NLL is on average {table['Minus the best'].mean():.3f} nats above that of the "
+        "best method's ensemble.",
+        f"- It beats the model of version 0.1.0 on {wins} of {len(table)} tables.",
+        f"- Its 95% intervals cover {coverage.mean():.1%} of the targets, as a mean over "
+        f"{coverage.count()} regression tables.",
+    ]
+    return ["\n".join(findings), _markdown(table, text_columns=3)]
+
+
+def _decided_answers(results: dict[str, Result]) -> str:
+    releases = [each["release"] for each in results.values()]
+    rows = [
+        {
+            "Question": title,
+            f"Decided, of {len(results)}": _count_decided(results.values(), question),
+            "In version 0.1.0": _count_decided(releases, question),
+        }
+        for question, title in QUESTIONS.items()
+    ]
+    return _markdown(pd.DataFrame(rows), text_columns=1)
 
 
 def _count_decided(results: Iterable[Result], question: str) -> int:
@@ -56,14 +75,14 @@ def _held_back_row(name: str, result: Result) -> Result:
     return {
         "Table": name,
         "Deployed": f"{result['method']} x {result['members']}",
+        "Best ensemble": best,
         "Quoted NLL": result["quoted_nll"],
         "NLL": result["nll"],
-        "Best pool": best,
-        "Less the best": result["nll"] - pools[best],
-        "Less one member's": result["nll"] - result["one_member_nll"],
-        "Less the release's": result["nll"] - result["release"]["nll"],
+        "Minus the best": result["nll"] - pools[best],
+        "Minus one member's": result["nll"] - result["one_member_nll"],
+        "Minus 0.1.0's": result["nll"] - result["release"]["nll"],
         "Coverage": result["coverage"],
-        "The release's": result["release"]["coverage"],
+        "0.1.0's coverage": result["release"]["coverage"],
     }
 
 
@@ -77,28 +96,29 @@ def _gap_row(name: str, feature: str, result: Result) -> Result:
     }
 
 
-def _print_gaps(table: pd.DataFrame) -> None:
-    _print_table(table)
+def _gap_coverage(table: pd.DataFrame) -> list[str]:
     by_table = table.groupby("Table")[["Coverage", "One member's"]].mean()
-    print()
+    findings = []
     for group, names in GROUPS.items():
         of_group = by_table[by_table.index.isin(names)]
         if of_group.empty:
             continue
         ensemble, member = of_group.mean()
-        target = " (target: 85%)" if group == "uci" else ""
-        print(
-            f"Coverage in a gap, as a mean over {len(of_group)} {group} tables: {ensemble:.1%}, "
-            f"and {member:.1%} for one member{target}."
+        findings.append(
+            f"- On {len(of_group)} `{group}` tables, the deployed model covers {ensemble:.1%} of "
+            f"the gap on average, and one member {member:.1%}."
         )
+    return ["\n".join(findings), _markdown(table, text_columns=3)]
 
 
-def _print_table(table: pd.DataFrame) -> None:
+def _markdown(table: pd.DataFrame, text_columns: int) -> str:
+    """Return a table whose first columns hold text, and whose others hold numbers."""
+
     def cell(value: Any) -> str:
         if pd.isna(value):
             return ""
-        return f"{value:.3f}" if isinstance(value, float) else str(value)
+        return f"{value:z.3f}" if isinstance(value, float) else str(value)
 
-    print()
-    for row in [list(table.columns), [":--"] * table.shape[1], *table.to_numpy().tolist()]:
-        print("| " + " | ".join(map(cell, row)) + " |")
+    alignment = [":--"] * text_columns + ["--:"] * (table.shape[1] - text_columns)
+    rows = [list(table.columns), alignment, *table.to_numpy().tolist()]
+    return "\n".join("| " + " | ".join(map(cell, row)) + " |" for row in rows)

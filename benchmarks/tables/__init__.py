@@ -1,5 +1,8 @@
 """The docs' tables, from the compact results: `python -m benchmarks.tables` prints them."""
 
+from benchmarks.compact import RESULTS
+from benchmarks.deployment.summary import summary
+from benchmarks.deployment.tables import GROUPS
 from benchmarks.tables import camvid, claims, regret, rivals, searches, transformers
 from benchmarks.tables.cells import markdown
 
@@ -13,4 +16,9 @@ def tables() -> dict[str, list[str]]:
         "claims.md": claims,
     }
     texts = {page: list(map(markdown, module.frames())) for page, module in pages.items()}
-    return texts | {"results-camvid.md": camvid.texts(), "regret.md": regret.texts()}
+    deployed = summary(RESULTS / "deployment", [*GROUPS["development"], *GROUPS["uci"]])
+    return texts | {
+        "results-camvid.md": camvid.texts(),
+        "regret.md": regret.texts(),
+        "results-deployment.md": deployed,
+    }
