@@ -8,14 +8,12 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.deployment.tables import GROUPS
+from benchmarks.markdown import markdown_table
+from study.report.verdicts import QUESTIONS as TITLES
 
 Result = dict[str, Any]
 
-QUESTIONS = {
-    "learns": "Does it learn?",
-    "dropout_helps": "Does dropout help?",
-    "verdict": "Is learning p as good as searching?",
-}
+QUESTIONS = ("learns", "dropout_helps", "verdict")
 _NOT_DECIDED = ("undecided", "void")  # `void` is a lack of evidence that anything was learned.
 
 
@@ -60,7 +58,7 @@ def _decided_answers(results: dict[str, Result]) -> str:
             f"Decided, of {len(results)}": _count_decided(results.values(), question),
             "In version 0.1.0": _count_decided(releases, question),
         }
-        for question, title in QUESTIONS.items()
+        for question, title in zip(QUESTIONS, TITLES, strict=True)
     ]
     return _markdown(pd.DataFrame(rows), text_columns=1)
 
@@ -119,6 +117,5 @@ def _markdown(table: pd.DataFrame, text_columns: int) -> str:
             return ""
         return f"{value:z.3f}" if isinstance(value, float) else str(value)
 
-    alignment = [":--"] * text_columns + ["--:"] * (table.shape[1] - text_columns)
-    rows = [list(table.columns), alignment, *table.to_numpy().tolist()]
-    return "\n".join("| " + " | ".join(map(cell, row)) + " |" for row in rows)
+    rows = (map(cell, row) for row in table.to_numpy().tolist())
+    return markdown_table(list(table.columns), rows, text_columns)

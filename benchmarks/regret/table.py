@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from benchmarks.markdown import markdown_table
 from benchmarks.regret.tasks import GUESSES, HELDOUT, USUAL_START, Contender, Task
 from study.core.records import Inference
 
@@ -115,8 +116,8 @@ def tables(
     header = ["Method", *columns, "Tasks", "Mean", "Worst", "Most compute"]
     parts = [
         f"Regret in nats {TITLES[inference]}. A star marks a development task.",
-        _markdown(header, lines),
-        _markdown(["Task", "Regret of each fixed rate"], grids),
+        markdown_table(header, lines),
+        markdown_table(["Task", "Regret of each fixed rate"], grids),
     ]
     return "\n\n".join(parts)
 
@@ -136,8 +137,3 @@ def _line(label: str, by_task: Mapping[str, Regret], titles: Sequence[str]) -> l
     compute = max(each.compute for each in by_task.values())
     summary = str(len(means)), f"{np.mean(means):.3f}", f"{max(means):.3f}", f"{compute:.1f}"
     return [label, *(cells.get(title, "") for title in titles), *summary]
-
-
-def _markdown(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
-    rule = [":--", *["--:"] * (len(header) - 1)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *lines))

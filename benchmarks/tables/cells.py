@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from benchmarks.markdown import markdown_table
 from study.analysis.statistics import Comparison
 from study.report.numbers import Estimate
 
@@ -44,8 +45,7 @@ def scores(runs: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
 
 def markdown(frame: pd.DataFrame) -> str:
     corner = str(frame.index.name).capitalize()
-    rows = [[corner, *frame], [":--", *["--:"] * frame.shape[1]], *frame.itertuples()]
-    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+    return markdown_table([corner, *frame], frame.itertuples())
 
 
 def _estimate(seeds: "pd.Series[float]") -> str:
