@@ -14,10 +14,11 @@ from benchmarks.regret import files, results
 from benchmarks.regret.__main__ import main
 from benchmarks.regret.cora import Cora
 from benchmarks.regret.gcn import Gcn, read_cora
+from benchmarks.regret.measures import odds_spread, regrets
 from benchmarks.regret.own.vit import VisionTransformer
 from benchmarks.regret.results import Outcome, Row, measure
 from benchmarks.regret.studies import Studies
-from benchmarks.regret.table import odds_spread, regrets, tables
+from benchmarks.regret.table import tables
 from benchmarks.regret.tasks import GUESSES, HELDOUT, TASKS, Contender, Task
 from datamodules.core.errors import InputError
 from study import RateOptimizer, convert, dropout_rates, mc_predict
@@ -97,10 +98,26 @@ def test_the_table_gives_the_mean_and_the_worst_and_marks_development_tasks():
         "a": pd.DataFrame(grid() + rows("late", 0.2, [1.01, 1.11, 1.21])),
         "b": pd.DataFrame(grid() + rows("late", 0.2, [1.05, 1.15, 1.25], passes=200)),
     }
-    text = tables(found, tasks, "mc")
-    assert "| Method | a* | b | Tasks | Mean | Worst | Most compute |" in text
-    assert "| best fixed rate | 0.1 | 0.1 |" in text
-    assert "| late | 0.010 ± 0.000 | 0.050 ± 0.000 | 2 | 0.030 | 0.050 | 2.0 |" in text
+    methods, _, grids = tables(found, tasks, "mc")
+    header, _, *lines = (line[2:-2].split(" | ") for line in methods.splitlines())
+    assert {line[0]: line[header.index("late")] for line in lines} == {
+        "a*": "0.010 ± 0.000",
+        "b": "0.050 ± 0.000",
+        "**Mean**": "0.030",
+        "**Mean without the starred**": "0.050",
+        "**Worst**": "0.050",
+        "**Most compute**": "2.0",
+    }
+    assert {line[header.index("search")] for line in lines} == {""}
+    assert lines[0][header.index("Best rate")] == "0.1"
+    assert "| b | 0: 0.200, 0.1: 0.000, 0.5: 0.100 |" in grids
+
+
+def test_the_other_starts_have_a_table_with_the_spread_of_the_odds():
+    low = rows(HELDOUT, 0.02, [1.01, 1.11, 1.21], rates="0.2")
+    high = rows(HELDOUT, 0.6, [1.03, 1.13, 1.23], rates="0.5")
+    _, starts, _ = tables({"a": pd.DataFrame(grid() + low + high)}, {"a": TASK}, "mc")
+    assert "| a* | 0.010 ± 0.000 | 0.030 ± 0.000 | 4.0 |" in starts
 
 
 def test_the_spread_of_odds_passes_over_small_rates():
@@ -153,8 +170,8 @@ def test_the_command_trains_each_fit_once_and_resumes(tmp_path, monkeypatch, cap
     main(command)
     assert (trained.count(("mc", "late")), trained.count(("mean", "off"))) == (3, 0)
     printed = capsys.readouterr().out
-    for label in ("guess 0.1", "guess 0.5", "search", "late", "concrete", HELDOUT):
-        assert printed.count(f"\n| {label} | ") == 2
+    regrets_printed = [line.count("±") for line in printed.splitlines() if "±" in line]
+    assert regrets_printed == [6, 6]  # Two guesses and four methods, for each kind of inference.
     first = (tmp_path / "airfoil.csv").read_text()
     trained.clear()
     main([*command, "--methods", "late", HELDOUT])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.regret import results
-from benchmarks.regret.table import tables
+from benchmarks.regret.table import TITLES, tables
 from benchmarks.regret.tasks import HELDOUT, METHODS, TASKS, Contender
 from datamodules.core.downloads import data_directory
 from datamodules.core.errors import InputError
@@ -93,7 +93,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
             run(name, options)
     rows = {name: results.read(options.results / f"{name}.csv") for name in options.tasks}
     for inference in options.inference:
-        print(tables(rows, TASKS, inference), end="\n\n")
+        if texts := tables(rows, TASKS, inference):
+            heading = f"Regret in nats {TITLES[inference]}. A star marks a development task."
+            print(heading, *texts, sep="\n\n", end="\n\n")
+        else:
+            print(f"No task has its whole grid {TITLES[inference]}.")
 
 
 if __name__ == "__main__":

@@ -1,139 +1,119 @@
-"""From the rows of results to regrets, and to their tables in Markdown."""
+"""Writes the regrets as tables in Markdown, with a row for each task."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from statistics import mean
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from benchmarks.markdown import markdown_table
-from benchmarks.regret.tasks import GUESSES, HELDOUT, USUAL_START, Contender, Task
+from benchmarks.regret.measures import Regret, odds_spread, regrets
+from benchmarks.regret.tasks import GUESSES, HELDOUT, OTHER_STARTS, USUAL_START, Contender, Task
 from study.core.records import Inference
 
 TITLES = {"mc": "under sampling", "mean": "with dropout off, after temperature scaling"}
-_LEAST_REPORTED_RATE = 0.05
+_GUESSES = [f"guess {rate:g}" for rate in GUESSES]
+_METHODS = [*_GUESSES, "search", "late", "concrete", HELDOUT]
+_STARTS = [f"From {start:g}" for start in OTHER_STARTS]
 
 
-class Regret(NamedTuple):
-    mean: float
-    error: float
-    """The standard error of the differences, paired by seed."""
-    compute: float
-    """The compute, as a multiple of one training at a fixed rate."""
+class _TaskResult(NamedTuple):
+    name: str
+    is_development: bool
+    by_column: dict[str, Regret]
+    grid: dict[float, float]
+    """The mean regret of each fixed rate."""
+    odds_spread: float | None
 
+    @property
+    def title(self) -> str:
+        return f"{self.name}*" if self.is_development else self.name
 
-def regrets(rows: pd.DataFrame, task: Task, inference: Inference) -> dict[Contender, Regret]:
-    """Return the regret of each contender that has all seeds; of none until the grid has them."""
-    found = {each: _rows_of(rows, each, inference, task) for each in task.contenders(inference)}
-    complete = {contender: own for contender, own in found.items() if own is not None}
-    grid = [Contender("fixed", p) for p in task.grid]
-    if not all(contender in complete for contender in grid):
-        return {}
-    best = min((complete[contender].test_nll for contender in grid), key=pd.Series.mean)
-    # Sampled validation is part of a training's cost, unless it is for `mean` inference.
-    fixed = rows[(rows.method == "fixed") & (rows.trained_for == "mc")]
-    units = {
-        "mc": fixed[fixed.p == GUESSES[0]].passes.mean(),
-        "mean": fixed[fixed.p == 0].passes.mean(),
-    }
-    result = {}
-    for contender, own in complete.items():
-        differences = own.test_nll - best
-        error = math.nan
-        if np.isfinite(differences).all():
-            error = differences.std() / math.sqrt(len(differences))
-        compute = (own.passes / own.trained_for.map(units)).mean()
-        result[contender] = Regret(differences.mean(), error, compute)
-    return result
-
-
-def _rows_of(
-    rows: pd.DataFrame, contender: Contender, inference: Inference, task: Task
-) -> pd.DataFrame | None:
-    """Return one row for each seed, or None if any is missing.
-
-    With dropout off, the unscaled validation NLL may stop a training too early for a scaled test.
-    So a baseline has the better of its two kinds of checkpoint. The held-out rule has no choice.
-    """
-    is_own = (rows.method == contender.method) & (rows.p == contender.p)
-    own = rows[is_own & (rows.inference == inference) & rows.seed.isin(task.seeds)]
-    complete = {
-        checkpoint: part.set_index("seed")
-        for checkpoint, part in own.groupby("checkpoint")
-        if len(part) == len(task.seeds)
-    }
-    if inference not in complete:
-        return None
-    if contender.method == HELDOUT:
-        return complete[inference]
-    return min(complete.values(), key=lambda part: part.test_nll.mean())
-
-
-def odds_spread(rows: pd.DataFrame, inference: Inference) -> float | None:
-    """Return the largest factor between the odds of one held-out rate, over seeds and starts.
-
-    A rate counts if its median, which a report would print, is above 0.05. Without such a rate
-    the factor is 1.
-    """
-    runs = rows[(rows.method == HELDOUT) & (rows.inference == inference) & (rows.rates != "")]
-    if len(runs) < 2:
-        return None
-    rates = np.array([listed.split() for listed in runs.rates], dtype=float)
-    rates = rates[:, np.median(rates, 0) > _LEAST_REPORTED_RATE]
-    odds = rates / (1 - rates)
-    return float((odds.max(0) / odds.min(0)).max(initial=1))
+    def cells(self, columns: Sequence[str]) -> list[str]:
+        """Return the regrets in these columns. A method that has not run has an empty cell."""
+        found = (self.by_column.get(column) for column in columns)
+        return [f"{each.mean:z.3f} ± {each.error:.3f}" if each else "" for each in found]
 
 
 def tables(
     results: Mapping[str, pd.DataFrame], tasks: Mapping[str, Task], inference: Inference
-) -> str:
-    """Return the methods' table and the grids, for the tasks in `results`."""
-    columns: dict[str, dict[Contender, Regret]] = {}
-    best_rates, spreads, grids = [], [], []
+) -> list[str]:
+    """Return the tables of the methods, of the held-out rule's other starts, and of the grids.
+
+    They hold the tasks in `results` whose grid is whole. Without such a task there is no table.
+    """
+    finished = []
     for name, rows in results.items():
-        found = regrets(rows, tasks[name], inference)
-        if not found:
-            continue
-        title = f"{name}*" if tasks[name].is_development else name
-        columns[title] = found
-        grid = {p: found[Contender("fixed", p)].mean for p in tasks[name].grid}
-        best_rates.append(f"{min(grid, key=grid.__getitem__):g}")
-        grids.append([title, ", ".join(f"{p:g}: {regret:.3f}" for p, regret in grid.items())])
-        spread = odds_spread(rows, inference)
-        spreads.append("" if spread is None else f"{spread:.1f}")
-    if not columns:
-        return f"No task has its whole grid {TITLES[inference]}."
-
-    by_label: dict[str, dict[str, Regret]] = {}
-    for title, found in columns.items():
-        for contender, regret in found.items():
-            if label := _label(contender):
-                by_label.setdefault(label, {})[title] = regret
-    lines = [["best fixed rate", *best_rates, "", "", "", ""]]
-    lines += [_line(label, by_task, list(columns)) for label, by_task in by_label.items()]
-    lines.append(["spread of held-out odds", *spreads, "", "", "", ""])
-    header = ["Method", *columns, "Tasks", "Mean", "Worst", "Most compute"]
-    parts = [
-        f"Regret in nats {TITLES[inference]}. A star marks a development task.",
-        markdown_table(header, lines),
-        markdown_table(["Task", "Regret of each fixed rate"], grids),
-    ]
-    return "\n\n".join(parts)
+        task = tasks[name]
+        if found := regrets(rows, task, inference):
+            by_column = {_column(contender): regret for contender, regret in found.items()}
+            grid = {rate: found[Contender("fixed", rate)].mean for rate in task.grid}
+            spread = odds_spread(rows, inference)
+            finished.append(_TaskResult(name, task.is_development, by_column, grid, spread))
+    if not finished:
+        return []
+    return [_methods_table(finished), _starts_table(finished), _grids_table(finished)]
 
 
-def _label(contender: Contender) -> str | None:
-    """Return the label of a contender's line. Of the fixed rates, only the guesses have one."""
+def _column(contender: Contender) -> str:
     if contender.method == "fixed":
-        return f"guess {contender.p:g}" if contender.p in GUESSES else None
+        return f"guess {contender.p:g}"
     if contender.method == HELDOUT and contender.p != USUAL_START:
-        return f"{HELDOUT} from {contender.p:g}"
+        return f"From {contender.p:g}"
     return contender.method
 
 
-def _line(label: str, by_task: Mapping[str, Regret], titles: Sequence[str]) -> list[str]:
-    cells = {title: f"{each.mean:.3f} ± {each.error:.3f}" for title, each in by_task.items()}
-    means = [each.mean for each in by_task.values()]
-    compute = max(each.compute for each in by_task.values())
-    summary = str(len(means)), f"{np.mean(means):.3f}", f"{max(means):.3f}", f"{compute:.1f}"
-    return [label, *(cells.get(title, "") for title in titles), *summary]
+def _methods_table(tasks: Sequence[_TaskResult]) -> str:
+    lines = []
+    for task in tasks:
+        best_rate = min(task.grid, key=task.grid.__getitem__)
+        lines.append([task.title, f"{best_rate:g}", *task.cells(_METHODS)])
+    held_out = [task for task in tasks if not task.is_development]
+    summaries = {
+        "Mean": _summary(tasks, _METHODS, _mean_regret),
+        "Mean without the starred": _summary(held_out, _METHODS, _mean_regret),
+        "Worst": _summary(tasks, _METHODS, _worst_regret),
+        "Most compute": _summary(tasks, _METHODS, _most_compute),
+    }
+    lines += [[f"**{title}**", "", *cells] for title, cells in summaries.items()]
+    return markdown_table(["Task", "Best rate", *_METHODS], lines)
+
+
+def _starts_table(tasks: Sequence[_TaskResult]) -> str:
+    lines = []
+    for task in tasks:
+        spread = "" if task.odds_spread is None else f"{task.odds_spread:.1f}"
+        lines.append([task.title, *task.cells(_STARTS), spread])
+    lines.append(["**Mean**", *_summary(tasks, _STARTS, _mean_regret), ""])
+    return markdown_table(["Task", *_STARTS, "Spread of the odds"], lines)
+
+
+def _grids_table(tasks: Sequence[_TaskResult]) -> str:
+    lines = []
+    for task in tasks:
+        points = (f"{rate:g}: {regret:.3f}" for rate, regret in task.grid.items())
+        lines.append([task.title, ", ".join(points)])
+    return markdown_table(["Task", "Regret of each fixed rate"], lines, text_columns=2)
+
+
+def _summary(
+    tasks: Sequence[_TaskResult], columns: Sequence[str], summarise: Callable[[list[Regret]], str]
+) -> list[str]:
+    """Summarise each column over the tasks on which its method has run."""
+    cells = []
+    for column in columns:
+        found = [task.by_column[column] for task in tasks if column in task.by_column]
+        cells.append(summarise(found) if found else "")
+    return cells
+
+
+def _mean_regret(found: list[Regret]) -> str:
+    return f"{mean(each.mean for each in found):z.3f}"
+
+
+def _worst_regret(found: list[Regret]) -> str:
+    return f"{max(each.mean for each in found):z.3f}"
+
+
+def _most_compute(found: list[Regret]) -> str:
+    return f"{max(each.compute for each in found):.1f}"

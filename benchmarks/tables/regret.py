@@ -10,4 +10,4 @@ from study.core.records import INFERENCES
 def texts() -> list[str]:
     """Return the tables for each kind of inference."""
     rows = {name: results.read(RESULTS / "regret" / f"{name}.csv") for name in TASKS}
-    return [tables(rows, TASKS, inference) for inference in INFERENCES]
+    return [text for inference in INFERENCES for text in tables(rows, TASKS, inference)]
