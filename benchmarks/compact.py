@@ -27,7 +27,7 @@ COLUMNS = {
     "mnist": ["nll", "accuracy", "ood_auroc"],
     "rl": ["return", "random_return"],
 }
-WITH_RATES = ("init", "data-size", "width")
+WITH_RATES = ("init", "data-size", "width", "language")
 PROBES = ["probe_epistemic", "probe_aleatoric", "probe_error"]
 
 

@@ -26,3 +26,4 @@ search:
   shared: true
 sweep:
   init_p: [0.01, 0.1, 0.5]
+  kl.entropy_weight: [10, 30, 100, 1000] # Only the paper's objective has an entropy term.

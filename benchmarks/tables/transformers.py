@@ -11,7 +11,8 @@ _TITLES = {"nll": "NLL", "nll_off": "NLL, dropout off", "accuracy": "Accuracy", 
 
 
 def frames() -> list[pd.DataFrame]:
-    return [_scores("language"), _starts(kept("language")), _scores("text")]
+    language = kept("language")
+    return [_scores("language"), _starts(language), _entropy_weights(language), _scores("text")]
 
 
 def _scores(study: str) -> pd.DataFrame:
@@ -33,3 +34,22 @@ def _starts(runs: pd.DataFrame) -> pd.DataFrame:
             row = rows[f"{method} {start.lower()}"] = estimates(pd.DataFrame(less)).iloc[0]
             row["Share of its compute"] = f"{own['passes'].mean() / search['passes'].mean():.2f}"
     return pd.DataFrame(rows).T.rename_axis("method")
+
+
+def _entropy_weights(runs: pd.DataFrame) -> pd.DataFrame:
+    """Compare the paper's objective with the search, at each weight of its entropy term."""
+    key = "kl.entropy_weight"
+    swept = {f"{key}={weight}": weight for weight in load_study("language").sweep[key]}
+    search = by_method(runs, "nll")["search"]
+    rates = kept("language-rates").xs(PAPERS, level="method")
+    rows = {}
+    for condition, weight in ({"base": 1} | swept).items():
+        own = {
+            "NLL minus search": by_method(runs, "nll", condition)[PAPERS] - search,
+            "ECE": by_method(runs, "ece", condition)[PAPERS],
+        }
+        row = rows[weight] = estimates(pd.DataFrame(own)).iloc[0]
+        medians = rates.xs(condition, level="condition").groupby("layer").p_last.median()
+        row["Lowest rate"] = f"{medians.min():.3f}"
+        row["Highest rate"] = f"{medians.max():.3f}"
+    return pd.DataFrame(rows).T.rename_axis("entropy weight")
