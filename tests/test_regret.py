@@ -170,6 +170,8 @@ def test_the_command_trains_each_fit_once_and_resumes(tmp_path, monkeypatch, cap
     main(command)
     assert (trained.count(("mc", "late")), trained.count(("mean", "off"))) == (3, 0)
     printed = capsys.readouterr().out
+    for label in ("guess 0.1", "guess 0.5", "search", "late", "concrete", HELDOUT):
+        assert printed.count(f" | {label} |") == 2
     regrets_printed = [line.count("±") for line in printed.splitlines() if "±" in line]
     assert regrets_printed == [6, 6]  # Two guesses and four methods, for each kind of inference.
     first = (tmp_path / "airfoil.csv").read_text()

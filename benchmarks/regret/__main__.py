@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.regret import results
-from benchmarks.regret.table import TITLES, tables
+from benchmarks.regret.table import tables
 from benchmarks.regret.tasks import HELDOUT, METHODS, TASKS, Contender
 from datamodules.core.downloads import data_directory
 from datamodules.core.errors import InputError
 from study.core.records import INFERENCES, Inference
 
 RESULTS = Path(__file__).parents[2] / "docs" / "results" / "regret"
+TITLES = {"mc": "under sampling", "mean": "with dropout off, after temperature scaling"}
 GROUPS = {
     "development": [name for name, task in TASKS.items() if task.is_development],
     "held-out": [name for name, task in TASKS.items() if not task.is_development],

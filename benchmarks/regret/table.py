@@ -11,10 +11,18 @@ from benchmarks.regret.measures import Regret, odds_spread, regrets
 from benchmarks.regret.tasks import GUESSES, HELDOUT, OTHER_STARTS, USUAL_START, Contender, Task
 from study.core.records import Inference
 
-TITLES = {"mc": "under sampling", "mean": "with dropout off, after temperature scaling"}
-_GUESSES = [f"guess {rate:g}" for rate in GUESSES]
+
+def _column(contender: Contender) -> str:
+    if contender.method == "fixed":
+        return f"guess {contender.p:g}"
+    if contender.method == HELDOUT and contender.p != USUAL_START:
+        return f"From {contender.p:g}"
+    return contender.method
+
+
+_GUESSES = [_column(Contender("fixed", rate)) for rate in GUESSES]
 _METHODS = [*_GUESSES, "search", "late", "concrete", HELDOUT]
-_STARTS = [f"From {start:g}" for start in OTHER_STARTS]
+_STARTS = [_column(Contender(HELDOUT, start)) for start in OTHER_STARTS]
 
 
 class _TaskResult(NamedTuple):
@@ -53,14 +61,6 @@ def tables(
     if not finished:
         return []
     return [_methods_table(finished), _starts_table(finished), _grids_table(finished)]
-
-
-def _column(contender: Contender) -> str:
-    if contender.method == "fixed":
-        return f"guess {contender.p:g}"
-    if contender.method == HELDOUT and contender.p != USUAL_START:
-        return f"From {contender.p:g}"
-    return contender.method
 
 
 def _methods_table(tasks: Sequence[_TaskResult]) -> str:
