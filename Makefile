@@ -44,6 +44,7 @@ QUICK ?= runs/quick
 figures: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.doc_figures $(QUICK)
 	$(BIN)/python -m benchmarks.rules_figure
+	$(BIN)/python -m benchmarks.entropy_figure
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -18,8 +18,6 @@ train:
   balance: 1.1
 validation:
   checks: 5
-  samples: 2
-  rows: 16
 grid:
   rates: [0.0, 0.05, 0.1, 0.2, 0.4] # Two trainings are shared with `none` and `fixed`.
 search:

@@ -13,12 +13,9 @@ def tables() -> dict[str, list[str]]:
         "results-tables.md": searches,
         "rivals.md": rivals,
         "results-transformers.md": transformers,
+        "results-camvid.md": camvid,
         "claims.md": claims,
     }
     texts = {page: list(map(markdown, module.frames())) for page, module in pages.items()}
     deployed = summary(RESULTS / "deployment", [*GROUPS["development"], *GROUPS["uci"]])
-    return texts | {
-        "results-camvid.md": camvid.texts(),
-        "regret.md": regret.texts(),
-        "results-deployment.md": deployed,
-    }
+    return texts | {"regret.md": regret.texts(), "results-deployment.md": deployed}

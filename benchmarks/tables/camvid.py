@@ -1,34 +1,80 @@
-"""The report's own tables of the segmentation studies, from their kept records."""
+"""The segmentation studies: each method's scores, and `concrete` by entropy weight and by start."""
+
+import pandas as pd
 
 from benchmarks.compact import RESULTS
-from study.analysis.options import Options
-from study.analysis.problem import problems
-from study.analysis.selection import Selection
-from study.report.formats import Table
-from study.report.segmentation import class_table, iou_table
-from study.report.sweep_table import sweep_table
-from study.report.tables import rates_table
+from benchmarks.tables.cells import OURS, PAPERS
+from study.report.numbers import Estimate
 from study.store.folder import StudyFolder
+from study.store.tables import StudyTables
 
-_ORDER = "none", "none+scaled", "fixed", "grid", "concrete", "concrete-heldout"
+# The first five are the rows of the paper's table.
+_ROWS = [
+    ("none", "mean"),
+    ("fixed", "mean"),
+    ("fixed", "mc"),
+    (PAPERS, "mean"),
+    (PAPERS, "mc"),
+    (OURS, "mean"),
+    (OURS, "mc"),
+    ("grid", "mean"),
+    ("grid", "mc"),
+    ("none+scaled", "mean"),
+]
+_INFERENCE_LABELS = {"mean": "off", "mc": "sampled"}
 
 
-def texts() -> list[str]:
-    starts = sweep_table(_selected("camvid-starts"), "init_p")
-    at_papers_factor = _scores("camvid-entropy")[0]
-    tables = [at_papers_factor, *_scores("camvid-cpu"), starts, *_scores("camvid-pretrained")]
-    return [table.markdown().strip() for table in tables]
+def frames() -> list[pd.DataFrame]:
+    return [
+        _methods("camvid-cpu"),
+        _sweep("camvid-entropy", "kl.entropy_weight", "entropy weight"),
+        _sweep("camvid-starts", "init_p", "starting rate"),
+        _methods("camvid-pretrained"),
+    ]
 
 
-def _scores(name: str) -> list[Table]:
-    selection = _selected(name)
-    (problem,) = problems(selection)
-    return [iou_table(problem), rates_table([problem]), class_table(problem)]
+def stored(study: str) -> StudyFolder:
+    """Open the stored records of a segmentation study."""
+    return StudyFolder.existing(RESULTS / study)
 
 
-def _selected(name: str) -> Selection:
-    folder = StudyFolder.existing(RESULTS / name)
-    present = Selection([folder]).methods
-    methods = [method for method in _ORDER if method in present]
-    # The docs call methods by their config names.
-    return Selection([folder], Options(methods=methods, labels={m: m for m in methods}))
+def swept_values(folder: StudyFolder, key: str) -> dict[str, float]:
+    """Return the value of the swept key in each of the folder's conditions."""
+    return {arm.condition: arm.settings[key] for arm in folder.manifest.arms}
+
+
+def _methods(study: str) -> pd.DataFrame:
+    runs = StudyTables.of(stored(study)).results.groupby(["method", "inference"])
+    one_training = runs.get_group(("none", "mean")).passes.mean()
+    rows = []
+    for method, inference in _ROWS:
+        own = runs.get_group((method, inference))
+        labels = {"method": method, "Dropout at test time": _INFERENCE_LABELS[inference]}
+        compute = {"Compute": f"{own.passes.mean() / one_training:.1f}"}
+        rows.append(labels | _scores(own) | compute)
+    return pd.DataFrame(rows).set_index("method")
+
+
+def _sweep(study: str, key: str, title: str) -> pd.DataFrame:
+    """Return the scores under sampling, and the range of the saved models' rates, by value."""
+    folder = stored(study)
+    tables = StudyTables.of(folder)
+    sampled = tables.results.query("inference == 'mc'")
+    rows = {}
+    for condition, value in sorted(swept_values(folder, key).items(), key=lambda item: item[1]):
+        runs = sampled[sampled.condition == condition]
+        rates = tables.dropout[tables.dropout.condition == condition].groupby("layer").p.median()
+        rows[f"{value:g}"] = _scores(runs) | {
+            "Lowest rate": f"{rates.min():.3f}",
+            "Highest rate": f"{rates.max():.3f}",
+            "Seeds": str(len(runs)),
+        }
+    return pd.DataFrame(rows).T.rename_axis(title)
+
+
+def _scores(runs: pd.DataFrame) -> dict[str, str]:
+    return {
+        "mIoU (%) ↑": str(Estimate.of(100 * runs.miou)),
+        "NLL ↓": str(Estimate.of(runs.nll)),
+        "Calibration RMSE ↓": str(Estimate.of(runs.calibration_rmse)),
+    }
