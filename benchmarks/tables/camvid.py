@@ -21,12 +21,14 @@ _ROWS = [
     ("grid", "mc"),
     ("none+scaled", "mean"),
 ]
+_COMPARED = ["none", "none+scaled", "fixed", PAPERS, OURS]
 _INFERENCE_LABELS = {"mean": "off", "mc": "sampled"}
 
 
 def frames() -> list[pd.DataFrame]:
     return [
         _methods("camvid-cpu"),
+        _with_default_tolerance(),
         _sweep("camvid-entropy", "kl.entropy_weight", "entropy weight"),
         _sweep("camvid-starts", "init_p", "starting rate"),
         _methods("camvid-pretrained"),
@@ -53,6 +55,25 @@ def _methods(study: str) -> pd.DataFrame:
         compute = {"Compute": f"{own.passes.mean() / one_training:.1f}"}
         rows.append(labels | _scores(own) | compute)
     return pd.DataFrame(rows).set_index("method")
+
+
+def _with_default_tolerance() -> pd.DataFrame:
+    """Return the scores of `camvid-cpu` under sampling, with the default `validation.tolerance`.
+
+    A run whose last checkpoint was its best saves that one under any tolerance. Each of the others
+    was trained again, in `camvid-tolerance`.
+    """
+    original = stored("camvid-cpu")
+    compared = [run for run in original.finished_runs() if run.arm.method in _COMPARED]
+    unaffected = [run for run in compared if run.chosen.best.step == run.chosen.steps]
+    repeated = StudyTables.of(stored("camvid-tolerance")).results
+    runs = pd.concat([StudyTables(original.manifest, unaffected).results, repeated])
+    sampled = runs.query("inference == 'mc'").groupby("method")
+    rows = {}
+    for method in _COMPARED:
+        own = sampled.get_group(method)
+        rows[method] = _scores(own) | {"Seeds": str(len(own))}
+    return pd.DataFrame(rows).T.rename_axis("method")
 
 
 def _sweep(study: str, key: str, title: str) -> pd.DataFrame:
