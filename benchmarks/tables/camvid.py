@@ -3,8 +3,7 @@
 import pandas as pd
 
 from benchmarks.compact import RESULTS
-from benchmarks.tables.cells import OURS, PAPERS
-from study.report.numbers import Estimate
+from benchmarks.tables.cells import OURS, PAPERS, estimate
 from study.store.folder import StudyFolder
 from study.store.tables import StudyTables
 
@@ -95,7 +94,7 @@ def _sweep(study: str, key: str, title: str) -> pd.DataFrame:
 
 def _scores(runs: pd.DataFrame) -> dict[str, str]:
     return {
-        "mIoU (%) ↑": str(Estimate.of(100 * runs.miou)),
-        "NLL ↓": str(Estimate.of(runs.nll)),
-        "Calibration RMSE ↓": str(Estimate.of(runs.calibration_rmse)),
+        "mIoU (%) ↑": estimate(100 * runs.miou),
+        "NLL ↓": estimate(runs.nll),
+        "Calibration RMSE ↓": estimate(runs.calibration_rmse),
     }

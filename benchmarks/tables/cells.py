@@ -19,7 +19,7 @@ def means(values: pd.DataFrame) -> pd.DataFrame:
 
 
 def estimates(values: pd.DataFrame) -> pd.DataFrame:
-    return values.groupby("dataset").agg(_estimate)
+    return values.groupby("dataset").agg(estimate)
 
 
 def differences(values: pd.DataFrame, correlation: float, places: int = 2) -> pd.DataFrame:
@@ -48,5 +48,6 @@ def markdown(frame: pd.DataFrame) -> str:
     return markdown_table([corner, *frame], frame.itertuples())
 
 
-def _estimate(seeds: "pd.Series[float]") -> str:
+def estimate(seeds: "pd.Series[float]") -> str:
+    """Write the mean over seeds and its standard error. A failed seed leaves no mean."""
     return str(Estimate(seeds.mean(skipna=False), seeds.std() / len(seeds) ** 0.5))
