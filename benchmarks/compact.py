@@ -1,16 +1,15 @@
 """Adds finished study folders, the arguments, to the compact results in docs/results/."""
 
 import sys
-from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.paths import RESULTS
 from benchmarks.records import keep_records
 from study.core.records import INFERENCES
 from study.store.folder import StudyFolder
 from study.store.tables import StudyTables
 
-RESULTS = Path(__file__).parents[1] / "docs" / "results"
 RUN = ["dataset", "method", "condition", "seed"]
 COLUMNS = {
     "uci": ["nll", "rmse", "coverage_95", "passes"],

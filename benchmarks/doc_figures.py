@@ -6,20 +6,19 @@ The argument is the folder of the default study, for the README's overview.
 import sys
 from pathlib import Path
 
+from benchmarks.paths import FIGURES, RESULTS
 from study import figure
-
-DOCS = Path(__file__).parents[1] / "docs"
 
 
 def redraw(default_study: Path) -> None:
     """Save each picture from its study folder and its kind of figure."""
     pictures = {
         "overview": (default_study, "overview"),
-        "reliability-camvid": (DOCS / "results/camvid-cpu", "reliability"),
-        "rates-camvid": (DOCS / "results/camvid-starts", "rates"),
+        "reliability-camvid": (RESULTS / "camvid-cpu", "reliability"),
+        "rates-camvid": (RESULTS / "camvid-starts", "rates"),
     }
     for name, (folder, kind) in pictures.items():
-        path = DOCS / "figures" / f"{name}.png"
+        path = FIGURES / f"{name}.png"
         figure(folder, kind).savefig(path, dpi=250, metadata={"Software": None})
 
 

@@ -3,19 +3,18 @@
 It reads the stored runs, and trains nothing. Run it with `python -m benchmarks.entropy_figure`.
 """
 
-from pathlib import Path
-
 import pandas as pd
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks.paths import FIGURES
 from benchmarks.tables.camvid import stored, swept_values
 from study.report.figures.palette import looks
 from study.report.figures.style import PAPER
 from study.store.tables import StudyTables
 
-PICTURE = Path(__file__).parents[1] / "docs/figures/entropy-camvid.png"
+PICTURE = FIGURES / "entropy-camvid.png"
 PANELS = {"calibration_rmse": "calibration RMSE (lower is better)", "miou": "mIoU (%)"}
 BASELINES = {"fixed": "fixed rate of 0.2", "none": "no dropout"}
 LOOKS = looks(["concrete", *BASELINES])

@@ -24,7 +24,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks.release import RELEASE, ROOT, check_out, timer_in
+from benchmarks.paths import ROOT
+from benchmarks.release import RELEASE, check_out, timer_in
 from datamodules.builtin.text import shakespeare
 from datamodules.core.downloads import data_directory
 from datamodules.core.precision import has_bfloat16

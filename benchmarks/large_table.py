@@ -15,6 +15,8 @@ import psutil
 import pyarrow
 from pyarrow import csv
 
+from benchmarks.paths import RUN_STUDY
+
 SHORT = ("methods=fixed,concrete-heldout", "seeds=2", "train.steps=500", "test.samples=10")
 
 
@@ -28,8 +30,7 @@ def measure(rows: int, folder: Path) -> tuple[float, float]:
     path = folder / f"{rows}.csv"
     csv.write_csv(pyarrow.table({**columns, "y": np.sin(x).sum(0)}), path)
 
-    script = Path(__file__).parents[1] / "run_study.py"
-    command = [sys.executable, str(script), "run", "--table", str(path), "--target", "y", *SHORT]
+    command = [sys.executable, str(RUN_STUDY), "run", "--table", str(path), "--target", "y", *SHORT]
     start, peak = time.perf_counter(), 0
     driver = psutil.Popen([*command, "--workers=2"], cwd=folder, stdout=subprocess.DEVNULL)
     while driver.poll() is None:

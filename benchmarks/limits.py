@@ -13,10 +13,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from PIL import Image
 
+from benchmarks.paths import ROOT, RUN_STUDY
 from datamodules.core.limits import LIMITS
 
 MEMORY_CAP = 4 << 30
-_SCRIPT = Path(__file__).parents[1] / "run_study.py"
 
 
 def _table(header: str, rows: list[str], times: int = 1, *settings: str) -> list[str]:
@@ -85,7 +85,7 @@ INPUTS: dict[str, Callable[[int], list[str]]] = {
 def seconds_to_refuse(what: str, arguments: list[str]) -> float:
     start = time.perf_counter()
     ended = subprocess.run(
-        [sys.executable, str(_SCRIPT), "run", *arguments, "--workers=0"],
+        [sys.executable, str(RUN_STUDY), "run", *arguments, "--workers=0"],
         capture_output=True,
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP)),
@@ -102,7 +102,7 @@ def main() -> None:
             os.chdir(folder)
             arguments = INPUTS[what](LIMITS[what] + 1)
             print(f"{what:24}{seconds_to_refuse(what, arguments):5.1f} s", flush=True)
-            os.chdir(_SCRIPT.parent)
+            os.chdir(ROOT)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,8 @@ from tempfile import TemporaryDirectory
 
 from requests import post
 
-from benchmarks.release import RELEASE, ROOT, check_out, environment_for
+from benchmarks.paths import ROOT
+from benchmarks.release import RELEASE, check_out, environment_for
 from study.commands.preparation import prepare
 from study.core.records import Record
 from study.core.requests import FitRequest, Request

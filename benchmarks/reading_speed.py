@@ -18,7 +18,8 @@ import pyarrow
 from PIL import Image
 from pyarrow import csv
 
-from benchmarks.release import RELEASE, ROOT, check_out
+from benchmarks.paths import ROOT
+from benchmarks.release import RELEASE, check_out
 
 ROWS = 1_000_000
 IMAGES = 50_000

@@ -4,7 +4,6 @@ The network has one shared rate, so that a sweep of fixed rates shows all that a
 Run it with `python -m benchmarks.rules_figure`.
 """
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -13,11 +12,12 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
+from benchmarks.paths import FIGURES
 from study import RateOptimizer, convert, dropout_rates, mc_predict
 from study.report.figures.palette import INK, looks
 from study.report.figures.style import PAPER
 
-PICTURE = Path(__file__).parents[1] / "docs/figures/two-rules.png"
+PICTURE = FIGURES / "two-rules.png"
 STEPS, BATCH_SIZE, TRAINING_ROWS, VALIDATION_ROWS = 800, 50, 300, 300
 LENGTH_SCALE = 0.1
 STARTS = (0.02, 0.2, 0.7)

@@ -111,7 +111,9 @@ def compare(model: str, checkouts: list[Path]) -> None:
 
 
 def main() -> None:
-    from benchmarks.release import RELEASE, ROOT, check_out  # An earlier commit may lack it.
+    # These are imported late, since this file also runs in an earlier commit that lacks them.
+    from benchmarks.paths import ROOT
+    from benchmarks.release import RELEASE, check_out
 
     commit = sys.argv[1] if len(sys.argv) > 1 else RELEASE
     print(f"| Network | Path | Seconds an image at {commit} | Now | Speed |")

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from benchmarks.markdown import markdown_table
 from study import load_predictions
 from study.commands.preparation import prepare
 from study.scheduling.scheduler import Listener, Scheduler
@@ -106,15 +107,11 @@ def _cells(kind: str, folder: Path) -> list[str]:
 
 
 def main() -> None:
-    lines = [
-        ["Targets", "Training rows", *LIKELIHOODS],
-        [":--", "--:", *["--:"] * len(LIKELIHOODS)],
-    ]
+    rows = []
     for kind in KINDS:
         with TemporaryDirectory() as folder:
-            lines.append([kind, *_cells(kind, Path(folder))])
-    for line in lines:
-        print("| " + " | ".join(line) + " |")
+            rows.append([kind, *_cells(kind, Path(folder))])
+    print(markdown_table(["Targets", "Training rows", *LIKELIHOODS], rows))
 
 
 if __name__ == "__main__":

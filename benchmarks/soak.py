@@ -23,6 +23,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 import psutil
 
+from benchmarks.paths import ROOT, RUN_STUDY
 from study.core.records import FORMAT
 from study.posthoc import STEPS
 
@@ -32,13 +33,12 @@ STUDY = (
     *("search.trials=8", "train.steps=200", "test.samples=10", "train.device=cpu"),
 )
 LATER_MOMENTS = ("mlflow write", "worker", "job")
-_SCRIPT = Path(__file__).parents[1] / "run_study.py"
-_FORMAT_1 = _SCRIPT.parent / "tests/fixtures/format-1/diabetes"
+_FORMAT_1 = ROOT / "tests/fixtures/format-1/diabetes"
 
 
 def start(folder: Path, arguments: Sequence[str]) -> psutil.Popen:
     """Start the command `run` on this folder, and return its process, the driver."""
-    command = [sys.executable, str(_SCRIPT), "run", *arguments, "--workers=1", f"--out={folder}"]
+    command = [sys.executable, str(RUN_STUDY), "run", *arguments, "--workers=1", f"--out={folder}"]
     # After a kill, the workers' helper process warns of the semaphores that it then cleans up.
     quiet = os.environ | {"PYTHONWARNINGS": "ignore:resource_tracker"}
     return psutil.Popen(command, env=quiet, stdout=subprocess.DEVNULL)

@@ -19,7 +19,8 @@ import numpy as np
 import torch
 
 from benchmarks import usual
-from benchmarks.release import RELEASE, ROOT, check_out, timer_in
+from benchmarks.paths import ROOT
+from benchmarks.release import RELEASE, check_out, timer_in
 from datamodules.tables.table import Table
 from study.config.budget import with_budget
 from study.config.loading import load_study
@@ -31,6 +32,7 @@ from study.engines.stack import library
 SEEDS = 20
 STEPS = 400
 ROUNDS = 5
+TURNS = 15  # The short turns of a comparison with another commit.
 METHODS = {"fixed": "fixed", "concrete": "elbo", "concrete-heldout": "heldout"}
 
 TIMER = """
@@ -76,7 +78,7 @@ def stacked_step(work: Setup, rule: str) -> float:
     return sum(record.seconds for record, _ in fit(work, specs)) / (SEEDS * STEPS)
 
 
-def against_commit(commit: str, rounds: int = 15) -> None:
+def against_commit(commit: str) -> None:
     """Compare the two stacks in short turns, since a virtual machine's speed drifts in seconds."""
     with TemporaryDirectory() as folder, ExitStack() as processes:
         timers = [
@@ -85,7 +87,7 @@ def against_commit(commit: str, rounds: int = 15) -> None:
         ]
         print(f"{'us/step':26}{commit:>10}{'now':>8}{'ratio':>8}  quartiles")
         for path, (method, rule) in product(("torch", "compiled"), METHODS.items()):
-            pairs = [[timer(f"{path} {rule}") for timer in timers] for _ in range(1 + rounds)]
+            pairs = [[timer(f"{path} {rule}") for timer in timers] for _ in range(1 + TURNS)]
             before, now = 1e6 * np.array(pairs[1:]).T  # The first round pays for first uses.
             low, ratio, high = np.quantile(now / before, [0.25, 0.5, 0.75])
             print(

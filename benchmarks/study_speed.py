@@ -23,7 +23,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from benchmarks.release import RELEASE, ROOT, check_out, environment_for
+from benchmarks.paths import ROOT
+from benchmarks.release import RELEASE, check_out, environment_for
 from datamodules.builtin import generated
 from study.config.budget import with_budget
 from study.config.loading import load_study

@@ -22,7 +22,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from benchmarks.release import ROOT, environment_for
+from benchmarks.paths import ROOT
+from benchmarks.release import environment_for
 from study.config.durations import seconds_in
 
 TOLERANCE = 0.1

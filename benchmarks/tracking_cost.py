@@ -13,7 +13,8 @@ from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.release import ROOT, children_processor_seconds, environment_for
+from benchmarks.paths import ROOT
+from benchmarks.release import children_processor_seconds, environment_for
 
 ROUNDS = 2
 _RUN = "from study.cli import main; main()"

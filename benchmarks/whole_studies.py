@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from benchmarks.release import RELEASE, ROOT, check_out, children_processor_seconds, environment_for
+from benchmarks.paths import ROOT
+from benchmarks.release import RELEASE, check_out, children_processor_seconds, environment_for
 
 EQUAL_WORK = "methods=none,fixed,search,concrete,concrete-heldout sweep=null search.prune=false"
 TABLE = "datasets=terraces-1k per_dataset=null seeds=10 search.trials=10 train.steps=3000"

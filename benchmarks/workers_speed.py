@@ -7,16 +7,16 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from benchmarks.paths import RUN_STUDY
 
 PART = ("datasets=concrete", "methods=search,search-layerwise", "search.trials=5", "sweep=null")
 
 
 def seconds(*worker_counts: int) -> float:
     """Run one study for each count of workers, all at once, and return the seconds they take."""
-    script = Path(__file__).parents[1] / "run_study.py"
-    command = [sys.executable, str(script), "run", "uci", *(sys.argv[1:] or PART)]
+    command = [sys.executable, str(RUN_STUDY), "run", "uci", *(sys.argv[1:] or PART)]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     with TemporaryDirectory() as folder:
         start = time.perf_counter()

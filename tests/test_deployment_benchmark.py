@@ -6,9 +6,16 @@ import pandas as pd
 import pytest
 
 from benchmarks.deployment import scoring, tables
+from benchmarks.deployment.__main__ import main
 from benchmarks.deployment.summary import QUESTIONS, summary
 from study import load_model
 from tests.helpers import TINY, record
+
+
+def test_other_settings_cannot_replace_the_published_scores(capsys):
+    with pytest.raises(SystemExit):
+        main(["summary", "growth-300", "--set", "seeds=2"])
+    assert "needs --results" in capsys.readouterr().err
 
 
 def test_it_holds_back_three_tenths_or_the_middle_third_of_a_feature(tmp_path):

@@ -12,6 +12,7 @@ import torch
 import yaml
 from torch import nn
 
+from benchmarks.tables import camvid
 from benchmarks.tables import tables as result_tables
 from datamodules.core.limits import LIMITS
 from study import metrics
@@ -51,6 +52,12 @@ def test_the_config_reference_is_current():
 def test_the_tables_of_results_are_those_of_the_kept_runs():
     for page, texts in result_tables().items():
         assert [text for text in texts if text not in (ROOT / "docs" / page).read_text()] == []
+
+
+def test_a_camvid_seed_that_was_trained_again_counts_once(monkeypatch):
+    original = camvid.stored("camvid-cpu")
+    monkeypatch.setattr(camvid, "stored", lambda study: original)
+    assert set(camvid._with_default_tolerance().Seeds) == {"3"}
 
 
 def test_the_limits_are_current():

@@ -125,6 +125,11 @@ def test_the_spread_of_odds_passes_over_small_rates():
     assert odds_spread(pd.DataFrame(starts), "mc") == pytest.approx(4)
 
 
+def test_the_spread_of_odds_waits_for_the_other_starts():
+    usual = rows(HELDOUT, 0.1, [1, 1, 1], rates="0.2")
+    assert odds_spread(pd.DataFrame(usual), "mc") is None
+
+
 def test_merged_rows_replace_only_their_own(tmp_path):
     results.merge(path := tmp_path / "task.csv", rows("late", 0.2, [1.0, math.inf], rates="0.2"))
     results.merge(path, rows("late", 0.2, [3.0]))

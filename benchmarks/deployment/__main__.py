@@ -4,6 +4,7 @@ import argparse
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,14 +14,15 @@ import pandas as pd
 from benchmarks.deployment import tables
 from benchmarks.deployment.scoring import score_release, score_study
 from benchmarks.deployment.summary import summary
-from benchmarks.release import RELEASE, ROOT, check_out, environment_for
+from benchmarks.paths import DEPLOYMENT_RESULTS, ROOT
+from benchmarks.release import RELEASE, check_out, environment_for
 from datamodules.core.downloads import data_directory
 from datamodules.core.errors import InputError
 from study.core.atomic import write_atomically
 
 
-def main() -> None:
-    options = _parse_arguments()
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parse_arguments(arguments)
     names = [name for word in options.tables for name in tables.GROUPS.get(word, [word])]
     failed = []
     if options.command == "run":
@@ -31,7 +33,7 @@ def main() -> None:
         sys.exit(f"These studies failed, and their logs are in {options.work}: {', '.join(failed)}")
 
 
-def _parse_arguments() -> argparse.Namespace:
+def _parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.deployment", description=__doc__)
     parser.add_argument("command", choices=["run", "summary"])
     every_table = [name for group in tables.GROUPS.values() for name in group]
@@ -42,10 +44,7 @@ def _parse_arguments() -> argparse.Namespace:
         "--work", type=Path, default=ROOT / "runs/deployment", help="the folder for the studies"
     )
     parser.add_argument(
-        "--results",
-        type=Path,
-        default=ROOT / "docs/results/deployment",
-        help="the folder for the scores",
+        "--results", type=Path, default=DEPLOYMENT_RESULTS, help="the folder for the scores"
     )
     parser.add_argument(
         "--set", nargs="+", default=[], metavar="KEY=VALUE", help="settings for all studies"
@@ -57,7 +56,10 @@ def _parse_arguments() -> argparse.Namespace:
         metavar="KEY=VALUE",
         help="settings that say how to read a table, which the release's studies do not get",
     )
-    return parser.parse_args()
+    options = parser.parse_args(arguments)
+    if options.set and options.results.resolve() == DEPLOYMENT_RESULTS.resolve():
+        parser.error("--set changes the studies, so it needs --results with a folder of your own.")
+    return options
 
 
 def _run_table(name: str, options: argparse.Namespace) -> list[str]:

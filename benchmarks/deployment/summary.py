@@ -1,4 +1,4 @@
-"""Writes the stored results as Markdown tables, each with the figures that have a target."""
+"""Writes the stored results as Markdown tables."""
 
 import json
 from collections.abc import Iterable, Sequence

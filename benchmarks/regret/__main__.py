@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from benchmarks.paths import REGRET_RESULTS
 from benchmarks.regret import results
 from benchmarks.regret.table import tables
 from benchmarks.regret.tasks import HELDOUT, METHODS, TASKS, Contender
@@ -11,7 +12,6 @@ from datamodules.core.downloads import data_directory
 from datamodules.core.errors import InputError
 from study.core.records import INFERENCES, Inference
 
-RESULTS = Path(__file__).parents[2] / "docs" / "results" / "regret"
 TITLES = {"mc": "under sampling", "mean": "with dropout off, after temperature scaling"}
 GROUPS = {
     "development": [name for name, task in TASKS.items() if task.is_development],
@@ -32,12 +32,12 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--redo", action="store_true", help="Train anew, as after a change to a method's code.")
     add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="Change the studies' settings.")
     add("--out", type=Path, default=Path("runs/regret"), help="Where the study folders go.")
-    add("--results", type=Path, default=RESULTS, help="Where each task's CSV file is.")
+    add("--results", type=Path, default=REGRET_RESULTS, help="Where each task's CSV file is.")
     add("--data-dir", type=Path)
     options = parser.parse_args(arguments)
     names = (name for given in options.tasks for name in GROUPS.get(given, [given]))
     options.tasks = list(dict.fromkeys(names))
-    if options.set and options.results.resolve() == RESULTS.resolve():
+    if options.set and options.results.resolve() == REGRET_RESULTS.resolve():
         parser.error("--set changes the tasks, so it needs --results with a folder of your own.")
     if options.set and "cora" in options.tasks:
         parser.error("cora is no study, so --set cannot reach it. Name the other tasks.")
@@ -45,7 +45,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def trainer_for(name: str, options: argparse.Namespace) -> results.Train:
-    """The imports are late, since printing the tables needs no torch."""
+    """Return the function that trains this task's contenders."""
+    # The imports are late, since printing the tables needs no torch.
     data_dir = data_directory(options.data_dir).absolute()
     if TASKS[name].study is None:
         from benchmarks.regret.cora import Cora

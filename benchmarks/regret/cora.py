@@ -97,7 +97,7 @@ class Cora:
         return Training(best, lowest_nll_off, passes, _rates(model))
 
     def _fit_twice(self, contender: Contender, seed: int) -> Training:
-        """Do for dropout off what a study does with `heldout.retrain`."""
+        """Train again at one shared learned rate, and keep the better network, as a study does."""
         learned = self.fit(contender, "mean", seed)
         retrained = self.fit(Contender("fixed", shared_rate(learned.last_rates)), "mean", seed)
         return _best_of([learned, retrained])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks.regret.tasks import GUESSES, HELDOUT, Contender, Task
+from benchmarks.regret.tasks import GUESSES, HELDOUT, OTHER_STARTS, Contender, Task
 from study.core.records import Inference
 
 _LEAST_REPORTED_RATE = 0.05
@@ -21,7 +21,7 @@ class Regret(NamedTuple):
 
 
 def regrets(rows: pd.DataFrame, task: Task, inference: Inference) -> dict[Contender, Regret]:
-    """Return the regret of each contender that has all seeds; of none until the grid has them."""
+    """Return the regret of each contender that has all seeds, once the whole grid has them."""
     found = {each: _rows_of(rows, each, inference, task) for each in task.contenders(inference)}
     complete = {contender: own for contender, own in found.items() if own is not None}
     grid = [Contender("fixed", p) for p in task.grid]
@@ -71,10 +71,10 @@ def odds_spread(rows: pd.DataFrame, inference: Inference) -> float | None:
     """Return the largest factor between the odds of one held-out rate, over seeds and starts.
 
     A rate counts if its median, which a report would print, is above 0.05. Without such a rate
-    the factor is 1.
+    the factor is 1. It is None until the other starts have run.
     """
     runs = rows[(rows.method == HELDOUT) & (rows.inference == inference) & (rows.rates != "")]
-    if len(runs) < 2:
+    if not set(OTHER_STARTS) <= set(runs.p):
         return None
     rates = np.array([listed.split() for listed in runs.rates], dtype=float)
     rates = rates[:, np.median(rates, 0) > _LEAST_REPORTED_RATE]

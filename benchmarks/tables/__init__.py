@@ -1,8 +1,8 @@
 """The docs' tables, from the compact results: `python -m benchmarks.tables` prints them."""
 
-from benchmarks.compact import RESULTS
 from benchmarks.deployment.summary import summary
 from benchmarks.deployment.tables import GROUPS
+from benchmarks.paths import DEPLOYMENT_RESULTS
 from benchmarks.tables import camvid, claims, regret, rivals, searches, transformers
 from benchmarks.tables.cells import markdown
 
@@ -17,5 +17,5 @@ def tables() -> dict[str, list[str]]:
         "claims.md": claims,
     }
     texts = {page: list(map(markdown, module.frames())) for page, module in pages.items()}
-    deployed = summary(RESULTS / "deployment", [*GROUPS["development"], *GROUPS["uci"]])
+    deployed = summary(DEPLOYMENT_RESULTS, [*GROUPS["development"], *GROUPS["uci"]])
     return texts | {"regret.md": regret.texts(), "results-deployment.md": deployed}

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from benchmarks.compact import RESULTS
+from benchmarks.paths import RESULTS
 from benchmarks.tables.cells import OURS, PAPERS, estimate
 from study.store.folder import StudyFolder
 from study.store.tables import StudyTables
@@ -67,6 +67,7 @@ def _with_default_tolerance() -> pd.DataFrame:
     unaffected = [run for run in compared if run.chosen.best.step == run.chosen.steps]
     repeated = StudyTables.of(stored("camvid-tolerance")).results
     runs = pd.concat([StudyTables(original.manifest, unaffected).results, repeated])
+    runs = runs.drop_duplicates(["method", "seed", "inference"], keep="last")
     sampled = runs.query("inference == 'mc'").groupby("method")
     rows = {}
     for method in _COMPARED:

@@ -1,4 +1,4 @@
-"""From runs to the cells of a Markdown table."""
+"""Turns runs into the cells of a Markdown table."""
 
 import pandas as pd
 

@@ -5,10 +5,10 @@ from functools import partial
 import pandas as pd
 
 from benchmarks.compact import kept
-from benchmarks.tables.cells import OURS, PAPERS, by_method, estimates
+from benchmarks.tables.cells import OURS, PAPERS, by_method, estimate, estimates
 from study.config.keys import as_typed, flatten
 from study.config.loading import load_study
-from study.report.numbers import Estimate, significant
+from study.report.numbers import significant
 
 _BY = ["dataset", "method"]
 _two_digits = partial(significant, digits=2)
@@ -71,7 +71,7 @@ def _rates(study: str, key: str) -> pd.DataFrame:
 
 def _prior(key: str, methods: list[str]) -> pd.DataFrame:
     runs = _swept("prior", key).query(f"method in {methods}")
-    table = runs.pivot_table("nll", "swept", _BY, lambda seeds: str(Estimate.of(seeds)))
+    table = runs.pivot_table("nll", "swept", _BY, estimate)
     return table.set_axis(table.columns.map(", ".join), axis=1).rename_axis(key.replace("_", " "))
 
 
@@ -93,5 +93,5 @@ def _agent() -> pd.DataFrame:
     halved = last.probe_epistemic < first.probe_epistemic / 2
     table.insert(1, "Seeds that halve it", halved.groupby(by).sum())
     returns = _swept("rl", "agent.transitions").groupby(by)["return"]
-    table["Return"] = returns.agg(lambda seeds: str(Estimate.of(seeds)))
+    table["Return"] = returns.agg(estimate)
     return table.set_axis(table.index.map(", ".join)).rename_axis("transitions, method")

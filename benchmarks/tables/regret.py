@@ -1,6 +1,6 @@
 """The regret benchmark's tables, for the tasks that have their whole grid."""
 
-from benchmarks.compact import RESULTS
+from benchmarks.paths import REGRET_RESULTS
 from benchmarks.regret import results
 from benchmarks.regret.table import tables
 from benchmarks.regret.tasks import TASKS
@@ -9,5 +9,5 @@ from study.core.records import INFERENCES
 
 def texts() -> list[str]:
     """Return the tables for each kind of inference."""
-    rows = {name: results.read(RESULTS / "regret" / f"{name}.csv") for name in TASKS}
+    rows = {name: results.read(REGRET_RESULTS / f"{name}.csv") for name in TASKS}
     return [text for inference in INFERENCES for text in tables(rows, TASKS, inference)]

@@ -6,7 +6,7 @@ from benchmarks.compact import kept
 from benchmarks.tables.cells import OURS, by_method, differences, means, scores
 from study.config.loading import load_study
 
-TEST_SHARE = 0.1  # Of a UCI split: the correlation between seeds.
+TEST_SHARE = 0.1  # A UCI split's test share, which is taken as the correlation between seeds.
 
 
 def frames() -> list[pd.DataFrame]:

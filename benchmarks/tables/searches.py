@@ -4,7 +4,7 @@ import pandas as pd
 
 from benchmarks.compact import kept
 from benchmarks.tables.cells import LAYERWISE, OURS, PAPERS, by_method, estimates, means
-from study.report.published import UCI
+from study.report.published import UCI, UCI_HEADER
 
 MAIN = ["none", "fixed", "search", LAYERWISE, PAPERS, OURS]
 STARTS = {"init_p=0.01": "From 0.01", "base": "From 0.1", "init_p=0.5": "From 0.5"}
@@ -28,7 +28,8 @@ def _published(runs: pd.DataFrame) -> pd.DataFrame:
         for metric, prefix in (("nll", "NLL: "), ("rmse", "RMSE: "))
     )
     nll["Best published"] = pd.Series({n: min(row, key=float) for n, row in UCI["nll"].items()})
-    rmse["The paper's"] = pd.Series({name: row[1] for name, row in UCI["rmse"].items()})
+    column = UCI_HEADER.index("Concrete (b)")
+    rmse["The paper's"] = pd.Series({name: row[column] for name, row in UCI["rmse"].items()})
     return nll.join(rmse)
 
 

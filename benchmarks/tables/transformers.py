@@ -31,8 +31,9 @@ def _starts(runs: pd.DataFrame) -> pd.DataFrame:
                 "NLL minus search": own["nll"] - search["nll"],
                 "The same, dropout off": own["nll_off"] - search["nll_off"],
             }
-            row = rows[f"{method} {start.lower()}"] = estimates(pd.DataFrame(less)).iloc[0]
+            row = estimates(pd.DataFrame(less)).iloc[0]
             row["Share of its compute"] = f"{own['passes'].mean() / search['passes'].mean():.2f}"
+            rows[f"{method} {start.lower()}"] = row
     return pd.DataFrame(rows).T.rename_axis("method")
 
 
@@ -48,8 +49,9 @@ def _entropy_weights(runs: pd.DataFrame) -> pd.DataFrame:
             "NLL minus search": by_method(runs, "nll", condition)[PAPERS] - search,
             "ECE": by_method(runs, "ece", condition)[PAPERS],
         }
-        row = rows[weight] = estimates(pd.DataFrame(own)).iloc[0]
+        row = estimates(pd.DataFrame(own)).iloc[0]
         medians = rates.xs(condition, level="condition").groupby("layer").p_last.median()
         row["Lowest rate"] = f"{medians.min():.3f}"
         row["Highest rate"] = f"{medians.max():.3f}"
+        rows[weight] = row
     return pd.DataFrame(rows).T.rename_axis("entropy weight")

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.core.errors import InputError
+from datamodules.core.names import counted
 from datamodules.images import files
 from datamodules.images.files import MAX_16_BIT, Window
 from datamodules.images.labels import Legend, mask_values
@@ -56,9 +57,9 @@ def refuse_further_pages(paths: Sequence[Path], headers: Sequence[files.Header])
     stacks = [path for path, header in zip(paths, headers, strict=True) if header.pages > 1]
     if stacks:
         raise InputError(
-            f"{stacks[0]} has several pages or frames ({len(stacks):,} file(s) do), but a file is "
-            "read as one image. Save each page as a file and keep them together with `group`, or "
-            "set pages=first to read only the first."
+            f"{stacks[0]} has several pages or frames, but a file is read as one image. This "
+            f"affects {counted(len(stacks), 'file')}. Save each page as a file and keep them "
+            "together with `group`, or set pages=first to read only the first."
         )
 
 

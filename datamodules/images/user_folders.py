@@ -11,7 +11,7 @@ import numpy as np
 from datamodules.core.digests import describe, digest_of
 from datamodules.core.errors import InputError
 from datamodules.core.limits import check_limit
-from datamodules.core.names import named, natural_order
+from datamodules.core.names import counted, named, natural_order
 from datamodules.core.sources import ImageSource
 from datamodules.core.splits import PART_NAMES, TRAIN, Indices
 from datamodules.images import checks, files
@@ -91,12 +91,11 @@ def load(source: ImageSource) -> ImageSet:
         ImageFolder(checksum, classes, found.labels, len(train), len(validation), window)
     )
     size, sizes = _size(headers, task)
-    in_sizes = f"{sizes:,} sizes" if sizes > 1 else "1 size"
     notes = (
         f"{len(paths):,} images, for {task} into {named(classes)}.",
         *found.notes,
         *split_notes,
-        f"They come in {in_sizes}, and are read at {size[0]} x {size[1]} "
+        f"They come in {counted(sizes, 'size')}, and are read at {size[0]} x {size[1]} "
         "unless images.size says otherwise.",
     )
     if window:

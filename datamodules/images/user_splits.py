@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from datamodules.core.errors import InputError
 from datamodules.core.groups import grouped_rows, has_groups, join
+from datamodules.core.names import counted
 from datamodules.core.sources import ImageSource
 from datamodules.core.splits import (
     PART_NAMES,
@@ -116,8 +117,9 @@ def _drawn_split(root: Path, strata: Indices, groups: Indices) -> Split:
     if _keeps_together(split, groups):
         return split
     if groups.max() < 2:
+        found = counted(int(groups.max()) + 1, "group")
         raise InputError(
-            f"The images in {root} form {groups.max() + 1} group(s), by `group` or as copies of "
+            f"The images in {root} form {found}, by `group` or as copies of "
             "each other, and a split needs at least 3. If the same images occur by nature, set "
             "group_copies=false."
         )

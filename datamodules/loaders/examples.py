@@ -19,6 +19,7 @@ from torch import Tensor
 from datamodules.core.columns import Numbers
 from datamodules.core.datamodule import Batch
 from datamodules.core.errors import InputError
+from datamodules.core.names import counted
 from datamodules.core.splits import PARTS, TEST, TRAIN, VALIDATION, Indices
 from datamodules.core.user_code import Code, reporting_user_errors
 from datamodules.loaders.hooks import Stage, apply_batch_hooks
@@ -123,8 +124,9 @@ class Examples:
         # A hook's `squeeze()` takes the only axis from the target of a batch of one.
         x, y = (torch.atleast_1d(member.detach().cpu()) for member in batch)
         if not x.shape[:1] == y.shape[:1] == (len(numbers),):
+            examples = counted(len(numbers), "example")
             raise InputError(
-                f"The collate function or a hook of {self.code} turns {len(numbers)} example(s) "
+                f"The collate function or a hook of {self.code} turns {examples} "
                 f"into inputs of shape {tuple(x.shape)} and targets of shape {tuple(y.shape)}. "
                 "The study counts examples, so both need one row for each."
             )

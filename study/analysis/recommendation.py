@@ -8,13 +8,10 @@ import pandas as pd
 
 from study.analysis.choice import choose
 from study.analysis.options import AGENT_ROPE
-from study.analysis.problem import Problem, compute_column, problems
-from study.analysis.selection import Selection
+from study.analysis.problem import Problem, compute_column
 from study.analysis.statistics import Comparison
 from study.methods import CHANCE, rank
 from study.metrics import METRICS
-from study.store.folder import StudyFolder
-from study.store.runs import BASE
 
 _TOLERANCE_SHARE = 0.2  # The tolerance, as a share of the region of equivalence.
 _CLEAR_ERRORS = 3  # A gain of so many standard errors is more than noise, however small it is.
@@ -26,11 +23,7 @@ _TOO_MANY_FAILURES = 0.5  # After this share of failed seeds, the others say lit
 class Recommendation:
     """The method to use on one dataset with one model. Scores are in the metric's own units."""
 
-    dataset: str
-    model: str
     method: str
-    condition: str
-    """Always the base condition, since most methods are not run under a swept one."""
     seeds: tuple[int, ...]
     """The seeds on which the method ended well."""
     rates: dict[str, float]
@@ -38,8 +31,6 @@ class Recommendation:
     metric: str
     expected_loss: float
     """How much worse than the truly best method it is expected to be. NaN with one seed."""
-    mean_score: float
-    """Its mean test score."""
     score: float
     """Its mean test score, corrected for the bias of being chosen on the same scores."""
     learned: bool
@@ -61,12 +52,6 @@ class Recommendation:
     """The methods that may yet prove better by enough to matter."""
     unreliable: tuple[str, ...]
     """The methods that diverged or crashed more often than this one, which counted against them."""
-
-
-def recommendations_in(folder: StudyFolder) -> dict[tuple[str, str], Recommendation]:
-    """Return the recommendations of a study folder, finished or not, by dataset and model."""
-    found = (recommend(problem) for problem in problems(Selection([folder])))
-    return {(each.dataset, each.model): each for each in found if each}
 
 
 def recommend(problem: Problem) -> Recommendation | None:
@@ -98,15 +83,11 @@ def recommend(problem: Problem) -> Recommendation | None:
     is_sure = (choice.expected_losses < tolerance).any()
     shortfalls = choice.expected_losses if is_sure else choice.means - choice.means.min()
     return Recommendation(
-        dataset=problem.dataset,
-        model=problem.model,
         method=method,
-        condition=BASE,
         seeds=tuple(int(seed) for seed in own_scores.index),
         rates=problem.saved_rates(method),
         metric=metric,
         expected_loss=expected_loss,
-        mean_score=float(own_scores.mean()),
         score=float(own_scores.mean()) + sign * optimism,
         learned=learned,
         noise_shape_only=_gains_by_noise_shape(problem, method),

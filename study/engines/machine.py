@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from datamodules.core.names import counted
 from study.core.specs import NetworkSpec
 
 TF32, AUTOTUNING = "TF32", "cuDNN autotuning"
@@ -31,9 +32,8 @@ def describe(device: torch.device, bfloat16: bool = False, tuning: Sequence[str]
     if device.type == "cuda":
         settings = "".join(f", {name}" for name in tuning)
         return f"cuda ({torch.cuda.get_device_name(device)}{precision}{settings})"
-    threads = torch.get_num_threads()
-    noun = "threads" if threads > 1 else "thread"
-    return f"cpu ({_processor()}, {threads} {noun}{precision})"
+    threads = counted(torch.get_num_threads(), "thread")
+    return f"cpu ({_processor()}, {threads}{precision})"
 
 
 def gpu_tuning(spec: NetworkSpec) -> tuple[str, ...]:

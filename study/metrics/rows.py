@@ -18,9 +18,9 @@ from study.likelihoods.gaussian import Mixture
 _MOST_CLASSES = 100  # With more, the probabilities of all rows would outweigh the study.
 
 
-def described(prediction: Prediction, centre: float = 0.0, scale: float = 1.0) -> Arrays:
-    """Return each row's prediction and uncertainties, in the target's own units."""
-    columns = _columns(prediction, centre, scale)
+def described(prediction: Probabilities) -> Arrays:
+    """Return each row's likeliest class, its probabilities and its uncertainties."""
+    columns = _columns(prediction, centre=0.0, scale=1.0)
     return {name: values.cpu().numpy() for name, values in columns.items()}
 
 

@@ -11,7 +11,7 @@ from benchmarks import verdicts as simulation
 from study.analysis.choice import choose
 from study.analysis.leaderboard import leaderboard
 from study.analysis.problem import problems
-from study.analysis.recommendation import recommend, recommendations_in
+from study.analysis.recommendation import recommend
 from study.analysis.rounds import ROUNDS, plan_seeds
 from study.analysis.selection import Selection
 from study.analysis.verdicts import verdicts
@@ -116,9 +116,10 @@ def test_seconds_do_not_decide():
 
 
 def test_the_quoted_score_is_worse_than_the_mean_only_after_a_close_choice():
-    close, clear = (recommend(problem_with(0.2 * WOBBLE - gap)) for gap in (0.02, 3))
-    assert close.score > close.mean_score + 0.01
-    assert clear.score == pytest.approx(clear.mean_score) == 1.5
+    close, clear = (problem_with(0.2 * WOBBLE - gap) for gap in (0.02, 3))
+    chosen = recommend(close)
+    assert chosen.score > close.scores("nll").loc[chosen.method].mean() + 0.01
+    assert recommend(clear).score == pytest.approx(1.5)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +178,7 @@ def test_every_view_gives_the_same_recommendation(capsys):
 @pytest.mark.parametrize("folder", sorted(ROOT.glob("tests/fixtures/format-*/*/study.json")))
 def test_folders_of_earlier_releases_get_a_recommendation(folder):
     stored = StudyFolder.existing(folder.parent)
-    found = recommendations_in(stored)
+    found = {(each.dataset, each.model): recommend(each) for each in problems(Selection([stored]))}
     assert set(found) == {(arm.dataset, arm.model) for arm in stored.manifest.arms}
     assert all(math.isfinite(each.score) for each in found.values())
 

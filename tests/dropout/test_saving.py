@@ -1,6 +1,7 @@
 """Learned rates survive saving, and `to_plain_dropout` gives the user's architecture back."""
 
 import json
+import pickle
 import subprocess
 import sys
 import warnings
@@ -14,6 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 from study import RateOptimizer, convert, dropout_rates, kl_divergence, mc_predict, to_plain_dropout
+from study.dropout.exporting import _ForwardingSequential
 from study.dropout.layers import dropout_layers, leaders
 from tests.dropout import networks
 from tests.dropout.test_conversion import Residual, Transformer, UNet, images, quietly
@@ -258,3 +260,13 @@ def test_convert_takes_the_rates_of_a_compiled_and_wrapped_model():
     model = with_distinct_rates(convert(networks.lstm()))
     rates = dropout_rates(torch.compile(nn.DataParallel(model), backend="eager"))
     assert dropout_rates(convert(networks.lstm(), rates)) == pytest.approx(dropout_rates(model))
+
+
+def test_a_plain_model_that_an_earlier_release_pickled_opens():
+    model = nn.Sequential(_ForwardingSequential(nn.Dropout(0.3), nn.Linear(4, 2))).eval()
+    # Protocol 0 names a class on a line of its own, so this gives the name that was written then.
+    pickled = pickle.dumps(model, protocol=0).replace(b"_ForwardingSequential\n", b"_Lending\n")
+    assert b"study.dropout.exporting\n_Lending\n" in pickled
+    loaded, x = pickle.loads(pickled), torch.randn(3, 4)
+    assert torch.equal(loaded(x), model(x))
+    assert loaded[0].out_features == 2

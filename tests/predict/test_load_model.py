@@ -12,7 +12,8 @@ from PIL import Image
 
 from datamodules.core.errors import InputError
 from study import load_model, load_results, run_study
-from study.analysis.recommendation import recommendations_in
+from study.analysis.problem import problems
+from study.analysis.recommendation import recommend
 from study.analysis.selection import Selection
 from study.commands.deploying import deploy
 from study.predict.command import for_images, for_table
@@ -61,7 +62,7 @@ def study(tmp_path_factory):
 
 def test_the_default_is_the_recommended_methods_pool_with_its_quoted_score(study):
     folder, rows, expected = study
-    (recommended,) = recommendations_in(StudyFolder(folder)).values()
+    (recommended,) = map(recommend, problems(Selection([StudyFolder(folder)])))
     card = json.loads((folder / "deployed/own/deployed.json").read_text())
     assert (recommended.method, card["method"], len(card["members"])) == ("linear", "linear", 3)
     assert card["score"] == recommended.score
