@@ -86,7 +86,7 @@ def run(
     target: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
     text: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN", help="A column of text to predict from. Repeat it for a pair."),
+        Option(metavar="COLUMN", help="A text column to predict from. Give two for text pairs."),
     ] = None,
     images: Annotated[
         Path | None, Option(help="A folder of your images, with a subfolder for each class.")

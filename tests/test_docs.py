@@ -73,7 +73,7 @@ def test_the_layer_example_learns_its_rates():
 def test_the_readmes_loop_raises_the_rate_on_labels_that_are_noise():
     torch.manual_seed(0)
     names = run_example("../README.md", "import torch")
-    assert names["learned"]["2"] > 0.5
+    assert names["dropout_rates"](names["model"])["2"] > 0.5
     assert names["samples"].std(0).min() > 0
 
 

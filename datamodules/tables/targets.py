@@ -201,5 +201,6 @@ def _check_learnable(targets: NDArray[np.float64], name: str, origin: str) -> No
 def _task_note(source: TableSource, classes: tuple[str, ...], name: str, unit: str | None) -> str:
     regression = f"regression, in {unit}" if unit else "regression"
     task = f"classification into {named(classes)}" if classes else regression
-    hint = " (task= changes that)" if source.task == "auto" else ""
+    other_task = "regression" if classes else "classification"
+    hint = f" (task={other_task} changes that)" if source.task == "auto" else ""
     return f"The target '{name}' is for {task}{hint}."

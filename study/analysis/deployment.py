@@ -51,8 +51,7 @@ def deployment(problem: Problem, method: str | None = None) -> Deployment | None
         sentences.append(f"A single saved model has a test {label} of about {score:.3g}.")
         if is_recommended and len(recommendation.ranking) > 1:
             sentences.append(
-                "That is corrected for the luck that helps a method to win a comparison, so it "
-                "may be worse than the leaderboard's."
+                "That is corrected for selection bias, so it may be worse than the leaderboard's."
             )
     if len(runs) > 1:
         sentences.append(
@@ -95,7 +94,7 @@ def _members(problem: Problem, runs: list[Run]) -> list[Run]:
 def _what_it_is(problem: Problem, runs: list[Run], name: str) -> str:
     if len(runs) == 1:
         return f"The model for {problem.dataset} is {name}, from seed {runs[0].seed}."
-    sources = "splits" if problem.info.resampled else "seeds on one split"
+    sources = "seeds with different splits" if problem.info.resampled else "seeds on one split"
     return (
         f"The model for {problem.dataset} is {name}, as an ensemble that averages the saved "
         f"models of {len(runs)} {sources}."

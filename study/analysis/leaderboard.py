@@ -21,7 +21,7 @@ from study.store.runs import BASE
 
 CALIBRATION = "calibration_rmse"
 """The measure of calibration that every task has."""
-COMPUTE_NOTE = "Compute is in trainings of the network: 1 is the cheapest, and other models have 0."
+COMPUTE_NOTE = "Compute is in plain trainings of the network. A model that is no network counts 0."
 ADJUSTED_NOTE = (
     "A method with fewer seeds is scored by its difference from the best method with all seeds, "
     "on the seeds that both have."

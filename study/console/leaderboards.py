@@ -119,10 +119,10 @@ def _seeds(row: Row) -> str:
 def _legend(rows: Sequence[Row]) -> str:
     costs = "Costs are per seed, with every trial."
     if any(row.amortised for row in rows):
-        costs += " Seeds that trained at once split the time evenly."
+        costs += " Seeds that trained as one batch share its time."
     lines = [
         "> marks the recommended method. Scores are test means ± standard errors over the seeds.",
-        "Calib. is the calibration error (0 is perfect). Rates are the lowest and highest layer's.",
+        "Calib. is the calibration error beyond chance. Rates are the lowest and highest layer's.",
         costs,
         COMPUTE_NOTE,
     ]

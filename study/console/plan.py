@@ -25,7 +25,9 @@ def announce(
     to_train = sum(load.to_train for load in loads)
     runs = sum(len(arm.runs) for arm in (*manifest.arms, *manifest.gap_arms))
     say(f"Runs in {folder.path}: {runs:,}. A run is one method on one seed.")
-    say(f"Trainings, with each trial of a search: {reused:,} to reuse, {to_train:,} to train.")
+    say(
+        f"Trainings, of which each search trial is one: {reused:,} to reuse, {to_train:,} to train."
+    )
     if folder.previous:
         _show_changes(folder.previous, manifest)
     if superseded := folder.superseded_by(manifest):

@@ -100,7 +100,7 @@ class Site(Dropout):
         return path.replace(_CHILD_PREFIX + self.place.attribute, self.place.attribute)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, K={self.features}, weights={self.pairs or None}"
+        return f"{super().extra_repr()}, features={self.features}, weights={self.pairs or None}"
 
     def install(self) -> dict[nn.Module, nn.Module]:
         """Take over the dropout, and return the replacement that the caller must make, if any."""

@@ -1,6 +1,5 @@
 """The warnings that every view shows beside a recommendation."""
 
-import math
 from collections.abc import Iterable, Sequence
 from statistics import median_low
 
@@ -13,7 +12,8 @@ from study.methods import method_for
 from study.report.numbers import amount, rate_range
 from study.store.diagnostics import OVERFIT_EARLY
 
-_UNMOVED = 0.1  # A rate that is within this share of its start has not left it.
+_UNMOVED = 0.1  # Rates that end within this share of their start never left it.
+_EARLY_SHARE = 0.25  # Rates that have moved less than this share of their way are not yet learned.
 
 
 def caveats(problem: Problem, recommendation: Recommendation) -> list[str]:
@@ -89,19 +89,22 @@ def saved_too_early(problem: Problem, method: str, conditions: Iterable[str]) ->
             sentences.append(
                 f"From the starting rate {rate_range(early[0].start_rates)}, the saved model had "
                 f"not yet learned its rates on {len(early)} of {len(fits)} seeds: it was best on "
-                f"the validation data at about step {step:,} of {early[0].steps:,}, before they "
-                "had left their start."
+                f"the validation data at about step {step:,} of {early[0].steps:,}, when they "
+                "were still near their start."
             )
     return sentences
 
 
 def _is_early(fit: Fit) -> bool:
-    """Return whether the rates left their start, but only after the step that was saved."""
+    """Return whether the rates left their start, but mostly after the step that was saved."""
     if fit.kept is None:
         return False
     start = fit.start_rates
-    return _are_near(fit.best.rates, start) and not _are_near(fit.checks[-1].rates, start)
+    whole_way = _distance(fit.checks[-1].rates, start)
+    if whole_way <= _UNMOVED * sum(start):
+        return False
+    return _distance(fit.best.rates, start) < _EARLY_SHARE * whole_way
 
 
-def _are_near(rates: Sequence[float], start: Sequence[float]) -> bool:
-    return all(math.isclose(a, b, rel_tol=_UNMOVED) for a, b in zip(rates, start, strict=False))
+def _distance(rates: Sequence[float], start: Sequence[float]) -> float:
+    return sum(abs(now - before) for now, before in zip(rates, start, strict=False))

@@ -17,7 +17,7 @@ _METRICS = {
     "brier": "The mean squared error of the predicted probabilities.",
     "ece": "The mean distance between a prediction's confidence and how often it is right.",
     "calibration_rmse": "How far stated probabilities are from how often things really happen. "
-    "It is 0 where the test set shows no miscalibration.",
+    "What chance explains is subtracted, so it is 0 where the test set shows no miscalibration.",
     "return": "The reward that the agent collects in an episode, averaged over the later half.",
 }
 _DIRECTIONS = {"lower": " Lower is better.", "higher": " Higher is better.", None: ""}

@@ -15,7 +15,8 @@ _NOTE = (
     "with skewed errors and added seeds. "
     "On resampled splits it is wider than the customary standard "
     "error suggests, since the seeds' training sets overlap. On a fixed split, a verdict holds for "
-    "that test set. Nothing is equivalent on two seeds, or with a worse RMSE, accuracy or mIoU."
+    "that test set. Methods count as equivalent, or tied, only with three seeds or more, and only "
+    "if the RMSE, accuracy or mIoU is no worse either."
 )
 
 
@@ -70,12 +71,11 @@ def _cells(
 ) -> list[Cell | str]:
     verdict = problem.verdict(method, against, metric)
     words = str(verdict)
-    if (
-        comparison.verdict == "undecided"
-        and comparison.no_worse
-        and not problem.worse_headline(method, against)
-    ):
-        words += " (no worse)"
+    if comparison.verdict == "undecided" and not problem.worse_headline(method, against):
+        if comparison.no_worse:
+            words += " (no worse)"
+        elif comparison.no_better:
+            words += " (no better)"
     mean, low, high = (
         significant(zero_if_negligible(value, comparison.rope), 2)
         for value in (comparison.mean, *comparison.interval)

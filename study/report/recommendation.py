@@ -68,9 +68,8 @@ def how_to_deploy(problem: Problem) -> tuple[str, str] | None:
         return None
     what = f"is the saved model of seed {deployed.runs[0].seed}"
     if len(deployed.runs) > 1:
-        sources = "splits" if problem.info.resampled else "seeds"
         what = (
-            f"averages the predictions of the saved models of {len(deployed.runs)} {sources}, so "
+            f"averages the predictions of the saved models of {len(deployed.runs)} seeds, so "
             "it is likely a little better than the single models that are scored here"
         )
     names = f"dataset={problem.dataset!r}, method={deployed.card.method!r}"

@@ -16,6 +16,7 @@ from study.report.numbers import amount, listed, rate_range
 from study.report.recommendation import quoted
 from study.report.sweep_table import swept_arms
 from study.report.tables import least_agreeing
+from study.store.runs import BASE
 
 _RATES_AGREE_WITHIN = 0.05
 
@@ -46,7 +47,8 @@ def starting_rate(boards: Boards) -> Conclusion:
     for problem, board in boards:
         if not (effects := _effects(problem)):
             untested.append(problem.name)
-            details.append((problem.name, ["No two starting rates were compared here."]))
+            finding = "No two starting rates were compared here."
+            details.append((problem.name, [finding, *_saved_early(problem)]))
             continue
         every_effect += effects
         finding = _verdict(effects)
@@ -56,7 +58,8 @@ def starting_rate(boards: Boards) -> Conclusion:
         rates = [sentence for effect in effects for sentence in _about_rates(effect, table)]
         details.append((problem.name, [finding, _starts(problem), *rates]))
     if not every_effect:
-        return conclude(boards, _why_untested(boards), [])
+        conclusion = conclude(boards, _why_untested(boards), [])
+        return conclusion._replace(details=_unlearned_rates(boards))
     summary = _verdict(every_effect, name_datasets=True)
     if sensitive:
         summary += f" On {datasets_named(sensitive)} it could change the recommendation."
@@ -122,6 +125,20 @@ def _could_change_the_choice(problem: Problem, board: Leaderboard) -> str:
         f"{quoted(problem, recommendation.method)} by {amount(spread, 'nll')} and the tolerance is "
         f"{amount(recommendation.tolerance, 'nll')}."
     )
+
+
+def _unlearned_rates(boards: Boards) -> list[tuple[str, str]]:
+    """Return the datasets whose models were saved before their rates had moved, with sentences."""
+    sentences = {problem.name: _saved_early(problem) for problem, _ in boards}
+    return [(name, " ".join(said)) for name, said in sentences.items() if said]
+
+
+def _saved_early(problem: Problem) -> list[str]:
+    sentences = []
+    for method in problem.learned:
+        if early := saved_too_early(problem, method, [BASE]):
+            sentences += [f"Do not copy the rates of {quoted(problem, method)}.", *early]
+    return sentences
 
 
 def _starts(problem: Problem) -> str:

@@ -70,7 +70,7 @@ def test_the_default_is_the_recommended_methods_pool_with_its_quoted_score(study
     np.testing.assert_allclose(expected.prediction, np.mean([m.prediction for m in members], 0))
     summary = load_model(folder).summary
     assert f"about {recommended.score:.3g}" in summary
-    assert "an ensemble that averages the saved models of 3 splits" in summary
+    assert "an ensemble that averages the saved models of 3 seeds with different splits" in summary
     assert "likely a little better" in summary
     other = load_model(folder, "own", "concrete-heldout")
     assert "recommended" not in other.summary

@@ -183,5 +183,5 @@ def test_the_page_introduces_the_dataset_and_gives_code_that_loads_its_model(stu
     assert "conformal sets" not in page
     arguments = re.search(r"study\.load_model\(folder, (.*?)\)\.predict", page)[1]
     model = load_model(study, **dict(re.findall(r"(\w+)='(.*?)'", arguments)))
-    assert "averages the saved models of 3 splits" in model.summary
-    assert "averages the predictions of the saved models of 3 splits" in page
+    assert "averages the saved models of 3 seeds with different splits" in model.summary
+    assert "averages the predictions of the saved models of 3 seeds" in page

@@ -194,6 +194,20 @@ def test_a_model_that_was_saved_before_its_rates_moved_is_pointed_out(saved, las
     assert " ".join(saved_too_early(problem, "concrete", ["base"])).count("step 5 of 100") == early
 
 
+def test_rates_that_had_hardly_moved_are_pointed_out_in_a_study_with_one_start():
+    def details(saved):
+        last = Check(step=100, nll=1.0, rates=[0.3, 0.4, 0.3])
+        checks = [Check(step=5, nll=0.0, rates=saved), last]
+        course = {"layers": ["a", "b", "c"], "start_rates": [0.1] * 3, "checks": checks}
+        study = with_fits(selection({"d": CALM}, methods=["concrete-heldout"]), **course)
+        return said(starting_rate, study)[1]
+
+    early = details([0.07, 0.1, 0.1])  # One rate has dipped, and none has begun to rise.
+    assert early.startswith(f"Do not copy the rates of {LEARNED}.")
+    assert "step 5 of 100" in early
+    assert details([0.25, 0.2, 0.2]) == ""
+
+
 def test_a_larger_lead_that_is_less_clear_is_explained():
     offsets = {"none": 0.3 + CALM, "fixed": 0.4 + WOBBLE}
     study = selection({"d": CALM}, methods=["search", *offsets], offsets=offsets)

@@ -116,3 +116,9 @@ def test_only_another_processor_is_other_hardware(usual, other, differs):
     assert ("(B)" in note, "not comparable" in note) == (differs, False)
     by_method = on_devices(study, lambda run: other if run.arm.method == "search" else usual)
     assert ("not comparable" in tables_of(by_method)["results"].note) != differs
+
+
+@pytest.mark.parametrize(("gap", "side"), [(-0.05, "no worse"), (0.05, "no better")])
+def test_an_interval_that_crosses_one_edge_of_a_tie_names_the_side_that_is_ruled_out(gap, side):
+    table = tables_of(selection({"d": gap + 0.01 * WOBBLE}))["paired-nll"]
+    assert column(table, "Verdict") == [f"undecided ({side})"]
